@@ -1,0 +1,216 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, utf8_percent_encode};
+
+use crate::{Quoted, Refusal};
+
+const METHOD: &str = "did:csb:";
+const MAX_BYTES: usize = 512;
+
+/// A principal: `did:csb:<domain>:agent:<id>` or `did:csb:<domain>:origin:<id>`.
+///
+/// Parsing percent-encodes non-ASCII characters. After that, DIDs compare bytewise.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("pattern" = r"^did:csb:[^:]+:(agent|origin):[^:]+$"))
+)]
+pub struct Did(Arc<str>);
+
+text_newtype!(Did);
+
+impl Did {
+    /// Whether this is a human Origin, the trust anchor of its domain.
+    pub fn is_origin(&self) -> bool {
+        self.head().ends_with("origin")
+    }
+
+    /// The domain that this principal belongs to.
+    pub fn domain(&self) -> Domain {
+        Domain(self.domain_text().into())
+    }
+
+    /// Whether this principal belongs to `domain`.
+    pub fn is_in(&self, domain: &Domain) -> bool {
+        self.domain_text() == domain.as_str()
+    }
+
+    /// The last segment, still percent-encoded.
+    pub fn id(&self) -> &str {
+        self.0.rsplit(':').next().unwrap_or_default()
+    }
+
+    fn domain_text(&self) -> &str {
+        let head = self.head();
+        let domain = head.strip_suffix(":agent");
+        domain
+            .or_else(|| head.strip_suffix(":origin"))
+            .unwrap_or_default()
+    }
+
+    /// All before the id's colon.
+    fn head(&self) -> &str {
+        let colon = self.0.bytes().rposition(|byte| byte == b':');
+        colon.and_then(|at| self.0.get(..at)).unwrap_or_default()
+    }
+}
+
+impl FromStr for Did {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match text.parse() {
+            Ok(Audience::Principal(did)) => Ok(did),
+            _ => Err(not_a("principal's DID", text, PRINCIPAL_FORM)),
+        }
+    }
+}
+
+/// An organisation with its own Origin and scope names: `did:csb:<domain>`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("pattern" = r"^did:csb:[^:]+$"))
+)]
+pub struct Domain(Arc<str>);
+
+text_newtype!(Domain);
+
+impl Domain {
+    /// The part after `did:csb:`, still percent-encoded.
+    pub fn name(&self) -> &str {
+        self.0.strip_prefix(METHOD).unwrap_or_default()
+    }
+}
+
+impl FromStr for Domain {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match text.parse() {
+            Ok(Audience::Domain(domain)) => Ok(domain),
+            _ => Err(not_a("domain's DID", text, "did:csb:<domain>")),
+        }
+    }
+}
+
+/// Where a grant counts: at one executor, or anywhere in a domain.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::exhaustive_enums, reason = "the protocol fixes the list")]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("pattern" = r"^did:csb:[^:]+(:(agent|origin):[^:]+)?$"))
+)]
+pub enum Audience {
+    /// One principal.
+    Principal(Did),
+    /// Every principal of a domain.
+    Domain(Domain),
+}
+
+serde_as_text!(Audience);
+
+impl Audience {
+    /// Whether `did` is part of this audience.
+    pub fn includes(&self, did: &Did) -> bool {
+        match self {
+            Self::Principal(own) => own == did,
+            Self::Domain(domain) => did.is_in(domain),
+        }
+    }
+
+    /// Whether all of `other` is part of this audience.
+    pub fn covers(&self, other: &Self) -> bool {
+        match other {
+            Self::Principal(did) => self.includes(did),
+            Self::Domain(_) => self == other,
+        }
+    }
+}
+
+impl FromStr for Audience {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let refusal = || {
+            not_a(
+                "CSB DID",
+                text,
+                "did:csb:<domain>[:agent:<id> or :origin:<id>]",
+            )
+        };
+        if text.len() > MAX_BYTES {
+            return Err(refusal());
+        }
+        let encoded: std::borrow::Cow<'_, str> = utf8_percent_encode(text, &AsciiSet::EMPTY).into();
+        let rest = encoded.strip_prefix(METHOD).ok_or_else(refusal)?;
+        if encoded.len() > MAX_BYTES || !rest.split(':').all(is_segment) {
+            return Err(refusal());
+        }
+        let mut segments = rest.split(':').skip(1);
+        match (segments.next(), segments.next(), segments.next()) {
+            (None, ..) => Ok(Self::Domain(Domain(encoded.into()))),
+            (Some("agent" | "origin"), Some(_), None) => Ok(Self::Principal(Did(encoded.into()))),
+            _ => Err(refusal()),
+        }
+    }
+}
+
+impl fmt::Display for Audience {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Principal(did) => did.fmt(f),
+            Self::Domain(domain) => domain.fmt(f),
+        }
+    }
+}
+
+impl From<Did> for Audience {
+    fn from(did: Did) -> Self {
+        Self::Principal(did)
+    }
+}
+
+impl From<&Did> for Audience {
+    fn from(did: &Did) -> Self {
+        Self::Principal(did.clone())
+    }
+}
+
+impl From<Domain> for Audience {
+    fn from(domain: Domain) -> Self {
+        Self::Domain(domain)
+    }
+}
+
+const PRINCIPAL_FORM: &str = "did:csb:<domain>:agent:<id> or did:csb:<domain>:origin:<id>";
+
+/// One or more `idchar`s of DID Core §3.1.
+fn is_segment(segment: &str) -> bool {
+    let mut bytes = segment.bytes();
+    while let Some(byte) = bytes.next() {
+        let valid = match byte {
+            b'%' => (0..2).all(|_| bytes.next().is_some_and(|digit| digit.is_ascii_hexdigit())),
+            b'.' | b'-' | b'_' => true,
+            _ => byte.is_ascii_alphanumeric(),
+        };
+        if !valid {
+            return false;
+        }
+    }
+    !segment.is_empty()
+}
+
+fn not_a(noun: &str, text: &str, form: &str) -> Refusal {
+    Refusal::malformed(
+        format!("{} is not a {noun}", Quoted::new(text)),
+        format!(
+            "Write it as {form}, with letters, digits, '.', '-' and '_', in at most {MAX_BYTES} bytes."
+        ),
+    )
+}

@@ -1,0 +1,360 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::json::{self, Members, Object, Value};
+use crate::part::one_spelling;
+use crate::{Authority, Code, CrossDomain, Part, Quoted, Refusal};
+
+/// The A2A extension's URI, which is also the authority object's key in a message's metadata.
+pub const EXTENSION_URI: &str = "urn:csb:delegation:v0.9";
+
+/// The largest message: 4 MiB.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// A request in any [`Carrier`], read but not yet verified.
+///
+/// It keeps the whole request, so displaying or serialising it gives back every member, known or
+/// not.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Envelope {
+    request: Object,
+    #[serde(skip)]
+    content: Content,
+}
+
+/// What CSB reads from a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Content {
+    carrier: Option<Carrier>,
+    parts: Arc<[Part]>,
+    authority: Option<Authority>,
+    cross_domain: Option<CrossDomain>,
+    task_id: String,
+    context_id: String,
+}
+
+wire_enum! {
+    /// The form of the request around a message.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Carrier as "carrier" {
+        /// A2A 1.0 `SendMessage`.
+        #[default]
+        A2a10 = "a2a-1.0",
+        /// A2A 1.0 `SendStreamingMessage`.
+        A2a10Stream = "a2a-1.0-stream",
+        /// A2A 0.3 `message/send`.
+        A2a03 = "a2a-0.3",
+        /// A2A 0.3 `message/stream`.
+        A2a03Stream = "a2a-0.3-stream",
+        /// CSB's `tasks/send`, which current A2A SDKs reject.
+        TasksSend = "tasks-send",
+        /// `{message, authority}`, with no JSON-RPC around it.
+        Bare = "bare",
+    }
+}
+
+impl Carrier {
+    /// The JSON-RPC method, if the carrier has one.
+    pub fn method(self) -> Option<&'static str> {
+        match self {
+            Self::A2a10 => Some("SendMessage"),
+            Self::A2a10Stream => Some("SendStreamingMessage"),
+            Self::A2a03 => Some("message/send"),
+            Self::A2a03Stream => Some("message/stream"),
+            Self::TasksSend => Some("tasks/send"),
+            Self::Bare => None,
+        }
+    }
+}
+
+impl Envelope {
+    /// Reads a request of at most [`MAX_MESSAGE_BYTES`].
+    ///
+    /// A JSON-RPC call that sends no message, such as `tasks/cancel`, has no carrier and no parts.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
+        if bytes.len() > MAX_MESSAGE_BYTES {
+            return Err(Refusal::new(
+                Code::TooLarge,
+                format!("the message is over the limit of {MAX_MESSAGE_BYTES} bytes"),
+                "Send large content as a URL part.",
+            ));
+        }
+        let request = json::parse_object(bytes)?;
+        let content = Content::read(&request, bytes)?;
+        Ok(Self { request, content })
+    }
+
+    /// A new request with no authority. `message_id` also serves as the JSON-RPC id.
+    pub fn new(carrier: Carrier, message_id: &str, parts: &[Part]) -> Result<Self, Refusal> {
+        let parts: Vec<Value> = parts.iter().map(|part| part.to_json(carrier)).collect();
+        let params = match carrier {
+            Carrier::A2a10 | Carrier::A2a10Stream => {
+                json!({"message": {"messageId": message_id, "role": "ROLE_USER", "parts": parts}})
+            }
+            Carrier::A2a03 | Carrier::A2a03Stream => json!({"message": {
+                "kind": "message", "messageId": message_id, "role": "user", "parts": parts,
+            }}),
+            Carrier::TasksSend => {
+                json!({"id": message_id, "message": {"role": "user", "parts": parts}})
+            }
+            Carrier::Bare => json!({"message": {"role": "user", "parts": parts}}),
+        };
+        let request = match carrier.method() {
+            Some(method) => {
+                json!({"jsonrpc": "2.0", "id": message_id, "method": method, "params": params})
+            }
+            None => params,
+        };
+        request.to_string().parse()
+    }
+
+    /// Addresses the message to an existing task.
+    pub fn with_task_id(self, id: &str) -> Result<Self, Refusal> {
+        self.with_id("taskId", "id", id)
+    }
+
+    /// Places the message in an existing context, which `tasks/send` calls a session.
+    pub fn with_context_id(self, id: &str) -> Result<Self, Refusal> {
+        self.with_id("contextId", "sessionId", id)
+    }
+
+    fn with_id(self, in_message: &str, in_params: &str, id: &str) -> Result<Self, Refusal> {
+        self.edit(|carrier, params| {
+            match carrier {
+                Carrier::TasksSend => params.insert(in_params.into(), id.into()),
+                _ => child(params, "message")?.insert(in_message.into(), id.into()),
+            };
+            Some(())
+        })
+    }
+
+    /// Puts `authority` and `cross_domain` where the carrier has them, replacing any it had.
+    pub fn with_authority(
+        self,
+        authority: &Authority,
+        cross_domain: Option<&CrossDomain>,
+    ) -> Result<Self, Refusal> {
+        let mut authority = authority.as_json().clone();
+        authority.remove("cross_domain");
+        let block =
+            cross_domain.map(|block| ("cross_domain".into(), block.as_json().clone().into()));
+        self.edit(|carrier, params| {
+            params.remove("authority");
+            let message = child(params, "message")?;
+            message.remove("authority");
+            message.remove("cross_domain");
+            if let Some(Value::Object(metadata)) = message.get_mut("metadata") {
+                metadata.remove(EXTENSION_URI);
+            }
+            if matches!(carrier, Carrier::TasksSend | Carrier::Bare) {
+                message.extend(block);
+                params.insert("authority".into(), authority.into());
+                return Some(());
+            }
+            authority.extend(block);
+            child(message, "metadata")?.insert(EXTENSION_URI.into(), authority.into());
+            match message.entry("extensions").or_insert(Value::Null) {
+                Value::Array(uris) if uris.iter().any(|uri| uri == EXTENSION_URI) => {}
+                Value::Array(uris) => uris.push(EXTENSION_URI.into()),
+                absent => *absent = json!([EXTENSION_URI]),
+            }
+            Some(())
+        })
+    }
+
+    /// Changes the request and reads it afresh, so that what is written always passes `parse`.
+    fn edit(
+        mut self,
+        change: impl FnOnce(Carrier, &mut Object) -> Option<()>,
+    ) -> Result<Self, Refusal> {
+        let edited = self.content.carrier.and_then(|carrier| match carrier {
+            Carrier::Bare => change(carrier, &mut self.request),
+            _ => change(carrier, child(&mut self.request, "params")?),
+        });
+        edited.ok_or_else(no_message)?;
+        self.to_string().parse()
+    }
+
+    /// The form of the request, or `None` if its method sends no message.
+    pub fn carrier(&self) -> Option<Carrier> {
+        self.content.carrier
+    }
+
+    /// The message's parts.
+    pub fn parts(&self) -> &[Part] {
+        &self.content.parts
+    }
+
+    /// The message's parts, to keep without copying them.
+    pub fn shared_parts(&self) -> Arc<[Part]> {
+        self.content.parts.clone()
+    }
+
+    /// The authority object, wherever the request has it.
+    pub fn authority(&self) -> Option<&Authority> {
+        self.content.authority.as_ref()
+    }
+
+    /// The `cross_domain` block, wherever the request has it.
+    pub fn cross_domain(&self) -> Option<&CrossDomain> {
+        self.content.cross_domain.as_ref()
+    }
+
+    /// The task that the message is addressed to.
+    pub fn task_id(&self) -> Option<&str> {
+        Some(self.content.task_id.as_str()).filter(|id| !id.is_empty())
+    }
+
+    /// The context, or session, that the message is placed in.
+    pub fn context_id(&self) -> Option<&str> {
+        Some(self.content.context_id.as_str()).filter(|id| !id.is_empty())
+    }
+
+    /// The whole request.
+    pub fn as_json(&self) -> &Object {
+        &self.request
+    }
+}
+
+impl Content {
+    fn read(request: &Object, source: &[u8]) -> Result<Self, Refusal> {
+        let empty = Object::new();
+        let method = Members::of(request).optional("method", json::text)?;
+        let carrier = Carrier::ALL
+            .iter()
+            .copied()
+            .find(|carrier| carrier.method() == method);
+        let params = match method {
+            Some(_) => Members::of(request)
+                .optional("params", json::object)?
+                .unwrap_or(&empty),
+            None => request,
+        };
+        let message = match carrier {
+            Some(_) => Members::of(params)
+                .optional("message", json::object)?
+                .ok_or_else(no_message)?,
+            None => &empty,
+        };
+        let metadata = Members::of(message)
+            .optional("metadata", json::object)?
+            .unwrap_or(&empty);
+
+        let places = [
+            (params, "authority"),
+            (message, "authority"),
+            (metadata, EXTENSION_URI),
+        ];
+        let authority = at_most_one("authority objects", &places, Authority::from_json)?;
+        let carried = authority.as_ref().map_or(&empty, Authority::as_json);
+        let places = [(message, "cross_domain"), (carried, "cross_domain")];
+        let cross_domain = at_most_one("`cross_domain` blocks", &places, CrossDomain::from_json)?;
+
+        if let (None, Some(method)) = (carrier, method) {
+            if authority.as_ref().and_then(Authority::token).is_some() {
+                return Err(Refusal::malformed(
+                    format!(
+                        "the method {} sends no message for the token to sign",
+                        Quoted::new(method)
+                    ),
+                    "Send the instruction with SendMessage, message/send or tasks/send.",
+                ));
+            }
+            return Ok(Self {
+                authority,
+                ..Self::default()
+            });
+        }
+
+        // The SDKs that are built on protobuf read snake_case names too.
+        let task = if carrier == Some(Carrier::TasksSend) {
+            params
+        } else {
+            &empty
+        };
+        Ok(Self {
+            carrier,
+            parts: read_parts(message, source)?.into(),
+            cross_domain,
+            authority,
+            task_id: one_spelling(&[(message, "taskId"), (message, "task_id"), (task, "id")])?,
+            context_id: one_spelling(&[
+                (message, "contextId"),
+                (message, "context_id"),
+                (task, "sessionId"),
+            ])?,
+        })
+    }
+}
+
+fn read_parts(message: &Object, source: &[u8]) -> Result<Vec<Part>, Refusal> {
+    let members = Members::of(message);
+    let parts = members.optional("parts", |parts| {
+        json::check_long_integers(parts, source)?;
+        json::list(parts, Part::from_json)
+    })?;
+    match (parts, members.optional("text", json::text)?) {
+        (Some(parts), None) => Ok(parts),
+        (None, Some(text)) => Ok(vec![Part::text(text)]),
+        _ => Err(Refusal::malformed(
+            "the message needs exactly one of `parts` and `text`",
+            "Put all the content in `parts`.",
+        )),
+    }
+}
+
+fn at_most_one<T>(
+    noun: &str,
+    places: &[(&Object, &str)],
+    read: fn(&Value) -> Result<T, Refusal>,
+) -> Result<Option<T>, Refusal> {
+    let mut found = None;
+    for (object, name) in places {
+        if let Some(item) = Members::of(object).optional(name, read)?
+            && found.replace(item).is_some()
+        {
+            return Err(Refusal::malformed(
+                format!("the request has two {noun}"),
+                "Send only one.",
+            ));
+        }
+    }
+    Ok(found)
+}
+
+/// The object called `name`, made if it is absent or null.
+fn child<'a>(parent: &'a mut Object, name: &str) -> Option<&'a mut Object> {
+    let member = parent.entry(name).or_insert(Value::Null);
+    if member.is_null() {
+        *member = Object::new().into();
+    }
+    member.as_object_mut()
+}
+
+fn no_message() -> Refusal {
+    Refusal::malformed(
+        "the request has no `message`",
+        "Send an A2A SendMessage or message/send request, or {\"message\": …, \"authority\": …}.",
+    )
+}
+
+impl FromStr for Envelope {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Self::parse(text.as_bytes())
+    }
+}
+
+/// Writes the request as compact JSON.
+impl fmt::Display for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(&self.request).map_err(|_| fmt::Error)?)
+    }
+}

@@ -1,0 +1,201 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::{self, Members, Object, Value};
+use crate::{Did, Digest, Quoted, Refusal};
+
+/// What an invocation asks for, in a form that constraints and conflict rules can check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Instruction {
+    resource: Resource,
+    action: Arc<str>,
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    args: Object,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    irreversible: bool,
+}
+
+impl Instruction {
+    /// An instruction to do `action` to `resource`.
+    pub fn new(resource: &str, action: &str) -> Result<Self, Refusal> {
+        if action.is_empty() {
+            return Err(Refusal::malformed(
+                "the action is empty",
+                "Name the action, such as \"update\".",
+            ));
+        }
+        Ok(Self {
+            resource: resource.parse()?,
+            action: action.into(),
+            args: Object::new(),
+            irreversible: false,
+        })
+    }
+
+    /// Reads an invocation's `instruction` claim.
+    pub fn from_json(value: &Value) -> Result<Self, Refusal> {
+        let members = Members::of(json::object(value)?);
+        let args = members.optional("args", |args| {
+            json::check_integers(args)?;
+            json::object(args)
+        })?;
+        Ok(Self {
+            args: args.cloned().unwrap_or_default(),
+            irreversible: members
+                .optional("irreversible", json::flag)?
+                .unwrap_or(false),
+            ..Self::new(
+                members.required("resource", json::text)?,
+                members.required("action", json::text)?,
+            )?
+        })
+    }
+
+    /// Adds an argument, which constraints name as `args.<name>`.
+    #[must_use]
+    pub fn with_arg(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.args.insert(name.into(), value.into());
+        self
+    }
+
+    /// Marks the instruction as one that cannot be undone, so that no rule displaces it lightly.
+    #[must_use]
+    pub fn irreversible(mut self) -> Self {
+        self.irreversible = true;
+        self
+    }
+
+    /// What is acted on.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// What is done to it.
+    pub fn action(&self) -> &str {
+        &self.action
+    }
+
+    /// The arguments, if any.
+    pub fn args(&self) -> &Object {
+        &self.args
+    }
+
+    /// Whether it cannot be undone.
+    pub fn is_irreversible(&self) -> bool {
+        self.irreversible
+    }
+}
+
+/// The name of a thing that instructions act on, such as `repo/docs` or a URL.
+///
+/// So that one thing has one name, a trailing `/` is dropped, and a `.` or `..` segment or a
+/// doubled `/` (other than a URL's `://`) is refused.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("minLength" = 1))
+)]
+pub struct Resource(Arc<str>);
+
+text_newtype!(Resource);
+
+impl Resource {
+    /// Whether this is `prefix` or lies below it, by whole segments.
+    pub fn is_within(&self, prefix: &Self) -> bool {
+        self.0
+            .strip_prefix(prefix.as_str())
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || prefix.0.ends_with('/'))
+    }
+}
+
+impl FromStr for Resource {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let refusal = |fault| {
+            Refusal::malformed(
+                format!("the resource {} {fault}", Quoted::new(text)),
+                "Name the resource by its plain, full path.",
+            )
+        };
+        let is_scheme = |scheme: &str| {
+            scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+                && scheme
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+        };
+        let path = match text.split_once("://") {
+            // Only a file URL has an empty host.
+            Some(("file", path)) if path.len() > 1 => path,
+            Some((scheme, path)) if is_scheme(scheme) && !path.starts_with('/') => path,
+            _ => text,
+        };
+        if path.is_empty() {
+            return Err(refusal("names nothing"));
+        }
+        if path.contains("//") {
+            return Err(refusal("has a doubled \"/\""));
+        }
+        if path.split('/').any(|segment| matches!(segment, "." | "..")) {
+            return Err(refusal("has a \".\" or \"..\" segment"));
+        }
+        let trimmed = text.strip_suffix('/').filter(|rest| !rest.is_empty());
+        Ok(Self(trimmed.unwrap_or(text).into()))
+    }
+}
+
+/// The name of one instruction at both its ends: `ins_` and 32 hex digits.
+///
+/// It is the first half of SHA-256(sender, a zero byte, `jti`), so it is the same across retries
+/// and no sender can take another's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("pattern" = r"^ins_[0-9a-f]{32}$"))
+)]
+pub struct InstructionId(u128);
+
+serde_as_text!(InstructionId);
+
+impl InstructionId {
+    /// The id of the instruction that `sender` calls `jti`.
+    pub fn new(sender: &Did, jti: &str) -> Self {
+        let digest = Digest::of_all(&[sender.as_str().as_bytes(), &[0], jti.as_bytes()]);
+        let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
+        Self(u128::from_be_bytes(half))
+    }
+}
+
+impl FromStr for InstructionId {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        text.strip_prefix("ins_")
+            .and_then(|digits| hex::FromHex::from_hex(digits).ok())
+            .map(|bytes| Self(u128::from_be_bytes(bytes)))
+            .ok_or_else(|| {
+                Refusal::malformed(
+                    format!("{} is not an instruction's id", Quoted::new(text)),
+                    "Use the verdict's `instruction_id`: \"ins_\" and 32 hex digits.",
+                )
+            })
+    }
+}
+
+impl fmt::Display for InstructionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ins_{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for InstructionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

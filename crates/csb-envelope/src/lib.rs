@@ -1,0 +1,43 @@
+#![doc = include_str!("../README.md")]
+
+#[macro_use]
+mod spelling;
+
+mod authority;
+mod cross_domain;
+mod delegation;
+mod did;
+mod digest;
+mod envelope;
+mod instruction;
+pub mod json;
+mod language;
+mod level;
+mod mapping;
+mod mapping_rule;
+mod part;
+mod refusal;
+mod scope;
+mod timestamp;
+mod trust_list;
+
+pub use authority::Authority;
+pub use cross_domain::{CrossDomain, SandboxLevel};
+pub use delegation::{DelegationKind, DelegationRef};
+pub use did::{Audience, Did, Domain};
+pub use digest::Digest;
+pub use envelope::{Carrier, EXTENSION_URI, Envelope, MAX_MESSAGE_BYTES};
+pub use instruction::{Instruction, InstructionId, Resource};
+pub use language::Language;
+pub use level::Level;
+pub use mapping::{Mapped, MappingTable, RuleMatch};
+pub use mapping_rule::{Effect, MappingFunctions, MappingRule, Translation};
+pub use part::Part;
+pub use refusal::{Code, Refusal};
+pub use scope::{Scope, Scopes};
+pub use timestamp::Timestamp;
+pub use trust_list::{Certificate, LocalEntry, TrustList};
+
+// For the other csb crates, and outside the public API.
+#[doc(hidden)]
+pub use refusal::Quoted;

@@ -1,0 +1,181 @@
+//! What v0.8 agents keep on disk (DEL-003). None of it is signed in a way that proves anything.
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::{self, Members, Object, Value};
+use crate::{Level, Refusal, Scopes, Timestamp};
+
+/// The entries of a v0.8 `identity.json`, `delegations.json` or certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrustList {
+    entries: Vec<LocalEntry>,
+    damaged: Vec<Refusal>,
+}
+
+impl TrustList {
+    /// Whether `file` has the shape of one of the three.
+    #[doc(hidden)]
+    pub fn recognises(file: &Object) -> bool {
+        ["trusts", "delegations"]
+            .iter()
+            .any(|name| file.contains_key(*name))
+            || file
+                .get("delegation")
+                .is_some_and(|inner| inner.get("grantee").is_some())
+    }
+
+    /// Reads any of the three. A damaged entry is set aside and gives no authority.
+    pub fn from_json(file: &Object) -> Result<Self, Refusal> {
+        let members = Members::of(file);
+        let trusts = members.optional("trusts", json::array)?;
+        let delegations = members.optional("delegations", json::array)?;
+        let mut list = Self {
+            entries: Vec::new(),
+            damaged: Vec::new(),
+        };
+        if trusts.is_none() && delegations.is_none() {
+            list.entries.push(Certificate::from_json(file)?.entry);
+        }
+        for (item, position) in trusts
+            .into_iter()
+            .chain(delegations)
+            .flatten()
+            .zip(1_usize..)
+        {
+            match LocalEntry::from_json(item) {
+                Ok(entry) => list.entries.push(entry),
+                Err(refusal) => list
+                    .damaged
+                    .push(match item.get("id").and_then(Value::as_str) {
+                        Some(id) => refusal.within(format_args!(
+                            "entry {position} ({})",
+                            crate::Quoted::new(id)
+                        )),
+                        None => refusal.within(format_args!("entry {position}")),
+                    }),
+            }
+        }
+        Ok(list)
+    }
+
+    /// The entries that could be read.
+    pub fn entries(&self) -> &[LocalEntry] {
+        &self.entries
+    }
+
+    /// What is wrong with each of the others, by position and id.
+    pub fn damaged(&self) -> &[Refusal] {
+        &self.damaged
+    }
+}
+
+/// One line of an executor's own trust list. It counts only there, and cannot be passed on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalEntry {
+    id: Option<String>,
+    grantor: Option<String>,
+    grantee: String,
+    scope: Scopes,
+    level: Level,
+    granted_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+}
+
+impl LocalEntry {
+    fn from_json(value: &Value) -> Result<Self, Refusal> {
+        let members = Members::of(json::object(value)?);
+        // The lists spell times in camelCase and certificates in snake_case. The earlier one holds.
+        let time = |names: [&str; 2]| {
+            let [a, b] = names.map(|name| members.optional(name, json::millis));
+            Ok::<_, Refusal>(a?.into_iter().chain(b?).min())
+        };
+        let grantee = match members.optional("agent", json::name)? {
+            Some(agent) => agent,
+            None => members.required("grantee", json::name)?,
+        };
+        Ok(Self {
+            id: members.optional("id", json::name)?.map(Into::into),
+            grantor: members.optional("grantor", json::name)?.map(Into::into),
+            grantee: grantee.into(),
+            scope: members.required("scope", json::scopes)?,
+            level: members.required("level", json::parsed)?,
+            granted_at: time(["grantedAt", "granted_at"])?,
+            expires_at: time(["expiresAt", "expires_at"])?,
+        })
+    }
+
+    /// The delegation's id. `identity.json` has none.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    /// The name of who granted it. `identity.json` has none.
+    pub fn grantor(&self) -> Option<&str> {
+        self.grantor.as_deref()
+    }
+
+    /// The name of who holds it.
+    pub fn grantee(&self) -> &str {
+        &self.grantee
+    }
+
+    /// What it covers.
+    pub fn scopes(&self) -> &Scopes {
+        &self.scope
+    }
+
+    /// The highest level that it gives.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// When it was granted.
+    pub fn granted_at(&self) -> Option<Timestamp> {
+        self.granted_at
+    }
+
+    /// When it ends, if ever.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires_at
+    }
+}
+
+/// A v0.8 certificate, `{"delegation": {…}}`, which serialises with every member that it came with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Certificate {
+    file: Object,
+    #[serde(skip)]
+    entry: LocalEntry,
+}
+
+impl Certificate {
+    /// Reads a certificate. Its `sha256:` signature proves nothing, so it is kept and not checked.
+    pub fn from_json(file: &Object) -> Result<Self, Refusal> {
+        let entry = Members::of(file).required("delegation", |inner| {
+            let members = Members::of(json::object(inner)?);
+            members.required("id", json::name)?;
+            members.required("grantor", json::name)?;
+            members.optional("revocable", json::flag)?;
+            LocalEntry::from_json(inner)
+        })?;
+        Ok(Self {
+            file: file.clone(),
+            entry,
+        })
+    }
+
+    /// What it says.
+    pub fn entry(&self) -> &LocalEntry {
+        &self.entry
+    }
+
+    /// Its `revocable` member, true if absent. An operator can remove a local entry either way.
+    pub fn is_revocable(&self) -> bool {
+        let flag = self
+            .file
+            .get("delegation")
+            .and_then(|inner| inner.get("revocable"));
+        flag.and_then(Value::as_bool).unwrap_or(true)
+    }
+}

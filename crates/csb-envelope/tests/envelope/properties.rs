@@ -1,0 +1,144 @@
+//! Seeded properties.
+
+use csb_envelope::{Audience, Carrier, Envelope, Part, Resource, Scope, TrustList};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use crate::read;
+
+/// JSON whose member names are the ones that the readers look for.
+fn any_json() -> impl Strategy<Value = Value> {
+    const NAMES: [&str; 16] = [
+        "message",
+        "params",
+        "method",
+        "parts",
+        "text",
+        "data",
+        "file",
+        "uri",
+        "kind",
+        "metadata",
+        "authority",
+        "scope",
+        "token",
+        "cross_domain",
+        "trusts",
+        "delegation",
+    ];
+    let leaf = prop_oneof![
+        select(vec![
+            json!(null),
+            json!(true),
+            json!("SendMessage"),
+            json!("text"),
+            json!(1e300)
+        ]),
+        any::<i32>().prop_map(Value::from),
+        (-1e9..1e9).prop_map(Value::from),
+        prop::collection::vec(any::<char>(), 0..6).prop_map(|text| String::from_iter(text).into()),
+    ];
+    leaf.prop_recursive(4, 24, 4, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::vec((select(&NAMES[..]), inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_part_survives_any_carrier(data in any_json(), text in any::<String>(), carrier in select(Carrier::ALL)) {
+        let parts = [Part::data(data), Part::raw(text.as_bytes()).with_filename(&text), Part::text(text)];
+        prop_assert_eq!(Envelope::new(carrier, "m", &parts).unwrap().shared_parts().to_vec(), parts);
+    }
+
+    #[test]
+    fn a_request_is_kept_whole_or_refused_in_plain_text(value in any_json()) {
+        for request in [value.clone(), json!({"message": {"parts": [value]}}), json!({"message": {"text": ""}, "authority": value})] {
+            match read(&request) {
+                Ok(envelope) => prop_assert_eq!(json!(envelope), request),
+                Err(refusal) => prop_assert!(!refusal.to_string().contains(char::is_control)),
+            }
+        }
+        let list = TrustList::from_json(json!({"trusts": [value]}).as_object().unwrap()).unwrap();
+        prop_assert_eq!(list.damaged().len(), 1);
+    }
+
+    #[test]
+    fn parts_of_strings_hash_as_their_canonical_form(text in "(?s)[\\x00-\\x7f\u{2028}若🌸]{0,40}", name in "(?s).{0,3}", media in ".{0,3}") {
+        let parts = [Part::text(&text), Part::url(&text), Part::raw(text.as_bytes())]
+            .map(|part| part.with_filename(&name).with_media_type(&media));
+        prop_assert_eq!(Part::digest(&parts), csb_envelope::json::canonical(&parts).map(csb_envelope::Digest::of));
+    }
+
+    #[test]
+    fn a_flat_object_reads_as_a_map_does(
+        names in prop::collection::vec(r"[a-z]{2}|[ab]|\\u0061|\$serde_json::private::RawValue", 0..30),
+        value in any_json(),
+        depth in 58..66_usize,
+        tail in "[ x]?",
+    ) {
+        use csb_envelope::json::{Flat, parse_object};
+        let nested = format!("{}0{}", "[".repeat(depth), "]".repeat(depth));
+        let values = [value.to_string(), nested].into_iter().cycle();
+        let members: Vec<_> = names.iter().zip(values).map(|(name, value)| format!(r#""{name}":{value}"#)).collect();
+        for count in 0..=members.len() {
+            let text = format!("{{{}}}{tail}", members[..count].join(","));
+            prop_assert_eq!(Flat::parse(text.as_bytes()).map(Flat::into_object), parse_object(text.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn digests_sort_as_their_bytes(a in any::<[u8; 32]>(), mut b in any::<[u8; 32]>(), shared in 0..=32_usize) {
+        b[..shared].copy_from_slice(&a[..shared]);
+        let digest = csb_envelope::Digest::from_bytes;
+        prop_assert_eq!(digest(a).cmp(&digest(b)), a.cmp(&b));
+    }
+
+    #[test]
+    fn arbitrary_bytes_are_refused(bytes in any::<Vec<u8>>()) {
+        prop_assert!(Envelope::parse(&bytes).is_err());
+    }
+
+    #[test]
+    fn a_parsed_name_parses_to_itself(path in "(file://|h://)?[a./若]{0,6}", did in "did:csb:[a若%0]{1,3}(:agent:[a若%0:]{1,3})?") {
+        if let Ok(resource) = path.parse::<Resource>() {
+            prop_assert_eq!(resource.as_str().parse(), Ok(resource.clone()));
+        }
+        if let Ok(audience) = did.parse::<Audience>() {
+            prop_assert_eq!(audience.to_string().parse(), Ok(audience));
+        }
+    }
+}
+
+#[test]
+fn covering_is_transitive_so_a_chain_cannot_widen_by_steps() {
+    let mut names = vec![String::new()];
+    for _ in 0..4 {
+        names.extend(
+            names
+                .clone()
+                .iter()
+                .flat_map(|name| ['a', '/', '*'].map(|next| format!("{name}{next}"))),
+        );
+    }
+    names.sort();
+    names.dedup();
+    let scopes: Vec<Scope> = names.iter().flat_map(|name| name.parse()).collect();
+    let below = |above: &Scope| {
+        scopes
+            .iter()
+            .filter(|scope| above.covers(scope))
+            .collect::<Vec<_>>()
+    };
+    for a in &scopes {
+        for c in below(a).into_iter().flat_map(below) {
+            assert!(a.covers(c), "{a} and {c}");
+        }
+    }
+}
