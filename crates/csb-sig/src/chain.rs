@@ -1,0 +1,225 @@
+use std::fmt;
+use std::str::FromStr;
+
+use csb_envelope::{Code, Did, Instruction, Level, Quoted, Refusal, Scopes, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::claims::check_unexpired;
+use crate::grant::broken;
+use crate::{Grant, Identity, Policy, Terms};
+
+/// The grants that lead from an Origin to a holder, root first. It is unverified.
+///
+/// Its text form is one grant a line. An Origin that instructs in its own right has an empty chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Chain(Vec<Grant>);
+
+impl Chain {
+    /// No policy allows more, so no more are read.
+    const MAX_READ: usize = 16;
+
+    /// The empty chain.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads grants in compact form, root first.
+    pub(crate) fn from_tokens<'a>(
+        tokens: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Self, Refusal> {
+        Self::read_each(tokens, str::parse)
+    }
+
+    pub(crate) fn read_each<'a>(
+        tokens: impl IntoIterator<Item = &'a str>,
+        read: impl Fn(&str) -> Result<Grant, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let mut grants = Vec::new();
+        for (token, position) in tokens.into_iter().zip(1..) {
+            check_length(position, Self::MAX_READ)?;
+            let grant = read(token);
+            grants.push(grant.map_err(|refusal| refusal.within(format_args!("grant {position}")))?);
+        }
+        Ok(Self(grants))
+    }
+
+    /// Starts a chain with a grant from `origin`.
+    pub fn grant(origin: &Identity, terms: &Terms, now: Timestamp) -> Result<Self, Refusal> {
+        if !origin.did().is_origin() {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!(
+                    "{} is not an Origin, so it has no authority of its own to grant",
+                    origin.did()
+                ),
+                "Delegate from a grant that it holds.",
+            ));
+        }
+        Ok(Self(vec![terms.sign(origin, None, now)?]))
+    }
+
+    /// Passes on part of this chain's authority from its `holder`.
+    ///
+    /// Terms that are wider than the chain in any way are an error, never clamped.
+    pub fn delegate(
+        &self,
+        holder: &Identity,
+        terms: &Terms,
+        policy: &Policy,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let Some(parent) = self.last() else {
+            return Self::grant(holder, terms, now);
+        };
+        self.check_holder(holder.did())?;
+        self.each(|grant| check_unexpired(grant.expires_at(), now))?;
+        check_length(self.0.len() + 1, policy.max_grants)?;
+        let child = terms.sign(holder, Some(parent), now)?;
+        child
+            .check_child(holder.did(), parent)
+            .map_err(|refusal| refusal.within("the new grant"))?;
+        self.each(
+            |above| match child.constraints().first_wider(above.constraints()) {
+                Some(field) => Err(broken(format!(
+                    "the new grant widens its constraint on {}",
+                    Quoted::new(field)
+                ))),
+                None => Ok(()),
+            },
+        )?;
+        Ok(Self(self.0.iter().cloned().chain([child]).collect()))
+    }
+
+    /// The grants, root first.
+    pub fn grants(&self) -> &[Grant] {
+        &self.0
+    }
+
+    /// The grant that the holder holds, or `None` if the chain is empty.
+    pub fn last(&self) -> Option<&Grant> {
+        self.0.last()
+    }
+
+    /// Whether any grant asks for its memories to be private.
+    pub fn is_private(&self) -> bool {
+        self.0.iter().any(Grant::is_private)
+    }
+
+    /// Checks each grant, and names the one at fault.
+    pub(crate) fn each(
+        &self,
+        mut check: impl FnMut(&Grant) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        self.0
+            .iter()
+            .zip(1_usize..)
+            .try_for_each(|(grant, position)| {
+                check(grant).map_err(|refusal| {
+                    refusal.within(format_args!(
+                        "grant {position} ({})",
+                        Quoted::new(grant.id())
+                    ))
+                })
+            })
+    }
+
+    pub(crate) fn check_holder(&self, sender: &Did) -> Result<(), Refusal> {
+        match self.last().map(Grant::holder) {
+            Some(holder) if holder != sender => Err(Refusal::new(
+                Code::WrongHolder,
+                format!("{holder} holds the last grant, not {sender}"),
+                "Use a chain whose last grant names the sender.",
+            )),
+            None if !sender.is_origin() => Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{sender} is not an Origin, and presents no grant"),
+                "Send the chain of grants with the instruction.",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The scope and level checks, in that order.
+    pub(crate) fn check_reach(&self, scopes: &Scopes, level: Level) -> Result<(), Refusal> {
+        let Some(last) = self.last() else {
+            return Ok(());
+        };
+        let id = Quoted::new(last.id());
+        if let Some(scope) = last.scopes().first_uncovered(scopes) {
+            return Err(Refusal::new(
+                Code::ScopeViolation,
+                format!(
+                    "the scope {} is outside the grant {id}, which covers {}",
+                    Quoted::new(scope),
+                    last.scopes()
+                ),
+                "Request only granted scopes, or ask for a wider grant.",
+            ));
+        }
+        let limit = if last.scopes().is_global() {
+            last.level()
+        } else {
+            last.level().min(Level::Execute)
+        };
+        if level > limit {
+            let why = if limit < last.level() {
+                ", because it is not global"
+            } else {
+                ""
+            };
+            return Err(Refusal::new(
+                Code::LevelExceeded,
+                format!("the level {level} is above the {limit} that the grant {id} allows{why}"),
+                "Instruct at a lower level, or ask for a stronger grant.",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_constraints(
+        &self,
+        instruction: Option<&Instruction>,
+    ) -> Result<(), Refusal> {
+        self.each(|grant| grant.constraints().check(instruction))
+    }
+}
+
+pub(crate) fn check_length(grants: usize, limit: usize) -> Result<(), Refusal> {
+    if grants <= limit {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::ChainLimit,
+        format!("the chain has more than {limit} grants"),
+        "Ask for a grant from someone nearer the Origin.",
+    ))
+}
+
+impl FromIterator<Grant> for Chain {
+    fn from_iter<I: IntoIterator<Item = Grant>>(grants: I) -> Self {
+        Self(grants.into_iter().collect())
+    }
+}
+
+/// Reads grants that are separated by any white space.
+impl FromStr for Chain {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Self::from_tokens(text.split_whitespace())
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Grant::as_str)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    }
+}

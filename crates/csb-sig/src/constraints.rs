@@ -1,0 +1,275 @@
+use csb_envelope::json::{self, Object, Value};
+use csb_envelope::{Code, Instruction, Quoted, Refusal};
+use serde::Serialize;
+
+/// Conditions that a grant puts on the [`Instruction`] of every invocation under it.
+///
+/// A field is `resource`, `action` or `args.<name>`. Whatever cannot be checked fails: a missing
+/// field, a value of the wrong type, an unknown field or an unknown operator.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Constraints(pub(crate) Object);
+
+impl Constraints {
+    /// No conditions.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads the claim's own form, such as `{"args.amount":{"max":500}}`.
+    ///
+    /// A condition that nothing could pass is refused here, so that a misspelling is caught
+    /// before it is signed.
+    pub fn from_json(claim: &Object) -> Result<Self, Refusal> {
+        let constraints = Self(claim.clone());
+        constraints.validate()?;
+        Ok(constraints)
+    }
+
+    /// Requires `field` to equal one of `values`.
+    #[must_use]
+    pub fn one_of(self, field: &str, values: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        self.with(field, "one_of", values.into_iter().collect())
+    }
+
+    /// Requires `field` to be a number of at least `bound`.
+    #[must_use]
+    pub fn min(self, field: &str, bound: impl Into<Value>) -> Self {
+        self.with(field, "min", bound.into())
+    }
+
+    /// Requires `field` to be a number of at most `bound`.
+    #[must_use]
+    pub fn max(self, field: &str, bound: impl Into<Value>) -> Self {
+        self.with(field, "max", bound.into())
+    }
+
+    /// Requires `field` to be `prefix` or to lie below it, by whole `/` segments.
+    #[must_use]
+    pub fn prefix(self, field: &str, prefix: &str) -> Self {
+        self.with(field, "prefix", prefix.into())
+    }
+
+    fn with(mut self, field: &str, operator: &str, operand: Value) -> Self {
+        if let Value::Object(operators) =
+            self.0.entry(field).or_insert_with(|| Object::new().into())
+        {
+            operators.insert(operator.into(), operand);
+        }
+        self
+    }
+
+    /// The claim's own form.
+    pub fn as_json(&self) -> &Object {
+        &self.0
+    }
+
+    /// Checks every condition.
+    pub fn check(&self, instruction: Option<&Instruction>) -> Result<(), Refusal> {
+        for (field, operators) in &self.0 {
+            let refuse = |fault: String| {
+                Refusal::new(
+                    Code::ConstraintViolation,
+                    format!("{} {fault}", Quoted::new(field)),
+                    "Send an `instruction` that meets the grant's constraints, or ask for a wider grant.",
+                )
+            };
+            let conditions = conditions(field, operators).map_err(refuse)?;
+            let value = instruction.and_then(|instruction| value_of(field, instruction));
+            let value = value.ok_or_else(|| refuse("is missing from the instruction".into()))?;
+            if let Some(failed) = conditions
+                .iter()
+                .find(|condition| !condition.allows(field, &value))
+            {
+                return Err(refuse(format!(
+                    "is {}, and must be {}",
+                    brief(&value),
+                    failed.describe()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Refusal> {
+        self.0.iter().try_for_each(|(field, operators)| {
+            let passable = |all: Vec<_>| {
+                if is_passable(field, &all) { Ok(()) } else { Err("can never be met".into()) }
+            };
+            conditions(field, operators).and_then(passable).map_err(|fault| {
+                Refusal::malformed(
+                    format!("the constraint on {} {fault}", Quoted::new(field)),
+                    "Constrain `resource`, `action` or `args.<name>` with one_of, min, max or prefix.",
+                )
+            })
+        })
+    }
+
+    /// A field on which these conditions promise more than the same operator of `parent` allows.
+    pub(crate) fn first_wider(&self, parent: &Self) -> Option<&str> {
+        let is_wider = |field: &str, operators| {
+            let own = conditions(field, operators).ok()?;
+            let above = conditions(field, parent.0.get(field)?).ok()?;
+            Some(
+                above
+                    .iter()
+                    .any(|above| own.iter().any(|own| own.exceeds(field, above))),
+            )
+        };
+        let wider = self
+            .0
+            .iter()
+            .find(|(field, operators)| is_wider(field, operators) == Some(true));
+        wider.map(|(field, _)| field.as_str())
+    }
+}
+
+enum Condition<'a> {
+    OneOf(&'a [Value]),
+    Min(f64),
+    Max(f64),
+    Prefix(&'a str),
+}
+
+fn conditions<'a>(field: &str, operators: &'a Value) -> Result<Vec<Condition<'a>>, String> {
+    if !matches!(field, "resource" | "action") && !field.starts_with("args.") {
+        return Err("is not a field of an instruction".into());
+    }
+    let operators = operators
+        .as_object()
+        .filter(|operators| !operators.is_empty());
+    let read = |(operator, operand): (&String, &'a Value)| {
+        let condition = match operator.as_str() {
+            "one_of" => operand.as_array().map(|values| Condition::OneOf(values)),
+            "min" => operand.as_f64().map(Condition::Min),
+            "max" => operand.as_f64().map(Condition::Max),
+            "prefix" => operand
+                .as_str()
+                .filter(|prefix| !prefix.is_empty())
+                .map(Condition::Prefix),
+            _ => {
+                return Err(format!(
+                    "has the unknown operator {}",
+                    Quoted::new(operator)
+                ));
+            }
+        };
+        condition.ok_or_else(|| format!("gives {operator} the unusable operand {}", brief(operand)))
+    };
+    operators
+        .ok_or("has no operators")?
+        .iter()
+        .map(read)
+        .collect()
+}
+
+/// Whether some value meets all of `conditions`. If one does, so does one of their own operands.
+fn is_passable(field: &str, conditions: &[Condition<'_>]) -> bool {
+    let operands = |condition: &Condition<'_>| match *condition {
+        Condition::OneOf(options) => options.to_vec(),
+        Condition::Min(bound) | Condition::Max(bound) => vec![bound.into()],
+        Condition::Prefix(prefix) => vec![prefix.into()],
+    };
+    conditions.iter().flat_map(operands).any(|value| {
+        (value.is_string() || field.starts_with("args."))
+            && conditions
+                .iter()
+                .all(|condition| condition.allows(field, &value))
+    })
+}
+
+impl Condition<'_> {
+    fn allows(&self, field: &str, value: &Value) -> bool {
+        match *self {
+            Self::OneOf(options) => options.iter().any(|option| same(field, option, value)),
+            Self::Min(bound) => value.as_f64().is_some_and(|number| number >= bound),
+            Self::Max(bound) => value.as_f64().is_some_and(|number| number <= bound),
+            Self::Prefix(prefix) => value.as_str().is_some_and(|path| is_below(path, prefix)),
+        }
+    }
+
+    fn exceeds(&self, field: &str, parent: &Self) -> bool {
+        match (self, parent) {
+            (Self::OneOf(options), _) => options.iter().any(|option| !parent.allows(field, option)),
+            (Self::Min(own), Self::Min(above)) => own < above,
+            (Self::Max(own), Self::Max(above)) => own > above,
+            (Self::Prefix(own), Self::Prefix(above)) => !is_below(own, above),
+            _ => false,
+        }
+    }
+
+    fn describe(&self) -> String {
+        match *self {
+            Self::OneOf(options) => format!("one of {}", brief(&options.into())),
+            Self::Min(bound) => format!("a number of at least {bound}"),
+            Self::Max(bound) => format!("a number of at most {bound}"),
+            Self::Prefix(prefix) => format!("a plain path under {}", Quoted::new(prefix)),
+        }
+    }
+}
+
+fn value_of(field: &str, instruction: &Instruction) -> Option<Value> {
+    match field {
+        "resource" => Some(instruction.resource().as_str().into()),
+        "action" => Some(instruction.action().into()),
+        _ => instruction
+            .args()
+            .get(field.strip_prefix("args.")?)
+            .cloned(),
+    }
+}
+
+/// Compares as JCS does, so that `1` is `1.0`, and resources without their trailing `/`.
+fn same(field: &str, option: &Value, value: &Value) -> bool {
+    match (option, value) {
+        (Value::String(a), Value::String(b)) if field == "resource" => {
+            a.trim_end_matches('/') == b.trim_end_matches('/')
+        }
+        (Value::String(a), Value::String(b)) => a == b,
+        _ => json::canonical(option).is_ok_and(|option| Ok(option) == json::canonical(value)),
+    }
+}
+
+fn is_below(path: &str, prefix: &str) -> bool {
+    let rest = path.strip_prefix(prefix.strip_suffix('/').unwrap_or(prefix));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) && !has_dot_segment(path)
+}
+
+/// A host may hand the path to a URL parser or to Windows, which know more ways to write `..`.
+fn has_dot_segment(path: &str) -> bool {
+    let decode = || {
+        path.to_ascii_lowercase()
+            .replace(['\t', '\n', '\r'], "")
+            .replace("%2e", ".")
+            .replace("%2f", "/")
+            .replace("%5c", "/")
+    };
+    path.bytes().any(|byte| matches!(byte, b'.' | b'%'))
+        && decode()
+            .split(['/', '\\', '?', '#', ';'])
+            .any(|segment| matches!(segment, "." | ".."))
+}
+
+fn brief(value: &Value) -> String {
+    match value {
+        Value::String(text) => Quoted::new(text).to_string(),
+        Value::Array(items) => {
+            let shown: Vec<String> = items.iter().take(8).map(brief_scalar).collect();
+            format!(
+                "[{}{}]",
+                shown.join(", "),
+                if items.len() > 8 { ", …" } else { "" }
+            )
+        }
+        Value::Object(_) => "an object".into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+fn brief_scalar(value: &Value) -> String {
+    if value.is_array() {
+        "[…]".into()
+    } else {
+        brief(value)
+    }
+}

@@ -1,0 +1,370 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp};
+
+use crate::claims::seconds;
+#[cfg(feature = "precompute")]
+use crate::hot_keys::HotKeys;
+use crate::token::Jws;
+use crate::{
+    Caps, DidDocument, KeyRecord, KeyRef, KeyState, KeyStatement, Policy, Principal, PublicKey,
+    Token,
+};
+
+/// The principals whose keys an executor trusts, and its names for them.
+///
+/// A key gets in only by the operator's [`pin`](Self::pin), or by a statement that a key already
+/// here has signed. Nothing inside a token is ever used as a key.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    domain: Domain,
+    policy: Policy,
+    /// By the text of their DIDs, so that a known `iss` needs no parsing.
+    principals: BTreeMap<Arc<str>, Arc<Principal>>,
+    aliases: BTreeMap<Arc<str>, Did>,
+    /// Shared by clones: a table depends only on the key, not on whether it is trusted.
+    #[cfg(feature = "precompute")]
+    hot_keys: Arc<HotKeys>,
+}
+
+impl Directory {
+    /// An empty directory for an executor in `domain`.
+    pub fn new(domain: Domain, policy: Policy) -> Self {
+        Self {
+            #[cfg(feature = "precompute")]
+            hot_keys: Arc::new(HotKeys::new(policy.precomputed_keys)),
+            domain,
+            policy,
+            principals: BTreeMap::new(),
+            aliases: BTreeMap::new(),
+        }
+    }
+
+    /// The executor's own domain.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// The numbers that it works by.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Trusts `document`, in place of any earlier one. A revoked or ended key stays so.
+    pub fn pin(&mut self, document: &DidDocument, now: Timestamp) -> Principal {
+        let mut principal = self.principal_or_unknown(document.did());
+        principal.adopt(document, now, &self.policy);
+        principal.overrule(now);
+        self.restore(principal.clone());
+        principal
+    }
+
+    /// Stops trusting the keys of `did`, and returns what remains known of it.
+    pub fn unpin(&mut self, did: &Did, now: Timestamp) -> Option<Principal> {
+        let mut principal = self.principal(did)?.clone();
+        principal
+            .keys
+            .iter_mut()
+            .for_each(|record| record.listed = false);
+        principal.overrule(now);
+        self.restore(principal.clone());
+        Some(principal)
+    }
+
+    /// Takes in a [`KeyStatement`]. Returns the principal that it changed, or `None` if it is no news.
+    pub fn import(&mut self, token: &Token, now: Timestamp) -> Result<Option<Principal>, Refusal> {
+        let changed = KeyStatement::evaluate(token, self, now)?;
+        changed
+            .iter()
+            .for_each(|principal| self.restore(principal.clone()));
+        Ok(changed)
+    }
+
+    /// Puts back a principal that this or another directory returned, as when loading from storage.
+    pub fn restore(&mut self, principal: Principal) {
+        self.principals
+            .insert(principal.did.as_str().into(), Arc::new(principal));
+    }
+
+    /// What is known of `did`.
+    pub fn principal(&self, did: &Did) -> Option<&Principal> {
+        self.principals.get(did.as_str()).map(Arc::as_ref)
+    }
+
+    pub(crate) fn principal_or_unknown(&self, did: &Did) -> Principal {
+        self.principal(did)
+            .cloned()
+            .unwrap_or_else(|| Principal::unknown(did.clone()))
+    }
+
+    /// Every principal, in DID order.
+    pub fn principals(&self) -> impl Iterator<Item = &Principal> {
+        self.principals.values().map(Arc::as_ref)
+    }
+
+    /// Makes `name`, such as `若兰 🌸`, an alias of `did`. A name belongs to one principal.
+    pub fn add_alias(&mut self, name: &str, did: Did) -> Result<(), Refusal> {
+        if name.is_empty() || name != name.trim() || name.starts_with("did:") {
+            return Err(Refusal::malformed(
+                format!("{} cannot be an alias", Quoted::new(name)),
+                "Use a name that does not start with \"did:\" and has no spaces around it.",
+            ));
+        }
+        match self
+            .aliases
+            .entry(name.into())
+            .or_insert_with(|| did.clone())
+        {
+            named if *named == did => Ok(()),
+            other => Err(Refusal::malformed(
+                format!("{} is already an alias of {other}", Quoted::new(name)),
+                "Remove that alias first, or choose another name.",
+            )),
+        }
+    }
+
+    /// Removes an alias, and returns whom it named.
+    pub fn remove_alias(&mut self, name: &str) -> Option<Did> {
+        self.aliases.remove(name)
+    }
+
+    /// Every alias, in order.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &Did)> {
+        self.aliases.iter().map(|(name, did)| (name.as_ref(), did))
+    }
+
+    /// The principal that a DID or an alias names.
+    pub fn resolve(&self, name: &str) -> Result<Did, Refusal> {
+        if name.starts_with("did:") {
+            let known = self.principals.get(name);
+            return known.map_or_else(|| name.parse(), |known| Ok(known.did.clone()));
+        }
+        self.aliases.get(name).cloned().ok_or_else(|| {
+            Refusal::new(
+                Code::UnknownKey,
+                format!("{} is neither a DID nor an alias", Quoted::new(name)),
+                "Use the principal's DID, or add the alias.",
+            )
+        })
+    }
+
+    /// The principal that an `iss` names. An alias counts only for a local principal.
+    pub(crate) fn resolve_issuer(&self, name: &str) -> Result<Did, Refusal> {
+        let did = self.resolve(name)?;
+        if name.starts_with("did:") || did.is_in(&self.domain) {
+            return Ok(did);
+        }
+        Err(Refusal::new(
+            Code::UnknownKey,
+            format!(
+                "the alias {} names a principal of another domain",
+                Quoted::new(name)
+            ),
+            "Use the DID as `iss`.",
+        ))
+    }
+
+    /// Checks a detached signature by the key `kid` of one of `domain`'s Origins.
+    #[doc(hidden)]
+    pub fn verify_origin(
+        &self,
+        domain: &Domain,
+        kid: &str,
+        message: &[u8],
+        signature: &[u8],
+        now: Timestamp,
+    ) -> Result<KeyRef, Refusal> {
+        let mut outcome = Err(Refusal::new(
+            Code::UnknownKey,
+            format!(
+                "no pinned Origin of {domain} has the key {}",
+                Quoted::new(kid)
+            ),
+            "Pin the DID document of that domain's Origin.",
+        ));
+        let origins = self
+            .principals()
+            .filter(|known| known.did.is_origin() && known.did.is_in(domain));
+        for origin in origins {
+            let Some(record) = origin.listed(kid) else {
+                continue;
+            };
+            outcome = self.check_live(origin, record, now).and_then(|()| {
+                self.check_signature(&record.key, message, signature)?;
+                Ok(record.reference(&origin.did))
+            });
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// The key and signature steps for one token.
+    pub(crate) fn authenticate(
+        &self,
+        issuer: &str,
+        jws: &Jws,
+        now: Timestamp,
+    ) -> Result<KeyRef, Refusal> {
+        let did = self.resolve_issuer(issuer)?;
+        let principal = self.known(&did)?;
+        let revoked = || {
+            principal
+                .keys
+                .iter()
+                .find(|old| *old.kid == *jws.kid && old.revoked_at.is_some())
+        };
+        let record = principal
+            .listed(&jws.kid)
+            .or_else(revoked)
+            .ok_or_else(|| unlisted(&did, &jws.kid))?;
+        if jws
+            .thumbprint
+            .as_ref()
+            .is_some_and(|named| named.parse() != Ok(record.thumbprint))
+        {
+            return Err(Refusal::new(
+                Code::UnknownKey,
+                format!("`x5t#S256` is not the hash of {}", record.reference(&did)),
+                "Set it to the SHA-256 of the raw public key in base64url, or leave it out.",
+            ));
+        }
+        self.check_live(principal, record, now)?;
+        if jws.holds_under.get() != Some(&record.thumbprint) {
+            self.check_signature(&record.key, jws.signed(), &jws.signature)?;
+            _ = jws.holds_under.set(record.thumbprint);
+        }
+        Ok(record.reference(&did))
+    }
+
+    fn check_signature(
+        &self,
+        key: &PublicKey,
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), Refusal> {
+        #[cfg(feature = "precompute")]
+        if self.policy.precomputed_keys > 0 {
+            return self.hot_keys.verify(key, message, signature);
+        }
+        key.verify(message, signature)
+    }
+
+    /// Whether `key` has a table now: see [`Policy::precomputed_keys`].
+    #[cfg(feature = "precompute")]
+    pub fn is_precomputed(&self, key: &PublicKey) -> bool {
+        self.hot_keys.has_table(key)
+    }
+
+    /// Checks that a key which verified earlier still counts, and says when it ends.
+    pub fn standing(&self, key: &KeyRef, now: Timestamp) -> Result<Timestamp, Refusal> {
+        let (principal, record) = self
+            .record(key)
+            .ok_or_else(|| unlisted(key.owner(), key.kid()))?;
+        self.check_live(principal, record, now)?;
+        Ok(record.ends_at())
+    }
+
+    /// Whether what `key` signed earlier is in doubt: it is revoked, or the operator has taken it
+    /// out along with all its successors. A key that has merely aged is not.
+    #[doc(hidden)]
+    pub fn is_discredited(&self, key: &KeyRef) -> bool {
+        self.record(key).is_none_or(|(owner, record)| {
+            record.revoked_at.is_some() || !owner.descends_to_listed(record)
+        })
+    }
+
+    /// Checks that `who`'s document lets it use `scopes` at `level` on the authority of `root`.
+    #[doc(hidden)]
+    pub fn check_caps(
+        &self,
+        who: &Did,
+        root: &Did,
+        scopes: &csb_envelope::Scopes,
+        level: csb_envelope::Level,
+    ) -> Result<(), Refusal> {
+        self.caps(who)?.check(who, root, scopes, level)
+    }
+
+    pub(crate) fn caps(&self, did: &Did) -> Result<&Caps, Refusal> {
+        Ok(&self.known(did)?.caps)
+    }
+
+    fn record(&self, key: &KeyRef) -> Option<(&Principal, &KeyRecord)> {
+        let principal = self.principal(key.owner())?;
+        let is_it = |record: &&KeyRecord| {
+            record.thumbprint == key.thumbprint() && record.kid() == key.kid()
+        };
+        Some((principal, principal.keys.iter().find(is_it)?))
+    }
+
+    fn known(&self, did: &Did) -> Result<&Principal, Refusal> {
+        self.principal(did).ok_or_else(|| {
+            Refusal::new(
+                Code::UnknownKey,
+                format!("no DID document is known for {did}"),
+                "Pin its document, or import one that its Origin has endorsed.",
+            )
+        })
+    }
+
+    fn check_live(
+        &self,
+        principal: &Principal,
+        record: &KeyRecord,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let key = || record.reference(&principal.did);
+        match record.state(now, &self.policy) {
+            KeyState::Active | KeyState::Grace | KeyState::Overlap => {}
+            KeyState::Withdrawn => return Err(unlisted(&principal.did, &record.kid)),
+            KeyState::Revoked => {
+                return Err(Refusal::new(
+                    Code::KeyRevoked,
+                    format!("{} is revoked", key()),
+                    "Sign with a new key, and reissue the grants that this one signed.",
+                ));
+            }
+            KeyState::Expired => {
+                return Err(Refusal::new(
+                    Code::KeyExpired,
+                    format!(
+                        "{} ended {} ago",
+                        key(),
+                        seconds(now.since(record.ends_at()))
+                    ),
+                    "Rotate to a new key, and reissue the grants that this one signed.",
+                ));
+            }
+        }
+        // A document is only as good as the Origin key that vouched for it. That key may age, but
+        // a revoked one may have been stolen, and one that the operator took out vouches for nobody.
+        let Some(endorser) = principal
+            .endorsement
+            .as_ref()
+            .map(|endorsement| &endorsement.by)
+        else {
+            return Ok(());
+        };
+        let (code, fault) = match self.record(endorser) {
+            Some((_, record)) if record.revoked_at.is_some() => (Code::KeyRevoked, "is revoked"),
+            Some((origin, record)) if origin.descends_to_listed(record) => return Ok(()),
+            _ => (Code::UnknownKey, "is no longer pinned"),
+        };
+        Err(Refusal::new(
+            code,
+            format!("{endorser}, which endorsed {}, {fault}", principal.did),
+            "Have a trusted Origin endorse the document again.",
+        ))
+    }
+}
+
+fn unlisted(did: &Did, kid: &str) -> Refusal {
+    Refusal::new(
+        Code::UnknownKey,
+        format!("the document of {did} lists no key {}", Quoted::new(kid)),
+        "Import its key announcement, or pin its current document.",
+    )
+}

@@ -1,0 +1,319 @@
+use std::fmt;
+use std::str::FromStr;
+
+use csb_envelope::json::{self, Members, Object, Value};
+use csb_envelope::{Code, Did, Domain, Level, Quoted, Refusal, Scopes, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::PublicKey;
+
+/// A principal's DID document (§6.5): its signing keys, and optional [`Caps`].
+///
+/// It keeps only what CSB uses. Methods that are not in `assertionMethod` are passed over, unless
+/// they are marked revoked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DidDocument {
+    pub(crate) did: Did,
+    pub(crate) methods: Vec<Method>,
+    pub(crate) caps: Caps,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Method {
+    pub(crate) kid: String,
+    pub(crate) key: PublicKey,
+    pub(crate) created_at: Option<Timestamp>,
+    pub(crate) expires_at: Option<Timestamp>,
+    pub(crate) revoked_at: Option<Timestamp>,
+}
+
+impl DidDocument {
+    const MAX_METHODS: usize = 256;
+
+    /// A document with one key and no dates.
+    pub fn new(did: Did, kid: &str, key: PublicKey) -> Self {
+        let method = Method {
+            kid: kid.into(),
+            key,
+            created_at: None,
+            expires_at: None,
+            revoked_at: None,
+        };
+        Self {
+            did,
+            methods: vec![method],
+            caps: Caps::default(),
+        }
+    }
+
+    /// Reads a document. One with no usable signing key is refused.
+    pub fn from_json(document: &Object) -> Result<Self, Refusal> {
+        let members = Members::of(document);
+        let did: Did = members.required("id", json::parsed)?;
+        let listed = members.required("verificationMethod", json::array)?;
+        let asserting = members.required("assertionMethod", json::array)?;
+        if listed.len().max(asserting.len()) > Self::MAX_METHODS {
+            return Err(Refusal::new(
+                Code::TooLarge,
+                format!("the document lists more than {} keys", Self::MAX_METHODS),
+                "Remove the keys that have ended.",
+            ));
+        }
+
+        let asserting: Vec<&str> = asserting
+            .iter()
+            .filter_map(|id| kid_of(id.as_str()?, &did))
+            .collect();
+        let mut methods: Vec<Method> = Vec::new();
+        for (method, position) in listed.iter().zip(1_usize..) {
+            let place =
+                |refusal: Refusal| refusal.within(format_args!("verification method {position}"));
+            let Some(method) = Method::read(method, &did, &asserting).map_err(place)? else {
+                continue;
+            };
+            if methods.iter().any(|earlier| earlier.kid == method.kid) {
+                return Err(place(Refusal::malformed(
+                    format!("the id {} is used twice", Quoted::new(&method.kid)),
+                    "Give each key an id of its own.",
+                )));
+            }
+            methods.push(method);
+        }
+        if methods.is_empty() {
+            return Err(Refusal::malformed(
+                format!("the document of {did} has no key of its own in `assertionMethod`"),
+                "List the signing key's id, <DID>#<kid>, in `assertionMethod`.",
+            ));
+        }
+        let caps = members
+            .optional("delegation", Caps::read)?
+            .unwrap_or_default();
+        Ok(Self { did, methods, caps })
+    }
+
+    /// Replaces the `delegation` block.
+    #[must_use]
+    pub fn with_caps(mut self, caps: Caps) -> Self {
+        self.caps = caps;
+        self
+    }
+
+    /// Whose document it is.
+    pub fn did(&self) -> &Did {
+        &self.did
+    }
+
+    /// The signing keys that are not marked revoked, each with its `kid`.
+    pub fn keys(&self) -> impl Iterator<Item = (&str, &PublicKey)> {
+        let usable = self
+            .methods
+            .iter()
+            .filter(|method| method.revoked_at.is_none());
+        usable.map(|method| (method.kid.as_str(), &method.key))
+    }
+
+    /// The `delegation` block.
+    pub fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    /// The document as JSON.
+    pub fn to_json(&self) -> Object {
+        let signing: Value = self
+            .keys()
+            .map(|(kid, _)| format!("{}#{kid}", self.did))
+            .collect();
+        let methods = self
+            .methods
+            .iter()
+            .map(|method| method.to_json(&self.did))
+            .collect();
+        let mut document = Object::from_iter([
+            ("@context".into(), "https://www.w3.org/ns/did/v1".into()),
+            ("id".into(), self.did.as_str().into()),
+            ("verificationMethod".into(), methods),
+            ("authentication".into(), signing.clone()),
+            ("assertionMethod".into(), signing),
+        ]);
+        if self.caps != Caps::default() {
+            document.insert("delegation".into(), json!(self.caps));
+        }
+        document
+    }
+}
+
+impl Method {
+    fn read(value: &Value, did: &Did, asserting: &[&str]) -> Result<Option<Self>, Refusal> {
+        let members = Members::of(json::object(value)?);
+        // Our own names count milliseconds. W3C's, for the same dates, are RFC 3339 text.
+        let date = |ours, w3c| {
+            let read = |value: &Value| {
+                if value.is_string() {
+                    json::parsed(value)
+                } else {
+                    json::millis(value)
+                }
+            };
+            Ok::<_, Refusal>(
+                members
+                    .optional(ours, read)?
+                    .into_iter()
+                    .chain(members.optional(w3c, read)?)
+                    .min(),
+            )
+        };
+        let revoked_at = date("revoked_at", "revoked")?;
+        let kid = kid_of(members.required("id", json::text)?, did);
+        let Some(kid) = kid.filter(|kid| asserting.contains(kid) || revoked_at.is_some()) else {
+            return Ok(None);
+        };
+        let key = match members.optional("publicKeyJwk", json::object)? {
+            Some(jwk) if jwk.contains_key("d") => {
+                return Err(Refusal::malformed(
+                    "`publicKeyJwk` holds a private key",
+                    "Treat that key as leaked. Make a new one, and publish only its `x`.",
+                ));
+            }
+            // DID Core §5.2.1. Two readers could each take a different key.
+            Some(_) if members.optional("publicKeyMultibase", Ok)?.is_some() => {
+                return Err(Refusal::malformed(
+                    "it has both `publicKeyJwk` and `publicKeyMultibase`",
+                    "Give the key in one form.",
+                ));
+            }
+            Some(jwk) => PublicKey::from_jwk(jwk)?,
+            None => members.required("publicKeyMultibase", json::parsed)?,
+        };
+        Ok(Some(Self {
+            kid: kid.into(),
+            key,
+            created_at: date("created_at", "created")?,
+            expires_at: date("expires_at", "expires")?,
+            revoked_at,
+        }))
+    }
+
+    fn to_json(&self, did: &Did) -> Value {
+        let mut method = Object::from_iter([
+            ("id".into(), format!("{did}#{}", self.kid).into()),
+            ("type".into(), "Ed25519VerificationKey2020".into()),
+            ("controller".into(), did.as_str().into()),
+            ("publicKeyMultibase".into(), self.key.to_string().into()),
+        ]);
+        for (name, date) in [
+            ("created_at", self.created_at),
+            ("expires_at", self.expires_at),
+            ("revoked_at", self.revoked_at),
+        ] {
+            method.extend(date.map(|date| (name.into(), date.as_millis().into())));
+        }
+        method.into()
+    }
+}
+
+/// The fragment of a method's id, if the id is relative or belongs to `did`.
+fn kid_of<'a>(id: &'a str, did: &Did) -> Option<&'a str> {
+    let (owner, kid) = id.split_once('#')?;
+    let is_own = owner.is_empty() || owner.parse::<Did>().as_ref() == Ok(did);
+    (is_own && !kid.is_empty()).then_some(kid)
+}
+
+impl FromStr for DidDocument {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Self::from_json(&json::parse_object(text.as_bytes())?)
+    }
+}
+
+/// Writes the document as JSON, indented under `{:#}`.
+impl fmt::Display for DidDocument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Value::from(self.to_json()).fmt(f)
+    }
+}
+
+/// A document's `delegation` block. It limits what a principal may grant or invoke, and gives
+/// no authority of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Caps {
+    /// If false, the principal may issue no grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub can_delegate: Option<bool>,
+    /// The scopes that it may grant or invoke.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_scope: Option<Scopes>,
+    /// The highest level that it may grant or invoke.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_level: Option<Level>,
+    /// The only domain whose Origin's authority it may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound_to_domain: Option<Domain>,
+}
+
+impl Caps {
+    /// A misspelt cap would silently lift a limit, so an unknown member is refused.
+    fn read(value: &Value) -> Result<Self, Refusal> {
+        const KNOWN: [&str; 4] = ["canDelegate", "maxScope", "maxLevel", "boundToDomain"];
+        let block = json::object(value)?;
+        if let Some(name) = block.keys().find(|name| !KNOWN.contains(&name.as_str())) {
+            return Err(Refusal::malformed(
+                format!("{} is not a cap", Quoted::new(name)),
+                format!("Use only {}.", KNOWN.join(", ")),
+            ));
+        }
+        let members = Members::of(block);
+        Ok(Self {
+            can_delegate: members.optional("canDelegate", json::flag)?,
+            max_scope: members.optional("maxScope", json::scopes)?,
+            max_level: members.optional("maxLevel", json::parsed)?,
+            bound_to_domain: members.optional("boundToDomain", json::parsed)?,
+        })
+    }
+
+    /// Checks one use by `who` of authority that comes from the Origin `root`.
+    pub(crate) fn check(
+        &self,
+        who: &Did,
+        root: &Did,
+        scopes: &Scopes,
+        level: Level,
+    ) -> Result<(), Refusal> {
+        let refuse = |code, limit| {
+            Err(Refusal::new(
+                code,
+                format!("the document of {who} {limit}"),
+                "Stay within the document's `delegation` block, or have the document changed.",
+            ))
+        };
+        if let Some(domain) = self
+            .bound_to_domain
+            .as_ref()
+            .filter(|domain| !root.is_in(domain))
+        {
+            return refuse(
+                Code::UntrustedRoot,
+                format!("binds it to authority from {domain}"),
+            );
+        }
+        if let Some(scope) = self
+            .max_scope
+            .as_ref()
+            .and_then(|max| max.first_uncovered(scopes))
+        {
+            return refuse(
+                Code::ScopeViolation,
+                format!("does not allow the scope {}", Quoted::new(scope)),
+            );
+        }
+        match self.max_level {
+            Some(max) if level > max => {
+                refuse(Code::LevelExceeded, format!("allows {max}, not {level}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

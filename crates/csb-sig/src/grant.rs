@@ -1,0 +1,301 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use csb_envelope::json::{self, Members};
+use csb_envelope::{
+    Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Constraints;
+use crate::claims::{Claims, seconds};
+use crate::token::{Jws, of_kind};
+
+/// A reusable token by which one principal gives authority to another.
+///
+/// Reading a grant checks only its shape. It says what it claims until a
+/// [`Chain`](crate::Chain) that holds it has been verified. Cloning is cheap.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Grant(pub(crate) Arc<Inner>);
+
+#[derive(PartialEq, Eq)]
+pub(crate) struct Inner {
+    pub(crate) jws: Jws,
+    pub(crate) claims: Claims,
+    digest: Digest,
+    holder: Did,
+    audience: Vec<Audience>,
+    id: Box<str>,
+    grantor: Did,
+    pub(crate) domain: Domain,
+    grantee: Option<Box<str>>,
+    parent: Option<Digest>,
+    can_delegate: bool,
+    max_uses: Option<u64>,
+    private: bool,
+    constraints: Constraints,
+}
+
+impl Grant {
+    fn read(jws: Jws, members: Members<'_>) -> Result<Self, Refusal> {
+        let members = of_kind(members, Some("grant"))?;
+        let claims = Claims::read(members)?;
+        let audience = claims
+            .audience
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<Vec<_>, Refusal>>();
+        let audience = audience.map_err(|refusal| refusal.within("`aud`"))?;
+        let max_uses = members.optional("max_uses", json::count)?;
+        // Executors keep their own counts, so a limit means something only at one of them.
+        if max_uses
+            .is_some_and(|uses| uses == 0 || !matches!(audience[..], [Audience::Principal(_)]))
+        {
+            return Err(Refusal::malformed(
+                "`max_uses` must be at least 1, and needs one executor as `aud`",
+                "Name the one executor where the grant counts.",
+            ));
+        }
+        let constraints = members.optional("constraints", json::object)?;
+        Ok(Self(Arc::new(Inner {
+            digest: jws.digest(),
+            holder: members.required("sub", json::parsed)?,
+            audience,
+            id: members.required("delegation_id", json::name)?.into(),
+            grantor: members.required("grantor", json::parsed)?,
+            domain: members.required("domain", json::parsed)?,
+            grantee: members.optional("grantee", json::text)?.map(Into::into),
+            // A `parent` that is no hash matches no grant, and the chain is broken there.
+            parent: members
+                .optional("parent", json::text)?
+                .map(|hash| hash.parse().unwrap_or(Digest::from_bytes([0; 32]))),
+            can_delegate: members
+                .optional("can_delegate", json::flag)?
+                .unwrap_or(false),
+            max_uses,
+            private: members.optional("private", json::flag)?.unwrap_or(false),
+            constraints: Constraints(constraints.cloned().unwrap_or_default()),
+            claims,
+            jws,
+        })))
+    }
+
+    /// The compact text.
+    pub fn as_str(&self) -> &str {
+        &self.0.jws.text
+    }
+
+    /// The hash by which a child names this grant as its `parent`.
+    pub fn digest(&self) -> Digest {
+        self.0.digest
+    }
+
+    /// Its `delegation_id`, which is unique for its issuer.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Who grants: a DID, or an alias in the executor's directory.
+    pub fn issuer(&self) -> &str {
+        &self.0.claims.issuer
+    }
+
+    /// The name of the key that signed it.
+    pub fn kid(&self) -> &str {
+        &self.0.jws.kid
+    }
+
+    /// Who holds it.
+    pub fn holder(&self) -> &Did {
+        &self.0.holder
+    }
+
+    /// The holder's display name, as the issuer wrote it.
+    pub fn grantee(&self) -> Option<&str> {
+        self.0.grantee.as_deref()
+    }
+
+    /// The Origin at the root of its chain.
+    pub fn grantor(&self) -> &Did {
+        &self.0.grantor
+    }
+
+    /// The executors and domains where it counts.
+    pub fn audience(&self) -> &[Audience] {
+        &self.0.audience
+    }
+
+    /// What it covers.
+    pub fn scopes(&self) -> &Scopes {
+        &self.0.claims.scopes
+    }
+
+    /// The highest level at which its holder may instruct.
+    pub fn level(&self) -> Level {
+        self.0.claims.level
+    }
+
+    /// Global, scoped or single-use.
+    pub fn kind(&self) -> DelegationKind {
+        DelegationKind::of(self.scopes(), self.max_uses())
+    }
+
+    /// When it was issued.
+    pub fn issued_at(&self) -> Timestamp {
+        self.0.claims.dated.issued_at
+    }
+
+    /// When it expires. It ends sooner if the key that signed it does.
+    pub fn expires_at(&self) -> Timestamp {
+        self.0.claims.expires_at
+    }
+
+    /// The [`digest`](Self::digest) of its parent, or `None` for a root.
+    pub fn parent(&self) -> Option<Digest> {
+        self.0.parent
+    }
+
+    /// Whether its holder may pass it on. A grant with limited uses never may.
+    pub fn can_delegate(&self) -> bool {
+        self.0.can_delegate && self.0.max_uses.is_none()
+    }
+
+    /// How many instructions it admits, if that is limited.
+    pub fn max_uses(&self) -> Option<u64> {
+        self.0.max_uses
+    }
+
+    /// Whether memories of it are sealed as private.
+    pub fn is_private(&self) -> bool {
+        self.0.private
+    }
+
+    /// Its own conditions. Those of the grants above it apply as well.
+    pub fn constraints(&self) -> &Constraints {
+        &self.0.constraints
+    }
+
+    /// Checks that this grant, issued by `issuer`, starts a chain.
+    pub(crate) fn check_root(&self, issuer: &Did) -> Result<(), Refusal> {
+        if !issuer.is_origin() {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("the chain starts at {issuer}, who is not an Origin"),
+                "Send the whole chain, starting with the Origin's grant.",
+            ));
+        }
+        if self.parent().is_some() {
+            return Err(broken("the first grant names a parent".into()));
+        }
+        self.check_grantor(issuer)
+    }
+
+    /// Checks that this grant, issued by `issuer`, follows from `parent` and only narrows it.
+    pub(crate) fn check_child(&self, issuer: &Did, parent: &Self) -> Result<(), Refusal> {
+        let outside =
+            |audience: &&Audience| !parent.audience().iter().any(|above| above.covers(audience));
+        let fault = if self.parent() != Some(parent.digest()) {
+            "its `parent` is not the grant before it".into()
+        } else if issuer != parent.holder() {
+            format!(
+                "{issuer} issued it, but {} holds its parent",
+                parent.holder()
+            )
+        } else if !parent.can_delegate() {
+            "its parent may not be passed on".into()
+        } else if let Some(scope) = parent.scopes().first_uncovered(self.scopes()) {
+            format!(
+                "its scope {} is outside its parent's {}",
+                Quoted::new(scope),
+                parent.scopes()
+            )
+        } else if self.level() > parent.level() {
+            format!(
+                "its level {} is above its parent's {}",
+                self.level(),
+                parent.level()
+            )
+        } else if let Some(audience) = self.audience().iter().find(outside) {
+            format!("its audience {audience} is outside its parent's")
+        } else if self.expires_at() > parent.expires_at() {
+            format!(
+                "it outlasts its parent by {}",
+                seconds(self.expires_at().since(parent.expires_at()))
+            )
+        } else {
+            return self.check_grantor(parent.grantor());
+        };
+        Err(broken(fault))
+    }
+
+    fn check_grantor(&self, root: &Did) -> Result<(), Refusal> {
+        if self.grantor() == root && root.is_in(&self.0.domain) {
+            return Ok(());
+        }
+        Err(broken(format!(
+            "its `grantor` and `domain` do not name the root Origin, {root}"
+        )))
+    }
+
+    pub(crate) fn check_audience(&self, executor: &Did) -> Result<(), Refusal> {
+        if self
+            .audience()
+            .iter()
+            .any(|audience| audience.includes(executor))
+        {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::WrongAudience,
+            format!("it does not count at {executor}"),
+            "Ask for a grant whose audience names that executor or its domain.",
+        ))
+    }
+}
+
+pub(crate) fn broken(fault: String) -> Refusal {
+    Refusal::new(
+        Code::BrokenChain,
+        fault,
+        "Issue each grant from a parent that may be passed on, no wider than that parent, and send them root first.",
+    )
+}
+
+impl FromStr for Grant {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Jws::read(text, |jws, claims| Self::read(jws, claims.members()))?
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Debug for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grant")
+            .field("id", &self.id())
+            .field("issuer", &self.issuer())
+            .field("holder", self.holder())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Serialize for Grant {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for Grant {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}

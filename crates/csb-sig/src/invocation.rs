@@ -1,0 +1,279 @@
+use std::sync::Arc;
+
+use csb_envelope::json::{self, Members};
+use csb_envelope::{
+    Authority, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, Part, Quoted,
+    Refusal, Scopes, Timestamp,
+};
+
+use crate::claims::Claims;
+use crate::token::{Jws, of_kind};
+use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
+
+/// The token that a holder signs for each send, with the grants and content that came with it.
+///
+/// Reading one checks only its shape. [`authenticate`](Self::authenticate) and
+/// [`SignedInvocation::verify`] take it to a [`VerifiedInvocation`].
+#[derive(Debug)]
+pub struct Invocation {
+    jws: Jws,
+    pub(crate) claims: Claims,
+    delegation_id: Option<Box<str>>,
+    jti: Box<str>,
+    msg_hash: Option<Digest>,
+    instruction: Option<Instruction>,
+    chain: Chain,
+    parts: Arc<[Part]>,
+    /// The first way in which the message differs from what the token signs.
+    alteration: Option<String>,
+}
+
+impl Invocation {
+    /// Reads the tokens in `envelope`. With no invocation there, the refusal is `unsigned`.
+    pub fn read(envelope: &Envelope) -> Result<Arc<Self>, Refusal> {
+        Self::read_with(envelope, str::parse)
+    }
+
+    /// Like [`read`](Self::read), taking from `cache` the grants that it has.
+    #[doc(hidden)]
+    pub fn read_cached(envelope: &Envelope, cache: &GrantCache) -> Result<Arc<Self>, Refusal> {
+        Self::read_with(envelope, |text| cache.read(text))
+    }
+
+    fn read_with(
+        envelope: &Envelope,
+        read_grant: impl Fn(&str) -> Result<Grant, Refusal>,
+    ) -> Result<Arc<Self>, Refusal> {
+        let unsigned = |reason| {
+            Refusal::new(
+                Code::Unsigned,
+                reason,
+                "Treat it as an ordinary message. To give it authority, send it with a signed invocation and its grants.",
+            )
+        };
+        let signed = envelope
+            .authority()
+            .and_then(|authority| Some((authority, authority.token()?)));
+        let (authority, token) =
+            signed.ok_or_else(|| unsigned("the message has no signed invocation"))?;
+        let in_invocation = |refusal: Refusal| refusal.within("invocation");
+        let read = Jws::read(token, |jws, claims| {
+            let members = claims.members();
+            if members.find("csb_use").is_none() {
+                return Err(unsigned(
+                    "the token is a plain §6.2 token, which binds no message",
+                ));
+            }
+            let chain = Chain::read_each(authority.grants(), read_grant)?;
+            Self::from_claims(jws, members, chain, envelope, authority).map_err(in_invocation)
+        });
+        read.map_err(in_invocation)?.map(Arc::new)
+    }
+
+    fn from_claims(
+        jws: Jws,
+        members: Members<'_>,
+        chain: Chain,
+        envelope: &Envelope,
+        authority: &Authority,
+    ) -> Result<Self, Refusal> {
+        let members = of_kind(members, Some("invocation"))?;
+        let claims = Claims::read(members)?;
+        let msg_hash = members.required("msg_hash", json::text)?.parse().ok();
+        let differs = |claim, carried: Option<&str>| {
+            Ok::<_, Refusal>(
+                members
+                    .optional(claim, json::text)?
+                    .is_some_and(|signed| signed != carried.unwrap_or_default()),
+            )
+        };
+        let differences = [
+            (
+                "parts are",
+                msg_hash != Some(Part::digest(envelope.parts())?),
+            ),
+            ("task id is", differs("task_id", envelope.task_id())?),
+            (
+                "context id is",
+                differs("context_id", envelope.context_id())?,
+            ),
+            (
+                "plain `scope` is",
+                authority
+                    .scopes()
+                    .is_some_and(|plain| !plain.same_set(&claims.scopes)),
+            ),
+            (
+                "plain `level` is",
+                authority.level().is_some_and(|plain| plain != claims.level),
+            ),
+        ];
+        let alteration = differences.into_iter().find(|(_, differs)| *differs);
+        Ok(Self {
+            delegation_id: match chain.last() {
+                Some(_) => Some(members.required("delegation_id", json::name)?.into()),
+                // With no grant to check it against, it must not be recorded as one's.
+                None => members.optional("delegation_id", json::text)?.and(None),
+            },
+            jti: members.required("jti", json::name)?.into(),
+            msg_hash,
+            instruction: members.optional("instruction", Instruction::from_json)?,
+            alteration: alteration
+                .map(|(what, _)| format!("the message's {what} not what the invocation signs")),
+            parts: envelope.shared_parts(),
+            chain,
+            claims,
+            jws,
+        })
+    }
+
+    /// The key and signature steps.
+    pub fn authenticate(
+        self: &Arc<Self>,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<SignedInvocation, Refusal> {
+        let key = directory.authenticate(&self.claims.issuer, &self.jws, now);
+        Ok(SignedInvocation {
+            key: key.map_err(|refusal| refusal.within("invocation"))?,
+            invocation: self.clone(),
+        })
+    }
+
+    /// The compact text.
+    pub fn as_str(&self) -> &str {
+        &self.jws.text
+    }
+
+    /// The grants that came with it.
+    pub fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    /// The `delegation_id` of the grant that it is made under.
+    pub fn delegation_id(&self) -> Option<&str> {
+        self.delegation_id.as_deref()
+    }
+
+    /// The sender's id for the instruction, which it keeps across retries.
+    pub fn jti(&self) -> &str {
+        &self.jti
+    }
+
+    /// The nonce, which is new for each send.
+    pub fn nonce(&self) -> &str {
+        &self.claims.nonce
+    }
+
+    /// The requested scopes.
+    pub fn scopes(&self) -> &Scopes {
+        &self.claims.scopes
+    }
+
+    /// The requested level.
+    pub fn level(&self) -> Level {
+        self.claims.level
+    }
+
+    /// What it asks for, if it says so in a form that can be checked.
+    pub fn instruction(&self) -> Option<&Instruction> {
+        self.instruction.as_ref()
+    }
+
+    /// The hash of the message that it signs.
+    pub fn msg_hash(&self) -> Option<Digest> {
+        self.msg_hash
+    }
+
+    /// When it was signed.
+    pub fn issued_at(&self) -> Timestamp {
+        self.claims.dated.issued_at
+    }
+
+    /// When it asks to stop being live.
+    pub fn expires_at(&self) -> Timestamp {
+        self.claims.expires_at
+    }
+}
+
+/// An invocation whose signature holds. It may still be stale, or meant for someone else.
+#[derive(Clone, Debug)]
+pub struct SignedInvocation {
+    invocation: Arc<Invocation>,
+    key: KeyRef,
+}
+
+impl SignedInvocation {
+    /// Who signed it.
+    pub fn sender(&self) -> &Did {
+        self.key.owner()
+    }
+
+    /// The audience, time and message hash steps.
+    pub fn verify(
+        &self,
+        directory: &Directory,
+        executor: &Did,
+        now: Timestamp,
+    ) -> Result<VerifiedInvocation, Refusal> {
+        let claims = &self.invocation.claims;
+        let is_executor =
+            |name: &str| name == executor.as_str() || name.parse::<Did>().as_ref() == Ok(executor);
+        if !matches!(&claims.audience[..], [only] if is_executor(only)) {
+            return Err(Refusal::new(
+                Code::WrongAudience,
+                format!(
+                    "the invocation is for {}, not for {executor} alone",
+                    Quoted::new(&claims.audience.join(", "))
+                ),
+                "Set `aud` to exactly the executor's DID.",
+            ));
+        }
+        claims
+            .check_fresh(now, directory.policy().clock_tolerance)
+            .map_err(|refusal| refusal.within("invocation"))?;
+        match &self.invocation.alteration {
+            Some(reason) => Err(Refusal::new(
+                Code::MessageAltered,
+                reason,
+                "Sign the message as it is sent: `msg_hash` covers the JCS form of its parts.",
+            )),
+            None => Ok(VerifiedInvocation(self.clone(), executor.clone())),
+        }
+    }
+}
+
+/// A fresh invocation, signed for this executor and for this very message.
+#[derive(Clone, Debug)]
+pub struct VerifiedInvocation(SignedInvocation, Did);
+
+impl VerifiedInvocation {
+    /// Who signed it.
+    pub fn sender(&self) -> &Did {
+        self.0.sender()
+    }
+
+    pub(crate) fn executor(&self) -> &Did {
+        &self.1
+    }
+
+    /// The key that signed it.
+    pub fn key(&self) -> &KeyRef {
+        &self.0.key
+    }
+
+    /// The instruction's id.
+    pub fn id(&self) -> InstructionId {
+        InstructionId::new(self.sender(), self.claims().jti())
+    }
+
+    /// What it says.
+    pub fn claims(&self) -> &Invocation {
+        &self.0.invocation
+    }
+
+    /// The content that it signs.
+    pub fn parts(&self) -> &Arc<[Part]> {
+        &self.claims().parts
+    }
+}

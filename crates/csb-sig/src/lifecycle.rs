@@ -1,0 +1,307 @@
+use csb_envelope::json::{self, Members};
+use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
+
+use crate::claims::Dated;
+use crate::document::Method;
+use crate::principal::{Endorsement, Rotation};
+use crate::{DidDocument, Directory, Identity, KeyRecord, Principal, PublicKey, Statement, Token};
+
+const ENDORSEMENT: &str = "endorsed_document";
+const ANNOUNCEMENT: &str = "key_announcement";
+const PROOF: &str = "key_proof";
+const REVOCATION: &str = "key_revocation";
+
+/// The statements that change a [`Directory`] (§6.4, §6.5).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyStatement {
+    /// An Origin vouches for the document of an agent in its domain.
+    Endorsement,
+    /// A principal moves to a new key. Both keys sign, and the old one ends after the overlap.
+    Announcement,
+    /// A key's owner, or an Origin of its domain, ends it at once and for good.
+    Revocation,
+}
+
+impl KeyStatement {
+    /// Which of these `token` claims to be.
+    pub fn of(token: &Token) -> Option<Self> {
+        match token.kind()? {
+            ENDORSEMENT => Some(Self::Endorsement),
+            ANNOUNCEMENT => Some(Self::Announcement),
+            REVOCATION => Some(Self::Revocation),
+            _ => None,
+        }
+    }
+
+    /// Signs an agent's `document` as its `origin`.
+    pub fn endorse(
+        origin: &Identity,
+        document: &DidDocument,
+        now: Timestamp,
+    ) -> Result<Token, Refusal> {
+        check_endorser(origin.did(), document.did())?;
+        let claims = [
+            ("sub", document.did().as_str().into()),
+            ("document", document.to_json().into()),
+        ];
+        Statement::sign(origin, ENDORSEMENT, claims, now)
+    }
+
+    /// Announces that `new` takes over from `old`.
+    pub fn announce(old: &Identity, new: &Identity, now: Timestamp) -> Result<Token, Refusal> {
+        let proof = Statement::sign(
+            new,
+            PROOF,
+            [("old_key", old.public_key().to_string().into())],
+            now,
+        )?;
+        let claims = [
+            ("new_key", new.public_key().to_string().into()),
+            ("proof", proof.as_str().into()),
+        ];
+        Statement::sign(old, ANNOUNCEMENT, claims, now)
+    }
+
+    /// Revokes `key` of `owner`.
+    pub fn revoke(
+        revoker: &Identity,
+        owner: &Did,
+        key: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Token, Refusal> {
+        check_revoker(revoker.did(), owner)?;
+        let claims = [
+            ("sub", owner.as_str().into()),
+            ("key", key.to_string().into()),
+        ];
+        Statement::sign(revoker, REVOCATION, claims, now)
+    }
+
+    /// What [`Directory::import`] would make of `token`, without changing the directory.
+    ///
+    /// A statement that is no news is recognised before its signature is checked, because
+    /// senders attach the same ones to every message.
+    #[doc(hidden)]
+    pub fn evaluate(
+        token: &Token,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Option<Principal>, Refusal> {
+        let changed = match Self::of(token) {
+            Some(Self::Endorsement) => endorsed(token, directory, now)?,
+            Some(Self::Announcement) => rotated(token, directory, now)?,
+            // A known key can always be revoked, so this one applies the quota itself.
+            Some(Self::Revocation) => return revoked(token, directory, now),
+            None => {
+                return Err(Refusal::malformed(
+                    "the token is not an endorsed document, key announcement or key revocation",
+                    "Use each kind of token only in its own place.",
+                ));
+            }
+        };
+        changed
+            .iter()
+            .try_for_each(|principal| check_quota(principal, directory))?;
+        Ok(changed)
+    }
+}
+
+fn endorsed(
+    token: &Token,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<Option<Principal>, Refusal> {
+    let members = Members::of(token.claims());
+    let subject: Did = members.required("sub", json::parsed)?;
+    let dated = Dated::read(members)?.issued_at;
+    let is_stale = |known: &Principal| {
+        dated < known.as_of || (dated == known.as_of && known.endorsement.is_some())
+    };
+    if directory.principal(&subject).is_some_and(is_stale) {
+        return Ok(None);
+    }
+
+    let statement = Statement::verify(token, ENDORSEMENT, directory, now)?;
+    let document = members.required("document", |value| {
+        DidDocument::from_json(json::object(value)?)
+    })?;
+    if *document.did() != subject {
+        return Err(Refusal::malformed(
+            format!(
+                "`sub` is {subject}, but the document is that of {}",
+                document.did()
+            ),
+            "Set `sub` to the document's `id`.",
+        ));
+    }
+    check_endorser(statement.issuer(), &subject)?;
+    let mut principal = directory.principal_or_unknown(&subject);
+    principal.adopt_endorsed(&document, dated, directory.policy());
+    principal.endorsement = Some(Endorsement {
+        token: token.to_string(),
+        by: statement.key().clone(),
+    });
+    Ok(Some(principal))
+}
+
+fn rotated(
+    token: &Token,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<Option<Principal>, Refusal> {
+    let members = Members::of(token.claims());
+    let owner = directory.resolve_issuer(members.required("iss", json::name)?)?;
+    let announces = |old: &KeyRecord| {
+        old.rotation
+            .as_ref()
+            .is_some_and(|known| known.announcement == token.as_str())
+    };
+    if directory
+        .principal(&owner)
+        .is_some_and(|known| known.keys.iter().any(announces))
+    {
+        return Ok(None);
+    }
+
+    let statement = Statement::verify(token, ANNOUNCEMENT, directory, now)?;
+    let old = statement.key();
+    let new_key: PublicKey = members.required("new_key", json::parsed)?;
+    let proof = members.required("proof", |value| {
+        let proof: Token = json::parsed(value)?;
+        let claims = proof.members(Some(PROOF))?;
+        proof.check_signature(&new_key)?;
+        let names_old = claims
+            .required("old_key", json::parsed::<PublicKey>)?
+            .thumbprint()
+            == old.thumbprint();
+        if !names_old || claims.required("iss", json::parsed::<Did>)? != owner {
+            return Err(Refusal::new(
+                Code::BadSignature,
+                "the new key signed for another rotation",
+                "Sign the announcement with both keys again.",
+            ));
+        }
+        Ok(proof)
+    })?;
+
+    let mut principal = directory.principal_or_unknown(&owner);
+    let successor = new_key.thumbprint();
+    let is_old = |record: &&mut KeyRecord| record.thumbprint == old.thumbprint();
+    let clashes = |record: &KeyRecord| match record.thumbprint {
+        known if known == old.thumbprint() => {
+            record.rotation.is_some() || known == successor || record.kid() == proof.kid()
+        }
+        known if known == successor => record.rotation.is_some(),
+        _ => record.listed && record.kid() == proof.kid(),
+    };
+    if principal.keys.iter().any(clashes) {
+        return Err(Refusal::malformed(
+            format!(
+                "{old} cannot rotate to {}: one of them is already rotated or in use",
+                Quoted::new(proof.kid())
+            ),
+            "Rotate from the newest key to a fresh one. If someone else has rotated it, revoke both.",
+        ));
+    }
+    for record in principal.keys.iter_mut().filter(is_old) {
+        record.rotation = Some(Rotation {
+            successor,
+            ends_at: statement.issued_at() + directory.policy().key_overlap,
+            announcement: token.to_string(),
+        });
+    }
+    // A newer document that leaves the key out has the last word.
+    let withdrawn = principal.endorsement.is_some() && principal.as_of > statement.issued_at();
+    if !withdrawn {
+        let method = Method {
+            kid: proof.kid().into(),
+            key: new_key,
+            created_at: None,
+            expires_at: None,
+            revoked_at: None,
+        };
+        principal.list(&method, statement.issued_at(), directory.policy());
+    }
+    Ok(Some(principal))
+}
+
+fn revoked(
+    token: &Token,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<Option<Principal>, Refusal> {
+    let members = Members::of(token.claims());
+    let owner: Did = members.required("sub", json::parsed)?;
+    let key: PublicKey = members.required("key", json::parsed)?;
+    members.required("iss", json::name)?;
+    let mut principal = directory.principal_or_unknown(&owner);
+    let known = principal.keys.iter().find(|record| record.key == key);
+    if known.is_some_and(|record| record.revoked_at.is_some()) {
+        return Ok(None);
+    }
+
+    // A key may always revoke itself, even after it has ended.
+    if known.is_some() && token.check_signature(&key).is_ok() {
+        Dated::read(members)?.check_begun(now, directory.policy().clock_tolerance)?;
+    } else {
+        check_revoker(
+            Statement::verify(token, REVOCATION, directory, now)?.issuer(),
+            &owner,
+        )?;
+    }
+    if known.is_none() {
+        principal.keys.push(KeyRecord::new(key, now));
+        check_quota(&principal, directory)?;
+    }
+    for record in principal.keys.iter_mut().filter(|record| record.key == key) {
+        record.revoked_at = Some(now);
+    }
+    Ok(Some(principal))
+}
+
+fn check_endorser(endorser: &Did, subject: &Did) -> Result<(), Refusal> {
+    if endorser.is_origin() && !subject.is_origin() && subject.is_in(&endorser.domain()) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::UntrustedRoot,
+        format!("{endorser} cannot endorse {subject}"),
+        "Only an Origin endorses, and only the agents of its own domain. Pin an Origin's document.",
+    ))
+}
+
+fn check_revoker(revoker: &Did, owner: &Did) -> Result<(), Refusal> {
+    if revoker == owner || (revoker.is_origin() && owner.is_in(&revoker.domain())) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::UntrustedRoot,
+        format!("{revoker} cannot revoke a key of {owner}"),
+        "Have the key's owner, or the Origin of its domain, revoke it.",
+    ))
+}
+
+fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {
+    let (policy, domain) = (directory.policy(), principal.did.domain());
+    let neighbours = || {
+        directory
+            .principals()
+            .filter(|known| known.did.is_in(&domain))
+            .count()
+    };
+    let before = directory.principal(&principal.did);
+    let held = before.map_or(0, |before| before.keys.len());
+    let fault = if principal.keys.len() > policy.max_keys.max(held) {
+        format!("{} has had {} keys", principal.did, policy.max_keys)
+    } else if before.is_none() && neighbours() >= policy.max_endorsed {
+        format!("{domain} has {} principals here", policy.max_endorsed)
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(
+        Code::RateLimit,
+        fault,
+        "Ask the executor's operator to pin the document or raise the quota.",
+    ))
+}

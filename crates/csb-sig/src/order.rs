@@ -1,0 +1,247 @@
+use std::fmt;
+use std::time::Duration;
+
+use csb_envelope::json::Value;
+use csb_envelope::{
+    Authority, Carrier, CrossDomain, Did, Envelope, Instruction, InstructionId, Level, Part,
+    Refusal, SandboxLevel, Scopes, Timestamp,
+};
+use serde_json::json;
+
+use crate::claims::{Claims, check_unexpired};
+use crate::secret_key::random_id;
+use crate::{Chain, Identity, Invocation, Token};
+
+/// An instruction that is yet to be signed.
+///
+/// By default it stays live for 600 s and goes as an A2A 1.0 `SendMessage`.
+#[derive(Clone, Debug)]
+pub struct Order {
+    executor: Did,
+    scopes: Scopes,
+    level: Level,
+    parts: Vec<Part>,
+    instruction: Option<Instruction>,
+    lifetime: Duration,
+    jti: Option<String>,
+    task_id: Option<String>,
+    context_id: Option<String>,
+    carrier: Carrier,
+    sandbox: Option<SandboxLevel>,
+    documents: Vec<String>,
+}
+
+impl Order {
+    /// An order to `executor`, within `scopes` and at `level`.
+    pub fn new(executor: &Did, scopes: Scopes, level: Level) -> Self {
+        Self {
+            executor: executor.clone(),
+            scopes,
+            level,
+            parts: Vec::new(),
+            instruction: None,
+            lifetime: Duration::from_secs(600),
+            jti: None,
+            task_id: None,
+            context_id: None,
+            carrier: Carrier::default(),
+            sandbox: None,
+            documents: Vec::new(),
+        }
+    }
+
+    /// Adds a text part.
+    #[must_use]
+    pub fn with_text(self, text: impl Into<String>) -> Self {
+        self.with_part(Part::text(text))
+    }
+
+    /// Adds a part.
+    #[must_use]
+    pub fn with_part(mut self, part: Part) -> Self {
+        self.parts.push(part);
+        self
+    }
+
+    /// Says what is asked in a form that constraints and conflict rules can check.
+    #[must_use]
+    pub fn with_instruction(mut self, instruction: Instruction) -> Self {
+        self.instruction = Some(instruction);
+        self
+    }
+
+    /// Sets how long the instruction stays live. The executor cuts it to the chain's end.
+    #[must_use]
+    pub fn with_lifetime(mut self, lifetime: Duration) -> Self {
+        self.lifetime = lifetime;
+        self
+    }
+
+    /// Sets the instruction's id. To retry without running twice, pass the first [`Message::jti`].
+    #[must_use]
+    pub fn with_jti(mut self, jti: impl Into<String>) -> Self {
+        self.jti = Some(jti.into());
+        self
+    }
+
+    /// Binds the instruction to an existing task.
+    #[must_use]
+    pub fn with_task_id(mut self, id: impl Into<String>) -> Self {
+        self.task_id = Some(id.into());
+        self
+    }
+
+    /// Binds the instruction to an existing context.
+    #[must_use]
+    pub fn with_context_id(mut self, id: impl Into<String>) -> Self {
+        self.context_id = Some(id.into());
+        self
+    }
+
+    /// Chooses the form of the request.
+    #[must_use]
+    pub fn with_carrier(mut self, carrier: Carrier) -> Self {
+        self.carrier = carrier;
+        self
+    }
+
+    /// Asks an executor in another domain for a sandbox no looser than `level`.
+    #[must_use]
+    pub fn with_sandbox(mut self, level: SandboxLevel) -> Self {
+        self.sandbox = Some(level);
+        self
+    }
+
+    /// Sends along endorsed documents and key announcements, in the order to import them.
+    #[must_use]
+    pub fn with_documents(
+        mut self,
+        documents: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.documents.extend(documents.into_iter().map(Into::into));
+        self
+    }
+
+    /// Who is to carry it out.
+    pub fn executor(&self) -> &Did {
+        &self.executor
+    }
+
+    /// Signs the order under `chain`, with a fresh nonce. It must arrive within 5 s.
+    ///
+    /// An order that the chain does not cover is refused here, as the executor would refuse it.
+    pub fn sign(
+        &self,
+        sender: &Identity,
+        chain: &Chain,
+        now: Timestamp,
+    ) -> Result<Message, Refusal> {
+        chain.check_holder(sender.did())?;
+        chain.each(|grant| {
+            grant.check_audience(&self.executor)?;
+            check_unexpired(grant.expires_at(), now)
+        })?;
+        chain.check_reach(&self.scopes, self.level)?;
+        chain.check_constraints(self.instruction.as_ref())?;
+
+        let mut envelope = Envelope::new(self.carrier, &random_id()?, &self.parts)?;
+        if let Some(id) = &self.task_id {
+            envelope = envelope.with_task_id(id)?;
+        }
+        if let Some(id) = &self.context_id {
+            envelope = envelope.with_context_id(id)?;
+        }
+
+        let jti = self.jti.clone().map_or_else(random_id, Ok)?;
+        let audience = [(&self.executor).into()];
+        let parties = (sender.did(), sender.did());
+        let mut claims = Claims::write(
+            parties,
+            &audience,
+            (&self.scopes, self.level),
+            (now, now + self.lifetime),
+        )?;
+        let own: [(&str, Option<Value>); 7] = [
+            ("csb_use", Some("invocation".into())),
+            ("jti", Some(jti.as_str().into())),
+            (
+                "msg_hash",
+                Some(Part::digest(envelope.parts())?.to_string().into()),
+            ),
+            ("delegation_id", chain.last().map(|grant| grant.id().into())),
+            (
+                "instruction",
+                self.instruction
+                    .as_ref()
+                    .map(|instruction| json!(instruction)),
+            ),
+            ("task_id", self.task_id.as_deref().map(Into::into)),
+            ("context_id", self.context_id.as_deref().map(Into::into)),
+        ];
+        claims.extend(
+            own.into_iter()
+                .filter_map(|(name, value)| Some((name.into(), value?))),
+        );
+        let token = Token::sign(sender, claims)?;
+
+        let grants = chain.grants().iter().map(|grant| grant.as_str());
+        let authority = Authority::signed(grants, token.as_str()).with_documents(&self.documents);
+        let source = sender.did().domain();
+        let block = (!self.executor.is_in(&source) || self.sandbox.is_some()).then(|| {
+            let block = CrossDomain::new(&source, &self.executor.domain());
+            self.sandbox
+                .into_iter()
+                .fold(block, CrossDomain::with_sandbox_level)
+        });
+        let envelope = envelope.with_authority(&authority, block.as_ref())?;
+        Ok(Message {
+            id: InstructionId::new(sender.did(), &jti),
+            invocation: Invocation::read(&envelope)?,
+            text: envelope.to_string(),
+            envelope,
+        })
+    }
+}
+
+/// A signed request, ready to send. It displays as JSON, and gives its bytes through `AsRef`.
+#[derive(Clone, Debug)]
+pub struct Message {
+    id: InstructionId,
+    invocation: std::sync::Arc<Invocation>,
+    envelope: Envelope,
+    text: String,
+}
+
+impl Message {
+    /// The instruction's id, which the executor's verdict repeats.
+    pub fn id(&self) -> InstructionId {
+        self.id
+    }
+
+    /// The `jti` to keep for a retry.
+    pub fn jti(&self) -> &str {
+        self.invocation.jti()
+    }
+
+    /// The invocation that it carries.
+    pub fn invocation(&self) -> &Invocation {
+        &self.invocation
+    }
+
+    /// The request, for moving its message or authority into an A2A client's own types.
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

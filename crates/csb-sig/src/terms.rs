@@ -1,0 +1,174 @@
+use std::time::Duration;
+
+use csb_envelope::json::Value;
+use csb_envelope::{Audience, Code, Did, Level, Refusal, Scopes, Timestamp};
+
+use crate::claims::Claims;
+use crate::secret_key::random_id;
+use crate::{Constraints, Grant, Identity, Token};
+
+/// What a new grant gives, and to whom.
+///
+/// By default it lasts 24 hours, counts anywhere in the Origin's domain, and cannot be passed on.
+/// A child takes its parent's audience by default, and ends with its parent if that comes sooner.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    holder: Did,
+    scopes: Scopes,
+    level: Level,
+    lifetime: Option<Duration>,
+    audience: Vec<Audience>,
+    grantee: Option<String>,
+    can_delegate: bool,
+    max_uses: Option<u64>,
+    private: bool,
+    constraints: Constraints,
+}
+
+impl Terms {
+    const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+    /// Lets `holder` instruct within `scopes`, up to `level`.
+    pub fn new(holder: &Did, scopes: Scopes, level: Level) -> Self {
+        Self {
+            holder: holder.clone(),
+            scopes,
+            level,
+            lifetime: None,
+            audience: Vec::new(),
+            grantee: None,
+            can_delegate: false,
+            max_uses: None,
+            private: false,
+            constraints: Constraints::new(),
+        }
+    }
+
+    /// Sets how long the grant lasts.
+    #[must_use]
+    pub fn with_lifetime(mut self, lifetime: Duration) -> Self {
+        self.lifetime = Some(lifetime);
+        self
+    }
+
+    /// Adds an executor or a domain where the grant counts, in place of the default.
+    #[must_use]
+    pub fn with_audience(mut self, audience: impl Into<Audience>) -> Self {
+        self.audience.push(audience.into());
+        self
+    }
+
+    /// Lets the holder pass on part of the grant.
+    #[must_use]
+    pub fn can_delegate(mut self) -> Self {
+        self.can_delegate = true;
+        self
+    }
+
+    /// Limits how many instructions the grant admits. It then needs one executor, named by
+    /// [`with_audience`](Self::with_audience), and cannot be passed on.
+    #[must_use]
+    pub fn with_max_uses(mut self, uses: u64) -> Self {
+        self.max_uses = Some(uses);
+        self
+    }
+
+    /// Has nodes seal their memories of the grant, and of its children, as private.
+    #[must_use]
+    pub fn private(mut self) -> Self {
+        self.private = true;
+        self
+    }
+
+    /// Gives the holder a display name.
+    #[must_use]
+    pub fn with_grantee(mut self, name: impl Into<String>) -> Self {
+        self.grantee = Some(name.into());
+        self
+    }
+
+    /// Puts conditions on every instruction under the grant.
+    #[must_use]
+    pub fn with_constraints(mut self, constraints: Constraints) -> Self {
+        self.constraints = constraints;
+        self
+    }
+
+    /// Signs the terms as they stand. The caller checks that they follow from `parent`.
+    pub(crate) fn sign(
+        &self,
+        issuer: &Identity,
+        parent: Option<&Grant>,
+        now: Timestamp,
+    ) -> Result<Grant, Refusal> {
+        self.validate()?;
+        let grantor = parent.map_or(issuer.did(), Grant::grantor);
+        let own_domain = [grantor.domain().into()];
+        let audience = match self.audience.as_slice() {
+            [] => parent.map_or(own_domain.as_slice(), Grant::audience),
+            given => given,
+        };
+        let expires_at = match self.lifetime {
+            Some(lifetime) => now + lifetime,
+            None => {
+                (now + Self::DEFAULT_LIFETIME).min(parent.map_or(Timestamp::MAX, Grant::expires_at))
+            }
+        };
+
+        let parties = (issuer.did(), &self.holder);
+        let mut claims = Claims::write(
+            parties,
+            audience,
+            (&self.scopes, self.level),
+            (now, expires_at),
+        )?;
+        let constraints = self.constraints.as_json();
+        let own: [(&str, Option<Value>); 10] = [
+            ("csb_use", Some("grant".into())),
+            (
+                "delegation_id",
+                Some(format!("del_{}", random_id()?).into()),
+            ),
+            ("grantor", Some(grantor.as_str().into())),
+            ("domain", Some(grantor.domain().as_str().into())),
+            ("grantee", self.grantee.as_deref().map(Into::into)),
+            (
+                "parent",
+                parent.map(|parent| parent.digest().to_string().into()),
+            ),
+            ("can_delegate", self.can_delegate.then_some(true.into())),
+            ("max_uses", self.max_uses.map(Into::into)),
+            (
+                "private",
+                (self.private || parent.is_some_and(Grant::is_private)).then_some(true.into()),
+            ),
+            (
+                "constraints",
+                (!constraints.is_empty()).then(|| constraints.clone().into()),
+            ),
+        ];
+        claims.extend(
+            own.into_iter()
+                .filter_map(|(name, value)| Some((name.into(), value?))),
+        );
+        Token::sign(issuer, claims)?.as_str().parse()
+    }
+
+    /// Refuses terms that promise what no executor would honour.
+    fn validate(&self) -> Result<(), Refusal> {
+        if self.level == Level::Override && !self.scopes.is_global() {
+            return Err(Refusal::new(
+                Code::LevelExceeded,
+                "only a global grant can give override",
+                "Grant the scope \"*\", or the level execute.",
+            ));
+        }
+        if self.can_delegate && self.max_uses.is_some() {
+            return Err(Refusal::malformed(
+                "a grant with limited uses cannot be passed on",
+                "Leave out one of the two.",
+            ));
+        }
+        self.constraints.validate()
+    }
+}

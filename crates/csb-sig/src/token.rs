@@ -1,0 +1,219 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use csb_envelope::json::{self, Flat, Members, Object, Value};
+use csb_envelope::{Code, Digest, Quoted, Refusal};
+use serde_json::json;
+
+use crate::{Identity, PublicKey};
+
+/// A JWT in compact form whose shape has been checked, and nothing else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Token {
+    pub(crate) jws: Jws,
+    claims: Object,
+}
+
+impl Token {
+    /// The longest token: 16 KiB.
+    pub const MAX_BYTES: usize = 16 << 10;
+
+    /// Signs `claims`, and reads the result back so that only what others can read goes out.
+    pub(crate) fn sign(identity: &Identity, claims: Object) -> Result<Self, Refusal> {
+        let header = json!({"alg": "EdDSA", "typ": "JWT", "kid": identity.kid()});
+        let encode = |value: Value| URL_SAFE_NO_PAD.encode(value.to_string());
+        let signed = format!("{}.{}", encode(header), encode(claims.into()));
+        let signature = URL_SAFE_NO_PAD.encode(identity.sign(signed.as_bytes())?);
+        format!("{signed}.{signature}").parse()
+    }
+
+    /// The compact text, exactly as received.
+    pub fn as_str(&self) -> &str {
+        &self.jws.text
+    }
+
+    /// The header's `kid`.
+    pub fn kid(&self) -> &str {
+        &self.jws.kid
+    }
+
+    /// The `csb_use` claim, which says what the token is. A plain §6.2 token has none.
+    pub fn kind(&self) -> Option<&str> {
+        self.claims.get("csb_use")?.as_str()
+    }
+
+    /// The claims, which are unverified.
+    pub fn claims(&self) -> &Object {
+        &self.claims
+    }
+
+    /// Checks the signature against `key` alone, with no regard to time or to the key's state.
+    ///
+    /// This is for evidence about the past. To decide anything, use a [`Directory`](crate::Directory).
+    pub fn check_signature(&self, key: &PublicKey) -> Result<(), Refusal> {
+        self.jws.check_signature(key)
+    }
+
+    /// The claims of a token that must be of `kind`.
+    pub(crate) fn members(&self, kind: Option<&str>) -> Result<Members<'_>, Refusal> {
+        of_kind(Members::of(&self.claims), kind)
+    }
+}
+
+impl FromStr for Token {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Jws::read(text, |jws, claims| Self {
+            jws,
+            claims: claims.into_object(),
+        })
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// What a signature check needs, kept after the claims have been read into their own types.
+#[derive(Clone, Debug)]
+pub(crate) struct Jws {
+    pub(crate) text: Box<str>,
+    pub(crate) kid: Box<str>,
+    pub(crate) thumbprint: Option<Box<str>>,
+    signed_len: usize,
+    pub(crate) signature: Vec<u8>,
+    /// The thumbprint of a key under which the signature has been found to hold.
+    pub(crate) holds_under: OnceLock<Digest>,
+}
+
+impl PartialEq for Jws {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Jws {}
+
+impl Jws {
+    /// Checks the shape of a compact JWT, and hands it to `read` with its claims.
+    pub(crate) fn read<T>(
+        text: &str,
+        read: impl FnOnce(Self, Flat<'_>) -> T,
+    ) -> Result<T, Refusal> {
+        if text.len() > Token::MAX_BYTES {
+            return Err(Refusal::new(
+                Code::TooLarge,
+                format!(
+                    "the token has {} bytes, over the limit of {}",
+                    text.len(),
+                    Token::MAX_BYTES
+                ),
+                "Put large content in the message's parts, not in claims.",
+            ));
+        }
+        let mut segments = text.split('.');
+        let (Some(header), Some(claims), Some(signature), None) = (
+            segments.next(),
+            segments.next(),
+            segments.next(),
+            segments.next(),
+        ) else {
+            return Err(Refusal::malformed(
+                "the token is not three segments joined by dots",
+                "Send the whole JWT in compact form.",
+            ));
+        };
+        let signed_len = header.len() + 1 + claims.len();
+        let (kid, thumbprint) = decode(header)
+            .and_then(|header| read_header(Flat::parse(&header)?.members()))
+            .map_err(|refusal| refusal.within("header"))?;
+        let claims = decode(claims).map_err(|refusal| refusal.within("claims"))?;
+        let claims = Flat::parse(&claims).map_err(|refusal| refusal.within("claims"))?;
+        if let Some(kind) = claims.members().find("csb_use") {
+            json::text(kind).map_err(|refusal| refusal.within("`csb_use`"))?;
+        }
+        let jws = Self {
+            text: text.into(),
+            signed_len,
+            holds_under: OnceLock::new(),
+            kid,
+            thumbprint,
+            signature: decode(signature).map_err(|refusal| refusal.within("signature"))?,
+        };
+        Ok(read(jws, claims))
+    }
+
+    pub(crate) fn check_signature(&self, key: &PublicKey) -> Result<(), Refusal> {
+        key.verify(self.signed(), &self.signature)
+    }
+
+    /// The bytes that the signature covers.
+    pub(crate) fn signed(&self) -> &[u8] {
+        self.text
+            .as_bytes()
+            .get(..self.signed_len)
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of(self.text.as_bytes())
+    }
+}
+
+/// The claims of a token that must be of `kind`, so that no kind passes for another.
+pub(crate) fn of_kind<'a>(claims: Members<'a>, kind: Option<&str>) -> Result<Members<'a>, Refusal> {
+    let own = claims.find("csb_use").and_then(Value::as_str);
+    if own == kind {
+        return Ok(claims);
+    }
+    let name =
+        |kind: Option<&str>| kind.map_or("none".into(), |kind| Quoted::new(kind).to_string());
+    Err(Refusal::malformed(
+        format!(
+            "its `csb_use` is {}, where {} is needed",
+            name(own),
+            name(kind)
+        ),
+        "Use each kind of token only in its own place.",
+    ))
+}
+
+/// Returns `kid` and `x5t#S256`. A key or URL in the header is never looked at (RFC 8725 §3.10).
+fn read_header(members: Members<'_>) -> Result<(Box<str>, Option<Box<str>>), Refusal> {
+    let (alg, typ) = (
+        members.required("alg", json::text)?,
+        members.required("typ", json::text)?,
+    );
+    let fault = if !matches!(alg, "EdDSA" | "Ed25519") {
+        format!("`alg` is {}", Quoted::new(alg))
+    } else if !typ.eq_ignore_ascii_case("JWT") {
+        format!("`typ` is {}", Quoted::new(typ))
+    } else if members.find("crit").is_some() {
+        "it has `crit`".into()
+    } else {
+        return Ok((
+            members.required("kid", json::name)?.into(),
+            members.optional("x5t#S256", json::text)?.map(Into::into),
+        ));
+    };
+    Err(Refusal::malformed(
+        fault,
+        r#"Use the header {"alg":"EdDSA","typ":"JWT","kid":…}."#,
+    ))
+}
+
+/// Refuses padding and spare bits, so that one token has one spelling.
+fn decode(segment: &str) -> Result<Vec<u8>, Refusal> {
+    URL_SAFE_NO_PAD.decode(segment).map_err(|_| {
+        Refusal::malformed(
+            "it is not unpadded base64url",
+            "Send the token exactly as it was signed, with no padding or spaces.",
+        )
+    })
+}

@@ -1,0 +1,236 @@
+use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::chain::check_length;
+use crate::claims::check_unexpired;
+use crate::grant::broken;
+use crate::{Chain, Directory, Grant, KeyRef, Revocations, VerifiedInvocation};
+
+/// A chain whose signatures, dates, audiences and narrowing have all been checked.
+///
+/// It comes only from [`verify`](Self::verify), and only it can [`authorize`](Self::authorize).
+#[derive(Clone, Debug)]
+pub struct VerifiedChain {
+    chain: Chain,
+    links: Vec<Link>,
+}
+
+impl VerifiedChain {
+    /// Checks `chain` for use at `executor`.
+    pub fn verify(
+        chain: &Chain,
+        directory: &Directory,
+        executor: &Did,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        check_length(chain.grants().len(), directory.policy().max_grants)?;
+        let mut links: Vec<Link> = Vec::new();
+        chain.each(|grant| {
+            let link = Link::verify(grant, directory, now)?;
+            grant.check_audience(executor)?;
+            grant
+                .0
+                .claims
+                .dated
+                .check_begun(now, directory.policy().clock_tolerance)?;
+            check_unexpired(grant.expires_at(), now)?;
+            match links.last() {
+                Some(parent) => grant.check_child(link.issuer(), &parent.grant)?,
+                None => grant.check_root(link.issuer())?,
+            }
+            links.push(link);
+            Ok(())
+        })?;
+        Ok(Self {
+            chain: chain.clone(),
+            links,
+        })
+    }
+
+    /// The grants, root first, each with the key that signed it.
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    /// Checks that this chain covers `invocation`: its holder, revocations, scope, level and
+    /// constraints, and the caps in each principal's document.
+    pub fn authorize(
+        &self,
+        invocation: &VerifiedInvocation,
+        directory: &Directory,
+        revocations: &Revocations,
+        now: Timestamp,
+    ) -> Result<Authorized, Refusal> {
+        let (sender, claims) = (invocation.sender(), invocation.claims());
+        // The chain may have been verified for another executor than the invocation was.
+        self.chain
+            .each(|grant| grant.check_audience(invocation.executor()))?;
+        self.chain.check_holder(sender)?;
+        if directory.resolve_issuer(&claims.claims.subject).as_ref() != Ok(sender) {
+            return Err(Refusal::new(
+                Code::WrongHolder,
+                format!(
+                    "the invocation's `sub` is {}, not its sender",
+                    Quoted::new(&claims.claims.subject)
+                ),
+                "Set both `iss` and `sub` to the holder's DID.",
+            ));
+        }
+        match self.chain.last() {
+            Some(last) if claims.delegation_id() != Some(last.id()) => {
+                return Err(broken(format!(
+                    "the invocation's `delegation_id` is not that of the last grant, {}",
+                    Quoted::new(last.id())
+                )));
+            }
+            None if !sender.is_in(directory.domain()) => {
+                return Err(Refusal::new(
+                    Code::UntrustedRoot,
+                    format!("{sender} is the Origin of another domain, and presents no grant"),
+                    "Have it grant authority to an agent, or to itself, and send that grant.",
+                ));
+            }
+            _ => {}
+        }
+        let ends_at = Link::standing(&self.links, directory, revocations, now)?;
+        self.chain.check_reach(claims.scopes(), claims.level())?;
+
+        let grantor = self.links.first().map_or(sender, Link::issuer);
+        directory
+            .caps(sender)?
+            .check(sender, grantor, claims.scopes(), claims.level())?;
+        self.chain.check_constraints(claims.instruction())?;
+        Ok(Authorized {
+            principals: std::iter::once(grantor)
+                .chain(self.links.iter().map(|link| link.grant.holder()))
+                .cloned()
+                .collect(),
+            grantor: grantor.clone(),
+            links: self.links.clone(),
+            invocation: invocation.clone(),
+            expires_at: claims
+                .expires_at()
+                .min(ends_at)
+                .min(directory.standing(invocation.key(), now)?),
+        })
+    }
+}
+
+/// A grant together with the key that was found to have signed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    grant: Grant,
+    key: KeyRef,
+}
+
+impl Link {
+    /// Checks one grant's key and signature, and nothing else.
+    pub fn verify(grant: &Grant, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
+        Ok(Self {
+            key: directory.authenticate(grant.issuer(), &grant.0.jws, now)?,
+            grant: grant.clone(),
+        })
+    }
+
+    /// Checks what can change after a chain was verified: keys, expiry, revocations and caps.
+    ///
+    /// Returns when the chain ends, which is when its first grant or signing key does.
+    pub fn standing(
+        links: &[Self],
+        directory: &Directory,
+        revocations: &Revocations,
+        now: Timestamp,
+    ) -> Result<Timestamp, Refusal> {
+        let mut ends_at = Timestamp::MAX;
+        Self::each(links, |link, _| {
+            ends_at = ends_at
+                .min(link.grant.expires_at())
+                .min(directory.standing(&link.key, now)?);
+            check_unexpired(link.grant.expires_at(), now)
+        })?;
+        Self::each(links, |_, so_far| revocations.check(so_far))?;
+        Self::each(links, |link, _| {
+            let (grant, issuer) = (&link.grant, link.issuer());
+            let caps = directory.caps(issuer)?;
+            if caps.can_delegate == Some(false) {
+                return Err(broken(format!(
+                    "the document of {issuer} does not let it grant"
+                )));
+            }
+            caps.check(issuer, grant.grantor(), grant.scopes(), grant.level())
+        })?;
+        Ok(ends_at)
+    }
+
+    /// Checks each link, given with the chain that ends in it, and names the one at fault.
+    fn each(
+        links: &[Self],
+        mut check: impl FnMut(&Self, &[Self]) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        links.iter().zip(1..).try_for_each(|(link, position)| {
+            check(link, links.get(..position).unwrap_or_default()).map_err(|refusal| {
+                refusal.within(format_args!(
+                    "grant {position} ({})",
+                    Quoted::new(link.grant.id())
+                ))
+            })
+        })
+    }
+
+    /// The grant.
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    /// Who signed it.
+    pub fn issuer(&self) -> &Did {
+        self.key.owner()
+    }
+
+    /// The key that signed it.
+    pub fn key(&self) -> &KeyRef {
+        &self.key
+    }
+
+    /// The name by which a revocation refers to it.
+    pub fn delegation(&self) -> DelegationRef {
+        DelegationRef::new(self.issuer().clone(), self.grant.id())
+    }
+}
+
+/// Proof that an invocation lies within its chain, in the terms of the Origin's own domain.
+#[derive(Clone, Debug)]
+pub struct Authorized {
+    invocation: VerifiedInvocation,
+    links: Vec<Link>,
+    grantor: Did,
+    principals: Vec<Did>,
+    expires_at: Timestamp,
+}
+
+impl Authorized {
+    /// The invocation, with the content that it signs.
+    pub fn invocation(&self) -> &VerifiedInvocation {
+        &self.invocation
+    }
+
+    /// The grants, root first.
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    /// The Origin behind the instruction.
+    pub fn grantor(&self) -> &Did {
+        &self.grantor
+    }
+
+    /// Every principal, Origin first and sender last.
+    pub fn principals(&self) -> &[Did] {
+        &self.principals
+    }
+
+    /// When the instruction stops being live: its own `exp`, cut to its chain's end.
+    pub fn expires_at(&self) -> Timestamp {
+        self.expires_at
+    }
+}

@@ -1,0 +1,17 @@
+//! `csb-sig` through its public API, on a passed-in clock.
+#![cfg(test)]
+
+mod cast;
+mod chains;
+mod constraints;
+mod documents;
+mod invocations;
+mod keys;
+mod lifecycle;
+#[cfg(feature = "precompute")]
+mod precompute;
+mod properties;
+mod replay;
+mod revocation;
+mod samples;
+mod tokens;
