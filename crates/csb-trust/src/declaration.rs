@@ -1,0 +1,263 @@
+use std::str::FromStr;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use csb_envelope::json::{self, Members, Object, Value};
+use csb_envelope::{Code, Domain, MAX_MESSAGE_BYTES, Quoted, Refusal, Timestamp};
+use csb_sig::{Directory, Identity, KeyRef};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::TrustedDomain;
+
+const WRAPPER: &str = "trust_declaration";
+const SIGNATURE: &str = "signature";
+const ALGORITHM: &str = "Ed25519";
+
+/// A domain's signed list of the domains that it trusts (§5.2.3). It counts for nothing until it
+/// is [verified](Self::verify).
+///
+/// The list is complete: a newer declaration replaces an older one, and an empty one withdraws
+/// all trust. Members that this crate does not know are signed too, so they are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration(Arc<Parsed>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Parsed {
+    object: Object,
+    from_domain: Domain,
+    issued_at: Timestamp,
+    /// Sorted by domain.
+    trusted: Vec<TrustedDomain>,
+    key_id: String,
+    signature: [u8; 64],
+}
+
+impl Declaration {
+    /// The most domains in one declaration.
+    pub const MAX_DOMAINS: usize = 10_000;
+
+    /// Declares that `origin`'s domain trusts exactly these domains.
+    ///
+    /// [`Trust::next_issued_at`](crate::Trust::next_issued_at) gives a date that is not stale.
+    pub fn sign(
+        origin: &Identity,
+        trusted: impl IntoIterator<Item = TrustedDomain>,
+        issued_at: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let did = origin.did();
+        if !did.is_origin() {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{did} is an agent, and only an Origin declares trust"),
+                "Sign the declaration with a key of the domain's Origin.",
+            ));
+        }
+        let entries = trusted.into_iter().take(Self::MAX_DOMAINS + 1);
+        let mut object = Object::from_iter([
+            ("from_domain".into(), json!(did.domain())),
+            ("from_agent".into(), json!(did)),
+            ("trust_anchor".into(), json!(did)),
+            ("issued_at".into(), json!(issued_at)),
+            (
+                "trusted_domains".into(),
+                entries.map(|entry| entry.to_json()).collect(),
+            ),
+        ]);
+        let value = STANDARD.encode(origin.sign(&signed_bytes(&object)?)?);
+        let signature = json!({"algorithm": ALGORITHM, "value": value, "key_id": origin.kid()});
+        object.insert(SIGNATURE.into(), signature);
+        Self::from_json(&object)
+    }
+
+    /// Reads `{"trust_declaration": {…}}`, or the inner object alone. It checks only the shape.
+    pub fn from_json(object: &Object) -> Result<Self, Refusal> {
+        let object = Members::of(object)
+            .optional(WRAPPER, json::object)?
+            .unwrap_or(object);
+        let members = Members::of(object);
+        let (key_id, signature) = members.required(SIGNATURE, signature)?;
+        Ok(Self(Arc::new(Parsed {
+            from_domain: members.required("from_domain", json::parsed)?,
+            issued_at: members.required("issued_at", json::millis)?,
+            trusted: members.required("trusted_domains", trusted_domains)?,
+            key_id: key_id.into(),
+            signature,
+            object: object.clone(),
+        })))
+    }
+
+    /// Checks that a live key of one of the declaring domain's Origins signed it, and that it is
+    /// not dated further ahead of `now` than the directory's clock tolerance.
+    pub fn verify(
+        &self,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<VerifiedDeclaration, Refusal> {
+        let Parsed {
+            object,
+            from_domain,
+            issued_at,
+            key_id,
+            signature,
+            ..
+        } = &*self.0;
+        let signer = directory
+            .verify_origin(from_domain, key_id, &signed_bytes(object)?, signature, now)
+            .map_err(|refusal| refusal.within("trust declaration"))?;
+        if *issued_at > now + directory.policy().clock_tolerance {
+            return Err(Refusal::new(
+                Code::ClockSkew,
+                format!("the trust declaration is dated {issued_at}, and it is now {now}"),
+                "Correct the clock that is wrong. `issued_at` counts milliseconds.",
+            ));
+        }
+        Ok(VerifiedDeclaration {
+            declaration: self.clone(),
+            signer,
+        })
+    }
+
+    /// The declaring domain.
+    pub fn domain(&self) -> &Domain {
+        &self.0.from_domain
+    }
+
+    /// Its date, which orders a domain's declarations.
+    pub fn issued_at(&self) -> Timestamp {
+        self.0.issued_at
+    }
+
+    /// The entries, expired or not, in the order of their domains.
+    pub fn trusted_domains(&self) -> &[TrustedDomain] {
+        &self.0.trusted
+    }
+
+    /// The entry for `domain`, expired or not.
+    pub(crate) fn entry_for(&self, domain: &Domain) -> Option<&TrustedDomain> {
+        let trusted = self.trusted_domains();
+        trusted.get(
+            trusted
+                .binary_search_by_key(&domain, TrustedDomain::domain)
+                .ok()?,
+        )
+    }
+
+    /// The name of the key that it claims to be signed with.
+    pub fn kid(&self) -> &str {
+        &self.0.key_id
+    }
+}
+
+/// A [`Declaration`] whose signature has been checked, which [`Trust`](crate::Trust) requires.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VerifiedDeclaration {
+    pub(crate) declaration: Declaration,
+    pub(crate) signer: KeyRef,
+}
+
+impl VerifiedDeclaration {
+    /// What was signed.
+    pub fn declaration(&self) -> &Declaration {
+        &self.declaration
+    }
+
+    /// The key that signed it, for [`Directory::is_discredited`].
+    pub fn signer(&self) -> &KeyRef {
+        &self.signer
+    }
+}
+
+impl FromStr for Declaration {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        if text.len() > MAX_MESSAGE_BYTES {
+            return Err(too_large(format!(
+                "the declaration is over {MAX_MESSAGE_BYTES} bytes"
+            )));
+        }
+        Self::from_json(&json::parse_object(text.as_bytes())?)
+    }
+}
+
+impl Serialize for Declaration {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([(WRAPPER, &self.0.object)])
+    }
+}
+
+impl<'de> Deserialize<'de> for Declaration {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(&Object::deserialize(deserializer)?)
+            .map_err(|refusal| serde::de::Error::custom(refusal.reason()))
+    }
+}
+
+fn signed_bytes(object: &Object) -> Result<Vec<u8>, Refusal> {
+    let unsigned: std::collections::BTreeMap<_, _> = object
+        .iter()
+        .filter(|(name, _)| *name != SIGNATURE)
+        .collect();
+    let bytes = json::canonical(&unsigned)?;
+    if bytes.len() > MAX_MESSAGE_BYTES {
+        return Err(too_large(format!(
+            "the declaration is over {MAX_MESSAGE_BYTES} bytes"
+        )));
+    }
+    Ok(bytes)
+}
+
+fn signature(value: &Value) -> Result<(&str, [u8; 64]), Refusal> {
+    let members = Members::of(json::object(value)?);
+    let algorithm = members.required("algorithm", json::text)?;
+    if algorithm != ALGORITHM {
+        return Err(Refusal::malformed(
+            format!(
+                "the algorithm is {}, not {ALGORITHM}",
+                Quoted::new(algorithm)
+            ),
+            "Sign with Ed25519, and name it so.",
+        ));
+    }
+    let bytes = members.required("value", |value| {
+        let decoded = STANDARD.decode(json::text(value)?).ok();
+        decoded
+            .and_then(|bytes| bytes.try_into().ok())
+            .ok_or_else(|| {
+                Refusal::malformed(
+                    "it is not 64 bytes in standard base64",
+                    "Write the signature in base64 with \"+\", \"/\" and padding.",
+                )
+            })
+    })?;
+    Ok((members.required("key_id", json::name)?, bytes))
+}
+
+fn trusted_domains(value: &Value) -> Result<Vec<TrustedDomain>, Refusal> {
+    if json::array(value)?.len() > Declaration::MAX_DOMAINS {
+        return Err(too_large(format!(
+            "it lists more than {} domains",
+            Declaration::MAX_DOMAINS
+        )));
+    }
+    let mut trusted = json::list(value, TrustedDomain::from_json)?;
+    trusted.sort_by(|a, b| a.domain().cmp(b.domain()));
+    let mut neighbours = trusted.iter().zip(trusted.iter().skip(1));
+    if let Some((twice, _)) = neighbours.find(|(a, b)| a.domain() == b.domain()) {
+        return Err(Refusal::malformed(
+            format!("{} is listed twice", twice.domain()),
+            "Keep one entry for each domain.",
+        ));
+    }
+    Ok(trusted)
+}
+
+fn too_large(reason: String) -> Refusal {
+    Refusal::new(
+        Code::TooLarge,
+        reason,
+        "Declare fewer domains, and reach the rest through them.",
+    )
+}

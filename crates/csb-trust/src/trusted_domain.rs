@@ -1,0 +1,171 @@
+use std::fmt;
+use std::str::FromStr;
+
+use csb_envelope::json::{self, Members, Value};
+use csb_envelope::{Domain, Quoted, Refusal, Timestamp};
+use serde_json::json;
+
+/// §5.3.3's default for an entry that sets no limit of its own.
+const DEFAULT_MAX_HOPS: u8 = 3;
+
+/// One entry of a [`Declaration`](crate::Declaration): a domain, and how far it is trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrustedDomain {
+    domain: Domain,
+    trust_level: TrustLevel,
+    table_id: Option<Box<str>>,
+    max_hops: u8,
+    expires_at: Timestamp,
+}
+
+impl TrustedDomain {
+    /// Direct trust in `domain` until `expires_at`, on paths of up to 3 hops.
+    pub fn new(domain: Domain, expires_at: Timestamp) -> Self {
+        Self {
+            domain,
+            trust_level: TrustLevel::Direct,
+            table_id: None,
+            max_hops: DEFAULT_MAX_HOPS,
+            expires_at,
+        }
+    }
+
+    /// Sets the kind of trust.
+    #[must_use]
+    pub fn with_trust_level(mut self, level: TrustLevel) -> Self {
+        self.trust_level = level;
+        self
+    }
+
+    /// Names the mapping table for the domain. Without a name, its newest table counts.
+    #[must_use]
+    pub fn with_table_id(mut self, id: &str) -> Self {
+        self.table_id = Some(id.into());
+        self
+    }
+
+    /// Bounds paths that use this entry, counted from the declaring domain on. With 1, the domain
+    /// is trusted, but none that it trusts.
+    #[must_use]
+    pub fn with_max_hops(mut self, hops: u8) -> Self {
+        self.max_hops = hops;
+        self
+    }
+
+    /// The domain that is trusted.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// The kind of trust.
+    pub fn trust_level(&self) -> TrustLevel {
+        self.trust_level
+    }
+
+    /// The mapping table's id, without `ref:`.
+    pub fn table_id(&self) -> Option<&str> {
+        self.table_id.as_deref()
+    }
+
+    /// The longest path from the declaring domain that may use this entry.
+    pub fn max_hops(&self) -> u8 {
+        self.max_hops
+    }
+
+    /// The first moment at which the entry no longer counts.
+    pub fn expires_at(&self) -> Timestamp {
+        self.expires_at
+    }
+
+    pub(crate) fn from_json(value: &Value) -> Result<Self, Refusal> {
+        let members = Members::of(json::object(value)?);
+        let max_hops = members.optional("max_delegation_hops", json::count)?;
+        Ok(Self {
+            domain: members.required("domain_id", json::parsed)?,
+            trust_level: members.required("trust_level", json::parsed)?,
+            table_id: members.optional("scope_mapping", table_id)?.map(Into::into),
+            max_hops: max_hops.map_or(DEFAULT_MAX_HOPS, |hops| hops.try_into().unwrap_or(u8::MAX)),
+            expires_at: members.required("expires_at", json::millis)?,
+        })
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let mut entry = json!({
+            "domain_id": self.domain,
+            "trust_level": self.trust_level.as_str(),
+            "max_delegation_hops": self.max_hops,
+            "expires_at": self.expires_at,
+        });
+        if let (Some(id), Some(members)) = (&self.table_id, entry.as_object_mut()) {
+            members.insert("scope_mapping".into(), format!("ref:{id}").into());
+        }
+        entry
+    }
+}
+
+fn table_id(value: &Value) -> Result<&str, Refusal> {
+    let text = json::text(value)?;
+    text.strip_prefix("ref:")
+        .filter(|id| !id.is_empty())
+        .ok_or_else(|| {
+            Refusal::malformed(
+                format!("{} does not name a mapping table", Quoted::new(text)),
+                "Write \"ref:\" and the table's id.",
+            )
+        })
+}
+
+/// How one domain trusts another (§5.2.3).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TrustLevel {
+    /// One hop.
+    Direct,
+    /// Two hops.
+    Indirect,
+    /// One hop. It gives the declaring domain nothing in return: the other must declare too.
+    Mutual,
+}
+
+impl TrustLevel {
+    /// The name on the wire.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Indirect => "indirect",
+            Self::Mutual => "mutual",
+        }
+    }
+
+    pub(crate) fn hops(self) -> u8 {
+        match self {
+            Self::Direct | Self::Mutual => 1,
+            Self::Indirect => 2,
+        }
+    }
+}
+
+impl FromStr for TrustLevel {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let all = [Self::Direct, Self::Indirect, Self::Mutual];
+        all.into_iter()
+            .find(|level| level.as_str() == text)
+            .ok_or_else(|| {
+                Refusal::malformed(
+                    format!(
+                        "{} is not a trust level (direct, indirect, mutual)",
+                        Quoted::new(text)
+                    ),
+                    "Use one of those names, spelt exactly so.",
+                )
+            })
+    }
+}
+
+impl fmt::Display for TrustLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

@@ -1,0 +1,11 @@
+//! csb-trust through its public API.
+#![cfg(test)]
+
+mod assessment;
+mod declarations;
+mod guard;
+mod paths;
+mod properties;
+#[cfg(feature = "wasm")]
+mod runner;
+mod world;
