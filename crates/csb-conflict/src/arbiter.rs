@@ -1,0 +1,357 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
+
+use crate::state::{Effect, State};
+use crate::{
+    Arrival, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy, Stage,
+    VoterLevel,
+};
+
+mod ballots;
+mod escalation;
+mod settlement;
+
+/// Keeps one executor's live instructions free of contradiction (DEL-004).
+///
+/// Two opposed instructions above `inform` are never both live, no ruling changes a level, and the
+/// same calls give the same results. The arbiter does no I/O and reads no clock. After each call
+/// that takes `now`, drain [`poll_event`](Self::poll_event) and arrange to call
+/// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout). A call that
+/// returns an error has changed nothing; any other also fires the timers that are due.
+///
+/// It holds the live instructions, the open conflicts, and at most `max_sources` rows each of
+/// escalation counts, precedents and filed flaws, which all expire.
+#[derive(Clone, Debug)]
+pub struct Arbiter {
+    executor: Did,
+    policy: Policy,
+    state: State,
+    events: VecDeque<Event>,
+    journal: Option<Vec<Change>>,
+    /// Conflicts that lost an incumbent during this call, in their newcomers' order of arrival.
+    disturbed: BTreeMap<u64, ConflictId>,
+}
+
+impl Arbiter {
+    /// The most voters on a roster.
+    pub const MAX_VOTERS: usize = 256;
+
+    /// An arbiter for `executor`. The Origins of its domain decide what rules and votes cannot.
+    pub fn new(executor: Did, policy: Policy) -> Self {
+        Self {
+            executor,
+            policy,
+            state: State::default(),
+            events: VecDeque::new(),
+            journal: None,
+            disturbed: BTreeMap::new(),
+        }
+    }
+
+    /// Records every change of state for [`take_changes`](Self::take_changes).
+    #[must_use]
+    pub fn with_journal(mut self) -> Self {
+        self.journal.get_or_insert_default();
+        self
+    }
+
+    /// Rules on a new instruction.
+    ///
+    /// # Errors
+    ///
+    /// `expired` if its time is up, and `replayed` if its id is live or pending.
+    pub fn submit(&mut self, contender: Contender, now: Timestamp) -> Result<Ruling, Refusal> {
+        let id = contender.id();
+        if contender.expires_at() <= now {
+            return Err(Refusal::new(
+                Code::Expired,
+                format!("{id} expired at {}", contender.expires_at()),
+                "Send it again with a later expiry.",
+            ));
+        }
+        if self.party(id).is_some_and(|held| !held.is_expired(now)) {
+            return Err(Refusal::new(
+                Code::Replayed,
+                format!("{id} is already live or pending"),
+                "Give a new instruction a new `jti`.",
+            ));
+        }
+        self.handle_timeout(now);
+        let party = contender.arrive(now, self.state.sequence.saturating_add(1));
+        let ruling = self.rule(Arc::new(party), now);
+        let mark = self.events.len();
+        self.handle_timeout(now);
+        Ok(self.retract(id, mark).unwrap_or(ruling))
+    }
+
+    /// Notes the arrival of an instruction that cannot be submitted yet, so that waiting does not
+    /// make it newer than those sent after it. Give the result to that one instruction only.
+    pub fn keep_place(&mut self, now: Timestamp) -> Arrival {
+        let sequence = self.state.sequence.saturating_add(1);
+        self.commit(Effect::Sequence(sequence));
+        Arrival { at: now, sequence }
+    }
+
+    /// Ends an instruction that completed, failed or was revoked, and says how it stood. A newcomer
+    /// that waited only on it is ruled afresh.
+    pub fn withdraw(&mut self, id: InstructionId, now: Timestamp) -> Option<Standing> {
+        let standing = self.standing(id);
+        self.withdraw_all([id], now);
+        standing
+    }
+
+    /// Ends several instructions at one stroke. Use this for a revocation: withdrawn one by one, a
+    /// revoked incumbent could make way for a newcomer that is revoked too.
+    pub fn withdraw_all(&mut self, ids: impl IntoIterator<Item = InstructionId>, now: Timestamp) {
+        let (live, others): (Vec<_>, Vec<_>) = ids
+            .into_iter()
+            .partition(|id| self.state.live.find(*id).is_some());
+        for id in live {
+            self.end_live(id);
+        }
+        for id in others {
+            if let Some(conflict) = self.state.awaited_by(id).cloned() {
+                self.lapse(&conflict, "the newcomer was withdrawn", now);
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    /// Brings forward the expiry of a live or pending instruction, as when a key behind it is to
+    /// end sooner. A later `expires_at` changes nothing.
+    pub fn shorten(&mut self, id: InstructionId, expires_at: Timestamp) {
+        let Some(party) = self.party(id).filter(|party| !party.is_expired(expires_at)) else {
+            return;
+        };
+        let party = Arc::new(party.expiring_at(expires_at));
+        let awaited = self.state.awaited_by(id).map(|conflict| conflict.id);
+        let involved = self.state.contests(id).chain(awaited);
+        let conflicts: Vec<_> = involved
+            .filter_map(|id| self.conflict(id).cloned())
+            .collect();
+        for mut conflict in conflicts {
+            let sides = conflict
+                .incumbents
+                .iter_mut()
+                .chain([&mut conflict.newcomer]);
+            sides
+                .filter(|side| side.id() == id)
+                .for_each(|side| *side = party.clone());
+            self.commit(Effect::PutConflict(Arc::new(conflict)));
+        }
+        if awaited.is_none() {
+            self.commit(Effect::PutLive(party));
+        }
+    }
+
+    /// Fires every timer that is due at `now`. Calling it early or late does no harm.
+    pub fn handle_timeout(&mut self, now: Timestamp) {
+        while let Some(party) = self.state.live.first_to_expire()
+            && party.is_expired(now)
+        {
+            let party = party.clone();
+            self.end_live(party.id());
+            self.events.push_back(Event::Expired { party });
+        }
+        while let Some((until, forget)) = self.state.first_to_forget()
+            && until <= now
+        {
+            self.commit(forget);
+        }
+        loop {
+            if let Some((_, id)) = self.disturbed.pop_first() {
+                self.revisit(id, now);
+            } else if let Some(conflict) = self.state.first_due()
+                && conflict.due_at() <= now
+            {
+                self.advance(&conflict.clone(), now);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) next has something to do.
+    pub fn poll_timeout(&self) -> Option<Timestamp> {
+        let expiry = self.state.live.first_to_expire().map(|p| p.expires_at());
+        let conflict = self.state.first_due().map(|conflict| conflict.due_at());
+        let bookkeeping = self.state.first_to_forget().map(|(until, _)| until);
+        [expiry, conflict, bookkeeping].into_iter().flatten().min()
+    }
+
+    /// The next event. Events are kept until they are polled.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let event = self.events.pop_front();
+        if self.events.is_empty() {
+            self.events.shrink_to(16);
+        }
+        event
+    }
+
+    /// How an instruction stands. `None` if it has ended, or was never submitted.
+    pub fn standing(&self, id: InstructionId) -> Option<Standing> {
+        match self.state.live.find(id) {
+            Some(_) if self.state.is_contested(id) => Some(Standing::Contested),
+            Some(_) => Some(Standing::Live),
+            None => Some(Standing::Pending(self.state.awaited_by(id)?.id)),
+        }
+    }
+
+    /// A live or pending instruction.
+    pub fn party(&self, id: InstructionId) -> Option<&Party> {
+        let pending = || self.state.awaited_by(id).map(|c| &c.newcomer);
+        self.state.live.find(id).or_else(pending).map(Arc::as_ref)
+    }
+
+    /// The live instructions, by id.
+    pub fn live(&self) -> impl ExactSizeIterator<Item = &Party> {
+        self.state.live.iter().map(Arc::as_ref)
+    }
+
+    /// The open conflicts, by id.
+    pub fn conflicts(&self) -> impl Iterator<Item = &Conflict> {
+        self.state.conflicts().map(Arc::as_ref)
+    }
+
+    /// An open conflict.
+    pub fn conflict(&self, id: ConflictId) -> Option<&Conflict> {
+        self.state.conflict(id).map(Arc::as_ref)
+    }
+
+    /// The newcomer of an open conflict, then each of its incumbents that is still live. Recheck
+    /// their chains, and withdraw the revoked ones, before passing on a ballot or a decision.
+    pub fn involved(&self, id: ConflictId) -> impl Iterator<Item = &Party> {
+        let newcomer = self.conflict(id).map(Conflict::newcomer);
+        let incumbents = self.state.incumbents(id).map(Arc::as_ref);
+        newcomer.into_iter().chain(incumbents)
+    }
+
+    /// The policy in force.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The voters for votes yet to open.
+    pub fn roster(&self) -> impl Iterator<Item = (&Did, VoterLevel)> {
+        self.state.roster.iter().map(|(did, trust)| (did, *trust))
+    }
+
+    /// The changes since the last call; none without [`with_journal`](Self::with_journal).
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.journal
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+
+    /// Replays another replica's change, without recording it or raising events.
+    pub fn apply(&mut self, change: Change) {
+        self.state.apply(change.0, &self.policy);
+    }
+
+    /// Changes that rebuild this state in a new arbiter. Events not yet polled are not part of it.
+    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
+        self.state.snapshot().map(Change)
+    }
+
+    fn commit(&mut self, effect: Effect) {
+        if let Some(journal) = &mut self.journal {
+            journal.push(Change(effect.clone()));
+        }
+        self.state.apply(effect, &self.policy);
+    }
+
+    /// Moves on a conflict whose timer has fired.
+    fn advance(&mut self, conflict: &Conflict, now: Timestamp) {
+        match conflict.stage {
+            _ if conflict.newcomer.is_expired(now) => self.expire(conflict, now),
+            Stage::Voting { .. } => self.close_vote(conflict.clone(), now),
+            Stage::Queued { .. } => self.retry_or_escalate(conflict.clone(), now),
+            _ => self.mark_overdue(conflict.clone()),
+        }
+    }
+
+    /// A newcomer that displaces an incumbent frees those who waited on it, and one of them may
+    /// displace the newcomer in turn. The host has not yet heard that it was live, so it just lost.
+    fn retract(&mut self, id: InstructionId, mark: usize) -> Option<Ruling> {
+        if self.events.len() == mark || self.standing(id).is_some() {
+            return None;
+        }
+        let mut ruling = None;
+        for event in self.events.split_off(mark) {
+            match event {
+                Event::Superseded {
+                    party,
+                    refusal,
+                    log,
+                } if party.id() == id => ruling = Some(Ruling::Lost { refusal, log }),
+                Event::Contested { party, .. } | Event::Uncontested { party, .. }
+                    if party.id() == id => {}
+                event => self.events.push_back(event),
+            }
+        }
+        ruling
+    }
+}
+
+/// The answer to [`Arbiter::submit`]. Each log in it is also raised as [`Event::Logged`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+#[expect(clippy::exhaustive_enums, reason = "a host must handle every outcome")]
+pub enum Ruling {
+    /// The instruction is live. Stop what [`Event::Superseded`] names before running it.
+    #[non_exhaustive]
+    Admitted {
+        /// The conflict that it won or the overlap that was noted, if there was either.
+        log: Option<Arc<ConflictLog>>,
+    },
+    /// The instruction must not run.
+    #[non_exhaustive]
+    Lost {
+        /// What to tell its sender: `conflict_lost`, or `rate_limit` if it would have to wait and
+        /// its sender has too many pending.
+        refusal: Refusal,
+        /// The conflict that it lost.
+        log: Arc<ConflictLog>,
+    },
+    /// The instruction waits for [`Event::Admitted`] or [`Event::Lost`].
+    #[non_exhaustive]
+    Pending {
+        /// The conflict that it waits on. Its stage says what for, and tells nothing of the rival.
+        conflict: Arc<Conflict>,
+    },
+}
+
+impl Ruling {
+    /// The conflict behind the ruling, if there was one.
+    pub fn conflict(&self) -> Option<&Conflict> {
+        match self {
+            Self::Admitted { log } => log.as_deref().map(ConflictLog::conflict),
+            Self::Lost { log, .. } => Some(log.conflict()),
+            Self::Pending { conflict } => Some(conflict),
+        }
+    }
+
+    /// The ruling in one line for the executor's own people. It describes both sides, private or not.
+    pub fn explanation(&self) -> String {
+        match self {
+            Self::Admitted { log: None } => "no other instruction is live on the resource".into(),
+            Self::Admitted { log: Some(log) } | Self::Lost { log, .. } => log.detail().into(),
+            Self::Pending { conflict } => format!("{conflict}; {}", conflict.stage),
+        }
+    }
+}
+
+/// Where an instruction that has not ended stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "a host must handle every outcome")]
+pub enum Standing {
+    /// It is live.
+    Live,
+    /// It is live, and an opposed newcomer is waiting.
+    Contested,
+    /// It waits on this conflict.
+    Pending(ConflictId),
+}

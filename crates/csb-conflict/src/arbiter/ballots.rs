@@ -1,0 +1,248 @@
+//! The vote (§4.5) and the Origin's decision.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
+
+use super::Arbiter;
+use crate::expiring::Row;
+use crate::live::Stance;
+use crate::log::Resolver;
+use crate::state::Effect;
+use crate::{
+    Conflict, ConflictId, Party, Rule, Severity, Side, Source, Stage, Step, Vote, VoterLevel,
+};
+
+impl Arbiter {
+    /// Replaces the roster. Open votes keep the one that they began with; an empty one means that
+    /// no vote opens.
+    ///
+    /// # Errors
+    ///
+    /// `too_large` past [`MAX_VOTERS`](Self::MAX_VOTERS), and `malformed` for a voter with two levels.
+    pub fn set_roster(
+        &mut self,
+        voters: impl IntoIterator<Item = (Did, VoterLevel)>,
+    ) -> Result<(), Refusal> {
+        let mut roster = BTreeMap::new();
+        for (voter, trust) in voters {
+            if let Some(other) = roster.insert(voter.clone(), trust)
+                && other != trust
+            {
+                return Err(Refusal::malformed(
+                    format!("the roster has {voter} at both {other} and {trust}"),
+                    "List each voter once.",
+                ));
+            }
+            if roster.len() > Self::MAX_VOTERS {
+                return Err(Refusal::new(
+                    Code::TooLarge,
+                    format!("the roster has more than {} voters", Self::MAX_VOTERS),
+                    "List fewer voters.",
+                ));
+            }
+        }
+        let old = self.state.roster.clone();
+        for voter in old.keys().filter(|voter| !roster.contains_key(voter)) {
+            self.commit(Effect::Voter(voter.clone(), None));
+        }
+        for (voter, trust) in roster {
+            if old.get(&voter) != Some(&trust) {
+                self.commit(Effect::Voter(voter, Some(trust)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the ballot of an authenticated `voter` for `side`: the newcomer, or any incumbent for
+    /// them all. The vote closes as soon as no further ballot could change it.
+    ///
+    /// # Errors
+    ///
+    /// `expired` if the conflict or its vote is not open, `wrong_holder` if the voter is a party or
+    /// not on the roster, `replayed` for a second ballot, and `malformed` if `side` is not a side.
+    pub fn vote(
+        &mut self,
+        conflict: ConflictId,
+        voter: &Did,
+        side: InstructionId,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let open = self.open_conflict(conflict, now)?;
+        self.check_voter(open, voter, now)?;
+        let side = self.side_named(open, side, now)?;
+        self.commit(Effect::Ballot(conflict, voter.clone(), side));
+        if let Some(open) = self.conflict(conflict)
+            && let Some(vote) = &open.vote
+            && vote.tally().is_final(&self.policy)
+        {
+            self.close_vote(open.clone(), now);
+        }
+        self.handle_timeout(now);
+        Ok(())
+    }
+
+    /// Settles an open conflict, at any stage, as an authenticated local `origin` decided.
+    ///
+    /// A winning newcomer displaces the conflict's incumbents, and exact repeats of them. It is then
+    /// ruled against whatever else is live, of which the Origin knew nothing.
+    ///
+    /// # Errors
+    ///
+    /// `untrusted_root` unless `origin` is an Origin of the executor's domain, `expired` if the
+    /// conflict is not open, and `malformed` if `side` is not a side.
+    pub fn decide(
+        &mut self,
+        conflict: ConflictId,
+        origin: &Did,
+        side: InstructionId,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let domain = self.executor.domain();
+        if !origin.is_origin() || !origin.is_in(&domain) {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{origin} is not an Origin of {domain}"),
+                "Ask an Origin of the executor's domain to decide.",
+            ));
+        }
+        let open = self.open_conflict(conflict, now)?;
+        let winner = self.side_named(open, side, now)?;
+        let mut conflict = open.clone();
+        let step = Step::new(
+            Rule::OriginDecision,
+            Some(winner),
+            format!("{origin} decided"),
+        );
+        conflict.steps.push(step);
+        self.set_precedents(&conflict, winner, now);
+        self.award(conflict, winner, Resolver::Origin(origin), now);
+        self.handle_timeout(now);
+        Ok(())
+    }
+
+    /// Puts a new conflict to the vote, unless it is too grave or the vote could not succeed.
+    pub(super) fn prepare_vote(
+        &self,
+        conflict: &mut Conflict,
+        incumbents: &[Arc<Party>],
+        now: Timestamp,
+    ) -> bool {
+        let (policy, roster) = (&self.policy, &self.state.roster);
+        if conflict.severity == Severity::High || !policy.vote_enabled || roster.is_empty() {
+            return false;
+        }
+        let parties = incumbents.iter().chain([&conflict.newcomer]);
+        let parties = parties.flat_map(|party| party.stakeholders()).collect();
+        let vote = Vote::open(roster, &parties, policy);
+        let (voters, needed) = (vote.tally().voters, policy.vote_min_ballots);
+        if voters < needed {
+            let detail = format!("not held, as it needs {needed} weighted voters and has {voters}");
+            let step = Step::new(Rule::ConsensusVote, None, detail);
+            conflict.steps.push(step);
+            return false;
+        }
+        let until = now + policy.vote_timeout;
+        conflict.stage = Stage::Voting { until };
+        conflict.vote = Some(vote);
+        true
+    }
+
+    pub(super) fn close_vote(&mut self, mut conflict: Conflict, now: Timestamp) {
+        let tally = conflict.vote.as_ref().map(Vote::tally).unwrap_or_default();
+        let winner = tally.winner(&self.policy);
+        let detail = match winner {
+            Some(_) => tally.to_string(),
+            None if tally.is_quorate(&self.policy) => format!("a tie, as {tally}"),
+            None => format!("no quorum, as {tally}"),
+        };
+        let step = Step::new(Rule::ConsensusVote, winner, detail);
+        conflict.steps.push(step);
+        match winner {
+            Some(winner) => self.award(conflict, winner, Resolver::Vote, now),
+            None => self.retry_or_escalate(conflict, now),
+        }
+    }
+
+    /// The rules look at two instructions at a time, so each pair of agents gets its own precedent.
+    fn set_precedents(&mut self, conflict: &Conflict, winner: Side, now: Timestamp) {
+        let newcomer = &*conflict.newcomer;
+        let mut precedents = BTreeMap::new();
+        for incumbent in self.state.incumbents(conflict.id) {
+            let chosen = match winner {
+                Side::Newcomer => newcomer,
+                Side::Incumbent => incumbent,
+            };
+            let source = Source::of(newcomer, [&**incumbent]).digest();
+            precedents.insert(source, Stance::of(chosen, &self.policy).digest());
+        }
+        let (until, limit) = (now + self.policy.precedent_window, self.policy.max_sources);
+        for (source, value) in precedents {
+            if let Some((_, oldest)) = self.state.precedents.in_the_way(&source, limit) {
+                self.commit(Effect::Precedent(oldest, None));
+            }
+            self.commit(Effect::Precedent(source, Some(Row { until, value })));
+        }
+    }
+
+    fn open_conflict(&self, id: ConflictId, now: Timestamp) -> Result<&Conflict, Refusal> {
+        let contested = self.state.incumbents(id).any(|p| !p.is_expired(now));
+        self.conflict(id)
+            .filter(|conflict| contested && !conflict.newcomer.is_expired(now))
+            .ok_or_else(|| {
+                Refusal::new(
+                    Code::Expired,
+                    format!("{id} is not open: it is over, or was never this executor's"),
+                    "List the open conflicts, and name one of those.",
+                )
+            })
+    }
+
+    fn check_voter(&self, conflict: &Conflict, voter: &Did, now: Timestamp) -> Result<(), Refusal> {
+        let id = conflict.id;
+        let is_open = matches!(conflict.stage, Stage::Voting { until } if now < until);
+        let is_party = || {
+            let mut parties = self.involved(id).chain(conflict.incumbents());
+            parties.any(|party| party.stakeholders().any(|did| did == voter))
+        };
+        let (code, reason) = match &conflict.vote {
+            None => (Code::Expired, format!("{id} was not put to a vote")),
+            Some(_) if !is_open => (Code::Expired, format!("the vote on {id} has closed")),
+            Some(vote) if vote.ballot(voter).is_some() => {
+                (Code::Replayed, format!("{voter} has already voted on {id}"))
+            }
+            Some(vote) if vote.weight(voter).is_some() => return Ok(()),
+            Some(_) if is_party() => (Code::WrongHolder, format!("{voter} is a party to {id}")),
+            Some(_) => (
+                Code::WrongHolder,
+                format!("{voter} was not on the roster when the vote on {id} opened"),
+            ),
+        };
+        let next_step = match code {
+            Code::Expired => "Leave it to the Origin to decide.",
+            Code::Replayed => "Wait for the result: the first ballot stands.",
+            _ => "Leave it to the voters that the conflict lists.",
+        };
+        Err(Refusal::new(code, reason, next_step))
+    }
+
+    fn side_named(
+        &self,
+        conflict: &Conflict,
+        id: InstructionId,
+        now: Timestamp,
+    ) -> Result<Side, Refusal> {
+        let is_live = self.party(id).is_some_and(|party| !party.is_expired(now));
+        if id == conflict.newcomer.id() {
+            Ok(Side::Newcomer)
+        } else if is_live && self.state.is_incumbent(id, conflict.id) {
+            Ok(Side::Incumbent)
+        } else {
+            Err(Refusal::malformed(
+                format!("{id} is not a side of {}, or has ended", conflict.id),
+                "Name the conflict's newcomer, or one of its incumbents that is still live.",
+            ))
+        }
+    }
+}

@@ -1,0 +1,342 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use csb_envelope::{Did, Digest, Quoted, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Party, Source, Step, Vote, wording};
+
+/// One newcomer against the live instructions in its way, as things stood at one moment.
+///
+/// `Display` gives a one-line summary that is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Conflict {
+    pub(crate) id: ConflictId,
+    #[serde(rename = "type")]
+    pub(crate) kind: ConflictKind,
+    #[serde(rename = "level")]
+    pub(crate) severity: Severity,
+    #[serde(flatten)]
+    pub(crate) source: Source,
+    pub(crate) opened_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Stage::is_settled")]
+    pub(crate) stage: Stage,
+    pub(crate) newcomer: Arc<Party>,
+    pub(crate) incumbents: Vec<Arc<Party>>,
+    pub(crate) incumbent_count: usize,
+    pub(crate) steps: Vec<Step>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) vote: Option<Vote>,
+    #[serde(rename = "archived_as_design_flaw")]
+    pub(crate) design_flaw: bool,
+    pub(crate) private: bool,
+}
+
+impl Conflict {
+    /// The most incumbents that one conflict describes.
+    pub(crate) const MAX_SHOWN: usize = 8;
+
+    /// The name that ballots and decisions give.
+    pub fn id(&self) -> ConflictId {
+        self.id
+    }
+
+    /// Its type, against the first incumbent.
+    pub fn kind(&self) -> ConflictKind {
+        self.kind
+    }
+
+    /// Its severity, against the first incumbent.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// The resource and the agents.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// When it arose.
+    pub fn opened_at(&self) -> Timestamp {
+        self.opened_at
+    }
+
+    /// What it waits for.
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// The instruction that was not yet live.
+    pub fn newcomer(&self) -> &Party {
+        &self.newcomer
+    }
+
+    /// One to eight of the incumbents at the opening, the gravest case first.
+    /// [`Arbiter::involved`](crate::Arbiter::involved) lists all that still stand.
+    pub fn incumbents(&self) -> impl Iterator<Item = &Party> {
+        self.incumbents.iter().map(Arc::as_ref)
+    }
+
+    /// How many incumbents there were at the opening.
+    pub fn incumbent_count(&self) -> usize {
+        self.incumbent_count
+    }
+
+    /// The decision chain so far.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The vote, if one was opened.
+    pub fn vote(&self) -> Option<&Vote> {
+        self.vote.as_ref()
+    }
+
+    /// Whether it shows a design flaw, filed now or earlier for its source.
+    pub fn is_design_flaw(&self) -> bool {
+        self.design_flaw
+    }
+
+    /// Whether any instruction in it is private.
+    pub fn is_private(&self) -> bool {
+        self.private
+    }
+
+    /// When its next timer fires.
+    pub(crate) fn due_at(&self) -> Timestamp {
+        let expiry = self.newcomer.expires_at();
+        match self.stage {
+            Stage::Voting { until } | Stage::Queued { until, .. } | Stage::Escalated { until } => {
+                until.min(expiry)
+            }
+            Stage::Overdue | Stage::Settled => expiry,
+        }
+    }
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&wording::summary(self))
+    }
+}
+
+/// The name of one conflict at one executor: `conflict_` and 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(extend("pattern" = r"^conflict_[0-9a-f]{32}$"))
+)]
+#[serde(into = "String", try_from = "String")]
+pub struct ConflictId(u128);
+
+impl ConflictId {
+    /// The executor's `sequence` never repeats, so a retried `jti` meets a new conflict, which no
+    /// earlier ballot or decision names. The time does the same for an arbiter that lost its state.
+    pub(crate) fn new(executor: &Did, sequence: u64, now: Timestamp, sides: [&Party; 2]) -> Self {
+        let [newcomer, incumbent] = sides.map(Party::id);
+        let millis = now.as_millis();
+        let digest = Digest::of(format!(
+            "{executor} {sequence} {millis} {newcomer} {incumbent}"
+        ));
+        let half = digest.as_bytes().first_chunk().copied();
+        Self(u128::from_be_bytes(half.unwrap_or_default()))
+    }
+}
+
+impl FromStr for ConflictId {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        text.strip_prefix("conflict_")
+            .filter(|digits| digits.len() == 32 && !digits.starts_with('+'))
+            .and_then(|digits| u128::from_str_radix(digits, 16).ok())
+            .map(Self)
+            .ok_or_else(|| {
+                Refusal::malformed(
+                    format!("{} is not a conflict's id", Quoted::new(text)),
+                    "Give the whole id: \"conflict_\" and 32 hex digits.",
+                )
+            })
+    }
+}
+
+impl TryFrom<String> for ConflictId {
+    type Error = Refusal;
+
+    fn try_from(text: String) -> Result<Self, Refusal> {
+        text.parse()
+    }
+}
+
+impl From<ConflictId> for String {
+    fn from(id: ConflictId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for ConflictId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "conflict_{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for ConflictId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The four types of §4.1. JSON has the protocol's Chinese names, and `Display` English ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub enum ConflictKind {
+    /// Neither side's scopes cover the other's.
+    #[serde(rename = "权限边界冲突")]
+    Boundary,
+    /// Otherwise, the levels differ.
+    #[serde(rename = "等级冲突")]
+    Level,
+    /// Otherwise, one sender sent both.
+    #[serde(rename = "时间冲突")]
+    Time,
+    /// Any other.
+    #[serde(rename = "指令冲突")]
+    Instruction,
+}
+
+impl fmt::Display for ConflictKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Boundary => "boundary",
+            Self::Level => "level",
+            Self::Time => "time",
+            Self::Instruction => "instruction",
+        })
+    }
+}
+
+/// The three grades of §4.2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "the protocol fixes the list")]
+pub enum Severity {
+    /// Both go ahead, and the overlap is logged.
+    Low,
+    /// The rules decide, or failing them a vote or the Origin.
+    Medium,
+    /// Only the Origin decides.
+    High,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        })
+    }
+}
+
+/// One side of a conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "a conflict has two sides")]
+pub enum Side {
+    /// The instruction that asks to become live.
+    Newcomer,
+    /// The live instructions that it opposes.
+    Incumbent,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Newcomer => "newcomer",
+            Self::Incumbent => "incumbent",
+        })
+    }
+}
+
+/// What a conflict waits for. The Origin may decide it at any stage until it is settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(tag = "name", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stage {
+    /// Ballots.
+    #[non_exhaustive]
+    Voting {
+        /// The first moment at which a ballot is too late.
+        until: Timestamp,
+    },
+    /// Its turn to interrupt the Origin.
+    #[non_exhaustive]
+    Queued {
+        /// When it is next considered.
+        until: Timestamp,
+        /// What holds it back.
+        reason: QueueReason,
+    },
+    /// The Origin, who has been asked.
+    #[non_exhaustive]
+    Escalated {
+        /// The end of the decision period.
+        until: Timestamp,
+    },
+    /// The Origin, past the decision period.
+    Overdue,
+    /// Nothing: it is over.
+    #[default]
+    Settled,
+}
+
+impl Stage {
+    fn is_settled(&self) -> bool {
+        *self == Self::Settled
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Voting { until } => write!(f, "put to a vote until {until}"),
+            Self::Queued { until, reason } => {
+                write!(f, "queued for the Origin until {until}, because {reason}")
+            }
+            Self::Escalated { until } => write!(f, "the Origin is asked to decide by {until}"),
+            Self::Overdue => f.write_str("the Origin's decision is overdue, and still counts"),
+            Self::Settled => f.write_str("settled"),
+        }
+    }
+}
+
+/// Why a conflict may not interrupt the Origin yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum QueueReason {
+    /// Its source, or the newcomer's sender, did so moments ago (§4.3.3).
+    Cooldown,
+    /// Its source has used up its escalations for 24 hours (§4.3.4).
+    DailyLimit,
+    /// The escalations of `max_sources` other sources are being counted.
+    SourceLimit,
+}
+
+impl fmt::Display for QueueReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cooldown => "this source or its sender is in cooldown",
+            Self::DailyLimit => "this source has reached its daily limit",
+            Self::SourceLimit => "too many sources have escalated within a day",
+        })
+    }
+}

@@ -1,0 +1,27 @@
+#![doc = include_str!("../README.md")]
+
+mod arbiter;
+mod conflict;
+mod contender;
+mod event;
+mod expiring;
+mod live;
+mod log;
+mod policy;
+mod rules;
+mod source;
+mod state;
+mod step;
+mod vote;
+mod wording;
+
+pub use arbiter::{Arbiter, Ruling, Standing};
+pub use conflict::{Conflict, ConflictId, ConflictKind, QueueReason, Severity, Side, Stage};
+pub use contender::{Arrival, Contender, Party};
+pub use event::Event;
+pub use log::{ConflictLog, Method};
+pub use policy::Policy;
+pub use source::{DesignFlaw, FlawCause, Source};
+pub use state::Change;
+pub use step::{Rule, Step};
+pub use vote::{Vote, VoterLevel};

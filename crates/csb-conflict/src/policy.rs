@@ -1,0 +1,145 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+use std::time::Duration;
+
+use csb_envelope::json::{self, Value};
+use csb_envelope::{Level, Refusal};
+use serde::Deserialize;
+
+use crate::Rule;
+
+mod read;
+
+/// What counts as a conflict and how one is settled. The default is the protocol's.
+///
+/// It is read from one object that holds any of the protocol's `conflict_resolution` (§4.3.2),
+/// `restriction_equivalence` (§4.4) and `consensus_vote` (§4.5), and any of `opposites`,
+/// `exclusive_actions` and `limits`. What is left out keeps its default, and an unknown member is
+/// refused. Parse JSON text, or deserialise the same shape from a format such as TOML.
+///
+/// ```
+/// let policy: csb_conflict::Policy = r#"{
+///     "conflict_resolution": {"primary_rules": {"priority": ["level", "grantor_type"]}},
+///     "opposites": [["continue", "stop"], ["lock", "unlock"]]
+/// }"#.parse()?;
+/// assert_ne!(policy, csb_conflict::Policy::default());
+/// # Ok::<(), csb_envelope::Refusal>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    /// Holds each pair both ways round.
+    opposites: BTreeMap<String, BTreeSet<String>>,
+    exclusive_actions: BTreeSet<String>,
+    pub(crate) primary_rules: Vec<Rule>,
+    /// Strongest first.
+    pub(crate) level_hierarchy: Vec<Level>,
+    pub(crate) time_tolerance: Duration,
+    pub(crate) max_level_gap: u8,
+    pub(crate) min_scope_overlap: f64,
+    pub(crate) max_chain_length: u8,
+    pub(crate) precedent_window: Duration,
+    pub(crate) consensus_threshold: f64,
+    pub(crate) consensus_min_agents: usize,
+    pub(crate) vote_enabled: bool,
+    pub(crate) vote_min_ballots: usize,
+    pub(crate) vote_quorum: f64,
+    pub(crate) vote_timeout: Duration,
+    pub(crate) vote_weighted: bool,
+    pub(crate) origin_enabled: bool,
+    pub(crate) decision_period: Duration,
+    pub(crate) cooldown: Duration,
+    pub(crate) max_daily_escalations: usize,
+    escalation_hooks: Vec<String>,
+    pub(crate) file_design_flaws: bool,
+    pub(crate) max_pending_per_sender: usize,
+    pub(crate) max_sources: usize,
+}
+
+impl Policy {
+    /// Reads a policy from parsed JSON.
+    pub fn from_json(value: &Value) -> Result<Self, Refusal> {
+        read::policy(value)
+    }
+
+    /// Whether two instructions with this action and different `args` are opposed.
+    pub(crate) fn is_exclusive(&self, action: &str) -> bool {
+        self.exclusive_actions.contains(action)
+    }
+
+    /// The channels that `escalation_hook` names, for the host that delivers escalations.
+    pub fn escalation_hooks(&self) -> impl Iterator<Item = &str> {
+        self.escalation_hooks.iter().map(String::as_str)
+    }
+
+    pub(crate) fn opposites_of(&self, action: &str) -> impl Iterator<Item = &str> {
+        let opposites = self.opposites.get(action);
+        opposites.into_iter().flatten().map(String::as_str)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            opposites: both_ways([
+                ("continue", "stop"),
+                ("继续", "停止"),
+                ("start", "stop"),
+                ("enable", "disable"),
+                ("allow", "deny"),
+                ("create", "delete"),
+                ("approve", "reject"),
+            ]),
+            exclusive_actions: ["set".into()].into(),
+            primary_rules: vec![Rule::Grantor, Rule::Level, Rule::Time, Rule::Scope],
+            level_hierarchy: Level::ALL.iter().rev().copied().collect(),
+            time_tolerance: Duration::from_secs(5),
+            max_level_gap: 1,
+            min_scope_overlap: 0.7,
+            max_chain_length: 3,
+            precedent_window: Duration::from_secs(30 * 60),
+            consensus_threshold: 0.6,
+            consensus_min_agents: 3,
+            vote_enabled: true,
+            vote_min_ballots: 3,
+            vote_quorum: 0.6,
+            vote_timeout: Duration::from_secs(30),
+            vote_weighted: true,
+            origin_enabled: true,
+            decision_period: Duration::from_secs(60),
+            cooldown: Duration::from_secs(5 * 60),
+            max_daily_escalations: 3,
+            escalation_hooks: ["feishu", "wecom", "email"].map(String::from).into(),
+            file_design_flaws: true,
+            max_pending_per_sender: 64,
+            max_sources: 10_000,
+        }
+    }
+}
+
+impl FromStr for Policy {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let text = text.trim_start_matches('\u{feff}');
+        Self::from_json(&json::parse_object(text.as_bytes())?.into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(&Value::deserialize(deserializer)?).map_err(|refusal| {
+            serde::de::Error::custom(format!("{}. {}", refusal.reason(), refusal.next_step()))
+        })
+    }
+}
+
+fn both_ways<'a>(
+    pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> BTreeMap<String, BTreeSet<String>> {
+    let mut table = BTreeMap::<String, BTreeSet<String>>::new();
+    for (one, other) in pairs {
+        table.entry(one.into()).or_default().insert(other.into());
+        table.entry(other.into()).or_default().insert(one.into());
+    }
+    table
+}

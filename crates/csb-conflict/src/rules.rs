@@ -1,0 +1,335 @@
+//! The rule engine (§4.1 to §4.4). It reads the state and changes nothing.
+
+use std::cell::OnceCell;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use csb_envelope::{Level, Scope, Timestamp};
+
+use crate::live::Stance;
+use crate::state::State;
+use crate::{ConflictKind, Party, Policy, Rule, Severity, Side, Source};
+
+/// One newcomer before the rules, at one moment.
+pub(crate) struct Hearing<'a> {
+    policy: &'a Policy,
+    state: &'a State,
+    newcomer: &'a Party,
+    now: Timestamp,
+    /// How many other agents oppose the newcomer. Only a tie needs the count.
+    opponents: OnceCell<usize>,
+}
+
+/// What the rules make of a newcomer. Of several bouts, the gravest comes first.
+pub(crate) enum Judgment {
+    /// Nothing stands in its way. The bout, if any, is a low overlap to log.
+    Clear(Option<Bout>),
+    /// It beats all of these.
+    Wins(Bout, Vec<Bout>),
+    /// This one beats it.
+    Loses(Bout),
+    /// None beats it, and the rules cannot part it from these.
+    Open(Bout, Vec<Bout>),
+}
+
+/// The newcomer against one incumbent.
+pub(crate) struct Bout {
+    pub(crate) incumbent: Arc<Party>,
+    pub(crate) kind: ConflictKind,
+    pub(crate) grade: Grade,
+    /// Each rule tried, with the side that it chose. Only the last can have chosen one.
+    pub(crate) findings: Vec<(Finding, Option<Side>)>,
+}
+
+/// The ground for a severity.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grade {
+    Unopposed,
+    Inform,
+    Opposed,
+    RivalOrigins,
+    BothOverride,
+    Boundary,
+    Irreversible,
+}
+
+/// A rule that was tried, with what it saw that the two parties alone do not show.
+#[derive(Clone, Copy)]
+pub(crate) enum Finding {
+    Plain(Rule),
+    Equivalence(Option<Difference>),
+    Consensus { opponents: usize },
+}
+
+/// The first test of §4.4 that two instructions fail.
+#[derive(Clone, Copy)]
+pub(crate) enum Difference {
+    Level,
+    ScopeOverlap(f64),
+    Time,
+    ChainLength,
+}
+
+impl<'a> Hearing<'a> {
+    pub(crate) fn new(
+        policy: &'a Policy,
+        state: &'a State,
+        newcomer: &'a Party,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            policy,
+            state,
+            newcomer,
+            now,
+            opponents: OnceCell::new(),
+        }
+    }
+
+    /// A newcomer must beat every opposed incumbent, so one defeat ends the hearing.
+    pub(crate) fn judge(&self) -> Judgment {
+        let Some(latest) = self.state.live.latest_beside(self.newcomer) else {
+            return Judgment::Clear(None);
+        };
+        if self.newcomer.level() == Level::Inform {
+            return Judgment::Clear(self.overlap(latest));
+        }
+        let (mut won, mut open) = (Vec::new(), Vec::new());
+        for incumbent in self.opposed() {
+            let bout = self.bout(incumbent);
+            match bout.findings.last().and_then(|(_, side)| *side) {
+                Some(Side::Incumbent) => return Judgment::Loses(bout),
+                Some(Side::Newcomer) => won.push(bout),
+                None => open.push(bout),
+            }
+        }
+        if let Some((first, others)) = gravest_first(open) {
+            Judgment::Open(first, others)
+        } else if let Some((first, others)) = gravest_first(won) {
+            Judgment::Wins(first, others)
+        } else {
+            Judgment::Clear(self.overlap(latest))
+        }
+    }
+
+    /// The unexpired instructions above `inform` that the newcomer opposes.
+    pub(crate) fn opposed(&self) -> impl Iterator<Item = &'a Arc<Party>> + use<'a> {
+        let now = self.now;
+        let opposed = self.state.live.opposed_to(self.newcomer, self.policy);
+        opposed.filter(move |incumbent| !incumbent.is_expired(now))
+    }
+
+    /// One neighbour stands for all, so that a busy resource costs one log for each arrival.
+    fn overlap(&self, latest: &Arc<Party>) -> Option<Bout> {
+        let incumbent = self.opposed().next().unwrap_or(latest);
+        let informs = self.newcomer.level().min(incumbent.level()) == Level::Inform;
+        (!incumbent.is_expired(self.now)).then(|| Bout {
+            incumbent: incumbent.clone(),
+            kind: kind(self.newcomer, incumbent),
+            grade: if informs {
+                Grade::Inform
+            } else {
+                Grade::Unopposed
+            },
+            findings: Vec::new(),
+        })
+    }
+
+    fn bout(&self, incumbent: &Arc<Party>) -> Bout {
+        let kind = kind(self.newcomer, incumbent);
+        let (grade, findings) = match precedence(self.newcomer, incumbent) {
+            Some((rule, side)) => (Grade::Opposed, vec![(Finding::Plain(rule), Some(side))]),
+            None => match grade(self.newcomer, incumbent, kind) {
+                Grade::Opposed => (Grade::Opposed, self.weigh(incumbent)),
+                high => (high, Vec::new()),
+            },
+        };
+        Bout {
+            incumbent: incumbent.clone(),
+            kind,
+            grade,
+            findings,
+        }
+    }
+
+    /// Tries the primary rules and then the auxiliary ones, until one chooses a side.
+    fn weigh(&self, incumbent: &Party) -> Vec<(Finding, Option<Side>)> {
+        let mut findings = Vec::new();
+        for &rule in &self.policy.primary_rules {
+            let side = self.primary(rule, incumbent);
+            findings.push((Finding::Plain(rule), side));
+            if side.is_some() {
+                return findings;
+            }
+        }
+        let difference = self.difference(incumbent);
+        findings.push((Finding::Equivalence(difference), None));
+        if difference.is_none() {
+            let side = self.precedent(incumbent);
+            findings.push((Finding::Plain(Rule::OriginPrecedent), side));
+            if side.is_none() {
+                findings.push(self.consensus());
+            }
+        }
+        findings
+    }
+
+    fn primary(&self, rule: Rule, incumbent: &Party) -> Option<Side> {
+        let newcomer = self.newcomer;
+        match rule {
+            Rule::Grantor => Side::with_more(Reverse(newcomer.rank()), Reverse(incumbent.rank())),
+            Rule::Level => {
+                let hierarchy = &self.policy.level_hierarchy;
+                let height = |party: &Party| {
+                    let mut upwards = hierarchy.iter().rev();
+                    upwards.position(|level| *level == party.level())
+                };
+                Side::with_more(height(newcomer), height(incumbent))
+            }
+            Rule::Time => Side::with_more(newcomer.sequence(), incumbent.sequence()).filter(|_| {
+                newcomer.sender() == incumbent.sender()
+                    || time_between(newcomer, incumbent) > self.policy.time_tolerance
+            }),
+            Rule::Scope => Side::with_more(is_precise(newcomer), is_precise(incumbent)),
+            _ => None,
+        }
+    }
+
+    /// §4.4 also asks that one side's scopes contain the other's, which holds in any medium conflict.
+    fn difference(&self, incumbent: &Party) -> Option<Difference> {
+        let (newcomer, policy) = (self.newcomer, self.policy);
+        let overlap = jaccard(newcomer, incumbent);
+        let length = |party: &Party| party.hops().max(party.grants());
+        if newcomer.level().distance(incumbent.level()) > policy.max_level_gap {
+            Some(Difference::Level)
+        } else if overlap < policy.min_scope_overlap {
+            Some(Difference::ScopeOverlap(overlap))
+        } else if time_between(newcomer, incumbent) > policy.time_tolerance {
+            Some(Difference::Time)
+        } else if length(newcomer).max(length(incumbent)) > policy.max_chain_length {
+            Some(Difference::ChainLength)
+        } else {
+            None
+        }
+    }
+
+    /// A precedent favours what the Origin chose, whichever agent asks for it now.
+    fn precedent(&self, incumbent: &Party) -> Option<Side> {
+        let source = Source::of(self.newcomer, [incumbent]).digest();
+        let chosen = self.state.precedents.current(&source, self.now)?.value;
+        let is_chosen = |party| Stance::of(party, self.policy).digest() == chosen;
+        Side::with_more(is_chosen(self.newcomer), is_chosen(incumbent))
+    }
+
+    /// Opposed instructions are never both live, so the newcomer is always alone on its side.
+    fn consensus(&self) -> (Finding, Option<Side>) {
+        let opponents = *self.opponents.get_or_init(|| {
+            let senders = self.opposed().map(|incumbent| incumbent.sender());
+            let others = senders.filter(|sender| *sender != self.newcomer.sender());
+            others.collect::<BTreeSet<_>>().len()
+        });
+        let agreed = opponents > 1
+            && opponents + 1 >= self.policy.consensus_min_agents
+            && share(opponents, opponents + 1) >= self.policy.consensus_threshold;
+        let side = agreed.then_some(Side::Incumbent);
+        (Finding::Consensus { opponents }, side)
+    }
+}
+
+impl Grade {
+    pub(crate) fn severity(self) -> Severity {
+        match self {
+            Self::Unopposed | Self::Inform => Severity::Low,
+            Self::Opposed => Severity::Medium,
+            Self::RivalOrigins | Self::BothOverride | Self::Boundary | Self::Irreversible => {
+                Severity::High
+            }
+        }
+    }
+}
+
+impl Side {
+    pub(crate) fn with_more<T: Ord>(newcomer: T, incumbent: T) -> Option<Self> {
+        match newcomer.cmp(&incumbent) {
+            Ordering::Greater => Some(Self::Newcomer),
+            Ordering::Less => Some(Self::Incumbent),
+            Ordering::Equal => None,
+        }
+    }
+}
+
+fn gravest_first(mut bouts: Vec<Bout>) -> Option<(Bout, Vec<Bout>)> {
+    bouts.sort_by_key(|bout| Reverse((bout.grade.severity(), bout.kind == ConflictKind::Boundary)));
+    let mut bouts = bouts.into_iter();
+    Some((bouts.next()?, bouts.collect()))
+}
+
+/// The two rules that no policy reorders, and that hold however grave the conflict.
+fn precedence(newcomer: &Party, incumbent: &Party) -> Option<(Rule, Side)> {
+    let own = Party::is_local_origins_own;
+    match Side::with_more(own(newcomer), own(incumbent)) {
+        Some(side) => Some((Rule::LocalOrigin, side)),
+        None if newcomer.hops() > incumbent.hops() => Some((Rule::NearerDomain, Side::Incumbent)),
+        None => None,
+    }
+}
+
+fn grade(newcomer: &Party, incumbent: &Party, kind: ConflictKind) -> Grade {
+    if kind == ConflictKind::Boundary {
+        Grade::Boundary
+    } else if newcomer.origin() != incumbent.origin() && newcomer.hops() == incumbent.hops() {
+        Grade::RivalOrigins
+    } else if newcomer.level().min(incumbent.level()) == Level::Override {
+        Grade::BothOverride
+    } else if incumbent.instruction().is_irreversible() && newcomer.rank() >= incumbent.rank() {
+        Grade::Irreversible
+    } else {
+        Grade::Opposed
+    }
+}
+
+fn kind(newcomer: &Party, incumbent: &Party) -> ConflictKind {
+    let scopes = newcomer.scopes().zip(incumbent.scopes());
+    if scopes.is_some_and(|(one, other)| {
+        one != other && one.first_uncovered(other).is_some() && other.first_uncovered(one).is_some()
+    }) {
+        ConflictKind::Boundary
+    } else if newcomer.level() != incumbent.level() {
+        ConflictKind::Level
+    } else if newcomer.sender() == incumbent.sender() {
+        ConflictKind::Time
+    } else {
+        ConflictKind::Instruction
+    }
+}
+
+/// Zero if the clock stepped back between the two, so that the later one never seems the older.
+pub(crate) fn time_between(one: &Party, other: &Party) -> Duration {
+    if one.sequence() < other.sequence() {
+        other.arrived_at().since(one.arrived_at())
+    } else {
+        one.arrived_at().since(other.arrived_at())
+    }
+}
+
+/// An instruction that names no scopes is no more precise than a wildcard.
+pub(crate) fn is_precise(party: &Party) -> bool {
+    let scopes = party.scopes();
+    scopes.is_some_and(|scopes| !scopes.iter().any(Scope::is_wildcard))
+}
+
+fn jaccard(one: &Party, other: &Party) -> f64 {
+    let [one, other] =
+        [one, other].map(|party| BTreeSet::from_iter(party.scopes().into_iter().flatten()));
+    match one.union(&other).count() {
+        0 => 1.0,
+        union => share(one.intersection(&other).count(), union),
+    }
+}
+
+/// A quotient rounds as a decimal literal does, so 3 of 5 is exactly `0.6`; `0.6 * 5.0` need not be 3.
+pub(crate) fn share(part: usize, whole: usize) -> f64 {
+    part as f64 / whole as f64
+}

@@ -1,0 +1,137 @@
+use std::fmt;
+
+use csb_envelope::InstructionId;
+use serde::{Deserialize, Serialize};
+
+use crate::Side;
+
+/// One link of a decision chain: a rule, and what it found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "RulingStep")
+)]
+pub struct Step {
+    rule: Rule,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    against: Option<InstructionId>,
+    favours: Option<Side>,
+    detail: String,
+}
+
+impl Step {
+    pub(crate) fn new(rule: Rule, favours: Option<Side>, detail: impl Into<String>) -> Self {
+        Self {
+            rule,
+            against: None,
+            favours,
+            detail: detail.into(),
+        }
+    }
+
+    pub(crate) fn with_incumbent(mut self, incumbent: InstructionId) -> Self {
+        self.against = Some(incumbent);
+        self
+    }
+
+    /// The rule applied.
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// The incumbent that the newcomer was compared with. `None` if the step concerns them all.
+    pub fn against(&self) -> Option<InstructionId> {
+        self.against
+    }
+
+    /// The side that the rule chose. `None` if it left the matter open.
+    pub fn favours(&self) -> Option<Side> {
+        self.favours
+    }
+
+    /// What the rule saw, as a clause that is safe to print. The wording may change.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.rule, self.detail)?;
+        match self.favours {
+            Some(side) => write!(f, "; the {side} prevails"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What a [`Step`] applied. JSON has its name in `decision_chain` (§4.6); `Display` is for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rule {
+    /// The grading as low, medium or high (§4.2).
+    Severity,
+    /// A local Origin's own instruction beats anyone else's.
+    LocalOrigin,
+    /// A foreign newcomer loses to a nearer incumbent.
+    NearerDomain,
+    /// Fewer hops, then fewer grants.
+    #[serde(rename = "rule_001")]
+    Grantor,
+    /// The higher effective level.
+    #[serde(rename = "rule_002")]
+    Level,
+    /// The later arrival.
+    #[serde(rename = "rule_003")]
+    Time,
+    /// Precise scopes over a wildcard.
+    #[serde(rename = "rule_004")]
+    Scope,
+    /// Whether the two are equivalent (§4.4), so that the auxiliary rules apply.
+    Equivalence,
+    /// The Origin's recent decision on the same source.
+    OriginPrecedent,
+    /// Most of the agents are on one side.
+    AgentConsensus,
+    /// The weighted vote (§4.5).
+    ConsensusVote,
+    /// The conflict waits without interrupting the Origin (§4.3.3, §4.3.4).
+    OriginQueue,
+    /// The Origin is asked.
+    OriginEscalation,
+    /// The Origin's answer.
+    OriginDecision,
+    /// Instructions that only repeat a beaten incumbent end with it.
+    Repeat,
+    /// The sender has too many instructions pending.
+    PendingLimit,
+    /// One side ended before the conflict was settled.
+    Lapse,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Severity => "severity",
+            Self::LocalOrigin => "local Origin",
+            Self::NearerDomain => "nearer domain",
+            Self::Grantor => "grantor rank",
+            Self::Level => "level",
+            Self::Time => "time",
+            Self::Scope => "scope",
+            Self::Equivalence => "equivalence",
+            Self::OriginPrecedent => "precedent",
+            Self::AgentConsensus => "consensus",
+            Self::ConsensusVote => "vote",
+            Self::OriginQueue => "queue",
+            Self::OriginEscalation => "escalation",
+            Self::OriginDecision => "decision",
+            Self::Repeat => "repeat",
+            Self::PendingLimit => "pending limit",
+            Self::Lapse => "lapse",
+        })
+    }
+}

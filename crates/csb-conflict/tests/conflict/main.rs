@@ -1,0 +1,14 @@
+//! The arbiter, through its public API and with a clock that the tests move.
+#![cfg(test)]
+
+mod bounds;
+mod escalation;
+mod journal;
+mod log;
+mod model;
+mod policy;
+mod properties;
+mod rules;
+mod scene;
+mod vote;
+mod waiting;

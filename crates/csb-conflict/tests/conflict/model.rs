@@ -1,0 +1,308 @@
+//! The default policy written the slow, obvious way: flat lists, full scans, nothing forgotten.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use csb_envelope::{Did, InstructionId, Level};
+
+use crate::scene::{DAY, MINUTE, Order, SECOND};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    pub(crate) id: InstructionId,
+    pub(crate) order: Order,
+    pub(crate) arrived: u64,
+    pub(crate) number: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Wait {
+    pub(crate) newcomer: Held,
+    pub(crate) against: Vec<InstructionId>,
+    pub(crate) stage: &'static str,
+    due: u64,
+    source: Source,
+    /// Each voter's weight, and whether it chose the newcomer.
+    voters: BTreeMap<Did, (u32, Option<bool>)>,
+}
+
+type Source = (String, BTreeSet<Did>);
+
+#[derive(Default)]
+pub(crate) struct Model {
+    pub(crate) now: u64,
+    pub(crate) roster: Vec<(Did, u32)>,
+    pub(crate) live: Vec<Held>,
+    pub(crate) waits: Vec<Wait>,
+    pub(crate) escalations: Vec<(Source, Did, u64)>,
+    decisions: Vec<(Source, Order, u64)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bout {
+    Win,
+    Loss,
+    Tie,
+    High,
+}
+
+impl Model {
+    pub(crate) fn submit(&mut self, held: Held) {
+        self.tick();
+        self.rule(held);
+        self.tick();
+    }
+
+    pub(crate) fn withdraw(&mut self, id: InstructionId) {
+        self.live.retain(|held| held.id != id);
+        self.waits.retain(|wait| wait.newcomer.id != id);
+        self.tick();
+    }
+
+    /// Whether the ballot counted.
+    pub(crate) fn vote(&mut self, id: InstructionId, voter: &Did, for_newcomer: bool) -> bool {
+        let wait = self.waits.iter_mut().find(|wait| wait.newcomer.id == id);
+        let wait = wait.unwrap();
+        match wait.voters.get_mut(voter) {
+            Some((_, ballot @ None)) if wait.stage == "voting" => *ballot = Some(for_newcomer),
+            _ => return false,
+        }
+        let (yes, no, uncast, quorate) = count(wait);
+        if uncast == 0 || (quorate && yes.abs_diff(no) > uncast) {
+            let wait = self.take(id);
+            self.close_vote(wait);
+        }
+        self.tick();
+        true
+    }
+
+    pub(crate) fn decide(&mut self, id: InstructionId, for_newcomer: bool) {
+        let wait = self.take(id);
+        let mut incumbents = self.incumbents(&wait);
+        incumbents.sort_by_key(|held| held.id);
+        for incumbent in incumbents {
+            let pair = source([&wait.newcomer, &incumbent]);
+            let winner = if for_newcomer {
+                &wait.newcomer
+            } else {
+                &incumbent
+            };
+            self.decisions.push((pair, winner.order.clone(), self.now));
+        }
+        if for_newcomer {
+            self.award(wait);
+        }
+        self.tick();
+    }
+
+    pub(crate) fn tick(&mut self) {
+        let now = self.now;
+        self.live.retain(|h| now < h.arrived + h.order.lasts);
+        self.waits
+            .retain(|w| now < w.newcomer.arrived + w.newcomer.order.lasts);
+        loop {
+            let live = Vec::from_iter(self.live.iter().map(|held| held.id));
+            for wait in &mut self.waits {
+                wait.against.retain(|id| live.contains(id));
+            }
+            let freed = self.waits.iter().filter(|wait| wait.against.is_empty());
+            let due = self.waits.iter().filter(|wait| wait.due <= now);
+            let next = freed.min_by_key(|wait| wait.newcomer.number);
+            let next = next.or(due.min_by_key(|wait| (wait.due, wait.newcomer.number)));
+            let Some(id) = next.map(|wait| wait.newcomer.id) else {
+                return;
+            };
+            let wait = self.take(id);
+            match wait.stage {
+                _ if wait.against.is_empty() => self.rule(wait.newcomer),
+                "voting" => self.close_vote(wait),
+                "queued" => self.reconsider(wait),
+                _ => self.keep(wait, "overdue", u64::MAX),
+            }
+        }
+    }
+
+    fn rule(&mut self, newcomer: Held) {
+        let bouts = self.bouts(&newcomer);
+        if bouts.iter().any(|(_, bout)| *bout == Bout::Loss) {
+            return;
+        }
+        let open = bouts.iter().filter(|(_, bout)| *bout != Bout::Win);
+        let open = Vec::from_iter(open.map(|(held, _)| held));
+        if open.is_empty() {
+            self.live.retain(|h| !opposed(&h.order, &newcomer.order));
+            return self.live.push(newcomer);
+        }
+        let wait = Wait {
+            source: source(open.iter().copied().chain([&newcomer])),
+            against: open.iter().map(|held| held.id).collect(),
+            newcomer,
+            stage: "",
+            due: 0,
+            voters: BTreeMap::new(),
+        };
+        let voters = self
+            .roster
+            .iter()
+            .filter(|(did, _)| !wait.source.1.contains(did));
+        let voters = BTreeMap::from_iter(voters.map(|(did, w)| (did.clone(), (*w, None))));
+        let high = bouts.iter().any(|(_, bout)| *bout == Bout::High);
+        if !high && voters.values().filter(|(weight, _)| *weight > 0).count() >= 3 {
+            self.keep(Wait { voters, ..wait }, "voting", self.now + 30 * SECOND);
+        } else {
+            self.escalate(wait);
+        }
+    }
+
+    fn bouts(&self, newcomer: &Held) -> Vec<(Held, Bout)> {
+        let rivals = self.live.iter();
+        let rivals = rivals.filter(|held| opposed(&held.order, &newcomer.order));
+        rivals
+            .map(|held| (held.clone(), self.bout(newcomer, held)))
+            .collect()
+    }
+
+    fn bout(&self, newcomer: &Held, incumbent: &Held) -> Bout {
+        let (n, i) = (&newcomer.order, &incumbent.order);
+        let by = |wins| if wins { Bout::Win } else { Bout::Loss };
+        let rank = |order: &Order| (order.hops, order.grants);
+        let wild = |order: &Order| order.scopes.contains(&"*");
+        let covers =
+            |a: &Order, b: &Order| wild(a) || b.scopes.iter().all(|s| a.scopes.contains(s));
+        if (rank(n) == (0, 0)) != (rank(i) == (0, 0)) {
+            return by(rank(n) == (0, 0));
+        }
+        if n.hops > i.hops {
+            return Bout::Loss;
+        }
+        if (n.origin != i.origin && n.hops == i.hops)
+            || (n.level == Level::Override && i.level == Level::Override)
+            || (!covers(n, i) && !covers(i, n))
+            || (i.irreversible && rank(n) >= rank(i))
+        {
+            return Bout::High;
+        }
+        if rank(n) != rank(i) {
+            return by(rank(n) < rank(i));
+        }
+        if n.level != i.level {
+            return by(n.level > i.level);
+        }
+        if n.sender == i.sender || newcomer.arrived.abs_diff(incumbent.arrived) > 5 * SECOND {
+            return by(newcomer.number > incumbent.number);
+        }
+        if wild(n) != wild(i) {
+            return by(wild(i));
+        }
+        let shared = n.scopes.iter().filter(|s| i.scopes.contains(s)).count();
+        if shared * 10 < (n.scopes.len() + i.scopes.len() - shared) * 7 {
+            return Bout::Tie;
+        }
+        let pair = source([newcomer, incumbent]);
+        if let Some((_, chosen, time)) = self.decisions.iter().rfind(|(s, ..)| *s == pair)
+            && self.now < time + 30 * MINUTE
+            && (agree(chosen, n) || agree(chosen, i))
+        {
+            return by(agree(chosen, n));
+        }
+        let rivals = self.live.iter().filter(|held| opposed(&held.order, n));
+        let (_, agents) = source(rivals.chain([newcomer]));
+        if agents.len() >= 3 {
+            Bout::Loss
+        } else {
+            Bout::Tie
+        }
+    }
+
+    fn close_vote(&mut self, wait: Wait) {
+        match count(&wait) {
+            (yes, no, _, true) if yes > no => self.award(wait),
+            (yes, no, _, true) if yes < no => {}
+            _ => self.reconsider(wait),
+        }
+    }
+
+    fn award(&mut self, wait: Wait) {
+        let plain = |held: &Held| held.order.clone().lasts(0).with(|o| o.private = false);
+        let beaten = Vec::from_iter(self.incumbents(&wait).iter().map(plain));
+        self.live.retain(|held| !beaten.contains(&plain(held)));
+        self.rule(wait.newcomer);
+    }
+
+    fn reconsider(&mut self, wait: Wait) {
+        let bouts = self.bouts(&wait.newcomer);
+        if bouts.iter().any(|b| b.1 == Bout::Loss) || bouts.iter().all(|b| b.1 == Bout::Win) {
+            self.rule(wait.newcomer);
+        } else {
+            self.escalate(wait);
+        }
+    }
+
+    fn escalate(&mut self, wait: Wait) {
+        let (now, sender) = (self.now, wait.newcomer.order.sender.clone());
+        let past = self.escalations.iter();
+        let related = past
+            .clone()
+            .filter(|(s, who, _)| *s == wait.source || *who == sender);
+        let cooled = related.map(|(.., time)| time + 5 * MINUTE).max();
+        let today = Vec::from_iter(past.filter(|(s, _, t)| *s == wait.source && now < t + DAY));
+        if let Some(until) = cooled.filter(|until| now < *until) {
+            self.keep(wait, "queued", until);
+        } else if today.len() >= 3 {
+            self.keep(wait, "queued", today[0].2 + DAY);
+        } else {
+            self.escalations.push((wait.source.clone(), sender, now));
+            self.keep(wait, "escalated", now + MINUTE);
+        }
+    }
+
+    fn incumbents(&self, wait: &Wait) -> Vec<Held> {
+        let live = self.live.iter();
+        live.filter(|held| wait.against.contains(&held.id))
+            .cloned()
+            .collect()
+    }
+
+    fn keep(&mut self, wait: Wait, stage: &'static str, due: u64) {
+        self.waits.push(Wait { stage, due, ..wait });
+    }
+
+    fn take(&mut self, id: InstructionId) -> Wait {
+        let index = self.waits.iter().position(|wait| wait.newcomer.id == id);
+        self.waits.remove(index.unwrap())
+    }
+}
+
+pub(crate) fn opposed(one: &Order, other: &Order) -> bool {
+    let actions = (&*one.action, &*other.action);
+    let contrary = match actions {
+        ("continue" | "start", "stop") | ("stop", "continue" | "start") => true,
+        ("set", "set") => one.value != other.value,
+        _ => false,
+    };
+    contrary && one.resource == other.resource && one.level.min(other.level) > Level::Inform
+}
+
+fn agree(one: &Order, other: &Order) -> bool {
+    one.action == other.action && one.value == other.value
+}
+
+fn source<'a>(parties: impl IntoIterator<Item = &'a Held>) -> Source {
+    let orders = Vec::from_iter(parties.into_iter().map(|held| &held.order));
+    let agents = orders.iter().map(|order| order.sender.clone());
+    (orders[0].resource.clone(), agents.collect())
+}
+
+/// The weight for, against and not cast, and whether there is a quorum.
+fn count(wait: &Wait) -> (u32, u32, u32, bool) {
+    let voters = wait.voters.values();
+    let [yes, no, uncast] = [Some(true), Some(false), None].map(|side| {
+        voters
+            .clone()
+            .filter(|v| v.1 == side)
+            .map(|v| v.0)
+            .sum::<u32>()
+    });
+    let ballots = voters.filter(|v| v.0 > 0 && v.1.is_some()).count();
+    let quorate = ballots >= 3 && (yes + no) * 10 >= (yes + no + uncast) * 6;
+    (yes, no, uncast, quorate)
+}
