@@ -1,0 +1,47 @@
+use crate::AuditId;
+
+/// Why a record could not be written, read or trusted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A record is not as it was written.
+    #[error("record {id} {fault}")]
+    #[non_exhaustive]
+    Damaged {
+        /// The first record at fault.
+        id: AuditId,
+        /// What is wrong with it.
+        fault: String,
+    },
+    /// Sealed bytes were altered, or were sealed under another key.
+    #[error("the sealed data was altered, or belongs to another key")]
+    Unsealable,
+    /// A bundle, checkpoint or proof does not show what it claims.
+    #[error("{0}")]
+    Unproven(String),
+    /// An embedding model could not be fetched, loaded or run.
+    #[error("the embedding model is unavailable: {0}")]
+    Model(String),
+    /// The system could not supply what writing needs.
+    #[error("could not write a record: {0}")]
+    System(String),
+}
+
+impl Error {
+    /// The record `id` is at fault. `fault` continues the sentence "record `id` …".
+    #[doc(hidden)]
+    pub fn damaged(id: AuditId, fault: impl Into<String>) -> Self {
+        Self::Damaged {
+            id,
+            fault: fault.into(),
+        }
+    }
+
+    pub(crate) fn unproven(fault: impl std::fmt::Display) -> Self {
+        Self::Unproven(fault.to_string())
+    }
+
+    pub(crate) fn system(cause: impl std::fmt::Display) -> Self {
+        Self::System(cause.to_string())
+    }
+}

@@ -1,0 +1,160 @@
+use csb_envelope::json::{Object, Value};
+use csb_envelope::{Code, DelegationRef, Did, Instruction, InstructionId, Level, Scopes};
+use serde::{Deserialize, Serialize};
+
+use crate::DelegationStatus;
+
+/// What one ledger record says happened. A message's text is never part of it, only its hash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Event {
+    /// What kind of thing happened.
+    pub kind: EventKind,
+    /// Who did it: the issuer, sender, revoker or voter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<Did>,
+    /// The delegations that it falls under, root first. It belongs to the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delegations: Vec<DelegationRef>,
+    /// The principals behind it, Origin first and holder last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<Did>,
+    /// The scopes concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scopes>,
+    /// The level concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<Level>,
+    /// The instruction concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instruction_id: Option<InstructionId>,
+    /// What that instruction asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<Instruction>,
+    /// Whether more than one domain is involved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cross_domain: bool,
+    /// The signed tokens that show it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens: Vec<String>,
+    /// Facts that only this kind of event has.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub detail: Object,
+}
+
+impl Event {
+    /// An event of `kind` with nothing else said.
+    pub fn new(kind: EventKind) -> Self {
+        Self {
+            kind,
+            actor: None,
+            delegations: Vec::new(),
+            chain: Vec::new(),
+            scope: None,
+            level: None,
+            instruction_id: None,
+            instruction: None,
+            cross_domain: false,
+            tokens: Vec::new(),
+            detail: Object::new(),
+        }
+    }
+
+    /// Says who did it.
+    #[must_use]
+    pub fn by(mut self, actor: &Did) -> Self {
+        self.actor = Some(actor.clone());
+        self
+    }
+
+    /// Adds a signed token that shows it.
+    #[must_use]
+    pub fn with_token(mut self, token: &str) -> Self {
+        self.tokens.push(token.into());
+        self
+    }
+
+    /// Adds a fact to [`detail`](Self::detail), unless it is null.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        if !value.is_null() {
+            self.detail.insert(name.into(), value);
+        }
+        self
+    }
+
+    /// A fact in [`detail`](Self::detail) that is text.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.detail.get(name)?.as_str()
+    }
+
+    /// How its delegation ended, if this is the event that ended it.
+    pub fn ending(&self) -> Option<DelegationStatus> {
+        use EventKind::{Completed, Expired, Failed, Revoked};
+        let may_end = matches!(self.kind, Revoked | Expired | Completed | Failed);
+        let status = self.text("status")?.parse().ok()?;
+        (may_end && status != DelegationStatus::Active).then_some(status)
+    }
+
+    /// Whether it tells of instructions made under other delegations, as a conflict's log does.
+    pub(crate) fn concerns_others(&self) -> bool {
+        use EventKind::{Conflict, Decision, DesignFlaw, Notice};
+        matches!(self.kind, Conflict | Decision | DesignFlaw | Notice)
+            || self.text("code") == Some(Code::ConflictLost.as_str())
+    }
+}
+
+csb_envelope::wire_enum! {
+    /// The kinds of [`Event`].
+    #[non_exhaustive]
+    pub enum EventKind as "kind of event" {
+        /// A grant was issued here, or seen here for the first time.
+        Granted = "granted",
+        /// A revocation was issued or taken in.
+        Revoked = "revoked",
+        /// A grant reached its end.
+        Expired = "expired",
+        /// An instruction was signed here, for another executor.
+        Sent = "sent",
+        /// An instruction was admitted, at once or after waiting.
+        Admitted = "admitted",
+        /// An instruction was refused, at once or after waiting.
+        Refused = "refused",
+        /// An instruction was held for a person or a vote.
+        Pending = "pending",
+        /// An instruction came again under the same `jti`.
+        Duplicate = "duplicate",
+        /// The host began an instruction.
+        Started = "started",
+        /// The host finished an instruction.
+        Completed = "completed",
+        /// The host gave up on an instruction.
+        Failed = "failed",
+        /// An admitted instruction lost its authority before it finished.
+        Stopped = "stopped",
+        /// A sandbox reported what it allowed and refused.
+        Sandboxed = "sandboxed",
+        /// An executor's signed result was taken in.
+        ResultReceived = "result_received",
+        /// A conflict was opened, moved on or settled.
+        Conflict = "conflict",
+        /// A signed ballot or Origin decision was issued or counted.
+        Decision = "decision",
+        /// A source of conflicts was filed as a design flaw.
+        DesignFlaw = "design_flaw",
+        /// A document was pinned or endorsed, or a key was rotated, revoked or archived.
+        Key = "key",
+        /// A trust declaration, mapping table or confirmation was taken in.
+        Trust = "trust",
+        /// The operator changed a setting, such as an alias or a block.
+        Setting = "setting",
+        /// A count of refusals that were not recorded one by one.
+        Tally = "tally",
+        /// A notice was dropped by rule, or parked after failing.
+        Notice = "notice",
+        /// Retention erased the payloads of earlier records.
+        Erased = "erased",
+    }
+}

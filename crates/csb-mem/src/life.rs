@@ -1,0 +1,66 @@
+use csb_envelope::{DelegationKind, Timestamp};
+
+use crate::{EntryId, Event, EventKind, Leaf};
+
+/// What has become of one delegation, as far as its records say.
+///
+/// Its records give each entry a status and a seal. Feed them to [`observe`](Self::observe).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Life {
+    /// The entry of its grant.
+    pub created: Option<EntryId>,
+    /// Global, scoped or single-use.
+    pub kind: Option<DelegationKind>,
+    /// When it expires.
+    pub expires_at: Option<Timestamp>,
+    /// How many grants of this name have not ended: more than one only if the issuer reused the id.
+    pub open: u32,
+    /// How and when it ended. An expiry dates from `expires_at`, however late it was recorded.
+    pub ended: Option<(DelegationStatus, Timestamp)>,
+}
+
+impl Life {
+    /// Takes in the delegation's next record.
+    ///
+    /// It ends with the last of its grants. A grant after that begins another life.
+    pub fn observe(&mut self, leaf: &Leaf, event: &Event) {
+        if event.kind == EventKind::Granted {
+            if self.created.is_none() || self.ended.is_some() {
+                *self = Self {
+                    created: Some(EntryId::of(leaf)),
+                    kind: event.text("kind").and_then(|kind| kind.parse().ok()),
+                    ..Self::default()
+                };
+            }
+            let expires_at = event.detail.get("expires_at").and_then(|at| at.as_u64());
+            self.expires_at = self.expires_at.max(expires_at.map(Timestamp::from_millis));
+            self.open = self.open.saturating_add(1);
+        } else if let Some(status) = event.ending().filter(|_| self.ended.is_none()) {
+            self.open = self.open.saturating_sub(1);
+            let at = self.expires_at.map_or(leaf.at(), |at| at.min(leaf.at()));
+            self.ended = (self.open == 0).then_some((status, at));
+        }
+    }
+
+    /// Active, or how it ended.
+    pub fn status(&self) -> DelegationStatus {
+        self.ended
+            .map_or(DelegationStatus::Active, |(status, _)| status)
+    }
+}
+
+csb_envelope::wire_enum! {
+    /// Where a delegation stands (§7.1.3).
+    #[non_exhaustive]
+    pub enum DelegationStatus as "status" {
+        /// It has not ended.
+        Active = "active",
+        /// Its uses are spent, and its last task has finished.
+        Completed = "completed",
+        /// It was revoked, or so was a grant above it or the key that signed it.
+        Revoked = "revoked",
+        /// Its time ran out, or that of a key that signed it.
+        Expired = "expired",
+    }
+}

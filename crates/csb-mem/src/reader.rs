@@ -1,0 +1,241 @@
+use std::sync::Arc;
+
+use csb_envelope::{Audience, Did, Domain, Language, Timestamp};
+use serde::Serialize;
+
+use crate::{
+    AuditId, Delegation, Entry, EntryId, Event, EventKind, Leaf, Life, Link, Metadata, Names,
+    Policy, Seal, SealLevel, Trigger,
+};
+
+/// A principal reading one node's memory at one moment. It makes the views that the seals allow.
+///
+/// | Seal | Who may read, within the node's domain |
+/// |---|---|
+/// | public | everyone |
+/// | hot private | the chain's principals, the node's own principal, and the Origin |
+/// | cold private | the Origin |
+///
+/// The Origin is the chain's root. Where that is in another domain, any local Origin stands in.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    did: Did,
+    node: Did,
+    domain: Domain,
+    now: Timestamp,
+    names: Arc<Names>,
+    policy: Policy,
+    language: Language,
+}
+
+impl Reader {
+    /// `did` reading the memory that `node` keeps. The caller has made sure who `did` is.
+    pub fn new(did: &Did, node: &Did, now: Timestamp) -> Self {
+        Self {
+            did: did.clone(),
+            node: node.clone(),
+            domain: node.domain(),
+            now,
+            names: Arc::default(),
+            policy: Policy::default(),
+            language: Language::default(),
+        }
+    }
+
+    /// Uses these aliases in sentences and queries.
+    #[must_use]
+    pub fn with_names(mut self, names: impl Into<Arc<Names>>) -> Self {
+        self.names = names.into();
+        self
+    }
+
+    /// Writes sentences in `language`.
+    #[must_use]
+    pub fn with_language(mut self, language: Language) -> Self {
+        self.language = language;
+        self
+    }
+
+    /// Uses these numbers.
+    #[must_use]
+    pub fn with_policy(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Who reads.
+    pub fn did(&self) -> &Did {
+        &self.did
+    }
+
+    /// Whose memory it is.
+    pub fn node(&self) -> &Did {
+        &self.node
+    }
+
+    /// The moment of reading.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// The aliases in use.
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+
+    /// The numbers in use.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Whether the seals let it read a record whose delegation has come to `life`.
+    pub fn may_read(&self, leaf: &Leaf, event: &Event, life: &Life) -> bool {
+        let is_origin = || match event.chain.first().filter(|root| root.is_in(&self.domain)) {
+            Some(root) if root.is_origin() => *root == self.did,
+            _ => self.did.is_origin(),
+        };
+        let is_party = || self.did == self.node || event.chain.contains(&self.did);
+        self.did.is_in(&self.domain)
+            && (!leaf.is_private() || is_origin() || (life.ended.is_none() && is_party()))
+    }
+
+    /// The entry for a record. `None` if it makes no entry, or if its seal hides it.
+    pub fn entry(&self, leaf: &Leaf, event: &Event, life: &Life) -> Option<Entry> {
+        let trigger = Trigger::of(event).filter(|_| self.may_read(leaf, event, life))?;
+        let (delegation, above) = event.delegations.split_last()?;
+        let grantor = event.chain.first().unwrap_or(delegation.issuer());
+        let link = match trigger {
+            Trigger::Created => above
+                .last()
+                .map(|parent| Link::to(parent.id().into(), false)),
+            _ => {
+                let target = life
+                    .created
+                    .map_or_else(|| delegation.id().into(), |id| id.to_string());
+                Some(Link::to(target, event.ending().is_some()))
+            }
+        };
+        let seal = self.seal(leaf, event, life);
+        Some(Entry {
+            id: EntryId::of(leaf),
+            kind: trigger.kind(),
+            priority: trigger.priority(),
+            content: event.sentence(&self.names, self.language),
+            tags: trigger.tags(event),
+            timestamp: leaf.at(),
+            source: "delegation",
+            level: seal.level.tier(),
+            metadata: Metadata {
+                delegation_id: delegation.id().into(),
+                issuer: delegation.issuer().clone(),
+                grantor: grantor.clone(),
+                grantee: event.chain.last().cloned(),
+                scope: event.scope.iter().flatten().cloned().collect(),
+                delegation_type: life.kind,
+                status: life.status(),
+                event: trigger,
+                cross_domain: event.cross_domain,
+                domain: grantor.domain(),
+                audit_ref: leaf.id(),
+                instruction_id: event.instruction_id,
+                instruction: event.instruction.clone(),
+            },
+            links: link.into_iter().collect(),
+            seal,
+        })
+    }
+
+    /// The delegation that a record grants. `None` if it grants none, or if its seal hides it.
+    pub fn delegation(&self, leaf: &Leaf, event: &Event, life: &Life) -> Option<Delegation> {
+        if event.kind != EventKind::Granted || !self.may_read(leaf, event, life) {
+            return None;
+        }
+        let (delegation, above) = event.delegations.split_last()?;
+        let number = |name: &str| event.detail.get(name)?.as_u64();
+        Some(Delegation {
+            delegation_id: delegation.id().into(),
+            issuer: delegation.issuer().clone(),
+            grantor: event.chain.first().unwrap_or(delegation.issuer()).clone(),
+            grantee: event.chain.last().cloned(),
+            chain: event.chain.clone(),
+            parent: above.last().cloned(),
+            scope: event.scope.iter().flatten().cloned().collect(),
+            level: event.level,
+            delegation_type: life.kind,
+            max_uses: number("max_uses"),
+            cross_domain: event.cross_domain,
+            status: life.status(),
+            granted_at: leaf.at(),
+            expires_at: number("expires_at").map(Timestamp::from_millis),
+            ended_at: life.ended.map(|(_, at)| at),
+            seal: SealLevel::of(leaf.is_private(), life, &self.policy, self.now),
+            audit_ref: leaf.id(),
+        })
+    }
+
+    /// A record as a step of an audit trail. `None` if its seal hides it.
+    pub fn step(&self, leaf: &Leaf, event: Event, life: &Life) -> Option<Step> {
+        self.may_read(leaf, &event, life)
+            .then(|| Step::new(leaf, event, &self.names, self.language))
+    }
+
+    fn seal(&self, leaf: &Leaf, event: &Event, life: &Life) -> Seal {
+        let level = SealLevel::of(leaf.is_private(), life, &self.policy, self.now);
+        let local = |did: &&Did| did.is_in(&self.domain);
+        let node = Some(&self.node).filter(|node| !event.chain.contains(node));
+        let readers = match level {
+            SealLevel::HotPublic | SealLevel::ColdPublic => vec![self.domain.clone().into()],
+            SealLevel::HotPrivate => event
+                .chain
+                .iter()
+                .filter(local)
+                .chain(node)
+                .map(Audience::from)
+                .collect(),
+            SealLevel::ColdPrivate => event
+                .chain
+                .iter()
+                .take(1)
+                .filter(local)
+                .map(Audience::from)
+                .collect(),
+        };
+        Seal {
+            level,
+            readers,
+            policy: self.policy.clone(),
+        }
+    }
+}
+
+/// One ledger record, as an audit trail shows it (§7.4).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Step {
+    /// The record.
+    pub audit_id: AuditId,
+    /// When it was recorded.
+    pub timestamp: Timestamp,
+    /// The previous record of the same delegation.
+    pub previous: Option<AuditId>,
+    /// Whether it is stored encrypted.
+    pub private: bool,
+    /// One sentence for a person, safe to print.
+    pub content: String,
+    /// What happened.
+    pub event: Event,
+}
+
+impl Step {
+    pub(crate) fn new(leaf: &Leaf, event: Event, names: &Names, language: Language) -> Self {
+        Self {
+            audit_id: leaf.id(),
+            timestamp: leaf.at(),
+            previous: leaf.previous().map(|(id, _)| id),
+            private: leaf.is_private(),
+            content: event.sentence(names, language),
+            event,
+        }
+    }
+}

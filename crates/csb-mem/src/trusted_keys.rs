@@ -1,0 +1,141 @@
+use std::collections::BTreeMap;
+
+use csb_envelope::json::{self, Members};
+use csb_envelope::{Did, Timestamp};
+use csb_sig::{DidDocument, Directory, KeyStatement, Policy, Principal, PublicKey, Token};
+
+/// The public keys that someone checking evidence believes, and whose they are.
+///
+/// Evidence is about the past, so a key counts here even after it has ended.
+#[derive(Clone, Debug, Default)]
+pub struct TrustedKeys(BTreeMap<Did, Vec<Known>>);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Known {
+    pub(crate) key: PublicKey,
+    pub(crate) revoked: bool,
+}
+
+impl TrustedKeys {
+    /// No keys.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Believes that `key` is or was `owner`'s.
+    #[must_use]
+    pub fn with_key(mut self, owner: &Did, key: PublicKey) -> Self {
+        self.add(owner, key, false);
+        self
+    }
+
+    /// Believes the keys in `document`, and what it says is revoked.
+    #[must_use]
+    pub fn with_document(self, document: &DidDocument) -> Self {
+        self.with_principal(&principal(document))
+    }
+
+    /// Believes every key that a directory has known for `principal`.
+    #[must_use]
+    pub fn with_principal(mut self, principal: &Principal) -> Self {
+        for record in principal.keys() {
+            self.add(
+                principal.did(),
+                *record.public_key(),
+                record.revoked_at().is_some(),
+            );
+        }
+        self
+    }
+
+    /// Whether any key of `owner` is known.
+    pub(crate) fn knows(&self, owner: &Did) -> bool {
+        self.0.contains_key(owner)
+    }
+
+    /// The key of `owner` that signed `token`.
+    pub(crate) fn signer(&self, owner: &Did, token: &Token) -> Option<Known> {
+        let mut keys = self.0.get(owner)?.iter();
+        keys.find(|known| token.check_signature(&known.key).is_ok())
+            .copied()
+    }
+
+    /// Takes in what `statements` show to anyone who believes these keys.
+    ///
+    /// Revocations that can be checked come first, so that a revoked key vouches for no other.
+    pub(crate) fn extend(&mut self, statements: &[Token]) {
+        let mut waiting: Vec<&Token> = statements.iter().collect();
+        waiting.sort_by_key(|token| KeyStatement::of(token) != Some(KeyStatement::Revocation));
+        loop {
+            let before = waiting.len();
+            waiting.retain(|token| self.learn(token).is_none());
+            if waiting.len() == before {
+                return;
+            }
+        }
+    }
+
+    fn learn(&mut self, token: &Token) -> Option<()> {
+        let members = Members::of(token.claims());
+        let did = |name| members.required(name, json::parsed::<Did>).ok();
+        let key = |name| members.required(name, json::parsed::<PublicKey>).ok();
+        let (kind, issuer) = (KeyStatement::of(token)?, did("iss")?);
+        let governs = |subject: &Did| issuer.is_origin() && subject.is_in(&issuer.domain());
+        match kind {
+            KeyStatement::Endorsement => {
+                let document = members.required("document", json::object).ok()?;
+                let document = DidDocument::from_json(document).ok()?;
+                let subject = document.did();
+                let signer = self.signer(&issuer, token)?;
+                (governs(subject) && !subject.is_origin() && !signer.revoked).then_some(())?;
+                *self = std::mem::take(self).with_document(&document);
+            }
+            // Both keys sign an announcement, so whoever believes one may believe the other.
+            KeyStatement::Announcement => {
+                let (new, proof) = (
+                    key("new_key")?,
+                    members.required("proof", json::parsed::<Token>).ok()?,
+                );
+                let proven = Members::of(proof.claims());
+                let old = proven.required("old_key", json::parsed::<PublicKey>).ok()?;
+                token
+                    .check_signature(&old)
+                    .and(proof.check_signature(&new))
+                    .ok()?;
+                (proof.kind() == Some("key_proof")
+                    && proven.required("iss", json::parsed::<Did>).ok()? == issuer)
+                    .then_some(())?;
+                let vouches =
+                    |known: &Known| !known.revoked && (known.key == old || known.key == new);
+                self.0.get(&issuer)?.iter().any(vouches).then_some(())?;
+                self.add(&issuer, old, false);
+                self.add(&issuer, new, false);
+            }
+            KeyStatement::Revocation => {
+                let (owner, key) = (did("sub")?, key("key")?);
+                self.signer(&issuer, token)
+                    .filter(|_| issuer == owner || governs(&owner))?;
+                self.0
+                    .get_mut(&owner)?
+                    .iter_mut()
+                    .find(|known| known.key == key)?
+                    .revoked = true;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn add(&mut self, owner: &Did, key: PublicKey, revoked: bool) {
+        let keys = self.0.entry(owner.clone()).or_default();
+        match keys.iter_mut().find(|known| known.key == key) {
+            Some(known) => known.revoked |= revoked,
+            None => keys.push(Known { key, revoked }),
+        }
+    }
+}
+
+/// A document shows its revoked keys only to a directory.
+fn principal(document: &DidDocument) -> Principal {
+    Directory::new(document.did().domain(), Policy::default()).pin(document, Timestamp::default())
+}

@@ -1,0 +1,6 @@
+//! The ledger's tree and records, sealing, and the entries that readers get.
+#![cfg(test)]
+
+mod entries;
+mod records;
+mod tree;
