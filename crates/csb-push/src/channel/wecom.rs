@@ -1,0 +1,60 @@
+//! A WeCom group bot.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::http::{Endpoint, Reply};
+use crate::{Channel, ChannelTerms, Delivery, Failure, Receipt};
+
+const MAX_TEXT_BYTES: usize = 2048;
+
+pub(crate) struct WeCom(Endpoint);
+
+impl WeCom {
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
+        Self(endpoint)
+    }
+}
+
+impl Channel for WeCom {
+    fn terms(&self) -> ChannelTerms {
+        ChannelTerms::real_time()
+            .with_hook("wecom")
+            .with_batch_size(50)
+            .with_message_limit(MAX_TEXT_BYTES)
+            .with_rate(20, Duration::from_secs(60))
+    }
+
+    fn send(&self, delivery: &Delivery) -> Result<Receipt, Failure> {
+        let headers = [("content-type", "application/json; charset=utf-8")];
+        for text in delivery.messages() {
+            let body = json!({ "msgtype": "text", "text": { "content": text } }).to_string();
+            judge(&self.0.post(&headers, &body, delivery.claimed_at())?)?;
+        }
+        Ok(Receipt::Acknowledged)
+    }
+}
+
+/// Errors come in `errcode`, under HTTP 200.
+fn judge(reply: &Reply) -> Result<(), Failure> {
+    let Some(code) = reply.json.get("errcode").and_then(Value::as_i64) else {
+        reply.check_status()?;
+        return Err(reply.retryable("the reply is not WeCom's: check the URL"));
+    };
+    let advice = match code {
+        0 => return reply.check_status(),
+        // The rate is per minute, and ordinary backoff would spend every retry inside it.
+        45009 => {
+            let failure = reply.retryable("WeCom error 45009: too many requests");
+            let wait = failure.retry_after().unwrap_or(Duration::from_secs(60));
+            return Err(failure.with_retry_after(wait));
+        }
+        40058 => "the message was refused as too long",
+        44004 => "the message was refused as empty",
+        93000 => "the key in the URL is wrong",
+        // 45033 (concurrency), -1 (busy) and the unknown. Retries are bounded.
+        _ => return Err(reply.retryable(format!("WeCom error {code}"))),
+    };
+    Err(Failure::permanent(format!("WeCom error {code}: {advice}")))
+}

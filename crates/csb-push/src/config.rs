@@ -1,0 +1,228 @@
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use csb_envelope::{Did, Language};
+
+use crate::{Channels, Policy};
+
+mod channel;
+mod connect;
+mod error;
+mod section;
+
+use channel::Declared;
+pub use error::ConfigError;
+use section::{Document, Section, Variable};
+
+/// The name by which recipients list the WebSocket channel.
+const WEBSOCKET: &str = "websocket";
+
+/// An operator's settings for notices, read from TOML. The default is that of an empty file.
+///
+/// The text holds no secret, only the names of environment variables, and reading it needs no
+/// cargo feature and no environment. [`channels`](Self::channels) needs both.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    language: Language,
+    operator: Option<Did>,
+    peers: Vec<Did>,
+    policy: Policy,
+    channels: BTreeMap<String, Declared>,
+    recipients: BTreeMap<Did, Recipient>,
+    /// The address for subscribers, and its line.
+    listen: Option<(std::net::SocketAddr, usize)>,
+}
+
+#[derive(Clone, Debug)]
+struct Recipient {
+    line: usize,
+    language: Option<Language>,
+    channels: Vec<String>,
+    #[cfg_attr(not(feature = "email"), allow(dead_code))]
+    email: Option<(String, usize)>,
+    secret: Option<Variable>,
+}
+
+/// Reads TOML. The error lists every mistake with its line.
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        let document = Document::new(text);
+        let table = document.parse()?;
+        let mut root = document.root(&table);
+        let mut config = Self {
+            language: language(&mut root).unwrap_or_default(),
+            operator: root.parsed("operator", PRINCIPAL),
+            peers: root.list("peers", "a list of principals' DIDs"),
+            policy: root.section("policy").map(policy).unwrap_or_default(),
+            listen: root.section(WEBSOCKET).and_then(listen),
+            ..Self::default()
+        };
+        config.peers.sort();
+        config.peers.dedup();
+        for (name, section) in root.named_sections("channels") {
+            let declared = Declared::read(&name, section);
+            config.channels.insert(name, declared);
+        }
+        for section in root.sections("recipients") {
+            config.read_recipient(section);
+        }
+        root.finish();
+        document.finish().map(|()| config)
+    }
+}
+
+impl Config {
+    /// The language of notices for recipients that have none of their own.
+    pub fn language(&self) -> Language {
+        self.language
+    }
+
+    /// The language that `recipient` reads.
+    pub fn language_of(&self, recipient: &Did) -> Language {
+        let own = self.recipients.get(recipient).and_then(|own| own.language);
+        own.unwrap_or(self.language)
+    }
+
+    /// The numbers for the [`Outbox`](crate::Outbox).
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Who is sent revocations and key announcements (§6.4).
+    pub fn peers(&self) -> &[Did] {
+        &self.peers
+    }
+
+    /// Who is told when a notice cannot be delivered, if the file names anyone.
+    pub fn operator(&self) -> Option<&Did> {
+        self.operator.as_ref()
+    }
+
+    /// Each recipient, with the names of its channels in the file's order.
+    pub fn recipients(&self) -> impl Iterator<Item = (&Did, &[String])> {
+        let recipients = self.recipients.iter();
+        recipients.map(|(did, recipient)| (did, recipient.channels.as_slice()))
+    }
+
+    /// Builds the channels, asking `env` for each variable that the file names. Nothing is sent.
+    pub fn channels(&self, env: impl Fn(&str) -> Option<String>) -> Result<Channels, ConfigError> {
+        self.channels_with(Channels::new(), env)
+    }
+
+    /// The same, with the host's `own` channels, which the file declares as `type = "custom"`.
+    pub fn channels_with(
+        &self,
+        own: Channels,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<Channels, ConfigError> {
+        connect::connect(self, own, &env)
+    }
+
+    fn read_recipient(&mut self, mut section: Section<'_>) {
+        section.require(&["did"]);
+        let did: Option<Did> = section.parsed("did", PRINCIPAL);
+        let recipient = Recipient {
+            line: section.line_of("did"),
+            language: language(&mut section),
+            channels: section.list("channels", "a list of channels' names"),
+            email: section.located("email", "a mail address"),
+            secret: section.variable("secret_env"),
+        };
+        for (name, number) in recipient.channels.iter().zip(1..) {
+            let fault = match self.channels.get(name) {
+                None if name != WEBSOCKET => "is not declared. Add a [channels.NAME] table for it",
+                None if !section.has("secret_env") => {
+                    "needs the subscriber's secret. Add `secret_env` to this recipient"
+                }
+                Some(declared) if declared.is_email() && !section.has("email") => {
+                    "needs an address. Add `email` to this recipient"
+                }
+                _ if recipient
+                    .channels
+                    .iter()
+                    .take(number - 1)
+                    .any(|other| other == name) =>
+                {
+                    "is listed twice. Remove one"
+                }
+                _ => continue,
+            };
+            section.fault("channels", format!("item {number} of `channels` {fault}."));
+        }
+        if let Some(first) = did.and_then(|did| self.recipients.insert(did, recipient)) {
+            let line = first.line;
+            section.fault(
+                "did",
+                format!("this recipient is on line {line} too. Merge the two."),
+            );
+        }
+        section.finish();
+    }
+}
+
+const PRINCIPAL: &str = "a DID like did:csb:<domain>:agent:<id> or did:csb:<domain>:origin:<id>";
+
+fn language(section: &mut Section<'_>) -> Option<Language> {
+    section.parsed("language", "\"en\" or \"zh\"")
+}
+
+fn policy(mut section: Section<'_>) -> Policy {
+    let mut policy = Policy::default();
+    policy.capacity = section
+        .number("capacity", 1..=1_000_000)
+        .unwrap_or(policy.capacity);
+    for (key, retries) in [
+        ("high_retries", &mut policy.high_retries),
+        ("medium_retries", &mut policy.medium_retries),
+    ] {
+        *retries = section.number(key, 0..=1_000_000).unwrap_or(*retries);
+    }
+    for (key, least_millis, duration) in [
+        ("keep", 1000, &mut policy.keep),
+        ("backoff_base", 1, &mut policy.backoff_base),
+        ("backoff_cap", 1, &mut policy.backoff_cap),
+        ("medium_wait", 0, &mut policy.medium_wait),
+        ("low_wait", 0, &mut policy.low_wait),
+        ("digest_wait", 0, &mut policy.digest_wait),
+        ("reminder_lead", 1000, &mut policy.reminder_lead),
+        ("lease", 1000, &mut policy.lease),
+    ] {
+        *duration = section.duration(key, least_millis).unwrap_or(*duration);
+    }
+    for (key, wait) in [
+        ("medium_wait", policy.medium_wait),
+        ("low_wait", policy.low_wait),
+        ("digest_wait", policy.digest_wait),
+    ] {
+        if wait >= policy.keep {
+            section.fault(
+                if section.has(key) { key } else { "keep" },
+                format!(
+                    "notices would expire before they are sent. Make `{key}` shorter than `keep`."
+                ),
+            );
+        }
+    }
+    section.finish();
+    policy
+}
+
+fn listen(mut section: Section<'_>) -> Option<(std::net::SocketAddr, usize)> {
+    section.require(&["listen"]);
+    let listen: Option<(std::net::SocketAddr, _)> = section.located(
+        "listen",
+        "an IP address and a port, like \"127.0.0.1:7411\"",
+    );
+    let anywhere = section.flag("danger_allow_plaintext");
+    if !anywhere && listen.is_some_and(|(address, _)| !address.ip().is_loopback()) {
+        section.fault(
+            "listen",
+            "subscribers' secrets would cross the network unencrypted. Listen on loopback behind \
+             a TLS proxy, or set `danger_allow_plaintext = true`.",
+        );
+    }
+    section.finish();
+    listen
+}

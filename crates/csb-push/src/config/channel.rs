@@ -1,0 +1,162 @@
+//! The `[channels.NAME]` tables.
+#![cfg_attr(
+    not(all(
+        feature = "email",
+        feature = "feishu",
+        feature = "webhook",
+        feature = "wecom"
+    )),
+    allow(
+        dead_code,
+        reason = "every build reads every table, but builds only its own channels"
+    )
+)]
+
+use std::time::Duration;
+
+use super::WEBSOCKET;
+use super::section::{Section, Variable};
+
+/// A channel as the file declares it.
+#[derive(Clone, Debug)]
+pub(super) struct Declared {
+    pub(super) line: usize,
+    pub(super) timeout: Duration,
+    /// `None` only in a file that has a mistake, and so never becomes a `Config`.
+    pub(super) service: Option<Service>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Service {
+    Feishu {
+        url: Url,
+        secret: Option<Variable>,
+    },
+    WeCom {
+        url: Url,
+    },
+    Webhook {
+        url: Url,
+        secret: Variable,
+        token: Option<Variable>,
+    },
+    Email(Smtp),
+    Custom,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Url {
+    pub(super) variable: Variable,
+    pub(super) allow_plaintext: bool,
+    pub(super) ca: Option<(String, usize)>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Smtp {
+    pub(super) host: (String, usize),
+    pub(super) port: u16,
+    pub(super) implicit_tls: bool,
+    pub(super) from: (String, usize),
+    pub(super) login: Option<(String, Variable)>,
+    pub(super) ca: Option<(String, usize)>,
+}
+
+impl Declared {
+    pub(super) fn read(name: &str, mut section: Section<'_>) -> Self {
+        const TYPES: &str = "one of feishu, wecom, email, webhook and custom";
+        let plain = |c: char| c.is_alphanumeric() || "-_".contains(c);
+        if name == WEBSOCKET || !(1..=64).contains(&name.len()) || !name.chars().all(plain) {
+            section.fault(
+                "",
+                "a channel's name is up to 64 bytes of letters, digits, '-' and '_', and \
+                 \"websocket\" is built in. Rename this one.",
+            );
+        }
+        section.require(&["type"]);
+        let mut declared = Self {
+            line: section.line,
+            timeout: Duration::from_secs(10),
+            service: None,
+        };
+        let kind: Option<String> = section.parsed("type", TYPES);
+        declared.service = match kind.as_deref() {
+            Some("feishu") => {
+                let secret = section.variable("secret_env");
+                url(&mut section).map(|url| Service::Feishu { url, secret })
+            }
+            Some("wecom") => url(&mut section).map(|url| Service::WeCom { url }),
+            Some("webhook") => {
+                section.require(&["secret_env"]);
+                let (secret, token) = (
+                    section.variable("secret_env"),
+                    section.variable("token_env"),
+                );
+                let parts = url(&mut section).zip(secret);
+                parts.map(|(url, secret)| Service::Webhook { url, secret, token })
+            }
+            Some("email") => smtp(&mut section).map(Service::Email),
+            Some("custom") => Some(Service::Custom),
+            Some(_) => {
+                section.fault("type", format!("`type` must be {TYPES}."));
+                return declared;
+            }
+            None => return declared,
+        };
+        if !matches!(declared.service, Some(Service::Custom)) {
+            declared.timeout = section.duration("timeout", 1).unwrap_or(declared.timeout);
+        }
+        section.finish();
+        declared
+    }
+
+    pub(super) fn is_email(&self) -> bool {
+        matches!(self.service, Some(Service::Email(_)))
+    }
+}
+
+fn url(section: &mut Section<'_>) -> Option<Url> {
+    section.require(&["url_env"]);
+    let allow_plaintext = section.flag("danger_allow_plaintext");
+    let ca = section.located("ca", "certificates in PEM");
+    let variable = section.variable("url_env")?;
+    Some(Url {
+        variable,
+        allow_plaintext,
+        ca,
+    })
+}
+
+fn smtp(section: &mut Section<'_>) -> Option<Smtp> {
+    const TLS: &str = "\"starttls\" or \"implicit\"";
+    section.require(&["host", "from"]);
+    let host = section.located("host", "the mail server's name");
+    let from = section.located("from", "a mail address");
+    let port: Option<u16> = section.number("port", 1..=65_535);
+    let implicit_tls = match section.parsed::<String>("tls", TLS).as_deref() {
+        None => port == Some(465),
+        Some("implicit") => true,
+        Some("starttls") => false,
+        Some(_) => {
+            section.fault(
+                "tls",
+                format!("`tls` must be {TLS}. Mail is never sent unencrypted."),
+            );
+            false
+        }
+    };
+    if section.has("username") || section.has("password_env") {
+        section.require(&["username", "password_env"]);
+    }
+    let login = section
+        .parsed("username", "the name to log in with")
+        .zip(section.variable("password_env"));
+    let ca = section.located("ca", "certificates in PEM");
+    Some(Smtp {
+        host: host?,
+        port: port.unwrap_or(if implicit_tls { 465 } else { 587 }),
+        implicit_tls,
+        from: from?,
+        login,
+        ca,
+    })
+}

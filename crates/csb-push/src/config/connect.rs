@@ -1,0 +1,216 @@
+//! From declarations and the environment to working channels.
+
+use zeroize::Zeroizing;
+
+use super::channel::{Declared, Service};
+use super::section::Variable;
+use super::{Config, ConfigError, WEBSOCKET};
+use crate::Channels;
+#[cfg(any(feature = "email", feature = "_http"))]
+use crate::channel;
+
+/// A line, and what is wrong on it.
+type Mistake = (usize, String);
+
+pub(super) fn connect(
+    config: &Config,
+    channels: Channels,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Channels, ConfigError> {
+    let mut builder = Builder {
+        config,
+        env,
+        channels,
+        mistakes: Vec::new(),
+    };
+    for (name, declared) in &config.channels {
+        builder.channel(name, declared);
+    }
+    builder.subscribers();
+    ConfigError::check(builder.mistakes)?;
+    for (recipient, names) in config.recipients() {
+        for name in names {
+            let routed = builder.channels.route(recipient, name);
+            debug_assert!(
+                routed,
+                "parsing checked each name, and each channel was built"
+            );
+        }
+    }
+    Ok(builder.channels)
+}
+
+/// A step gives `None` once it has noted a mistake.
+struct Builder<'a> {
+    config: &'a Config,
+    env: &'a dyn Fn(&str) -> Option<String>,
+    channels: Channels,
+    mistakes: Vec<Mistake>,
+}
+
+impl Builder<'_> {
+    fn channel(&mut self, name: &str, declared: &Declared) -> Option<()> {
+        match declared.service.as_ref()? {
+            #[cfg(feature = "feishu")]
+            Service::Feishu { url, secret } => {
+                let secret = secret.as_ref().and_then(|secret| self.secret(secret));
+                let endpoint = self.endpoint(url, declared)?;
+                self.channels
+                    .add(name, channel::feishu::Feishu::new(endpoint, secret));
+            }
+            #[cfg(feature = "wecom")]
+            Service::WeCom { url } => {
+                let endpoint = self.endpoint(url, declared)?;
+                self.channels
+                    .add(name, channel::wecom::WeCom::new(endpoint));
+            }
+            #[cfg(feature = "webhook")]
+            Service::Webhook { url, secret, token } => {
+                let key = self.checked(secret, |text| {
+                    crate::WebhookKey::new(text).map_err(|_| WEAK_SECRET)
+                });
+                let token = token
+                    .as_ref()
+                    .and_then(|token| self.checked(token, header_token));
+                let endpoint = self.endpoint(url, declared)?;
+                self.channels
+                    .add(name, channel::webhook::Webhook::new(endpoint, key?, token));
+            }
+            #[cfg(feature = "email")]
+            Service::Email(smtp) => {
+                let email = self.email(name, smtp, declared)?;
+                self.channels.add(name, email);
+            }
+            Service::Custom if self.channels.senders.contains_key(name) => {}
+            Service::Custom => self.mistakes.push((
+                declared.line,
+                "this program has no channel of its own by this name. Remove the table, or pass \
+                 the channel to `Config::channels_with`."
+                    .into(),
+            )),
+            #[allow(unreachable_patterns, reason = "reached when a feature is off")]
+            _ => self.mistakes.push((declared.line, NO_FEATURE.into())),
+        }
+        Some(())
+    }
+
+    fn subscribers(&mut self) {
+        let subscribers = self.channels.subscribers();
+        for (did, recipient) in &self.config.recipients {
+            let Some(variable) = &recipient.secret else {
+                continue;
+            };
+            self.checked(variable, |secret| match header_token(secret)? {
+                secret if secret.len() < 16 => Err(WEAK_SECRET),
+                secret if subscribers.admit(did, &secret) => Ok(()),
+                _ => Err("holds another recipient's secret. Give each their own"),
+            });
+        }
+        self.channels.add(WEBSOCKET, subscribers);
+        match self.config.listen {
+            #[cfg(feature = "websocket")]
+            Some((address, _)) => self.channels.listen = Some(address),
+            #[cfg(not(feature = "websocket"))]
+            Some((_, line)) => self.mistakes.push((line, NO_FEATURE.into())),
+            None => {}
+        }
+    }
+
+    #[cfg(feature = "_http")]
+    fn endpoint(
+        &mut self,
+        url: &super::channel::Url,
+        declared: &Declared,
+    ) -> Option<channel::http::Endpoint> {
+        let roots = url
+            .ca
+            .as_ref()
+            .and_then(|ca| self.setting(ca, channel::http::roots));
+        self.checked(&url.variable, |text| {
+            channel::http::Endpoint::new(text, url.allow_plaintext, roots, declared.timeout)
+        })
+    }
+
+    #[cfg(feature = "email")]
+    fn email(
+        &mut self,
+        name: &str,
+        smtp: &super::channel::Smtp,
+        declared: &Declared,
+    ) -> Option<channel::email::Email> {
+        use channel::email::{Email, Server, mailbox, roots, tls};
+
+        let addresses = (self.config.recipients.iter())
+            .filter(|(_, recipient)| recipient.channels.iter().any(|own| own == name))
+            .filter_map(|(did, recipient)| {
+                Some((
+                    did.clone(),
+                    self.setting(recipient.email.as_ref()?, mailbox)?,
+                ))
+            })
+            .collect();
+        let from = self.setting(&smtp.from, mailbox);
+        let login = smtp
+            .login
+            .as_ref()
+            .and_then(|(user, password)| Some((user.clone(), self.secret(password)?)));
+        let ca = smtp.ca.as_ref().and_then(|ca| self.setting(ca, roots));
+        let server = Server {
+            tls: self.setting(&smtp.host, |host| tls(host, ca))?,
+            port: smtp.port,
+            implicit_tls: smtp.implicit_tls,
+            login,
+            timeout: declared.timeout,
+        };
+        Some(Email::new(server, from?, addresses))
+    }
+
+    #[cfg(any(feature = "email", feature = "_http"))]
+    fn setting<T>(
+        &mut self,
+        (text, line): &(String, usize),
+        read: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Option<T> {
+        read(text)
+            .map_err(|fault| self.mistakes.push((*line, fault.into())))
+            .ok()
+    }
+
+    #[cfg(any(feature = "email", feature = "feishu"))]
+    fn secret(&mut self, variable: &Variable) -> Option<Zeroizing<String>> {
+        self.checked(variable, |text| Ok(Zeroizing::new(text.into())))
+    }
+
+    /// Reads a variable, without the line end that a secret's file often leaves on it.
+    fn checked<T>(
+        &mut self,
+        variable: &Variable,
+        read: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Option<T> {
+        let value = Zeroizing::new((self.env)(&variable.name).unwrap_or_default());
+        let result = match value.trim() {
+            "" => Err("is not set, or is empty. Set it for this process"),
+            text => read(text),
+        };
+        let Variable { key, line, .. } = variable;
+        result
+            .map_err(|fault| {
+                let message = format!("the environment variable that `{key}` names {fault}.");
+                self.mistakes.push((*line, message));
+            })
+            .ok()
+    }
+}
+
+const WEAK_SECRET: &str =
+    "does not hold a secret of at least 16 bytes. Make one with `openssl rand -hex 32`";
+
+const NO_FEATURE: &str = "this program was built without this type of channel. Turn on the cargo \
+                          feature of that name, or remove the table.";
+
+fn header_token(text: &str) -> Result<Zeroizing<String>, &'static str> {
+    match text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        true => Ok(Zeroizing::new(text.into())),
+        false => Err("cannot go in an HTTP header. Use printable ASCII without spaces"),
+    }
+}

@@ -1,0 +1,44 @@
+use std::fmt;
+
+/// The mistakes in a configuration, each with its line.
+///
+/// It repeats nothing from the file or the environment, since a secret may have been pasted
+/// anywhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError(Vec<(usize, String)>);
+
+impl ConfigError {
+    /// Each mistake in the file's order: its line, from 1, and what is wrong and how to mend it.
+    pub fn mistakes(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.0
+            .iter()
+            .map(|(line, message)| (*line, message.as_str()))
+    }
+
+    pub(super) fn single(line: usize, message: String) -> Self {
+        Self(vec![(line, message)])
+    }
+
+    pub(super) fn check(mut mistakes: Vec<(usize, String)>) -> Result<(), Self> {
+        mistakes.sort();
+        mistakes.dedup();
+        if mistakes.is_empty() {
+            Ok(())
+        } else {
+            Err(Self(mistakes))
+        }
+    }
+}
+
+/// Shows one mistake on each line.
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (line, message)) in self.mistakes().enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            write!(f, "{gap}line {line}: {message}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for ConfigError {}

@@ -1,0 +1,33 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod channel;
+mod config;
+mod delivery;
+mod dispatcher;
+mod draft;
+mod event;
+#[cfg(feature = "websocket")]
+mod listener;
+mod notice;
+mod outbox;
+mod policy;
+mod route;
+mod session;
+mod store;
+mod text;
+
+#[cfg(feature = "webhook")]
+pub use channel::webhook::WebhookKey;
+pub use channel::{Channel, Channels};
+pub use config::{Config, ConfigError};
+pub use delivery::{Delivery, Failure, Receipt};
+pub use dispatcher::Dispatcher;
+pub use draft::{Conflict, Draft, Privacy, Side};
+pub use event::{DropRule, Event};
+pub use notice::{Kind, Notice, NoticeId, Priority};
+pub use outbox::{Change, Held, Outbox, Status};
+pub use policy::Policy;
+pub use route::{ChannelTerms, Routes};
+pub use session::{Session, Subscribers};
+pub use store::{MemoryStore, Store};

@@ -1,0 +1,223 @@
+use std::fmt;
+use std::str::FromStr;
+
+use csb_envelope::json::{Object, Value};
+use csb_envelope::{DelegationRef, Did, Digest, Language, Quoted, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// Something that one principal should be told. Make one from a [`Draft`](crate::Draft).
+///
+/// Its JSON is what pollers, subscribers and webhooks receive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Notice {
+    pub(crate) id: NoticeId,
+    pub(crate) kind: Kind,
+    pub(crate) priority: Priority,
+    pub(crate) recipient: Did,
+    pub(crate) language: Language,
+    #[serde(deserialize_with = "text::deserialize_inert")]
+    pub(crate) text: String,
+    pub(crate) data: Object,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reminder: Option<Reminder>,
+}
+
+/// The timing of a notice that warns of an end, and so goes once and is pointless afterwards.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub(crate) struct Reminder {
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) delegation: Option<DelegationRef>,
+}
+
+impl Notice {
+    /// Its name, which is the same on every try and every channel.
+    pub fn id(&self) -> NoticeId {
+        self.id
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// How urgent it is.
+    pub fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    /// Whom it is for.
+    pub fn recipient(&self) -> &Did {
+        &self.recipient
+    }
+
+    /// The language of its text.
+    pub fn language(&self) -> Language {
+        self.language
+    }
+
+    /// Sentences for a person, at most 16 KiB.
+    ///
+    /// The text is safe to print and to post: it has no control character but the line feed, and
+    /// `<` and `@` are in their full-width forms, so that it can mention nobody.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The same facts for a program, exactly as given. Escape them before showing them.
+    pub fn data(&self) -> &Object {
+        &self.data
+    }
+
+    /// The signed statement that it carries, if any. The receiver must verify it.
+    pub fn statement(&self) -> Option<&str> {
+        self.data.get("statement").and_then(Value::as_str)
+    }
+}
+
+/// The name of a notice: `ntc_` and 32 hex digits.
+///
+/// It is derived from the kind, the cause and the recipient, so receivers can drop duplicates.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(extend("pattern" = r"^ntc_[0-9a-f]{32}$"))
+)]
+#[serde(try_from = "String", into = "String")]
+pub struct NoticeId(u128);
+
+impl NoticeId {
+    pub(crate) const MIN: Self = Self(0);
+    pub(crate) const MAX: Self = Self(u128::MAX);
+
+    pub(crate) fn new(kind: Kind, recipient: &Did, cause: &str) -> Self {
+        let digest = Digest::of(format!("{kind}\0{recipient}\0{cause}"));
+        let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
+        Self(u128::from_be_bytes(half))
+    }
+}
+
+impl FromStr for NoticeId {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        text.strip_prefix("ntc_")
+            .filter(|digits| digits.len() == 32 && !digits.starts_with('+'))
+            .and_then(|digits| u128::from_str_radix(digits, 16).ok())
+            .map(Self)
+            .ok_or_else(|| {
+                Refusal::malformed(
+                    format!("{} is not a notice's id", Quoted::new(text)),
+                    "Use the notice's `id`: \"ntc_\" and 32 hex digits.",
+                )
+            })
+    }
+}
+
+impl TryFrom<String> for NoticeId {
+    type Error = Refusal;
+
+    fn try_from(text: String) -> Result<Self, Refusal> {
+        text.parse()
+    }
+}
+
+impl From<NoticeId> for String {
+    fn from(id: NoticeId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for NoticeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ntc_{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for NoticeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// How urgent a notice is (§8.1.3), ordered from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "NoticePriority")
+)]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "the protocol fixes the list")]
+pub enum Priority {
+    /// Gathered into digests. The first to be evicted.
+    Low,
+    /// Gathered into batches.
+    Medium,
+    /// Sent at once, and kept until it is acknowledged.
+    High,
+}
+
+impl Priority {
+    pub(crate) const URGENT_FIRST: [Self; 3] = [Self::High, Self::Medium, Self::Low];
+}
+
+/// Shows the name on the wire.
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a notice is about. Each kind has a constructor on [`Draft`](crate::Draft).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "NoticeKind")
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A grant will expire soon (§8.2.1).
+    ExpiryReminder,
+    /// A conflict awaits the Origin's decision (§8.2.2).
+    Conflict,
+    /// A conflict is open for ballots.
+    VoteRequested,
+    /// An instruction lost a conflict.
+    ConflictLost,
+    /// An instruction gave way to a later one from its own sender.
+    Superseded,
+    /// A source of conflicts was filed as a design flaw.
+    DesignFlaw,
+    /// An instruction came from another domain and was not approved automatically (§8.2.3).
+    CrossDomainRequest,
+    /// An instruction has finished.
+    TaskResult,
+    /// A signed revocation of a grant.
+    Revocation,
+    /// A signed announcement of a new key (§6.4.2).
+    KeyAnnouncement,
+    /// A signed revocation of a key (§6.4.1).
+    KeyRevocation,
+    /// A key will end soon.
+    KeyRotationReminder,
+    /// Another notice could not be delivered.
+    DeliveryFailure,
+    /// An operator is trying the channels.
+    Test,
+}
+
+/// Shows the name on the wire.
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

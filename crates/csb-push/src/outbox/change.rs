@@ -1,0 +1,76 @@
+use csb_envelope::{Did, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::held::Progress;
+use crate::notice::Reminder;
+use crate::{Notice, NoticeId, Priority};
+
+/// One effect on an [`Outbox`](crate::Outbox), for a journal. Replaying it needs no policy, clock
+/// or random source. It holds notices and channel names, and never a URL or a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Change(pub(super) Effect);
+
+/// This is a stored format: add variants and defaulted fields, and rename nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Effect {
+    Hold {
+        notice: Box<Notice>,
+        place: u64,
+        raised_at: Timestamp,
+        expires_at: Option<Timestamp>,
+    },
+    Progress {
+        id: NoticeId,
+        progress: Progress,
+    },
+    Release {
+        id: NoticeId,
+    },
+    Remind {
+        id: NoticeId,
+        timing: Reminder,
+        unsent: Option<Box<Notice>>,
+    },
+    Forget {
+        id: NoticeId,
+    },
+    Lease {
+        channel: String,
+        number: u64,
+        lease: Lease,
+    },
+    EndLease {
+        channel: String,
+        number: u64,
+    },
+    /// Numbers are never reused, so that a late report cannot end someone else's lease.
+    NextLease(u64),
+    Spend {
+        channel: String,
+        at: Timestamp,
+        number: u64,
+        cost: usize,
+    },
+    ForgetSpending {
+        channel: String,
+        before: Timestamp,
+    },
+    Pause {
+        channel: String,
+        until: Timestamp,
+    },
+}
+
+/// A dispatcher's sole right to send some notices.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Lease {
+    pub(super) recipient: Did,
+    pub(super) priority: Priority,
+    pub(super) until: Timestamp,
+    /// Messages counted against the channel's rate: none if it has no rate.
+    pub(super) cost: usize,
+    /// The recipient's channels, so that a process that knows no routes can end the lease.
+    pub(super) channels: Vec<String>,
+}

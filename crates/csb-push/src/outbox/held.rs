@@ -1,0 +1,143 @@
+use std::fmt;
+
+use csb_envelope::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::Notice;
+
+/// A notice that has not arrived, and how its delivery stands.
+///
+/// Its JSON is the notice's, with `status`, `raised_at`, `expires_at`, `attempts` and `last_error`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "Listed", rename = "HeldNotice")
+)]
+pub struct Held {
+    pub(super) notice: Notice,
+    /// Its turn among the recipient's notices of this priority.
+    pub(super) place: u64,
+    pub(super) raised_at: Timestamp,
+    pub(super) expires_at: Option<Timestamp>,
+    pub(super) progress: Progress,
+}
+
+impl Held {
+    /// The notice.
+    pub fn notice(&self) -> &Notice {
+        &self.notice
+    }
+
+    /// Where it stands.
+    pub fn status(&self) -> Status {
+        match self.progress.stage {
+            Stage::Waiting => Status::Waiting,
+            Stage::Leased(_) => Status::Sending,
+            Stage::Resting if self.progress.relayed => Status::Relayed,
+            Stage::Resting => Status::Parked,
+        }
+    }
+
+    /// When it joined the queue.
+    pub fn raised_at(&self) -> Timestamp {
+        self.raised_at
+    }
+
+    /// When it will be dropped. `None` for a HIGH notice.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires_at
+    }
+
+    /// How many times it has been through its recipient's channels without an ack.
+    pub fn attempts(&self) -> u32 {
+        self.progress.attempts
+    }
+
+    /// The last channel that failed, and why.
+    pub fn last_error(&self) -> Option<&str> {
+        self.progress.error.as_deref()
+    }
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
+struct Listed<'a> {
+    #[serde(flatten)]
+    notice: &'a Notice,
+    status: Status,
+    raised_at: Timestamp,
+    expires_at: Option<Timestamp>,
+    attempts: u32,
+    last_error: Option<&'a str>,
+}
+
+impl Serialize for Held {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let listed = Listed {
+            notice: &self.notice,
+            status: self.status(),
+            raised_at: self.raised_at,
+            expires_at: self.expires_at,
+            attempts: self.attempts(),
+            last_error: self.last_error(),
+        };
+        listed.serialize(serializer)
+    }
+}
+
+/// Where a [`Held`] notice stands. It can be polled in each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "NoticeStatus")
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It awaits its next try, or has no channel.
+    Waiting,
+    /// A dispatcher has claimed it.
+    Sending,
+    /// It is HIGH and a mail server took it, but nobody has acknowledged it.
+    Relayed,
+    /// Its retries are spent.
+    Parked,
+}
+
+/// Shows the name on the wire.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An attempt goes through the recipient's channels once; backoff lies between attempts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Progress {
+    pub(super) stage: Stage,
+    /// Zero until the first try, so that a clock stepping back cannot delay that.
+    pub(super) not_before: Timestamp,
+    pub(super) attempts: u32,
+    /// Channels that failed in this attempt.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) tried: Vec<String>,
+    /// Channels that failed for good, or have relayed the notice.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) closed: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) relayed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    #[default]
+    Waiting,
+    Leased(u64),
+    Resting,
+}

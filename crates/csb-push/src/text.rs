@@ -1,0 +1,84 @@
+//! Text that stays text in a terminal, a chat message or a mail, and fits a channel's limit.
+
+use serde::{Deserialize, Deserializer};
+
+use crate::Notice;
+
+const MAX_BYTES: usize = 16 * 1024;
+
+/// The most bytes that a split gives up so as not to cut a character.
+const SLACK: usize = 3;
+
+/// What stands between two notices in one message.
+pub(crate) const GAP: &str = "\n\n";
+
+/// Makes `text` unable to mention anyone or steer a terminal, and cuts it to [`MAX_BYTES`].
+///
+/// Feishu reads `<at …>` and WeCom `<@…>` inside plain text, and neither documents an escape.
+pub(crate) fn inert(text: &str) -> String {
+    let mut out = String::with_capacity(text.len().min(MAX_BYTES));
+    for c in text.chars() {
+        out.push(match c {
+            '<' => '＜',
+            '@' => '＠',
+            '\n' => c,
+            // Line separators and the controls that reorder text.
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => ' ',
+            _ if c.is_control() => ' ',
+            _ => c,
+        });
+        if out.len() > MAX_BYTES {
+            while out.len() + '…'.len_utf8() > MAX_BYTES {
+                out.pop();
+            }
+            out.push('…');
+            break;
+        }
+    }
+    out
+}
+
+pub(crate) fn deserialize_inert<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    String::deserialize(from).map(|text| inert(&text))
+}
+
+/// Someone else's sentence as one short line, so that it cannot pose as another part of a notice.
+pub(crate) fn line(text: &str) -> String {
+    const MAX_CHARS: usize = 400;
+    let mut chars = text.chars().map(|c| if c == '\n' { ' ' } else { c });
+    let mut line: String = chars.by_ref().take(MAX_CHARS).collect();
+    line.extend(chars.next().map(|_| '…'));
+    inert(&line)
+}
+
+/// A notice as a person reads it. The id lets them acknowledge it and spot a duplicate.
+pub(crate) fn paragraph(notice: &Notice) -> String {
+    format!("[CSB] {}\n{}", notice.text(), notice.id())
+}
+
+/// The length of [`paragraph`], without building it.
+pub(crate) fn paragraph_len(notice: &Notice) -> usize {
+    "[CSB] \nntc_".len() + 32 + notice.text().len()
+}
+
+/// Cuts `text` on character boundaries into pieces of at most `limit` bytes.
+pub(crate) fn split(mut text: &str, limit: usize) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    while text.len() > limit {
+        let Some((piece, rest)) = (1..=limit).rev().find_map(|at| text.split_at_checked(at)) else {
+            break;
+        };
+        pieces.push(piece);
+        text = rest;
+    }
+    pieces.push(text);
+    pieces
+}
+
+/// The most pieces that [`split`] makes of `len` bytes.
+pub(crate) fn pieces(len: usize, limit: usize) -> usize {
+    match len <= limit {
+        true => 1,
+        false => len.div_ceil(limit.saturating_sub(SLACK).max(1)),
+    }
+}

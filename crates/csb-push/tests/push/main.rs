@@ -1,0 +1,15 @@
+//! Notices from their causes to their recipients. Every socket is on loopback.
+#![cfg(test)]
+
+mod chat;
+mod config;
+mod dispatcher;
+mod drafts;
+mod email;
+mod fixture;
+mod queue;
+mod sending;
+mod simulation;
+mod stand_in;
+mod webhook;
+mod websocket;

@@ -1,0 +1,288 @@
+//! Tiers, batches, backoff, leases and rates (§8.1, §8.3.2).
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use csb_envelope::Timestamp;
+use csb_push::Priority::{High, Low, Medium};
+use csb_push::{
+    ChannelTerms, Delivery, Event, Failure, Outbox, Policy, Priority, Receipt, Routes, Status,
+};
+
+use crate::fixture::*;
+
+type Outcome = Result<Receipt, Failure>;
+const ACK: Outcome = Ok(Receipt::Acknowledged);
+
+fn down() -> Outcome {
+    Err(Failure::retryable("down"))
+}
+
+struct Run {
+    outbox: Outbox,
+    routes: Routes,
+    now: Timestamp,
+}
+
+impl Run {
+    fn new(channels: &[&str], priority: Priority) -> Self {
+        let mut routes = Routes::new();
+        for &name in channels {
+            let terms = match name {
+                "mail" => ChannelTerms::batch()
+                    .with_batch_size(200)
+                    .with_daily_digest(),
+                "hook" => ChannelTerms::batch(),
+                "slow" => ChannelTerms::real_time().with_rate(5, MINUTE),
+                _ => ChannelTerms::real_time().with_batch_size(50),
+            };
+            routes.add(&ann(), name, terms);
+        }
+        let mut outbox = Outbox::default();
+        outbox.raise(notice(&ann(), priority, "first"), T0);
+        Self {
+            outbox,
+            routes,
+            now: T0,
+        }
+    }
+
+    fn claim(&mut self) -> Vec<Delivery> {
+        self.outbox.claim(&self.routes, self.now)
+    }
+
+    /// Plays until nothing is left to try. Gives each try's channel and time since the start.
+    fn play(&mut self, mut answer: impl FnMut(&Delivery) -> Outcome) -> Vec<(String, Duration)> {
+        let mut tries = Vec::new();
+        while let Some(at) = self.outbox.next_claim(&self.routes) {
+            if at > self.now {
+                assert_eq!(self.outbox.claim(&self.routes, at - MS), []);
+                self.now = at;
+            }
+            let deliveries = self.claim();
+            assert!(!deliveries.is_empty());
+            for delivery in deliveries {
+                tries.push((delivery.channel().to_owned(), self.now.since(T0)));
+                self.outbox.report(&delivery, &answer(&delivery), self.now);
+            }
+        }
+        tries
+    }
+
+    fn status(&self) -> Option<Status> {
+        self.outbox.undelivered().next().map(|held| held.status())
+    }
+}
+
+fn names(tries: &[(String, Duration)]) -> Vec<&str> {
+    tries.iter().map(|(name, _)| name.as_str()).collect()
+}
+
+fn times(tries: &[(String, Duration)]) -> Vec<Duration> {
+    tries.iter().map(|(_, at)| *at).collect()
+}
+
+#[test]
+fn each_priority_has_its_tier_and_its_wait() {
+    for (channels, priority, channel, wait) in [
+        (&["mail", "chat"][..], High, "chat", Duration::ZERO),
+        (&["mail"], High, "mail", Duration::ZERO),
+        (&["chat", "mail"], Medium, "mail", MINUTE),
+        (&["chat"], Medium, "chat", MINUTE),
+        (&["chat", "mail"], Low, "mail", 23 * HOUR),
+        (&["chat"], Low, "chat", 25 * MINUTE),
+        (&["chat", "hook"], Low, "hook", Duration::ZERO),
+    ] {
+        assert_eq!(
+            Run::new(channels, priority).play(|_| ACK),
+            [(channel.into(), wait)]
+        );
+    }
+}
+
+#[test]
+fn a_batch_takes_along_later_notices_of_its_priority() {
+    for (priority, other, wait) in [(Medium, Low, MINUTE), (Low, Medium, 23 * HOUR)] {
+        let mut run = Run::new(&["mail"], priority);
+        run.now = T0 + wait;
+        run.outbox.raise(notice(&ann(), priority, 1), run.now);
+        run.outbox.raise(notice(&ann(), other, 2), run.now);
+        let sizes: Vec<_> = run
+            .claim()
+            .iter()
+            .map(|batch| batch.notices().len())
+            .collect();
+        assert_eq!(sizes, [2]);
+    }
+}
+
+#[test]
+fn retries_back_off_with_equal_jitter_then_park() {
+    for (priority, retries) in [(High, 7), (Medium, 3)] {
+        let mut run = Run::new(&["chat"], priority);
+        let tries = times(&run.play(|_| down()));
+        assert_eq!(tries.len(), 1 + retries);
+        for (pair, attempt) in tries.windows(2).zip(0..) {
+            let full = SECOND * 2u32.pow(attempt);
+            assert!((full / 2..=full).contains(&(pair[1] - pair[0])));
+        }
+        assert!(
+            matches!(&events(&mut run.outbox)[..], [Event::Parked { error, .. }] if error == "chat: down")
+        );
+        assert_eq!(run.status(), Some(Status::Parked));
+
+        assert!(run.outbox.retry(notice(&ann(), priority, "first").id()));
+        assert_eq!((run.play(|_| ACK).len(), run.status()), (1, None));
+    }
+}
+
+#[test]
+fn backoff_stops_at_ten_minutes_and_is_spread() {
+    let mut policy = Policy::default();
+    policy.high_retries = 210;
+    let mut run = Run::new(&["chat"], High);
+    run.outbox = Outbox::new(policy);
+    run.outbox.raise(high(1), T0);
+    let tries = times(&run.play(|_| down()));
+    let waits: Vec<_> = tries[10..]
+        .windows(2)
+        .map(|pair| pair[1] - pair[0])
+        .collect();
+    assert!(
+        waits
+            .iter()
+            .all(|wait| (5 * MINUTE..=10 * MINUTE).contains(wait))
+    );
+    let minutes: BTreeSet<_> = waits.iter().map(|wait| wait.as_secs() / 60).collect();
+    assert_eq!(minutes, (5..10).collect());
+}
+
+#[test]
+fn a_failed_digest_is_retried_once_before_it_expires() {
+    let mut run = Run::new(&["mail"], Low);
+    assert_eq!(
+        times(&run.play(|_| down())),
+        [23 * HOUR, 23 * HOUR + 25 * MINUTE]
+    );
+    assert_eq!(run.status(), Some(Status::Parked));
+}
+
+#[test]
+fn retry_after_wins_whether_longer_or_shorter() {
+    for wait in [100 * MS, HOUR] {
+        let tries = Run::new(&["chat"], High)
+            .play(|_| Err(Failure::retryable("busy").with_retry_after(wait)));
+        assert_eq!(times(&tries), (0..8).map(|n| wait * n).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_paused_channel_holds_up_no_other() {
+    let mut run = Run::new(&["chat", "hook"], High);
+    let tries = run.play(|delivery| match delivery.channel() {
+        "chat" => Err(Failure::retryable("busy").with_retry_after(HOUR)),
+        _ => down(),
+    });
+    assert_eq!(names(&tries), [&["chat"][..], &["hook"; 8]].concat());
+    assert!(run.now < T0 + 3 * MINUTE);
+}
+
+#[test]
+fn a_failure_falls_to_the_next_channel_at_once_and_a_permanent_one_for_good() {
+    let tries =
+        Run::new(&["chat", "other", "hook"], High).play(|delivery| match delivery.channel() {
+            "other" => Err(Failure::permanent("bad key")),
+            _ => down(),
+        });
+    assert_eq!(
+        names(&tries)[..5],
+        ["chat", "other", "hook", "chat", "hook"]
+    );
+    assert_eq!((tries[2].1, tries.len()), (Duration::ZERO, 17));
+
+    let mut run = Run::new(&["chat"], High);
+    assert_eq!(run.play(|_| Err(Failure::permanent("bad key"))).len(), 1);
+    assert_eq!(run.status(), Some(Status::Parked));
+}
+
+#[test]
+fn mail_delivers_medium_but_high_still_needs_its_ack() {
+    for (priority, status, mails) in [(Medium, None, 1), (High, Some(Status::Relayed), 1)] {
+        let mut run = Run::new(&["chat", "mail"], priority);
+        let tries = run.play(|delivery| {
+            if delivery.channel() == "mail" {
+                Ok(Receipt::Relayed)
+            } else {
+                down()
+            }
+        });
+        assert_eq!(
+            names(&tries).iter().filter(|name| **name == "mail").count(),
+            mails
+        );
+        assert_eq!(run.status(), status);
+        assert!(
+            !events(&mut run.outbox)
+                .iter()
+                .any(|event| matches!(event, Event::Parked { .. }))
+        );
+    }
+}
+
+#[test]
+fn a_lease_excludes_others_until_it_lapses() {
+    let mut run = Run::new(&["chat"], High);
+    let crashed = run.claim().remove(0);
+    run.outbox.renew(&crashed, T0 + 10 * SECOND);
+    run.now = T0 + 30 * SECOND - MS;
+    assert_eq!((run.claim(), run.status()), (vec![], Some(Status::Sending)));
+    run.outbox.handle_timeout(T0 + 30 * SECOND);
+    run.now = T0 + 31 * SECOND;
+    assert_eq!(run.claim()[0].notices(), crashed.notices());
+
+    run.outbox.report(&crashed, &down(), run.now);
+    assert_eq!(run.status(), Some(Status::Sending));
+    run.outbox.report(&crashed, &ACK, run.now);
+    assert_eq!(run.status(), None);
+}
+
+#[test]
+fn a_rate_is_shared_by_recipients_and_keeps_room_for_high() {
+    let mut run = Run::new(&["slow"], Medium);
+    run.routes.add(
+        &agent("bob"),
+        "slow",
+        ChannelTerms::real_time().with_rate(5, MINUTE),
+    );
+    for n in 0..3 {
+        run.outbox.raise(notice(&agent("bob"), Medium, n), T0);
+    }
+    assert_eq!(times(&run.play(|_| ACK)), [Duration::ZERO; 4]);
+    run.outbox.raise(notice(&ann(), Medium, 4), T0);
+    assert_eq!(run.claim(), []);
+    run.outbox.raise(high(5), T0);
+    run.outbox.raise(high(6), T0);
+    assert_eq!(times(&run.play(|_| ACK)), [Duration::ZERO, MINUTE, MINUTE]);
+}
+
+#[test]
+fn high_leaves_a_full_channel_within_a_second() {
+    let mut run = Run::new(&["slow", "hook"], High);
+    for n in 0..5 {
+        run.outbox.raise(high(n), T0);
+    }
+    assert_eq!(
+        run.play(|_| ACK)[4..],
+        [("slow".into(), Duration::ZERO), ("hook".into(), 500 * MS)]
+    );
+}
+
+#[test]
+fn a_new_route_or_a_clock_stepping_back_strands_nothing() {
+    let mut run = Run::new(&["chat", "hook"], High);
+    run.now = T0 - HOUR;
+    let first = run.claim().remove(0);
+    run.outbox.report(&first, &down(), run.now);
+    run.routes = Run::new(&["chat"], High).routes;
+    assert_eq!(names(&run.play(|_| ACK)), ["chat"]);
+}
