@@ -1,0 +1,55 @@
+//! Copies a store from one engine to another, byte for byte.
+
+use crate::engine::{Bulk, Scan, Transaction, Value};
+use crate::error::Fallible;
+use crate::{journal, keys, ledger};
+
+/// Each table: how to read it and from where, its number of columns, and how to write it.
+const TABLES: [(Scan, Value<'static>, usize, Bulk); 6] = [
+    (ledger::RECORDS, Value::FIRST, 4, ledger::PUT_RECORDS),
+    (
+        Scan { sql: "SELECT thread, position FROM threads WHERE thread > ?1 ORDER BY thread", key: 0, page: 1024 },
+Value::FIRST_BYTES, 2,
+        ledger::PUT_THREADS,
+    ),
+    (journal::COMMITS, Value::FIRST, 5, Bulk {
+            each: "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)",
+            all: "INSERT INTO journal
+                  SELECT * FROM unnest(?1::int8[], ?2::int8[], ?3::int8[], ?4::bytea[], ?5::bytea[])",
+    }),
+    (journal::PARTS, Value::FIRST, 4, Bulk {
+            each: "INSERT INTO snapshot VALUES (?1, ?2, ?3, ?4)",
+            all: "INSERT INTO snapshot
+                  SELECT * FROM unnest(?1::int8[], ?2::int8[], ?3::int8[], ?4::bytea[])",
+    }),
+    (keys::KEYS, Value::FIRST, 2, Bulk {
+            each: "INSERT INTO data_keys VALUES (?1, ?2)",
+            all: "INSERT INTO data_keys SELECT * FROM unnest(?1::int8[], ?2::bytea[])",
+    }),
+    (
+        Scan { sql: "SELECT position FROM erasing WHERE position > ?1 ORDER BY position", key: 0, page: 1024 },
+Value::FIRST, 1,
+        Bulk { each: "INSERT INTO erasing VALUES (?1)", all: "INSERT INTO erasing SELECT * FROM unnest(?1::int8[])" },
+    ),
+];
+
+/// Fills the empty tables of `to`. `report` is told how many rows are done; the records go first.
+pub(crate) fn tables(from: &Transaction, to: &Transaction, report: impl Fn(u64)) -> Fallible<()> {
+    let mut done = 0;
+    for (scan, first, columns, put) in TABLES {
+        let mut rows = Vec::new();
+        from.scan(&scan, first, None, |row| {
+            let values = (0..columns).map(|column| Ok(row.value(column)?.into_owned()));
+            rows.push(values.collect::<Fallible<Vec<_>>>()?);
+            done += 1;
+            if rows.len() == scan.page {
+                to.execute_each(&put, rows.drain(..))?;
+                report(done);
+            }
+            Ok(())
+        })?;
+        to.execute_each(&put, rows)?;
+    }
+    report(done);
+    Ok(())
+}

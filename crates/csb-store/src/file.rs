@@ -1,0 +1,90 @@
+//! Opening the SQLite files.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use crate::error::Fallible;
+use crate::{Error, schema};
+
+/// Makes an empty file that only its owner can read. SQLite gives its log the same mode.
+pub(crate) fn create(path: &Path) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path).map(drop)
+}
+
+/// The file that goes with `path`, named as SQLite names its log.
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    [path.as_os_str(), suffix.as_ref()].join("".as_ref()).into()
+}
+
+/// Opens a ledger's file, refusing a newer format before anything could write to it.
+pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
+    let connection = open_known::<10_000>(path)?;
+    // On macOS only `fullfsync` reaches the disk. Erasure and key rotation need `secure_delete`.
+    connection.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+         PRAGMA cache_size = -8192;",
+    )?;
+    Ok(connection)
+}
+
+/// Opens a file of this format or an earlier one, to wait up to `WAIT_MS` for each lock.
+pub(crate) fn open_known<const WAIT_MS: i32>(path: &Path) -> Fallible<Connection> {
+    let had_log = beside(path, "-wal").exists();
+    let connection = open::<WAIT_MS>(path)?;
+    if let Err(failure) = schema::check_not_newer(&connection) {
+        // Closing would fold a log that the newer release left into its file.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)?;
+        return Err(failure);
+    }
+    Ok(connection)
+}
+
+fn open<const WAIT_MS: i32>(path: &Path) -> Fallible<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = Connection::open_with_flags(path, flags)?;
+    // SQLite's own back-off reaches 100 ms, and a busy neighbour would take every turn.
+    connection.busy_handler(Some(|attempts| {
+        std::thread::sleep(Duration::from_millis(1));
+        attempts < WAIT_MS
+    }))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+pub(crate) fn use_log(connection: &Connection) -> Fallible<()> {
+    let switch = || {
+        connection
+            .pragma_update_and_check(None, "journal_mode", "wal", |row| row.get::<_, String>(0))
+    };
+    // Of two that switch at once, SQLite fails one without calling its busy handler.
+    for _ in 0..1000 {
+        match switch() {
+            Ok(mode) if mode == "wal" => return Ok(()),
+            Ok(_) => break,
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Error::unavailable("its file system does not support SQLite's write-ahead log").into())
+}
+
+/// Empties a file, however damaged, in a way that others who have it open will notice.
+pub(crate) fn reset(path: &Path) -> Fallible<()> {
+    let connection = open::<10_000>(path)?;
+    // SQLite keeps the journal mode only if it has tried to read the schema first.
+    drop(connection.prepare("SELECT 1 FROM sqlite_schema"));
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, true)?;
+    connection.execute_batch("VACUUM")?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, false)?;
+    use_log(&connection)
+}

@@ -1,0 +1,38 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod backlog;
+mod backup;
+#[cfg(feature = "postgres")]
+mod copy;
+mod engine;
+mod error;
+mod file;
+mod journal;
+mod keys;
+mod ledger;
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod query;
+mod recall;
+mod replica;
+mod retention;
+mod rotation;
+mod schema;
+mod store;
+mod verify;
+mod views;
+
+pub use error::Error;
+pub use query::{Cursor, Page, Query};
+pub use recall::{Hit, Recall, Stats};
+pub use store::Store;
+pub use verify::{Audit, Checks};
+
+// For the other csb crates, and outside the public API.
+#[cfg(feature = "postgres")]
+#[doc(hidden)]
+pub use self::postgres::Postgres;
+#[doc(hidden)]
+pub use replica::{Appender, Replica, State};

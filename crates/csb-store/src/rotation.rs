@@ -1,0 +1,70 @@
+use csb_envelope::Timestamp;
+use csb_mem::{Event, EventKind};
+
+use crate::views::rows::in_views;
+use crate::views::vectors;
+use crate::{Error, Store, journal, ledger};
+
+impl Store {
+    /// Seals everything under a new data key, destroys the older ones, and returns its number.
+    ///
+    /// Replicas go on committing meanwhile, and need not reopen; queries wait. If it is cut short,
+    /// both keys stay in use until it is run again.
+    pub fn rotate_data_key(&self, now: Timestamp) -> Result<u32, Error> {
+        // The lock on the views keeps out restores, other rotations and new vectors. It does not
+        // reach other machines, where a rotation does no harm: each pass seals under the newest key
+        // of its moment, and only keys older than this one are destroyed.
+        let views = in_views(|| self.views.write())?;
+        let (number, rotated) = self.write(|transaction, keys| {
+            let number = keys
+                .newest()?
+                .0
+                .checked_add(1)
+                .ok_or_else(|| Error::unavailable("it has run out of key numbers"))?;
+            self.keys.add(transaction, number)?;
+            let event = Event::new(EventKind::Key)
+                .with("what", "data_key_rotated")
+                .with("number", number);
+            Ok((
+                number,
+                ledger::append_alone(transaction, &*self.keys.ring(transaction)?, now, event)?,
+            ))
+        })?;
+
+        // Every later commit is under the new key, so each pass ends where the rotation began.
+        let mut position = 0;
+        while position < rotated.size() {
+            self.report("sealing", position, rotated.size());
+            position = self
+                .write(|transaction, keys| ledger::reseal(transaction, keys, position))?
+                .unwrap_or(u64::MAX);
+        }
+        let (mut step, last) = (0, self.read(journal::latest)?.step);
+        while step < last {
+            step = self
+                .write(|transaction, keys| journal::reseal(transaction, keys, step))?
+                .unwrap_or(u64::MAX);
+        }
+        let mut part = 0;
+        while self.write(|transaction, keys| journal::reseal_part(transaction, keys, part))? {
+            part += 1;
+        }
+        vectors::reseal(&views, &self.read(|_, keys| Ok(keys.clone()))?)?;
+        in_views(|| views.commit())?;
+        self.report("sealing", rotated.size(), rotated.size());
+
+        self.write(|transaction, keys| {
+            if !ledger::extends(transaction, rotated, journal::head(transaction, keys)?)? {
+                return Err(Error::Invalid(
+                    "a backup was restored during the rotation; rotate again".into(),
+                )
+                .into());
+            }
+            transaction.execute("DELETE FROM data_keys WHERE number < ?1", &[number.into()])
+        })?;
+        self.index()?;
+        self.engine.forget_overwritten()?;
+        self.views.empty_log()?;
+        Ok(number)
+    }
+}

@@ -1,0 +1,315 @@
+//! The views: indexes that are made from the ledger alone, and catch up with it when they are read.
+//!
+//! They hold positions, times and statuses, never a record's text. Terms and delegations stand
+//! there as keyed hashes.
+
+pub(crate) mod bits;
+pub(crate) mod check;
+mod indexer;
+pub(crate) mod lives;
+pub(crate) mod rows;
+pub(crate) mod select;
+pub(crate) mod term;
+pub(crate) mod vectors;
+pub(crate) mod words;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use csb_envelope::Digest;
+use csb_mem::{AuditId, Event, IndexKey, Keyring, Leaf, Life, Thread, TreeHead};
+use rusqlite::{Connection, OptionalExtension, params};
+
+use self::rows::{Rows, Table, in_views};
+use crate::error::{Failure, Fallible};
+use crate::pool::{Pool, Transaction};
+use crate::{Error, Store, engine, file, journal, ledger, schema};
+
+/// One moment of the views, and one of the ledger that is no earlier.
+pub(crate) struct Moment<'a> {
+    pub(crate) rows: Rows<'a>,
+    pub(crate) ledger: &'a engine::Transaction,
+    pub(crate) keys: &'a Keyring,
+    /// The records that the views cover.
+    pub(crate) head: TreeHead,
+    /// Each life that has been looked up, and the positions that are known to belong to it.
+    lives: RefCell<HashMap<Thread, (RangeInclusive<u64>, Life)>>,
+}
+
+impl Moment<'_> {
+    /// A record, and what has become of its delegation. `None` if it is absent or erased.
+    pub(crate) fn load(&self, id: AuditId) -> Fallible<Option<(Leaf, Event, Life)>> {
+        if id.position() > self.head.size() {
+            return Ok(None);
+        }
+        let Some(record) = ledger::record(self.ledger, self.keys, id)? else {
+            return if id.position() == 0 {
+                Ok(None)
+            } else {
+                Err(ledger::removed(id).into())
+            };
+        };
+        let Some(event) = record.event()? else {
+            return Ok(None);
+        };
+        let life = record
+            .leaf()
+            .thread()
+            .map(|thread| self.life(thread, id))
+            .transpose()?;
+        Ok(Some((*record.leaf(), event, life.unwrap_or_default())))
+    }
+
+    fn life(&self, thread: Thread, id: AuditId) -> Fallible<Life> {
+        let mut known = self.lives.borrow_mut();
+        if let Some((_, life)) = known
+            .get(&thread)
+            .filter(|(span, _)| span.contains(&id.position()))
+        {
+            return Ok(*life);
+        }
+        let (since, life) = lives::find(&self.rows, thread, id)?.unwrap_or_default();
+        known.insert(thread, (since..=id.position(), life));
+        Ok(life)
+    }
+}
+
+impl Store {
+    /// Brings the views up to date. Queries do so themselves; calling this from time to time
+    /// spares the next one the wait.
+    pub fn index(&self) -> Result<(), Error> {
+        self.view(|_| Ok(()))
+    }
+
+    /// Throws the views away, however damaged, and makes them again from the ledger.
+    pub fn rebuild(&self) -> Result<(), Error> {
+        self.discard_views()?.commit()?;
+        self.index()
+    }
+
+    /// Returns the transaction that empties the views.
+    pub(crate) fn discard_views(&self) -> Fallible<Transaction> {
+        let discard = || {
+            in_views(|| {
+                let views = self.views.write()?;
+                let tables = Table::ALL.map(Table::name).into_iter().chain([
+                    "coverage",
+                    "vectors",
+                    "embedding",
+                ]);
+                for table in tables {
+                    views
+                        .connection()?
+                        .execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
+                }
+                create(views.connection()?)?;
+                Ok(views)
+            })
+        };
+        match (discard(), self.views.path()) {
+            (Err(Failure(Error::ViewDamaged(_))), Some(path)) => {
+                file::reset(path).and_then(|()| discard())
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Runs `query` on views that cover every commit made before this call.
+    pub(crate) fn view<T>(
+        &self,
+        query: impl FnOnce(&Moment<'_>) -> Fallible<T>,
+    ) -> Result<T, Error> {
+        let mut wanted = u64::MAX;
+        loop {
+            let views = in_views(|| self.views.read())?;
+            let coverage = Coverage::read(&views)?;
+            let ledger = self.engine.read()?;
+            let (keys, head) = (self.keys.ring(&ledger)?, journal::claimed_head(&ledger)?);
+            let key = index_key(&keys)?;
+            wanted = wanted.min(head.size());
+            if let Some(coverage) = coverage.filter(|coverage| coverage.is_under(&key))
+                && coverage.head.size() >= wanted
+                && ledger::extends(&ledger, coverage.head, head)?
+            {
+                let rows = Rows::new(&views, &key, 0);
+                return Ok(query(&Moment {
+                    rows,
+                    ledger: &ledger,
+                    keys: &keys,
+                    head: coverage.head,
+                    lives: RefCell::default(),
+                })?);
+            }
+            drop((ledger, views));
+            self.index_batch(wanted)?;
+        }
+    }
+
+    /// Indexes the next records, up to `wanted`. It takes no lock that a commit needs.
+    fn index_batch(&self, wanted: u64) -> Fallible<()> {
+        let views = in_views(|| self.views.write())?;
+        let coverage = Coverage::read(&views)?;
+        let (keys, head, is_ours) = self.read(|ledger, keys| {
+            let head = journal::head(ledger, keys)?;
+            let is_ours = coverage
+                .as_ref()
+                .map(|coverage| ledger::extends(ledger, coverage.head, head));
+            Ok((keys.clone(), head, is_ours.transpose()?.unwrap_or(false)))
+        })?;
+        let key = index_key(&keys)?;
+        let (done, sum) = match coverage.filter(|coverage| coverage.is_under(&key)) {
+            // Making them again would destroy the only sign that the ledger was cut.
+            Some(coverage) if !is_ours => return Err(coverage.foreign(head)),
+            Some(coverage) => (coverage.head.size(), coverage.sum(&keys)?),
+            None => {
+                rows::clear(&views)?;
+                if is_ours {
+                    // A replica on another machine rotated the key, or a rotation was cut short.
+                    vectors::reseal(&views, &keys)?;
+                } else {
+                    vectors::clear(&views)?;
+                }
+                (0, 0)
+            }
+        };
+
+        let mut rows = Rows::new(&views, &key, sum);
+        let wanted = wanted.min(head.size());
+        let done = indexer::index(&mut rows, done, wanted, |first, limit| {
+            self.report("indexing", first.position() - 1, wanted);
+            Ok(self.records(first, limit)?)
+        })?;
+        let head = self
+            .read(|ledger, _| ledger::frontier_at(ledger, done))?
+            .head();
+        Coverage::write(&views, &keys, head, rows.sum())?;
+        in_views(|| views.commit())?;
+        self.report("indexing", done, wanted);
+        Ok(())
+    }
+}
+
+/// How much of which ledger the views cover.
+pub(crate) struct Coverage {
+    key_check: [u8; 16],
+    pub(crate) head: TreeHead,
+    /// [`Rows::sum`], sealed to `head`.
+    sealed_sum: Vec<u8>,
+}
+
+impl Coverage {
+    pub(crate) fn read(views: &Transaction) -> Fallible<Option<Self>> {
+        in_views(|| {
+            schema::check_not_newer(views.connection()?)?;
+            let mut sql = views.sql("SELECT key_check, size, root, sum FROM coverage")?;
+            let coverage = sql.query_row([], |row| {
+                Ok(Self {
+                    key_check: row.get(0)?,
+                    head: TreeHead::new(row.get(1)?, Digest::from_bytes(row.get(2)?)),
+                    sealed_sum: row.get(3)?,
+                })
+            });
+            Ok(coverage.optional()?)
+        })
+    }
+
+    fn write(views: &Transaction, keys: &Keyring, head: TreeHead, sum: u128) -> Fallible<()> {
+        let sealed = keys.seal(&Self::context(head), &sum.to_be_bytes())?;
+        let (check, root) = (Self::key_check(&index_key(keys)?), head.root());
+        in_views(|| {
+            views.sql("DELETE FROM coverage")?.execute([])?;
+            let row = params![check, head.size(), root.as_bytes(), sealed];
+            views
+                .sql("INSERT INTO coverage VALUES (?1, ?2, ?3, ?4)")?
+                .execute(row)?;
+            Ok(())
+        })
+    }
+
+    /// False once the data key has been rotated.
+    pub(crate) fn is_under(&self, key: &IndexKey) -> bool {
+        self.key_check == Self::key_check(key)
+    }
+
+    pub(crate) fn sum(&self, keys: &Keyring) -> Fallible<u128> {
+        let sum = keys.open(&Self::context(self.head), &self.sealed_sum).ok();
+        let sum = sum
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(u128::from_be_bytes);
+        sum.ok_or_else(|| Failure::view("the `coverage` table was edited"))
+    }
+
+    pub(crate) fn foreign(&self, head: TreeHead) -> Failure {
+        Failure::view(format!(
+            "the views were made from {} records that do not begin this ledger of {}, so it has been cut, rewritten or replaced by an older copy",
+            self.head.size(),
+            head.size()
+        ))
+    }
+
+    fn key_check(key: &IndexKey) -> [u8; 16] {
+        key.blind(&[b"check"])
+    }
+
+    fn context(head: TreeHead) -> Vec<u8> {
+        format!("views {} {}", head.size(), head.root()).into_bytes()
+    }
+}
+
+pub(crate) fn index_key(keys: &Keyring) -> Fallible<IndexKey> {
+    Ok(keys.newest()?.1.index_key()?)
+}
+
+pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
+    // Closing a file drops the whole process's locks on it, so no thread may lock a new one yet.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let creating = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+    match file::create(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            return Err(Failure::io(path, error));
+        }
+        _ => drop(creating),
+    }
+
+    // Whoever holds the lock is doing the work that this caller would, and it can be minutes.
+    let connection = file::open_known::<3_600_000>(path)?;
+    // A commit that a power cut undoes is only done again.
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA cache_size = -16384;",
+    )?;
+    if schema::pragma(&connection, "user_version")? == 0 {
+        file::use_log(&connection)?;
+        connection.execute_batch("BEGIN IMMEDIATE")?;
+        create(&connection)?;
+        connection.execute_batch("COMMIT")?;
+    }
+    Ok(connection)
+}
+
+pub(crate) fn pool_of_one(connection: Connection) -> Fallible<Arc<Pool>> {
+    create(&connection)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(Pool::of_one(connection))
+}
+
+fn create(connection: &Connection) -> Fallible<()> {
+    for table in Table::ALL.map(Table::name) {
+        connection.execute_batch(&format!(
+            "CREATE TABLE IF NOT EXISTS {table} (
+                key INTEGER, slot INTEGER, value BLOB NOT NULL, PRIMARY KEY (key, slot)
+            ) STRICT, WITHOUT ROWID"
+        ))?;
+    }
+    connection.execute_batch(
+        "CREATE TABLE IF NOT EXISTS coverage (
+            key_check BLOB NOT NULL, size INTEGER NOT NULL, root BLOB NOT NULL, sum BLOB NOT NULL
+        ) STRICT;
+        CREATE TABLE IF NOT EXISTS vectors (position INTEGER PRIMARY KEY, sealed BLOB NOT NULL) STRICT;
+        CREATE TABLE IF NOT EXISTS embedding (model TEXT NOT NULL, size INTEGER NOT NULL) STRICT;",
+    )?;
+    Ok(connection.pragma_update(None, "user_version", schema::FORMAT)?)
+}

@@ -1,0 +1,169 @@
+//! What a record can be found by.
+
+use csb_envelope::Language;
+use csb_mem::{DelegationStatus, Event, EventKind, Leaf, Names, Thread, Trigger};
+
+use super::words;
+
+/// A term is one of these and a value. The numbers are part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    /// Every record that has not been erased. No value.
+    Record = 0,
+    /// Those that make an entry. No value.
+    Entry = 1,
+    /// Those that belong to no delegation. No value.
+    Loose = 2,
+    /// Those that retention never erases. No value.
+    Kept = 3,
+    Kind = 4,
+    Trigger = 5,
+    Tag = 6,
+    Word = 7,
+    Thread = 8,
+    DelegationId = 9,
+    DelegationStatus = 10,
+    Scope = 11,
+    Resource = 12,
+    Instruction = 13,
+    Conflict = 14,
+    /// The principal whose keys a record is about.
+    Subject = 15,
+    /// Each principal of the chain.
+    Party = 16,
+    /// The chain's Origin, and that Origin's domain.
+    Root = 17,
+    /// The Origin and the issuer, by DID and by bare name.
+    Grantor = 18,
+    /// The holder, by DID and by bare name.
+    Grantee = 19,
+    /// Those that involve another domain. No value.
+    CrossDomain = 20,
+}
+
+impl Field {
+    /// Appends the term's name to `name`.
+    ///
+    /// Private records have terms of their own. Otherwise a public record, which anyone with the
+    /// file can read, would give away the terms that it shares with a private one.
+    pub(crate) fn write(self, private: bool, value: &[u8], name: &mut Vec<u8>) {
+        name.extend([private.into(), self as u8]);
+        name.extend(value);
+    }
+
+    pub(crate) fn name(self, private: bool, value: impl AsRef<[u8]>) -> Vec<u8> {
+        let mut name = Vec::new();
+        self.write(private, value.as_ref(), &mut name);
+        name
+    }
+}
+
+/// Visits the terms of a record whose delegation has `status`. It may repeat one.
+///
+/// They depend on no alias or setting, so the same ledger always gives the same views.
+pub(crate) fn of_record(
+    leaf: &Leaf,
+    event: &Event,
+    status: DelegationStatus,
+    mut visit: impl FnMut(Field, &[u8]),
+) {
+    if let Some(thread) = leaf.thread().as_ref().map(Thread::as_bytes) {
+        visit(Field::Thread, thread);
+    }
+    let mut visit = |field, value: &str| visit(field, value.as_bytes());
+    let names = Names::default();
+    visit(Field::Record, "");
+    visit(Field::Kind, event.kind.as_str());
+    match event.delegations.last() {
+        Some(delegation) => {
+            visit(Field::DelegationId, delegation.id());
+            visit(Field::DelegationStatus, status.as_str());
+        }
+        None => visit(Field::Loose, ""),
+    }
+    if is_kept(event) {
+        visit(Field::Kept, "");
+    }
+    if event.cross_domain {
+        visit(Field::CrossDomain, "");
+    }
+    for scope in event.scope.iter().flatten() {
+        visit(Field::Scope, scope.as_str());
+    }
+    if let Some(instruction) = &event.instruction {
+        visit(Field::Resource, instruction.resource().as_str());
+    }
+    if let Some(id) = event.instruction_id {
+        visit(Field::Instruction, &id.to_string());
+    }
+    for (field, fact) in [
+        (Field::Conflict, "conflict_id"),
+        (Field::Subject, "subject"),
+    ] {
+        event
+            .text(fact)
+            .into_iter()
+            .for_each(|value| visit(field, value));
+    }
+
+    event
+        .chain
+        .iter()
+        .for_each(|did| visit(Field::Party, did.as_str()));
+    if let Some(root) = event.chain.first().filter(|root| root.is_origin()) {
+        visit(Field::Root, root.as_str());
+        visit(Field::Root, root.domain().as_str());
+    }
+    let issuer = event
+        .delegations
+        .last()
+        .map(|delegation| delegation.issuer());
+    let principals = [
+        (Field::Grantor, event.chain.first()),
+        (Field::Grantor, issuer),
+        (Field::Grantee, event.chain.last()),
+    ];
+    for (field, did) in principals
+        .into_iter()
+        .filter_map(|(field, did)| Some((field, did?)))
+    {
+        visit(field, did.as_str());
+        visit(field, &words::bare(&names.name(did)));
+    }
+    if let Some(shown) = event.text("grantee") {
+        visit(Field::Grantee, &words::bare(shown));
+    }
+
+    let Some(trigger) = Trigger::of(event) else {
+        return;
+    };
+    visit(Field::Entry, "");
+    visit(Field::Trigger, trigger.as_str());
+    trigger
+        .tags(event)
+        .iter()
+        .for_each(|tag| visit(Field::Tag, tag));
+    let sentences =
+        [Language::English, Language::Chinese].map(|language| event.sentence(&names, language));
+    // A sentence cuts long names short.
+    let whole = event
+        .instruction
+        .iter()
+        .flat_map(|instruction| [instruction.resource().as_str(), instruction.action()]);
+    let scopes = event.scope.iter().flatten().map(|scope| scope.as_str());
+    for text in sentences
+        .iter()
+        .map(String::as_str)
+        .chain(scopes)
+        .chain(whole)
+        .chain([trigger.as_str()])
+    {
+        words::of_text(text, |word| visit(Field::Word, word));
+    }
+}
+
+/// Whether `event` explains the node itself, for as long as it has a ledger.
+pub(crate) fn is_kept(event: &Event) -> bool {
+    use EventKind::{Erased, Key, Setting, Trust};
+    event.delegations.is_empty() && matches!(event.kind, Key | Trust | Setting | Erased)
+}

@@ -1,0 +1,17 @@
+//! The store, its replicas and its views, in real files.
+//!
+//! With `CSB_TEST_POSTGRES_URL` set, the ledger is in that database instead.
+#![cfg(test)]
+
+mod fixture;
+mod in_memory;
+mod meaning;
+mod model;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod queries;
+mod replicas;
+#[cfg(feature = "postgres")]
+mod server;
+mod tampering;
+mod upkeep;
