@@ -1,0 +1,203 @@
+//! Looking at conflicts, and the signed ballots and decisions that settle them (DEL-004).
+
+use csb_conflict::{Conflict, ConflictId, ConflictLog, VoterLevel};
+use csb_envelope::{Code, Did, InstructionId, Refusal, json};
+use csb_mem::{AuditId, Event, EventKind};
+use csb_sig::{Statement, Token};
+use serde_json::json;
+
+use crate::step::Step;
+use crate::{Error, Imported, Node};
+
+pub(crate) const BALLOT: &str = "ballot";
+pub(crate) const DECISION: &str = "decision";
+
+impl Node {
+    /// The conflicts that await a vote or the Origin, oldest first.
+    pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
+        let mut open: Vec<_> =
+            self.write(|step| Ok(step.state.arbiter.conflicts().cloned().collect()))?;
+        open.sort_by_key(Conflict::opened_at);
+        Ok(open)
+    }
+
+    /// The logs of the latest `limit` settled conflicts, newest first.
+    pub fn settled_conflicts(&self, limit: usize) -> Result<Vec<ConflictLog>, Error> {
+        self.search_logs(limit, |_| true)
+    }
+
+    /// How a conflict was settled, with its whole decision chain. `None` while it is open.
+    pub fn conflict_log(&self, id: ConflictId) -> Result<Option<ConflictLog>, Error> {
+        Ok(self.search_logs(1, |log| log.conflict().id() == id)?.pop())
+    }
+
+    /// Reads the ledger backwards, so it takes as long as the oldest log that it returns is old.
+    fn search_logs(
+        &self,
+        limit: usize,
+        wanted: impl Fn(&ConflictLog) -> bool,
+    ) -> Result<Vec<ConflictLog>, Error> {
+        const PAGE: u16 = 1024;
+        self.tick()?;
+        let mut logs: Vec<ConflictLog> = Vec::new();
+        let mut end = self.ledger().head()?.size();
+        while end > 0 && logs.len() < limit {
+            let start = end.saturating_sub(PAGE.into());
+            let page = self
+                .ledger()
+                .records(AuditId::new(start + 1), PAGE.into())?;
+            for record in page
+                .iter()
+                .rev()
+                .filter(|record| record.leaf().id().position() <= end)
+            {
+                let log = record
+                    .event()?
+                    .and_then(|mut event| event.detail.remove("log"));
+                let log = log.and_then(|log| serde_json::from_value(log).ok());
+                // Each side has a record with the same log, and they stand together.
+                logs.extend(log.filter(|log| wanted(log) && logs.last() != Some(log)));
+            }
+            end = start;
+        }
+        logs.truncate(limit);
+        Ok(logs)
+    }
+
+    /// Sets who votes on the conflicts that no rule settles (§4.5). With nobody, they go to the Origin.
+    pub fn set_roster(
+        &self,
+        voters: impl IntoIterator<Item = (Did, VoterLevel)>,
+    ) -> Result<(), Error> {
+        let voters: Vec<_> = voters.into_iter().collect();
+        self.write(|step| {
+            step.state.arbiter.set_roster(voters.clone())?;
+            step.note(EventKind::Setting, "roster", |event| {
+                event.with("voters", json!(voters))
+            });
+            Ok(())
+        })
+    }
+
+    /// Who votes, and with what trust level.
+    pub fn roster(&self) -> Result<Vec<(Did, VoterLevel)>, Error> {
+        self.read(|state| {
+            state
+                .arbiter
+                .roster()
+                .map(|(did, level)| (did.clone(), level))
+                .collect()
+        })
+    }
+
+    /// Signs this agent's ballot for the instruction `side`, for `executor` to [import](Self::import).
+    pub fn vote(
+        &self,
+        executor: &Did,
+        conflict: ConflictId,
+        side: InstructionId,
+    ) -> Result<Token, Error> {
+        self.choose(BALLOT, executor, conflict, side)
+    }
+
+    /// Signs this Origin's decision for the instruction `side`, for `executor` to [import](Self::import).
+    pub fn decide(
+        &self,
+        executor: &Did,
+        conflict: ConflictId,
+        side: InstructionId,
+    ) -> Result<Token, Error> {
+        check_origin(self.did(), executor, "decide a conflict")?;
+        self.choose(DECISION, executor, conflict, side)
+    }
+
+    fn choose(
+        &self,
+        kind: &str,
+        executor: &Did,
+        conflict: ConflictId,
+        side: InstructionId,
+    ) -> Result<Token, Error> {
+        let claims = [
+            ("aud", json!(executor)),
+            ("conflict_id", json!(conflict)),
+            ("side", json!(side)),
+        ];
+        let token = Statement::sign(&self.identity()?, kind, claims, self.now())?;
+        self.write(|step| {
+            if executor == self.did() {
+                return step.take_choice(kind, &token).map(drop);
+            }
+            step.record(choice(kind, self.did(), conflict, side, &token), false);
+            Ok(())
+        })?;
+        Ok(token)
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn take_choice(&mut self, kind: &str, token: &Token) -> Result<Imported, Refusal> {
+        let statement = Statement::verify(token, kind, &self.state.directory, self.now)?
+            .addressed_to(&self.node.did)?;
+        let (chooser, members) = (statement.issuer(), statement.members());
+        let conflict: ConflictId = members.required("conflict_id", json::parsed)?;
+        let side: InstructionId = members.required("side", json::parsed)?;
+        self.check_blocks(std::slice::from_ref(chooser), &[])?;
+
+        // A decision may come late, and counts only for a side that still has its authority.
+        let involved = self
+            .state
+            .arbiter
+            .involved(conflict)
+            .filter_map(|party| self.state.tasks.find(&party.id()));
+        self.review_each(involved.cloned().collect());
+        if kind == BALLOT {
+            self.state.arbiter.vote(conflict, chooser, side, self.now)?;
+        } else {
+            self.state
+                .arbiter
+                .decide(conflict, chooser, side, self.now)?;
+        }
+        self.record(choice(kind, chooser, conflict, side, token), false);
+        let outcome = self
+            .state
+            .arbiter
+            .conflict(conflict)
+            .map_or("settled".into(), |open| open.stage().to_string());
+        Ok(Imported::new(
+            kind,
+            format!("counted the {kind} of {chooser} on {conflict}, which is {outcome}"),
+        ))
+    }
+}
+
+fn choice(
+    kind: &str,
+    chooser: &Did,
+    conflict: ConflictId,
+    side: InstructionId,
+    token: &Token,
+) -> Event {
+    let event = Event::new(EventKind::Decision)
+        .by(chooser)
+        .with_token(token.as_str())
+        .with("what", kind);
+    event
+        .with("conflict_id", String::from(conflict))
+        .with("side", side.to_string())
+}
+
+/// Requires that `who` is an Origin of `executor`'s domain.
+pub(crate) fn check_origin(who: &Did, executor: &Did, act: &str) -> Result<(), Refusal> {
+    if who.is_origin() && who.is_in(&executor.domain()) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::UntrustedRoot,
+        format!(
+            "{who} is not an Origin of {}, so it cannot {act}",
+            executor.domain()
+        ),
+        "Do it from the Origin's own home, and import the result at the executor.",
+    ))
+}

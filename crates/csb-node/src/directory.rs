@@ -1,0 +1,210 @@
+//! Whose keys a node trusts, and what it calls them.
+
+use std::sync::Arc;
+
+use csb_envelope::{Did, Refusal};
+use csb_mem::EventKind;
+use csb_push::Draft;
+use csb_sig::{DidDocument, Directory, KeyStatement, Principal, Token};
+
+use crate::grants::Includes;
+use crate::state::{Change, Reliance, Row};
+use crate::step::Step;
+use crate::{Error, Imported, Node};
+
+impl Node {
+    /// This node's DID document, for others to [`pin`](Self::pin).
+    pub fn document(&self) -> Result<DidDocument, Error> {
+        Ok(self.own_principal()?.document())
+    }
+
+    pub(crate) fn own_principal(&self) -> Result<Principal, Error> {
+        let own = self.read(|state| state.directory.principal(self.did()).cloned())?;
+        own.ok_or_else(|| {
+            Error::Store(csb_store::Error::Damaged(
+                "it lacks the node's own document".into(),
+            ))
+        })
+    }
+
+    /// Trusts the keys in `document` to speak for its principal, in place of any earlier document.
+    ///
+    /// This is the root of all trust: get the document by a channel that you trust. Pinning an
+    /// Origin of this node's own domain lets it instruct here without limit.
+    pub fn pin(&self, document: &DidDocument) -> Result<(), Error> {
+        // Pinning replaces a principal's keys, so this would leave the node unable to sign.
+        let keeps = |own: DidDocument| {
+            own.keys()
+                .all(|key| document.keys().any(|other| other == key))
+        };
+        if document.did() == self.did() && !keeps(self.document()?) {
+            return Err(Error::Refused(Refusal::malformed(
+                format!(
+                    "the document names this node's own principal, {}, without its keys",
+                    self.did()
+                ),
+                "Check that this is the right home, and give each principal a DID of its own.",
+            )));
+        }
+        self.replace_document(document)
+    }
+
+    pub(crate) fn replace_document(&self, document: &DidDocument) -> Result<(), Error> {
+        self.write(|step| {
+            step.pin(document);
+            Ok(())
+        })
+    }
+
+    /// Stops trusting the keys of `did`, and of the agents that it endorsed. Returns false if it
+    /// was not known.
+    pub fn unpin(&self, did: &Did) -> Result<bool, Error> {
+        if did == self.did() {
+            return Err(Refusal::malformed(
+                "a node cannot unpin itself",
+                "Revoke or rotate its key instead.",
+            )
+            .into());
+        }
+        self.write(|step| {
+            let principal = Arc::make_mut(&mut step.state.directory).unpin(did, step.now);
+            Ok(principal
+                .map(|principal| step.change_principal("unpinned", principal, None))
+                .is_some())
+        })
+    }
+
+    /// Signs an agent's `document` as its Origin, so that whoever has pinned the Origin needs
+    /// nothing more. The agent [imports](Self::import) it, and then sends it with its messages.
+    pub fn endorse(&self, document: &DidDocument) -> Result<Token, Error> {
+        let token = KeyStatement::endorse(&self.identity()?, document, self.now())?;
+        self.write(|step| step.take_key_statement(&token))?;
+        Ok(token)
+    }
+
+    /// Makes `name`, such as `若兰 🌸`, an alias of `did`.
+    pub fn add_alias(&self, name: &str, did: &Did) -> Result<(), Error> {
+        self.write(|step| {
+            Arc::make_mut(&mut step.state.directory).add_alias(name, did.clone())?;
+            step.state
+                .journal(Change::Alias(name.into(), Some(did.clone())));
+            step.note(EventKind::Setting, "alias", |event| {
+                event.with("name", name).with("subject", did.as_str())
+            });
+            Ok(())
+        })
+    }
+
+    /// Removes an alias. Returns false if there was none.
+    pub fn remove_alias(&self, name: &str) -> Result<bool, Error> {
+        self.write(|step| {
+            let was_alias = step
+                .state
+                .directory
+                .aliases()
+                .any(|(alias, _)| alias == name);
+            if was_alias {
+                step.state.change(Change::Alias(name.into(), None));
+                step.note(EventKind::Setting, "alias_removed", |event| {
+                    event.with("name", name)
+                });
+            }
+            Ok(was_alias)
+        })
+    }
+
+    /// The principals, keys and aliases as they stand now.
+    pub fn directory(&self) -> Result<Arc<Directory>, Error> {
+        self.read(|state| state.directory.clone())
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn pin(&mut self, document: &DidDocument) {
+        let before = self.state.directory.principal(document.did()).cloned();
+        let principal = Arc::make_mut(&mut self.state.directory).pin(document, self.now);
+        if before.as_ref() != Some(&principal) {
+            self.change_principal("pinned", principal, None);
+        }
+    }
+
+    pub(crate) fn take_key_statement(&mut self, token: &Token) -> Result<Imported, Refusal> {
+        let kind = token.kind().unwrap_or_default();
+        let Some(principal) = KeyStatement::evaluate(token, &self.state.directory, self.now)?
+        else {
+            return Ok(
+                Imported::new(kind, "it is no newer than what is known here".into()).unchanged(),
+            );
+        };
+        let (owner, before) = (principal.did().clone(), self.state.directory.clone());
+        let old_keys = before.principal(&owner).map_or(&[][..], Principal::keys);
+        let is_news = |key: &&csb_sig::KeyRecord| !old_keys.contains(key);
+        let kid = principal
+            .keys()
+            .iter()
+            .rfind(is_news)
+            .map_or("", |key| key.kid())
+            .to_owned();
+
+        let quoted = csb_envelope::Quoted::new(&kid);
+        let (what, summary, draft) = match KeyStatement::of(token) {
+            Some(KeyStatement::Announcement) => (
+                "rotated",
+                format!("{owner} rotated to the key {quoted}"),
+                Some(Draft::key_announcement(&owner, &kid, token.as_str())),
+            ),
+            Some(KeyStatement::Revocation) => (
+                "revoked",
+                format!("the key {quoted} of {owner} is revoked"),
+                Some(Draft::key_revocation(&owner, &kid, token.as_str())),
+            ),
+            _ => (
+                "endorsed",
+                format!("took the endorsed document of {owner}"),
+                None,
+            ),
+        };
+        self.change_principal(what, principal, Some(token));
+        if let Some(draft) = draft.filter(|_| owner.is_in(before.domain())) {
+            self.tell_peers(&self.node.did, &draft);
+        }
+        Ok(Imported::new(kind, summary))
+    }
+
+    /// Stores a principal, and ends whatever rested on a key or cap that it no longer has.
+    fn change_principal(&mut self, what: &str, principal: Principal, cause: Option<&Token>) {
+        let (did, document) = (principal.did().clone(), principal.document().to_json());
+        self.state.change(Change::Principal(Box::new(principal)));
+        self.note(EventKind::Key, what, |event| {
+            let event = event
+                .with("subject", did.as_str())
+                .with("document", document);
+            cause
+                .into_iter()
+                .fold(event, |event, token| event.with_token(token.as_str()))
+        });
+
+        // An Origin's key also stands behind its domain's endorsed documents and its word on trust.
+        let (mut affected, mut changed) = (Vec::new(), Vec::new());
+        if did.is_origin() {
+            let (known, domain) = (self.state.directory.principals(), did.domain());
+            affected.extend(
+                known
+                    .map(Principal::did)
+                    .filter(|other| other.is_in(&domain))
+                    .cloned(),
+            );
+            changed.push(Reliance::Origin(did));
+            changed.extend(self.drop_discredited_trust().then_some(Reliance::Trust));
+        } else {
+            affected.push(did);
+        }
+        let grants = self
+            .state
+            .grants
+            .tagged(affected.into_iter().map(Includes::Principal));
+        self.review_grants(&grants, None);
+        changed.extend(grants.iter().map(|known| Reliance::Grant(known.key())));
+        self.review(changed);
+    }
+}

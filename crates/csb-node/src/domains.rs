@@ -1,0 +1,306 @@
+//! Trust in other domains: declarations, mapping tables and settings (DEL-005).
+
+use std::time::Duration;
+
+use csb_envelope::{Did, Domain, Level, MappingTable, Quoted, Refusal, Scopes, Timestamp};
+use csb_mem::{Event, EventKind};
+use csb_trust::{
+    Assessment, ChainFacts, Confirmation, Declaration, Declared, DomainSettings, TrustedDomain,
+    Unconfirmed,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::conflicts::check_origin;
+use crate::state::{Phase, Reliance, Task};
+use crate::step::Step;
+use crate::{Block, Error, Imported, Node};
+
+/// How a node stands towards one foreign domain.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DomainView {
+    /// The domain.
+    pub domain: Domain,
+    /// How far away it is, if any path of trust leads to it.
+    pub hops: Option<u8>,
+    /// When that path expires.
+    pub trusted_until: Option<Timestamp>,
+    /// Whether the operator has blocked it.
+    pub blocked: bool,
+    /// The operator's settings for it.
+    pub settings: DomainSettings,
+    /// The id of the mapping table in force.
+    pub table: Option<String>,
+    /// The mappings that the Origin has confirmed.
+    pub confirmed: Vec<Confirmation>,
+    /// The mappings that pending instructions wait on.
+    pub unconfirmed: Vec<Unconfirmed>,
+}
+
+impl Node {
+    /// Declares, as an Origin, trust in one more domain, or new terms for one.
+    ///
+    /// The result lists every domain that this node has declared, and replaces the earlier
+    /// declaration at each executor that [imports](Self::import) it.
+    pub fn declare(&self, trusted: TrustedDomain) -> Result<Declaration, Error> {
+        if self.did().is_in(trusted.domain()) {
+            return Err(Error::Refused(Refusal::malformed(
+                format!("{} is this node's own domain", trusted.domain()),
+                "Name the other domain, whose agents are to instruct here.",
+            )));
+        }
+        self.redeclare(&trusted.domain().clone(), Some(trusted))
+    }
+
+    /// Like [`declare`](Self::declare), leaving `domain` out.
+    pub fn withdraw(&self, domain: &Domain) -> Result<Declaration, Error> {
+        self.redeclare(domain, None)
+    }
+
+    fn redeclare(
+        &self,
+        domain: &Domain,
+        entry: Option<TrustedDomain>,
+    ) -> Result<Declaration, Error> {
+        check_origin(self.did(), self.did(), "declare trust")?;
+        let identity = self.identity()?;
+        // Signed under the lock, so that two changes at once cannot each drop the other.
+        self.write(|step| {
+            let trust = &step.state.trust;
+            let current = trust
+                .declaration(trust.local_domain())
+                .map_or(&[][..], |held| held.declaration().trusted_domains());
+            let others = current
+                .iter()
+                .filter(|other| other.domain() != domain && step.now < other.expires_at());
+            let declaration = Declaration::sign(
+                &identity,
+                others.cloned().chain(entry),
+                trust.next_issued_at(step.now),
+            )?;
+            step.take_declaration(&declaration)?;
+            Ok(declaration)
+        })
+    }
+
+    /// Changes the operator's settings for a foreign domain, such as its sandbox level.
+    pub fn configure_domain(
+        &self,
+        domain: &Domain,
+        change: impl FnOnce(DomainSettings) -> DomainSettings,
+    ) -> Result<DomainSettings, Error> {
+        self.write(|step| {
+            let settings = change(step.state.trust.settings(domain));
+            step.state.trust.set_settings(domain, settings)?;
+            step.change_trust("settings", domain, |event| {
+                event.with("settings", json!(settings))
+            });
+            Ok(settings)
+        })
+    }
+
+    /// What a chain from `domain` that asks for `scopes` at `level` would get here, and why.
+    ///
+    /// Where it would be refused, so is this call, with the same refusal.
+    pub fn explain(
+        &self,
+        domain: &Domain,
+        scopes: &Scopes,
+        level: Level,
+    ) -> Result<Assessment, Error> {
+        self.write(|step| step.explain(domain, scopes, level))
+    }
+
+    /// Every foreign domain that this node has a key, declaration, table, setting or block for.
+    pub fn domains(&self) -> Result<Vec<DomainView>, Error> {
+        self.write(|step| {
+            Ok(step
+                .known_domains()
+                .into_iter()
+                .map(|domain| step.view_of(domain))
+                .collect())
+        })
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn take_declaration(
+        &mut self,
+        declaration: &Declaration,
+    ) -> Result<Imported, Refusal> {
+        let (domain, verified) = (
+            declaration.domain(),
+            declaration.verify(&self.state.directory, self.now)?,
+        );
+        let trusted = declaration.trusted_domains();
+        let imported = Imported::new(
+            "trust_declaration",
+            format!("{domain} declares trust in {} domain(s)", trusted.len()),
+        );
+        let signer = verified.signer().owner().clone();
+        if let Declared::Stale { newest, .. } = self.state.trust.declare(verified) {
+            let imported = imported.unchanged();
+            return Ok(match newest > declaration.issued_at() {
+                true => imported.with_warning(format!(
+                    "a newer declaration of {domain}, from {newest}, stays in force"
+                )),
+                false => imported,
+            });
+        }
+        self.note(EventKind::Trust, "declaration", |event| {
+            let event = event.by(&signer).with("domain", domain.as_str());
+            event.with("declaration", json!(declaration))
+        });
+        self.review([match domain == self.state.trust.local_domain() {
+            true => Reliance::Trust,
+            false => Reliance::IndirectTrust,
+        }]);
+        let expired = trusted
+            .iter()
+            .filter(|entry| entry.expires_at() <= self.now);
+        let warnings = expired.map(|entry| {
+            format!(
+                "its trust in {} expired at {}",
+                entry.domain(),
+                entry.expires_at()
+            )
+        });
+        Ok(warnings.fold(imported, Imported::with_warning))
+    }
+
+    pub(crate) fn take_table(&mut self, table: &MappingTable) -> Result<Imported, Refusal> {
+        let (source, id) = (table.source_domain(), Quoted::new(table.id()));
+        self.state.trust.import_table(table.clone())?;
+        self.change_trust("scope_mapping", source, |event| {
+            event.with("table", json!(table))
+        });
+
+        let mut warnings = table.warnings();
+        let functions = table.rules().iter().filter_map(|rule| rule.function());
+        let missing = functions.filter(|name| !self.node.functions.contains(name));
+        warnings.extend(missing.map(|name| {
+            format!(
+                "no function {} is registered in this process, so its rule denies",
+                Quoted::new(name)
+            )
+        }));
+        if self.state.trust.table_for(source, self.now) != Some(table) {
+            warnings.push(format!(
+                "it is not in force: the declaration names another table for {source}"
+            ));
+        }
+        let imported = Imported::new(
+            "scope_mapping",
+            format!("took the mapping table {id} for {source}"),
+        );
+        Ok(warnings.into_iter().fold(imported, Imported::with_warning))
+    }
+
+    /// Drops the declarations and confirmations whose key is discredited. Returns whether there
+    /// were any, and leaves it to the caller to review the instructions.
+    pub(crate) fn drop_discredited_trust(&mut self) -> bool {
+        let directory = self.state.directory.clone();
+        let dropped = self
+            .state
+            .trust
+            .drop_declarations(|held| directory.is_discredited(held.signer()));
+        for domain in &dropped {
+            self.note(EventKind::Trust, "declaration_dropped", |event| {
+                event.with("domain", domain.as_str())
+            });
+        }
+        self.drop_discredited_confirmations() || !dropped.is_empty()
+    }
+
+    fn explain(
+        &self,
+        domain: &Domain,
+        scopes: &Scopes,
+        level: Level,
+    ) -> Result<Assessment, Refusal> {
+        let origin: [Did; 1] = [format!("{domain}:origin:any").parse()?];
+        self.check_blocks(&origin, &[])?;
+        self.assess_facts(ChainFacts::new(&origin, level, scopes, Duration::ZERO))
+    }
+
+    fn change_trust(&mut self, what: &str, domain: &Domain, describe: impl FnOnce(Event) -> Event) {
+        self.note(EventKind::Trust, what, |event| {
+            describe(event.with("domain", domain.as_str()))
+        });
+        self.review([Reliance::Trust]);
+    }
+
+    fn known_domains(&self) -> std::collections::BTreeSet<Domain> {
+        let trust = &self.state.trust;
+        let declared = trust
+            .declarations()
+            .flat_map(|held| held.declaration().trusted_domains());
+        let blocked = self
+            .state
+            .settings
+            .blocks
+            .iter()
+            .filter_map(|block| match block {
+                Block::Domain(domain) => Some(domain),
+                _ => None,
+            });
+        declared
+            .map(TrustedDomain::domain)
+            .chain(trust.tables().map(MappingTable::source_domain))
+            .chain(trust.all_settings().map(|(domain, _)| domain))
+            .chain(blocked)
+            .cloned()
+            .chain(
+                self.state
+                    .directory
+                    .principals()
+                    .map(|known| known.did().domain()),
+            )
+            .filter(|domain| domain != trust.local_domain())
+            .collect()
+    }
+
+    fn view_of(&self, domain: Domain) -> DomainView {
+        let trust = &self.state.trust;
+        // A wildcard never maps, so only distance and blocks can refuse it.
+        let reach = Scopes::new(["*"])
+            .and_then(|any| self.explain(&domain, &any, Level::Inform))
+            .ok();
+        let mut unconfirmed = Vec::new();
+        let is_waiting = |task: &Task| {
+            task.phase == Phase::AwaitingMapping
+                && task
+                    .principals()
+                    .first()
+                    .is_some_and(|origin| origin.is_in(&domain))
+        };
+        let foreign = self.state.tasks.tagged([Reliance::Trust]);
+        let waiting = foreign.iter().filter(|task| is_waiting(task));
+        for open in waiting.flat_map(|task| self.unconfirmed(task)) {
+            if !unconfirmed.contains(&open) {
+                unconfirmed.push(open);
+            }
+        }
+        DomainView {
+            hops: reach.as_ref().map(Assessment::hops),
+            trusted_until: reach.as_ref().and_then(Assessment::trusted_until),
+            blocked: self
+                .state
+                .settings
+                .blocks
+                .contains(&Block::Domain(domain.clone())),
+            settings: trust.settings(&domain),
+            table: trust
+                .table_for(&domain, self.now)
+                .map(|table| table.id().into()),
+            confirmed: trust
+                .confirmations()
+                .filter(|given| *given.source_domain() == domain)
+                .cloned()
+                .collect(),
+            unconfirmed,
+            domain,
+        }
+    }
+}

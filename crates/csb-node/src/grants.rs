@@ -1,0 +1,379 @@
+//! The grants that a node has issued or seen, and how each one ends.
+
+use std::sync::Arc;
+
+use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
+use csb_mem::{DelegationStatus, Event, EventKind};
+use csb_sig::{Chain, Grant, Link, Revocation, Token};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Change, Reliance, Row, Task};
+use crate::step::Step;
+use crate::{Error, Imported, Node};
+
+/// A grant that a node has issued or verified. The node keeps it until a day after it expires;
+/// the ledger keeps its history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delegation {
+    link: Link,
+    /// Its chain, root first and itself last. A sender leaves out those that it cannot verify.
+    pub(crate) links: Vec<Link>,
+    pub(crate) lineage: Vec<DelegationRef>,
+    pub(crate) principals: Vec<Did>,
+    private: bool,
+    ends_at: Timestamp,
+    status: DelegationStatus,
+}
+
+impl Delegation {
+    /// The grant itself.
+    pub fn grant(&self) -> &Grant {
+        self.link.grant()
+    }
+
+    /// The name by which to revoke or block it.
+    pub fn reference(&self) -> DelegationRef {
+        self.link.delegation()
+    }
+
+    /// Every principal, Origin first and holder last.
+    pub fn principals(&self) -> &[Did] {
+        &self.principals
+    }
+
+    /// When it ends: at its expiry, or sooner with a key that signed it.
+    pub fn ends_at(&self) -> Timestamp {
+        self.ends_at
+    }
+
+    /// Whether it still counts.
+    pub fn status(&self) -> DelegationStatus {
+        self.status
+    }
+
+    fn event(&self, kind: EventKind, local: &Did) -> Event {
+        let mut event = Event::new(kind).by(self.link.issuer());
+        (event.delegations, event.chain) = (self.lineage.clone(), self.principals.clone());
+        (event.scope, event.level) = (
+            Some(self.grant().scopes().clone()),
+            Some(self.grant().level()),
+        );
+        let domain = local.domain();
+        let is_abroad = self
+            .grant()
+            .audience()
+            .iter()
+            .any(|audience| !csb_envelope::Audience::from(domain.clone()).covers(audience));
+        event.cross_domain = is_abroad || self.principals.iter().any(|did| !did.is_in(&domain));
+        event
+    }
+}
+
+/// What a grant's chain includes.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Includes {
+    Delegation(DelegationRef),
+    Principal(Did),
+}
+
+impl Row for Delegation {
+    type Key = Digest;
+    type Tag = Includes;
+
+    const PLURAL: &str = "grants";
+
+    fn key(&self) -> Digest {
+        self.grant().digest()
+    }
+
+    fn owner(&self) -> Option<&Did> {
+        Some(self.link.issuer())
+    }
+
+    fn expires_at(&self) -> Timestamp {
+        self.grant().expires_at()
+    }
+
+    fn due_at(&self) -> Timestamp {
+        match self.status {
+            DelegationStatus::Active => self.ends_at,
+            _ => self.expires_at() + Task::REPORT_WINDOW,
+        }
+    }
+
+    fn tags(&self) -> impl Iterator<Item = Includes> {
+        let delegations = self.lineage.iter().cloned().map(Includes::Delegation);
+        delegations.chain(self.principals.iter().cloned().map(Includes::Principal))
+    }
+}
+
+impl Node {
+    /// The grants that this node has issued or verified, oldest first.
+    pub fn delegations(&self) -> Result<Vec<Delegation>, Error> {
+        let mut known = self.write(|step| Ok(step.state.grants.select(|_| true)))?;
+        known.sort_by_key(|known| (known.grant().issued_at(), known.lineage.len()));
+        Ok(known.into_iter().map(Arc::unwrap_or_clone).collect())
+    }
+}
+
+/// The names and principals that `grants` claim, root first. Issuers follow from the holders, so
+/// an alias in `iss` makes no difference.
+pub(crate) fn lineage(grants: &[Grant]) -> (Vec<DelegationRef>, Vec<Did>) {
+    let root = grants.first().map(Grant::grantor);
+    let principals: Vec<Did> = root
+        .into_iter()
+        .chain(grants.iter().map(Grant::holder))
+        .cloned()
+        .collect();
+    let names = principals
+        .iter()
+        .zip(grants)
+        .map(|(issuer, grant)| DelegationRef::new(issuer.clone(), grant.id()));
+    (names.collect(), principals)
+}
+
+impl Step<'_> {
+    /// Records each of `links`, the verified grants of `chain`, that is new here.
+    pub(crate) fn learn_grants(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
+        for (link, depth) in links.iter().zip(1..) {
+            let (grant, links) = (link.grant(), links.get(..depth).unwrap_or_default());
+            match self.state.grants.find(&grant.digest()) {
+                Some(known) if known.links.len() >= depth && known.link.key() == link.key() => {}
+                Some(known) => {
+                    let (link, links) = (link.clone(), links.into());
+                    self.state.change(Change::Grant(Arc::new(Delegation {
+                        link,
+                        links,
+                        ..Delegation::clone(known)
+                    })));
+                }
+                None => self.learn_grant(link, links, chain)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn learn_grant(&mut self, link: &Link, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
+        let grant = link.grant();
+        let grants = chain
+            .grants()
+            .split_inclusive(|above| above == grant)
+            .next()
+            .unwrap_or_default();
+        let (lineage, principals) = lineage(grants);
+        self.check_room_to_revoke(&principals)?;
+        let quota = self.node.config.quotas.grants;
+        if let Some(expired) = self
+            .state
+            .grants
+            .make_room(Some(link.issuer()), quota, self.now)?
+        {
+            self.state.change(Change::GrantForgotten(expired));
+        }
+        let mut known = Delegation {
+            link: link.clone(),
+            links: links.into(),
+            lineage,
+            principals,
+            private: grants.iter().any(Grant::is_private),
+            ends_at: grant.expires_at(),
+            status: DelegationStatus::Active,
+        };
+        let standing = self.grant_standing(&known);
+        known.ends_at = *standing.as_ref().unwrap_or(&known.ends_at);
+
+        let event = known
+            .event(EventKind::Granted, &self.node.did)
+            .with_token(grant.as_str());
+        let event = event
+            .with("expires_at", grant.expires_at().as_millis())
+            .with("kind", grant.kind().as_str());
+        self.record(
+            event
+                .with("max_uses", grant.max_uses())
+                .with("grantee", grant.grantee()),
+            known.private,
+        );
+        self.remind_of_expiry(&known);
+        self.state.change(Change::Grant(Arc::new(known.clone())));
+        self.follow_standing(&known, standing, None);
+        Ok(())
+    }
+
+    fn grant_standing(&self, known: &Delegation) -> Result<Timestamp, Refusal> {
+        Link::standing(
+            &known.links,
+            &self.state.directory,
+            &self.state.revocations,
+            self.now,
+        )
+    }
+
+    /// Checks again those of `grants` that are active, and returns how many have ended. `cause` is
+    /// the statement that prompts it.
+    pub(crate) fn review_grants(
+        &mut self,
+        grants: &[Arc<Delegation>],
+        cause: Option<(&Did, &Token)>,
+    ) -> usize {
+        let mut active: Vec<_> = grants
+            .iter()
+            .filter(|known| known.status == DelegationStatus::Active)
+            .collect();
+        active.sort_by_key(|known| known.lineage.len());
+        active
+            .iter()
+            .filter(|known| self.follow_standing(known, self.grant_standing(known), cause))
+            .count()
+    }
+
+    /// Returns whether the grant has ended.
+    fn follow_standing(
+        &mut self,
+        known: &Delegation,
+        standing: Result<Timestamp, Refusal>,
+        cause: Option<(&Did, &Token)>,
+    ) -> bool {
+        let (status, refusal) = match standing {
+            Err(refusal) if matches!(refusal.code(), Code::Revoked | Code::KeyRevoked) => {
+                (DelegationStatus::Revoked, refusal)
+            }
+            Err(refusal) if matches!(refusal.code(), Code::Expired | Code::KeyExpired) => {
+                (DelegationStatus::Expired, refusal)
+            }
+            Ok(ends_at) if ends_at != known.ends_at => {
+                self.state.change(Change::Grant(Arc::new(Delegation {
+                    ends_at,
+                    ..known.clone()
+                })));
+                return false;
+            }
+            // A cap or an unpinned key holds a grant back, but the operator can lift either.
+            _ => return false,
+        };
+        self.end_grant(known, status, |event| {
+            let event = event.with("reason", refusal.reason());
+            cause.into_iter().fold(event, |event, (actor, token)| {
+                event.by(actor).with_token(token.as_str())
+            })
+        });
+        true
+    }
+
+    /// Writes the one record that ends a grant.
+    pub(crate) fn end_grant(
+        &mut self,
+        known: &Delegation,
+        status: DelegationStatus,
+        describe: impl FnOnce(Event) -> Event,
+    ) {
+        let kind = match status {
+            DelegationStatus::Revoked => EventKind::Revoked,
+            DelegationStatus::Expired => EventKind::Expired,
+            _ => EventKind::Completed,
+        };
+        self.record(
+            describe(known.event(kind, &self.node.did)).with("status", status.as_str()),
+            known.private,
+        );
+        self.state.outbox.cancel_reminders(&known.reference());
+        self.state.change(Change::Grant(Arc::new(Delegation {
+            status,
+            ..known.clone()
+        })));
+    }
+
+    pub(crate) fn take_revocation(&mut self, token: &Token) -> Result<Imported, Refusal> {
+        let revocation = Revocation::verify(token, &self.state.directory, self.now)?;
+        let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
+        let imported = Imported::new(Revocation::KIND, format!("{revoker} revoked {delegation}"));
+        if self.state.revocations.contains(&revocation) {
+            return Ok(imported.unchanged());
+        }
+
+        let under = Includes::Delegation(delegation.clone());
+        let concerned = self.state.grants.tagged([under]);
+        let named: Vec<_> = concerned
+            .iter()
+            .filter(|known| known.lineage.last() == Some(delegation))
+            .collect();
+        let counts = named
+            .iter()
+            .any(|known| revocation.counts_against(&known.links));
+        let is_own = *revoker == self.node.did;
+        if !counts && !is_own {
+            self.count_unseen_revocation(revoker)?;
+        }
+        self.state.change(Change::Revocation(revocation.clone()));
+        if self.review_grants(&concerned, Some((revoker, token))) == 0 {
+            let mut event = Event::new(EventKind::Revoked)
+                .by(revoker)
+                .with_token(token.as_str());
+            // Only a revocation that is known to count may write into a delegation's trail.
+            if counts || revoker == delegation.issuer() {
+                event.delegations = named
+                    .first()
+                    .map_or_else(|| vec![delegation.clone()], |known| known.lineage.clone());
+            }
+            let event = event
+                .with("delegation_id", delegation.id())
+                .with("delegation_iss", delegation.issuer().as_str());
+            self.record(event, named.iter().any(|known| known.private));
+        }
+        if counts || is_own {
+            self.review(concerned.iter().map(|known| Reliance::Grant(known.key())));
+        }
+        // A peer may have seen a grant that this node has not.
+        if counts || is_own || (revoker.is_origin() && revoker.is_in(self.state.directory.domain()))
+        {
+            self.tell_peers(
+                revoker,
+                &csb_push::Draft::revocation(delegation, token.as_str()),
+            );
+        }
+        Ok(match named.is_empty() || counts {
+            true => imported,
+            false => imported.with_warning(format!(
+                "it has no effect on the grant known here: {revoker} is not its issuer, its holder or an issuer above it"
+            )),
+        })
+    }
+
+    /// A revocation is kept for good, and to refuse one that counts would leave its grant in force.
+    /// So their quota is held against the new grants that `principals` could go on to revoke.
+    fn check_room_to_revoke(&self, principals: &[Did]) -> Result<(), Refusal> {
+        let quota = self.node.config.quotas.revocations;
+        let is_full = |did: &&Did| {
+            **did != self.node.did && self.state.revocations_by.get(*did) >= Some(&quota)
+        };
+        match principals.iter().find(is_full) {
+            Some(did) => Err(Refusal::new(
+                Code::RateLimit,
+                format!("{did} has {quota} revocations here, so no new grant may involve it"),
+                "Have the executor's operator raise `quotas.revocations`, and let grants expire.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn count_unseen_revocation(&mut self, revoker: &Did) -> Result<(), Refusal> {
+        let count = self
+            .state
+            .unseen_revocations
+            .get(revoker)
+            .copied()
+            .unwrap_or(0);
+        if count >= self.node.config.quotas.unseen_revocations {
+            return Err(Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "{revoker} has revoked {count} grants that were never seen here, and this one is not stored"
+                ),
+                "Have the executor's operator block the delegation, or raise `quotas.unseen_revocations`.",
+            ));
+        }
+        self.state
+            .change(Change::UnseenRevocations(revoker.clone(), count + 1));
+        Ok(())
+    }
+}

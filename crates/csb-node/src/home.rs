@@ -1,0 +1,197 @@
+//! The files of a home, which only its owner can read.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use csb_envelope::Did;
+use csb_mem::DataKey;
+use csb_sig::{PublicKey, SecretKey};
+use csb_store::Store;
+use zeroize::Zeroizing;
+
+use crate::{Config, Error};
+
+pub(crate) const DID: &str = "did";
+pub(crate) const STORE: &str = "csb.db";
+pub(crate) const DATABASE: &str = "database.toml";
+pub(crate) const STORE_KEY: &str = "store.key";
+pub(crate) const KEYS: &str = "keys";
+pub(crate) const CONFIG: &str = "config.toml";
+pub(crate) const NOTICES: &str = "notices.toml";
+
+/// The longest file of a home, but for its store.
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Home(PathBuf);
+
+impl Home {
+    /// Keeps a process that changes directory in the same home.
+    pub(crate) fn at(path: &Path) -> Result<Self, Error> {
+        std::path::absolute(path)
+            .map(Self)
+            .map_err(|error| Error::home(path, error))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes the directory and an empty store. It is no home until [`finish`](Self::finish).
+    pub(crate) fn create(&self) -> Result<Store, Error> {
+        if let Some(name) = [DID, STORE, DATABASE, STORE_KEY, KEYS]
+            .into_iter()
+            .find(|name| self.0.join(name).exists())
+        {
+            let problem = format!(
+                "already holds `{name}`, and a home is never overwritten; choose another directory"
+            );
+            return Err(Error::home(&self.0, problem));
+        }
+        for directory in [&self.0, &self.0.join(KEYS)] {
+            make_private_directory(directory).map_err(|error| Error::home(directory, error))?;
+        }
+        let key = DataKey::generate()?;
+        write_new(&self.0.join(STORE_KEY), key.as_bytes())?;
+        Ok(Store::create(&self.0.join(STORE), &key)?)
+    }
+
+    pub(crate) fn finish(&self, did: &Did) -> Result<(), Error> {
+        write_new(&self.0.join(DID), format!("{did}\n").as_bytes())
+    }
+
+    pub(crate) fn open(&self, database_url: Option<&str>) -> Result<(Did, Store), Error> {
+        let no_home = || {
+            Error::home(
+                &self.0,
+                "there is no home here; make one with `csb init DID` or `Builder::create`",
+            )
+        };
+        let did = self.read_text(DID)?.ok_or_else(no_home)?;
+        let did = did
+            .trim()
+            .parse()
+            .map_err(|refusal| Error::home(&self.0.join(DID), refusal))?;
+        let path = self.0.join(STORE_KEY);
+        let missing = || Error::home(&path, "is missing; restore it from a backup");
+        let bytes = read(&path)?.ok_or_else(missing)?;
+        let key = DataKey::from_bytes(&bytes)
+            .ok_or_else(|| Error::home(&path, "is not 32 bytes; restore it from a backup"))?;
+        Ok((did, self.open_store(&key, database_url)?))
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    fn open_store(&self, key: &DataKey, _: Option<&str>) -> Result<Store, Error> {
+        if self.0.join(DATABASE).exists() {
+            return Err(Error::home(
+                &self.0,
+                "keeps its store in PostgreSQL; build this program with csb's feature `postgres`",
+            ));
+        }
+        Ok(Store::open(&self.0.join(STORE), key)?)
+    }
+
+    pub(crate) fn config(&self) -> Result<Config, Error> {
+        let text = self.read_text(CONFIG)?.unwrap_or_default();
+        let mut config: Config = text
+            .parse()
+            .map_err(|refusal| Error::home(&self.0.join(CONFIG), refusal))?;
+        let text = self.read_text(NOTICES)?.unwrap_or_default();
+        config.notices = text
+            .parse()
+            .map_err(|error| Error::home(&self.0.join(NOTICES), error))?;
+        Ok(config)
+    }
+
+    /// A file that people may edit, or `None` if there is none.
+    pub(crate) fn read_text(&self, name: &str) -> Result<Option<Zeroizing<String>>, Error> {
+        read_text(&self.0.join(name))
+    }
+
+    pub(crate) fn save_key(&self, key: &SecretKey) -> Result<(), Error> {
+        write_new(&self.key_path(&key.public_key()), key.to_pem()?.as_bytes())
+    }
+
+    pub(crate) fn load_key(&self, public: &PublicKey) -> Result<Option<SecretKey>, Error> {
+        let path = self.key_path(public);
+        let Some(pem) = read_text(&path)? else {
+            return Ok(None);
+        };
+        match SecretKey::from_pem(&pem).map_err(|refusal| Error::home(&path, refusal))? {
+            key if key.public_key() == *public => Ok(Some(key)),
+            _ => Err(Error::home(
+                &path,
+                "holds another key; restore it from a backup",
+            )),
+        }
+    }
+
+    pub(crate) fn remove_key(&self, public: &PublicKey) -> Result<(), Error> {
+        let path = self.key_path(public);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::home(&path, error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn key_path(&self, public: &PublicKey) -> PathBuf {
+        self.0.join(KEYS).join(format!("{public}.pem"))
+    }
+}
+
+/// UTF-8, or whatever a byte order mark says.
+fn read_text(path: &Path) -> Result<Option<Zeroizing<String>>, Error> {
+    let decode = |bytes: Zeroizing<Vec<u8>>| match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(Zeroizing::new(text.into())),
+        _ => Err(Error::home(path, "is not Unicode text; save it as UTF-8")),
+    };
+    read(path)?.map(decode).transpose()
+}
+
+pub(crate) fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
+    // Room for any key, so that growing leaves no copy of one behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(4096));
+    let fill = |file: fs::File| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+    match fs::File::open(path).and_then(fill) {
+        Ok(0..=MAX_FILE_BYTES) => Ok(Some(bytes)),
+        Ok(_) => Err(Error::home(
+            path,
+            format!("is over the limit of {MAX_FILE_BYTES} bytes; check that it is the right file"),
+        )),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::home(path, error)),
+    }
+}
+
+pub(crate) fn make_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).create(path)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        // The sticky bit marks a directory like /tmp, which others need.
+        if fs::metadata(path)?.permissions().mode() & 0o1000 != 0 {
+            return Err(io::Error::other(
+                "is shared with other users; name a directory inside it",
+            ));
+        }
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
+/// Writes a file that must not exist, and returns once it and its name are on disk.
+pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let write = || -> io::Result<()> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.write(true).create_new(true).open(path)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        #[cfg(unix)]
+        fs::File::open(path.parent().unwrap_or(path))?.sync_all()?;
+        Ok(())
+    };
+    write().map_err(|error| Error::home(path, error))
+}

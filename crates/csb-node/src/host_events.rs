@@ -1,0 +1,173 @@
+use std::sync::Arc;
+
+use csb_conflict::{ConflictId, DesignFlaw};
+use csb_envelope::{InstructionId, Timestamp};
+use csb_mem::EventKind;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Change, Task};
+use crate::step::Step;
+use crate::{Error, Node, Verdict};
+
+/// Something that happened after a verdict was returned, and that the host must act on.
+///
+/// It is committed with its cause, and stays until it is [acknowledged](Node::ack_event), so a
+/// crash can make the host see it twice but never miss it.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct HostEvent {
+    id: u64,
+    at: Timestamp,
+    kind: HostEventKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Verdict>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    design_flaw: Option<DesignFlaw>,
+}
+
+/// What a [`HostEvent`] tells of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HostEventKind {
+    /// A pending instruction is admitted. [`Node::resume`] gives its content back.
+    Admitted,
+    /// A pending instruction is refused.
+    Refused,
+    /// A live instruction lost a conflict, and must stop.
+    Superseded,
+    /// A live instruction has an opposed one waiting. It stays live.
+    Contested,
+    /// A live instruction no longer has an opposed one waiting.
+    Uncontested,
+    /// A live instruction lost its authority, by a revocation, a block or a change of trust, and must stop.
+    Revoked,
+    /// A started instruction ran past its time, and must stop.
+    Expired,
+    /// A source of conflicts should be filed with the design committee (§4.7).
+    DesignFlaw,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StoredEvent {
+    pub(crate) id: u64,
+    at: Timestamp,
+    kind: HostEventKind,
+    task: Option<Arc<Task>>,
+    conflict: Option<ConflictId>,
+    design_flaw: Option<DesignFlaw>,
+}
+
+impl HostEvent {
+    /// The number to acknowledge. Later events have higher ones.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// When it happened.
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    /// What happened.
+    pub fn kind(&self) -> HostEventKind {
+        self.kind
+    }
+
+    /// The instruction concerned.
+    pub fn instruction_id(&self) -> Option<InstructionId> {
+        self.verdict.as_ref()?.instruction_id()
+    }
+
+    /// How that instruction stood just afterwards. It may have changed since.
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.as_ref()
+    }
+
+    /// The flaw to file.
+    pub fn design_flaw(&self) -> Option<&DesignFlaw> {
+        self.design_flaw.as_ref()
+    }
+}
+
+impl Node {
+    /// The oldest 1,000 events that the host has not acknowledged, in order.
+    pub fn events(&self) -> Result<Vec<HostEvent>, Error> {
+        let stored: Vec<_> = self.write(|step| {
+            Ok(step
+                .state
+                .host_events
+                .values()
+                .take(1000)
+                .cloned()
+                .collect())
+        })?;
+        let open = |stored: Arc<StoredEvent>| HostEvent {
+            id: stored.id,
+            at: stored.at,
+            kind: stored.kind,
+            verdict: stored
+                .task
+                .as_ref()
+                .map(|task| Verdict::of(task, None).in_conflict(stored.conflict)),
+            design_flaw: stored.design_flaw.clone(),
+        };
+        Ok(stored.into_iter().map(open).collect())
+    }
+
+    /// Says that the host has acted on an event. Returns false if it was not waiting.
+    pub fn ack_event(&self, event_id: u64) -> Result<bool, Error> {
+        self.write(|step| {
+            let is_waiting = step.state.host_events.contains_key(&event_id);
+            if is_waiting {
+                step.state.change(Change::HostEventGone(event_id));
+            }
+            Ok(is_waiting)
+        })
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn tell_host(
+        &mut self,
+        kind: HostEventKind,
+        task: &Arc<Task>,
+        conflict: Option<ConflictId>,
+    ) {
+        self.push_event(kind, Some(task.clone()), conflict, None);
+    }
+
+    pub(crate) fn tell_host_of_flaw(&mut self, flaw: &DesignFlaw) {
+        self.push_event(HostEventKind::DesignFlaw, None, None, Some(flaw.clone()));
+    }
+
+    fn push_event(
+        &mut self,
+        kind: HostEventKind,
+        task: Option<Arc<Task>>,
+        conflict: Option<ConflictId>,
+        design_flaw: Option<DesignFlaw>,
+    ) {
+        let waiting = &self.state.host_events;
+        if let Some(&oldest) = waiting
+            .keys()
+            .next()
+            .filter(|_| waiting.len() >= self.node.config.quotas.host_events)
+        {
+            self.state.change(Change::HostEventGone(oldest));
+            self.note(EventKind::Notice, "host_event_dropped", |event| {
+                event.with("event_id", oldest)
+            });
+        }
+        let (id, at) = (self.state.last_host_event + 1, self.now);
+        self.state.change(Change::HostEvent(Arc::new(StoredEvent {
+            id,
+            at,
+            kind,
+            task,
+            conflict,
+            design_flaw,
+        })));
+    }
+}

@@ -1,0 +1,173 @@
+use std::fmt;
+
+use csb_envelope::json::{self, Object};
+use csb_envelope::{Code, MAX_MESSAGE_BYTES, MappingTable, Quoted, Refusal, TrustList};
+use csb_sig::{KeyStatement, Revocation, Token};
+use csb_trust::Declaration;
+use serde::Serialize;
+
+use crate::confirmations::MAPPING_DECISION;
+use crate::conflicts::{BALLOT, DECISION};
+use crate::results::{RECEIPT, RESULT};
+use crate::step::Step;
+use crate::{Error, Node, TaskResult};
+
+/// What [`Node::import`] made of its input. It displays as one line.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Imported {
+    kind: String,
+    summary: String,
+    changed: bool,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<TaskResult>,
+}
+
+impl Node {
+    /// Takes in anything that [`import_signed`](Self::import_signed) does, and also the
+    /// operator's own files: a mapping table, or a v0.8 trust list or certificate.
+    ///
+    /// Those two are unsigned and give authority, so never pass this what a peer sent.
+    pub fn import(&self, text: &str) -> Result<Imported, Error> {
+        self.take(text, true)
+    }
+
+    /// Takes in a signed statement, from anyone, since each proves itself: a revocation, endorsed
+    /// document, key announcement, key revocation, trust declaration, mapping decision, ballot,
+    /// Origin decision, result or receipt.
+    pub fn import_signed(&self, text: &str) -> Result<Imported, Error> {
+        self.take(text, false)
+    }
+
+    fn take(&self, text: &str, from_operator: bool) -> Result<Imported, Error> {
+        let _span = tracing::info_span!("import", node = %self.did()).entered();
+        if text.len() > MAX_MESSAGE_BYTES {
+            let reason = format!("the input is over the limit of {MAX_MESSAGE_BYTES} bytes");
+            return Err(
+                Refusal::new(Code::TooLarge, reason, "Split it into smaller files.").into(),
+            );
+        }
+        // No token has a bracket, so JSON after a stray comment is reported as the JSON that it is.
+        if text.contains(['{', '[']) {
+            let file = json::parse_object(text.as_bytes())?;
+            return self.write(|step| step.take_file(&file, from_operator));
+        }
+        // Mail and terminals fold a long token, and white space is never part of one.
+        let mut words = text.split_whitespace();
+        let first = words.clone().next().unwrap_or_default();
+        let token = match first.parse::<Token>() {
+            Ok(grant) if grant.kind() == Some("grant") => grant,
+            _ => words.by_ref().collect::<String>().parse()?,
+        };
+        self.write(|step| step.take_statement(&token))
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn take_statement(&mut self, token: &Token) -> Result<Imported, Refusal> {
+        match token.kind() {
+            Some(Revocation::KIND) => self.take_revocation(token),
+            Some(kind @ (BALLOT | DECISION)) => self.take_choice(kind, token),
+            Some(MAPPING_DECISION) => self.take_mapping_decision(token),
+            Some(RESULT) => self.take_result(token),
+            Some(RECEIPT) => self.take_receipt(token),
+            _ if KeyStatement::of(token).is_some() => self.take_key_statement(token),
+            kind => Err(Refusal::malformed(
+                format!(
+                    "a token whose `csb_use` is {} is not a statement to import",
+                    Quoted::new(kind.unwrap_or("absent"))
+                ),
+                "Keep a grant to instruct or delegate with, and give an instruction to `admit`.",
+            )),
+        }
+    }
+
+    fn take_file(&mut self, file: &Object, from_operator: bool) -> Result<Imported, Refusal> {
+        let (reason, next_step) = if file.contains_key("trust_declaration") {
+            return self.take_declaration(&Declaration::from_json(file)?);
+        } else if !from_operator {
+            (
+                "it is not a signed statement",
+                "Have the executor's operator import it.",
+            )
+        } else if file.contains_key("scope_mapping") {
+            return self.take_table(&MappingTable::from_json(file)?);
+        } else if file.contains_key("verificationMethod") || file.contains_key("csb_domain") {
+            (
+                "it introduces keys that nobody here has signed for",
+                "If you trust where it came from, pin it instead.",
+            )
+        } else if TrustList::recognises(file) {
+            return Ok(self.take_trust_list(&TrustList::from_json(file)?));
+        } else {
+            (
+                "the JSON has none of `trust_declaration`, `scope_mapping`, `trusts`, `delegations` and `delegation`",
+                "Import a signed statement, a mapping table or a v0.8 trust list.",
+            )
+        };
+        Err(Refusal::malformed(reason, next_step))
+    }
+}
+
+impl Imported {
+    pub(crate) fn new(kind: &str, summary: String) -> Self {
+        Self {
+            kind: kind.into(),
+            summary,
+            changed: true,
+            warnings: Vec::new(),
+            result: None,
+        }
+    }
+
+    pub(crate) fn unchanged(mut self) -> Self {
+        self.changed = false;
+        self
+    }
+
+    pub(crate) fn with_warning(mut self, warning: String) -> Self {
+        self.warnings.push(warning);
+        self
+    }
+
+    pub(crate) fn with_result(mut self, result: TaskResult) -> Self {
+        self.result = Some(result);
+        self
+    }
+
+    /// What it was: a statement's `csb_use`, `trust_declaration`, `scope_mapping` or `trust_list`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// False if the node already had it, or something newer.
+    pub fn changed(&self) -> bool {
+        self.changed
+    }
+
+    /// What the operator should know, such as the entries that were skipped.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// What an executor's result says.
+    pub fn result(&self) -> Option<&TaskResult> {
+        self.result.as_ref()
+    }
+}
+
+impl fmt::Display for Imported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}{}",
+            self.summary,
+            if self.changed {
+                ""
+            } else {
+                " (nothing changed)"
+            }
+        )
+    }
+}

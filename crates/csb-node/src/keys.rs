@@ -1,0 +1,204 @@
+//! A node's own signing keys, and their lifecycle (§6.4).
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use csb_envelope::{Code, Did, Quoted, Refusal};
+use csb_sig::{
+    DidDocument, Identity, KeyRecord, KeyStatement, PublicKey, SecretKey, Signer, Token,
+};
+
+use crate::{Delegation, DelegationStatus, Error, Node};
+
+/// What came of [`Node::rotate_key`].
+#[derive(Clone, Debug)]
+pub struct Rotation {
+    kid: String,
+    announcement: Option<Token>,
+    reissue: Vec<Delegation>,
+    reendorse: Vec<Did>,
+}
+
+impl Rotation {
+    /// The new key's name.
+    pub fn kid(&self) -> &str {
+        &self.kid
+    }
+
+    /// The statement, signed by both keys, for peers to [import](Node::import).
+    ///
+    /// There is none if the old key had already ended. Peers must then pin the new document, or
+    /// the Origin must endorse it.
+    pub fn announcement(&self) -> Option<&Token> {
+        self.announcement.as_ref()
+    }
+
+    /// This node's grants that now end early, with the old key, and should be issued again.
+    pub fn reissue(&self) -> &[Delegation] {
+        &self.reissue
+    }
+
+    /// The agents that this Origin has endorsed. Once the old key has ended, only the peers that
+    /// already have those endorsements accept them, so endorse each again.
+    pub fn reendorse(&self) -> &[Did] {
+        &self.reendorse
+    }
+}
+
+pub(crate) struct Signers(Mutex<Vec<Arc<dyn Signer>>>);
+
+impl Signers {
+    pub(crate) fn new(signers: Vec<Arc<dyn Signer>>) -> Self {
+        Self(Mutex::new(signers))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Arc<dyn Signer>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Node {
+    /// Moves to a newly generated key, which a home stores. The old one ends 24 h later.
+    pub fn rotate_key(&self) -> Result<Rotation, Error> {
+        let key = SecretKey::generate()?;
+        self.keep_key(key.clone())?;
+        self.rotate_key_to(key)
+    }
+
+    /// Like [`rotate_key`](Self::rotate_key), to a key that lives elsewhere and is not stored.
+    pub fn rotate_key_to(&self, signer: impl Signer + 'static) -> Result<Rotation, Error> {
+        let _span = tracing::info_span!("rotate_key", owner = %self.did()).entered();
+        let (own, signer) = (self.own_principal()?, Arc::new(signer));
+        let kid = signer.public_key().kid(own.keys().len() + 1);
+        let new = Identity::new(self.did().clone(), signer.clone()).with_kid(&kid);
+        let announcement = self
+            .live_identity()?
+            .map(|old| KeyStatement::announce(&old, &new, self.now()))
+            .transpose()?;
+        self.0.signers.lock().push(signer);
+        match &announcement {
+            Some(token) => _ = self.write(|step| step.take_key_statement(token))?,
+            None => self.replace_document(
+                &DidDocument::new(self.did().clone(), &kid, new.public_key())
+                    .with_caps(own.caps().clone()),
+            )?,
+        }
+        self.discard_ended_keys()?;
+
+        let ends_early = |known: &Delegation| {
+            known.status() == DelegationStatus::Active
+                && known.reference().issuer() == self.did()
+                && known.grant().kid() != kid
+                && known.ends_at() < known.grant().expires_at()
+        };
+        let reissue = self.delegations()?.into_iter().filter(ends_early).collect();
+        let directory = self.directory()?;
+        let endorsed = directory
+            .principals()
+            .filter(|agent| agent.endorsed_by() == Some(self.did()));
+        Ok(Rotation {
+            reendorse: endorsed.map(|agent| agent.did().clone()).collect(),
+            kid,
+            announcement,
+            reissue,
+        })
+    }
+
+    /// Ends the key `kid` of `owner` at once, with every grant that it signed: here, and wherever
+    /// the result is [imported](Self::import). `owner` is this node, or this Origin's agent.
+    ///
+    /// After revoking its only key, a node must [rotate](Self::rotate_key) to sign again.
+    pub fn revoke_key(&self, owner: &Did, kid: &str) -> Result<Token, Error> {
+        let _span = tracing::info_span!("revoke_key", %owner).entered();
+        let directory = self.directory()?;
+        let keys = directory
+            .principal(owner)
+            .map_or(&[][..], |principal| principal.keys());
+        let record = keys.iter().rfind(|record| record.kid() == kid).ok_or_else(|| {
+            Refusal::new(
+                Code::UnknownKey,
+                format!("no key {} of {owner} is known here", Quoted::new(kid)),
+                "Check the name against the list of keys, or pin that principal's document first.",
+            )
+        })?;
+        // A key that revokes itself needs nothing else of a peer, which may have missed a rotation.
+        let itself = if owner == self.did() {
+            self.identity_for(record)?
+        } else {
+            None
+        };
+        let revoker = itself.map_or_else(|| self.identity(), Ok)?;
+        let token = KeyStatement::revoke(&revoker, owner, record.public_key(), self.now())?;
+        self.write(|step| step.take_key_statement(&token))?;
+        self.discard_ended_keys()?;
+        Ok(token)
+    }
+
+    /// The newest live key, which another process may have made.
+    pub(crate) fn identity(&self) -> Result<Identity, Error> {
+        self.live_identity()?.ok_or_else(|| {
+            Error::Refused(Refusal::new(
+                Code::KeyExpired,
+                format!("{} has no live key to sign with", self.did()),
+                "Give the node its signer, or rotate to a new key and have peers pin the new document.",
+            ))
+        })
+    }
+
+    fn live_identity(&self) -> Result<Option<Identity>, Error> {
+        let (own, now) = (self.own_principal()?, self.now());
+        let mut live = own
+            .keys()
+            .iter()
+            .filter(|record| record.state(now, &self.config().tokens).is_live());
+        live.next_back()
+            .map_or(Ok(None), |record| self.identity_for(record))
+    }
+
+    fn identity_for(&self, record: &KeyRecord) -> Result<Option<Identity>, Error> {
+        let mut signers = self.0.signers.lock();
+        let mut signer = signers
+            .iter()
+            .find(|signer| signer.public_key() == *record.public_key())
+            .cloned();
+        if signer.is_none()
+            && let Some(home) = &self.0.home
+        {
+            signer = home
+                .load_key(record.public_key())?
+                .map(|key| Arc::new(key) as _);
+            signers.extend(signer.clone());
+        }
+        Ok(signer.map(|signer| Identity::new(self.did().clone(), signer).with_kid(record.kid())))
+    }
+
+    /// A key reaches the disk before any record names it.
+    pub(crate) fn keep_key(&self, key: SecretKey) -> Result<PublicKey, Error> {
+        let public = key.public_key();
+        self.0
+            .home
+            .iter()
+            .try_for_each(|home| home.save_key(&key))?;
+        self.0.signers.lock().push(Arc::new(key));
+        Ok(public)
+    }
+
+    /// Wipes the private keys that can never sign again.
+    fn discard_ended_keys(&self) -> Result<(), Error> {
+        let (own, now) = (self.own_principal()?, self.now());
+        for record in own
+            .keys()
+            .iter()
+            .filter(|record| record.revoked_at().is_some() || record.ends_at() <= now)
+        {
+            self.0
+                .signers
+                .lock()
+                .retain(|signer| signer.public_key() != *record.public_key());
+            self.0
+                .home
+                .iter()
+                .try_for_each(|home| home.remove_key(record.public_key()))?;
+        }
+        Ok(())
+    }
+}

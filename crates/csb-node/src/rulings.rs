@@ -1,0 +1,204 @@
+//! Putting instructions before the arbiter, and carrying out what it rules (DEL-004).
+
+use std::sync::Arc;
+
+use csb_conflict::{
+    Conflict, ConflictId, ConflictLog, Contender, Event as Ruled, Party, Ruling, Severity,
+};
+use csb_mem::{Event, EventKind};
+use serde_json::json;
+
+use crate::HostEventKind;
+use crate::state::{Phase, Task};
+use crate::step::Step;
+
+impl Step<'_> {
+    /// Rules on a task that has passed every other check, records its verdict and stores it.
+    /// Returns it with the conflict that it won, lost or waits on.
+    pub(crate) fn enter(
+        &mut self,
+        mut task: Task,
+        invocation: Option<&str>,
+    ) -> (Arc<Task>, Option<ConflictId>) {
+        if let (Phase::AwaitingMapping, Some(local)) = (&task.phase, &mut task.local) {
+            local.arrival = Some(self.state.arbiter.keep_place(self.now));
+        }
+        let ruling =
+            contender(&task).map(|contender| self.state.arbiter.submit(contender, self.now));
+        let mut conflict = None;
+        match &ruling {
+            None => {}
+            Some(Err(refusal)) => task.phase = Phase::Refused(refusal.clone()),
+            Some(Ok(ruling)) => {
+                conflict = ruling.conflict();
+                match ruling {
+                    Ruling::Admitted { .. } => {}
+                    Ruling::Pending { conflict, .. } => {
+                        task.phase = Phase::AwaitingRuling(conflict.id())
+                    }
+                    Ruling::Lost { refusal, log, .. } => {
+                        task.phase = Phase::Refused(refusal.clone());
+                        self.notify_loser(log.conflict().newcomer(), log);
+                    }
+                }
+            }
+        }
+        // Instructions that merely share a resource are the common case, so the log of their
+        // overlap is a few ids in the verdict's own record.
+        let (overlap, conflict) = match conflict {
+            Some(low) if low.severity() == Severity::Low => (Some(low), None),
+            opposed => (None, opposed.map(Conflict::id)),
+        };
+        // A public record must not tell which resource a private instruction is on.
+        let overlap = overlap.filter(|low| task.private || !low.is_private());
+        let overlap = overlap.map(|low| {
+            let with: Vec<_> = low.incumbents().map(Party::id).collect();
+            json!({"id": low.id(), "level": low.severity(), "with": with, "count": low.incumbent_count()})
+        });
+        let describe = |event: Event| {
+            invocation
+                .into_iter()
+                .fold(event.with("overlap", overlap), Event::with_token)
+        };
+        (self.conclude(task, conflict, describe), conflict)
+    }
+
+    pub(crate) fn follow_ruling(&mut self, ruled: Ruled) {
+        let conflict_id = ruled.conflict_id();
+        let open = |step: &Self, party: &Party| {
+            step.state
+                .tasks
+                .find(&party.id())
+                .filter(|task| task.phase.is_open())
+                .cloned()
+        };
+        match &ruled {
+            Ruled::Admitted { party, .. } => {
+                if let Some(task) = open(self, party) {
+                    self.admit_after_waiting(&task, conflict_id);
+                }
+            }
+            Ruled::Lost {
+                party,
+                refusal,
+                log,
+                ..
+            }
+            | Ruled::Superseded {
+                party,
+                refusal,
+                log,
+                ..
+            } => {
+                if let Some(task) = open(self, party) {
+                    self.stop(
+                        &task,
+                        refusal.clone(),
+                        HostEventKind::Superseded,
+                        conflict_id,
+                    );
+                    self.notify_loser(party, log);
+                }
+            }
+            Ruled::Contested { party, .. } | Ruled::Uncontested { party, .. } => {
+                let contested = matches!(ruled, Ruled::Contested { .. });
+                let kind = if contested {
+                    HostEventKind::Contested
+                } else {
+                    HostEventKind::Uncontested
+                };
+                if let Some(task) = open(self, party) {
+                    self.tell_host(kind, &task, conflict_id);
+                }
+            }
+            Ruled::VoteOpened(conflict) | Ruled::Escalated(conflict) | Ruled::Queued(conflict) => {
+                self.record_conflict(conflict, None);
+                self.notify_conflict(conflict);
+            }
+            Ruled::Logged(log) if log.conflict().severity() != Severity::Low => {
+                self.record_conflict(log.conflict(), Some(log))
+            }
+            Ruled::DesignFlaw(flaw) => {
+                let event = Event::new(EventKind::DesignFlaw)
+                    .with("what", "filed")
+                    .with("conflict_id", conflict_id.map(String::from));
+                self.record(event.with("flaw", json!(flaw)), flaw.is_private());
+                self.tell_host_of_flaw(flaw);
+                self.notify_design_flaw(flaw);
+            }
+            // Expiry is the task's own timer, and an overdue decision changes nothing.
+            _ => {}
+        }
+    }
+
+    fn admit_after_waiting(&mut self, task: &Task, conflict: Option<ConflictId>) {
+        if let Err(refusal) = self.check_standing(task) {
+            self.stop(task, refusal, HostEventKind::Revoked, conflict);
+            self.state.arbiter.withdraw(task.id, self.now);
+            return;
+        }
+        let task = self.conclude(
+            Task {
+                phase: Phase::Admitted,
+                ..task.clone()
+            },
+            conflict,
+            |event| event,
+        );
+        self.announce_end_of_wait(&task, conflict);
+    }
+
+    /// One record in the trail of each side's delegation.
+    fn record_conflict(&mut self, conflict: &Conflict, log: Option<&ConflictLog>) {
+        let summary = format!(
+            "{conflict}; {}",
+            log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
+        );
+        let mut recorded = Vec::new();
+        for party in std::iter::once(conflict.newcomer()).chain(conflict.incumbents()) {
+            let task = self.state.tasks.find(&party.id());
+            let event = task.map_or_else(
+                || Event::new(EventKind::Conflict),
+                |task| self.event_about(EventKind::Conflict, task),
+            );
+            if recorded.contains(&event.delegations) {
+                continue;
+            }
+            recorded.push(event.delegations.clone());
+            let event = event
+                .with("conflict_id", String::from(conflict.id()))
+                .with("summary", summary.as_str());
+            self.record(
+                event.with("log", log.map(|log| json!(log))),
+                conflict.is_private(),
+            );
+        }
+    }
+}
+
+/// Prose alone displaces nothing, and an instruction that awaits its mapping is not yet in play.
+fn contender(task: &Task) -> Option<Contender> {
+    let (instruction, signed) = (
+        task.instruction.clone()?,
+        task.signed().filter(|_| task.phase == Phase::Admitted)?,
+    );
+    let (sender, origin) = (
+        signed.key.owner().clone(),
+        signed.principals.first()?.clone(),
+    );
+    let contender = Contender::new(
+        task.id,
+        sender,
+        origin,
+        task.local_level(),
+        instruction,
+        task.expires_at,
+    )
+    .with_hops(task.hops())
+    .with_arrival(task.local.as_ref().and_then(|local| local.arrival))
+    .with_grants(u8::try_from(signed.principals.len() - 1).unwrap_or(u8::MAX))
+    .with_scopes(task.local_scopes().cloned())
+    .with_principals(signed.principals.iter().cloned())
+    .with_private(task.private);
+    Some(contender)
+}

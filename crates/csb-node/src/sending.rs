@@ -1,0 +1,133 @@
+//! The sending side: granting, delegating, instructing and revoking.
+
+use std::sync::Arc;
+
+use csb_envelope::{Code, DelegationRef, Refusal};
+use csb_mem::{Event, EventKind};
+use csb_sig::{Chain, Directory, Link, Message, Order, Revocation, Terms, Token};
+
+use crate::grants::lineage;
+use crate::results::Sent;
+use crate::state::Change;
+use crate::step::Step;
+use crate::{Error, Node};
+
+impl Node {
+    /// Grants authority as an Origin. Hand the chain to its holder; it is not secret.
+    pub fn grant(&self, terms: Terms) -> Result<Chain, Error> {
+        self.delegate(&Chain::new(), terms)
+    }
+
+    /// Passes on part of the authority in `chain`, which this node holds.
+    ///
+    /// Terms that are wider than the chain in any way are an error, never clamped.
+    pub fn delegate(&self, chain: &Chain, terms: Terms) -> Result<Chain, Error> {
+        let _span = tracing::info_span!("grant", issuer = %self.did()).entered();
+        let chain = chain.delegate(&self.identity()?, &terms, &self.config().tokens, self.now())?;
+        let links = self.verifiable(&self.last_seen_directory(), &chain);
+        self.write(|step| step.vouch(&links, &chain))?;
+        Ok(chain)
+    }
+
+    /// Signs `order` under `chain`, ready to send within 5 s.
+    ///
+    /// An Origin that instructs in its own right passes an empty chain. The endorsed documents and
+    /// key announcements that this node has for the chain's principals go along with it.
+    pub fn instruct(&self, chain: &Chain, order: Order) -> Result<Message, Error> {
+        let _span =
+            tracing::info_span!("instruct", sender = %self.did(), executor = %order.executor())
+                .entered();
+        let (identity, directory) = (self.identity()?, self.last_seen_directory());
+        let (delegations, mut principals) = lineage(chain.grants());
+        if principals.is_empty() {
+            principals.push(self.did().clone());
+        }
+        let known = principals.iter().filter_map(|did| directory.principal(did));
+        let documents: Vec<&str> = known
+            .flat_map(|principal| principal.introductions(self.now()))
+            .collect();
+        let executor = order.executor().clone();
+        let order = order.with_documents(documents.into_iter().take(crate::admit::MAX_DOCUMENTS));
+        let links = self.verifiable(&directory, chain);
+        let message = order.sign(&identity, chain, self.now())?;
+
+        let invocation = message.invocation();
+        let mut event = Event::new(EventKind::Sent)
+            .by(self.did())
+            .with_token(invocation.as_str());
+        event.cross_domain = principals.iter().any(|did| !did.is_in(&executor.domain()));
+        (event.delegations, event.chain) = (delegations, principals);
+        (event.scope, event.level) = (Some(invocation.scopes().clone()), Some(invocation.level()));
+        (event.instruction_id, event.instruction) =
+            (Some(message.id()), invocation.instruction().cloned());
+        let event = event
+            .with("executor", executor.as_str())
+            .with(
+                "msg_hash",
+                invocation.msg_hash().map(|hash| hash.to_string()),
+            )
+            .with("expires_at", invocation.expires_at().as_millis());
+        self.write(|step| {
+            step.vouch(&links, chain)?;
+            let audit_id = step.record(event.clone(), chain.is_private());
+            step.state.change(Change::Sent(Arc::new(Sent::new(
+                &message,
+                executor,
+                &event,
+                audit_id,
+                self.config(),
+            ))));
+            Ok(())
+        })?;
+        Ok(message)
+    }
+
+    /// Ends a delegation and all below it, here at once, and wherever the result is [imported](Self::import).
+    ///
+    /// It ends the last grant of `chain`, and counts if this node issued that grant, holds it, or
+    /// issued one above it.
+    pub fn revoke(&self, chain: &Chain) -> Result<Token, Error> {
+        let (mut delegations, principals) = lineage(chain.grants());
+        match delegations.pop() {
+            Some(last) if principals.contains(self.did()) => self.revoke_by_id(&last),
+            _ => Err(Error::Refused(Refusal::new(
+                Code::WrongHolder,
+                format!(
+                    "{} is not a party to that chain, so its revocation would not count",
+                    self.did()
+                ),
+                "Have an issuer or the holder revoke it. An executor can block it instead.",
+            ))),
+        }
+    }
+
+    /// Like [`revoke`](Self::revoke), for a grant that is known only by its issuer and id.
+    pub fn revoke_by_id(&self, delegation: &DelegationRef) -> Result<Token, Error> {
+        let _span = tracing::info_span!("revoke", revoker = %self.did()).entered();
+        let token = Revocation::sign(&self.identity()?, delegation, self.now())?;
+        self.write(|step| step.take_revocation(&token))?;
+        Ok(token)
+    }
+
+    /// The grants of `chain` whose keys this node knows. A sender need not have pinned them all.
+    fn verifiable(&self, directory: &Directory, chain: &Chain) -> Vec<Link> {
+        chain
+            .grants()
+            .iter()
+            .filter_map(|grant| Link::verify(grant, directory, self.now()).ok())
+            .collect()
+    }
+}
+
+impl Step<'_> {
+    /// Checks that nothing known here has ended `links`, and records the new ones.
+    fn vouch(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
+        Link::standing(
+            links,
+            &self.state.directory,
+            &self.state.revocations,
+            self.now,
+        )?;
+        self.learn_grants(links, chain)
+    }
+}

@@ -1,0 +1,298 @@
+//! The working state: all that a verdict depends on, held in memory and journalled by the store.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use csb_conflict::Arbiter;
+use csb_envelope::{Code, Did, Digest, InstructionId, Timestamp};
+use csb_push::Outbox;
+use csb_sig::{
+    Directory, KeyRef, Principal, ReplayGuard, ReplayRow, Revocation, Revocations, UseCounter,
+    UseRow,
+};
+use csb_trust::Trust;
+use serde::{Deserialize, Serialize};
+
+use crate::Config;
+use crate::grants::Delegation;
+use crate::host_events::StoredEvent;
+use crate::results::Sent;
+
+mod settings;
+mod table;
+mod task;
+
+pub(crate) use settings::Settings;
+pub(crate) use table::{Row, Table};
+pub(crate) use task::{Basis, Local, Phase, Reliance, Signed, Task};
+
+#[derive(Debug)]
+pub(crate) struct State {
+    did: Did,
+    config: Arc<Config>,
+    /// `None` for a node in memory, which has no journal.
+    changes: Option<Vec<Change>>,
+    pub(crate) directory: Arc<Directory>,
+    /// When each key that is not yet archived ends. An entry may be out of date, and is then skipped.
+    pub(crate) key_ends: BTreeSet<(Timestamp, KeyRef)>,
+    pub(crate) archived: BTreeSet<KeyRef>,
+    pub(crate) replay: ReplayGuard,
+    pub(crate) uses: UseCounter,
+    pub(crate) revocations: Revocations,
+    /// How many of `revocations` each principal has signed.
+    pub(crate) revocations_by: HashMap<Did, usize>,
+    pub(crate) unseen_revocations: HashMap<Did, usize>,
+    pub(crate) grants: Table<Delegation>,
+    pub(crate) tasks: Table<Task>,
+    pub(crate) sent: Table<Sent>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) tally: Tally,
+    pub(crate) host_events: BTreeMap<u64, Arc<StoredEvent>>,
+    pub(crate) last_host_event: u64,
+    pub(crate) trust: Trust,
+    pub(crate) arbiter: Arbiter,
+    pub(crate) outbox: Outbox,
+    /// When this replica last tidied up. It is not journalled, since tidying changes no verdict.
+    pub(crate) last_chores: Timestamp,
+}
+
+/// Refusals that anyone could cause without end, counted for a while and then recorded as one.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) since: Option<Timestamp>,
+    pub(crate) counts: BTreeMap<Code, u64>,
+    /// How many stale messages of each sender have had a record of their own in this period.
+    pub(crate) recorded: HashMap<Did, u32>,
+}
+
+/// The stored form of the state. A release must read every variant that an earlier one wrote.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Change {
+    Principal(Box<Principal>),
+    Alias(String, Option<Did>),
+    KeyArchived(KeyRef),
+    Nonce(ReplayRow),
+    Use(UseRow),
+    Revocation(Revocation),
+    UnseenRevocations(Did, usize),
+    Grant(Arc<Delegation>),
+    GrantForgotten(Digest),
+    Task(Arc<Task>),
+    TaskPhase(InstructionId, Phase),
+    TaskForgotten(InstructionId),
+    Sent(Arc<Sent>),
+    SentForgotten(InstructionId),
+    Settings(Arc<Settings>),
+    TallyFrom(Option<Timestamp>),
+    TallyCount(Code, u64),
+    TallyRecorded(Did, u32),
+    HostEvent(Arc<StoredEvent>),
+    HostEventGone(u64),
+    Trust(Box<csb_trust::Change>),
+    Conflict(Box<csb_conflict::Change>),
+    Notice(Box<csb_push::Change>),
+}
+
+impl State {
+    pub(crate) fn new(did: Did, config: Arc<Config>, is_journalled: bool) -> Self {
+        let arbiter = Arbiter::new(did.clone(), config.conflicts.clone());
+        Self {
+            changes: is_journalled.then(Vec::new),
+            directory: Arc::new(Directory::new(did.domain(), config.tokens.clone())),
+            key_ends: BTreeSet::new(),
+            archived: BTreeSet::new(),
+            replay: ReplayGuard::new(config.tokens.clone()),
+            uses: UseCounter::new(),
+            revocations: Revocations::new(),
+            revocations_by: HashMap::new(),
+            unseen_revocations: HashMap::new(),
+            grants: Table::new(),
+            tasks: Table::new(),
+            sent: Table::new(),
+            settings: Arc::default(),
+            tally: Tally::default(),
+            host_events: BTreeMap::new(),
+            last_host_event: 0,
+            trust: Trust::new(did.domain(), config.domains.clone()).with_journal(),
+            arbiter: if is_journalled {
+                arbiter.with_journal()
+            } else {
+                arbiter
+            },
+            outbox: Outbox::new(config.notices.policy().clone()).with_journal(),
+            last_chores: Timestamp::default(),
+            did,
+            config,
+        }
+    }
+
+    /// Makes a change, and journals it.
+    pub(crate) fn change(&mut self, change: Change) {
+        self.journal(change.clone());
+        csb_store::State::apply(self, change);
+    }
+
+    /// Journals a change that one of the parts has already made to itself.
+    pub(crate) fn journal(&mut self, change: Change) {
+        if let Some(changes) = &mut self.changes {
+            changes.push(change);
+        }
+    }
+
+    fn put_principal(&mut self, principal: Principal) {
+        for record in principal.keys() {
+            let key = record.reference(principal.did());
+            if !self.archived.contains(&key) {
+                self.key_ends
+                    .insert((record.revoked_at().unwrap_or(record.ends_at()), key));
+            }
+        }
+        Arc::make_mut(&mut self.directory).restore(principal);
+    }
+}
+
+impl csb_store::State for State {
+    type Change = Change;
+
+    fn reset(&mut self) {
+        *self = Self::new(
+            self.did.clone(),
+            self.config.clone(),
+            self.changes.is_some(),
+        );
+    }
+
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Principal(principal) => self.put_principal(*principal),
+            Change::Alias(name, did) => {
+                let directory = Arc::make_mut(&mut self.directory);
+                directory.remove_alias(&name);
+                // It was accepted when it was first added.
+                did.map(|did| directory.add_alias(&name, did));
+            }
+            Change::KeyArchived(key) => _ = self.archived.insert(key),
+            Change::Nonce(row) => self.replay.restore(row),
+            Change::Use(row) => self.uses.restore(row),
+            Change::Revocation(revocation) => {
+                let count = self.revocations_by.entry(revocation.revoker().clone());
+                *count.or_default() += usize::from(self.revocations.insert(revocation));
+            }
+            Change::UnseenRevocations(did, count) => _ = self.unseen_revocations.insert(did, count),
+            Change::Grant(grant) => self.grants.put(grant),
+            Change::GrantForgotten(digest) => _ = self.grants.remove(&digest),
+            Change::Task(task) => self.tasks.put(task),
+            Change::TaskPhase(id, phase) => {
+                if let Some(mut task) = self.tasks.remove(&id) {
+                    Arc::make_mut(&mut task).phase = phase;
+                    self.tasks.put(task);
+                }
+            }
+            Change::TaskForgotten(id) => _ = self.tasks.remove(&id),
+            Change::Sent(sent) => self.sent.put(sent),
+            Change::SentForgotten(id) => _ = self.sent.remove(&id),
+            Change::Settings(settings) => self.settings = settings,
+            Change::TallyFrom(since) => {
+                self.tally = Tally {
+                    since,
+                    ..Tally::default()
+                }
+            }
+            Change::TallyCount(code, count) => _ = self.tally.counts.insert(code, count),
+            Change::TallyRecorded(did, count) => _ = self.tally.recorded.insert(did, count),
+            Change::HostEvent(event) => {
+                self.last_host_event = self.last_host_event.max(event.id);
+                self.host_events.insert(event.id, event);
+            }
+            Change::HostEventGone(id) => {
+                self.last_host_event = self.last_host_event.max(id);
+                self.host_events.remove(&id);
+            }
+            Change::Trust(change) => self.trust.apply(*change),
+            Change::Conflict(change) => self.arbiter.apply(*change),
+            Change::Notice(change) => self.outbox.apply(*change),
+        }
+    }
+
+    fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = self
+            .changes
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default();
+        changes.extend(
+            self.trust
+                .take_changes()
+                .into_iter()
+                .map(Box::new)
+                .map(Change::Trust),
+        );
+        changes.extend(
+            self.arbiter
+                .take_changes()
+                .into_iter()
+                .map(Box::new)
+                .map(Change::Conflict),
+        );
+        changes.extend(
+            self.outbox
+                .take_changes()
+                .into_iter()
+                .map(Box::new)
+                .map(Change::Notice),
+        );
+        changes
+    }
+
+    fn snapshot(&self) -> impl Iterator<Item = Change> {
+        let (directory, tally) = (&self.directory, &self.tally);
+        let singles = [
+            Change::Settings(self.settings.clone()),
+            Change::TallyFrom(tally.since),
+            Change::HostEventGone(self.last_host_event),
+        ];
+        singles
+            .into_iter()
+            .chain(
+                tally
+                    .counts
+                    .iter()
+                    .map(|(code, count)| Change::TallyCount(*code, *count)),
+            )
+            .chain(
+                tally
+                    .recorded
+                    .iter()
+                    .map(|(did, count)| Change::TallyRecorded(did.clone(), *count)),
+            )
+            .chain(self.archived.iter().cloned().map(Change::KeyArchived))
+            .chain(
+                directory
+                    .principals()
+                    .cloned()
+                    .map(Box::new)
+                    .map(Change::Principal),
+            )
+            .chain(
+                directory
+                    .aliases()
+                    .map(|(name, did)| Change::Alias(name.into(), Some(did.clone()))),
+            )
+            .chain(self.replay.rows().map(Change::Nonce))
+            .chain(self.uses.rows().map(Change::Use))
+            .chain(self.revocations.iter().cloned().map(Change::Revocation))
+            .chain(
+                self.unseen_revocations
+                    .iter()
+                    .map(|(did, count)| Change::UnseenRevocations(did.clone(), *count)),
+            )
+            .chain(self.grants.iter().cloned().map(Change::Grant))
+            .chain(self.tasks.iter().cloned().map(Change::Task))
+            .chain(self.sent.iter().cloned().map(Change::Sent))
+            .chain(self.host_events.values().cloned().map(Change::HostEvent))
+            .chain(self.trust.snapshot().map(Box::new).map(Change::Trust))
+            .chain(self.arbiter.snapshot().map(Box::new).map(Change::Conflict))
+            .chain(self.outbox.snapshot().map(Box::new).map(Change::Notice))
+    }
+}

@@ -1,0 +1,193 @@
+use std::time::Duration;
+
+use csb_envelope::{Code, Refusal, Timestamp};
+use csb_mem::EventKind;
+use csb_sig::KeyState;
+use serde_json::json;
+
+use crate::state::{Change, Phase, Row, State};
+use crate::step::Step;
+use crate::{DelegationStatus, Error, HostEventKind, Node};
+
+/// How long unauthenticated refusals are counted before one record sums them up.
+const TALLY_PERIOD: Duration = Duration::from_secs(60);
+
+const CHORES_PERIOD: Duration = Duration::from_secs(600);
+
+impl Node {
+    /// Fires every timer that is due, and returns when the next one is.
+    ///
+    /// Timers close votes, move queued conflicts on, expire grants, instructions and keys, and
+    /// release reminders. Every call that writes fires them too, so nothing outlives its time
+    /// because they are late. A host calls this to have those things happen promptly: at the returned
+    /// time, and after any other call, here or in another process, that may have set an earlier timer.
+    ///
+    /// Once an hour it also [erases](Self::erase_due) what retention has ended, as no other call does.
+    pub fn tick(&self) -> Result<Timestamp, Error> {
+        self.erase_from_time_to_time();
+        self.write(|step| Ok(step.state.next_due(step.now)))
+    }
+}
+
+impl State {
+    pub(crate) fn next_due(&self, now: Timestamp) -> Timestamp {
+        let timers = [
+            self.arbiter.poll_timeout(),
+            self.outbox.poll_timeout(),
+            self.tasks.next_due(),
+            self.grants.next_due(),
+            self.sent.next_due(),
+            self.key_ends.first().map(|(ends_at, _)| *ends_at),
+            self.tally
+                .since
+                .map(|since| period_end(since, TALLY_PERIOD, now)),
+        ];
+        timers.into_iter().flatten().fold(
+            period_end(self.last_chores, CHORES_PERIOD, now),
+            Timestamp::min,
+        )
+    }
+}
+
+/// A period also ends once the clock has gone back by its length, or it would last until the clock
+/// had caught up. A smaller step ends nothing, since replicas' clocks differ a little.
+fn period_end(start: Timestamp, period: Duration, now: Timestamp) -> Timestamp {
+    if start.since(now) >= period {
+        now
+    } else {
+        start + period
+    }
+}
+
+impl Step<'_> {
+    pub(crate) fn fire_timers(&mut self) {
+        if self.state.next_due(self.now) > self.now {
+            return;
+        }
+        // The arbiter goes first, since it knows why an instruction that waited has ended.
+        self.state.arbiter.handle_timeout(self.now);
+        self.state.outbox.handle_timeout(self.now);
+        self.drain();
+        // One that ended long ago is due again at once, to be forgotten.
+        while self
+            .state
+            .tasks
+            .next_due()
+            .is_some_and(|due_at| due_at <= self.now)
+        {
+            self.expire_tasks();
+            self.drain();
+        }
+        for grant in self.state.grants.due(self.now) {
+            match grant.status() {
+                DelegationStatus::Active => {
+                    self.end_grant(&grant, DelegationStatus::Expired, |event| event)
+                }
+                _ => self.state.change(Change::GrantForgotten(grant.key())),
+            }
+        }
+        for sent in self.state.sent.due(self.now) {
+            self.state.change(Change::SentForgotten(sent.key()));
+        }
+        self.archive_keys();
+        self.close_tally();
+        if period_end(self.state.last_chores, CHORES_PERIOD, self.now) <= self.now {
+            self.do_chores();
+        }
+        self.drain();
+    }
+
+    fn expire_tasks(&mut self) {
+        let mut ended = Vec::new();
+        for task in self.state.tasks.due(self.now) {
+            match task.phase {
+                // Most instructions end so, and their record already says when.
+                Phase::Admitted => self.state.change(Change::TaskPhase(task.id, Phase::Lapsed)),
+                _ if task.phase.is_open() => {
+                    let reason = format!("the instruction expired at {}", task.expires_at);
+                    let refusal =
+                        Refusal::new(Code::Expired, reason, "Send it again, with a longer life.");
+                    self.stop(&task, refusal, HostEventKind::Expired, None);
+                }
+                _ => self.state.change(Change::TaskForgotten(task.id)),
+            }
+            ended.push(task.id);
+        }
+        self.state.arbiter.withdraw_all(ended, self.now);
+    }
+
+    /// Step 6 of §6.4.2.
+    fn archive_keys(&mut self) {
+        while self
+            .state
+            .key_ends
+            .first()
+            .is_some_and(|(ends_at, _)| *ends_at <= self.now)
+            && let Some((_, key)) = self.state.key_ends.pop_first()
+        {
+            if self.state.archived.contains(&key) {
+                continue;
+            }
+            let directory = self.state.directory.clone();
+            let records = directory
+                .principal(key.owner())
+                .map_or(&[][..], |principal| principal.keys());
+            if let Some(record) = records
+                .iter()
+                .find(|record| record.reference(key.owner()) == key)
+            {
+                self.note(EventKind::Key, "archived", |event| {
+                    event
+                        .with("subject", key.owner().as_str())
+                        .with("kid", key.kid())
+                        .with("public_key", record.public_key().to_string())
+                        .with("since", record.since().as_millis())
+                        .with(
+                            "until",
+                            record.revoked_at().unwrap_or(record.ends_at()).as_millis(),
+                        )
+                });
+            }
+            self.state.change(Change::KeyArchived(key));
+        }
+    }
+
+    fn close_tally(&mut self) {
+        let Some(since) = self
+            .state
+            .tally
+            .since
+            .filter(|since| period_end(*since, TALLY_PERIOD, self.now) <= self.now)
+        else {
+            return;
+        };
+        if !self.state.tally.counts.is_empty() {
+            let counts = json!(self.state.tally.counts);
+            self.note(EventKind::Tally, "refusals", |event| {
+                event
+                    .with("since", since.as_millis())
+                    .with("counts", counts)
+            });
+        }
+        self.state.change(Change::TallyFrom(None));
+    }
+
+    fn do_chores(&mut self) {
+        self.state.last_chores = self.now;
+        self.state.replay.prune(self.now);
+        self.state.uses.prune(self.now);
+        self.state.tasks.shrink();
+        self.state.grants.shrink();
+        self.state.sent.shrink();
+
+        let directory = self.state.directory.clone();
+        let own = directory
+            .principal(&self.node.did)
+            .and_then(|principal| principal.keys().last());
+        if let Some(key) =
+            own.filter(|key| key.state(self.now, directory.policy()) == KeyState::Grace)
+        {
+            self.remind_to_rotate(key);
+        }
+    }
+}

@@ -1,0 +1,438 @@
+use std::fmt;
+use std::sync::Arc;
+
+use csb_conflict::ConflictId;
+use csb_envelope::{
+    Code, Did, Instruction, InstructionId, Level, Part, Quoted, Refusal, SandboxLevel, Scope,
+    Scopes, Timestamp,
+};
+use csb_mem::AuditId;
+use serde::Serialize;
+
+use crate::state::{Basis, Phase, Task};
+
+/// A node's answer to one message. Act only on [`admitted`](Self::admitted).
+///
+/// It serialises as the verdict object that all implementations share, and displays as one line.
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "Written")
+)]
+#[must_use = "only an admitted instruction may be acted on"]
+pub struct Verdict {
+    outcome: Outcome,
+    audit_id: Option<AuditId>,
+    instruction_id: Option<InstructionId>,
+    chain: Vec<Did>,
+    cross_domain: bool,
+    conflict_id: Option<ConflictId>,
+}
+
+#[derive(Clone, Debug)]
+enum Outcome {
+    Admitted(Admitted),
+    Refused(Refusal),
+    Pending(String),
+    Duplicate(Status),
+}
+
+/// The four answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "VerdictStatus")
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The instruction has authority, at the verdict's level and within its scopes.
+    Admitted,
+    /// The message has no authority. Its text is an ordinary message.
+    Refused,
+    /// It awaits a person or a vote. The final verdict comes as a [`HostEvent`](crate::HostEvent).
+    Pending,
+    /// It is a retry of one already admitted or pending, and must not run again.
+    Duplicate,
+}
+
+impl Verdict {
+    pub(crate) fn refused(refusal: Refusal, audit_id: Option<AuditId>) -> Self {
+        Self {
+            outcome: Outcome::Refused(refusal),
+            audit_id,
+            instruction_id: None,
+            chain: Vec::new(),
+            cross_domain: false,
+            conflict_id: None,
+        }
+    }
+
+    /// How `task` stands. `parts` is the content that it signs, where the caller has it.
+    pub(crate) fn of(task: &Arc<Task>, parts: Option<Arc<[Part]>>) -> Self {
+        let ended =
+            |code, reason| Outcome::Refused(Refusal::new(code, reason, "Send a new instruction."));
+        let mut conflict_id = None;
+        let outcome = match &task.phase {
+            Phase::Admitted | Phase::Started => Outcome::Admitted(Admitted {
+                task: task.clone(),
+                parts,
+            }),
+            Phase::AwaitingMapping => Outcome::Pending(
+                task.local
+                    .iter()
+                    .map(|local| local.reason.as_str())
+                    .collect(),
+            ),
+            Phase::AwaitingRuling(conflict) => {
+                conflict_id = Some(*conflict);
+                Outcome::Pending(format!(
+                    "it contradicts a live instruction, and awaits a ruling on {conflict}"
+                ))
+            }
+            Phase::Refused(refusal) | Phase::Stopped(refusal) => Outcome::Refused(refusal.clone()),
+            Phase::Lapsed => ended(
+                Code::Expired,
+                format!("the instruction expired at {}", task.expires_at),
+            ),
+            Phase::Finished { .. } => {
+                ended(Code::UsedUp, "the instruction has already finished".into())
+            }
+        };
+        Self {
+            outcome,
+            audit_id: Some(task.audit_id),
+            instruction_id: Some(task.id),
+            chain: task.principals().into(),
+            cross_domain: task.local.is_some(),
+            conflict_id,
+        }
+    }
+
+    pub(crate) fn duplicate(first: &Arc<Task>, audit_id: AuditId) -> Self {
+        let first_status = if first.phase.is_pending() {
+            Status::Pending
+        } else {
+            Status::Admitted
+        };
+        Self {
+            outcome: Outcome::Duplicate(first_status),
+            audit_id: Some(audit_id),
+            ..Self::of(first, None)
+        }
+    }
+
+    pub(crate) fn concerning(
+        mut self,
+        id: InstructionId,
+        chain: Vec<Did>,
+        cross_domain: bool,
+    ) -> Self {
+        (self.instruction_id, self.chain, self.cross_domain) = (Some(id), chain, cross_domain);
+        self
+    }
+
+    pub(crate) fn in_conflict(mut self, conflict: Option<ConflictId>) -> Self {
+        self.conflict_id = conflict.or(self.conflict_id);
+        self
+    }
+
+    /// Which of the four answers this is.
+    pub fn status(&self) -> Status {
+        match self.outcome {
+            Outcome::Admitted(_) => Status::Admitted,
+            Outcome::Refused(_) => Status::Refused,
+            Outcome::Pending(_) => Status::Pending,
+            Outcome::Duplicate(_) => Status::Duplicate,
+        }
+    }
+
+    /// The instruction and its authority, if it was admitted.
+    pub fn admitted(&self) -> Option<&Admitted> {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => Some(admitted),
+            _ => None,
+        }
+    }
+
+    /// Why it was refused.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.outcome {
+            Outcome::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// The refusal's code.
+    pub fn code(&self) -> Option<Code> {
+        self.refusal().map(Refusal::code)
+    }
+
+    /// The level here, which is `inform` unless it was admitted.
+    pub fn level(&self) -> Level {
+        self.admitted().map_or(Level::Inform, Admitted::level)
+    }
+
+    /// For a duplicate, whether the first was admitted or is pending.
+    pub fn first_status(&self) -> Option<Status> {
+        match self.outcome {
+            Outcome::Duplicate(first) => Some(first),
+            _ => None,
+        }
+    }
+
+    /// The ledger record of this verdict. A refusal that was only counted has none.
+    pub fn audit_id(&self) -> Option<AuditId> {
+        self.audit_id
+    }
+
+    /// The instruction's id, once its sender is authenticated.
+    pub fn instruction_id(&self) -> Option<InstructionId> {
+        self.instruction_id
+    }
+
+    /// The conflict that it won, lost or waits on.
+    pub fn conflict_id(&self) -> Option<ConflictId> {
+        self.conflict_id
+    }
+
+    /// Every principal, Origin first, if the chain was verified.
+    pub fn principals(&self) -> &[Did] {
+        &self.chain
+    }
+
+    /// Whether a principal of the chain belongs to another domain.
+    pub fn is_cross_domain(&self) -> bool {
+        self.cross_domain
+    }
+
+    /// Why this is the answer. The wording may change between releases.
+    pub fn reason(&self) -> String {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => admitted.reason(),
+            Outcome::Refused(refusal) => refusal.reason().into(),
+            Outcome::Pending(reason) => reason.clone(),
+            Outcome::Duplicate(first) => {
+                format!("it repeats an instruction that is already {first}")
+            }
+        }
+    }
+
+    /// What to do about it.
+    pub fn next_step(&self) -> &str {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => match admitted.level() {
+                Level::Inform => "Take note, and run nothing.",
+                Level::Request => "Run it within its scopes, or decline.",
+                Level::Execute | Level::Override => "Run it within its scopes.",
+            },
+            Outcome::Refused(refusal) => refusal.next_step(),
+            Outcome::Pending(_) => "Hold it until the final verdict comes as a host event.",
+            Outcome::Duplicate(_) => "Do not run it again.",
+        }
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let admitted = self.admitted();
+        let chain: Vec<&str> = match admitted {
+            Some(admitted) if admitted.is_legacy() => vec![admitted.grantor(), admitted.sender()],
+            _ => self.chain.iter().map(Did::as_str).collect(),
+        };
+        let written = Written {
+            status: self.status(),
+            level: self.level(),
+            scope: admitted.map_or(&[], Admitted::scopes),
+            code: self.code(),
+            reason: self.reason(),
+            next_step: self.next_step(),
+            audit_id: self.audit_id,
+            grantor: chain.first().copied(),
+            chain,
+            cross_domain: self.cross_domain,
+            sandbox: admitted.and_then(Admitted::sandbox),
+            instruction_id: self.instruction_id,
+            instruction: admitted.map(Admitted::instruction),
+            expires_at: admitted.map(Admitted::expires_at),
+            first_status: self.first_status(),
+            conflict_id: self.conflict_id,
+        };
+        written.serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
+struct Written<'a> {
+    status: Status,
+    level: Level,
+    scope: &'a [Scope],
+    code: Option<Code>,
+    reason: String,
+    next_step: &'a str,
+    audit_id: Option<AuditId>,
+    grantor: Option<&'a str>,
+    chain: Vec<&'a str>,
+    cross_domain: bool,
+    sandbox: Option<SandboxLevel>,
+    instruction_id: Option<InstructionId>,
+    /// Present when admitted, and then null if the sender signed none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instruction: Option<Option<&'a Instruction>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conflict_id: Option<ConflictId>,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => {
+                write!(f, "admitted at {}: {}", admitted.level(), self.reason())
+            }
+            Outcome::Refused(refusal) => {
+                write!(f, "refused ({}): {}", refusal.code(), self.reason())
+            }
+            _ => write!(f, "{}: {}", self.status(), self.reason()),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Admitted => "admitted",
+            Self::Refused => "refused",
+            Self::Pending => "pending",
+            Self::Duplicate => "duplicate",
+        })
+    }
+}
+
+/// An instruction that has passed every check and is recorded. It comes only from a [`Verdict`].
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    task: Arc<Task>,
+    parts: Option<Arc<[Part]>>,
+}
+
+impl Admitted {
+    /// The id by which to recheck it and report on it.
+    pub fn id(&self) -> InstructionId {
+        self.task.id
+    }
+
+    /// How binding it is here. At [`Level::Inform`], run nothing.
+    pub fn level(&self) -> Level {
+        self.task.local_level()
+    }
+
+    /// What it may touch, by local names. A foreign instruction whose scope has no local name has none.
+    pub fn scopes(&self) -> &[Scope] {
+        self.task.local_scopes().map_or(&[], Scopes::as_slice)
+    }
+
+    /// Checks that it may run an operation that needs `scope`.
+    pub fn require(&self, scope: &str) -> Result<(), Refusal> {
+        self.task.check_runnable()?;
+        let scope: Scope = scope.parse()?;
+        if self.scopes().iter().any(|held| held.covers(&scope)) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::ScopeViolation,
+            format!(
+                "the operation needs the scope {}, which the instruction lacks",
+                Quoted::new(&scope)
+            ),
+            "Leave that operation out, or ask for an instruction with that scope.",
+        ))
+    }
+
+    /// The content that the sender signed, and nothing else of the request.
+    ///
+    /// A node stores no message text. So a verdict that comes later, from a recheck or a host
+    /// event, has no parts: get them from [`Node::resume`](crate::Node::resume).
+    pub fn parts(&self) -> &[Part] {
+        self.parts.as_deref().unwrap_or_default()
+    }
+
+    /// The text parts, one to a line.
+    pub fn text(&self) -> String {
+        self.parts()
+            .iter()
+            .filter_map(Part::as_text)
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    /// The signed resource, action and arguments, if the sender gave them.
+    pub fn instruction(&self) -> Option<&Instruction> {
+        self.task.instruction.as_ref()
+    }
+
+    /// The Origin behind it: a DID, or in legacy mode the name in the local entry.
+    pub fn grantor(&self) -> &str {
+        match &self.task.basis {
+            Basis::Signed(signed) => signed.principals.first().map_or("", Did::as_str),
+            Basis::Legacy { entry, .. } => entry.grantor().unwrap_or("operator"),
+        }
+    }
+
+    /// Who sent it: a DID, or in legacy mode the name that the host vouched for.
+    pub fn sender(&self) -> &str {
+        match &self.task.basis {
+            Basis::Signed(signed) => signed.key.owner().as_str(),
+            Basis::Legacy { peer, .. } => peer,
+        }
+    }
+
+    /// Whether it rests on a v0.8 trust list and the host's word, with no signature.
+    pub fn is_legacy(&self) -> bool {
+        self.task.signed().is_none()
+    }
+
+    /// The sandbox that a cross-domain instruction must run in. See [`Node::sandbox`](crate::Node::sandbox).
+    pub fn sandbox(&self) -> Option<SandboxLevel> {
+        self.task.sandbox()
+    }
+
+    /// When it stops being live.
+    pub fn expires_at(&self) -> Timestamp {
+        self.task.expires_at
+    }
+
+    fn reason(&self) -> String {
+        let (task, scopes) = (&self.task, &self.task.scopes);
+        match &task.local {
+            Some(local) => local.reason.clone(),
+            None if self.is_legacy() => format!(
+                "a local entry gives {} {scopes}",
+                Quoted::new(self.sender())
+            ),
+            None if task.grant().is_none() => {
+                format!("the Origin {} asks for {scopes}", self.sender())
+            }
+            None => format!("{} holds {scopes} from {}", self.sender(), self.grantor()),
+        }
+    }
+}
+
+impl Task {
+    pub(crate) fn check_runnable(&self) -> Result<(), Refusal> {
+        if self.local_level() > Level::Inform {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::LevelExceeded,
+            "the instruction only informs",
+            "Take note, and run nothing.",
+        ))
+    }
+}

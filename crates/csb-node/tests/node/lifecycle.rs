@@ -1,0 +1,147 @@
+//! From admitted to finished, and the timers on the way.
+
+use csb_envelope::{Code, InstructionId, Level};
+use csb_mem::EventKind;
+use csb_node::{DelegationStatus, HostEventKind, Report};
+use csb_sig::Order;
+
+use crate::world::*;
+
+#[test]
+fn an_instruction_starts_once_and_finishes_once() {
+    let world = World::new();
+    let (node, id) = (
+        &world.executor,
+        admitted(
+            &world
+                .executor
+                .admit(world.message(&world.grant(&world.agent))),
+        ),
+    );
+    node.start(id).unwrap();
+    assert_eq!(node.start(id).unwrap_err().code(), Code::Replayed);
+    admitted(&node.recheck(id));
+    node.finish(id, Report::failed("disk full")).unwrap();
+    assert_eq!(
+        node.finish(id, Report::completed()).unwrap_err().code(),
+        Code::UsedUp
+    );
+    refused(&node.recheck(id), Code::UsedUp);
+    assert_eq!(
+        events_of(node, EventKind::Failed)[0].detail["reason"],
+        "disk full"
+    );
+    assert_eq!(
+        node.delegations().unwrap()[0].status(),
+        DelegationStatus::Active
+    );
+}
+
+#[test]
+fn what_only_informs_or_is_unknown_cannot_start() {
+    let world = World::new();
+    let order = Order::new(world.executor.did(), scopes("docs"), Level::Inform).with_text("FYI");
+    let id = admitted(&world.send(&world.agent, &world.grant(&world.agent), order));
+    assert_eq!(
+        world.executor.start(id).unwrap_err().code(),
+        Code::LevelExceeded
+    );
+    refused(
+        &world
+            .executor
+            .recheck(InstructionId::new(world.agent.did(), "never")),
+        Code::Expired,
+    );
+}
+
+#[test]
+fn a_grant_completes_with_the_last_of_its_limited_uses() {
+    let world = World::new();
+    let chain = world
+        .origin
+        .grant(
+            terms(&world.agent)
+                .with_audience(world.executor.did())
+                .with_max_uses(2),
+        )
+        .unwrap();
+    let ids = [(); 2].map(|()| admitted(&world.executor.admit(world.message(&chain))));
+    for (id, status) in ids
+        .into_iter()
+        .zip([DelegationStatus::Active, DelegationStatus::Completed])
+    {
+        world.executor.finish(id, Report::completed()).unwrap();
+        assert_eq!(world.executor.delegations().unwrap()[0].status(), status);
+    }
+}
+
+#[test]
+fn only_a_started_instruction_tells_the_host_that_it_expired() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let [started, idle] = [(); 2].map(|()| admitted(&world.executor.admit(world.message(&chain))));
+    world.executor.start(started).unwrap();
+    world.clock.advance(secs(599));
+    assert_eq!(world.executor.tick().unwrap(), START + secs(600));
+    admitted(&world.executor.recheck(idle));
+
+    world.clock.advance(secs(1));
+    assert_eq!(world.take_events(), [(HostEventKind::Expired, started)]);
+    refused(&world.executor.recheck(idle), Code::Expired);
+    world.clock.set(START);
+    refused(&world.executor.recheck(idle), Code::Expired);
+}
+
+#[test]
+fn work_that_ran_past_its_revocation_is_recorded_as_late() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let id = admitted(&world.executor.admit(world.message(&chain)));
+    world.import(world.origin.revoke(&chain).unwrap());
+    assert_eq!(world.executor.start(id).unwrap_err().code(), Code::Revoked);
+    world.executor.finish(id, Report::completed()).unwrap();
+    assert_eq!(
+        events_of(&world.executor, EventKind::Completed)[0].detail["late"],
+        true
+    );
+}
+
+#[test]
+fn a_grant_expires_into_the_ledger_and_then_leaves_memory() {
+    let world = World::new();
+    admitted(
+        &world
+            .executor
+            .admit(world.message(&world.grant(&world.agent))),
+    );
+    world.clock.advance(DAY);
+    assert_eq!(
+        world.executor.delegations().unwrap()[0].status(),
+        DelegationStatus::Expired
+    );
+    world.clock.advance(DAY);
+    assert!(world.executor.delegations().unwrap().is_empty());
+    assert_eq!(events_of(&world.executor, EventKind::Expired).len(), 1);
+}
+
+#[test]
+fn past_their_quota_the_oldest_host_event_is_dropped_on_the_record() {
+    let world = World::with_config("[quotas]\nhost_events = 2");
+    let chain = world.grant(&world.agent);
+    (0..3).for_each(|_| _ = admitted(&world.executor.admit(world.message(&chain))));
+    world.import(world.origin.revoke(&chain).unwrap());
+    assert_eq!(
+        world
+            .executor
+            .events()
+            .unwrap()
+            .iter()
+            .map(|event| event.id())
+            .collect::<Vec<_>>(),
+        [2, 3]
+    );
+    assert_eq!(
+        events_of(&world.executor, EventKind::Notice)[0].detail["event_id"],
+        1
+    );
+}

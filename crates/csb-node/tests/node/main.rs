@@ -1,0 +1,22 @@
+//! A node, through its public API and on a clock that the tests move.
+#![cfg(test)]
+
+mod admitting;
+mod cache;
+mod confirmations;
+mod conflicts;
+mod domains;
+mod durability;
+mod keys;
+mod legacy;
+mod lifecycle;
+mod notices;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod results;
+mod revoking;
+mod samples;
+mod sandboxes;
+mod simulation;
+mod timing;
+mod world;

@@ -1,0 +1,45 @@
+//! Seeded histories of three domains, checked step by step against a naive model of the profile.
+//!
+//! Each domain has an Origin, two agents and an executor on disk. Revocations and declarations
+//! reach each executor in their own time, so the three hold different views.
+
+mod executor;
+mod facts;
+mod history;
+mod model;
+
+use std::collections::BTreeSet;
+
+use self::history::History;
+
+const STEPS: usize = 500;
+
+/// A history that never got this far would prove nothing.
+const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped duplicate \
+    pending:ruling pending:mapping replayed clock_skew revoked key_revoked key_expired used_up \
+    conflict_lost trust_insufficient scope_violation \
+    event:Admitted event:Refused event:Superseded event:Revoked event:Contested \
+    ended:revoked ended:key_revoked ended:trust_insufficient \
+    decided confirmed declined late:revocation late:declaration stale:declaration \
+    dropped:declaration dropped:confirmation clock:back restart";
+
+/// `CSB_SEEDS=4-100` runs other seeds.
+#[test]
+fn three_executors_agree_with_the_model() {
+    let seeds = std::env::var("CSB_SEEDS").unwrap_or("1-3".into());
+    let (first, last) = seeds.split_once('-').unwrap();
+    let mut seen = BTreeSet::new();
+    for seed in first.parse().unwrap()..=last.parse().unwrap() {
+        let mut history = History::new(seed);
+        for step in 0..STEPS {
+            println!("seed {seed}, step {step}");
+            history.step();
+        }
+        seen.extend(history.finish());
+    }
+    let missed: Vec<_> = WANTED
+        .split(' ')
+        .filter(|name| !seen.contains(*name))
+        .collect();
+    assert!(missed.is_empty(), "never saw {missed:?}");
+}

@@ -1,0 +1,84 @@
+//! A real executor beside its model.
+
+use csb_envelope::Domain;
+use csb_node::{ManualClock, Node, Status};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::facts::*;
+use super::model::Model;
+use crate::domains::rule;
+
+pub(super) struct Executor {
+    pub(super) node: Node,
+    pub(super) home: TempDir,
+    pub(super) model: Model,
+    pub(super) undelivered: Vec<Letter>,
+}
+
+pub(super) fn domain(number: usize) -> Domain {
+    format!("did:csb:{}", DOMAINS[number]).parse().unwrap()
+}
+
+impl Executor {
+    pub(super) fn new(number: usize, actors: &[Node], clock: &ManualClock) -> Self {
+        let (home, did) = (
+            TempDir::new().unwrap(),
+            format!("{}:agent:exec", domain(number)),
+        );
+        let node = Node::builder()
+            .with_clock(clock.clone())
+            .create(&home, &did)
+            .unwrap();
+        for actor in actors {
+            node.pin(&actor.document().unwrap()).unwrap();
+        }
+        for source in (0..DOMAINS.len()).filter(|source| *source != number) {
+            let rules = [
+                rule(Scope::Mapped.name(), "docs", "allow", true),
+                rule(Scope::Confirmable.name(), "docs", "allow", false),
+                rule(Scope::Denied.name(), "docs", "deny", true),
+            ];
+            let table = json!({"id": "t", "source_domain": domain(source), "target_domain": domain(number), "rules": rules});
+            node.import(&json!({"scope_mapping": table}).to_string())
+                .unwrap();
+        }
+        Self {
+            node,
+            home,
+            model: Model::of(number),
+            undelivered: Vec::new(),
+        }
+    }
+
+    pub(super) fn deliver(&mut self, letter: Letter, facts: &Facts) {
+        let imported = self.node.import_signed(&letter.text);
+        let outcome = imported
+            .map(|it| it.changed())
+            .map_err(|error| error.code());
+        match (&letter.says, self.model.receive(letter.clone(), facts)) {
+            // Each party's revocation of one grant is news to the node.
+            (Says::Revoked(_), Ok(false)) => assert!(outcome.is_ok()),
+            (_, expected) => assert_eq!(outcome, expected),
+        }
+    }
+
+    pub(super) fn compare(&mut self, facts: &Facts) {
+        let mut events = Vec::new();
+        for event in self.node.events().unwrap() {
+            assert!(self.node.ack_event(event.id()).unwrap());
+            events.extend(event.verdict().map(|it| (event.kind(), it.clone())));
+        }
+        // This comes first, since a recheck would make up for an event that the node had missed.
+        self.model.follow(events, facts);
+        let tasks = self.model.tasks.iter().rev().zip(0..);
+        for (task, _) in tasks.filter(|(task, age)| task.phase.is_open() || *age < 3) {
+            let status = match task.phase {
+                Phase::Live => Status::Admitted,
+                Phase::AwaitsMapping | Phase::AwaitsRuling => Status::Pending,
+                Phase::Ended | Phase::Refused => Status::Refused,
+            };
+            assert_eq!(self.node.recheck(task.id).status(), status, "{task:?}");
+        }
+    }
+}

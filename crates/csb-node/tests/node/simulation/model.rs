@@ -1,0 +1,348 @@
+//! The profile as one executor should apply it, with no index and nothing cached.
+//!
+//! It predicts every verdict but the outcome of a tie. It learns how a wait ended from the host's
+//! events, and checks that each event was allowed and that none is missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use csb_envelope::{Code, InstructionId, Level, Timestamp};
+use csb_node::{HostEventKind, Status, Verdict};
+
+use super::facts::*;
+use crate::world::{HOUR, secs};
+
+#[derive(Default)]
+pub(super) struct Model {
+    domain: usize,
+    pub(super) blocked: Option<Blocked>,
+    pub(super) tasks: Vec<Task>,
+    pub(super) seen: BTreeSet<String>,
+    revoked: BTreeSet<usize>,
+    /// Each domain's newest declaration.
+    declarations: BTreeMap<usize, Letter>,
+    /// By foreign domain: the date of the Origin's latest word, and its key if that was yes.
+    mappings: BTreeMap<usize, (Timestamp, Option<usize>)>,
+    /// The date of each sender's newest invocation whose nonce may have been forgotten.
+    nonces: Vec<(usize, Timestamp)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Blocked {
+    Actor(usize),
+    Domain(usize),
+}
+
+/// What a chain that has its authority gets.
+struct Standing {
+    hops: u8,
+    level: Level,
+    until: Timestamp,
+    is_unconfirmed: bool,
+}
+
+impl Model {
+    pub(super) fn of(domain: usize) -> Self {
+        Self {
+            domain,
+            ..Self::default()
+        }
+    }
+
+    /// Whether importing `letter` changes anything, or why it is refused.
+    pub(super) fn receive(&mut self, letter: Letter, facts: &Facts) -> Result<bool, Code> {
+        facts.key_fault(letter.key).map_or(Ok(()), Err)?;
+        if letter.dated > facts.now + secs(5) {
+            return Err(Code::ClockSkew);
+        }
+        if let Says::Revoked(grant) = letter.says {
+            return Ok(self.revoked.insert(grant));
+        }
+        let domain = domain_of(facts.keys[letter.key].owner);
+        let held = self.declarations.get(&domain);
+        if held.is_some_and(|held| held.dated >= letter.dated) {
+            self.seen.insert("stale:declaration".into());
+            return Ok(false);
+        }
+        self.declarations.insert(domain, letter);
+        Ok(true)
+    }
+
+    /// Whether the local Origin's word on the scope of `source` changes anything.
+    pub(super) fn decide_mapping(&mut self, source: usize, yes: bool, facts: &Facts) -> bool {
+        let dated = self.mappings.get(&source).map(|(dated, _)| *dated);
+        let takes_back = !yes && self.is_confirmed(source, facts);
+        let is_news = dated < Some(facts.now) || (dated == Some(facts.now) && takes_back);
+        if is_news {
+            let key = facts.key_of(origin_of(self.domain));
+            self.mappings
+                .insert(source, (facts.now, yes.then_some(key)));
+        }
+        is_news
+    }
+
+    fn is_confirmed(&self, source: usize, facts: &Facts) -> bool {
+        let key = self.mappings.get(&source).and_then(|(_, key)| *key);
+        key.is_some_and(|key| !facts.keys[key].revoked)
+    }
+
+    /// Until when `from` trusts `to`, as far as is known here.
+    fn edge(&self, from: usize, to: usize, facts: &Facts) -> Option<Timestamp> {
+        let letter = self.declarations.get(&from)?;
+        let Says::Trusts(trusted) = &letter.says else {
+            return None;
+        };
+        let (_, until) = trusted.iter().find(|(domain, _)| *domain == to)?;
+        let counts = !facts.keys[letter.key].revoked && self.blocked != Some(Blocked::Domain(to));
+        (counts && facts.now < *until).then_some(*until)
+    }
+
+    fn reach(&self, to: usize, facts: &Facts) -> Option<(u8, Timestamp)> {
+        if to == self.domain {
+            return Some((0, Timestamp::MAX));
+        }
+        let edge = |from, to| self.edge(from, to, facts);
+        let through = |third| Some((2, edge(self.domain, third)?.min(edge(third, to)?)));
+        let direct = edge(self.domain, to).map(|until| (1, until));
+        direct.or_else(|| (0..DOMAINS.len()).find_map(through))
+    }
+
+    /// The checks that can change while an instruction is open, in the profile's order. Of several
+    /// faults at one step, any may be the one named.
+    fn standing(&self, task: &Task, facts: &Facts) -> Result<Standing, Vec<Code>> {
+        let faults = facts.keys_of(task).filter_map(|key| facts.key_fault(key));
+        none_of(faults.collect())?;
+        let is_blocked = |key: usize| self.blocked == Some(Blocked::Actor(facts.keys[key].owner));
+        let is_revoked = |grant| self.revoked.contains(grant);
+        if facts.keys_of(task).any(is_blocked) || task.path.iter().any(is_revoked) {
+            return Err(vec![Code::Revoked]);
+        }
+        let source = domain_of(task.sender);
+        let reach = self.reach(source, facts);
+        let (hops, trusted_until) = reach.ok_or(vec![Code::TrustInsufficient])?;
+        let level = match (task.ask.scope, hops) {
+            (Scope::Denied, _) => return Err(vec![Code::ScopeViolation]),
+            (Scope::Unmapped, _) | (_, 2) => Level::Inform,
+            (_, 1) => Level::Request,
+            _ => Level::Execute,
+        };
+        let keys = facts.keys_of(task).map(|key| facts.keys[key].ends_at);
+        let grants = facts.grants_of(task).map(|grant| grant.expires_at);
+        Ok(Standing {
+            hops,
+            level,
+            until: keys.chain(grants).fold(trusted_until, Timestamp::min),
+            is_unconfirmed: task.ask.scope == Scope::Confirmable
+                && !self.is_confirmed(source, facts),
+        })
+    }
+
+    /// Whether an open instruction still has all that it was given.
+    fn stands(&self, task: &Task, facts: &Facts) -> bool {
+        let keeps = |now: Standing| {
+            task.phase == Phase::AwaitsMapping || (now.level >= task.level && !now.is_unconfirmed)
+        };
+        facts.now < task.expires_at && self.standing(task, facts).is_ok_and(keeps)
+    }
+
+    /// Checks `verdict` on the new `task`, and takes the task on as the verdict says.
+    pub(super) fn admit(&mut self, mut task: Task, verdict: &Verdict, facts: &Facts) {
+        let standing = self.standing(&task, facts).ok();
+        let waits = standing.as_ref().is_some_and(|it| it.is_unconfirmed);
+        let hops = standing.as_ref().map_or(0, |standing| standing.hops);
+        task.level = standing.map_or(Level::Inform, |standing| standing.level);
+        let mut allowed = self.predict(&task, facts);
+        // After the clock has gone back, a forgotten nonce bars all that is dated no later.
+        let bars = |(sender, dated): &(usize, Timestamp)| {
+            *sender == task.sender && facts.now <= *dated && *dated + HOUR <= facts.latest
+        };
+        allowed.extend(self.nonces.iter().any(bars).then_some("replayed"));
+        self.nonces.push((task.sender, facts.now));
+
+        let status = verdict.status();
+        let outcome = verdict
+            .code()
+            .map_or(status.to_string(), |code| code.to_string());
+        let rivals: Vec<_> = self
+            .in_phase(Phase::Live)
+            .filter(|it| it.opposes(&task))
+            .collect();
+        assert!(
+            allowed.contains(&&*outcome),
+            "{verdict}, not {allowed:?}, for {task:?} against {rivals:?}"
+        );
+        let is_admitted = status == Status::Admitted;
+        assert_eq!(
+            verdict.level(),
+            if is_admitted {
+                task.level
+            } else {
+                Level::Inform
+            }
+        );
+        let (phase, detail) = match (status, hops) {
+            (Status::Admitted, _) if task.ask.scope == Scope::Unmapped => {
+                (Phase::Live, ":unmapped")
+            }
+            (Status::Admitted, 2) => (Phase::Live, ":2-hops"),
+            (Status::Admitted, 1) => (Phase::Live, ":1-hop"),
+            (Status::Admitted, _) => (Phase::Live, ""),
+            (Status::Pending, _) if waits => (Phase::AwaitsMapping, ":mapping"),
+            (Status::Pending, _) => (Phase::AwaitsRuling, ":ruling"),
+            _ => (Phase::Refused, ""),
+        };
+        self.seen.insert(format!("{outcome}{detail}"));
+        if self
+            .task(task.id)
+            .is_none_or(|first| first.phase == Phase::Refused)
+        {
+            self.tasks.retain(|other| other.id != task.id);
+            self.tasks.push(Task { phase, ..task });
+        }
+    }
+
+    /// The outcomes that the profile allows, in its order of checks.
+    fn predict(&self, task: &Task, facts: &Facts) -> Vec<&'static str> {
+        let mut spent = self.tasks.iter().filter(|it| it.phase != Phase::Refused);
+        if spent.clone().any(|other| other.id == task.id) {
+            return vec!["duplicate"];
+        }
+        let is_used = facts.grants_of(task).any(|grant| grant.single_use)
+            && spent.any(|other| other.path == task.path);
+        let is_early = facts
+            .grants_of(task)
+            .any(|grant| grant.issued_at > facts.now + secs(5));
+        let is_barred = self.blocked == Some(Blocked::Domain(domain_of(task.sender)));
+        let faults = match self.standing(task, facts) {
+            Err(keys) if matches!(keys[0], Code::KeyExpired | Code::KeyRevoked) => keys
+                .into_iter()
+                .chain(is_early.then_some(Code::ClockSkew))
+                .collect(),
+            _ if is_early => vec![Code::ClockSkew],
+            Err(faults) if faults == [Code::Revoked] || is_barred => faults,
+            _ if is_used => vec![Code::UsedUp],
+            Err(faults) => faults,
+            Ok(standing) if standing.is_unconfirmed => return vec!["pending"],
+            Ok(_) => return self.rule(task),
+        };
+        faults.into_iter().map(Code::as_str).collect()
+    }
+
+    fn rule(&self, task: &Task) -> Vec<&'static str> {
+        let opposed = |phase| self.in_phase(phase).filter(|other| other.opposes(task));
+        // Lower is stronger. Nothing from further than one hop is above `inform`.
+        let rank = |task: &Task| (domain_of(task.sender) != self.domain, task.path.len());
+        let has_rival_origin = |other: &Task| {
+            rank(other).0 == rank(task).0 && domain_of(other.sender) != domain_of(task.sender)
+        };
+        let beats_it = |other: &Task| rank(other) < rank(task) && !has_rival_origin(other);
+        let ties = |other: &Task| {
+            // Where the clock has gone back between them, the gap is unknown and counts as none.
+            let apart = task.arrived.since(other.arrived);
+            rank(other) == rank(task) && other.sender != task.sender && apart <= secs(5)
+        };
+        if opposed(Phase::Live).any(beats_it) {
+            vec!["conflict_lost"]
+        } else if opposed(Phase::Live).any(|other| ties(other) && !has_rival_origin(other)) {
+            // A precedent or a consensus may settle it at once.
+            vec!["pending", "admitted", "conflict_lost"]
+        } else if opposed(Phase::Live).any(has_rival_origin) {
+            vec!["pending"]
+        } else {
+            vec!["admitted"]
+        }
+    }
+
+    pub(super) fn task(&self, id: InstructionId) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.id == id)
+    }
+
+    pub(super) fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(move |task| task.phase == phase)
+    }
+
+    /// Takes in the host's events since the last step, and checks what is then open.
+    pub(super) fn follow(&mut self, events: Vec<(HostEventKind, Verdict)>, facts: &Facts) {
+        for at in 0..self.tasks.len() {
+            let standing = self.standing(&self.tasks[at], facts);
+            let task = &mut self.tasks[at];
+            if let Some(standing) = standing.ok().filter(|_| task.phase.is_open()) {
+                task.expires_at = task.expires_at.min(standing.until);
+                if task.phase == Phase::AwaitsMapping && !standing.is_unconfirmed {
+                    (task.phase, task.level) = (Phase::AwaitsRuling, standing.level);
+                }
+            }
+        }
+        for (kind, verdict) in events {
+            self.follow_event(kind, &verdict, facts);
+        }
+        for task in &mut self.tasks {
+            if task.phase == Phase::Live && task.expires_at <= facts.now {
+                task.phase = Phase::Ended;
+            }
+        }
+
+        for task in self.tasks.iter().filter(|task| task.phase.is_open()) {
+            assert!(self.stands(task, facts), "no event ended {task:?}");
+            let is_opposed = self.in_phase(Phase::Live).any(|other| other.opposes(task));
+            match task.phase {
+                Phase::Live => assert!(!is_opposed, "{task:?} is live beside its opposite"),
+                Phase::AwaitsRuling => assert!(is_opposed, "{task:?} waits on nothing"),
+                _ => {}
+            }
+        }
+        let is_revoked = |key: usize| facts.keys[key].revoked;
+        if self.declarations.values().any(|held| is_revoked(held.key)) {
+            self.seen.insert("dropped:declaration".into());
+        }
+        if self
+            .mappings
+            .values()
+            .any(|(_, key)| key.is_some_and(is_revoked))
+        {
+            self.seen.insert("dropped:confirmation".into());
+        }
+    }
+
+    fn follow_event(&mut self, kind: HostEventKind, verdict: &Verdict, facts: &Facts) {
+        use HostEventKind::{Admitted, Contested, Refused, Revoked, Superseded, Uncontested};
+        let id = verdict.instruction_id().unwrap();
+        let at = self.tasks.iter().position(|task| task.id == id).unwrap();
+        let (task, code) = (&self.tasks[at], verdict.code());
+        let stands = self.stands(task, facts);
+        let phase = match (kind, task.phase, stands) {
+            (Admitted, Phase::AwaitsRuling, true) | (Contested | Uncontested, Phase::Live, _) => {
+                Phase::Live
+            }
+            (Refused, Phase::AwaitsMapping | Phase::AwaitsRuling, false) => Phase::Refused,
+            (Refused, Phase::AwaitsRuling, true) if code == Some(Code::ConflictLost) => {
+                Phase::Refused
+            }
+            (Superseded, Phase::Live, true) => Phase::Ended,
+            (Revoked, Phase::Live, false) => {
+                self.seen.insert(format!("ended:{}", code.unwrap()));
+                Phase::Ended
+            }
+            _ => panic!("{task:?} cannot be {kind:?}: {verdict}"),
+        };
+        self.tasks[at].phase = phase;
+        self.seen.insert(format!("event:{kind:?}"));
+    }
+
+    /// Ends what waits on the scope of `source`, so that it must be refused by the next `follow`.
+    pub(super) fn decline(&mut self, source: usize, facts: &Facts) {
+        for task in &mut self.tasks {
+            if task.phase == Phase::AwaitsMapping && domain_of(task.sender) == source {
+                task.expires_at = facts.now;
+                self.seen.insert("declined".into());
+            }
+        }
+    }
+}
+
+fn none_of(faults: Vec<Code>) -> Result<(), Vec<Code>> {
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(faults)
+    }
+}

@@ -1,0 +1,230 @@
+//! The header and claims of each token. The comments become the schemas' descriptions.
+#![expect(dead_code, reason = "only the shapes are used")]
+
+use std::collections::BTreeMap;
+
+use csb::conflict::ConflictId;
+use csb::envelope::Digest;
+use csb::envelope::Object;
+use csb::mem::AuditId;
+use csb::{Audience, Did, Domain, InstructionId, Level, SandboxLevel, Scope, Scopes};
+use csb::{Resource, TaskStatus};
+use schemars::JsonSchema;
+use serde_json::Value;
+
+use super::documents::{DidDocument, Jws, Name, PublicKey};
+
+/// The protected header of every token.
+#[derive(JsonSchema)]
+#[schemars(extend("not" = {"required": ["crit"]}))]
+pub(super) struct Header {
+    #[schemars(extend("enum" = ["EdDSA", "Ed25519"]))]
+    alg: String,
+    #[schemars(extend("const" = "JWT"))]
+    typ: String,
+    /// The fragment of the signing key's id in its issuer's DID document.
+    kid: Name,
+    /// The hash of the raw public key.
+    #[serde(rename = "x5t#S256")]
+    thumbprint: Option<Digest>,
+}
+
+#[derive(JsonSchema)]
+pub(super) struct Signed<Claims> {
+    csb_use: String,
+    /// The signer's DID, or an alias in the receiver's directory.
+    iss: Name,
+    iat: Seconds,
+    nbf: Option<Seconds>,
+    #[serde(flatten)]
+    claims: Claims,
+}
+
+/// The claims of a reusable token by which one principal gives authority to another.
+#[derive(JsonSchema)]
+pub(super) struct Grant {
+    /// The holder.
+    sub: Did,
+    aud: OneOrMore<Audience>,
+    #[serde(flatten)]
+    reach: Reach,
+    /// An id that its issuer uses once.
+    delegation_id: Name,
+    /// The Origin at the root of the chain.
+    grantor: Did,
+    domain: Domain,
+    /// The holder's name, for display.
+    grantee: Option<String>,
+    /// The hash of the parent's compact text. A root has none.
+    parent: Option<Digest>,
+    can_delegate: Option<bool>,
+    /// How many instructions it admits. `aud` must then be one executor.
+    #[schemars(range(min = 1))]
+    max_uses: Option<u64>,
+    private: Option<bool>,
+    /// By field: `resource`, `action` or `args.<name>`.
+    constraints: Option<BTreeMap<String, Operators>>,
+}
+
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Operators {
+    one_of: Option<Vec<Value>>,
+    min: Option<f64>,
+    max: Option<f64>,
+    /// A path, compared by whole segments.
+    prefix: Option<String>,
+}
+
+/// The claims that a holder signs for one send.
+#[derive(JsonSchema)]
+pub(super) struct Invocation {
+    /// The same principal as `iss`.
+    sub: Name,
+    /// The executor, and nobody else.
+    aud: OneOrMore<Did>,
+    #[serde(flatten)]
+    reach: Reach,
+    /// The sender's name for the instruction, which a retry keeps.
+    jti: Name,
+    /// The hash of the message's parts, in A2A 1.0 spelling and JCS form.
+    msg_hash: Digest,
+    /// That of the last grant.
+    delegation_id: Option<Name>,
+    instruction: Option<Instruction>,
+    task_id: Option<String>,
+    context_id: Option<String>,
+}
+
+#[derive(JsonSchema)]
+struct Reach {
+    exp: Seconds,
+    #[schemars(length(min = 16, max = 128))]
+    nonce: String,
+    scope: Scopes,
+    level: Level,
+}
+
+#[derive(JsonSchema)]
+struct Instruction {
+    resource: Resource,
+    action: Name,
+    args: Option<Object>,
+    irreversible: Option<bool>,
+}
+
+/// The claims that end a grant and its descendants.
+#[derive(JsonSchema)]
+pub(super) struct Revocation {
+    delegation_id: Name,
+    /// The grant's issuer.
+    delegation_iss: Name,
+}
+
+/// The claims by which an Origin vouches for an agent's document.
+#[derive(JsonSchema)]
+pub(super) struct Endorsement {
+    sub: Did,
+    document: DidDocument,
+}
+
+/// The claims by which a key names its successor.
+#[derive(JsonSchema)]
+pub(super) struct KeyAnnouncement {
+    new_key: PublicKey,
+    /// A `key_proof`, signed by the new key.
+    proof: Jws,
+}
+
+/// The claims by which a new key accepts its predecessor.
+#[derive(JsonSchema)]
+pub(super) struct KeyProof {
+    old_key: PublicKey,
+}
+
+/// The claims that revoke a key.
+#[derive(JsonSchema)]
+pub(super) struct KeyRevocation {
+    /// The key's owner.
+    sub: Did,
+    key: PublicKey,
+}
+
+/// The claims that take a side in a conflict.
+#[derive(JsonSchema)]
+pub(super) struct Choice {
+    /// The executor.
+    aud: OneOrMore<Did>,
+    conflict_id: ConflictId,
+    /// The instruction that should prevail.
+    side: InstructionId,
+}
+
+/// The claims by which an Origin confirms or declines a scope's mapping.
+#[derive(JsonSchema)]
+pub(super) struct MappingDecision {
+    /// The executor. If absent, it counts throughout the domain.
+    aud: Option<OneOrMore<Did>>,
+    source_domain: Domain,
+    source_scope: Scope,
+    /// Absent to decline.
+    target_scope: Option<Scope>,
+}
+
+/// The claims of an executor's word on an instruction.
+#[derive(JsonSchema)]
+pub(super) struct Outcome {
+    #[serde(flatten)]
+    receipt: Receipt,
+    status: TaskStatus,
+    level: Level,
+    cross_domain: bool,
+    sandbox: Option<SandboxLevel>,
+    output_hash: Option<Digest>,
+}
+
+/// The claims of a sender's own record of an instruction.
+#[derive(JsonSchema)]
+pub(super) struct Receipt {
+    /// The other end.
+    aud: OneOrMore<Did>,
+    instruction_id: InstructionId,
+    msg_hash: Digest,
+    /// The signer's ledger record.
+    audit_id: AuditId,
+}
+
+/// The claims of a bearer token for a node's API.
+#[derive(JsonSchema)]
+pub(super) struct Request {
+    /// The node.
+    aud: OneOrMore<Did>,
+    /// At most an hour after `iat`.
+    exp: Seconds,
+}
+
+/// The claims that fix a ledger's size and Merkle root.
+#[derive(JsonSchema)]
+pub(super) struct Checkpoint {
+    size: u64,
+    root: Digest,
+}
+
+/// The claims of an evidence bundle's manifest.
+#[derive(JsonSchema)]
+pub(super) struct Manifest {
+    /// The hash of the JCS form of an array of the bundle's `delegation`, `checkpoint` and `records`.
+    contents: Digest,
+}
+
+/// Seconds since 1970, which may have a fraction.
+#[derive(JsonSchema)]
+struct Seconds(#[schemars(range(min = 0))] f64);
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+enum OneOrMore<T> {
+    One(T),
+    More(#[schemars(length(min = 1))] Vec<T>),
+}
