@@ -1,0 +1,136 @@
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Json, Response};
+use csb_envelope::Refusal;
+use csb_node::{Imported, Node, Status, Verdict};
+use csb_push::Subscribers;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower::util::MapRequestLayer;
+
+pub(crate) use self::caller::Caller;
+use crate::failure::{Failure, status_of};
+use crate::metrics::Metrics;
+use crate::{blocking, body, unread};
+
+mod caller;
+mod host;
+mod memory;
+mod notices;
+mod openapi;
+pub(crate) mod origin;
+mod parameters;
+mod routes;
+mod waiting;
+
+const MAX_WEBSOCKETS: usize = 256;
+
+/// A node's HTTP API: verdicts, imports, outcome reports, notices and memory.
+///
+/// `GET /openapi.json` describes each route. The router needs a Tokio runtime. It leaves the
+/// timers and the sending of notices to [`Node::dispatch`], and limits on connections to its
+/// server; [`Server`](crate::Server) does all of that.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Api {
+    node: Node,
+    subscribers: Subscribers,
+    websockets: Arc<Semaphore>,
+    pub(crate) metrics: Metrics,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) jobs: TaskTracker,
+}
+
+type Answer<T> = Result<Json<T>, Failure>;
+
+impl Api {
+    /// The API of `node`.
+    pub fn new(node: Node) -> Self {
+        Self {
+            node,
+            subscribers: Subscribers::default(),
+            websockets: Arc::new(Semaphore::new(MAX_WEBSOCKETS)),
+            metrics: Metrics::default(),
+            stopping: CancellationToken::new(),
+            jobs: TaskTracker::new(),
+        }
+    }
+
+    /// Counts this API's WebSocket sessions among a dispatcher's `subscribers`, so that a notice
+    /// acknowledged here is not also sent over the recipient's next channel.
+    pub fn with_subscribers(mut self, subscribers: Subscribers) -> Self {
+        self.subscribers = subscribers;
+        self
+    }
+
+    /// The routes under `/v1`, and `/healthz`, `/metrics` and `/openapi.json`.
+    pub fn router(self) -> Router {
+        let routes = routes::all().into_iter();
+        routes
+            .fold(Router::new(), |router, route| {
+                router.route(route.path, route.handler)
+            })
+            .route_layer(map_response(keep_private))
+            .layer(MapRequestLayer::new(unread::discard))
+            .with_state(Arc::new(self))
+    }
+}
+
+/// Answers depend on who asks, and hold other people's text.
+async fn keep_private(mut response: Response) -> Response {
+    response.headers_mut().extend([
+        (CACHE_CONTROL, HeaderValue::from_static("no-store")),
+        (X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ]);
+    response
+}
+
+async fn admit(State(api): State<Arc<Api>>, request: Request) -> (StatusCode, Json<Verdict>) {
+    let verdict = match body::read(request.into_body()).await {
+        Ok(bytes) => {
+            let turn = body::turn(&bytes).await;
+            api.metrics.admit(&api.node, bytes, turn).await
+        }
+        Err(refusal) => refusal.into(),
+    };
+    let status = match verdict.status() {
+        Status::Admitted => StatusCode::OK,
+        Status::Pending => StatusCode::ACCEPTED,
+        _ => verdict.code().map_or(StatusCode::CONFLICT, status_of),
+    };
+    (status, Json(verdict))
+}
+
+/// Anyone may call it, so it takes only what proves itself.
+async fn import(State(api): State<Arc<Api>>, request: Request) -> Answer<Imported> {
+    let bytes = body::read(request.into_body()).await?;
+    let turn = body::turn(&bytes).await;
+    let imported = blocking::call(&api.node, move |node| {
+        let _turn = turn;
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+        if is_garbled {
+            let next_step = "Send the statement as UTF-8.";
+            return Err(Refusal::malformed("the body is not Unicode text", next_step).into());
+        }
+        node.import_signed(&text)
+    });
+    Ok(Json(imported.await?))
+}
+
+async fn health(State(api): State<Arc<Api>>) -> Answer<Value> {
+    blocking::call(&api.node, Node::directory).await?;
+    Ok(Json(json!({"status": "ok"})))
+}
+
+async fn metrics(State(api): State<Arc<Api>>) -> Response {
+    let records = blocking::call(&api.node, |node| Ok(node.ledger().head()?.size())).await;
+    let media_type = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    (media_type, api.metrics.render(records.ok())).into_response()
+}

@@ -1,0 +1,140 @@
+//! What the executor's host does after a verdict: recheck, start, finish, and take its events.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use csb_envelope::json::{self, Members};
+use csb_envelope::{Code, Quoted, Refusal};
+use csb_node::{Error, HostEvent, Node, Report, Verdict};
+use serde_json::{Value, json};
+
+use super::caller::Host;
+use super::parameters::{Id, Parameters, number};
+use super::{Answer, Api, Caller};
+use crate::failure::Failure;
+use crate::{blocking, body};
+
+/// A sender may ask too, since that is how it learns the end of a wait.
+pub(super) async fn recheck(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    id: Id,
+) -> Answer<Verdict> {
+    Ok(Json(standing(&api, &caller, &id).await?))
+}
+
+pub(super) async fn result(State(api): State<Arc<Api>>, caller: Caller, id: Id) -> Answer<Value> {
+    _ = standing(&api, &caller, &id).await?;
+    let id = id.parsed()?;
+    let token = blocking::call(&api.node, move |node| node.result(id)).await?;
+    Ok(Json(json!({"token": token.as_str()})))
+}
+
+async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failure> {
+    let id = id.parsed()?;
+    let verdict = blocking::verdict(&api.node, move |node| node.recheck(id)).await;
+    let (reader, seen) = (caller.clone(), verdict.clone());
+    let may_see = blocking::call(&api.node, move |node| may_see(node, &reader, &seen)).await?;
+    match verdict.refusal() {
+        Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
+        _ if verdict.instruction_id().is_some() && may_see => Ok(verdict),
+        _ => Err(Failure::not_found(
+            format!("{id} is not known here, or ended long ago"),
+            "Use the `instruction_id` of a verdict from this node.",
+        )),
+    }
+}
+
+/// Another Origin of the domain counts as the host, yet a private chain's seal keeps it out.
+fn may_see(node: &Node, caller: &Caller, verdict: &Verdict) -> Result<bool, Error> {
+    if caller.did == *node.did() || verdict.principals().contains(&caller.did) {
+        return Ok(true);
+    }
+    match verdict.audit_id().filter(|_| caller.is_host) {
+        Some(record) => Ok(node.recall(&caller.did)?.step(record)?.is_some()),
+        None => Ok(false),
+    }
+}
+
+pub(super) async fn start(State(api): State<Arc<Api>>, _: Host, id: Id) -> Answer<Value> {
+    let id = id.parsed()?;
+    let started = blocking::call(&api.node, move |node| node.start(id)).await;
+    Ok(Json(json!({"audit_id": started.map_err(out_of_turn)?})))
+}
+
+pub(super) async fn finish(
+    State(api): State<Arc<Api>>,
+    _: Host,
+    id: Id,
+    request: Request,
+) -> Answer<Value> {
+    let id = id.parsed()?;
+    let report = read_report(&body::read(request.into_body()).await?)?;
+    let finished = blocking::call(&api.node, move |node| node.finish(id, report)).await;
+    Ok(Json(json!({"audit_id": finished.map_err(out_of_turn)?})))
+}
+
+fn read_report(bytes: &[u8]) -> Result<Report, Refusal> {
+    const SHAPE: &str = r#"Send {"outcome":"completed"} or {"outcome":"failed","reason":"…"}, with an optional "output"."#;
+    let object = json::parse_object(bytes)?;
+    let members = Members::of(&object);
+    if let Some(name) = object
+        .keys()
+        .find(|name| !["outcome", "reason", "output"].contains(&name.as_str()))
+    {
+        return Err(Refusal::malformed(
+            format!("a report has no member {}", Quoted::new(name)),
+            SHAPE,
+        ));
+    }
+    let report = match (
+        members.required("outcome", json::text)?,
+        members.optional("reason", json::text)?,
+    ) {
+        ("completed", None) => Report::completed(),
+        ("failed", Some(reason)) => Report::failed(reason),
+        _ => {
+            return Err(Refusal::malformed(
+                "the report is neither a completion nor a failure with its reason",
+                SHAPE,
+            ));
+        }
+    };
+    let output = members.optional("output", json::text)?;
+    Ok(output.into_iter().fold(report, Report::with_output))
+}
+
+fn out_of_turn(refusal: Refusal) -> Failure {
+    match refusal.code() {
+        Code::Unavailable => refusal.into(),
+        _ => Failure(StatusCode::CONFLICT, refusal),
+    }
+}
+
+pub(super) async fn events(
+    State(api): State<Arc<Api>>,
+    Host(host): Host,
+    parameters: Parameters,
+) -> Answer<Vec<HostEvent>> {
+    Ok(Json(api.wait_for(host, parameters, visible_events).await?))
+}
+
+fn visible_events(node: &Node, host: &Caller) -> Result<Vec<HostEvent>, Error> {
+    let mut visible = Vec::new();
+    for event in node.events()? {
+        let is_visible = match event.verdict() {
+            Some(verdict) => may_see(node, host, verdict)?,
+            None => true,
+        };
+        visible.extend(is_visible.then_some(event));
+    }
+    Ok(visible)
+}
+
+pub(super) async fn acknowledge(State(api): State<Arc<Api>>, _: Host, Id(id): Id) -> Answer<Value> {
+    let id = number(&id)?;
+    let was_waiting = blocking::call(&api.node, move |node| node.ack_event(id)).await?;
+    Ok(Json(json!({"was_waiting": was_waiting})))
+}

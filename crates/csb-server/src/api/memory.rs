@@ -1,0 +1,268 @@
+//! The queries of §7.2 and §7.4, each as its caller's seals allow.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use csb_envelope::{DelegationRef, Did, Quoted, Refusal, Timestamp};
+use csb_mem::{Delegation, Entry, EventKind, Step};
+use csb_store::{Page, Query, Recall, Stats};
+use serde_json::{Value, json};
+
+use super::parameters::{Id, Parameters, number, unknown};
+use super::{Answer, Api, Caller};
+use crate::blocking;
+use crate::failure::Failure;
+
+/// Each parameter of [`query`], with what it means.
+pub(super) const FILTERS: &[(&str, &str)] = &[
+    ("tag", "Has this tag. It may be repeated."),
+    ("grantor", "Granted by this DID, alias or display name."),
+    ("grantee", "Held by this DID, alias or display name."),
+    ("scope", "Names exactly this scope."),
+    ("covering", "Has a scope that covers this one."),
+    ("resource", "Concerns an instruction on this resource."),
+    (
+        "status",
+        "Its delegation is now `active`, `completed`, `revoked` or `expired`.",
+    ),
+    (
+        "event",
+        "Remembers this event, as in an entry's `metadata.event`.",
+    ),
+    ("delegation_id", "Belongs to a delegation with this id."),
+    ("instruction_id", "Concerns this instruction."),
+    (
+        "from",
+        "Recorded at or after this time, in milliseconds or RFC 3339.",
+    ),
+    ("to", "Recorded at or before this time."),
+    (
+        "limit",
+        "The size of a page, from 1 to 1000. The default is 50.",
+    ),
+    ("cursor", "The `next` of the page before."),
+];
+
+pub(super) async fn entries(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    mut parameters: Parameters,
+) -> Answer<Value> {
+    let words = parameters.take("q")?;
+    let query = query(parameters)?;
+    let page = api.recall(caller, move |recall| {
+        Ok(match words {
+            None => json!(recall.entries(&query)?),
+            Some(words) => {
+                let hits = recall.search(&words, &query)?;
+                let items: Vec<&Entry> = hits.iter().map(|hit| &hit.entry).collect();
+                json!({"items": items, "next": null})
+            }
+        })
+    });
+    Ok(Json(page.await?))
+}
+
+pub(super) async fn entry(State(api): State<Arc<Api>>, caller: Caller, id: Id) -> Answer<Entry> {
+    let parsed = id.parsed()?;
+    let entry = api
+        .recall(caller, move |recall| recall.entry(parsed))
+        .await?;
+    entry.map(Json).ok_or_else(|| absent("entry", &id.0))
+}
+
+pub(super) async fn delegations(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    parameters: Parameters,
+) -> Answer<Page<Delegation>> {
+    let query = query(parameters)?;
+    Ok(Json(
+        api.recall(caller, move |recall| recall.delegations(&query))
+            .await?,
+    ))
+}
+
+pub(super) async fn stats(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    parameters: Parameters,
+) -> Answer<Stats> {
+    let query = query(parameters)?;
+    Ok(Json(
+        api.recall(caller, move |recall| recall.stats(&query))
+            .await?,
+    ))
+}
+
+pub(super) async fn delegation(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    id: Id,
+    mut parameters: Parameters,
+) -> Answer<Delegation> {
+    let found = find(&api, &caller, id, &mut parameters).await?;
+    parameters.end()?;
+    Ok(Json(found))
+}
+
+pub(super) async fn audit(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    id: Id,
+    mut parameters: Parameters,
+) -> Answer<Page<Step>> {
+    let found = find(&api, &caller, id, &mut parameters).await?;
+    let (found, query) = (reference(found), query(parameters)?);
+    Ok(Json(
+        api.recall(caller, move |recall| recall.trail(&found, query))
+            .await?,
+    ))
+}
+
+pub(super) async fn conflicts(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    id: Id,
+    mut parameters: Parameters,
+) -> Answer<Page<Step>> {
+    let found = find(&api, &caller, id, &mut parameters).await?;
+    let (found, query) = (reference(found), query(parameters)?);
+    Ok(Json(
+        api.recall(caller, move |recall| recall.conflicts(&found, query))
+            .await?,
+    ))
+}
+
+/// Why a verdict was given: its record, the grants that it rested on, and its instruction's story.
+pub(super) async fn explain(State(api): State<Arc<Api>>, caller: Caller, id: Id) -> Answer<Value> {
+    use EventKind::{Admitted, Duplicate, Pending, Refused, Stopped};
+    let parsed = id.parsed()?;
+    let explanation = api.recall(caller, move |recall| {
+        let is_verdict = |step: &Step| {
+            matches!(
+                step.event.kind,
+                Admitted | Duplicate | Pending | Refused | Stopped
+            )
+        };
+        let Some(record) = recall.step(parsed)?.filter(is_verdict) else {
+            return Ok(None);
+        };
+        let grants = record.event.delegations.iter();
+        let grants = grants.filter_map(|grant| recall.delegation(grant).transpose());
+        let grants = grants.collect::<Result<Vec<_>, _>>()?;
+        let story = record.event.instruction_id.map(|id| {
+            recall.steps(
+                &Query::new()
+                    .instruction(id)
+                    .oldest_first()
+                    .limit(Query::MAX_LIMIT),
+            )
+        });
+        let story = story
+            .transpose()?
+            .map(|page| page.items)
+            .unwrap_or_default();
+        Ok(Some(
+            json!({"record": record, "grants": grants, "timeline": story}),
+        ))
+    });
+    explanation
+        .await?
+        .map(Json)
+        .ok_or_else(|| absent("verdict", &id.0))
+}
+
+impl Api {
+    async fn recall<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        ask: impl FnOnce(&Recall) -> Result<T, csb_store::Error> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        blocking::call(&self.node, move |node| Ok(ask(&node.recall(&caller.did)?)?)).await
+    }
+}
+
+/// An id is unique only for its issuer, so two that match are never chosen between.
+async fn find(
+    api: &Api,
+    caller: &Caller,
+    Id(id): Id,
+    parameters: &mut Parameters,
+) -> Result<Delegation, Failure> {
+    let issuer = parameters
+        .take("issuer")?
+        .map(|did| did.parse::<Did>())
+        .transpose()?;
+    let query = match issuer {
+        Some(issuer) => Query::new()
+            .delegation(&DelegationRef::new(issuer, &id))
+            .limit(1),
+        None => Query::new().delegation_id(&id).limit(2),
+    };
+    let page = api
+        .recall(caller.clone(), move |recall| recall.delegations(&query))
+        .await?;
+    let mut found = page.items.into_iter();
+    match (found.next(), found.next()) {
+        (Some(only), None) => Ok(only),
+        (Some(one), Some(other)) => {
+            let reason = format!(
+                "both {} and {} have issued {}",
+                one.issuer,
+                other.issuer,
+                Quoted::new(&id)
+            );
+            let refusal = Refusal::malformed(reason, "Add the parameter `issuer`, with its DID.");
+            Err(Failure(StatusCode::CONFLICT, refusal))
+        }
+        (None, _) => Err(absent("delegation", &id)),
+    }
+}
+
+fn reference(delegation: Delegation) -> DelegationRef {
+    DelegationRef::new(delegation.issuer, &delegation.delegation_id)
+}
+
+/// What a seal hides gets this same answer.
+fn absent(noun: &str, id: &str) -> Failure {
+    Failure::not_found(
+        format!("there is no {noun} {} that you may read", Quoted::new(id)),
+        "Check the id, and whose token you sent.",
+    )
+}
+
+fn query(parameters: Parameters) -> Result<Query, Refusal> {
+    let narrow = |query: Query, name: &str, value: &str| {
+        Ok(match name {
+            "tag" => query.tag(value),
+            "grantor" => query.grantor(value),
+            "grantee" => query.grantee(value),
+            "scope" => query.scope(value),
+            "covering" => query.covering(&value.parse()?),
+            "resource" => query.resource(&value.parse()?),
+            "status" => query.status(value.parse()?),
+            "event" => query.event(value.parse()?),
+            "delegation_id" => query.delegation_id(value),
+            "instruction_id" => query.instruction(value.parse()?),
+            "from" => query.since(time(value)?),
+            "to" => query.until(time(value)?),
+            "limit" => query.limit(number(value)?),
+            "cursor" => query.after(value.parse()?),
+            _ => return Err(unknown(name)),
+        })
+    };
+    let mut pairs = parameters.rest().into_iter();
+    pairs.try_fold(Query::new(), |query, (name, value)| {
+        narrow(query, &name, &value)
+    })
+}
+
+fn time(text: &str) -> Result<Timestamp, Refusal> {
+    // An offset's `+` arrives as a space unless the caller has encoded it.
+    number(text)
+        .map(Timestamp::from_millis)
+        .or_else(|_| text.replace(' ', "+").parse())
+}

@@ -1,0 +1,88 @@
+//! A request's path and query, with mistakes answered as refusals.
+
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use csb_envelope::{Quoted, Refusal};
+
+use crate::failure::Failure;
+
+/// The `{id}` of the path.
+pub(super) struct Id(pub(super) String);
+
+impl Id {
+    pub(super) fn parsed<T: FromStr<Err = Refusal>>(&self) -> Result<T, Refusal> {
+        self.0.parse()
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Failure;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let Path(id) = Path::from_request_parts(head, state)
+            .await
+            .map_err(unreadable)?;
+        Ok(Self(id))
+    }
+}
+
+/// The query's names and values, in order.
+pub(super) struct Parameters(Vec<(String, String)>);
+
+impl Parameters {
+    /// Takes out the parameter `name`, which may be given once.
+    pub(super) fn take(&mut self, name: &str) -> Result<Option<String>, Refusal> {
+        let mut values = self.0.extract_if(.., |(given, _)| given == name);
+        match (values.next(), values.next()) {
+            (first, None) => Ok(first.map(|(_, value)| value)),
+            _ => Err(Refusal::malformed(
+                format!("`{name}` is given twice"),
+                "Give it once.",
+            )),
+        }
+    }
+
+    /// What has not been taken.
+    pub(super) fn rest(self) -> Vec<(String, String)> {
+        self.0
+    }
+
+    /// Refuses what has not been taken.
+    pub(super) fn end(self) -> Result<(), Refusal> {
+        self.0
+            .first()
+            .map_or(Ok(()), |(name, _)| Err(unknown(name)))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Failure;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let Query(pairs) = Query::try_from_uri(&head.uri).map_err(unreadable)?;
+        Ok(Self(pairs))
+    }
+}
+
+/// A misspelt filter must not pass for one that matched everything.
+pub(super) fn unknown(name: &str) -> Refusal {
+    Refusal::malformed(
+        format!("{} is not a parameter of this route", Quoted::new(name)),
+        "See /openapi.json for those that are.",
+    )
+}
+
+pub(super) fn number<T: FromStr>(text: &str) -> Result<T, Refusal> {
+    text.parse().map_err(|_| {
+        Refusal::malformed(
+            format!("{} is not a whole number", Quoted::new(text)),
+            "Give digits only.",
+        )
+    })
+}
+
+fn unreadable<E>(_: E) -> Refusal {
+    Refusal::malformed("the URL cannot be read", "Percent-encode it from UTF-8.")
+}

@@ -1,0 +1,145 @@
+//! The one list from which both the router and the OpenAPI document are made.
+
+use std::sync::Arc;
+
+use axum::handler::Handler;
+use axum::routing::{self, MethodRouter};
+
+use super::{Api, host, memory, notices, openapi, origin};
+
+pub(super) struct Route {
+    pub(super) method: &'static str,
+    pub(super) path: &'static str,
+    pub(super) handler: MethodRouter<Arc<Api>>,
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) access: Access,
+    pub(super) parameters: Vec<(&'static str, &'static str)>,
+    /// Names in `schemas.json` or `generated-schemas.json`.
+    pub(super) takes: Option<&'static str>,
+    pub(super) gives: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Anyone,
+    Bearer,
+    Host,
+}
+
+const WAIT: &[(&str, &str)] = &[("wait", "Seconds to wait if there is nothing yet, up to 60.")];
+const ISSUER: &[(&str, &str)] = &[(
+    "issuer",
+    "The issuer's DID, needed if several have used the id.",
+)];
+const WORDS: &[(&str, &str)] = &[(
+    "q",
+    "Words to search for. The best matches come first, in one page.",
+)];
+
+#[rustfmt::skip]
+pub(super) fn all() -> Vec<Route> {
+    use Access::{Anyone, Bearer, Host};
+    use memory::FILTERS;
+    vec![
+        post("/v1/admit", super::admit).takes("Message")
+            .is("admit", Anyone, "Verdict", "Judge a message. Act only if `status` is `admitted`"),
+        post("/v1/import", super::import).takes("Statement")
+            .is("import", Anyone, "Imported", "Take a signed statement, such as a revocation"),
+        get("/v1/verdict/{id}", memory::explain)
+            .is("explainVerdict", Bearer, "Explanation", "Why the verdict with this `audit_id` was given"),
+        get("/v1/instruction/{id}", host::recheck)
+            .is("recheck", Bearer, "Verdict", "How an instruction stands now, for the host or its chain"),
+        get("/v1/instruction/{id}/result", host::result)
+            .is("signResult", Bearer, "Signed", "The same, signed for its sender to import"),
+        post("/v1/instruction/{id}/start", host::start)
+            .is("start", Host, "Recorded", "Recheck an instruction and record its start. It succeeds once"),
+        post("/v1/instruction/{id}/finish", host::finish).takes("Report")
+            .is("finish", Host, "Recorded", "Record how an instruction ended"),
+        get("/v1/events", host::events).with(WAIT)
+            .is("listEvents", Host, "HostEvents", "What has happened to instructions since their verdicts"),
+        post("/v1/events/{id}/ack", host::acknowledge)
+            .is("ackEvent", Host, "Acknowledged", "Say that the host has acted on an event"),
+        get("/v1/notices", notices::poll).with(WAIT)
+            .is("listNotices", Bearer, "Notices", "The caller's notices, which stay until acknowledged"),
+        post("/v1/notices/{id}/ack", notices::acknowledge)
+            .is("ackNotice", Bearer, "Acknowledged", "Say that a notice has arrived"),
+        get("/v1/notices/ws", notices::subscribe)
+            .is("subscribe", Bearer, "Frame", "The caller's notices over a WebSocket"),
+        get("/v1/memory", memory::entries).with(FILTERS).with(WORDS)
+            .is("listEntries", Bearer, "Entries", "Memory entries, newest first"),
+        get("/v1/memory/{id}", memory::entry)
+            .is("readEntry", Bearer, "Entry", "One memory entry"),
+        get("/v1/delegation", memory::delegations).with(FILTERS)
+            .is("listDelegations", Bearer, "Delegations", "Delegations, newest first"),
+        get("/v1/delegation/stats", memory::stats).with(FILTERS)
+            .is("countDelegations", Bearer, "Stats", "Counts of delegations and entries"),
+        get("/v1/delegation/{id}", memory::delegation).with(ISSUER)
+            .is("readDelegation", Bearer, "Delegation", "One delegation's state"),
+        get("/v1/delegation/{id}/audit", memory::audit).with(ISSUER).with(FILTERS)
+            .is("listAudit", Bearer, "Steps", "One delegation's audit trail, oldest first"),
+        get("/v1/delegation/{id}/conflicts", memory::conflicts).with(ISSUER).with(FILTERS)
+            .is("listConflicts", Bearer, "Steps", "The conflicts in that trail"),
+        get("/v1/origin", origin::overview)
+            .is("readOverview", Host, "Overview", "What awaits an Origin of this domain, and the grants seen here. For Origins only"),
+        get("/v1/origin/trail", origin::trail).with(origin::DELEGATION)
+            .is("listLatestSteps", Host, "Steps", "The latest 100 steps of one delegation, newest first"),
+        get("/healthz", super::health)
+            .is("health", Anyone, "Health", "Whether the store can be read"),
+        get("/metrics", super::metrics)
+            .is("metrics", Anyone, "Metrics", "Counts in Prometheus's text format"),
+        get("/openapi.json", openapi::document)
+            .is("openapi", Anyone, "OpenApi", "This document"),
+    ]
+}
+
+fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Route {
+    Route::new("get", path, routing::get(handler))
+}
+
+fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Route {
+    Route::new("post", path, routing::post(handler))
+}
+
+impl Route {
+    fn new(method: &'static str, path: &'static str, handler: MethodRouter<Arc<Api>>) -> Self {
+        Self {
+            method,
+            path,
+            handler,
+            name: "",
+            summary: "",
+            access: Access::Host,
+            parameters: Vec::new(),
+            takes: None,
+            gives: "",
+        }
+    }
+
+    fn takes(mut self, schema: &'static str) -> Self {
+        self.takes = Some(schema);
+        self
+    }
+
+    fn with(mut self, parameters: &[(&'static str, &'static str)]) -> Self {
+        self.parameters.extend(parameters);
+        self
+    }
+
+    /// Describes the route. It is the handler's own arguments that enforce `access`.
+    fn is(
+        self,
+        name: &'static str,
+        access: Access,
+        gives: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self {
+            name,
+            summary,
+            access,
+            gives,
+            ..self
+        }
+    }
+}

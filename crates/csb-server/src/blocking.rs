@@ -1,0 +1,46 @@
+//! Calls to the node, which blocks. Each gets a thread, so that concurrent ones share a commit.
+
+use csb_envelope::{Code, Refusal};
+use csb_node::{Error, Node, Verdict};
+
+/// Runs `call` off the async threads. What comes back is fit for a remote caller to see.
+pub(crate) async fn call<T: Send + 'static>(
+    node: &Node,
+    call: impl FnOnce(&Node) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Refusal> {
+    let node = node.clone();
+    match tokio::task::spawn_blocking(move || call(&node)).await {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(Error::Refused(refusal))) if refusal.code() != Code::Unavailable => Err(refusal),
+        Ok(Err(Error::Store(csb_store::Error::Invalid(fault)))) => {
+            Err(Refusal::malformed(fault, "Correct the query."))
+        }
+        Ok(Err(error)) => Err(unavailable(&error)),
+        Err(panic) => Err(unavailable(&panic)),
+    }
+}
+
+/// Like [`call`], for a call that answers with a verdict.
+pub(crate) async fn verdict(
+    node: &Node,
+    judge: impl FnOnce(&Node) -> Verdict + Send + 'static,
+) -> Verdict {
+    let judged = call(node, |node| {
+        let verdict = judge(node);
+        match verdict.refusal() {
+            Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
+            _ => Ok(verdict),
+        }
+    });
+    judged.await.unwrap_or_else(Verdict::from)
+}
+
+/// The cause names local paths, so it goes only to the log.
+fn unavailable(cause: &dyn std::fmt::Display) -> Refusal {
+    tracing::error!(%cause, "the node is unavailable");
+    Refusal::new(
+        Code::Unavailable,
+        "the executor cannot use its records",
+        "Try again later. Sign an instruction again with the same `jti`.",
+    )
+}

@@ -1,0 +1,194 @@
+//! What the console has heard from each executor, and the page's view of it all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use csb_conflict::Conflict;
+use csb_envelope::{Did, Quoted, Refusal};
+use csb_mem::AuditId;
+use csb_node::{Error, Node};
+use csb_trust::Unconfirmed;
+use serde_json::{Value, json};
+
+use super::outbox::{self, Outbox, Statement};
+use super::remote::Problem;
+use super::tree::{self, Branch, Tree};
+use crate::api::origin::Overview;
+
+#[derive(Default)]
+pub(super) struct Board {
+    pub(super) seats: Vec<Seat>,
+    pub(super) outbox: Outbox,
+    /// The last revocation taken from the home's ledger.
+    recovered: Option<AuditId>,
+}
+
+/// One executor.
+#[derive(Clone, Default)]
+pub(super) struct Seat {
+    pub(super) url: String,
+    /// Only ever the person's word.
+    pub(super) did: Option<Did>,
+    pub(super) claimed: Option<Did>,
+    /// Kept when a later read fails, so that a decision can still be signed and carried by hand.
+    pub(super) report: Option<Arc<Report>>,
+    pub(super) problem: Option<Problem>,
+    /// How many reads have begun, and the latest of them that has ended.
+    pub(super) asked: u64,
+    pub(super) answered: u64,
+}
+
+/// An executor's [`Overview`], once checked.
+pub(super) struct Report {
+    conflicts: Vec<Conflict>,
+    mappings: Vec<Unconfirmed>,
+    branches: Vec<Branch>,
+    omitted: usize,
+    discarded: usize,
+}
+
+impl Board {
+    pub(super) fn seat(&mut self, url: String) -> Result<usize, Refusal> {
+        if self.seats.iter().any(|seat| seat.url == url) {
+            return Err(Refusal::malformed(
+                format!("the executor {} is given twice", Quoted::new(&url)),
+                "Give each executor once.",
+            ));
+        }
+        self.seats.push(Seat {
+            url,
+            ..Seat::default()
+        });
+        Ok(self.seats.len() - 1)
+    }
+
+    /// Records who answers at a seat, for the rest of this launch.
+    pub(super) fn identify(
+        &mut self,
+        executor: usize,
+        did: Did,
+        origin: &Did,
+    ) -> Result<(), Refusal> {
+        let taken = self
+            .seats
+            .iter()
+            .find(|seat| seat.did.as_ref() == Some(&did));
+        let reason = if did == *origin {
+            format!("{did} is this home, which the console reads directly")
+        } else if let Some(taken) = taken {
+            format!(
+                "{did} is already the executor at {}",
+                Quoted::new(&taken.url)
+            )
+        } else if let Some(seat) = self
+            .seats
+            .get_mut(executor)
+            .filter(|seat| seat.did.is_none())
+        {
+            (seat.did, seat.claimed, seat.problem) = (Some(did), None, None);
+            return Ok(());
+        } else {
+            "no executor there is waiting to be identified".into()
+        };
+        Err(Refusal::malformed(
+            reason,
+            "Check who runs at each address, and give one address for each executor.",
+        ))
+    }
+
+    /// The seat of the executor `did`. The Origin's own home has none.
+    pub(super) fn seat_of(&self, did: &Did, origin: &Did) -> Result<Option<usize>, Refusal> {
+        match self
+            .seats
+            .iter()
+            .position(|seat| seat.did.as_ref() == Some(did))
+        {
+            None if did != origin => Err(Refusal::malformed(
+                format!("{did} is not one of this console's executors"),
+                "Start the console with --executor for it.",
+            )),
+            seat => Ok(seat),
+        }
+    }
+
+    /// Takes in the revocations that the home's ledger has gained.
+    pub(super) fn recover(&mut self, node: &Node) -> Result<(), Error> {
+        for (record, at, token) in outbox::revocations(node, &node.delegations()?, self.recovered)?
+        {
+            self.outbox
+                .recover(Statement::new(&token, at, 0..self.seats.len()));
+            self.recovered = Some(record);
+        }
+        Ok(())
+    }
+
+    pub(super) fn view(&self, node: &Node) -> Result<Value, Error> {
+        let (origin, directory, home) = (node.did(), node.directory()?, node.delegations()?);
+        let own = Report::new(Overview::of_questions(node, origin)?, node)?;
+        let reports = self
+            .seats
+            .iter()
+            .filter_map(|seat| Some((seat.did.as_ref()?, seat.report.as_deref()?)));
+        let (mut conflicts, mut mappings, mut branches) = (Vec::new(), Vec::new(), Vec::new());
+        for (executor, report) in [(origin, &own)].into_iter().chain(reports) {
+            conflicts.extend(
+                report
+                    .conflicts
+                    .iter()
+                    .map(|open| json!({"executor": executor, "conflict": open})),
+            );
+            mappings.extend(
+                report
+                    .mappings
+                    .iter()
+                    .map(|open| json!({"executor": executor, "mapping": open})),
+            );
+            branches.push((executor, report.branches.as_slice()));
+        }
+        let others = directory
+            .principals()
+            .map(|known| known.did())
+            .filter(|did| *did != origin);
+        Ok(json!({
+            "origin": origin,
+            "aliases": directory.aliases().collect::<BTreeMap<_, _>>(),
+            "principals": others.collect::<std::collections::BTreeSet<_>>(),
+            "executors": self.seats.iter().map(Seat::to_json).collect::<Vec<_>>(),
+            "grants": Tree::new(origin, &home, &branches).into_json(&self.outbox.revoked().collect(), node.now()),
+            "conflicts": conflicts,
+            "mappings": mappings,
+            "statements": self.outbox.newest_first().collect::<Vec<_>>(),
+        }))
+    }
+}
+
+impl Seat {
+    fn to_json(&self) -> Value {
+        let report = self.report.as_deref();
+        json!({
+            "url": self.url,
+            "did": self.did,
+            "claimed": self.claimed,
+            "is_read": report.is_some(),
+            "problem": self.problem,
+            "omitted": report.map_or(0, |report| report.omitted),
+            "discarded": report.map_or(0, |report| report.discarded),
+        })
+    }
+}
+
+impl Report {
+    pub(super) fn new(mut overview: Overview, node: &Node) -> Result<Self, Error> {
+        // An honest executor has done so already.
+        overview.cut();
+        let reported = overview.grants.len();
+        let branches = tree::check(overview.grants, node.did(), &*node.directory()?, node.now());
+        Ok(Self {
+            conflicts: overview.conflicts,
+            mappings: overview.mappings,
+            omitted: overview.omitted,
+            discarded: reported - branches.len(),
+            branches,
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! What the page asks of the console.
+//!
+//! A route that signs takes every claim from the page's request, and none from what an executor
+//! last said, which may have changed since the person looked.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use csb_conflict::ConflictId;
+use csb_envelope::{DelegationRef, Did, Digest, Domain, InstructionId, Language, Refusal, Scope};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::desk::Desk;
+use super::draft::Draft;
+use super::outbox::Statement;
+use super::{timeline, tree};
+use crate::failure::Failure;
+
+type Shared = State<Arc<Desk>>;
+type Answer<T = Value> = Result<Json<T>, Failure>;
+
+pub(super) fn router(desk: Arc<Desk>) -> Router {
+    Router::new()
+        .route("/view", post(view))
+        .route("/refresh", post(refresh))
+        .route("/timeline", post(timeline))
+        .route("/identify", post(identify))
+        .route("/review", post(review))
+        .route("/grant", post(grant))
+        .route("/revoke", post(revoke))
+        .route("/decide", post(decide))
+        .route("/map", post(map))
+        .route("/retry", post(retry))
+        .with_state(desk)
+}
+
+async fn view(State(desk): Shared) -> Answer {
+    let view = desk.at_home(|node, desk| {
+        let mut board = desk.board();
+        board.recover(node)?;
+        board.view(node)
+    });
+    Ok(Json(view.await?))
+}
+
+async fn refresh(State(desk): Shared) -> Answer {
+    desk.refresh().await?;
+    Ok(Json(json!({})))
+}
+
+#[derive(Deserialize)]
+struct Told {
+    #[serde(flatten)]
+    delegation: DelegationRef,
+    language: Language,
+}
+
+async fn timeline(State(desk): Shared, body: Body) -> Answer {
+    let Told {
+        delegation,
+        language,
+    } = read(body).await?;
+    Ok(Json(timeline::gather(&desk, delegation, language).await?))
+}
+
+#[derive(Deserialize)]
+struct Identification {
+    executor: usize,
+    did: Did,
+}
+
+async fn identify(State(desk): Shared, body: Body) -> Answer {
+    let Identification { executor, did } = read(body).await?;
+    desk.board().identify(executor, did, desk.origin())?;
+    Ok(Json(json!({})))
+}
+
+async fn review(State(desk): Shared, body: Body) -> Answer {
+    let draft: Draft = read(body).await?;
+    let chain = desk.at_home(|node, _| draft.rehearse(node)).await?;
+    Ok(Json(json!(chain.last().map(tree::terms))))
+}
+
+async fn grant(State(desk): Shared, body: Body) -> Answer {
+    let draft: Draft = read(body).await?;
+    let chain = desk.at_home(|node, _| draft.sign(node)).await?;
+    Ok(Json(json!({"token": chain.last()})))
+}
+
+/// A revocation only takes authority away, so it goes to every executor, identified or not.
+async fn revoke(State(desk): Shared, body: Body) -> Answer<Statement> {
+    let delegation: DelegationRef = read(body).await?;
+    let token = desk
+        .at_home(move |node, _| node.revoke_by_id(&delegation))
+        .await?;
+    let everywhere = 0..desk.board().seats.len();
+    Ok(Json(desk.issue(&token, everywhere).await?))
+}
+
+#[derive(Deserialize)]
+struct Decision {
+    executor: Did,
+    conflict: ConflictId,
+    side: InstructionId,
+}
+
+async fn decide(State(desk): Shared, body: Body) -> Answer<Statement> {
+    let Decision {
+        executor,
+        conflict,
+        side,
+    } = read(body).await?;
+    let seat = desk.board().seat_of(&executor, desk.origin())?;
+    let token = desk
+        .at_home(move |node, _| node.decide(&executor, conflict, side))
+        .await?;
+    Ok(Json(desk.issue(&token, seat).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Mapping {
+    executor: Did,
+    source_domain: Domain,
+    scope: Scope,
+    /// `None` declines.
+    target: Option<Scope>,
+}
+
+async fn map(State(desk): Shared, body: Body) -> Answer<Statement> {
+    let Mapping {
+        executor,
+        source_domain,
+        scope,
+        target,
+    } = read(body).await?;
+    let seat = desk.board().seat_of(&executor, desk.origin())?;
+    let signing = desk.at_home(move |node, _| match target {
+        Some(target) => node.confirm_mapping(Some(&executor), &source_domain, &scope, &target),
+        None => node.decline_mapping(Some(&executor), &source_domain, &scope),
+    });
+    Ok(Json(desk.issue(&signing.await?, seat).await?))
+}
+
+#[derive(Deserialize)]
+struct Retry {
+    id: Digest,
+}
+
+async fn retry(State(desk): Shared, body: Body) -> Answer<Statement> {
+    let Retry { id } = read(body).await?;
+    Ok(Json(desk.send(id).await?))
+}
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
+    serde_json::from_slice(&crate::body::read(body).await?)
+        .map_err(|error| Refusal::malformed(error.to_string(), "Correct it, and try again."))
+}

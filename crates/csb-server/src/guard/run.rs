@@ -1,0 +1,282 @@
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::StatusCode;
+use axum::response::Response;
+use csb_envelope::{Code, InstructionId, Level, Refusal};
+use csb_node::{Status, Verdict};
+use futures_util::stream;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Guard;
+use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
+use super::events::{self, Events};
+use super::progress::Progress;
+use super::reply::{Fault, Reply};
+use super::tasks::Task;
+use super::watch::Standing;
+use crate::upstream::Unreached;
+
+/// A task that outlives its call is asked after at this interval, doubling up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// How long a stopped instruction's answer is still awaited, to cancel its task or record its end.
+const LATE_ANSWER: Duration = Duration::from_secs(600);
+
+/// How long a caller who has stopped reading is offered a stream's last event.
+const LAST_EVENT: Duration = Duration::from_secs(5);
+
+/// One instruction in the agent's hands, until it ends or loses its authority.
+pub(super) struct Run<'a> {
+    guard: &'a Guard,
+    agent: Agent,
+    reply: Reply,
+    id: InstructionId,
+    verdict: Verdict,
+    standing: Standing,
+    progress: Progress,
+    cut: CancellationToken,
+}
+
+/// The agent's answer: read whole, or a stream that has only begun.
+enum Answer {
+    Whole(Response<Bytes>),
+    Stream(Response),
+    /// With whether the agent is known not to have acted.
+    None(Refusal, bool),
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(
+        guard: &'a Guard,
+        agent: Agent,
+        reply: Reply,
+        id: InstructionId,
+        verdict: Verdict,
+    ) -> Self {
+        Self {
+            standing: guard.watcher.watch(id, &verdict),
+            progress: Progress::default(),
+            cut: CancellationToken::new(),
+            guard,
+            agent,
+            reply,
+            id,
+            verdict,
+        }
+    }
+
+    pub(super) async fn carry_out(mut self, call: Value, caller: oneshot::Sender<Response>) {
+        let mut caller = Some(caller);
+        let continues_task = call.pointer("/params/message/taskId").is_some();
+        let answer = {
+            let mut answer = pin!(Answer::of(&self.agent, call, self.verdict.clone()));
+            tokio::select! {
+                answer = &mut answer => Some(answer),
+                verdict = stopped(&mut self.standing) => {
+                    let response = self.reply.verdict(&verdict, None, None);
+                    caller.take().map(|caller| caller.send(response));
+                    timeout(LATE_ANSWER, answer).await.ok()
+                }
+            }
+        };
+        let respond = |response| _ = caller.map(|caller| caller.send(response));
+        match answer {
+            None => {}
+            Some(Answer::Stream(response)) => {
+                let (head, body) = response.into_parts();
+                let (sender, mut receiver) = mpsc::channel(1);
+                let relayed = stream::poll_fn(move |context| receiver.poll_recv(context));
+                respond(Response::from_parts(head, Body::from_stream(relayed)));
+                self.relay(Events::new(body), sender).await;
+            }
+            Some(Answer::Whole(response)) => {
+                if let Ok(answer) = serde_json::from_slice(response.body()) {
+                    self.note(&answer);
+                }
+                // An agent that answers at once gives the task as it was before this message.
+                if continues_task {
+                    self.progress.doubt_interruption();
+                }
+                let status = response.status();
+                if status.is_client_error() && !self.progress.has_ended() {
+                    self.progress.fail(&format!("the agent answered {status}"));
+                }
+                let is_reported = self.report().await;
+                respond(response.map(Body::from));
+                if !is_reported {
+                    self.follow().await;
+                }
+            }
+            Some(Answer::None(refusal, is_untouched)) => {
+                if is_untouched {
+                    self.progress.fail(refusal.reason());
+                    self.report().await;
+                }
+                respond(self.reply.error(Fault::Agent, &refusal));
+            }
+        }
+    }
+
+    /// Passes events on. It reads on after the caller has left, to learn the outcome.
+    async fn relay(&mut self, mut events: Events, caller: mpsc::Sender<Result<Bytes, Infallible>>) {
+        let verdict = loop {
+            let event = tokio::select! {
+                biased;
+                verdict = stopped(&mut self.standing) => break verdict,
+                event = events.next() => event,
+            };
+            let Some(event) = event else {
+                let is_reported = self.report().await;
+                drop(caller);
+                if !is_reported {
+                    self.follow().await;
+                }
+                return;
+            };
+            if let Some(answer) = events::decode(&event) {
+                self.note(&answer);
+            }
+            if self.progress.has_ended() {
+                self.report().await;
+                _ = timeout(LATE_ANSWER, caller.send(Ok(event))).await;
+                return;
+            }
+            tokio::select! {
+                biased;
+                verdict = stopped(&mut self.standing) => break verdict,
+                _ = caller.send(Ok(event)) => {}
+            }
+        };
+
+        let task = self.progress.task.as_ref();
+        let last = verdict
+            .refusal()
+            .map(|refusal| self.reply.cut(task, &verdict, refusal));
+        let tell_caller = async move {
+            if let Some(last) = last {
+                _ = timeout(LAST_EVENT, caller.send(Ok(last))).await;
+            }
+        };
+        let stop_agent = async {
+            // A task cannot be cancelled until the agent has named it.
+            while self.progress.task.is_none()
+                && let Ok(Some(event)) = timeout(LATE_ANSWER, events.next()).await
+            {
+                self.note(&events::decode(&event).unwrap_or_default());
+            }
+            self.cancel().await;
+        };
+        tokio::join!(tell_caller, stop_agent);
+    }
+
+    /// Asks after a task that is still working when its call has ended.
+    async fn follow(&mut self) {
+        let Some(task) = self.progress.task.clone() else {
+            return;
+        };
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let answer = tokio::select! {
+                biased;
+                verdict = self.standing.leaves(Status::Admitted) => {
+                    if !is_finished(&verdict) {
+                        self.cancel().await;
+                    }
+                    return;
+                }
+                () = self.guard.stopping.cancelled() => return,
+                answer = async { sleep(pause).await; self.agent.fetch_task(&task.id).await } => answer,
+            };
+            self.note(&answer.unwrap_or_default());
+            if self.report().await {
+                return;
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn cancel(&mut self) {
+        self.cut.cancel();
+        if let Some(task) = self
+            .progress
+            .task
+            .clone()
+            .filter(|_| !self.progress.has_ended())
+        {
+            let answer = self.agent.cancel_task(&task.id).await;
+            self.note(&answer.unwrap_or_default());
+        }
+        if self.progress.has_ended() {
+            self.report().await;
+        } else {
+            tracing::warn!(id = %self.id, "an instruction lost its authority, and the agent did not confirm that it stopped");
+        }
+    }
+
+    fn note(&mut self, answer: &Value) {
+        let was_named = self.progress.task.is_some();
+        self.progress.note(answer);
+        if let Some(task) = self.progress.task.as_ref().filter(|_| !was_named) {
+            let known = Task {
+                instruction: self.id,
+                chain: self.verdict.principals().into(),
+                cut: self.cut.clone(),
+            };
+            self.guard.tasks.insert(&task.id, known);
+        }
+    }
+
+    /// Records the outcome, and says whether there is one yet.
+    async fn report(&self) -> bool {
+        let Some(report) = self.progress.report() else {
+            return false;
+        };
+        if self.verdict.level() > Level::Inform {
+            self.guard.finish(self.id, report).await;
+        }
+        true
+    }
+}
+
+impl Answer {
+    async fn of(agent: &Agent, call: Value, verdict: Verdict) -> Self {
+        let response = agent.instruct(&call, verdict).await;
+        drop(call);
+        if let Some(refusal) = fault_in(&response) {
+            let is_unreached = response.extensions().get::<Unreached>().is_some();
+            return Self::None(
+                refusal,
+                is_unreached || response.status() != StatusCode::BAD_GATEWAY,
+            );
+        }
+        if events::is_stream(&response) {
+            return Self::Stream(response);
+        }
+        let (head, body) = response.into_parts();
+        match to_bytes(body, MAX_ANSWER_BYTES).await {
+            Ok(bytes) => Self::Whole(Response::from_parts(head, bytes)),
+            Err(_) => Self::None(no_answer(), false),
+        }
+    }
+}
+
+/// The verdict that takes the instruction's authority away.
+async fn stopped(standing: &mut Standing) -> Verdict {
+    let verdict = standing.leaves(Status::Admitted).await;
+    if is_finished(&verdict) {
+        std::future::pending::<()>().await;
+    }
+    verdict
+}
+
+/// An agent may report its own outcome to the node, and its answer is then still due.
+fn is_finished(verdict: &Verdict) -> bool {
+    verdict.code() == Some(Code::UsedUp)
+}

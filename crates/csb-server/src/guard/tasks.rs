@@ -1,0 +1,58 @@
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use csb_envelope::{Did, InstructionId};
+use tokio_util::sync::CancellationToken;
+
+const REMEMBERED: usize = 10_000;
+
+/// Which of the agent's tasks belongs to which instruction, for the latest 10,000 instructions.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tasks(Arc<Mutex<Index>>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Task {
+    pub(super) instruction: InstructionId,
+    pub(super) chain: Vec<Did>,
+    /// Cancelled when the instruction loses its authority.
+    pub(super) cut: CancellationToken,
+}
+
+#[derive(Debug, Default)]
+struct Index {
+    /// A task of several turns belongs to its latest instruction.
+    tasks: HashMap<String, Task>,
+    ids: HashMap<InstructionId, String>,
+    oldest_first: VecDeque<InstructionId>,
+}
+
+impl Tasks {
+    pub(super) fn insert(&self, id: &str, task: Task) {
+        let mut index = self.index();
+        if index.oldest_first.len() >= REMEMBERED
+            && let Some(oldest) = index.oldest_first.pop_front()
+            && let Some(id) = index.ids.remove(&oldest)
+            && index
+                .tasks
+                .get(&id)
+                .is_some_and(|task| task.instruction == oldest)
+        {
+            index.tasks.remove(&id);
+        }
+        index.oldest_first.push_back(task.instruction);
+        index.ids.insert(task.instruction, id.into());
+        index.tasks.insert(id.into(), task);
+    }
+
+    pub(super) fn find(&self, id: &str) -> Option<Task> {
+        self.index().tasks.get(id).cloned()
+    }
+
+    pub(super) fn id_for(&self, instruction: InstructionId) -> Option<String> {
+        self.index().ids.get(&instruction).cloned()
+    }
+
+    fn index(&self) -> MutexGuard<'_, Index> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

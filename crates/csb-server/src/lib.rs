@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod api;
+mod blocking;
+mod body;
+mod card;
+#[cfg(feature = "console")]
+pub mod console;
+mod failure;
+mod guard;
+mod metrics;
+mod server;
+mod tls;
+mod unread;
+mod upstream;
+
+pub use api::Api;
+pub use guard::{Guard, Guarded, VERDICT_KEY};
+pub use server::Server;
+pub use upstream::Upstream;

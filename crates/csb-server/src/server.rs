@@ -1,0 +1,212 @@
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{HeaderMap, Request};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use csb_envelope::Refusal;
+use csb_node::{Error, Node};
+use csb_push::{Channels, Dispatcher};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
+use tokio_util::sync::CancellationToken;
+use tower::{Layer, ServiceExt};
+
+use self::rate::RateLimit;
+use crate::failure::Failure;
+use crate::guard::Address;
+use crate::metrics::Metrics;
+use crate::upstream::{Forwarder, parse_url};
+use crate::{Api, Guard, Upstream, blocking, card, unread};
+
+mod rate;
+
+/// With a connection to the agent for each, this stays near the usual limit of 1,024 open files.
+const MAX_CONNECTIONS: usize = 480;
+
+/// How long a request's head may take, which is also how long a connection may be idle.
+const HEAD_TIME: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// How long a caller may leave an answer unread, and so hold a connection.
+const STALL_TIME: Duration = Duration::from_secs(30);
+
+/// How long calls that are under way get to finish when the server stops.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The dispatcher fires timers promptly. This is for retention, which only a tick runs.
+const TICK: Duration = Duration::from_secs(60);
+
+/// All of `csb serve`: the [`Api`], an agent card, the node's timers and notices, and optionally a
+/// [`Guard`] in front of an agent in another process.
+///
+/// It speaks HTTP/1.1 without TLS. Beyond loopback, put it behind something that adds TLS.
+#[derive(Debug)]
+#[must_use]
+pub struct Server {
+    node: Node,
+    api: Api,
+    dispatcher: Dispatcher,
+    agent: Option<(Upstream, Guard)>,
+    public_url: Option<String>,
+    rate_limit: Option<NonZeroU32>,
+}
+
+/// What every connection shares.
+struct Front {
+    router: Router,
+    rate_limit: RateLimit,
+    metrics: Metrics,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    /// A server for `node`. From now on it sends notices over `channels`.
+    pub fn new(node: Node, channels: Channels) -> Result<Self, Error> {
+        Ok(Self {
+            api: Api::new(node.clone()).with_subscribers(channels.subscribers()),
+            dispatcher: node.dispatch_over(channels)?,
+            node,
+            agent: None,
+            public_url: None,
+            rate_limit: None,
+        })
+    }
+
+    /// Forwards to `upstream` the A2A calls that `guard` lets through.
+    pub fn with_upstream(mut self, upstream: Upstream, guard: Guard) -> Self {
+        self.agent = Some((upstream, guard));
+        self
+    }
+
+    /// Names this address in the agent card, in place of `http://` and the caller's `Host` header.
+    pub fn with_public_url(mut self, url: &str) -> Result<Self, Refusal> {
+        self.public_url = Some(parse_url(url)?.to_string());
+        Ok(self)
+    }
+
+    /// Allows each address this many requests a second. By default loopback has no limit, and
+    /// every other address has 200.
+    pub fn with_rate_limit(mut self, per_second: NonZeroU32) -> Self {
+        self.rate_limit = Some(per_second);
+        self
+    }
+
+    /// Serves until `shutdown` completes, and then gives calls that are under way 10 seconds.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let jobs = self.api.jobs.clone();
+        let front = Arc::new(Front {
+            router: self.router(),
+            rate_limit: RateLimit::new(self.rate_limit, self.node.clone()),
+            metrics: self.api.metrics.clone(),
+            stopping: self.api.stopping.clone(),
+        });
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let accept = async {
+            while let Ok(place) = room.clone().acquire_owned().await {
+                match listener.accept().await {
+                    Ok((stream, peer)) => {
+                        let connection = front.clone().converse(stream, peer);
+                        jobs.spawn(async move { (connection.await, drop(place)) });
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        let tick = async {
+            loop {
+                _ = blocking::call(&self.node, Node::tick).await;
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            () = shutdown => {}
+            () = accept => {}
+            () = tick => {}
+        }
+
+        drop(listener);
+        front.stopping.cancel();
+        jobs.close();
+        if timeout(GRACE, jobs.wait()).await.is_err() {
+            tracing::warn!(left = jobs.len(), "stopping with calls still under way");
+        }
+        let dispatcher = self.dispatcher;
+        Ok(tokio::task::spawn_blocking(|| drop(dispatcher)).await?)
+    }
+
+    fn router(&self) -> Router {
+        let (router, public_url) = (self.api.clone().router(), self.public_url.clone());
+        if let Some((upstream, mut guard)) = self.agent.clone() {
+            guard.address = public_url.map_or(Address::Called, Address::Fixed);
+            guard.metrics = self.api.metrics.clone();
+            (guard.stopping, guard.jobs) = (self.api.stopping.clone(), self.api.jobs.clone());
+            return router.fallback_service(guard.layer(Forwarder(upstream)));
+        }
+        let did = self.node.did().clone();
+        let card = |headers: HeaderMap| async move {
+            let url = public_url.unwrap_or_else(|| card::called_url(&headers));
+            card::respond(card::of_node(&did, &url))
+        };
+        router.route(card::PATH, get(card)).fallback(async || {
+            Failure::not_found(
+                "there is no such route",
+                "See /openapi.json for the routes.",
+            )
+        })
+    }
+}
+
+impl Front {
+    async fn converse(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        _ = stream.set_nodelay(true);
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(STALL_TIME));
+        let service = service_fn(|request: Request<Incoming>| {
+            let front = self.clone();
+            async move {
+                let request = unread::discard(request.map(Body::new));
+                let Ok(response) = match front.rate_limit.check(peer.ip()) {
+                    Ok(()) => front.router.clone().oneshot(request).await,
+                    Err(refusal) => Ok(Failure::from(refusal).into_response()),
+                };
+                front.metrics.count_response(response.status());
+                Ok::<_, std::convert::Infallible>(response)
+            }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(Box::pin(stream)), service)
+            .with_upgrades();
+        let mut connection = std::pin::pin!(connection);
+        if self
+            .stopping
+            .run_until_cancelled(&mut connection)
+            .await
+            .is_none()
+        {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The console as its page calls it, against real servers and a lying one, all on loopback.
+#![cfg(test)]
+#![cfg(feature = "console")]
+
+mod access;
+mod delivery;
+mod lies;
+mod overview;
+mod signing;
+#[path = "../server/wire.rs"]
+mod wire;
+mod world;

@@ -1,0 +1,85 @@
+//! `GET /v1/origin` and its trail, at the executor.
+
+use std::time::Duration;
+
+use csb_node::Node;
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn get(served: &Served, reader: &Node, path: &str) -> (u16, Value) {
+    let token = reader
+        .bearer_token(served.node.did(), Duration::from_secs(60))
+        .unwrap();
+    let request = agent().get(format!("{}{path}", served.url));
+    answer(
+        request
+            .header("authorization", format!("Bearer {}", token.as_str()))
+            .call()
+            .unwrap(),
+    )
+}
+
+#[test]
+fn it_is_for_the_executors_own_origins() {
+    let world = World::new();
+    let (a, foreign) = (world.serve("a"), world.node("away:origin:owner"));
+    pin(&a.node, &[&foreign]);
+    assert_eq!(
+        agent()
+            .get(format!("{}/v1/origin", a.url))
+            .call()
+            .unwrap()
+            .status(),
+        401
+    );
+    for reader in [&world.ruolan, &foreign, &a.node] {
+        assert_eq!(get(&a, reader, "/v1/origin").0, 403);
+    }
+    let decision = world.clash(&a.node);
+    let conflict = &get(&a, &world.origin, "/v1/origin").1["conflicts"][0];
+    assert_eq!(conflict["newcomer"]["id"], decision["side"]);
+    assert_eq!(
+        conflict["incumbents"][0]["instruction"]["action"],
+        "continue"
+    );
+    assert_eq!(
+        each(&conflict["steps"], "/rule"),
+        json!(["severity", "origin_escalation"])
+    );
+    assert_eq!(
+        get(&a, &world.origin, "/v1/origin/trail?delegation_id=x").0,
+        400
+    );
+}
+
+#[test]
+fn one_origins_private_affairs_are_absent_for_another() {
+    let world = World::new();
+    let (a, other) = (world.serve("a"), world.node("home:origin:other"));
+    pin(&a.node, &[&other]);
+    let private = world
+        .origin
+        .grant(terms(&world.ruolan, "release").private())
+        .unwrap();
+    let public = world.grant(&world.mingde, "incidents");
+    submit(&world.ruolan, &private, &a.node, "continue");
+    submit(&world.mingde, &public, &a.node, "stop");
+
+    let trail = format!(
+        "/v1/origin/trail?issuer={}&delegation_id={}",
+        world.origin.did(),
+        private.last().unwrap().id()
+    );
+    let count =
+        |reader, path, member: &str| get(&a, reader, path).1[member].as_array().unwrap().len();
+    let seen_by = |reader| {
+        [
+            count(reader, "/v1/origin", "conflicts"),
+            count(reader, "/v1/origin", "grants"),
+            count(reader, &trail, "items"),
+        ]
+    };
+    assert_eq!(seen_by(&world.origin), [1, 2, 3]);
+    assert_eq!(seen_by(&other), [0, 1, 0]);
+}

@@ -1,0 +1,14 @@
+//! The server, called over loopback as its clients call it.
+#![cfg(test)]
+
+mod agent;
+mod api;
+mod embedding;
+mod forwarding;
+mod memory;
+mod notices;
+mod openapi;
+mod running;
+mod unread;
+mod wire;
+mod world;

@@ -1,0 +1,234 @@
+//! An executor served on loopback, its Origin, a sender, and a clock that all of them share.
+
+use std::io::{BufRead, BufReader};
+use std::time::{Duration, Instant};
+
+use csb_envelope::{Instruction, Level, Scopes, Timestamp};
+use csb_mem::EventKind;
+use csb_node::{ManualClock, Node};
+use csb_server::{Guard, Server, Upstream, VERDICT_KEY};
+use csb_sig::{Chain, Order, Terms};
+use csb_store::Query;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::agent::Agent;
+use crate::openapi;
+
+pub(crate) struct World {
+    pub(crate) url: String,
+    pub(crate) clock: ManualClock,
+    pub(crate) executor: Node,
+    pub(crate) origin: Node,
+    pub(crate) sender: Node,
+    pub(crate) chain: Chain,
+    pub(crate) agent: Agent,
+    pub(crate) stop: CancellationToken,
+    pub(crate) serving: JoinHandle<std::io::Result<()>>,
+    _runtime: Runtime,
+    pub(crate) home: TempDir,
+}
+
+impl World {
+    pub(crate) fn alone() -> Self {
+        Self::with(|server, _, _| server)
+    }
+
+    pub(crate) fn proxy() -> Self {
+        Self::guarded(|guard| guard)
+    }
+
+    pub(crate) fn guarded(set_up: impl FnOnce(Guard) -> Guard) -> Self {
+        Self::with(|server, guard, url| {
+            server.with_upstream(Upstream::new(url).unwrap(), set_up(guard))
+        })
+    }
+
+    /// `set_up` gets a plain guard, and the address of the mock agent.
+    pub(crate) fn with(set_up: impl FnOnce(Server, Guard, &str) -> Server) -> Self {
+        let (clock, home) = (
+            ManualClock::new(Timestamp::from_secs(1_800_000_000)),
+            TempDir::new().unwrap(),
+        );
+        let builder = || Node::builder().with_clock(clock.clone());
+        let executor = builder()
+            .create(home.path(), "did:csb:home:agent:exec")
+            .unwrap();
+        let [origin, sender] = ["origin:yilan", "agent:ruolan"].map(|name| {
+            let node = builder()
+                .in_memory(&format!("did:csb:home:{name}"))
+                .unwrap();
+            executor.pin(&node.document().unwrap()).unwrap();
+            node
+        });
+        let runtime = Runtime::new().unwrap();
+        let agent = runtime.block_on(Agent::start());
+        let server = Server::new(executor.clone(), Default::default()).unwrap();
+        let server = set_up(server, Guard::new(executor.clone()), &agent.url);
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let stop = CancellationToken::new();
+        Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            serving: runtime.spawn(server.serve(listener, stop.clone().cancelled_owned())),
+            chain: origin.grant(terms(&sender)).unwrap(),
+            _runtime: runtime,
+            clock,
+            executor,
+            origin,
+            sender,
+            agent,
+            stop,
+            home,
+        }
+    }
+
+    /// Another principal, `did:csb:<name>`, whom the executor has pinned.
+    pub(crate) fn meet(&self, name: &str) -> Node {
+        let builder = Node::builder().with_clock(self.clock.clone());
+        let node = builder.in_memory(&format!("did:csb:{name}")).unwrap();
+        self.executor.pin(&node.document().unwrap()).unwrap();
+        node
+    }
+
+    pub(crate) fn order(&self, text: &str) -> Order {
+        Order::new(self.executor.did(), docs(), Level::Execute).with_text(text)
+    }
+
+    pub(crate) fn sign(&self, order: Order) -> Value {
+        json!(self.sender.instruct(&self.chain, order).unwrap().envelope())
+    }
+
+    /// Has another Origin's `stop` admitted, and gives a `continue` that must then wait.
+    pub(crate) fn contested(&self) -> Value {
+        let order = |action| {
+            self.order(action)
+                .with_instruction(Instruction::new("deploy", action).unwrap())
+        };
+        let other = self.meet("home:origin:other");
+        let rival = self.meet("home:agent:rival");
+        let stop = rival.instruct(&other.grant(terms(&rival)).unwrap(), order("stop"));
+        assert!(self.executor.admit(stop.unwrap()).admitted().is_some());
+        self.sign(order("continue"))
+    }
+
+    pub(crate) fn revoke(&self) {
+        let statement = self.origin.revoke(&self.chain).unwrap();
+        assert_eq!(self.post("/v1/import", None, statement).0, 200);
+    }
+
+    pub(crate) fn bearer(&self, caller: &Node) -> String {
+        let token = caller.bearer_token(self.executor.did(), Duration::from_secs(3600));
+        format!("Bearer {}", token.unwrap())
+    }
+
+    pub(crate) fn get(&self, path: &str, caller: Option<&Node>) -> (u16, Value) {
+        let bearer = caller.map(|caller| ("authorization", self.bearer(caller)));
+        let answer = read(self.request("GET", path, bearer.as_slice(), ""));
+        openapi::check("get", path, answer)
+    }
+
+    pub(crate) fn post(
+        &self,
+        path: &str,
+        caller: Option<&Node>,
+        body: impl ToString,
+    ) -> (u16, Value) {
+        let bearer = caller.map(|caller| ("authorization", self.bearer(caller)));
+        let answer = read(self.request("POST", path, bearer.as_slice(), &body.to_string()));
+        openapi::check("post", path, answer)
+    }
+
+    /// The answer to a JSON-RPC call.
+    pub(crate) fn call(&self, call: &Value) -> Value {
+        self.post("/", None, call).1
+    }
+
+    /// The events that answer a JSON-RPC call, as they come.
+    pub(crate) fn stream(&self, call: &Value) -> impl Iterator<Item = Value> + use<> {
+        let response = self.request("POST", "/", &[], &call.to_string());
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let lines = BufReader::new(response.into_body().into_reader()).lines();
+        lines.filter_map(|line| serde_json::from_str(line.unwrap().strip_prefix("data: ")?).ok())
+    }
+
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, String)],
+        body: &str,
+    ) -> Response {
+        let config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_global(Some(PATIENCE));
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, value)
+        });
+        let client = config.build().new_agent();
+        match method {
+            "GET" => client.run(request.body(()).unwrap()),
+            _ => client.run(request.body(body).unwrap()),
+        }
+        .unwrap()
+    }
+
+    /// The kinds of the ledger's records about instructions, in order.
+    pub(crate) fn story(&self) -> Vec<EventKind> {
+        let recall = self.executor.recall(self.executor.did()).unwrap();
+        let steps = recall
+            .steps(&Query::new().oldest_first().limit(1000))
+            .unwrap()
+            .items;
+        let events = steps.into_iter().map(|step| step.event);
+        events
+            .filter(|event| event.instruction_id.is_some())
+            .map(|event| event.kind)
+            .collect()
+    }
+}
+
+pub(crate) type Response = ureq::http::Response<ureq::Body>;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) fn read(response: Response) -> (u16, Value) {
+    let status = response.status().as_u16();
+    let text = response.into_body().read_to_string().unwrap();
+    (status, serde_json::from_str(&text).unwrap_or(text.into()))
+}
+
+pub(crate) fn docs() -> Scopes {
+    Scopes::new(["docs"]).unwrap()
+}
+
+pub(crate) fn terms(holder: &Node) -> Terms {
+    Terms::new(holder.did(), docs(), Level::Execute)
+}
+
+/// The verdict in an A2A 1.0 task that the guard made.
+pub(crate) fn verdict(answer: &Value) -> &Value {
+    &answer["result"]["task"]["metadata"][VERDICT_KEY]
+}
+
+pub(crate) fn rpc(method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params})
+}
+
+/// Waits for the server's own threads to make `condition` true.
+#[track_caller]
+pub(crate) fn until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
