@@ -1,0 +1,154 @@
+//! What every command gets: its home, and where its words go.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use csb::{Code, Did, Node, Refusal, Token, store};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::output::{one_line, printable};
+
+pub(crate) struct Context {
+    home: Option<PathBuf>,
+    json: bool,
+}
+
+impl Context {
+    pub(crate) fn new(home: Option<PathBuf>, json: bool) -> Self {
+        Self { home, json }
+    }
+
+    pub(crate) fn home(&self) -> Result<PathBuf> {
+        let default = || Some(std::env::home_dir()?.join(".csb"));
+        self.home
+            .clone()
+            .or_else(default)
+            .context("no home is set; pass --home DIR, or set CSB_HOME")
+    }
+
+    pub(crate) fn node(&self) -> Result<Node> {
+        Ok(Node::open(self.home()?)?)
+    }
+
+    /// Prints the result: `value` for scripts, or `text` for people.
+    pub(crate) fn show(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        let text = if self.json {
+            serde_json::to_string(value)?
+        } else {
+            text.to_string()
+        };
+        writeln!(io::stdout(), "{}", printable(&text))
+            .context("cannot write the result, though any change was made")
+    }
+
+    /// Prints what was done, when there is nothing more to give.
+    pub(crate) fn done(&self, summary: impl Display) -> Result<()> {
+        let summary = summary.to_string();
+        self.show(&json!({"summary": summary}), one_line(&summary))
+    }
+
+    /// Prints a signed statement alone, so that it can be piped, with `advice` beside it.
+    pub(crate) fn issue(&self, token: &Token, advice: impl Display) -> Result<()> {
+        self.advise(advice);
+        self.show(
+            &json!({"token": token.as_str(), "claims": token.claims()}),
+            token,
+        )
+    }
+
+    /// Tells a person something on standard error, where it stays out of pipes.
+    pub(crate) fn advise(&self, text: impl Display) {
+        if !self.json {
+            tell(text);
+        }
+    }
+
+    /// Reports an error. A refusal exits with 1, and anything else with 2.
+    pub(crate) fn fail(&self, error: &anyhow::Error) -> ExitCode {
+        let refusal = match error.downcast_ref() {
+            Some(csb::Error::Refused(refusal)) => Some(refusal),
+            _ => error.downcast_ref::<Refusal>(),
+        };
+        let is_unread = error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        match refusal {
+            _ if is_unread => {}
+            Some(refusal) if self.json => tell(json!({"error": refusal})),
+            None if self.json => {
+                let (reason, next_step) = (format!("{error:#}"), next_step(error));
+                tell(json!({"error": Refusal::new(Code::Unavailable, reason, next_step)}))
+            }
+            _ => tell(one_line(&format!("csb: {error:#}"))),
+        }
+        ExitCode::from(
+            if refusal.is_some_and(|refusal| refusal.code() != Code::Unavailable) {
+                1
+            } else {
+                2
+            },
+        )
+    }
+}
+
+/// What to do about an error that is not a refusal. For people, its own text says so.
+fn next_step(error: &anyhow::Error) -> &'static str {
+    let cause = match error.downcast_ref() {
+        Some(csb::Error::Home { .. }) => {
+            return "Check --home, and mend the file or directory that the reason names.";
+        }
+        Some(csb::Error::Store(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match cause {
+        Some(store::Error::Unavailable(_)) => {
+            "Check the store's disk or database server, and try again."
+        }
+        Some(store::Error::Damaged(_)) => "Keep a copy as evidence, and run `csb audit restore`.",
+        Some(store::Error::ViewDamaged(_)) => "Run `csb memory rebuild`.",
+        Some(store::Error::WrongKey) => "Put back the `store.key` that was made with this store.",
+        Some(store::Error::NewerFormat { .. }) => "Upgrade csb.",
+        _ => "Mend what the reason names, and run the command again.",
+    }
+}
+
+/// Reports a mistake in the arguments, or prints the help that was asked for.
+pub(crate) fn fail_usage(mistake: &clap::Error) -> ExitCode {
+    if !mistake.use_stderr() {
+        return ExitCode::from(if mistake.print().is_ok() { 0 } else { 2 });
+    }
+    // The arguments did not parse, so `--json` has to be looked for among them.
+    let mut options = std::env::args_os().take_while(|argument| argument != "--");
+    let text = mistake.to_string();
+    if options.any(|option| option == "--json") {
+        let reason = text.split("\n\n").next().unwrap_or_default();
+        let reason = reason.trim_start_matches("error: ");
+        tell(json!({"error": Refusal::malformed(reason, "See `csb COMMAND --help`.")}));
+    } else {
+        tell(text.trim_end());
+    }
+    ExitCode::from(2)
+}
+
+pub(crate) fn tell(text: impl Display) {
+    // With standard error gone, there is nowhere left to report that.
+    _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// The principal that a DID or an alias names in `node`'s directory.
+pub(crate) fn principal(node: &Node, name: &str) -> Result<Did> {
+    Ok(node.directory()?.resolve(name.trim())?)
+}
+
+/// Refuses to go on when something that the user named is not there.
+pub(crate) fn require(found: bool, reason: impl Display, next_step: &'static str) -> Result<()> {
+    if found {
+        Ok(())
+    } else {
+        Err(Refusal::malformed(reason.to_string(), next_step).into())
+    }
+}

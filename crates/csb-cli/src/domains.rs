@@ -1,0 +1,283 @@
+//! `csb domain`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use csb::trust::{Assessment, Declaration, DomainSettings, TrustLevel};
+use csb::{Block, Did, Domain, DomainView, Level, Node, SandboxLevel, Scope, Token, TrustedDomain};
+use csb_envelope::Quoted;
+
+use crate::context::{Context, principal, require};
+use crate::input;
+use crate::kind::Kind;
+use crate::output::{joined, one_line, or_dash, table};
+use crate::policy::set_block;
+use crate::sending::scopes;
+use crate::trusting::show_imported;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the other domains that this home knows, and the mappings that await the Origin
+    List,
+    /// Print the one file that introduces this domain to another
+    Export,
+    /// Trust the keys in another domain's introduction
+    Pin {
+        /// The domain that the file must introduce
+        domain: Domain,
+        file: PathBuf,
+    },
+    /// Declare trust in a domain, as an Origin; prints the declaration for executors to import
+    Declare {
+        domain: Domain,
+        /// How long the trust lasts
+        #[arg(long = "for", value_name = "DURATION", default_value = "30d", value_parser = input::duration)]
+        lifetime: Duration,
+        /// direct, mutual, or indirect (two hops)
+        #[arg(long, default_value = "direct")]
+        trust: TrustLevel,
+        /// The id of its mapping table [default: the newest imported for it]
+        #[arg(long, value_name = "ID")]
+        table: Option<String>,
+        /// How far trust may pass through it; 1 trusts it and none that it trusts
+        #[arg(long, value_name = "N", default_value_t = 3)]
+        max_hops: u8,
+    },
+    /// Withdraw trust in a domain, as an Origin; prints the new declaration
+    Withdraw { domain: Domain },
+    /// Refuse a domain here, whatever is declared, and stop its instructions
+    Block { domain: Domain },
+    /// Lift a domain's block
+    Unblock { domain: Domain },
+    /// Set a domain's sandbox: isolated, restricted or full
+    Promote {
+        domain: Domain,
+        sandbox: SandboxLevel,
+    },
+    /// Change what else a domain is allowed
+    #[command(group = clap::ArgGroup::new("setting").required(true).multiple(true))]
+    Set {
+        domain: Domain,
+        /// Keep its override until the hops lower it, rather than first making it execute
+        #[arg(long, value_name = "BOOL", group = "setting")]
+        allow_override: Option<bool>,
+        /// Hold its grants to the lifetime limit of its invocations
+        #[arg(long, value_name = "BOOL", group = "setting")]
+        cap_grants: Option<bool>,
+    },
+    /// Confirm, as an Origin, that a domain's scope means a local one; prints the decision for executors to import
+    Confirm {
+        domain: Domain,
+        scope: Scope,
+        target: Scope,
+        /// The one executor where it counts: a DID or an alias [default: any of this domain]
+        #[arg(long, value_name = "EXECUTOR")]
+        at: Option<String>,
+    },
+    /// Decline a mapping, as an Origin, or take back its confirmation; prints the decision
+    Decline {
+        domain: Domain,
+        scope: Scope,
+        /// The one executor where it counts: a DID or an alias [default: any of this domain]
+        #[arg(long, value_name = "EXECUTOR")]
+        at: Option<String>,
+    },
+    /// Show what a domain's instruction would get here, and why
+    Explain {
+        domain: Domain,
+        /// The scopes, by that domain's names
+        #[arg(required = true, value_delimiter = ',')]
+        scope: Vec<String>,
+        #[arg(long, default_value = "execute")]
+        level: Level,
+    },
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let node = context.node()?;
+        let configure = |domain: &Domain, change: &dyn Fn(DomainSettings) -> DomainSettings| {
+            warn_if_unknown(&node, domain, context)?;
+            let settings = node.configure_domain(domain, change)?;
+            let sandbox = settings
+                .sandbox()
+                .unwrap_or(node.config().domains.sandbox().default_level());
+            let (allow, cap) = (settings.allows_override(), settings.caps_grants());
+            context.show(
+                &settings,
+                format_args!(
+                    "{domain}: sandbox {sandbox}, allow override {allow}, cap grants {cap}"
+                ),
+            )
+        };
+        match self {
+            Self::List => list(&node.domains()?, context),
+            Self::Export => {
+                let introduction = node.introduction()?;
+                context.show(&introduction.to_json(), format_args!("{introduction:#}"))
+            }
+            Self::Pin { domain, file } => {
+                let introduction = input::read(&file, Kind::Introduction, str::parse)?;
+                show_imported(&node.pin_domain(&domain, &introduction)?, context)
+            }
+            Self::Declare {
+                domain,
+                lifetime,
+                trust,
+                table,
+                max_hops,
+            } => {
+                let entry = TrustedDomain::new(domain, node.now() + lifetime)
+                    .with_trust_level(trust)
+                    .with_max_hops(max_hops);
+                show_declaration(
+                    &node.declare(
+                        table
+                            .as_deref()
+                            .into_iter()
+                            .fold(entry, TrustedDomain::with_table_id),
+                    )?,
+                    context,
+                )
+            }
+            Self::Withdraw { domain } => {
+                require(
+                    is_known(&node, &domain)?,
+                    format_args!("nothing is known here of {domain}"),
+                    "See `csb domain list`.",
+                )?;
+                show_declaration(&node.withdraw(&domain)?, context)
+            }
+            Self::Block { domain } => set_block(&node, Block::Domain(domain), true, context),
+            Self::Unblock { domain } => set_block(&node, Block::Domain(domain), false, context),
+            Self::Promote { domain, sandbox } => {
+                configure(&domain, &|settings| settings.with_sandbox(sandbox))
+            }
+            Self::Set {
+                domain,
+                allow_override,
+                cap_grants,
+            } => configure(&domain, &|settings| {
+                let settings = allow_override
+                    .into_iter()
+                    .fold(settings, DomainSettings::with_allow_override);
+                cap_grants
+                    .into_iter()
+                    .fold(settings, DomainSettings::with_cap_grants)
+            }),
+            Self::Confirm {
+                domain,
+                scope,
+                target,
+                at,
+            } => decide(&node, at, context, |executor| {
+                node.confirm_mapping(executor, &domain, &scope, &target)
+            }),
+            Self::Decline { domain, scope, at } => decide(&node, at, context, |executor| {
+                node.decline_mapping(executor, &domain, &scope)
+            }),
+            Self::Explain {
+                domain,
+                scope,
+                level,
+            } => {
+                let assessment = node.explain(&domain, &scopes(&scope)?, level)?;
+                context.show(&assessment, explanation(&assessment))
+            }
+        }
+    }
+}
+
+fn decide(
+    node: &Node,
+    executor: Option<String>,
+    context: &Context,
+    sign: impl FnOnce(Option<&Did>) -> Result<Token, csb::Error>,
+) -> Result<()> {
+    let executor = executor.map(|name| principal(node, &name)).transpose()?;
+    let advice = match &executor {
+        Some(executor) => format!("import this at {executor}"),
+        None => "this counts at any executor of this domain that imports it; --at names one".into(),
+    };
+    context.issue(&sign(executor.as_ref())?, advice)
+}
+
+fn is_known(node: &Node, domain: &Domain) -> Result<bool> {
+    Ok(node.domains()?.iter().any(|view| view.domain == *domain))
+}
+
+/// A domain may be set up or blocked before it is met, but a misspelt one must not pass for done.
+pub(crate) fn warn_if_unknown(node: &Node, domain: &Domain, context: &Context) -> Result<()> {
+    if *domain != node.did().domain() && !is_known(node, domain)? {
+        context.advise(format_args!(
+            "warning: nothing is known here of {domain}; check it against `csb domain list`"
+        ));
+    }
+    Ok(())
+}
+
+fn show_declaration(declaration: &Declaration, context: &Context) -> Result<()> {
+    let trusted = declaration.trusted_domains();
+    let names = if trusted.is_empty() {
+        "no domain".into()
+    } else {
+        joined(trusted.iter().map(TrustedDomain::domain), ", ")
+    };
+    context.advise(format_args!(
+        "{} now trusts {names}; import this at each executor",
+        declaration.domain()
+    ));
+    context.show(declaration, serde_json::to_string_pretty(declaration)?)
+}
+
+fn explanation(assessment: &Assessment) -> String {
+    let headline = match (assessment.unconfirmed(), assessment.scopes()) {
+        ([_, ..], _) => "pending until the Origin confirms".into(),
+        (_, None) => "admitted at inform, with no local scope".into(),
+        (_, Some(scopes)) => format!(
+            "admitted at {}, with {scopes}, in the sandbox {}",
+            assessment.level(),
+            or_dash(assessment.sandbox())
+        ),
+    };
+    let steps = assessment.steps().iter().map(|step| one_line(step));
+    format!("{headline}\n  {}", joined(steps, "\n  "))
+}
+
+fn list(views: &[DomainView], context: &Context) -> Result<()> {
+    let row = |view: &DomainView| {
+        let trust = match view.hops {
+            _ if view.blocked => "blocked".into(),
+            Some(1) => "1 hop".into(),
+            Some(hops) => format!("{hops} hops"),
+            None => "none".into(),
+        };
+        let sandbox = view
+            .settings
+            .sandbox()
+            .map_or("default".into(), |level| level.to_string());
+        [
+            view.domain.to_string(),
+            trust,
+            or_dash(view.trusted_until),
+            or_dash(view.table.as_ref()),
+            sandbox,
+        ]
+    };
+    let mut lines = vec![table(
+        ["DOMAIN", "TRUST", "UNTIL", "TABLE", "SANDBOX"],
+        views.iter().map(row),
+        "no other domains",
+    )];
+    for open in views.iter().flat_map(|view| &view.unconfirmed) {
+        let targets = joined(open.targets().iter().map(Quoted::new), " or ");
+        lines.push(format!(
+            "awaits `csb domain confirm`: {} of {} as {targets}",
+            Quoted::new(open.scope()),
+            open.source_domain()
+        ));
+    }
+    context.show(&views, lines.join("\n"))
+}

@@ -1,0 +1,146 @@
+//! Files, standard input and durations, as people save and type them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::Result;
+use csb::{Chain, Code, Refusal};
+use csb_envelope::{MAX_MESSAGE_BYTES, json};
+
+use crate::kind::Kind;
+
+/// Room for the largest message in UTF-16, with its byte order mark.
+const MAX_BYTES: usize = 2 * MAX_MESSAGE_BYTES + 2;
+
+/// Reads the file with `parse`. If that refuses a file of another kind than `wanted`, says so.
+pub(crate) fn read<T>(
+    path: &Path,
+    wanted: Kind,
+    parse: impl FnOnce(&str) -> Result<T, Refusal>,
+) -> Result<T> {
+    let text = text(path)?;
+    Ok(parse(&text).map_err(|refusal| blame(path, &text, &[wanted], refusal))?)
+}
+
+/// Names the file in `refusal`; or, if it is plainly of none of the `wanted` kinds, says where it goes.
+pub(crate) fn blame(path: &Path, text: &str, wanted: &[Kind], refusal: Refusal) -> Refusal {
+    match (Kind::of(text), wanted.first()) {
+        (Some(kind), Some(first)) if !wanted.contains(&kind) => kind.misplaced(&name(path), *first),
+        _ => refusal.within(name(path)),
+    }
+}
+
+pub(crate) fn chain(path: Option<&Path>) -> Result<Chain> {
+    path.map_or(Ok(Chain::new()), |path| {
+        read(path, Kind::Chain, Chain::from_str)
+    })
+}
+
+/// The file's text. What a command printed under `--json` reads the same as its plain form.
+pub(crate) fn text(path: &Path) -> Result<String> {
+    let text = decode(&bytes(path)?).map_err(|refusal| refusal.within(name(path)))?;
+    if text.trim().is_empty() {
+        let reason = format!("{} is empty", name(path));
+        let next_step = "Check that the command which wrote it succeeded.";
+        return Err(Refusal::malformed(reason, next_step).into());
+    }
+    let Ok(printed) = json::parse_object(text.as_bytes()) else {
+        return Ok(text);
+    };
+    let members = json::Members::of(&printed);
+    let token = members.optional("token", json::text);
+    let grants = members.optional("grants", |all| json::list(all, json::text));
+    Ok(match (token, grants) {
+        (Ok(Some(token)), Ok(None)) => token.into(),
+        (Ok(None), Ok(Some(grants))) => grants.join("\n"),
+        _ => text,
+    })
+}
+
+/// UTF-8, or whatever a byte order mark says.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, Refusal> {
+    let too_large = || {
+        let reason = format!("the input is over the limit of {MAX_MESSAGE_BYTES} bytes");
+        Refusal::new(Code::TooLarge, reason, "Check that it is the right file.")
+    };
+    if bytes.len() > MAX_BYTES {
+        return Err(too_large());
+    }
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if text.len() > MAX_MESSAGE_BYTES => Err(too_large()),
+        (text, _, false) => Ok(text.into()),
+        _ => Err(Refusal::malformed(
+            "the input is not Unicode text",
+            "Save it as UTF-8.",
+        )),
+    }
+}
+
+/// The file's bytes, cut off just past the limit.
+pub(crate) fn bytes(path: &Path) -> Result<Vec<u8>> {
+    bytes_up_to(path, MAX_BYTES as u64 + 1)
+}
+
+/// All of a file that may be larger than a message. `next_step` is for one that is over `limit`.
+pub(crate) fn bulk(path: &Path, limit: usize, next_step: &'static str) -> Result<Vec<u8>> {
+    let bytes = bytes_up_to(path, limit as u64 + 1)?;
+    if bytes.len() > limit {
+        let reason = format!("{} is over the limit of {limit} bytes", name(path));
+        return Err(Refusal::new(Code::TooLarge, reason, next_step).into());
+    }
+    Ok(bytes)
+}
+
+fn bytes_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    // Room for any key, so that growing leaves no copy of one behind.
+    let mut bytes = Vec::with_capacity(4096);
+    open(path)?
+        .take(limit)
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(path, &error))?;
+    Ok(bytes)
+}
+
+fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin()));
+    }
+    let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+    Ok(Box::new(file))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Refusal {
+    Refusal::new(
+        Code::Unavailable,
+        format!("cannot read {}: {error}", name(path)),
+        "Give the path of a file, or `-` for standard input.",
+    )
+}
+
+pub(crate) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub(crate) fn name(path: &Path) -> String {
+    if is_stdin(path) {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// A duration on the command line.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    // `humantime` reads `30M` as thirty months, where whoever typed it likely meant minutes.
+    if text.contains('M') {
+        return Err("`M` could be minutes or months; write it like 30m or 90d");
+    }
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.is_zero() => Err("it must be longer than zero"),
+        Ok(duration) => Ok(duration),
+        Err(_) => Err("write a number and a unit, like 90s, 30m, 24h or 7d"),
+    }
+}

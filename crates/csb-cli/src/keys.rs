@@ -1,0 +1,101 @@
+//! `csb key`
+
+use anyhow::Result;
+use clap::Subcommand;
+use csb::Node;
+use serde_json::json;
+
+use crate::context::{Context, principal};
+use crate::output::{or_dash, table};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List every key that this home knows, with where it stands
+    List,
+    /// Move to a new key; prints the announcement for peers to import
+    Rotate,
+    /// End a key at once, with every grant that it signed; prints the statement for peers to import
+    Revoke {
+        /// The key's name, as `csb key list` shows it
+        kid: String,
+        /// Whose key it is, when an Origin revokes an agent's [default: this home's]
+        #[arg(long, value_name = "PRINCIPAL")]
+        owner: Option<String>,
+    },
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let node = context.node()?;
+        match self {
+            Self::List => list(&node, context),
+            Self::Rotate => rotate(&node, context),
+            Self::Revoke { kid, owner } => {
+                let owner = owner.map_or(Ok(node.did().clone()), |name| principal(&node, &name))?;
+                let token = node.revoke_key(&owner, kid.trim())?;
+                context.issue(
+                    &token,
+                    "revoked here; it holds at a peer once that has imported this statement",
+                )
+            }
+        }
+    }
+}
+
+fn list(node: &Node, context: &Context) -> Result<()> {
+    let directory = node.directory()?;
+    let (mut values, mut rows) = (Vec::new(), Vec::new());
+    for known in directory.principals() {
+        for key in known.keys() {
+            let state = json!(key.state(node.now(), directory.policy()));
+            let shown = state.as_str().unwrap_or_default().into();
+            rows.push([
+                known.did().to_string(),
+                key.kid().into(),
+                shown,
+                key.ends_at().to_string(),
+                or_dash(known.endorsed_by()),
+            ]);
+            values.push(json!({
+                "did": known.did(), "kid": key.kid(), "public_key": key.public_key(), "state": state,
+                "since": key.since(), "ends_at": key.ends_at(), "endorsed_by": known.endorsed_by(),
+            }));
+        }
+    }
+    context.show(
+        &values,
+        table(
+            ["PRINCIPAL", "KEY", "STATE", "ENDS", "ENDORSED BY"],
+            rows,
+            "no keys",
+        ),
+    )
+}
+
+fn rotate(node: &Node, context: &Context) -> Result<()> {
+    let rotation = node.rotate_key()?;
+    context.advise(format_args!("now signing with {}", rotation.kid()));
+    for known in rotation.reissue() {
+        let grant = known.grant();
+        context.advise(format_args!(
+            "issue again: {} to {}, which now ends at {}",
+            grant.id(),
+            grant.holder(),
+            known.ends_at()
+        ));
+    }
+    for agent in rotation.reendorse() {
+        context.advise(format_args!("endorse again: {agent}"));
+    }
+    let reissue: Vec<_> = rotation
+        .reissue()
+        .iter()
+        .map(|known| known.grant().id())
+        .collect();
+    let token = rotation.announcement().map(csb::Token::as_str);
+    let unannounced = "the old key had ended, so there is no announcement: have peers pin `csb did` again, or the Origin endorse it";
+    context.show(
+        &json!({"kid": rotation.kid(), "token": token, "reissue": reissue, "reendorse": rotation.reendorse()}),
+        token.unwrap_or(unannounced),
+    )
+}

@@ -1,0 +1,75 @@
+//! Telling one kind of file from another, so that one given to the wrong command is sent to the right one.
+
+use csb::{Refusal, Token};
+use csb_envelope::{Envelope, TrustList, json};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Document,
+    Introduction,
+    Chain,
+    Request,
+    Statement,
+    Table,
+    TrustList,
+    PrivateKey,
+}
+
+impl Kind {
+    /// What `text` looks like. This only chooses the words of an error, and never what is trusted.
+    pub(crate) fn of(text: &str) -> Option<Self> {
+        let Ok(file) = json::parse_object(text.as_bytes()) else {
+            let first = text.split_whitespace().next()?;
+            if first == "-----BEGIN" && text.contains("PRIVATE KEY-----") {
+                return Some(Self::PrivateKey);
+            }
+            return match first.parse::<Token>().ok()?.kind()? {
+                "grant" => Some(Self::Chain),
+                "invocation" | "request" => None,
+                _ => Some(Self::Statement),
+            };
+        };
+        let has = |name| file.contains_key(name);
+        Some(match () {
+            () if has("trust_declaration") => Self::Statement,
+            () if has("scope_mapping") => Self::Table,
+            () if has("verificationMethod") => Self::Document,
+            () if has("csb_domain") => Self::Introduction,
+            () if has("kty") && has("d") => Self::PrivateKey,
+            () if TrustList::recognises(&file) => Self::TrustList,
+            () => text.parse::<Envelope>().ok().map(|_| Self::Request)?,
+        })
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Document => "a DID document",
+            Self::Introduction => "a domain's introduction",
+            Self::Chain => "a chain of grants",
+            Self::Request => "a request",
+            Self::Statement => "a signed statement",
+            Self::Table => "a mapping table",
+            Self::TrustList => "a v0.8 trust list",
+            Self::PrivateKey => "a private key",
+        }
+    }
+
+    fn next_step(self) -> &'static str {
+        match self {
+            Self::Document => "If you trust where it came from, give it to `csb pin`.",
+            Self::Introduction => {
+                "If you trust where it came from, give it to `csb domain pin DOMAIN`."
+            }
+            Self::Chain => "Give it to `csb instruct --chain` or `csb delegate --chain`.",
+            Self::Request => "Give it to `csb admit`.",
+            Self::Statement | Self::Table | Self::TrustList => "Give it to `csb import`.",
+            Self::PrivateKey => "Keep it secret; only `csb init --key` takes one.",
+        }
+    }
+
+    /// The refusal of the file `name`, which is of this kind, by a command that takes `wanted`.
+    pub(crate) fn misplaced(self, name: &str, wanted: Self) -> Refusal {
+        let reason = format!("{name} is {}, not {}", self.name(), wanted.name());
+        Refusal::malformed(reason, self.next_step())
+    }
+}

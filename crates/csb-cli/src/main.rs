@@ -1,0 +1,136 @@
+//! The `csb` command.
+
+mod audit;
+mod conflicts;
+mod console;
+mod context;
+mod database;
+mod domains;
+mod executing;
+mod input;
+mod inspect;
+mod keys;
+mod kind;
+mod memory;
+mod notices;
+mod output;
+mod policy;
+mod sending;
+mod serve;
+mod trusting;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::context::Context;
+
+/// Delegate authority to agents, and check the instructions that they send.
+#[derive(Parser)]
+#[command(
+    name = "csb",
+    version,
+    after_help = "A FILE may be `-` for standard input.\nExit status: 0 done or admitted; 1 refused, or any other verdict; 2 could not run."
+)]
+struct Cli {
+    /// The directory with this principal's key and ledger [default: ~/.csb]
+    #[arg(
+        long,
+        global = true,
+        env = "CSB_HOME",
+        value_name = "DIR",
+        help_heading = "Global options"
+    )]
+    home: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Trusting(trusting::Command),
+    #[command(flatten)]
+    Sending(sending::Command),
+    #[command(flatten)]
+    Executing(executing::Command),
+    #[command(flatten)]
+    Policy(policy::Command),
+    /// Show a token, chain, message or JSON file as a tree, without verifying it
+    Inspect { file: PathBuf },
+    /// List, rotate and revoke keys
+    #[command(subcommand)]
+    Key(keys::Command),
+    /// Trust other domains, and see what they get here
+    #[command(subcommand)]
+    Domain(domains::Command),
+    /// See and settle contradictory instructions
+    #[command(subcommand)]
+    Conflict(conflicts::Command),
+    /// List and search what the node remembers
+    #[command(subcommand)]
+    Memory(memory::Command),
+    /// Check the ledger, export evidence, back up and restore
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Keep the data in PostgreSQL, for replicas on several machines
+    #[command(subcommand)]
+    Database(database::Command),
+    /// List undelivered notices; or ack, test or send them
+    Notices(notices::Args),
+    #[command(flatten)]
+    Serve(serve::Command),
+    /// Grant, revoke and decide on a page in your browser, as an Origin
+    Console(console::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Whether the answer was yes. The other exit status, 2, is for an error.
+enum Answer {
+    Yes,
+    No,
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(mistake) => return context::fail_usage(&mistake),
+    };
+    let context = Context::new(cli.home, cli.json);
+    match run(cli.command, &context) {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) => context.fail(&error),
+    }
+}
+
+fn run(command: Command, context: &Context) -> Result<Answer> {
+    match command {
+        Command::Executing(command) => return command.run(context),
+        Command::Audit(command) => return command.run(context),
+        Command::Notices(args) => return args.run(context),
+        Command::Trusting(command) => command.run(context)?,
+        Command::Sending(command) => command.run(context)?,
+        Command::Policy(command) => command.run(context)?,
+        Command::Inspect { file } => inspect::run(&file, context)?,
+        Command::Serve(command) => command.run(context)?,
+        Command::Console(args) => args.run(context)?,
+        Command::Key(command) => command.run(context)?,
+        Command::Memory(command) => command.run(context)?,
+        Command::Database(command) => command.run(context)?,
+        Command::Domain(command) => command.run(context)?,
+        Command::Conflict(command) => command.run(context)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "csb", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+        }
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,219 @@
+//! `csb memory`
+
+pub(crate) mod options;
+pub(crate) mod progress;
+mod semantic;
+pub(crate) mod tables;
+
+use anyhow::Result;
+use clap::Subcommand;
+use csb::Refusal;
+use csb::mem::EntryId;
+use csb::store::{self, Stats};
+use serde_json::json;
+
+use self::options::{Filter, Named, Paging, Reading, absent};
+use self::progress::Bar;
+use crate::context::Context;
+use crate::output::table;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List entries, newest first
+    List {
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show one entry
+    Show {
+        /// The entry's id, which starts with mem_del_
+        id: EntryId,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Find entries by their words, in English or Chinese; or by meaning
+    Search {
+        /// What to look for
+        #[arg(required = true)]
+        text: Vec<String>,
+        /// The most entries to show
+        #[arg(long, default_value_t = 10)]
+        limit: usize,
+        #[command(flatten)]
+        model: semantic::Model,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// List delegations, ended ones too
+    Delegations {
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show one delegation's terms and status
+    Delegation {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Count delegations and entries
+    Stats {
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Make the indexes again from the ledger
+    Rebuild,
+    /// Erase the payloads whose retention has run out; this cannot be undone
+    Erase,
+    /// Encrypt all private data under a new key, and destroy the old one
+    RotateKey,
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        self.answer(context).map_err(refuse_invalid)
+    }
+
+    fn answer(self, context: &Context) -> Result<()> {
+        let (node, bar) = (context.node()?, Bar::new());
+        match self {
+            Self::List {
+                reading,
+                filter,
+                paging,
+            } => {
+                let page = reading
+                    .recall(&node, &bar)?
+                    .entries(&paging.apply(filter.query(&node)?))?;
+                tables::show_page(context, &page, tables::entries(&page.items))
+            }
+            Self::Show { id, reading } => {
+                let entry = reading
+                    .recall(&node, &bar)?
+                    .entry(id)?
+                    .ok_or_else(|| absent(format_args!("entry {id}")))?;
+                context.show(&entry, tables::entry(&entry))
+            }
+            Self::Search {
+                text,
+                limit,
+                model,
+                reading,
+                filter,
+            } => {
+                let (recall, query) = (
+                    reading.recall(&node, &bar)?,
+                    filter.query(&node)?.limit(limit),
+                );
+                let text = text.join(" ");
+                let hits = match model.load(&bar)? {
+                    Some(embedder) => recall.search_by_meaning(&text, &query, embedder.as_ref())?,
+                    None => recall.search(&text, &query)?,
+                };
+                context.show(&hits, tables::hits(&hits))
+            }
+            Self::Delegations {
+                reading,
+                filter,
+                paging,
+            } => {
+                let recall = reading.recall(&node, &bar)?;
+                let page = recall.delegations(&paging.apply(filter.query(&node)?))?;
+                tables::show_page(
+                    context,
+                    &page,
+                    tables::delegations(&page.items, recall.reader().names()),
+                )
+            }
+            Self::Delegation { named, reading } => {
+                let delegation = named.find(&node, &reading.recall(&node, &bar)?)?;
+                context.show(&delegation, tables::delegation(&delegation))
+            }
+            Self::Stats { reading, filter } => {
+                let stats = reading.recall(&node, &bar)?.stats(&filter.query(&node)?)?;
+                context.show(&stats, counts(&stats))
+            }
+            Self::Rebuild => {
+                node.ledger().with_progress(bar.callback()).rebuild()?;
+                let records = node.ledger().head()?.size();
+                context.show(
+                    &json!({"records": records}),
+                    format_args!("made the views again from {records} records"),
+                )
+            }
+            Self::Erase => {
+                let erased = node.erase_due()?;
+                context.show(
+                    &json!({"erased": erased}),
+                    format_args!("erased {erased} payloads"),
+                )
+            }
+            Self::RotateKey => {
+                let number = node
+                    .ledger()
+                    .with_progress(bar.callback())
+                    .rotate_data_key(node.now())?;
+                context.show(
+                    &json!({"data_key": number}),
+                    format_args!("everything is now under data key {number}"),
+                )
+            }
+        }
+    }
+}
+
+/// A query that cannot be answered as asked is the asker's mistake, and no failure of the store.
+pub(crate) fn refuse_invalid(error: anyhow::Error) -> anyhow::Error {
+    let cause = match error.downcast_ref() {
+        Some(csb::Error::Store(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match cause {
+        Some(store::Error::Invalid(fault)) => {
+            Refusal::malformed(fault, "See `csb COMMAND --help`.").into()
+        }
+        _ => error,
+    }
+}
+
+fn counts(stats: &Stats) -> String {
+    let row = |what: &str, which: &str, count: u64| {
+        [what.to_owned(), which.to_owned(), count.to_string()]
+    };
+    let rows = std::iter::once(row("delegations", "all", stats.delegations))
+        .chain(
+            stats
+                .by_status
+                .iter()
+                .map(|(status, count)| row("", status.as_str(), *count)),
+        )
+        .chain(
+            stats
+                .by_seal
+                .iter()
+                .map(|(seal, count)| row("", seal.as_str(), *count)),
+        )
+        .chain([
+            row("", "cross_domain", stats.cross_domain),
+            row("entries", "all", stats.entries),
+        ])
+        .chain(
+            stats
+                .by_event
+                .iter()
+                .map(|(event, count)| row("", event.as_str(), *count)),
+        );
+    table(["OF", "WHICH", "COUNT"], rows, "")
+}

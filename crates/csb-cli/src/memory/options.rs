@@ -1,0 +1,214 @@
+//! The options that the reading commands share.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use csb::DelegationStatus;
+use csb::mem::{Delegation, Trigger};
+use csb::store::{Cursor, Query, Recall};
+use csb::{DelegationRef, Did, InstructionId, Language, Node, Refusal, Scope, Timestamp};
+use csb_envelope::{Quoted, Resource};
+
+use super::progress::Bar;
+use crate::context::principal;
+use crate::input;
+use crate::output::joined;
+
+#[derive(Args)]
+pub(crate) struct Reading {
+    /// See only what this principal may [default: the home's own]
+    #[arg(long = "as", value_name = "NAME")]
+    reader: Option<String>,
+    /// Write sentences in en or zh [default: the configuration's]
+    #[arg(long, value_name = "LANGUAGE")]
+    lang: Option<Language>,
+}
+
+impl Reading {
+    pub(crate) fn reader(&self, node: &Node) -> Result<Did> {
+        self.reader
+            .as_ref()
+            .map_or_else(|| Ok(node.did().clone()), |name| principal(node, name))
+    }
+
+    pub(crate) fn recall(&self, node: &Node, bar: &Bar) -> Result<Recall> {
+        let reader = node.recall(&self.reader(node)?)?.reader().clone();
+        let reader = reader.with_language(self.lang.unwrap_or(node.config().language));
+        Ok(node.ledger().with_progress(bar.callback()).recall(reader))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct Filter {
+    /// Granted by this DID, alias or short name, as issuer or as Origin
+    #[arg(long, value_name = "NAME")]
+    grantor: Option<String>,
+    /// Held by this DID, alias or short name
+    #[arg(long, value_name = "NAME")]
+    grantee: Option<String>,
+    /// Naming exactly this scope; may be repeated
+    #[arg(long)]
+    scope: Vec<String>,
+    /// With a scope that covers this one, wildcards included
+    #[arg(long, value_name = "SCOPE")]
+    covering: Option<Scope>,
+    /// About an instruction on this resource
+    #[arg(long)]
+    resource: Option<Resource>,
+    /// Of a delegation that is active, completed, revoked or expired
+    #[arg(long)]
+    status: Option<DelegationStatus>,
+    /// With this tag; may be repeated
+    #[arg(long)]
+    tag: Vec<String>,
+    /// created, executed, completed, conflict, revoked, expired or cross_domain
+    #[arg(long)]
+    event: Option<Trigger>,
+    /// Of a delegation with this id
+    #[arg(long, value_name = "ID")]
+    delegation: Option<String>,
+    /// About this instruction
+    #[arg(long, value_name = "ID")]
+    instruction: Option<InstructionId>,
+    /// Of the grant, revocation or invocation in this file; of a chain, its last grant
+    #[arg(long, value_name = "FILE")]
+    token: Option<PathBuf>,
+    /// From this RFC 3339 time, UTC day (2027-01-15), or so long ago (7d)
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Up to and including this time or day
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+}
+
+impl Filter {
+    pub(crate) fn query(&self, node: &Node) -> Result<Query> {
+        let mut query = Query::new();
+        query = self
+            .grantor
+            .iter()
+            .fold(query, |query, name| query.grantor(name));
+        query = self
+            .grantee
+            .iter()
+            .fold(query, |query, name| query.grantee(name));
+        query = self
+            .scope
+            .iter()
+            .fold(query, |query, scope| query.scope(scope));
+        query = self.covering.iter().fold(query, Query::covering);
+        query = self.resource.iter().fold(query, Query::resource);
+        query = self.status.into_iter().fold(query, Query::status);
+        query = self.tag.iter().fold(query, |query, tag| query.tag(tag));
+        query = self.event.into_iter().fold(query, Query::event);
+        query = self
+            .delegation
+            .iter()
+            .fold(query, |query, id| query.delegation_id(id));
+        query = self.instruction.into_iter().fold(query, Query::instruction);
+        if let Some(path) = &self.token {
+            let text = input::text(path)?;
+            let last = text.split_whitespace().next_back().unwrap_or_default();
+            query = query.token(
+                &last
+                    .parse()
+                    .map_err(|refusal: Refusal| refusal.within(path.display()))?,
+            );
+        }
+        if let Some(text) = &self.from {
+            query = query.since(time(text, "00:00:00", node.now())?);
+        }
+        if let Some(text) = &self.to {
+            query = query.until(time(text, "23:59:59.999", node.now())?);
+        }
+        Ok(query)
+    }
+}
+
+/// A day stands for its first or last moment, which `clock` gives.
+fn time(text: &str, clock: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
+    let text = text.trim();
+    let ago = |duration: Duration| now - duration;
+    // Entries show milliseconds. A smaller number would be seconds or a year, so it is refused.
+    let millis = text
+        .parse()
+        .ok()
+        .filter(|millis| *millis >= 100_000_000_000)
+        .map(Timestamp::from_millis);
+    let time = text
+        .parse()
+        .or_else(|_| format!("{text}T{clock}Z").parse())
+        .ok();
+    time.or(millis).or(input::duration(text).ok().map(ago)).ok_or_else(|| {
+        Refusal::malformed(
+            format!("{} is not a time", Quoted::new(text)),
+            "Write it like 2027-01-15T08:00:00Z, 2027-01-15, 7d, or in milliseconds since 1970.",
+        )
+    })
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Paging")]
+pub(crate) struct Paging {
+    /// The most rows to show, up to 1000
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+    /// Go on from the cursor that the last page gave
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<Cursor>,
+}
+
+impl Paging {
+    pub(crate) fn apply(&self, query: Query) -> Query {
+        self.after
+            .into_iter()
+            .fold(query.limit(self.limit), Query::after)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The delegation's id
+    id: String,
+    /// Who granted it, where several have used that id
+    #[arg(long, value_name = "NAME")]
+    issuer: Option<String>,
+}
+
+impl Named {
+    pub(crate) fn find(&self, node: &Node, recall: &Recall) -> Result<Delegation> {
+        let id = self.id.trim();
+        let query = match &self.issuer {
+            Some(name) => Query::new().delegation(&DelegationRef::new(principal(node, name)?, id)),
+            None => Query::new().delegation_id(id),
+        };
+        let found = recall.delegations(&query.limit(Query::MAX_LIMIT))?.items;
+        let issuers: std::collections::BTreeSet<_> =
+            found.iter().map(|found| found.issuer.clone()).collect();
+        if issuers.len() > 1 {
+            let reason = format!(
+                "{} was issued by each of {}",
+                Quoted::new(id),
+                joined(issuers, ", ")
+            );
+            return Err(Refusal::malformed(reason, "Choose one with --issuer.").into());
+        }
+        found
+            .into_iter()
+            .next()
+            .ok_or_else(|| absent(format_args!("delegation {}", Quoted::new(id))))
+    }
+}
+
+/// The same words for what is hidden and for what is not there.
+pub(crate) fn absent(what: impl Display) -> anyhow::Error {
+    Refusal::malformed(
+        format!("this reader can see no {what}"),
+        "Check the id. A private delegation that has ended is read only --as its Origin.",
+    )
+    .into()
+}

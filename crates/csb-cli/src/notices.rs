@@ -1,0 +1,200 @@
+//! `csb notices`
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Subcommand;
+use csb::Node;
+use csb::push::{Held, NoticeId, Status};
+use serde_json::json;
+
+use crate::context::{Context, principal, require};
+use crate::output::{one_line, or_dash, table};
+use crate::{Answer, input};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// List only the notices for this principal
+    #[arg(long = "for", value_name = "PRINCIPAL")]
+    recipient: Option<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print one notice in full
+    Show { id: NoticeId },
+    /// Mark notices as received
+    Ack {
+        #[arg(required = true)]
+        ids: Vec<NoticeId>,
+    },
+    /// Give a parked notice a fresh set of tries
+    Retry { id: NoticeId },
+    /// Send an urgent notice over a recipient's channels, and say how it went
+    Test {
+        /// A DID or an alias with channels in notices.toml
+        recipient: String,
+        /// Words of your own to add
+        #[arg(default_value = "")]
+        message: String,
+        /// How long to wait for it to arrive
+        #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = input::duration)]
+        wait: Duration,
+    },
+    /// Deliver notices over the channels in notices.toml, until interrupted
+    Send,
+}
+
+impl Args {
+    pub(crate) fn run(self, context: &Context) -> Result<Answer> {
+        require(
+            self.recipient.is_none() || self.command.is_none(),
+            "--for only chooses which notices to list",
+            "Leave it out.",
+        )?;
+        let node = context.node()?;
+        match self.command {
+            None => {
+                let recipient = self
+                    .recipient
+                    .map(|name| principal(&node, &name))
+                    .transpose()?;
+                list(
+                    &recipient.map_or_else(|| node.notices(), |did| node.poll_notices(&did))?,
+                    context,
+                )?;
+            }
+            Some(Command::Show { id }) => {
+                let held = find(&node, id)?;
+                context.show(&held, held.notice().text())?;
+            }
+            Some(Command::Ack { ids }) => {
+                let held = ids
+                    .iter()
+                    .map(|id| find(&node, *id))
+                    .collect::<Result<Vec<_>>>()?;
+                for notice in held.iter().map(Held::notice) {
+                    node.ack_notice(notice.id(), notice.recipient())?;
+                }
+                context.done(format_args!("acknowledged {} notice(s)", ids.len()))?;
+            }
+            Some(Command::Retry { id }) => {
+                require(
+                    node.retry_notice(id)?,
+                    format_args!("{id} is not parked"),
+                    "See `csb notices`.",
+                )?;
+                context.done(format_args!("{id} will be tried again"))?;
+            }
+            Some(Command::Test {
+                recipient,
+                message,
+                wait,
+            }) => return test(&node, &recipient, &message, wait, context),
+            Some(Command::Send) => {
+                tracing_subscriber::fmt()
+                    .with_writer(std::io::stderr)
+                    .init();
+                let _dispatcher = node.dispatch()?;
+                context.advise("sending notices; press Ctrl-C to stop");
+                loop {
+                    std::thread::park();
+                }
+            }
+        }
+        Ok(Answer::Yes)
+    }
+}
+
+fn find(node: &Node, id: NoticeId) -> Result<Held> {
+    let held = node
+        .notices()?
+        .into_iter()
+        .find(|held| held.notice().id() == id);
+    Ok(held.ok_or_else(|| {
+        csb::Refusal::malformed(format!("no notice {id} is waiting"), "See `csb notices`.")
+    })?)
+}
+
+fn list(notices: &[Held], context: &Context) -> Result<()> {
+    let row = |held: &Held| {
+        let notice = held.notice();
+        let first_line = notice.text().lines().next().unwrap_or_default().into();
+        [
+            notice.id().to_string(),
+            notice.priority().to_string(),
+            notice.kind().to_string(),
+            notice.recipient().to_string(),
+            held.status().to_string(),
+            first_line,
+        ]
+    };
+    context.show(
+        &notices,
+        table(
+            ["ID", "PRIORITY", "KIND", "RECIPIENT", "STATUS", "TEXT"],
+            notices.iter().map(row),
+            "no notices",
+        ),
+    )
+}
+
+fn test(
+    node: &Node,
+    recipient: &str,
+    message: &str,
+    wait: Duration,
+    context: &Context,
+) -> Result<Answer> {
+    let recipient = principal(node, recipient)?;
+    let has_channels = node
+        .config()
+        .notices
+        .recipients()
+        .any(|(did, channels)| *did == recipient && !channels.is_empty());
+    require(
+        has_channels,
+        format_args!("{recipient} has no channels"),
+        "Add them to notices.toml in the home.",
+    )?;
+    let dispatcher = node.dispatch()?;
+    let (id, started) = (node.send_test_notice(&recipient, message)?, Instant::now());
+    let undelivered = loop {
+        let held = node
+            .poll_notices(&recipient)?
+            .into_iter()
+            .find(|held| held.notice().id() == id);
+        match held {
+            Some(held)
+                if held.attempts() == 0
+                    && held.status() != Status::Relayed
+                    && started.elapsed() < wait =>
+            {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            held => break held.filter(|held| held.status() != Status::Relayed),
+        }
+    };
+    drop(dispatcher);
+    // A trial must not wait in the queue for ever, as urgent notices do.
+    node.ack_notice(id, &recipient)?;
+    let error = undelivered
+        .as_ref()
+        .map(|held| held.last_error().unwrap_or("nobody took it in time"));
+    let text = if error.is_some() {
+        format!("not delivered: {}", one_line(&or_dash(error)))
+    } else {
+        format!("delivered to {recipient}")
+    };
+    context.show(
+        &json!({"id": id, "delivered": error.is_none(), "error": error}),
+        text,
+    )?;
+    Ok(if error.is_none() {
+        Answer::Yes
+    } else {
+        Answer::No
+    })
+}

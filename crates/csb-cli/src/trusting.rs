@@ -1,0 +1,239 @@
+//! Making a home, and telling it whom to trust.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Subcommand;
+use csb::sig::Caps;
+use csb::{Code, DidDocument, Imported, Level, Node, Refusal, SecretKey};
+use csb_envelope::{Quoted, json};
+use serde_json::json;
+use zeroize::Zeroizing;
+
+use crate::context::{Context, principal, require};
+use crate::input;
+use crate::kind::Kind;
+use crate::output::{one_line, or_dash, table};
+use crate::sending::scopes;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a home with a key for a principal; never overwrites one
+    Init {
+        /// did:csb:<domain>:origin:<id> for a person, did:csb:<domain>:agent:<id> for an agent
+        did: String,
+        /// Start with this Ed25519 key (PKCS#8 PEM or DER, JWK, or 32 raw bytes) rather than a new one
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+    /// Print this home's DID document
+    Did,
+    /// Trust a DID document
+    Pin { file: PathBuf },
+    /// Stop trusting a principal's keys
+    Unpin {
+        /// A DID or an alias
+        principal: String,
+    },
+    /// Sign an agent's DID document as its Origin, so that pinning the Origin is enough
+    Endorse {
+        file: PathBuf,
+        /// Cap the scopes that the agent may grant or invoke; repeat it, or use commas
+        #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
+        max_scope: Vec<String>,
+        /// Cap the level at which the agent may grant or invoke
+        #[arg(long, value_name = "LEVEL")]
+        max_level: Option<Level>,
+        /// Forbid the agent to pass grants on
+        #[arg(long)]
+        no_delegation: bool,
+    },
+    /// Take a signed statement, a mapping table or a v0.8 trust list
+    Import { file: PathBuf },
+    /// Name a principal, or list the names
+    #[command(override_usage = "csb alias [NAME DID | NAME --remove]")]
+    Alias {
+        #[arg(requires = "change")]
+        name: Option<String>,
+        #[arg(group = "change")]
+        did: Option<csb::Did>,
+        /// Remove the name
+        #[arg(long, group = "change", requires = "name")]
+        remove: bool,
+    },
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Init { did, key } => init(did.trim(), key.as_deref(), context),
+            Self::Did => {
+                let document = context.node()?.document()?;
+                context.show(&document.to_json(), format_args!("{document:#}"))
+            }
+            Self::Pin { file } => pin(&read_document(&file)?, context),
+            Self::Unpin { principal: name } => {
+                let node = context.node()?;
+                let did = principal(&node, &name)?;
+                require(
+                    node.unpin(&did)?,
+                    format_args!("{did} is not pinned"),
+                    "See `csb key list`.",
+                )?;
+                context.done(format_args!("unpinned {did}"))
+            }
+            Self::Endorse {
+                file,
+                max_scope,
+                max_level,
+                no_delegation,
+            } => {
+                let document = read_document(&file)?;
+                let mut caps: Caps = document.caps().clone();
+                caps.max_scope = (!max_scope.is_empty())
+                    .then(|| scopes(&max_scope))
+                    .transpose()?
+                    .or(caps.max_scope);
+                caps.max_level = max_level.or(caps.max_level);
+                caps.can_delegate = no_delegation.then_some(false).or(caps.can_delegate);
+                let advice = format!(
+                    "endorsed {}; import this there, and it travels with each message",
+                    document.did()
+                );
+                context.issue(&context.node()?.endorse(&document.with_caps(caps))?, advice)
+            }
+            Self::Import { file } => import(&file, context),
+            Self::Alias { name, did, .. } => {
+                alias(name.as_deref().map(str::trim), did.as_ref(), context)
+            }
+        }
+    }
+}
+
+fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
+    let builder = key
+        .map(read_key)
+        .transpose()?
+        .into_iter()
+        .fold(Node::builder(), csb::Builder::with_key);
+    let home = context.home()?;
+    let had_files = std::fs::read_dir(&home).is_ok_and(|mut files| files.next().is_some());
+    let node = builder.create(&home, did)?;
+    if had_files {
+        context.advise("warning: the directory had other files, and now only you can read it");
+    }
+    let document = node.document()?;
+    let kid = document.keys().next().map(|(kid, _)| kid);
+    let summary = format!(
+        "created {} for {}; `csb did` prints the document for others to pin",
+        home.display(),
+        node.did()
+    );
+    context.show(
+        &json!({"did": node.did(), "kid": kid, "home": home.to_string_lossy()}),
+        one_line(&summary),
+    )
+}
+
+fn read_key(path: &Path) -> Result<SecretKey> {
+    let bytes = Zeroizing::new(input::bytes(path)?);
+    let text = match input::decode(&bytes) {
+        Err(refusal) if refusal.code() == Code::TooLarge => {
+            return Err(refusal.within(input::name(path)).into());
+        }
+        decoded => decoded.ok().map(Zeroizing::new),
+    };
+    let is_binary = |c: char| c.is_control() && !c.is_whitespace();
+    let text = text.as_deref().filter(|text| !text.contains(is_binary));
+    let key = match (text.map(|text| text.trim()), bytes.as_slice().try_into()) {
+        (Some(pem), _) if pem.contains("-----BEGIN") => SecretKey::from_pem(pem),
+        (Some(jwk), _) if jwk.starts_with('{') => SecretKey::from_jwk(jwk),
+        // Thirty-two random bytes are almost never text, and text is a poor seed.
+        (Some(_), _) => Err(Refusal::malformed(
+            "it is not a private key as PKCS#8 PEM or DER, a JWK, or 32 raw bytes",
+            "Decode it if it is hex or base64, or leave --key out to get a new key.",
+        )),
+        (None, Ok(seed)) => Ok(SecretKey::from_bytes(seed)),
+        (None, Err(_)) => SecretKey::from_der(&bytes),
+    };
+    Ok(key.map_err(|refusal| refusal.within(input::name(path)))?)
+}
+
+fn read_document(path: &Path) -> Result<DidDocument> {
+    input::read(path, Kind::Document, |text| {
+        DidDocument::from_json(&json::parse_object(text.as_bytes())?)
+    })
+}
+
+fn import(path: &Path, context: &Context) -> Result<()> {
+    let text = input::text(path)?;
+    let wanted = [Kind::Statement, Kind::Table, Kind::TrustList];
+    match context.node()?.import(&text) {
+        Ok(imported) => show_imported(&imported, context),
+        Err(csb::Error::Refused(refusal)) => {
+            Err(input::blame(path, &text, &wanted, refusal).into())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn pin(document: &DidDocument, context: &Context) -> Result<()> {
+    let (node, did) = (context.node()?, document.did());
+    node.pin(document)?;
+    let directory = node.directory()?;
+    let keys = directory
+        .principal(did)
+        .map_or(&[][..], |known| known.keys());
+    let live = keys
+        .iter()
+        .filter(|key| key.state(node.now(), directory.policy()).is_live());
+    let until = live.map(|key| key.ends_at()).max();
+    if until.is_none() {
+        let ended = or_dash(keys.iter().map(|key| key.ends_at()).max());
+        context.advise(format_args!(
+            "warning: every key of {did} has expired or is revoked (the last end is {ended}); \
+             it must rotate to a new one, unless the document's dates are not in milliseconds"
+        ));
+    }
+    let summary = until.map_or(format!("pinned {did}"), |until| {
+        format!("pinned {did}, whose key lasts until {until}")
+    });
+    context.show(&json!({"did": did, "until": until}), summary)
+}
+
+fn alias(name: Option<&str>, did: Option<&csb::Did>, context: &Context) -> Result<()> {
+    let node = context.node()?;
+    match (name, did) {
+        (Some(name), Some(did)) => {
+            node.add_alias(name, did)?;
+            context.done(format_args!("{} now names {did}", Quoted::new(name)))
+        }
+        (Some(name), None) => {
+            require(
+                node.remove_alias(name)?,
+                format_args!("{} is not an alias", Quoted::new(name)),
+                "See `csb alias`.",
+            )?;
+            context.done(format_args!("removed {}", Quoted::new(name)))
+        }
+        (None, _) => {
+            let directory = node.directory()?;
+            let all: Vec<_> = directory
+                .aliases()
+                .map(|(name, did)| json!({"name": name, "did": did}))
+                .collect();
+            let rows = directory
+                .aliases()
+                .map(|(name, did)| [name.into(), did.to_string()]);
+            context.show(&all, table(["NAME", "DID"], rows, "no aliases"))
+        }
+    }
+}
+
+pub(crate) fn show_imported(imported: &Imported, context: &Context) -> Result<()> {
+    imported
+        .warnings()
+        .iter()
+        .for_each(|warning| context.advise(format_args!("warning: {warning}")));
+    context.show(imported, one_line(&imported.to_string()))
+}

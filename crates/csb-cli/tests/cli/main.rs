@@ -1,0 +1,18 @@
+//! The `csb` binary, run as a user runs it.
+#![cfg(test)]
+
+mod conflicts;
+mod crashes;
+mod delegation;
+mod domains;
+mod input;
+mod keys;
+mod legacy;
+mod limits;
+mod mistakes;
+mod notices;
+mod postgres;
+mod processes;
+mod serving;
+mod surface;
+mod world;

@@ -1,0 +1,166 @@
+//! `csb serve` and `csb token`.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use serde_json::Value;
+
+use crate::world::{Home, World};
+
+pub(crate) struct Served {
+    process: Mutex<Child>,
+    address: String,
+}
+
+impl Served {
+    pub(crate) const LINE: &str = "serve --listen 127.0.0.1:0";
+
+    pub(crate) fn start(home: &Home) -> Self {
+        Self::of(home.command(Self::LINE))
+    }
+
+    pub(crate) fn of(mut command: Command) -> Self {
+        // Nobody reads its log, and a full pipe would hold it up.
+        let mut process = command.stderr(Stdio::null()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        let address = line
+            .trim()
+            .trim_start_matches("listening on http://")
+            .into();
+        Self {
+            process: process.into(),
+            address,
+        }
+    }
+
+    pub(crate) fn call(&self, route: &str, token: &str, body: &str) -> (u16, Value) {
+        let (token, length) = (token.trim(), body.len());
+        let headers = format!("authorization: Bearer {token}\r\ncontent-length: {length}");
+        self.try_call(route, &headers, body).unwrap()
+    }
+
+    /// `None` unless a whole answer arrives.
+    pub(crate) fn try_call(&self, route: &str, headers: &str, body: &str) -> Option<(u16, Value)> {
+        let mut stream = TcpStream::connect(&self.address).ok()?;
+        let head = format!("{route} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n{headers}");
+        // A server may answer and hang up before it has read everything.
+        _ = stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+        // It may also keep the connection open after the answer, to discard the rest of the body.
+        let mut answer = BufReader::new(stream);
+        let lines = answer.by_ref().lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length: "))?;
+        Some((
+            head[0].split(' ').nth(1)?.parse().ok()?,
+            serde_json::from_reader(answer.take(length.parse().ok()?)).ok()?,
+        ))
+    }
+
+    /// Sends `SIGKILL`, and waits for the end.
+    pub(crate) fn kill(&self) {
+        let mut process = self.process.lock().unwrap();
+        _ = (process.kill(), process.wait());
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn printed(home: &Home, line: &str) -> String {
+    let output = home.command(line).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn a_bare_home_is_served_and_sees_what_other_commands_do() {
+    let world = World::new();
+    let (executor, origin) = (
+        world.home("home:agent:exec"),
+        world.init("home:origin:yilan"),
+    );
+    printed(&executor, &format!("init {}", executor.did));
+    let served = Served::start(&executor);
+    assert_eq!(served.call("GET /healthz", "", "").0, 200);
+
+    let remote = printed(&origin, &format!("token --for {}", executor.did));
+    assert_eq!(served.call("GET /v1/memory", &remote, "").0, 401);
+    executor.pin(&origin);
+    assert_eq!(served.call("GET /v1/memory", &remote, "").0, 200);
+    assert_eq!(
+        served
+            .call("GET /v1/events", &printed(&executor, "token"), "")
+            .0,
+        200
+    );
+    assert_eq!(
+        served
+            .call("GET /v1/memory", &printed(&origin, "token"), "")
+            .0,
+        401
+    );
+}
+
+#[test]
+fn what_was_admitted_survives_a_kill() {
+    let (_world, origin, _, executor) = World::with_trio();
+    let message = printed(
+        &origin,
+        &format!("instruct {} hello --scope docs", executor.did),
+    );
+    let admit = || {
+        Served::start(&executor)
+            .call("POST /v1/admit", "", &message)
+            .1
+    };
+    assert_eq!(admit()["status"], "admitted");
+    assert_eq!(admit()["code"], "replayed");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_stops_it_cleanly() {
+    let world = World::new();
+    let served = Served::start(&world.init("home:agent:exec"));
+    let mut process = served.process.lock().unwrap();
+    let signal = format!("kill -TERM {}", process.id());
+    Command::new("sh").args(["-c", &signal]).status().unwrap();
+    assert!(process.wait().unwrap().success());
+}
+
+#[test]
+fn mistakes_name_their_cause() {
+    let world = World::new();
+    let home = world.init("home:agent:exec");
+    let served = Served::start(&home);
+    for (line, cause) in [
+        (
+            format!("serve --listen {}", served.address),
+            "cannot listen on",
+        ),
+        ("serve --listen 8470".into(), "address and port"),
+        (
+            "serve --listen 127.0.0.1:0 --upstream localhost".into(),
+            "is not an HTTP URL",
+        ),
+        ("serve --require-scope docs".into(), "--upstream"),
+        ("token --lasting 2h".into(), "to an hour"),
+    ] {
+        let output = home.command(&line).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && said.contains(cause),
+            "{line}: {said}"
+        );
+    }
+}
