@@ -4,13 +4,13 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use csb_benches::{Cast, EXECUTOR, admit};
+use csb_benches::{Cast, EXECUTOR, Stateless, admit};
 use csb_envelope::{Envelope, Language, Part, Timestamp};
 use csb_mem::{Event, EventKind};
 use csb_node::{ManualClock, Node};
 use csb_push::{ChannelTerms, Draft, Outbox, Receipt, Routes};
 use csb_sig::{Directory, GrantCache, Invocation, Policy, ReplayGuard, VerifiedChain};
-use csb_store::{Replica, State, Store};
+use csb_store::{Replica, Store};
 
 criterion_group!(benches, envelope, sig, store, push, node);
 criterion_main!(benches);
@@ -60,24 +60,6 @@ fn sig(criterion: &mut Criterion) {
                 .unwrap()
         })
     });
-}
-
-struct Stateless;
-
-impl State for Stateless {
-    type Change = ();
-
-    fn reset(&mut self) {}
-
-    fn apply(&mut self, (): ()) {}
-
-    fn take_changes(&mut self) -> Vec<()> {
-        Vec::new()
-    }
-
-    fn snapshot(&self) -> impl Iterator<Item = ()> {
-        std::iter::empty()
-    }
 }
 
 fn store(criterion: &mut Criterion) {

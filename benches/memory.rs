@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use csb_benches::Stateless;
 use csb_envelope::{DelegationRef, Did, Instruction, InstructionId, Level, Scopes, Timestamp};
 use csb_mem::{AuditId, DataKey, DelegationStatus, EntryId, Event, EventKind, Reader};
-use csb_store::{Checks, Query, Recall, Replica, State, Store};
+use csb_store::{Checks, Query, Recall, Replica, Store};
 use fastrand::Rng;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -31,7 +32,7 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("csb.db");
     let store = Store::create(&path, &key)?;
-    let replica = Replica::new(store.clone(), Nothing);
+    let replica = Replica::new(store.clone(), Stateless);
     for size in [100_000, 1_000_000] {
         let before = store.head()?.size();
         for wave in before / (WAVE * 10)..size / (WAVE * 10) {
@@ -211,22 +212,4 @@ fn agent(number: u64) -> Result<Did> {
 
 fn delegation(number: u64) -> Result<DelegationRef> {
     Ok(DelegationRef::new(origin()?, &format!("del_{number:032x}")))
-}
-
-struct Nothing;
-
-impl State for Nothing {
-    type Change = ();
-
-    fn reset(&mut self) {}
-
-    fn apply(&mut self, (): ()) {}
-
-    fn take_changes(&mut self) -> Vec<()> {
-        Vec::new()
-    }
-
-    fn snapshot(&self) -> impl Iterator<Item = ()> {
-        std::iter::empty()
-    }
 }
