@@ -15,9 +15,6 @@ use crate::state::{Basis, Change, Phase, Signed, Task};
 use crate::step::Step;
 use crate::{Node, Verdict};
 
-/// The most endorsed documents and announcements that are read from one message.
-pub(crate) const MAX_DOCUMENTS: usize = 16;
-
 /// How many stale messages of one sender get a record each in one tally period. Anyone who has
 /// seen a message can send it again, so the rest are only counted.
 const STALE_RECORDS: u32 = 10;
@@ -50,10 +47,15 @@ impl Node {
                 if let Checks::Fresh(_, Ok(chain)) = &checks {
                     self.0.grant_cache.remember(chain);
                 }
+                let news = request.documents_from_first_news(&seen, arrived);
                 self.write(|step| {
-                    step.take_documents(&request.documents);
-                    let is_current = Arc::ptr_eq(&seen, &step.state.directory);
-                    let checks = if is_current {
+                    let is_current = |step: &Step<'_>| Arc::ptr_eq(&seen, &step.state.directory);
+                    step.take_documents(if is_current(step) {
+                        news
+                    } else {
+                        &request.documents
+                    });
+                    let checks = if is_current(step) {
                         checks
                     } else {
                         request.check(&step.state.directory, self.did(), arrived)
@@ -97,28 +99,23 @@ enum Checks {
 
 impl Request {
     fn read(envelope: &Envelope, cache: &GrantCache) -> Result<Self, Refusal> {
-        let invocation = Invocation::read_cached(envelope, cache)?;
-        let carried = envelope
-            .authority()
-            .into_iter()
-            .flat_map(|authority| authority.documents());
-        let documents = carried
-            .take(MAX_DOCUMENTS + 1)
-            .map(str::parse)
-            .collect::<Result<Vec<Token>, _>>();
-        let documents = documents.map_err(|refusal| refusal.within("`documents`"))?;
-        if documents.len() > MAX_DOCUMENTS {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                format!("the message carries more than {MAX_DOCUMENTS} documents"),
-                "Have the executor import the rest.",
-            ));
-        }
         Ok(Self {
-            invocation,
-            documents,
+            invocation: Invocation::read_cached(envelope, cache)?,
+            documents: KeyStatement::carried(envelope)?,
             sandbox_hint: envelope.cross_domain().and_then(CrossDomain::sandbox_level),
         })
+    }
+
+    /// Sifts with no lock held, so that a stranger's forgeries keep no other caller waiting.
+    fn documents_from_first_news(&self, directory: &Directory, now: Timestamp) -> &[Token] {
+        let is_news = |token| {
+            let outcome = KeyStatement::evaluate(token, directory, now).inspect_err(pass_over);
+            matches!(outcome, Ok(Some(_)))
+        };
+        let first = self.documents.iter().position(is_news);
+        first
+            .and_then(|first| self.documents.get(first..))
+            .unwrap_or_default()
     }
 
     fn check(&self, directory: &Directory, executor: &Did, now: Timestamp) -> Checks {
@@ -138,17 +135,17 @@ impl Request {
     }
 }
 
+/// A document that does not prove itself is not an error: the message is refused for the key that
+/// it then lacks.
+fn pass_over(refusal: &Refusal) {
+    tracing::debug!(code = %refusal.code(), "passed over a carried document");
+}
+
 impl Step<'_> {
-    /// Each document proves itself, whoever carried it. One that does not is passed over, and the
-    /// message is then refused for the key that it lacks.
+    /// Each document proves itself, whoever carried it.
     fn take_documents(&mut self, documents: &[Token]) {
-        for token in documents
-            .iter()
-            .filter(|token| KeyStatement::of(token).is_some())
-        {
-            if let Err(refusal) = self.take_key_statement(token) {
-                tracing::debug!(code = %refusal.code(), "passed over a carried document");
-            }
+        for token in documents {
+            _ = self.take_key_statement(token).inspect_err(pass_over);
         }
     }
 

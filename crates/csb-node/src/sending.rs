@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Refusal};
 use csb_mem::{Event, EventKind};
-use csb_sig::{Chain, Directory, Link, Message, Order, Revocation, Terms, Token};
+use csb_sig::{Chain, Directory, KeyStatement, Link, Message, Order, Revocation, Terms, Token};
 
 use crate::grants::lineage;
 use crate::results::Sent;
@@ -47,7 +47,7 @@ impl Node {
             .flat_map(|principal| principal.introductions(self.now()))
             .collect();
         let executor = order.executor().clone();
-        let order = order.with_documents(documents.into_iter().take(crate::admit::MAX_DOCUMENTS));
+        let order = order.with_documents(documents.into_iter().take(KeyStatement::MAX_CARRIED));
         let links = self.verifiable(&directory, chain);
         let message = order.sign(&identity, chain, self.now())?;
 

@@ -1,5 +1,5 @@
 use csb_envelope::json::{self, Members};
-use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
+use csb_envelope::{Authority, Code, Did, Envelope, Quoted, Refusal, Timestamp};
 
 use crate::claims::Dated;
 use crate::document::Method;
@@ -24,6 +24,33 @@ pub enum KeyStatement {
 }
 
 impl KeyStatement {
+    /// The most that one message carries. Each can cost two signature checks before the sender is known.
+    #[doc(hidden)]
+    pub const MAX_CARRIED: usize = 16;
+
+    /// The tokens in the `documents` of `envelope`, unverified.
+    #[doc(hidden)]
+    pub fn carried(envelope: &Envelope) -> Result<Vec<Token>, Refusal> {
+        let texts = || {
+            envelope
+                .authority()
+                .into_iter()
+                .flat_map(Authority::documents)
+        };
+        if texts().nth(Self::MAX_CARRIED).is_some() {
+            return Err(Refusal::new(
+                Code::TooLarge,
+                format!(
+                    "the message carries more than {} documents",
+                    Self::MAX_CARRIED
+                ),
+                "Send only those of the chain's principals, and have the executor import the rest.",
+            ));
+        }
+        let tokens: Result<_, Refusal> = texts().map(str::parse).collect();
+        tokens.map_err(|refusal| refusal.within("`documents`"))
+    }
+
     /// Which of these `token` claims to be.
     pub fn of(token: &Token) -> Option<Self> {
         match token.kind()? {

@@ -1,8 +1,8 @@
-use csb_envelope::{Authority, Code, Did, Envelope, Refusal, Timestamp};
+use csb_envelope::{Code, Did, Envelope, Refusal, Timestamp};
 
 use crate::{
-    Authorized, Directory, Invocation, Policy, ReplayGuard, Revocation, Revocations, Token,
-    UseCounter, VerifiedChain,
+    Authorized, Directory, Invocation, KeyStatement, Policy, ReplayGuard, Revocation, Revocations,
+    Token, UseCounter, VerifiedChain,
 };
 
 /// Every check of DEL-006 in one call, for an executor that stays within its own domain.
@@ -19,9 +19,6 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Each can cost two signature checks before the sender is known.
-    const MAX_DOCUMENTS: usize = 16;
-
     /// A verifier for `executor` that trusts nobody yet.
     pub fn new(executor: Did, policy: Policy) -> Self {
         Self {
@@ -51,23 +48,7 @@ impl Verifier {
     /// signed afresh passes again: compare [`id`](crate::VerifiedInvocation::id)s to run it once.
     pub fn verify(&mut self, envelope: &Envelope, now: Timestamp) -> Result<Authorized, Refusal> {
         let invocation = Invocation::read(envelope)?;
-        let documents = envelope
-            .authority()
-            .into_iter()
-            .flat_map(Authority::documents);
-        let documents: Vec<&str> = documents.take(Self::MAX_DOCUMENTS + 1).collect();
-        if documents.len() > Self::MAX_DOCUMENTS {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                format!(
-                    "the message carries more than {} documents",
-                    Self::MAX_DOCUMENTS
-                ),
-                "Send only those of the principals in the chain.",
-            ));
-        }
-        let tokens: Result<Vec<Token>, Refusal> = documents.into_iter().map(str::parse).collect();
-        for token in tokens.map_err(|refusal| refusal.within("`documents`"))? {
+        for token in KeyStatement::carried(envelope)? {
             // One that fails changes nothing. If its key was needed, the key step says so.
             self.directory.import(&token, now).ok();
         }

@@ -162,14 +162,7 @@ fn a_jti_cannot_name_two_instructions_but_two_senders_can_share_one() {
 #[test]
 fn a_single_use_grant_admits_once_and_its_retry_is_a_duplicate() {
     let world = World::new();
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let chain = world.grant_uses(1);
     admitted(&world.send(&world.agent, &chain, world.order().with_jti("a")));
     assert_eq!(
         world
@@ -186,14 +179,7 @@ fn a_single_use_grant_admits_once_and_its_retry_is_a_duplicate() {
 #[test]
 fn a_refusal_spends_neither_the_jti_nor_a_use() {
     let world = World::with_config("[resources]\n\"repo\" = \"admin\"");
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let chain = world.grant_uses(1);
     refused(
         &world.send(&world.agent, &chain, world.order_to("update").with_jti("a")),
         Code::ScopeViolation,

@@ -30,14 +30,7 @@ fn sql(home: &Path, statement: &str) {
 #[test]
 fn nonces_jtis_uses_and_events_survive_a_restart() {
     let (mut world, home) = on_disk();
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let chain = world.grant_uses(1);
     let message = world.message(&chain);
     let id = admitted(&world.executor.admit(&message));
 
@@ -172,14 +165,7 @@ fn nodes_on_one_home_see_each_others_pins_and_revocations_at_once() {
 #[test]
 fn racing_nodes_admit_a_single_use_grant_once() {
     let (world, home) = on_disk();
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let chain = world.grant_uses(1);
     let nodes = [
         world.executor.clone(),
         world.builder().open(home.path()).unwrap(),
@@ -208,14 +194,7 @@ fn racing_nodes_admit_a_single_use_grant_once() {
 #[test]
 fn a_failed_commit_is_unavailable_and_spends_nothing() {
     let (world, home) = on_disk();
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let chain = world.grant_uses(1);
     let message = world.message(&chain);
     sql(
         home.path(),

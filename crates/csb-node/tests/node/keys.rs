@@ -83,6 +83,30 @@ fn a_senders_announcement_travels_with_its_messages() {
 }
 
 #[test]
+fn a_false_document_hides_no_true_one_behind_it() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let impostor = world
+        .builder()
+        .in_memory(world.origin.did().as_str())
+        .unwrap();
+    let forged = impostor.endorse(&world.agent.document().unwrap()).unwrap();
+    world.agent.rotate_key().unwrap();
+    for _ in 0..2 {
+        let order = world.order().with_documents([forged.as_str()]);
+        admitted(&world.send(&world.agent, &chain, order));
+    }
+    let directory = world.executor.directory().unwrap();
+    assert_eq!(
+        directory
+            .principal(world.agent.did())
+            .unwrap()
+            .endorsed_by(),
+        None
+    );
+}
+
+#[test]
 fn an_origin_revokes_an_agents_key_and_pinning_does_not_revive_it() {
     let world = World::new();
     let (chain, document) = (world.grant(&world.agent), world.agent.document().unwrap());

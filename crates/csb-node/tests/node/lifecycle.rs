@@ -57,14 +57,7 @@ fn what_only_informs_or_is_unknown_cannot_start() {
 #[test]
 fn a_grant_completes_with_the_last_of_its_limited_uses() {
     let world = World::new();
-    let chain = world
-        .origin
-        .grant(
-            terms(&world.agent)
-                .with_audience(world.executor.did())
-                .with_max_uses(2),
-        )
-        .unwrap();
+    let chain = world.grant_uses(2);
     let ids = [(); 2].map(|()| admitted(&world.executor.admit(world.message(&chain))));
     for (id, status) in ids
         .into_iter()

@@ -73,6 +73,12 @@ impl World {
         self.origin.grant(terms(holder)).unwrap()
     }
 
+    /// A grant that the agent can use only so many times, at the executor.
+    pub(crate) fn grant_uses(&self, uses: u64) -> Chain {
+        let terms = terms(&self.agent).with_audience(self.executor.did());
+        self.origin.grant(terms.with_max_uses(uses)).unwrap()
+    }
+
     pub(crate) fn order(&self) -> Order {
         Order::new(self.executor.did(), scopes("docs"), Level::Execute).with_text("请更新协议 🌸")
     }
