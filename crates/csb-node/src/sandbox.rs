@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use csb_envelope::{InstructionId, Refusal, SandboxLevel};
 use csb_mem::{AuditId, EventKind};
-use csb_trust::{Cause, Guard, Trail};
+use csb_trust::{Guard, Trail};
 use serde_json::json;
 
 use crate::{Error, Node, Report};
@@ -41,40 +43,36 @@ impl Sandbox {
     /// It rechecks the instruction too, so a revocation or a block stops the very next operation.
     pub fn check(&mut self, operation: &str, resource: &str) -> Result<(), Refusal> {
         if let Some(refusal) = self.node.recheck(self.id).refusal() {
-            return Err(self.cancel(refusal));
+            self.guard
+                .cancel_call(operation, resource, refusal.reason(), self.node.now());
+            return Err(refusal.clone());
         }
         self.guard.check(operation, resource, self.node.now())
     }
 
+    /// The time until the task's deadline, as a timeout for the host's own work. It costs no call,
+    /// and is refused once the task has stopped or its time is up.
+    pub fn time_left(&mut self) -> Result<Duration, Refusal> {
+        self.guard.time_left(self.node.now())
+    }
+
     /// Runs a WebAssembly task with its memory and deadline enforced, and returns its output.
     ///
-    /// `host` gets only the calls that [`check`](Self::check) would allow.
+    /// `host` gets only the calls that [`check`](Self::check) would allow. A revocation or a
+    /// block ends the module at its next call or within 100 ms, and its output is withheld.
     #[cfg(feature = "wasm")]
     pub fn run(
         &mut self,
         task: csb_trust::WasmTask<'_>,
-        mut host: impl FnMut(csb_trust::HostCall<'_>) -> Option<Vec<u8>>,
+        host: impl FnMut(csb_trust::HostCall<'_>) -> Option<Vec<u8>>,
     ) -> Result<Vec<u8>, Refusal> {
-        let (node, id) = (&self.node, self.id);
-        let mut ended = node.recheck(id).refusal().cloned();
-        if let Some(refusal) = &ended {
-            return Err(self.cancel(refusal));
-        }
-        let output = task.run(
-            &mut self.guard,
-            || node.now(),
-            |call| {
-                ended = ended.take().or_else(|| node.recheck(id).refusal().cloned());
-                ended.is_none().then(|| host(call)).flatten()
-            },
-        );
-        ended.map_or(output, |refusal| Err(self.cancel(&refusal)))
-    }
-
-    fn cancel(&mut self, refusal: &Refusal) -> Refusal {
-        self.guard
-            .stop(Cause::Cancelled, refusal.reason(), self.node.now());
-        refusal.clone()
+        let (node, id, mut ended) = (&self.node, self.id, None);
+        let lapse = || {
+            ended = node.recheck(id).refusal().cloned();
+            ended.as_ref().map(|refusal| refusal.reason().into())
+        };
+        let output = task.run_watched(&mut self.guard, || node.now(), lapse, host);
+        ended.map_or(output, Err)
     }
 
     /// What the task has asked for so far.

@@ -118,6 +118,25 @@ impl Guard {
         self.stop_at(None, cause, reason.into(), now)
     }
 
+    /// Refuses a call because the task has lost its authority, and ends the task.
+    #[doc(hidden)]
+    pub fn cancel_call(
+        &mut self,
+        operation: &str,
+        resource: &str,
+        reason: &str,
+        now: Timestamp,
+    ) -> Refusal {
+        self.trail.count_call();
+        self.trail.count_refusal();
+        self.stop_at(
+            Some((operation, resource)),
+            Cause::Cancelled,
+            reason.into(),
+            now,
+        )
+    }
+
     /// The sandbox's level.
     pub fn level(&self) -> SandboxLevel {
         self.trail.level()

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use csb_envelope::{Quoted, Refusal, Timestamp};
 use wasmi::{
@@ -13,6 +14,8 @@ use crate::{Cause, Guard};
 const SLICE_FUEL: u64 = 100_000;
 /// wasmi cannot pause a start function to look at the clock, so it gets this much and no more.
 const START_FUEL: u64 = 1_000_000;
+/// The longest that a module computes before its authority is looked at again.
+const WATCH_PERIOD: Duration = Duration::from_millis(100);
 /// The most bytes in one request to the host, and in the output.
 const MAX_DATA_BYTES: usize = 4 << 20;
 
@@ -70,10 +73,27 @@ impl<'a> WasmTask<'a> {
     pub fn run(
         self,
         guard: &mut Guard,
+        clock: impl FnMut() -> Timestamp,
+        host: impl FnMut(HostCall<'_>) -> Option<Vec<u8>>,
+    ) -> Result<Vec<u8>, Refusal> {
+        self.run_watched(guard, clock, || None, host)
+    }
+
+    /// Like [`run`](Self::run), and cancels the task once `lapse` gives a reason. It is asked at
+    /// the start, before each call, every 100 ms, and before the output is handed over.
+    #[doc(hidden)]
+    pub fn run_watched(
+        self,
+        guard: &mut Guard,
         mut clock: impl FnMut() -> Timestamp,
+        mut lapse: impl FnMut() -> Option<String>,
         mut host: impl FnMut(HostCall<'_>) -> Option<Vec<u8>>,
     ) -> Result<Vec<u8>, Refusal> {
-        guard.time_left(clock())?;
+        let started = clock();
+        if let Some(reason) = lapse() {
+            return Err(guard.stop(Cause::Cancelled, reason, started));
+        }
+        guard.time_left(started)?;
         let engine = engine();
         let module = self
             .compile(&engine)
@@ -82,6 +102,8 @@ impl<'a> WasmTask<'a> {
             budget: MemoryBudget::new(guard.policy().max_memory_bytes()),
             guard,
             clock: &mut clock,
+            lapse: &mut lapse,
+            watched_at: started,
             host: &mut host,
             readable: self.input.into(),
             output: Vec::new(),
@@ -128,7 +150,7 @@ pub struct HostCall<'a> {
     /// The module's argument, which the guard has not looked at.
     pub data: &'a [u8],
     /// The time until the task's deadline.
-    pub time_left: std::time::Duration,
+    pub time_left: Duration,
 }
 
 /// An engine keeps compiled code until it is dropped, so each task has its own. Compiling cannot
@@ -165,7 +187,7 @@ fn execute(store: &mut Store<State<'_>>, module: &Module) -> Result<(), Error> {
     loop {
         store.data_mut().check_time()?;
         progress = match progress {
-            TypedResumableCall::Finished(()) => return Ok(()),
+            TypedResumableCall::Finished(()) => return store.data_mut().check_authority(),
             TypedResumableCall::HostTrap(trap) => {
                 return Err(Error::new(trap.host_error().to_string()));
             }
@@ -181,6 +203,8 @@ fn execute(store: &mut Store<State<'_>>, module: &Module) -> Result<(), Error> {
 struct State<'a> {
     guard: &'a mut Guard,
     clock: &'a mut dyn FnMut() -> Timestamp,
+    lapse: &'a mut dyn FnMut() -> Option<String>,
+    watched_at: Timestamp,
     host: &'a mut dyn FnMut(HostCall<'_>) -> Option<Vec<u8>>,
     budget: MemoryBudget,
     readable: Vec<u8>,
@@ -189,11 +213,19 @@ struct State<'a> {
 
 impl State<'_> {
     /// Every import starts with this, because the host's work burns no fuel.
-    fn check_time(&mut self) -> Result<std::time::Duration, Error> {
+    fn check_time(&mut self) -> Result<Duration, Error> {
         let now = (self.clock)();
-        self.guard
-            .time_left(now)
-            .map_err(|refusal| Error::new(refusal.reason()))
+        let left = self.guard.time_left(now);
+        let left = left.map_err(|refusal| Error::new(refusal.reason()))?;
+        if now < self.watched_at || now.since(self.watched_at) >= WATCH_PERIOD {
+            self.watched_at = now;
+            self.check_authority()?;
+        }
+        Ok(left)
+    }
+
+    fn check_authority(&mut self) -> Result<(), Error> {
+        (self.lapse)().map_or(Ok(()), |reason| Err(self.halt(Cause::Cancelled, reason)))
     }
 
     fn halt(&mut self, cause: Cause, reason: String) -> Error {
@@ -260,9 +292,12 @@ fn call(
     let operation = name(bytes, operation, operation_len, state)?;
     let resource = name(bytes, resource, resource_len, state)?;
     let data = argument(bytes, data, data_len, state)?;
-    let decision = state
-        .guard
-        .decide(operation, resource, (state.clock)(), true);
+    let now = (state.clock)();
+    let decision = match (state.lapse)() {
+        Some(reason) => Err(state.guard.cancel_call(operation, resource, &reason, now)),
+        None => state.guard.decide(operation, resource, now, true),
+    };
+    state.watched_at = now;
     decision.map_err(|refusal| Error::new(refusal.reason()))?;
     let time_left = state.check_time()?;
     let reply = (state.host)(HostCall {

@@ -3,6 +3,7 @@
 use csb_envelope::Code;
 use csb_mem::EventKind;
 use csb_node::{Report, Sandbox};
+use csb_trust::Cause;
 use serde_json::Value;
 
 use crate::domains::Away;
@@ -23,6 +24,13 @@ fn audited_trail(world: &World) -> Value {
     events_of(&world.executor, EventKind::Sandboxed)[0].detail["trail"].clone()
 }
 
+fn calls_in(sandbox: &Sandbox) -> Vec<(Option<&str>, Option<Cause>)> {
+    let entries = sandbox.trail().entries().iter();
+    entries
+        .map(|entry| (entry.operation(), entry.cause()))
+        .collect()
+}
+
 #[test]
 fn the_guard_meters_and_its_trail_is_audited() {
     let (world, _, mut sandbox) = sandboxed();
@@ -37,7 +45,9 @@ fn the_guard_meters_and_its_trail_is_audited() {
             Code::SandboxRestriction
         );
     }
-    world.clock.advance(secs(30));
+    world.clock.advance(secs(10));
+    assert_eq!(sandbox.time_left(), Ok(secs(20)));
+    world.clock.advance(secs(20));
     assert_eq!(
         sandbox
             .check("read", "docs/public/intro")
@@ -79,26 +89,40 @@ fn a_revocation_stops_the_next_operation() {
             .code(),
         Code::Revoked
     );
-    assert_eq!(sandbox.trail().stopped(), Some(csb_trust::Cause::Cancelled));
+    assert_eq!(sandbox.trail().stopped(), Some(Cause::Cancelled));
+    assert_eq!(calls_in(&sandbox), [(Some("read"), Some(Cause::Cancelled))]);
 }
 
 #[cfg(feature = "wasm")]
 #[test]
-fn a_revocation_cuts_a_running_module_off_from_the_host() {
-    let module = r#"(module
-        (import "csb" "call" (func $call (param i32 i32 i32 i32 i32 i32) (result i32)))
-        (memory (export "memory") 1) (data (i32.const 0) "readdocs/public")
-        (func $read (drop (call $call (i32.const 0) (i32.const 4) (i32.const 4) (i32.const 11) (i32.const 0) (i32.const 0))))
-        (func (export "run") (param i32) (call $read) (call $read)))"#;
-    let (world, away, mut sandbox) = sandboxed();
-    let mut calls = 0;
-    let outcome = sandbox.run(
-        csb_trust::WasmTask::new(&wat::parse_str(module).unwrap()),
-        |_| {
-            calls += 1;
-            world.import(away.origin.revoke(&away.chain).unwrap());
-            Some(Vec::new())
-        },
-    );
-    assert_eq!((calls, outcome.unwrap_err().code()), (1, Code::Revoked));
+fn a_revocation_ends_a_running_module_whatever_it_does_next() {
+    for (next, last_call) in [
+        ("(call $read)", Some("read")),
+        ("(loop (br 0))", None),
+        ("", None),
+    ] {
+        let module = format!(
+            r#"(module
+            (import "csb" "call" (func $call (param i32 i32 i32 i32 i32 i32) (result i32)))
+            (memory (export "memory") 1) (data (i32.const 0) "readdocs/public")
+            (func $read (drop (call $call (i32.const 0) (i32.const 4) (i32.const 4) (i32.const 11) (i32.const 0) (i32.const 0))))
+            (func (export "run") (param i32) (call $read) {next}))"#
+        );
+        let (world, away, mut sandbox) = sandboxed();
+        let mut calls = 0;
+        let outcome = sandbox.run(
+            csb_trust::WasmTask::new(&wat::parse_str(module).unwrap()),
+            |_| {
+                calls += 1;
+                world.import(away.origin.revoke(&away.chain).unwrap());
+                world.clock.advance(secs(next.contains("loop").into()));
+                Some(Vec::new())
+            },
+        );
+        assert_eq!((calls, outcome.unwrap_err().code()), (1, Code::Revoked));
+        assert_eq!(
+            calls_in(&sandbox),
+            [(Some("read"), None), (last_call, Some(Cause::Cancelled))]
+        );
+    }
 }
