@@ -205,7 +205,7 @@ fn decide(
 }
 
 fn is_known(node: &Node, domain: &Domain) -> Result<bool> {
-    Ok(node.domains()?.iter().any(|view| view.domain == *domain))
+    Ok(node.domain(domain)?.is_some())
 }
 
 /// A domain may be set up or blocked before it is met, but a misspelt one must not pass for done.

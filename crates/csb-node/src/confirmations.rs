@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Scope, json};
+use csb_envelope::{Code, Did, Domain, Mapped, Quoted, Refusal, Scope, json};
 use csb_mem::{Event, EventKind};
 use csb_sig::{Statement, Token};
 use csb_trust::{Confirmation, Unconfirmed};
@@ -107,7 +107,8 @@ impl Step<'_> {
             |given: &Confirmation| (given.source_domain(), given.scope()) == (&source, &scope);
         let takes_back = target.is_none() && self.state.trust.confirmations().any(is_it);
         if decided > Some(&dated) || (decided == Some(&dated) && !takes_back) {
-            return Ok(Imported::new(MAPPING_DECISION, summary).unchanged());
+            let imported = Imported::new(MAPPING_DECISION, summary).unchanged();
+            return Ok(self.warn_if_void(imported, &source, &scope, target.as_ref()));
         }
         match &target {
             Some(target) => {
@@ -148,11 +149,39 @@ impl Step<'_> {
             Some(_) => signers.insert(scope.clone(), statement.key().clone()),
             None => signers.remove(&scope),
         };
-        let dates = settings.mappings_decided.entry(source).or_default();
-        dates.insert(scope, dated);
+        let dates = settings.mappings_decided.entry(source.clone()).or_default();
+        dates.insert(scope.clone(), dated);
         self.state.change(Change::Settings(Arc::new(settings)));
         self.review([Reliance::Trust]);
-        Ok(Imported::new(MAPPING_DECISION, summary))
+        let imported = Imported::new(MAPPING_DECISION, summary);
+        Ok(self.warn_if_void(imported, &source, &scope, target.as_ref()))
+    }
+
+    /// Says so if `scope` does not now stand as the decision for `target` has it.
+    fn warn_if_void(
+        &self,
+        imported: Imported,
+        source: &Domain,
+        scope: &Scope,
+        target: Option<&Scope>,
+    ) -> Imported {
+        let trust = &self.state.trust;
+        let table = trust.table_for(source, self.now);
+        let confirmed = trust
+            .confirmation(source, scope)
+            .filter(|given| table.is_some_and(|table| table.digest() == given.table()));
+        let maps_by_itself = match table.map(|table| table.map(scope, &self.node.functions)) {
+            Some(Mapped::Matched(found)) => !found.needs_confirmation(),
+            other => matches!(other, Some(Mapped::Kept)),
+        };
+        let warning = if target.is_none() && maps_by_itself {
+            "it stops nothing, since the table maps that scope without the Origin; import a table that denies it, or withdraw or block the domain"
+        } else if confirmed.map(Confirmation::target) != target {
+            "it is not in force: it has lapsed or a newer decision counts, so the Origin must sign a new one"
+        } else {
+            return imported;
+        };
+        imported.with_warning(warning.into())
     }
 
     /// Their dates stay, so that no older decision comes back. Returns whether there were any.

@@ -2,41 +2,15 @@
 
 use std::time::Duration;
 
-use csb_envelope::{Did, Domain, Level, MappingTable, Quoted, Refusal, Scopes, Timestamp};
+use csb_envelope::{Did, Domain, Level, MappingTable, Quoted, Refusal, Scopes};
 use csb_mem::{Event, EventKind};
-use csb_trust::{
-    Assessment, ChainFacts, Confirmation, Declaration, Declared, DomainSettings, TrustedDomain,
-    Unconfirmed,
-};
-use serde::Serialize;
+use csb_trust::{Assessment, ChainFacts, Declaration, Declared, DomainSettings, TrustedDomain};
 use serde_json::json;
 
 use crate::conflicts::check_origin;
-use crate::state::{Phase, Reliance, Task};
+use crate::state::Reliance;
 use crate::step::Step;
-use crate::{Block, Error, Imported, Node};
-
-/// How a node stands towards one foreign domain.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct DomainView {
-    /// The domain.
-    pub domain: Domain,
-    /// How far away it is, if any path of trust leads to it.
-    pub hops: Option<u8>,
-    /// When that path expires.
-    pub trusted_until: Option<Timestamp>,
-    /// Whether the operator has blocked it.
-    pub blocked: bool,
-    /// The operator's settings for it.
-    pub settings: DomainSettings,
-    /// The id of the mapping table in force.
-    pub table: Option<String>,
-    /// The mappings that the Origin has confirmed.
-    pub confirmed: Vec<Confirmation>,
-    /// The mappings that pending instructions wait on.
-    pub unconfirmed: Vec<Unconfirmed>,
-}
+use crate::{Error, Imported, Node};
 
 impl Node {
     /// Declares, as an Origin, trust in one more domain, or new terms for one.
@@ -111,17 +85,6 @@ impl Node {
     ) -> Result<Assessment, Error> {
         self.write(|step| step.explain(domain, scopes, level))
     }
-
-    /// Every foreign domain that this node has a key, declaration, table, setting or block for.
-    pub fn domains(&self) -> Result<Vec<DomainView>, Error> {
-        self.write(|step| {
-            Ok(step
-                .known_domains()
-                .into_iter()
-                .map(|domain| step.view_of(domain))
-                .collect())
-        })
-    }
 }
 
 impl Step<'_> {
@@ -141,7 +104,11 @@ impl Step<'_> {
         let signer = verified.signer().owner().clone();
         if let Declared::Stale { newest, .. } = self.state.trust.declare(verified) {
             let imported = imported.unchanged();
+            let is_dropped = self.state.trust.declaration(domain).is_none();
             return Ok(match newest > declaration.issued_at() {
+                _ if is_dropped => imported.with_warning(format!(
+                    "it is not in force: the declaration of {domain} fell with the key that signed it, so its Origin must sign a new one"
+                )),
                 true => imported.with_warning(format!(
                     "a newer declaration of {domain}, from {newest}, stays in force"
                 )),
@@ -229,78 +196,5 @@ impl Step<'_> {
             describe(event.with("domain", domain.as_str()))
         });
         self.review([Reliance::Trust]);
-    }
-
-    fn known_domains(&self) -> std::collections::BTreeSet<Domain> {
-        let trust = &self.state.trust;
-        let declared = trust
-            .declarations()
-            .flat_map(|held| held.declaration().trusted_domains());
-        let blocked = self
-            .state
-            .settings
-            .blocks
-            .iter()
-            .filter_map(|block| match block {
-                Block::Domain(domain) => Some(domain),
-                _ => None,
-            });
-        declared
-            .map(TrustedDomain::domain)
-            .chain(trust.tables().map(MappingTable::source_domain))
-            .chain(trust.all_settings().map(|(domain, _)| domain))
-            .chain(blocked)
-            .cloned()
-            .chain(
-                self.state
-                    .directory
-                    .principals()
-                    .map(|known| known.did().domain()),
-            )
-            .filter(|domain| domain != trust.local_domain())
-            .collect()
-    }
-
-    fn view_of(&self, domain: Domain) -> DomainView {
-        let trust = &self.state.trust;
-        // A wildcard never maps, so only distance and blocks can refuse it.
-        let reach = Scopes::new(["*"])
-            .and_then(|any| self.explain(&domain, &any, Level::Inform))
-            .ok();
-        let mut unconfirmed = Vec::new();
-        let is_waiting = |task: &Task| {
-            task.phase == Phase::AwaitingMapping
-                && task
-                    .principals()
-                    .first()
-                    .is_some_and(|origin| origin.is_in(&domain))
-        };
-        let foreign = self.state.tasks.tagged([Reliance::Trust]);
-        let waiting = foreign.iter().filter(|task| is_waiting(task));
-        for open in waiting.flat_map(|task| self.unconfirmed(task)) {
-            if !unconfirmed.contains(&open) {
-                unconfirmed.push(open);
-            }
-        }
-        DomainView {
-            hops: reach.as_ref().map(Assessment::hops),
-            trusted_until: reach.as_ref().and_then(Assessment::trusted_until),
-            blocked: self
-                .state
-                .settings
-                .blocks
-                .contains(&Block::Domain(domain.clone())),
-            settings: trust.settings(&domain),
-            table: trust
-                .table_for(&domain, self.now)
-                .map(|table| table.id().into()),
-            confirmed: trust
-                .confirmations()
-                .filter(|given| *given.source_domain() == domain)
-                .cloned()
-                .collect(),
-            unconfirmed,
-            domain,
-        }
     }
 }

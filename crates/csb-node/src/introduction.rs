@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{Error, Imported, Node};
 
 /// One file that introduces a domain to another: its Origins' documents, its agents' endorsed
-/// documents, and its trust declaration. It holds no secret, and displays as JSON.
+/// documents, its key revocations and its trust declaration. It holds no secret, and displays as JSON.
 ///
 /// Pinning it makes the domain's keys known. It gives the domain no authority until an Origin
 /// [declares](Node::declare) trust in it.
@@ -113,17 +113,19 @@ impl Node {
             directory
                 .principals()
                 .filter(|known| known.did().is_in(&domain))
-                .filter(is_live)
         };
+        // A peer that never knew a revoked key needs its document to check the revocation.
         let endorsed = own()
             .filter(|known| known.endorsed_by().is_some())
+            .filter(|agent| is_live(agent) || agent.revocations(now).next().is_some())
             .flat_map(|agent| agent.introductions(now));
+        let statements = endorsed.chain(own().flat_map(|known| known.revocations(now)));
         let introduction = Introduction {
             origins: own()
-                .filter(|known| known.did().is_origin())
+                .filter(|known| known.did().is_origin() && is_live(known))
                 .map(Principal::document)
                 .collect(),
-            statements: endorsed.map(str::parse).collect::<Result<_, _>>()?,
+            statements: statements.map(str::parse).collect::<Result<_, _>>()?,
             declaration,
             domain: domain.clone(),
         };

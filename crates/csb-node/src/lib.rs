@@ -12,6 +12,7 @@ mod conflicts;
 mod database;
 mod delivery;
 mod directory;
+mod domain_view;
 mod domains;
 mod error;
 mod grants;
@@ -43,7 +44,7 @@ pub use config::{Config, Quotas};
 pub use csb_mem::DelegationStatus;
 #[cfg(feature = "postgres")]
 pub use database::Database;
-pub use domains::DomainView;
+pub use domain_view::DomainView;
 pub use error::Error;
 pub use grants::Delegation;
 pub use host_events::{HostEvent, HostEventKind};

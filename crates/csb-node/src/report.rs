@@ -127,8 +127,8 @@ impl Step<'_> {
         self.state.tasks.find(&id).cloned().ok_or_else(|| {
             Refusal::new(
                 Code::Expired,
-                format!("{id} is not known here: it ended long ago, or was never taken on"),
-                "Use the `instruction_id` of a verdict from this node.",
+                format!("{id} is not held here: it was refused on arrival, ended long ago, or never came"),
+                "Only an admitted or pending instruction is followed. For any other, read the ledger at its verdict's `audit_id`.",
             )
         })
     }

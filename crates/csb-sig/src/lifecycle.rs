@@ -283,6 +283,7 @@ fn revoked(
     }
     for record in principal.keys.iter_mut().filter(|record| record.key == key) {
         record.revoked_at = Some(now);
+        record.revocation = Some(token.as_str().into());
     }
     Ok(Some(principal))
 }

@@ -95,6 +95,13 @@ impl Principal {
             .chain(current.filter_map(|old| Some(old.rotation.as_ref()?.announcement.as_str())))
     }
 
+    /// The revocations of those keys that a peer could still accept.
+    #[doc(hidden)]
+    pub fn revocations(&self, now: Timestamp) -> impl Iterator<Item = &str> {
+        let current = self.keys.iter().filter(move |key| now < key.expires_at);
+        current.filter_map(|key| key.revocation.as_deref())
+    }
+
     pub(crate) fn listed(&self, kid: &str) -> Option<&KeyRecord> {
         self.keys
             .iter()
@@ -205,6 +212,9 @@ pub struct KeyRecord {
     pub(crate) expires_at: Timestamp,
     pub(crate) rotation: Option<Rotation>,
     pub(crate) revoked_at: Option<Timestamp>,
+    /// The statement that revoked it, unless a document did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) revocation: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -225,6 +235,7 @@ impl KeyRecord {
             expires_at: Timestamp::MAX,
             rotation: None,
             revoked_at: None,
+            revocation: None,
         }
     }
 

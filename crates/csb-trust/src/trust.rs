@@ -366,7 +366,9 @@ impl Trust {
             .map(Change)
     }
 
-    pub(crate) fn path_avoiding(
+    /// Like [`path_to`](Self::path_to), with no way to or through a `blocked` domain.
+    #[doc(hidden)]
+    pub fn path_avoiding(
         &self,
         domain: &Domain,
         blocked: Option<&dyn Fn(&Domain) -> bool>,

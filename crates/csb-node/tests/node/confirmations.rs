@@ -6,7 +6,7 @@ use csb_sig::Token;
 use csb_trust::TrustedDomain;
 use serde_json::json;
 
-use crate::domains::{Away, scope};
+use crate::domains::{Away, rule, scope};
 use crate::durability::{on_disk, restart};
 use crate::world::*;
 
@@ -188,4 +188,36 @@ fn an_instruction_whose_trust_has_become_indirect_follows_the_domain_between() {
     assert_eq!(world.take_events(), []);
     world.import(json!(near.origin.withdraw(&far.domain).unwrap()));
     assert_eq!(world.take_events(), [(HostEventKind::Revoked, noted)]);
+}
+
+#[test]
+fn a_statement_that_is_not_in_force_is_imported_with_a_warning() {
+    let world = World::new();
+    let away = Away::trusted(&world);
+    let warnings = |text: &str| world.executor.import(text).unwrap().warnings().join(" ");
+    let decline = |name| {
+        world
+            .origin
+            .decline_mapping(None, &away.domain, &scope(name))
+            .unwrap()
+    };
+    assert!(warnings(decline("csb-protocol").as_str()).contains("stops nothing"));
+    assert_eq!(warnings(decline("admin").as_str()), "");
+
+    world.clock.advance(secs(1));
+    let confirmation = confirm(&world.origin, &away);
+    for _ in 0..2 {
+        assert_eq!(warnings(confirmation.as_str()), "");
+    }
+    away.map(&world, json!([rule("admin", "ops", "allow", false)]));
+    assert!(warnings(confirmation.as_str()).contains("not in force"));
+
+    let trusted = TrustedDomain::new(away.domain, START + DAY);
+    let declaration = json!(world.origin.declare(trusted).unwrap()).to_string();
+    for _ in 0..2 {
+        assert_eq!(warnings(&declaration), "");
+    }
+    world.executor.unpin(world.origin.did()).unwrap();
+    world.pin(&world.origin);
+    assert!(warnings(&declaration).contains("not in force"));
 }

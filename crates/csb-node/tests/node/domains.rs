@@ -352,3 +352,63 @@ fn a_declaration_keeps_the_other_domains_and_an_older_one_cannot_return() {
     );
     refused(&away.send(&world, "csb-protocol"), Code::TrustInsufficient);
 }
+
+#[test]
+fn a_domain_is_shown_as_trusted_whatever_its_table_denies() {
+    let world = World::new();
+    let away = Away::trusted(&world);
+    let table = json!({"scope_mapping": {
+        "id": "t", "source_domain": away.domain, "target_domain": "did:csb:home",
+        "rules": [rule("admin", "ops", "allow", false)], "default_effect": "deny",
+    }});
+    world.executor.import(&table.to_string()).unwrap();
+    for _ in 0..2 {
+        pending(&away.send(&world, "admin"));
+    }
+    let view = || world.executor.domain(&away.domain).unwrap().unwrap();
+    assert_eq!(
+        (view().hops, view().trusted_until),
+        (Some(1), Some(START + DAY))
+    );
+    assert_eq!(view().unconfirmed.len(), 1);
+    assert_eq!(
+        world.executor.unconfirmed_mappings().unwrap(),
+        view().unconfirmed
+    );
+
+    world
+        .executor
+        .block(Block::Domain(away.domain.clone()))
+        .unwrap();
+    assert_eq!((view().hops, view().blocked), (None, true));
+    assert!(
+        world
+            .executor
+            .domain(&"did:csb:typo".parse().unwrap())
+            .unwrap()
+            .is_none()
+    );
+}
+
+#[test]
+fn a_fresh_introduction_delivers_key_revocations() {
+    for by_itself in [false, true] {
+        let world = World::new();
+        let away = Away::trusted(&world);
+        admitted(&away.send(&world, "csb-protocol"));
+        let stolen = away
+            .agent
+            .instruct(&away.chain, order(&world, "csb-protocol"));
+        let document = away.agent.document().unwrap();
+        let revoker = if by_itself { &away.agent } else { &away.origin };
+        let revocation = revoker.revoke_key(away.agent.did(), document.keys().next().unwrap().0);
+        away.origin.import(revocation.unwrap().as_str()).unwrap();
+
+        let introduction = away.origin.introduction().unwrap();
+        for peer in [&world.executor, &world.agent] {
+            let imported = peer.pin_domain(&away.domain, &introduction).unwrap();
+            assert_eq!(imported.warnings(), [""; 0]);
+        }
+        refused(&world.executor.admit(stolen.unwrap()), Code::KeyRevoked);
+    }
+}
