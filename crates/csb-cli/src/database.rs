@@ -21,7 +21,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "NAME", default_value = "csb")]
         schema: String,
         /// How long to wait for a connection or an answer
-        #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = crate::input::duration)]
         timeout: Duration,
     },
 }

@@ -134,13 +134,8 @@ pub(crate) fn name(path: &Path) -> String {
 
 /// A duration on the command line.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    // `humantime` reads `30M` as thirty months, where whoever typed it likely meant minutes.
-    if text.contains('M') {
-        return Err("`M` could be minutes or months; write it like 30m or 90d");
-    }
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration.is_zero() => Err("it must be longer than zero"),
-        Ok(duration) => Ok(duration),
-        Err(_) => Err("write a number and a unit, like 90s, 30m, 24h or 7d"),
+    match csb_envelope::duration::parse(text)? {
+        duration if duration.is_zero() => Err("it must be longer than zero"),
+        duration => Ok(duration),
     }
 }

@@ -40,4 +40,6 @@ pub use trust_list::{Certificate, LocalEntry, TrustList};
 
 // For the other csb crates, and outside the public API.
 #[doc(hidden)]
+pub mod duration;
+#[doc(hidden)]
 pub use refusal::Quoted;

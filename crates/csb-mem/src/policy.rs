@@ -12,10 +12,10 @@ pub(crate) const YEAR: u64 = 31_557_600;
 #[non_exhaustive]
 pub struct Policy {
     /// How long a public delegation stays hot after it ends: 30 days.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub hot_ttl: Duration,
     /// How long after a delegation ends its payloads are erased: 3 years.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub retention: Duration,
 }
 

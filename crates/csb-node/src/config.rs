@@ -75,7 +75,7 @@ pub struct Quotas {
     pub host_events: usize,
     /// How long after its expiry an instruction is still known, so that a retry is a duplicate:
     /// 1 h. A sender at its quota gives up its expired ones sooner.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub retry_window: Duration,
 }
 

@@ -27,7 +27,7 @@ const VIEWS: &str = "csb.db-views";
 pub struct Database {
     url_env: String,
     schema: String,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     timeout: Duration,
 }
 

@@ -11,25 +11,25 @@ const DAY: u64 = 24 * HOUR;
 #[non_exhaustive]
 pub struct Policy {
     /// How far a sender's clock may differ from ours: 5 s.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub clock_tolerance: Duration,
     /// The most grants in a chain: 3.
     pub max_grants: usize,
     /// How long a key lasts: 90 days.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub key_lifetime: Duration,
     /// The last stretch of a key's life, in which its owner is reminded to rotate: 7 days.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub key_grace: Duration,
     /// How long the old key still works after a rotation: 24 h.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub key_overlap: Duration,
     /// The most keys, live and archived, that statements can add to one principal: 256.
     pub max_keys: usize,
     /// The most agents that one domain's Origins can introduce by endorsement: 10,000.
     pub max_endorsed: usize,
     /// How long a nonce is remembered: 1 h.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "csb_envelope::duration")]
     pub nonce_lifetime: Duration,
     /// How many nonces are remembered per issuer, once their tokens are too old to pass: 10,000.
     pub nonce_capacity: usize,

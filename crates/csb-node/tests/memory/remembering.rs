@@ -295,6 +295,27 @@ fn the_configuration_sets_language_privacy_and_retention() {
 }
 
 #[test]
+fn no_setting_takes_minutes_for_months() {
+    for setting in [
+        "[memory]\nretention",
+        "[memory]\nhot_ttl",
+        "[quotas]\nretry_window",
+        "[tokens]\nclock_tolerance",
+        "[tokens]\nkey_overlap",
+    ] {
+        let read = |value| format!("{setting} = {value}").parse::<Config>();
+        assert!(read("'1m'").is_ok(), "{setting}");
+        assert!(
+            read("'1M'")
+                .unwrap_err()
+                .to_string()
+                .contains("minutes or months")
+        );
+        assert!(read("60").unwrap_err().to_string().contains("its unit"));
+    }
+}
+
+#[test]
 fn a_checkpoint_outlasts_its_key_and_is_only_this_nodes() {
     let cast = Cast::new();
     let checkpoint = cast.executor.checkpoint().unwrap();

@@ -151,10 +151,12 @@ impl<'a> Section<'a> {
 
     pub(super) fn duration(&mut self, key: &'static str, least_millis: u64) -> Option<Duration> {
         let range = Duration::from_millis(least_millis)..=Duration::from_secs(3650 * 86_400);
-        let least = humantime::format_duration(*range.start());
-        let form = format!("a time with its unit, like \"90s\" or \"24h\", from {least} to 3650d");
+        let least = csb_envelope::duration::format(*range.start());
+        let form = format!(
+            "a time with its unit, like \"90s\", \"30m\" or \"24h\", from {least} to 3650d"
+        );
         self.read(key, &form, |value| {
-            humantime::parse_duration(value.as_str()?)
+            csb_envelope::duration::parse(value.as_str()?)
                 .ok()
                 .filter(|time| range.contains(time))
         })

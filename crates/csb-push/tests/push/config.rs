@@ -97,6 +97,7 @@ fn each_mistake_has_its_line_and_repeats_nothing() {
         ("1_000", "0", 7, "from 1 to"),
         ("1_000", "\"HUSH\"", 7, "whole number"),
         ("\"2days\"", "86400", 8, "with its unit"),
+        ("\"2days\"", "\"90M\"", 8, "with its unit"),
         ("\"2days\"", "\"1h\"", 8, "expire before they are sent"),
         ("high_retries", "HUSH", 9, "high_retries"),
         ("channels.ops]", "channels.websocket]", 11, "built in"),
