@@ -43,7 +43,7 @@ impl Cast {
     pub fn introduce(&self, node: Node) -> Node {
         self.identities
             .iter()
-            .for_each(|identity| node.pin(&identity.document()).unwrap());
+            .for_each(|identity| _ = node.pin(&identity.document()).unwrap());
         node
     }
 

@@ -71,7 +71,7 @@ pub(crate) enum Command {
     },
     /// Copy the home, private keys included, to a new directory while it is in use
     Backup { directory: PathBuf },
-    /// Put the home back as a backup found it; revocations since then are kept
+    /// Put the home back as a backup found it; revocations and other signed statements since then are kept
     Restore { directory: PathBuf },
 }
 
@@ -129,7 +129,7 @@ impl Command {
                 let bundle = bundle
                     .ok_or_else(|| absent(format_args!("delegation {}", found.reference())))?;
                 if found.seal.is_private() {
-                    context.advise("The delegation is private, and its bundle is not encrypted.");
+                    context.warn("the delegation is private, and its bundle is not encrypted");
                 }
                 context.show(&bundle, &bundle)
             }
@@ -147,14 +147,14 @@ impl Command {
                 restored
                     .warnings
                     .iter()
-                    .for_each(|warning| context.advise(format_args!("warning: {warning}")));
+                    .for_each(|warning| context.warn(warning));
                 let kept = restored
                     .replaced
                     .iter()
                     .map(|path| format!("; the old store is kept as {}", path.display()));
                 let (size, again, kept) =
                     (restored.head.size(), restored.reapplied, joined(kept, ""));
-                context.show(&restored, format_args!("restored {size} records, and took in {again} later revocations and key statements again{kept}"))
+                context.show(&restored, format_args!("restored {size} records, and took in {again} later signed statements again{kept}"))
             }
         }?;
         Ok(Answer::Yes)

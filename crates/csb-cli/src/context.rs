@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context as _, Result};
+use clap::error::ErrorKind;
 use csb::{Code, Did, Node, Refusal, Token, store};
 use serde::Serialize;
 use serde_json::json;
@@ -15,11 +17,17 @@ use crate::output::{one_line, printable};
 pub(crate) struct Context {
     home: Option<PathBuf>,
     json: bool,
+    /// Under `--json`, the warnings that go into the result.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Context {
     pub(crate) fn new(home: Option<PathBuf>, json: bool) -> Self {
-        Self { home, json }
+        Self {
+            home,
+            json,
+            warnings: Mutex::default(),
+        }
     }
 
     pub(crate) fn home(&self) -> Result<PathBuf> {
@@ -36,10 +44,17 @@ impl Context {
 
     /// Prints the result: `value` for scripts, or `text` for people.
     pub(crate) fn show(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
-        let text = if self.json {
-            serde_json::to_string(value)?
-        } else {
-            text.to_string()
+        let warnings = std::mem::take(&mut *self.warnings());
+        let text = match (self.json, warnings.is_empty()) {
+            (false, _) => text.to_string(),
+            (true, true) => serde_json::to_string(value)?,
+            (true, false) => {
+                let mut value = serde_json::to_value(value)?;
+                if let Some(members) = value.as_object_mut() {
+                    members.insert("warnings".into(), warnings.into());
+                }
+                value.to_string()
+            }
         };
         writeln!(io::stdout(), "{}", printable(&text))
             .context("cannot write the result, though any change was made")
@@ -65,6 +80,19 @@ impl Context {
         if !self.json {
             tell(text);
         }
+    }
+
+    /// Warns a person on standard error, or a script in the result's `warnings`.
+    pub(crate) fn warn(&self, text: impl Display) {
+        if self.json {
+            self.warnings().push(text.to_string());
+        } else {
+            tell(one_line(&format!("warning: {text}")));
+        }
+    }
+
+    fn warnings(&self) -> MutexGuard<'_, Vec<String>> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Reports an error. A refusal exits with 1, and anything else with 2.
@@ -125,7 +153,12 @@ pub(crate) fn fail_usage(mistake: &clap::Error) -> ExitCode {
     let mut options = std::env::args_os().take_while(|argument| argument != "--");
     let text = mistake.to_string();
     if options.any(|option| option == "--json") {
-        let reason = text.split("\n\n").next().unwrap_or_default();
+        let reason = match mistake.kind() {
+            ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand => {
+                "a subcommand is missing"
+            }
+            _ => text.split("\n\n").next().unwrap_or_default(),
+        };
         let reason = reason.trim_start_matches("error: ");
         tell(json!({"error": Refusal::malformed(reason, "See `csb COMMAND --help`.")}));
     } else {

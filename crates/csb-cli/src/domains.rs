@@ -211,8 +211,8 @@ fn is_known(node: &Node, domain: &Domain) -> Result<bool> {
 /// A domain may be set up or blocked before it is met, but a misspelt one must not pass for done.
 pub(crate) fn warn_if_unknown(node: &Node, domain: &Domain, context: &Context) -> Result<()> {
     if *domain != node.did().domain() && !is_known(node, domain)? {
-        context.advise(format_args!(
-            "warning: nothing is known here of {domain}; check it against `csb domain list`"
+        context.warn(format_args!(
+            "nothing is known here of {domain}; check it against `csb domain list`"
         ));
     }
     Ok(())

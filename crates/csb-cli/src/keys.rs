@@ -93,9 +93,11 @@ fn rotate(node: &Node, context: &Context) -> Result<()> {
         .map(|known| known.grant().id())
         .collect();
     let token = rotation.announcement().map(csb::Token::as_str);
-    let unannounced = "the old key had ended, so there is no announcement: have peers pin `csb did` again, or the Origin endorse it";
+    if token.is_none() {
+        context.warn("the old key could not sign, so there is no announcement; have peers pin `csb did` again, or the Origin endorse it");
+    }
     context.show(
         &json!({"kid": rotation.kid(), "token": token, "reissue": reissue, "reendorse": rotation.reendorse()}),
-        token.unwrap_or(unannounced),
+        token.unwrap_or_default(),
     )
 }

@@ -58,7 +58,7 @@ impl Command {
         let node = context.node()?;
         let is_blocking = matches!(self, Self::Block(_));
         match self {
-            Self::Block(target) | Self::Unblock(target) => match target.resolve(&node)? {
+            Self::Block(target) | Self::Unblock(target) => match target.resolve(&node, context)? {
                 Some(block) => set_block(&node, block, is_blocking, context),
                 None => {
                     let blocks = node.blocks()?;
@@ -78,7 +78,7 @@ impl Command {
 }
 
 impl Target {
-    fn resolve(&self, node: &Node) -> Result<Option<Block>> {
+    fn resolve(&self, node: &Node, context: &Context) -> Result<Option<Block>> {
         Ok(match (&self.name, &self.grant) {
             (Some(name), _) => Some(match name.trim().parse() {
                 Ok(Audience::Domain(domain)) => Block::Domain(domain),
@@ -88,6 +88,7 @@ impl Target {
                 node,
                 id,
                 self.issuer.as_deref(),
+                context,
             )?)),
             (None, None) => None,
         })
@@ -105,8 +106,8 @@ pub(crate) fn set_block(
         match &block {
             Block::Domain(domain) => warn_if_unknown(node, domain, context)?,
             Block::Principal(did) if node.directory()?.principal(did).is_none() => {
-                context.advise(format_args!(
-                    "warning: nothing is known here of {did}; check it against `csb key list`"
+                context.warn(format_args!(
+                    "nothing is known here of {did}; check it against `csb key list`"
                 ));
             }
             _ => {}

@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use csb::Grant;
 use csb::{
-    Audience, Carrier, Chain, Constraints, Delegation, DelegationRef, Instruction, Level, Node,
-    Order, Part, Refusal, SandboxLevel, Scopes, Terms,
+    Audience, Carrier, Chain, Constraints, Delegation, DelegationRef, DelegationStatus,
+    Instruction, Level, Node, Order, Part, Refusal, SandboxLevel, Scopes, Terms,
 };
 use csb_envelope::{Quoted, json};
 use serde_json::{Value, json};
@@ -145,7 +145,9 @@ impl Command {
                 let chain = input::chain(chain.as_deref())?;
                 let node = context.node()?;
                 let token = match id {
-                    Some(id) => node.revoke_by_id(&delegation(&node, &id, issuer.as_deref())?)?,
+                    Some(id) => {
+                        node.revoke_by_id(&delegation(&node, &id, issuer.as_deref(), context)?)?
+                    }
                     None => node.revoke(&chain)?,
                 };
                 context.issue(
@@ -236,8 +238,8 @@ fn warn_of_early_end(node: &Node, grant: &Grant, context: &Context) -> Result<()
         .filter(|key| key.state(node.now(), directory.policy()).is_live());
     let end = live.map(|key| key.ends_at()).max();
     if let Some(end) = end.filter(|end| *end < grant.expires_at()) {
-        context.advise(format_args!(
-            "warning: it ends sooner, with this home's key, at {end}; issue it again after `csb key rotate`"
+        context.warn(format_args!(
+            "it ends sooner, with this home's key, at {end}; issue it again after `csb key rotate`"
         ));
     }
     Ok(())
@@ -287,16 +289,26 @@ fn object(flag: &str, text: &str) -> Result<json::Object, Refusal> {
 }
 
 /// The grant called `id`. An unknown id needs its issuer, so that a typing slip cannot pass for done.
-pub(crate) fn delegation(node: &Node, id: &str, issuer: Option<&str>) -> Result<DelegationRef> {
-    let id = id.trim();
-    if let Some(issuer) = issuer {
-        return Ok(DelegationRef::new(principal(node, issuer)?, id));
-    }
-    let known = node.delegations()?;
+pub(crate) fn delegation(
+    node: &Node,
+    id: &str,
+    issuer: Option<&str>,
+    context: &Context,
+) -> Result<DelegationRef> {
+    let (id, known) = (id.trim(), node.delegations()?);
     let mut named = known
         .iter()
         .map(Delegation::reference)
         .filter(|known| known.id() == id);
+    if let Some(issuer) = issuer {
+        let given = DelegationRef::new(principal(node, issuer)?, id);
+        if named.all(|known| known != given) {
+            context.warn(format_args!(
+                "this home has not seen the grant {given}; check its id and issuer"
+            ));
+        }
+        return Ok(given);
+    }
     let reason = match named.next() {
         Some(first) if named.all(|other| other == first) => return Ok(first),
         Some(_) => format!("several issuers have a grant called {}", Quoted::new(id)),
@@ -315,14 +327,17 @@ fn list(known: &[Delegation], context: &Context) -> Result<()> {
         json!({
             "delegation_id": grant.id(), "issuer": known.reference().issuer(), "holder": grant.holder(),
             "chain": known.principals(), "scope": grant.scopes(), "level": grant.level(), "kind": grant.kind(),
-            "status": known.status(), "issued_at": grant.issued_at(), "ends_at": known.ends_at(),
+            "status": known.status(), "blocked": known.is_blocked(), "issued_at": grant.issued_at(), "ends_at": known.ends_at(),
         })
     };
     let row = |known: &Delegation| {
         let grant = known.grant();
         [
             grant.id().into(),
-            known.status().as_str().into(),
+            match known.status() {
+                DelegationStatus::Active if known.is_blocked() => "blocked".into(),
+                status => status.as_str().into(),
+            },
             joined(
                 known
                     .principals()

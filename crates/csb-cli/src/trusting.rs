@@ -120,7 +120,7 @@ fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
     let had_files = std::fs::read_dir(&home).is_ok_and(|mut files| files.next().is_some());
     let node = builder.create(&home, did)?;
     if had_files {
-        context.advise("warning: the directory had other files, and now only you can read it");
+        context.warn("the directory had other files, and now only you can read it");
     }
     let document = node.document()?;
     let kid = document.keys().next().map(|(kid, _)| kid);
@@ -179,7 +179,10 @@ fn import(path: &Path, context: &Context) -> Result<()> {
 
 fn pin(document: &DidDocument, context: &Context) -> Result<()> {
     let (node, did) = (context.node()?, document.did());
-    node.pin(document)?;
+    node.pin(document)?
+        .warnings()
+        .iter()
+        .for_each(|warning| context.warn(warning));
     let directory = node.directory()?;
     let keys = directory
         .principal(did)
@@ -190,8 +193,8 @@ fn pin(document: &DidDocument, context: &Context) -> Result<()> {
     let until = live.map(|key| key.ends_at()).max();
     if until.is_none() {
         let ended = or_dash(keys.iter().map(|key| key.ends_at()).max());
-        context.advise(format_args!(
-            "warning: every key of {did} has expired or is revoked (the last end is {ended}); \
+        context.warn(format_args!(
+            "every key of {did} has expired or is revoked (the last end is {ended}); \
              it must rotate to a new one, unless the document's dates are not in milliseconds"
         ));
     }
@@ -234,6 +237,6 @@ pub(crate) fn show_imported(imported: &Imported, context: &Context) -> Result<()
     imported
         .warnings()
         .iter()
-        .for_each(|warning| context.advise(format_args!("warning: {warning}")));
+        .for_each(|warning| context.warn(warning));
     context.show(imported, one_line(&imported.to_string()))
 }

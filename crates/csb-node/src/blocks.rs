@@ -80,18 +80,7 @@ impl Step<'_> {
     }
 
     pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
-        let blocks = &self.state.settings.blocks;
-        if blocks.is_empty() {
-            return Ok(());
-        }
-        let of_principals = principals
-            .iter()
-            .flat_map(|did| [Block::Principal(did.clone()), Block::Domain(did.domain())]);
-        let mut candidates = links
-            .iter()
-            .map(|link| Block::Delegation(link.delegation()))
-            .chain(of_principals);
-        match candidates.find(|candidate| blocks.contains(candidate)) {
+        match self.state.settings.block_on(principals, links) {
             Some(block) => Err(Refusal::new(
                 if matches!(block, Block::Domain(_)) {
                     Code::TrustInsufficient
@@ -103,5 +92,22 @@ impl Step<'_> {
             )),
             None => Ok(()),
         }
+    }
+}
+
+impl Settings {
+    /// The first block that a chain falls under.
+    pub(crate) fn block_on(&self, principals: &[Did], links: &[Link]) -> Option<Block> {
+        if self.blocks.is_empty() {
+            return None;
+        }
+        let of_principals = principals
+            .iter()
+            .flat_map(|did| [Block::Principal(did.clone()), Block::Domain(did.domain())]);
+        links
+            .iter()
+            .map(|link| Block::Delegation(link.delegation()))
+            .chain(of_principals)
+            .find(|candidate| self.blocks.contains(candidate))
     }
 }

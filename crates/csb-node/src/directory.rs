@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Did, Refusal};
+use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
 use csb_push::Draft;
-use csb_sig::{DidDocument, Directory, KeyStatement, Principal, Token};
+use csb_sig::{DidDocument, Directory, KeyRecord, KeyState, KeyStatement, Principal, Token};
 
 use crate::grants::Includes;
 use crate::state::{Change, Reliance, Row};
@@ -30,8 +30,9 @@ impl Node {
     /// Trusts the keys in `document` to speak for its principal, in place of any earlier document.
     ///
     /// This is the root of all trust: get the document by a channel that you trust. Pinning an
-    /// Origin of this node's own domain lets it instruct here without limit.
-    pub fn pin(&self, document: &DidDocument) -> Result<(), Error> {
+    /// Origin of this node's own domain lets it instruct here without limit. The result warns of
+    /// each live key, and of any endorsed caps, that the document displaces.
+    pub fn pin(&self, document: &DidDocument) -> Result<Imported, Error> {
         // Pinning replaces a principal's keys, so this would leave the node unable to sign.
         let keeps = |own: DidDocument| {
             own.keys()
@@ -49,11 +50,8 @@ impl Node {
         self.replace_document(document)
     }
 
-    pub(crate) fn replace_document(&self, document: &DidDocument) -> Result<(), Error> {
-        self.write(|step| {
-            step.pin(document);
-            Ok(())
-        })
+    pub(crate) fn replace_document(&self, document: &DidDocument) -> Result<Imported, Error> {
+        self.write(|step| Ok(step.pin(document)))
     }
 
     /// Stops trusting the keys of `did`, and of the agents that it endorsed. Returns false if it
@@ -120,12 +118,45 @@ impl Node {
 }
 
 impl Step<'_> {
-    pub(crate) fn pin(&mut self, document: &DidDocument) {
+    pub(crate) fn pin(&mut self, document: &DidDocument) -> Imported {
         let before = self.state.directory.principal(document.did()).cloned();
         let principal = Arc::make_mut(&mut self.state.directory).pin(document, self.now);
-        if before.as_ref() != Some(&principal) {
-            self.change_principal("pinned", principal, None);
+        let imported = Imported::new("document", format!("pinned {}", document.did()));
+        if before.as_ref() == Some(&principal) {
+            return imported.unchanged();
         }
+        let losses = before.map(|before| self.displaced(&before, &principal));
+        self.change_principal("pinned", principal, None);
+        losses
+            .into_iter()
+            .flatten()
+            .fold(imported, Imported::with_warning)
+    }
+
+    /// What pinning has taken from a principal, as warnings.
+    fn displaced(&self, before: &Principal, after: &Principal) -> Vec<String> {
+        let (did, state) = (after.did(), |key: &KeyRecord| {
+            key.state(self.now, &self.node.config.tokens)
+        });
+        // Keys are only ever added, so the two lists line up.
+        let keys = before.keys().iter().zip(after.keys());
+        let withdrawn =
+            keys.filter(|(was, is)| state(was).is_live() && state(is) == KeyState::Withdrawn);
+        let mut warnings: Vec<_> = withdrawn
+            .map(|(key, _)| format!(
+                "the document leaves out the key {} of {did}, so what that signed no longer counts; if the document is an old one, pin the current one",
+                Quoted::new(key.kid())
+            ))
+            .collect();
+        if let Some(origin) = before
+            .endorsed_by()
+            .filter(|_| before.caps() != after.caps())
+        {
+            warnings.push(format!(
+                "the caps that {origin} endorsed for {did} no longer hold; to bring them back, import a new endorsement"
+            ));
+        }
+        warnings
     }
 
     pub(crate) fn take_key_statement(&mut self, token: &Token) -> Result<Imported, Refusal> {
@@ -138,7 +169,7 @@ impl Step<'_> {
         };
         let (owner, before) = (principal.did().clone(), self.state.directory.clone());
         let old_keys = before.principal(&owner).map_or(&[][..], Principal::keys);
-        let is_news = |key: &&csb_sig::KeyRecord| !old_keys.contains(key);
+        let is_news = |key: &&KeyRecord| !old_keys.contains(key);
         let kid = principal
             .keys()
             .iter()
@@ -146,7 +177,7 @@ impl Step<'_> {
             .map_or("", |key| key.kid())
             .to_owned();
 
-        let quoted = csb_envelope::Quoted::new(&kid);
+        let quoted = Quoted::new(&kid);
         let (what, summary, draft) = match KeyStatement::of(token) {
             Some(KeyStatement::Announcement) => (
                 "rotated",

@@ -23,6 +23,8 @@ pub struct Delegation {
     private: bool,
     ends_at: Timestamp,
     status: DelegationStatus,
+    #[serde(skip)]
+    blocked: bool,
 }
 
 impl Delegation {
@@ -49,6 +51,11 @@ impl Delegation {
     /// Whether it still counts.
     pub fn status(&self) -> DelegationStatus {
         self.status
+    }
+
+    /// Whether a [block](Node::block) holds it back here, whatever its status.
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
     }
 
     fn event(&self, kind: EventKind, local: &Did) -> Event {
@@ -110,9 +117,18 @@ impl Row for Delegation {
 impl Node {
     /// The grants that this node has issued or verified, oldest first.
     pub fn delegations(&self) -> Result<Vec<Delegation>, Error> {
-        let mut known = self.write(|step| Ok(step.state.grants.select(|_| true)))?;
+        let (mut known, settings) = self.write(|step| {
+            Ok((
+                step.state.grants.select(|_| true),
+                step.state.settings.clone(),
+            ))
+        })?;
         known.sort_by_key(|known| (known.grant().issued_at(), known.lineage.len()));
-        Ok(known.into_iter().map(Arc::unwrap_or_clone).collect())
+        let marked = known.into_iter().map(|known| Delegation {
+            blocked: settings.block_on(&known.principals, &known.links).is_some(),
+            ..Arc::unwrap_or_clone(known)
+        });
+        Ok(marked.collect())
     }
 }
 
@@ -178,6 +194,7 @@ impl Step<'_> {
             private: grants.iter().any(Grant::is_private),
             ends_at: grant.expires_at(),
             status: DelegationStatus::Active,
+            blocked: false,
         };
         let standing = self.grant_standing(&known);
         known.ends_at = *standing.as_ref().unwrap_or(&known.ends_at);
@@ -318,7 +335,11 @@ impl Step<'_> {
             let event = event
                 .with("delegation_id", delegation.id())
                 .with("delegation_iss", delegation.issuer().as_str());
-            self.record(event, named.iter().any(|known| known.private));
+            // A grant that was never seen may be private.
+            self.record(
+                event,
+                named.is_empty() || named.iter().any(|known| known.private),
+            );
         }
         if counts || is_own {
             self.review(concerned.iter().map(|known| Reliance::Grant(known.key())));

@@ -12,7 +12,7 @@ use crate::results::{RECEIPT, RESULT};
 use crate::step::Step;
 use crate::{Error, Node, TaskResult};
 
-/// What [`Node::import`] made of its input. It displays as one line.
+/// What [`Node::import`] or [`Node::pin`] made of its input. It displays as one line.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Imported {
@@ -58,6 +58,13 @@ impl Node {
         let first = words.clone().next().unwrap_or_default();
         let token = match first.parse::<Token>() {
             Ok(grant) if grant.kind() == Some("grant") => grant,
+            Ok(_) if words.clone().nth(1).is_some_and(|next| next.contains('.')) => {
+                return Err(Refusal::malformed(
+                    "the text goes on after its first statement",
+                    "Import each statement by itself.",
+                )
+                .into());
+            }
             _ => words.by_ref().collect::<String>().parse()?,
         };
         self.write(|step| step.take_statement(&token))
@@ -136,7 +143,8 @@ impl Imported {
         self
     }
 
-    /// What it was: a statement's `csb_use`, `trust_declaration`, `scope_mapping` or `trust_list`.
+    /// What it was: a statement's `csb_use`, `trust_declaration`, `scope_mapping`, `trust_list`,
+    /// `document` or `csb_domain`.
     pub fn kind(&self) -> &str {
         &self.kind
     }

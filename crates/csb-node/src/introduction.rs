@@ -151,11 +151,11 @@ impl Node {
             )));
         }
         self.write(|step| {
-            introduction
+            let others = introduction
                 .origins
                 .iter()
-                .filter(|origin| origin.did() != self.did())
-                .for_each(|origin| step.pin(origin));
+                .filter(|origin| origin.did() != self.did());
+            let pinned: Vec<_> = others.map(|origin| step.pin(origin)).collect();
             let statements = introduction
                 .statements
                 .iter()
@@ -183,11 +183,14 @@ impl Node {
                     names.join(", ")
                 ),
             );
+            let displaced = pinned.iter().flat_map(Imported::warnings).cloned();
             let skipped = outcomes
                 .into_iter()
                 .filter_map(Result::err)
                 .map(|refusal| format!("skipped a statement: {refusal}"));
-            Ok(skipped.fold(imported, Imported::with_warning))
+            Ok(displaced
+                .chain(skipped)
+                .fold(imported, Imported::with_warning))
         })
     }
 }

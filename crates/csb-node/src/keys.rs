@@ -1,5 +1,6 @@
 //! A node's own signing keys, and their lifecycle (§6.4).
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use csb_envelope::{Code, Did, Quoted, Refusal};
@@ -7,6 +8,7 @@ use csb_sig::{
     DidDocument, Identity, KeyRecord, KeyStatement, PublicKey, SecretKey, Signer, Token,
 };
 
+use crate::home::{Home, KEYS};
 use crate::{Delegation, DelegationStatus, Error, Node};
 
 /// What came of [`Node::rotate_key`].
@@ -77,10 +79,10 @@ impl Node {
         self.0.signers.lock().push(signer);
         match &announcement {
             Some(token) => _ = self.write(|step| step.take_key_statement(token))?,
-            None => self.replace_document(
-                &DidDocument::new(self.did().clone(), &kid, new.public_key())
-                    .with_caps(own.caps().clone()),
-            )?,
+            None => {
+                let document = DidDocument::new(self.did().clone(), &kid, new.public_key());
+                self.replace_document(&document.with_caps(own.caps().clone()))?;
+            }
         }
         self.discard_ended_keys()?;
 
@@ -135,23 +137,31 @@ impl Node {
 
     /// The newest live key, which another process may have made.
     pub(crate) fn identity(&self) -> Result<Identity, Error> {
-        self.live_identity()?.ok_or_else(|| {
-            Error::Refused(Refusal::new(
+        let Some(record) = self.live_key()? else {
+            return Err(Error::Refused(Refusal::new(
                 Code::KeyExpired,
-                format!("{} has no live key to sign with", self.did()),
-                "Give the node its signer, or rotate to a new key and have peers pin the new document.",
+                format!("every key of {} has expired or is revoked", self.did()),
+                "Rotate to a new key, as `csb key rotate` does, and have peers pin the new document.",
+            )));
+        };
+        self.identity_for(&record)?.ok_or_else(|| {
+            let home = self.0.home.as_ref().map_or(Path::new(""), Home::path);
+            Error::home(&home.join(KEYS), format_args!(
+                "lacks the private key {}; copy it back from a backup, give the node its signer if it is kept elsewhere, or rotate and have peers pin the new document",
+                Quoted::new(record.kid())
             ))
         })
     }
 
     fn live_identity(&self) -> Result<Option<Identity>, Error> {
+        self.live_key()?
+            .map_or(Ok(None), |record| self.identity_for(&record))
+    }
+
+    pub(crate) fn live_key(&self) -> Result<Option<KeyRecord>, Error> {
         let (own, now) = (self.own_principal()?, self.now());
-        let mut live = own
-            .keys()
-            .iter()
-            .filter(|record| record.state(now, &self.config().tokens).is_live());
-        live.next_back()
-            .map_or(Ok(None), |record| self.identity_for(record))
+        let is_live = |record: &&KeyRecord| record.state(now, &self.config().tokens).is_live();
+        Ok(own.keys().iter().rfind(is_live).cloned())
     }
 
     fn identity_for(&self, record: &KeyRecord) -> Result<Option<Identity>, Error> {

@@ -112,9 +112,19 @@ impl Step<'_> {
             .authority()
             .filter(|header| header.token().is_none() && envelope.carrier().is_some());
         let claimed = header.and_then(|header| Some((header, header.scopes()?, header.level()?)));
-        let Some((header, scopes, level)) = claimed.filter(|_| self.is_legacy_peer(peer)) else {
+        let Some((header, scopes, level)) = claimed else {
             return self.count(unsigned);
         };
+        if !self.is_legacy_peer(peer) {
+            return self.count(Refusal::new(
+                Code::Unsigned,
+                format!(
+                    "the message is unsigned, and legacy mode is off for {}",
+                    Quoted::new(peer)
+                ),
+                "Have the peer sign it, or have the executor's operator allow that peer.",
+            ));
+        }
         match self.legacy_task(envelope, header, peer, &scopes, level) {
             Ok(task) => Verdict::of(&self.enter(task, None).0, Some(envelope.parts().into())),
             Err(refusal) => {

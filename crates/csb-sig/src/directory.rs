@@ -210,15 +210,14 @@ impl Directory {
     ) -> Result<KeyRef, Refusal> {
         let did = self.resolve_issuer(issuer)?;
         let principal = self.known(&did)?;
-        let revoked = || {
-            principal
-                .keys
-                .iter()
-                .find(|old| *old.kid == *jws.kid && old.revoked_at.is_some())
+        // A key that is no longer listed is found too, so that the refusal can say what became of it.
+        let former = || {
+            let named = principal.keys.iter().filter(|old| *old.kid == *jws.kid);
+            named.max_by_key(|old| old.revoked_at.is_some())
         };
         let record = principal
             .listed(&jws.kid)
-            .or_else(revoked)
+            .or_else(former)
             .ok_or_else(|| unlisted(&did, &jws.kid))?;
         if jws
             .thumbprint
@@ -319,7 +318,16 @@ impl Directory {
         let key = || record.reference(&principal.did);
         match record.state(now, &self.policy) {
             KeyState::Active | KeyState::Grace | KeyState::Overlap => {}
-            KeyState::Withdrawn => return Err(unlisted(&principal.did, &record.kid)),
+            KeyState::Withdrawn => {
+                return Err(Refusal::new(
+                    Code::UnknownKey,
+                    format!(
+                        "{} was unpinned here, or left out of a later document",
+                        key()
+                    ),
+                    "Sign with its current key, or have a document that lists this one pinned or endorsed.",
+                ));
+            }
             KeyState::Revoked => {
                 return Err(Refusal::new(
                     Code::KeyRevoked,

@@ -134,5 +134,50 @@ fn a_grant_that_outlasts_its_key_comes_with_a_warning() {
         ))
     };
     grant("91d").warns("it ends sooner");
+    assert!(grant("91d --json").json(0)["warnings"][0].is_string());
     assert!(!grant("89d").err.contains("warning"));
+}
+
+#[test]
+fn pinning_says_which_key_or_caps_it_displaces() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let pin =
+        |document: &str| executor.feed("--json pin -", document).json(0)["warnings"].to_string();
+    let (old, own) = (origin.run("did").ok(), agent.run("did").ok());
+    assert_eq!(pin(&old), "null");
+    executor.import(origin.feed("endorse - --max-scope docs", &own).ok());
+    assert!(pin(&own).contains("caps"));
+
+    executor.import(origin.run("key rotate").ok());
+    assert!(pin(&old).contains(&kid(&origin)));
+    let verdict = executor.admit(agent.instruct(&executor, &origin.grant(&agent, ""), ""));
+    assert!(text(&verdict["reason"]).contains("left out of a later document"));
+}
+
+#[test]
+fn a_lost_key_is_told_from_an_ended_one() {
+    let (_world, origin, agent, _) = World::with_trio();
+    let grant = || origin.run(&format!("grant {} --scope docs", agent.did));
+    origin.run(&format!("key revoke {}", kid(&origin))).ok();
+    grant().fails(1, "csb key rotate");
+    let rotation = origin.run("key rotate");
+    assert_eq!(rotation.out.trim(), "");
+    rotation.warns("no announcement");
+
+    std::fs::remove_dir_all(origin.path.join("keys")).unwrap();
+    grant().fails(2, &format!("lacks the private key \"{}\"", kid(&origin)));
+}
+
+#[test]
+fn a_restore_keeps_a_key_that_was_never_announced() {
+    let (_world, origin, agent, _) = World::with_trio();
+    origin.run("audit backup backup").ok();
+    origin.run(&format!("key revoke {}", kid(&origin))).ok();
+    origin.run("key rotate").ok();
+    origin.run("domain declare did:csb:away").ok();
+    let current = kid(&origin);
+    assert_eq!(origin.json("audit restore backup")["warnings"], json!([]));
+    assert_eq!(kid(&origin), current);
+    assert_eq!(origin.json("domain list")[0]["hops"], 1);
+    origin.grant(&agent, "");
 }

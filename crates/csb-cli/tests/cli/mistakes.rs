@@ -180,3 +180,39 @@ fn a_home_or_store_that_fails_gives_a_next_step() {
     home.write("csb.db", [7; 4096]);
     assert!(next_step(&home).contains("csb audit restore"));
 }
+
+#[test]
+fn an_executor_is_told_to_block_what_it_cannot_revoke() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    executor.admit(agent.instruct(&executor, &origin.grant(&agent, ""), ""));
+    let id = executor.json("list")[0]["delegation_id"].take();
+    executor
+        .run(&format!("revoke {}", text(&id)))
+        .fails(1, "block it instead");
+    assert_eq!(executor.json("list")[0]["blocked"], false);
+
+    executor.run(&format!("block --grant {}", text(&id))).ok();
+    assert_eq!(executor.json("list")[0]["blocked"], true);
+    assert!(executor.run("list").ok().contains("blocked"));
+}
+
+#[test]
+fn a_near_miss_is_named_for_what_it_is() {
+    let (_world, origin, _, executor) = World::with_trio();
+    let revoke = || origin.run(&format!("revoke del_typo --issuer {}", origin.did));
+    revoke().warns("has not seen the grant");
+    executor
+        .feed("import -", revoke().ok() + &revoke().ok())
+        .fails(1, "each statement by itself");
+    executor
+        .run("audit restore absent")
+        .fails(2, "no backup here");
+    executor
+        .run("--json key")
+        .fails(2, "a subcommand is missing");
+    let unsigned = executor.feed(
+        "--json admit - --from peer",
+        sample("v0.8/a2a-tasks-send.json"),
+    );
+    assert!(text(&unsigned.verdict()["reason"]).contains("legacy mode is off"));
+}

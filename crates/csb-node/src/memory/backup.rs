@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use csb_mem::{AuditId, DataKey, EventKind, TreeHead};
-use csb_sig::{KeyStatement, Revocation, Token};
+use csb_mem::{DataKey, TreeHead};
 use csb_store::Store;
 use serde::Serialize;
 
 use crate::home::{self, CONFIG, DATABASE, DID, Home, KEYS, NOTICES, STORE, STORE_KEY};
+use crate::later::Later;
 use crate::{Builder, Error, Node};
 
 /// What [`Builder::restore`] did.
@@ -19,7 +19,7 @@ pub struct Restored {
     pub head: TreeHead,
     /// Where the store that was replaced is kept, if there was one.
     pub replaced: Option<PathBuf>,
-    /// How many revocations and key statements from after the backup were taken in again.
+    /// How many signed statements from after the backup were taken in again.
     pub reapplied: usize,
     /// What could not be carried over, each as a sentence.
     pub warnings: Vec<String>,
@@ -57,9 +57,10 @@ impl Builder {
     /// Puts `home` back as [`Node::backup`] found it, and opens it. The backup is verified first.
     ///
     /// `home` may be missing, damaged, or in use by nodes that then go on from the restored state.
-    /// Its store is kept beside the new one, and the revocations and key statements that it had
-    /// gained are taken in again. **All else since the backup is forgotten**: spent uses, blocks
-    /// and pins too. Files that `home` still has, such as its configuration, stay as they are.
+    /// Its store is kept beside the new one, and the revocations, key statements, declarations and
+    /// mapping decisions that it had gained are taken in again. **All else since the backup is
+    /// forgotten**: spent uses, and, with a warning, blocks and pins. Files that `home` still has,
+    /// such as its configuration, stay as they are.
     /// A home in PostgreSQL is refused.
     pub fn restore(
         self,
@@ -78,6 +79,12 @@ impl Builder {
                 "is the home itself; name a backup of it",
             ));
         }
+        if !backup.path().join(DID).exists() {
+            return Err(Error::home(
+                backup.path(),
+                "there is no backup here; name a directory that `csb audit backup` made",
+            ));
+        }
         if backup.path().join(DATABASE).exists() {
             return Err(Error::home(
                 backup.path(),
@@ -90,7 +97,7 @@ impl Builder {
                 "is in PostgreSQL, which is not restored in place; stop every replica, run `csb audit backup NEW`, restore into the home NEW, and move that to an empty schema with `csb database move`",
             ));
         }
-        let (_, source) = backup.open(None)?;
+        let (did, source) = backup.open(None)?;
         let (key_path, path) = (home.path().join(STORE_KEY), home.path().join(STORE));
         let secret = home::read(&backup.path().join(STORE_KEY))?.unwrap_or_default();
         let key = DataKey::from_bytes(&secret).ok_or(csb_store::Error::WrongKey)?;
@@ -105,13 +112,13 @@ impl Builder {
         home::make_private_directory(home.path())
             .map_err(|error| Error::home(home.path(), error))?;
 
-        let (mut statements, mut warnings, mut replaced) = (Vec::new(), Vec::new(), None);
+        let (mut later, mut warnings, mut replaced) = (Later::default(), Vec::new(), None);
         if path.exists() {
             let mut names =
                 (1_u64..).map(|number| home.path().join(format!("{STORE}-replaced-{number}")));
             let kept = names.find(|name| !name.exists()).unwrap_or_default();
             match Store::open(&path, &key).and_then(|store| store.backup(&kept).map(|_| store)) {
-                Ok(store) => statements = statements_since(&store, head, &mut warnings)?,
+                Ok(store) => later = Later::read(&store, head, &did)?,
                 Err(csb_store::Error::Damaged(_) | csb_store::Error::WrongKey) => {
                     fs::copy(&path, &kept).map_err(|error| Error::home(&kept, error))?;
                     warnings.push("the old store cannot be read, so import again any revocation since the backup".into());
@@ -123,18 +130,8 @@ impl Builder {
         let head = source.restore_to(&path, &key)?;
         copy_missing(backup.path(), home.path())?;
 
-        let (node, mut reapplied) = (self.open(home.path())?, 0);
-        for (id, token) in statements {
-            match node.import_signed(token.as_str()) {
-                Ok(imported) => reapplied += usize::from(imported.changed()),
-                Err(Error::Refused(refusal)) => warnings.push(format!(
-                    "the {} in the old store's {id} was not taken in again: {}",
-                    token.kind().unwrap_or_default(),
-                    refusal.reason()
-                )),
-                Err(failure) => return Err(failure),
-            }
-        }
+        let node = self.open(home.path())?;
+        let reapplied = later.take_in(&node, &mut warnings)?;
         Ok((
             node,
             Restored {
@@ -145,40 +142,6 @@ impl Builder {
             },
         ))
     }
-}
-
-/// A revocation is never undone, not even by a restore.
-fn statements_since(
-    store: &Store,
-    backup: TreeHead,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<(AuditId, Token)>, Error> {
-    let shared = store
-        .prove_consistency(0, backup)
-        .map_or(0, |_| backup.size());
-    let (mut found, mut unread) = (Vec::new(), 0);
-    for id in (shared + 1..=store.head()?.size()).map(AuditId::new) {
-        match store.record(id).ok().flatten().map(|record| record.event()) {
-            Some(Ok(Some(event))) if matches!(event.kind, EventKind::Revoked | EventKind::Key) => {
-                let tokens = event
-                    .tokens
-                    .iter()
-                    .filter_map(|token| token.parse::<Token>().ok());
-                let lasting = tokens.filter(|token| {
-                    token.kind() == Some(Revocation::KIND) || KeyStatement::of(token).is_some()
-                });
-                found.extend(lasting.map(|token| (id, token)));
-            }
-            Some(Ok(_)) => {}
-            _ => unread += 1,
-        }
-    }
-    if unread > 0 {
-        warnings.push(format!(
-            "{unread} records of the old store cannot be read, and may have been revocations"
-        ));
-    }
-    Ok(found)
 }
 
 /// Copies each of a home's small files that `to` lacks. `did` makes it a home, so that goes last.

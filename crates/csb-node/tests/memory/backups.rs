@@ -98,7 +98,7 @@ fn a_backup_brings_back_a_lost_or_wrecked_home_and_overwrites_no_other() {
     for (backup, home, fault) in [
         ("backup", "other", "another home"),
         ("home", "home", "the home itself"),
-        ("nothing", "home", "no home here"),
+        ("nothing", "home", "no backup here"),
     ] {
         assert!(
             cast.builder()

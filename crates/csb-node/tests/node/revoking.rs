@@ -232,3 +232,19 @@ fn a_statement_that_was_folded_in_a_mail_still_imports() {
         .collect();
     world.import(format!("  {}\r\n", lines.join("\r\n")));
 }
+
+#[test]
+fn the_revocation_of_an_unseen_grant_is_sealed() {
+    let world = World::new();
+    let chain = world.origin.grant(terms(&world.agent).private()).unwrap();
+    world.import(world.agent.revoke(&chain).unwrap());
+    for node in [&world.agent, &world.executor] {
+        let last = csb_mem::AuditId::new(node.ledger().head().unwrap().size());
+        let record = node.ledger().record(last).unwrap().unwrap();
+        assert_eq!(
+            record.event().unwrap().unwrap().kind,
+            csb_mem::EventKind::Revoked
+        );
+        assert!(record.leaf().is_private());
+    }
+}

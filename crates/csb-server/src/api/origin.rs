@@ -138,13 +138,9 @@ impl Overview {
         }
         let mut conflicts = node.conflicts()?;
         conflicts.retain(|conflict| may_read(reader, conflict));
-        let mappings = node
-            .domains()?
-            .into_iter()
-            .flat_map(|domain| domain.unconfirmed);
         Ok(Self {
             conflicts,
-            mappings: mappings.collect(),
+            mappings: node.unconfirmed_mappings()?,
             grants: Vec::new(),
             omitted: 0,
         })

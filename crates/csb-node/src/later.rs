@@ -1,0 +1,127 @@
+//! What a store gained after its backup, and how much of that outlives a restore.
+
+use std::collections::BTreeMap;
+
+use csb_envelope::Did;
+use csb_envelope::json::Value;
+use csb_mem::{AuditId, Event, EventKind, TreeHead};
+use csb_sig::{DidDocument, KeyStatement, Revocation, Token};
+use csb_store::Store;
+
+use crate::confirmations::MAPPING_DECISION;
+use crate::{Error, Node};
+
+/// A signed word that can take authority away is never undone, not even by a restore.
+#[derive(Default)]
+pub(crate) struct Later {
+    statements: Vec<(AuditId, String)>,
+    /// The node's own document as it last stood, if that changed.
+    own_document: Option<DidDocument>,
+    /// The operator's unsigned changes, counted by what they were.
+    unsigned: BTreeMap<String, usize>,
+    unread: usize,
+}
+
+impl Later {
+    /// Reads what `store`, of the node `own`, has beyond `backup`.
+    pub(crate) fn read(store: &Store, backup: TreeHead, own: &Did) -> Result<Self, Error> {
+        let shared = store
+            .prove_consistency(0, backup)
+            .map_or(0, |_| backup.size());
+        let mut later = Self::default();
+        for id in (shared + 1..=store.head()?.size()).map(AuditId::new) {
+            match store.record(id).ok().flatten().map(|record| record.event()) {
+                Some(Ok(Some(event))) => later.sort(id, &event, own),
+                Some(Ok(None)) => {}
+                _ => later.unread += 1,
+            }
+        }
+        Ok(later)
+    }
+
+    fn sort(&mut self, id: AuditId, event: &Event, own: &Did) {
+        let text = |name| event.detail.get(name).and_then(Value::as_str);
+        let is_own_key = event.kind == EventKind::Key && text("subject") == Some(own.as_str());
+        if let Some(Value::Object(document)) = event.detail.get("document").filter(|_| is_own_key) {
+            self.own_document = DidDocument::from_json(document).ok();
+        }
+        match (event.kind, text("what")) {
+            (EventKind::Trust, Some("declaration")) => {
+                let declaration = event.detail.get("declaration");
+                self.statements
+                    .extend(declaration.map(|json| (id, json.to_string())));
+            }
+            (EventKind::Setting, Some(what))
+            | (EventKind::Trust, Some(what @ ("settings" | "scope_mapping")))
+            | (EventKind::Key, Some(what @ ("pinned" | "unpinned")))
+                if !is_own_key =>
+            {
+                *self.unsigned.entry(what.into()).or_default() += 1;
+            }
+            (EventKind::Revoked | EventKind::Key | EventKind::Decision, _) => {
+                let lasting = event
+                    .tokens
+                    .iter()
+                    .filter(|text| text.parse().is_ok_and(|token| lasts(&token)));
+                self.statements
+                    .extend(lasting.map(|text| (id, text.clone())));
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives the restored `node` the statements, and returns how many were news to it.
+    pub(crate) fn take_in(self, node: &Node, warnings: &mut Vec<String>) -> Result<usize, Error> {
+        let (mut taken, mut refused) = (0, Vec::new());
+        let mut import = |id: AuditId, text: String, refused: &mut Vec<_>| {
+            match node.import_signed(&text) {
+                Ok(imported) => taken += usize::from(imported.changed()),
+                Err(Error::Refused(refusal)) => refused.push((id, text, refusal)),
+                Err(failure) => return Err(failure),
+            }
+            Ok(())
+        };
+        for (id, text) in self.statements {
+            import(id, text, &mut refused)?;
+        }
+        // A key that followed an ended one was never announced, and may have signed what was refused.
+        if let Some(document) = &self.own_document
+            && node.live_key()?.is_none()
+        {
+            node.replace_document(document)?;
+            for (id, text, _) in std::mem::take(&mut refused) {
+                import(id, text, &mut refused)?;
+            }
+        }
+
+        warnings.extend(refused.iter().map(|(id, _, refusal)| {
+            format!(
+                "the statement in the old store's {id} was not taken in again: {}",
+                refusal.reason()
+            )
+        }));
+        if !self.unsigned.is_empty() {
+            let counts: Vec<_> = self
+                .unsigned
+                .iter()
+                .map(|(what, count)| format!("{what} ({count})"))
+                .collect();
+            warnings.push(format!(
+                "the operator's changes since the backup are forgotten, so make again those that matter: {}",
+                counts.join(", ")
+            ));
+        }
+        if self.unread > 0 {
+            warnings.push(format!(
+                "{} records of the old store cannot be read, and may have been revocations",
+                self.unread
+            ));
+        }
+        Ok(taken)
+    }
+}
+
+fn lasts(token: &Token) -> bool {
+    matches!(token.kind(), Some(Revocation::KIND | MAPPING_DECISION))
+        || KeyStatement::of(token).is_some()
+}
