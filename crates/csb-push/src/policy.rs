@@ -8,9 +8,9 @@ pub struct Policy {
     pub capacity: usize,
     /// How long a MEDIUM or LOW notice is held. Default: 24 hours.
     pub keep: Duration,
-    /// How often a HIGH notice is retried before it is parked. Default: 7.
+    /// How often a HIGH notice is retried on each channel before it is parked. Default: 7.
     pub high_retries: u32,
-    /// How often a MEDIUM notice is retried before it is parked. Default: 3.
+    /// How often a MEDIUM notice is retried on each channel before it is parked. Default: 3.
     pub medium_retries: u32,
     /// The longest wait before the first retry. It doubles with each. Default: 1 second.
     pub backoff_base: Duration,

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use csb_envelope::Timestamp;
@@ -124,7 +125,10 @@ pub(super) struct Progress {
     /// Channels that failed in this attempt.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) tried: Vec<String>,
-    /// Channels that failed for good, or have relayed the notice.
+    /// How often each channel has been tried in all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) tries: BTreeMap<String, u32>,
+    /// Channels that failed for good, have no retry left, or have relayed the notice.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) closed: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

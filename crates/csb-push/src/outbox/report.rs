@@ -88,28 +88,24 @@ impl Outbox {
         let Some(held) = self.held(id) else {
             return;
         };
-        let mut progress = ended.note(held.progress.clone());
-        let open = || {
-            ended
-                .lease
-                .channels
-                .iter()
-                .filter(|name| !progress.closed.contains(name))
+        let (retries, backoff) = self.retries(ended, held.progress.attempts);
+        let mut progress = ended.note(held.progress.clone(), retries);
+        let channels = ended.lease.channels.iter();
+        let open = channels.filter(|name| !progress.closed.contains(name));
+        let any_open = open.clone().next().is_some();
+        let next_untried = open
+            .filter(|name| !progress.tried.contains(name))
+            .map(|name| self.tables.paused_until(name))
+            .min();
+        progress.stage = if any_open {
+            Stage::Waiting
+        } else {
+            Stage::Resting
         };
-        let any_open = open().next().is_some();
-        let any_untried = open().any(|name| {
-            !progress.tried.contains(name) && self.tables.paused_until(name) <= ended.now
-        });
-        progress.stage = Stage::Waiting;
         progress.not_before = ended.now;
-        if !any_untried {
-            match self
-                .retry_wait(ended, progress.attempts)
-                .filter(|_| any_open)
-            {
-                Some(wait) => progress.not_before = ended.now + wait,
-                None => progress.stage = Stage::Resting,
-            }
+        if next_untried.is_none_or(|at| at > ended.now) {
+            // A paused channel holds up no other, and is tried as soon as its pause ends.
+            progress.not_before = (ended.now + backoff).min(next_untried.unwrap_or(Timestamp::MAX));
             progress.attempts = progress.attempts.saturating_add(1);
             progress.tried.clear();
         }
@@ -122,8 +118,8 @@ impl Outbox {
         self.record(Effect::Progress { id, progress });
     }
 
-    /// The wait after `attempt`, counted from 0. `None` if it was the last.
-    fn retry_wait(&self, ended: &Try<'_>, attempt: u32) -> Option<Duration> {
+    /// How often each channel is retried, and the wait after `attempt`, counted from 0.
+    fn retries(&self, ended: &Try<'_>, attempt: u32) -> (u32, Duration) {
         let backoff = self.policy.backoff(attempt, ended.jitter);
         let (retries, wait) = match ended.lease.priority {
             Priority::High => (self.policy.high_retries, backoff),
@@ -131,9 +127,9 @@ impl Outbox {
             // Tomorrow's digest would come after these notices expire, so the next one is early.
             Priority::Low => (1, self.policy.low_wait),
         };
-        // A longer `Retry-After` wins through the channel's pause, and holds up no other channel.
+        // A longer `Retry-After` wins through the channel's pause.
         let asked = ended.outcome.as_ref().err().and_then(Failure::retry_after);
-        (attempt < retries).then(|| asked.map_or(wait, |asked| asked.min(wait)))
+        (retries, asked.map_or(wait, |asked| asked.min(wait)))
     }
 }
 
@@ -147,9 +143,14 @@ struct Try<'a> {
 }
 
 impl Try<'_> {
-    fn note(&self, mut progress: Progress) -> Progress {
+    /// Each channel has its own `retries`, so that one cannot spend those of another that is paused.
+    fn note(&self, mut progress: Progress, retries: u32) -> Progress {
+        let tries = progress.tries.entry(self.channel.into()).or_default();
+        *tries = tries.saturating_add(1);
         match self.outcome {
-            Err(failure) if !failure.is_permanent() => progress.tried.push(self.channel.into()),
+            Err(failure) if !failure.is_permanent() && *tries <= retries => {
+                progress.tried.push(self.channel.into());
+            }
             _ => progress.closed.push(self.channel.into()),
         }
         match self.outcome {

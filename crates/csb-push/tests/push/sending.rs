@@ -183,8 +183,30 @@ fn a_paused_channel_holds_up_no_other() {
         "chat" => Err(Failure::retryable("busy").with_retry_after(HOUR)),
         _ => down(),
     });
-    assert_eq!(names(&tries), [&["chat"][..], &["hook"; 8]].concat());
-    assert!(run.now < T0 + 3 * MINUTE);
+    assert_eq!(
+        names(&tries),
+        [&["chat"][..], &["hook"; 8], &["chat"; 7]].concat()
+    );
+    assert!(tries[8].1 < 3 * MINUTE);
+    assert_eq!(
+        (run.now, run.status()),
+        (T0 + 7 * HOUR, Some(Status::Parked))
+    );
+}
+
+#[test]
+fn a_notice_outlasts_the_pause_of_its_only_working_channel() {
+    for (priority, pause) in [(High, 135 * SECOND), (High, 10 * SECOND), (Medium, MINUTE)] {
+        let mut run = Run::new(&["offline", "chat"], priority);
+        let mut busy = Some(Failure::retryable("busy").with_retry_after(pause));
+        let mut tries = run.play(|delivery| match delivery.channel() {
+            "chat" => busy.take().map_or(ACK, Err),
+            _ => down(),
+        });
+        assert_eq!(run.status(), None);
+        tries.retain(|(channel, _)| channel == "chat");
+        assert_eq!(times(&tries), [tries[0].1, tries[0].1 + pause]);
+    }
 }
 
 #[test]
