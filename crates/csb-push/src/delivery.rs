@@ -40,12 +40,10 @@ impl Delivery {
     }
 
     /// The notices as text for a person, split on character boundaries to the channel's limit.
-    /// The channel's rate has room for all of them.
+    /// Each starts with `[CSB]`, and the channel's rate has room for all of them.
     pub fn messages(&self) -> Vec<String> {
         let paragraphs: Vec<_> = self.notices.iter().map(text::paragraph).collect();
-        let whole = paragraphs.join(text::GAP);
-        let pieces = text::split(&whole, self.max_bytes);
-        pieces.into_iter().map(String::from).collect()
+        text::split(&paragraphs.join(text::GAP), self.max_bytes)
     }
 }
 

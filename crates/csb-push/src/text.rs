@@ -9,6 +9,9 @@ const MAX_BYTES: usize = 16 * 1024;
 /// The most bytes that a split gives up so as not to cut a character.
 const SLACK: usize = 3;
 
+/// What each notice and each message starts with. A bot may refuse a message without its keyword.
+const MARK: &str = "[CSB] ";
+
 /// What stands between two notices in one message.
 pub(crate) const GAP: &str = "\n\n";
 
@@ -53,25 +56,27 @@ pub(crate) fn line(text: &str) -> String {
 
 /// A notice as a person reads it. The id lets them acknowledge it and spot a duplicate.
 pub(crate) fn paragraph(notice: &Notice) -> String {
-    format!("[CSB] {}\n{}", notice.text(), notice.id())
+    format!("{MARK}{}\n{}", notice.text(), notice.id())
 }
 
 /// The length of [`paragraph`], without building it.
 pub(crate) fn paragraph_len(notice: &Notice) -> usize {
-    "[CSB] \nntc_".len() + 32 + notice.text().len()
+    MARK.len() + "\nntc_".len() + 32 + notice.text().len()
 }
 
-/// Cuts `text` on character boundaries into pieces of at most `limit` bytes.
-pub(crate) fn split(mut text: &str, limit: usize) -> Vec<&str> {
+/// Cuts [`paragraph`]s on character boundaries into marked pieces of at most `limit` bytes.
+pub(crate) fn split(text: &str, limit: usize) -> Vec<String> {
+    let mut text = text.strip_prefix(MARK).unwrap_or(text);
+    let room = limit.saturating_sub(MARK.len());
     let mut pieces = Vec::new();
-    while text.len() > limit {
-        let Some((piece, rest)) = (1..=limit).rev().find_map(|at| text.split_at_checked(at)) else {
+    while text.len() > room {
+        let Some((piece, rest)) = (1..=room).rev().find_map(|at| text.split_at_checked(at)) else {
             break;
         };
-        pieces.push(piece);
+        pieces.push([MARK, piece].concat());
         text = rest;
     }
-    pieces.push(text);
+    pieces.push([MARK, text].concat());
     pieces
 }
 
@@ -79,6 +84,6 @@ pub(crate) fn split(mut text: &str, limit: usize) -> Vec<&str> {
 pub(crate) fn pieces(len: usize, limit: usize) -> usize {
     match len <= limit {
         true => 1,
-        false => len.div_ceil(limit.saturating_sub(SLACK).max(1)),
+        false => len.div_ceil(limit.saturating_sub(MARK.len() + SLACK).max(1)),
     }
 }

@@ -45,6 +45,8 @@ fn feishu(clock: Clock) -> StandIn {
             9499
         } else if !fresh || body["sign"] != STANDARD.encode(mac.finalize().into_bytes()) {
             19021
+        } else if !body["content"]["text"].to_string().contains("CSB") {
+            19024
         } else if over(&seen, 5, SECOND, now) || over(&seen, 100, MINUTE, now) {
             11232
         } else {
@@ -136,7 +138,7 @@ fn a_flood_of_long_notices_breaks_no_limit_and_mentions_nobody() {
                 .unwrap()
                 .as_str()
                 .unwrap()
-                .to_owned()
+                .replacen("[CSB] ", "", 1)
         };
         let posted: String = service.requests().iter().map(text_of).collect();
         assert!(texts.iter().all(|text| posted.contains(text)));

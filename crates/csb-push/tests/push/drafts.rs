@@ -208,7 +208,8 @@ proptest! {
         let mut whole = String::new();
         for message in outbox.claim(&routes, T0).iter().flat_map(|delivery| delivery.messages()) {
             prop_assert!((1..=limit).contains(&message.len()));
-            whole += &message;
+            prop_assert!(message.starts_with("[CSB] "));
+            whole += &message.replacen("[CSB] ", "", 1);
         }
         prop_assert!(texts.iter().all(|text| whole.contains(text)));
     }
