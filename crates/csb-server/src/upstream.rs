@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use csb_envelope::{Quoted, Refusal};
+use csb_envelope::Refusal;
 use futures_util::future::BoxFuture;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
@@ -70,7 +70,7 @@ impl Upstream {
             .pool_idle_timeout(Duration::from_secs(2))
             .build(tls::connector(http)?);
         Ok(Self {
-            card: Uri::from_parts(card).map_err(|_| bad_url(url))?,
+            card: Uri::from_parts(card).map_err(|_| bad_url())?,
             endpoint,
             headers: REQUEST_HEADERS.map(HeaderName::from_static).into(),
             client,
@@ -86,8 +86,9 @@ impl Upstream {
     /// Also passes on the caller's header `name`, such as one that the agent authenticates by.
     pub fn pass_header(mut self, name: &str) -> Result<Self, Refusal> {
         let name = name.trim().parse().map_err(|_| {
+            // Not quoted, since the usual mistake is to give the header with its secret value.
             Refusal::malformed(
-                format!("{} is not the name of a header", Quoted::new(name)),
+                "a header to pass on has a name that HTTP does not allow",
                 "Give the name alone, such as X-Tenant.",
             )
         })?;
@@ -156,20 +157,21 @@ fn only(headers: &HeaderMap, names: &[HeaderName]) -> HeaderMap {
 }
 
 pub(crate) fn parse_url(url: &str) -> Result<Uri, Refusal> {
-    let parsed: Uri = url.trim().parse().map_err(|_| bad_url(url))?;
+    let parsed: Uri = url.trim().parse().map_err(|_| bad_url())?;
     match (parsed.scheme_str(), parsed.authority()) {
         (_, Some(host)) if host.as_str().contains('@') => Err(Refusal::malformed(
             "the URL holds a user name, which would not be sent",
             "Leave it out, and have callers send the agent's `Authorization` header.",
         )),
         (Some("http" | "https"), Some(_)) => Ok(parsed),
-        _ => Err(bad_url(url)),
+        _ => Err(bad_url()),
     }
 }
 
-fn bad_url(url: &str) -> Refusal {
+/// The address is not quoted, since it may hold a secret.
+fn bad_url() -> Refusal {
     Refusal::malformed(
-        format!("{} is not an HTTP URL", Quoted::new(url)),
+        "the address is not an HTTP URL",
         "Give the whole address, such as http://127.0.0.1:9999/.",
     )
 }

@@ -18,14 +18,14 @@ impl Executor {
     /// The server whose routes start at `url`: `https`, or `http` on loopback.
     pub fn new(url: &str) -> Result<Self, Refusal> {
         let url = url.trim().trim_end_matches('/');
+        // No error quotes more than the host, since the rest may hold a secret.
         let unreadable = || {
             Refusal::malformed(
-                format!("{} is not an executor's URL", Quoted::new(url)),
+                "an address is not an executor's URL",
                 "Write it like https://agent.example or http://127.0.0.1:8080.",
             )
         };
         if url.contains(['@', '?', '#']) {
-            // Not quoted, since it may hold a password.
             return Err(Refusal::malformed(
                 "an executor's URL has a login, a query or a fragment",
                 "Give only its scheme, host, port and path.",
@@ -35,11 +35,11 @@ impl Executor {
         match (parsed.scheme_str(), parsed.host()) {
             (Some("https"), Some(host)) if !host.is_empty() => {}
             (Some("http"), Some(host)) if is_loopback(host) => {}
-            (Some("http"), Some(_)) => {
+            (Some("http"), Some(host)) => {
                 return Err(Refusal::malformed(
                     format!(
-                        "{} would carry the Origin's token unencrypted",
-                        Quoted::new(url)
+                        "http to {} would carry the Origin's token unencrypted",
+                        Quoted::new(host)
                     ),
                     "Use https, or forward a loopback port to it with `ssh -L`.",
                 ));

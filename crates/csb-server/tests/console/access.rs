@@ -218,12 +218,12 @@ fn an_executors_url_is_encrypted_or_on_loopback() {
         assert!(Executor::new(url).is_ok(), "{url}");
     }
     for (url, reason) in [
-        ("http://agent.test", "unencrypted"),
+        ("http://agent.test/hunter2", "unencrypted"),
         ("http://localhost.agent.test", "unencrypted"),
         ("https://me:hunter2@agent.test", "has a login"),
         ("https://agent.test/?a=b", "a query"),
         ("127.0.0.1:1", "not an executor's URL"),
-        ("ftp://agent.test", "not an executor's URL"),
+        ("ftp://agent.test/hunter2", "not an executor's URL"),
         ("", "not an executor's URL"),
     ] {
         let told = Executor::new(url).unwrap_err().to_string();

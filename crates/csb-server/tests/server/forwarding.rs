@@ -360,3 +360,17 @@ fn a_redirect_is_neither_followed_nor_passed_on() {
     assert_eq!(read(response).1["error"]["code"], -32603);
     assert_eq!(world.agent.calls().len(), 1);
 }
+
+#[test]
+fn a_mistyped_address_or_header_is_not_repeated() {
+    let upstream = || Upstream::new("http://127.0.0.1:1/").unwrap();
+    for mistake in [
+        Upstream::new("127.0.0.1:1/rpc?key=hunter2"),
+        Upstream::new("htp://127.0.0.1:1/hunter2"),
+        upstream().with_card("http://me:hunter2@127.0.0.1:1/a card"),
+        upstream().pass_header("X-Key: hunter2"),
+    ] {
+        let told = mistake.unwrap_err().to_string();
+        assert!(!told.contains("hunter2"), "{told}");
+    }
+}
