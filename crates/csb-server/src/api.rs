@@ -28,6 +28,7 @@ mod openapi;
 pub(crate) mod origin;
 mod parameters;
 mod routes;
+mod seals;
 mod waiting;
 
 const MAX_WEBSOCKETS: usize = 256;

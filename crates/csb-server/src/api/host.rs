@@ -36,7 +36,10 @@ async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failur
     let id = id.parsed()?;
     let verdict = blocking::verdict(&api.node, move |node| node.recheck(id)).await;
     let (reader, seen) = (caller.clone(), verdict.clone());
-    let may_see = blocking::call(&api.node, move |node| may_see(node, &reader, &seen)).await?;
+    let may_see = blocking::call(&api.node, move |node| {
+        reader.may_see(node, seen.principals(), seen.audit_id())
+    })
+    .await?;
     match verdict.refusal() {
         Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
         _ if verdict.instruction_id().is_some() && may_see => Ok(verdict),
@@ -44,17 +47,6 @@ async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failur
             format!("{id} is not known here, or ended long ago"),
             "Use the `instruction_id` of a verdict from this node.",
         )),
-    }
-}
-
-/// Another Origin of the domain counts as the host, yet a private chain's seal keeps it out.
-fn may_see(node: &Node, caller: &Caller, verdict: &Verdict) -> Result<bool, Error> {
-    if caller.did == *node.did() || verdict.principals().contains(&caller.did) {
-        return Ok(true);
-    }
-    match verdict.audit_id().filter(|_| caller.is_host) {
-        Some(record) => Ok(node.recall(&caller.did)?.step(record)?.is_some()),
-        None => Ok(false),
     }
 }
 
@@ -124,10 +116,7 @@ pub(super) async fn events(
 fn visible_events(node: &Node, host: &Caller) -> Result<Vec<HostEvent>, Error> {
     let mut visible = Vec::new();
     for event in node.events()? {
-        let is_visible = match event.verdict() {
-            Some(verdict) => may_see(node, host, verdict)?,
-            None => true,
-        };
+        let is_visible = host.may_see_event(node, &event)?;
         visible.extend(is_visible.then_some(event));
     }
     Ok(visible)

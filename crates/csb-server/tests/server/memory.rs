@@ -1,7 +1,8 @@
 //! The routes of §7.2 and §7.4, and why a verdict was given.
 
+use csb_envelope::{Instruction, Level, Scopes};
 use csb_node::Node;
-use csb_sig::Chain;
+use csb_sig::{Chain, Order, Terms};
 use serde_json::{Value, json};
 
 use crate::world::{World, terms};
@@ -173,4 +174,48 @@ fn the_events_of_a_private_delegation_are_sealed_too() {
     assert_eq!(&events(&world.origin)[0], event);
     let other = world.meet("home:origin:other");
     assert_eq!(events(&other), json!([]));
+}
+
+#[test]
+fn a_private_design_flaw_is_for_readers_of_every_side() {
+    for (is_private, has_one_origin, expected) in [
+        (false, false, [true, true, true]),
+        (true, true, [true, true, false]),
+        (true, false, [true, false, false]),
+    ] {
+        let world = World::alone();
+        let (other, rival) = (
+            world.meet("home:origin:other"),
+            world.meet("home:agent:rival"),
+        );
+        let second = if has_one_origin {
+            &world.origin
+        } else {
+            &other
+        };
+        for (origin, holder, scope, action) in [
+            (&world.origin, &world.sender, "hr", "start"),
+            (second, &rival, "pay", "stop"),
+        ] {
+            let scopes = Scopes::new([scope]).unwrap();
+            let terms = Terms::new(holder.did(), scopes.clone(), Level::Execute);
+            let chain = origin.grant(if is_private { terms.private() } else { terms });
+            let order = Order::new(world.executor.did(), scopes, Level::Execute)
+                .with_text(action)
+                .with_instruction(Instruction::new("merger", action).unwrap());
+            world.post(
+                "/v1/admit",
+                None,
+                holder.instruct(&chain.unwrap(), order).unwrap(),
+            );
+        }
+        let sees_flaw = |reader| {
+            let events = world.get("/v1/events", Some(reader)).1;
+            events.to_string().contains("design_flaw")
+        };
+        assert_eq!(
+            [&world.executor, &world.origin, &other].map(sees_flaw),
+            expected
+        );
+    }
 }
