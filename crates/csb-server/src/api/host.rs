@@ -32,6 +32,7 @@ pub(super) async fn result(State(api): State<Arc<Api>>, caller: Caller, id: Id) 
     Ok(Json(json!({"token": token.as_str()})))
 }
 
+/// An instruction that a seal hides gets the same answer as an unknown one.
 async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failure> {
     let id = id.parsed()?;
     let verdict = blocking::verdict(&api.node, move |node| node.recheck(id)).await;
@@ -50,7 +51,8 @@ async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failur
     }
 }
 
-pub(super) async fn start(State(api): State<Arc<Api>>, _: Host, id: Id) -> Answer<Value> {
+pub(super) async fn start(State(api): State<Arc<Api>>, Host(host): Host, id: Id) -> Answer<Value> {
+    _ = standing(&api, &host, &id).await?;
     let id = id.parsed()?;
     let started = blocking::call(&api.node, move |node| node.start(id)).await;
     Ok(Json(json!({"audit_id": started.map_err(out_of_turn)?})))
@@ -58,10 +60,11 @@ pub(super) async fn start(State(api): State<Arc<Api>>, _: Host, id: Id) -> Answe
 
 pub(super) async fn finish(
     State(api): State<Arc<Api>>,
-    _: Host,
+    Host(host): Host,
     id: Id,
     request: Request,
 ) -> Answer<Value> {
+    _ = standing(&api, &host, &id).await?;
     let id = id.parsed()?;
     let report = read_report(&body::read(request.into_body()).await?)?;
     let finished = blocking::call(&api.node, move |node| node.finish(id, report)).await;
@@ -122,8 +125,19 @@ fn visible_events(node: &Node, host: &Caller) -> Result<Vec<HostEvent>, Error> {
     Ok(visible)
 }
 
-pub(super) async fn acknowledge(State(api): State<Arc<Api>>, _: Host, Id(id): Id) -> Answer<Value> {
+pub(super) async fn acknowledge(
+    State(api): State<Arc<Api>>,
+    Host(host): Host,
+    Id(id): Id,
+) -> Answer<Value> {
     let id = number(&id)?;
-    let was_waiting = blocking::call(&api.node, move |node| node.ack_event(id)).await?;
-    Ok(Json(json!({"was_waiting": was_waiting})))
+    let was_waiting = blocking::call(&api.node, move |node| {
+        let is_visible = host.is_node(node)
+            || match node.events()?.iter().find(|event| event.id() == id) {
+                Some(event) => host.may_see_event(node, event)?,
+                None => false,
+            };
+        Ok(is_visible && node.ack_event(id)?)
+    });
+    Ok(Json(json!({"was_waiting": was_waiting.await?})))
 }

@@ -11,6 +11,11 @@ use csb_store::Query;
 use super::Caller;
 
 impl Caller {
+    /// Whether it is the node's own principal, which is a party to every instruction.
+    pub(crate) fn is_node(&self, node: &Node) -> bool {
+        self.did == *node.did()
+    }
+
     /// Whether it may see, and so act on, the instruction of `chain` whose verdict is `record`.
     pub(crate) fn may_see(
         &self,
@@ -18,7 +23,7 @@ impl Caller {
         chain: &[Did],
         record: Option<AuditId>,
     ) -> Result<bool, Error> {
-        if self.did == *node.did() || chain.contains(&self.did) {
+        if self.is_node(node) || chain.contains(&self.did) {
             return Ok(true);
         }
         match record.filter(|_| self.is_host) {
@@ -29,7 +34,7 @@ impl Caller {
 
     pub(super) fn may_see_event(&self, node: &Node, event: &HostEvent) -> Result<bool, Error> {
         match (event.verdict(), event.design_flaw()) {
-            _ if self.did == *node.did() => Ok(true),
+            _ if self.is_node(node) => Ok(true),
             (Some(verdict), _) => self.may_see(node, verdict.principals(), verdict.audit_id()),
             (None, Some(flaw)) => Ok(!flaw.is_private() || self.may_see_every_side(node, flaw)?),
             (None, None) => Ok(false),

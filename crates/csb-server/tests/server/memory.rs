@@ -1,6 +1,6 @@
 //! The routes of §7.2 and §7.4, and why a verdict was given.
 
-use csb_envelope::{Instruction, Level, Scopes};
+use csb_envelope::{Instruction, InstructionId, Level, Scopes};
 use csb_node::Node;
 use csb_sig::{Chain, Order, Terms};
 use serde_json::{Value, json};
@@ -174,6 +174,33 @@ fn the_events_of_a_private_delegation_are_sealed_too() {
     assert_eq!(&events(&world.origin)[0], event);
     let other = world.meet("home:origin:other");
     assert_eq!(events(&other), json!([]));
+
+    let path = format!("/v1/events/{}/ack", event["id"]);
+    let was_waiting = |host| world.post(&path, Some(host), "").1["was_waiting"].clone();
+    assert_eq!([&other, &world.origin].map(was_waiting), [false, true]);
+}
+
+#[test]
+fn an_origin_cannot_start_or_finish_what_a_seal_hides() {
+    let world = World::alone();
+    let other = world.meet("home:origin:other");
+    let chain = world.origin.grant(terms(&world.sender).private()).unwrap();
+    let id = InstructionId::new(world.sender.did(), "sealed");
+    let report = |host| {
+        ["start", "finish"].map(|step| {
+            let path = format!("/v1/instruction/{id}/{step}");
+            world.post(&path, Some(host), json!({"outcome": "completed"}))
+        })
+    };
+    let absent = report(&other);
+    let order = world.order("Fix it").with_jti("sealed");
+    world.post(
+        "/v1/admit",
+        None,
+        world.sender.instruct(&chain, order).unwrap(),
+    );
+    assert_eq!(report(&other), absent);
+    assert_eq!(report(&world.origin).map(|(status, _)| status), [200, 200]);
 }
 
 #[test]
