@@ -24,7 +24,7 @@ use self::watch::Watcher;
 use crate::api::Caller;
 use crate::failure::Failure;
 use crate::metrics::Metrics;
-use crate::{body, card, unread};
+use crate::{blocking, body, card, unread};
 
 mod admission;
 mod agent;
@@ -172,16 +172,20 @@ impl Guard {
         }
     }
 
-    /// Cancelling stops work that an Origin ordered, and listing gives away every task's id.
+    /// Cancelling stops work that an Origin ordered, and listing shows every task, sealed or not.
     async fn check_party(&self, head: &Parts, call: &Call) -> Result<(), Failure> {
         let caller = Caller::from_header(&self.node, &head.headers, TOKEN_HEADER).await?;
         let task = call.task_id().and_then(|id| self.tasks.find(id));
-        if caller.is_host || task.is_some_and(|task| task.chain.contains(&caller.did)) {
+        let (chain, record) = task
+            .map(|task| (task.chain, task.record))
+            .unwrap_or_default();
+        let may_see = blocking::call(&self.node, move |node| caller.may_see(node, &chain, record));
+        if may_see.await? {
             return Ok(());
         }
         Err(Failure::from(Refusal::new(
             Code::WrongHolder,
-            format!("{} is neither the host nor in the task's chain", caller.did),
+            "the caller is neither the executor nor known here as a party to the task",
             "Ask the task's sender, or the executor's operator.",
         )))
     }

@@ -12,7 +12,7 @@ use super::Caller;
 
 impl Caller {
     /// Whether it is the node's own principal, which is a party to every instruction.
-    pub(crate) fn is_node(&self, node: &Node) -> bool {
+    pub(super) fn is_node(&self, node: &Node) -> bool {
         self.did == *node.did()
     }
 

@@ -227,6 +227,7 @@ impl<'a> Run<'a> {
             let known = Task {
                 instruction: self.id,
                 chain: self.verdict.principals().into(),
+                record: self.verdict.audit_id(),
                 cut: self.cut.clone(),
             };
             self.guard.tasks.insert(&task.id, known);

@@ -2,6 +2,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use csb_envelope::{Did, InstructionId};
+use csb_mem::AuditId;
 use tokio_util::sync::CancellationToken;
 
 const REMEMBERED: usize = 10_000;
@@ -14,6 +15,8 @@ pub(super) struct Tasks(Arc<Mutex<Index>>);
 pub(super) struct Task {
     pub(super) instruction: InstructionId,
     pub(super) chain: Vec<Did>,
+    /// The verdict in the ledger, whose seal is the task's.
+    pub(super) record: Option<AuditId>,
     /// Cancelled when the instruction loses its authority.
     pub(super) cut: CancellationToken,
 }

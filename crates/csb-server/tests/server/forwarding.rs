@@ -2,11 +2,12 @@
 
 use csb_envelope::{Carrier, EXTENSION_URI, Level, Part};
 use csb_mem::EventKind::{Admitted, Failed};
+use csb_node::Node;
 use csb_server::{Upstream, VERDICT_KEY};
 use csb_sig::Order;
 use serde_json::{Value, json};
 
-use crate::world::{World, docs, read, rpc, verdict};
+use crate::world::{World, docs, read, rpc, terms, verdict};
 
 #[test]
 fn the_agent_gets_only_what_was_signed_and_the_true_verdict() {
@@ -287,35 +288,54 @@ fn a_read_is_passed_on_without_anything_smuggled_in_it() {
     assert_eq!(world.agent.calls(), [rpc("GetTask", json!({"id": "t1"}))]);
 }
 
+/// Whether `caller`'s call about the task `t1` reaches the agent.
+fn is_allowed(world: &World, method: &str, caller: Option<&Node>) -> bool {
+    let token = caller.map(|caller| ("csb-authorization", world.bearer(caller)));
+    let call = rpc(method, json!({"id": "t1"})).to_string();
+    let before = world.agent.calls().len();
+    let (_, answer) = read(world.request("POST", "/", token.as_slice(), &call));
+    assert_eq!(
+        answer["error"]["code"] == -32000,
+        world.agent.calls().len() == before
+    );
+    answer["error"].is_null()
+}
+
 #[test]
-fn cancelling_is_for_the_chain_and_listing_for_the_host() {
+fn cancelling_is_for_the_chain_and_the_host_and_listing_for_the_node() {
     let world = World::proxy();
     world.call(&world.sign(world.order("ask")));
-    let stranger = world.meet("home:agent:stranger");
-    let is_allowed = |method, caller: Option<_>| {
-        let token = caller.map(|caller| ("csb-authorization", world.bearer(caller)));
-        let call = rpc(method, json!({"id": "t1"})).to_string();
-        let before = world.agent.calls().len();
-        let (_, answer) = read(world.request("POST", "/", token.as_slice(), &call));
-        assert_eq!(
-            answer["error"]["code"] == -32000,
-            world.agent.calls().len() == before
-        );
-        answer["error"].is_null()
-    };
+    let (stranger, other) = (
+        world.meet("home:agent:stranger"),
+        world.meet("home:origin:other"),
+    );
     let callers = [
         None,
         Some(&stranger),
         Some(&world.sender),
+        Some(&other),
         Some(&world.executor),
     ];
     assert_eq!(
-        callers.map(|caller| is_allowed("CancelTask", caller)),
-        [false, false, true, true]
+        callers.map(|caller| is_allowed(&world, "CancelTask", caller)),
+        [false, false, true, true, true]
     );
     assert_eq!(
-        callers.map(|caller| is_allowed("ListTasks", caller)),
-        [false, false, false, true]
+        callers.map(|caller| is_allowed(&world, "ListTasks", caller)),
+        [false, false, false, false, true]
+    );
+}
+
+#[test]
+fn another_origin_cannot_cancel_a_private_task() {
+    let world = World::proxy();
+    let chain = world.origin.grant(terms(&world.sender).private()).unwrap();
+    let message = world.sender.instruct(&chain, world.order("ask")).unwrap();
+    world.call(&json!(message.envelope()));
+    let other = world.meet("home:origin:other");
+    assert_eq!(
+        [&other, &world.origin].map(|caller| is_allowed(&world, "CancelTask", Some(caller))),
+        [false, true]
     );
 }
 
