@@ -19,7 +19,7 @@ use tower::{Layer, Service, ServiceExt};
 use self::agent::{Agent, AgentService};
 use self::call::{Call, Operation};
 use self::reply::{Fault, Reply};
-use self::tasks::Tasks;
+use self::tasks::{Owner, Tasks};
 use self::watch::Watcher;
 use crate::api::Caller;
 use crate::failure::Failure;
@@ -30,6 +30,7 @@ mod admission;
 mod agent;
 mod call;
 mod events;
+mod follow_up;
 mod progress;
 mod reply;
 mod run;
@@ -176,9 +177,7 @@ impl Guard {
     async fn check_party(&self, head: &Parts, call: &Call) -> Result<(), Failure> {
         let caller = Caller::from_header(&self.node, &head.headers, TOKEN_HEADER).await?;
         let task = call.task_id().and_then(|id| self.tasks.find(id));
-        let (chain, record) = task
-            .map(|task| (task.chain, task.record))
-            .unwrap_or_default();
+        let Owner { chain, record } = task.and_then(|task| task.owner).unwrap_or_default();
         let may_see = blocking::call(&self.node, move |node| caller.may_see(node, &chain, record));
         if may_see.await? {
             return Ok(());

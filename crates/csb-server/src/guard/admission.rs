@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::Guard;
 use super::agent::{Agent, no_answer};
 use super::call::{Call, signed_ids};
+use super::follow_up::FollowUp;
 use super::reply::Fault;
 use super::run::Run;
 use crate::blocking;
@@ -34,8 +35,8 @@ impl Guard {
         let reply = call.reply.clone();
         self.jobs.clone().spawn(async move {
             match self.clear(&call, carrier, request).await {
-                Ok((id, verdict, forwarded)) => {
-                    let run = Run::new(&self, agent, call.reply, id, verdict);
+                Ok((id, verdict, forwarded, follow_up)) => {
+                    let run = Run::new(&self, agent, call.reply, id, verdict, follow_up);
                     run.carry_out(forwarded, caller).await;
                 }
                 Err(response) => _ = caller.send(response),
@@ -52,7 +53,7 @@ impl Guard {
         call: &Call,
         carrier: Carrier,
         (request, turn): (Bytes, Turn),
-    ) -> Result<(InstructionId, Verdict, Value), Response> {
+    ) -> Result<(InstructionId, Verdict, Value, Option<FollowUp>), Response> {
         let refuse = |refusal: Refusal, id| call.reply.verdict(&refusal.into(), id, None);
         let ids = signed_ids(&request).map_err(|refusal| refuse(refusal, None))?;
         let mut verdict = self.metrics.admit(&self.node, request.clone(), turn).await;
@@ -70,21 +71,20 @@ impl Guard {
             return Err(call.reply.verdict(&verdict, None, None));
         }
 
-        let forwarded = self.check_reach(admitted).and_then(|()| {
-            call.with_verdict(
-                carrier,
-                (admitted.parts(), ids),
-                &verdict,
-                &self.passed_metadata,
-            )
-        });
-        match forwarded {
-            Ok(forwarded) => {
+        let prepared = async {
+            self.check_reach(admitted)?;
+            let signed = (admitted.parts(), ids);
+            let forwarded = call.with_verdict(carrier, signed, &verdict, &self.passed_metadata)?;
+            let follow_up = self.follow_up(&forwarded, &verdict)?;
+            Ok::<_, Refusal>((forwarded, follow_up))
+        };
+        match prepared.await {
+            Ok((forwarded, follow_up)) => {
                 if !only_informs {
                     let started = blocking::call(&self.node, move |node| node.start(id)).await;
                     started.map_err(|refusal| refuse(not_started(refusal), Some(id)))?;
                 }
-                Ok((id, verdict, forwarded))
+                Ok((id, verdict, forwarded, follow_up))
             }
             Err(refusal) => {
                 self.finish(id, Report::failed(refusal.reason())).await;

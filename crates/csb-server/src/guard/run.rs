@@ -16,9 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::Guard;
 use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
 use super::events::{self, Events};
+use super::follow_up::FollowUp;
 use super::progress::Progress;
 use super::reply::{Fault, Reply};
-use super::tasks::Task;
+use super::tasks::{Owner, Task};
 use super::watch::Standing;
 use crate::upstream::Unreached;
 
@@ -39,6 +40,7 @@ pub(super) struct Run<'a> {
     reply: Reply,
     id: InstructionId,
     verdict: Verdict,
+    follow_up: Option<FollowUp>,
     standing: Standing,
     progress: Progress,
     cut: CancellationToken,
@@ -59,6 +61,7 @@ impl<'a> Run<'a> {
         reply: Reply,
         id: InstructionId,
         verdict: Verdict,
+        follow_up: Option<FollowUp>,
     ) -> Self {
         Self {
             standing: guard.watcher.watch(id, &verdict),
@@ -69,12 +72,13 @@ impl<'a> Run<'a> {
             reply,
             id,
             verdict,
+            follow_up,
         }
     }
 
     pub(super) async fn carry_out(mut self, call: Value, caller: oneshot::Sender<Response>) {
         let mut caller = Some(caller);
-        let continues_task = call.pointer("/params/message/taskId").is_some();
+        let continues_task = self.follow_up.is_some();
         let answer = {
             let mut answer = pin!(Answer::of(&self.agent, call, self.verdict.clone()));
             tokio::select! {
@@ -224,10 +228,16 @@ impl<'a> Run<'a> {
         let was_named = self.progress.task.is_some();
         self.progress.note(answer);
         if let Some(task) = self.progress.task.as_ref().filter(|_| !was_named) {
+            let continued = self
+                .follow_up
+                .as_ref()
+                .filter(|follow_up| follow_up.task == task.id);
             let known = Task {
                 instruction: self.id,
-                chain: self.verdict.principals().into(),
-                record: self.verdict.audit_id(),
+                owner: continued.is_none().then(|| Owner {
+                    chain: self.verdict.principals().into(),
+                    record: self.verdict.audit_id(),
+                }),
                 cut: self.cut.clone(),
             };
             self.guard.tasks.insert(&task.id, known);

@@ -14,24 +14,34 @@ pub(super) struct Tasks(Arc<Mutex<Index>>);
 #[derive(Clone, Debug)]
 pub(super) struct Task {
     pub(super) instruction: InstructionId,
-    pub(super) chain: Vec<Did>,
-    /// The verdict in the ledger, whose seal is the task's.
-    pub(super) record: Option<AuditId>,
+    /// `None` if the task began before the guard's memory.
+    pub(super) owner: Option<Owner>,
     /// Cancelled when the instruction loses its authority.
     pub(super) cut: CancellationToken,
 }
 
+/// The instruction that opened a task. No later one takes its place.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Owner {
+    pub(super) chain: Vec<Did>,
+    /// Its verdict in the ledger, whose seal is the task's.
+    pub(super) record: Option<AuditId>,
+}
+
 #[derive(Debug, Default)]
 struct Index {
-    /// A task of several turns belongs to its latest instruction.
+    /// A task of several turns is remembered for as long as its latest instruction.
     tasks: HashMap<String, Task>,
     ids: HashMap<InstructionId, String>,
     oldest_first: VecDeque<InstructionId>,
 }
 
 impl Tasks {
-    pub(super) fn insert(&self, id: &str, task: Task) {
+    pub(super) fn insert(&self, id: &str, mut task: Task) {
         let mut index = self.index();
+        if let Some(known) = index.tasks.remove(id) {
+            task.owner = known.owner;
+        }
         if index.oldest_first.len() >= REMEMBERED
             && let Some(oldest) = index.oldest_first.pop_front()
             && let Some(id) = index.ids.remove(&oldest)

@@ -340,6 +340,32 @@ fn another_origin_cannot_cancel_a_private_task() {
 }
 
 #[test]
+fn a_task_stays_with_the_chain_that_opened_it() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("ask")));
+    let stranger = world.meet("home:agent:stranger");
+    let follow_up = || world.order("ask").with_task_id("t1");
+    let answer = world.call(&world.sign_as(&stranger, follow_up()));
+    assert_eq!(verdict(&answer)["code"], "wrong_holder");
+    assert_eq!(world.agent.calls().len(), 1);
+
+    let answer = world.call(&world.sign_as(&world.origin, follow_up()));
+    assert_eq!(answer["result"]["task"]["id"], "t1");
+    assert_eq!(
+        [&stranger, &world.sender].map(|caller| is_allowed(&world, "CancelTask", Some(caller))),
+        [false, true]
+    );
+}
+
+#[test]
+fn continuing_an_unknown_task_does_not_make_it_the_senders() {
+    let world = World::proxy();
+    let answer = world.call(&world.sign(world.order("ask").with_task_id("t1")));
+    assert_eq!(answer["result"]["task"]["id"], "t1");
+    assert!(!is_allowed(&world, "CancelTask", Some(&world.sender)));
+}
+
+#[test]
 fn the_card_points_only_at_the_proxy() {
     let world = World::proxy();
     let (_, card) = world.get("/.well-known/agent-card.json", None);

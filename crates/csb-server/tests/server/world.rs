@@ -102,6 +102,12 @@ impl World {
         json!(self.sender.instruct(&self.chain, order).unwrap().envelope())
     }
 
+    /// Signs as `holder`, under a new grant from the Origin.
+    pub(crate) fn sign_as(&self, holder: &Node, order: Order) -> Value {
+        let chain = self.origin.grant(terms(holder)).unwrap();
+        json!(holder.instruct(&chain, order).unwrap().envelope())
+    }
+
     /// Has another Origin's `stop` admitted, and gives a `continue` that must then wait.
     pub(crate) fn contested(&self) -> Value {
         let order = |action| {
