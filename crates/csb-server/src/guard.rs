@@ -28,6 +28,7 @@ use crate::{blocking, body, card, unread};
 
 mod admission;
 mod agent;
+mod answer;
 mod call;
 mod events;
 mod follow_up;

@@ -26,6 +26,7 @@ pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// The service below the guard, called with one caller's credentials and version of A2A.
+#[derive(Clone)]
 pub(super) struct Agent {
     service: AgentService,
     head: Parts,
@@ -87,6 +88,7 @@ impl Agent {
             .await
     }
 
+    /// An error here says nothing of the instruction, so it counts as no answer.
     async fn about_task(&self, [old, new]: [&str; 2], id: &str) -> Option<Value> {
         let method = if self.version == Version::V03 {
             old
@@ -96,7 +98,9 @@ impl Agent {
         let call = json!({"jsonrpc": "2.0", "id": "csb", "method": method, "params": {"id": id}});
         let mut request = self.request(&call);
         request.headers_mut().remove(header::ACCEPT);
-        self.json(request).await
+        self.json(request)
+            .await
+            .filter(|answer| answer.get("result").is_some())
     }
 
     async fn json(&self, request: Request) -> Option<Value> {

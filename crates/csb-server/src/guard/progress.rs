@@ -14,6 +14,8 @@ pub(super) struct Progress {
 enum State {
     #[default]
     Working,
+    /// The agent did not answer, so a question that the task shows may be from the turn before.
+    Unanswered,
     /// The task waits for another message, which will be another instruction.
     Interrupted,
     Ended(Report),
@@ -60,6 +62,7 @@ impl Progress {
             state @ ("failed" | "canceled" | "rejected") => State::Ended(Report::failed(&format!(
                 "the agent's task ended as {state}"
             ))),
+            "input-required" | "auth-required" if matches!(self.state, State::Unanswered) => return,
             "input-required" | "auth-required" => State::Interrupted,
             _ => State::Working,
         };
@@ -69,6 +72,13 @@ impl Progress {
     pub(super) fn doubt_interruption(&mut self) {
         if matches!(self.state, State::Interrupted) {
             self.state = State::Working;
+        }
+    }
+
+    /// Allows for a message that never arrived, if the call has ended without naming its task.
+    pub(super) fn doubt_arrival(&mut self) {
+        if self.task.is_none() && !self.has_ended() {
+            self.state = State::Unanswered;
         }
     }
 
@@ -84,7 +94,7 @@ impl Progress {
     /// The outcome, if the agent has done all that it will for this instruction.
     pub(super) fn report(&self) -> Option<Report> {
         match &self.state {
-            State::Working => None,
+            State::Working | State::Unanswered => None,
             State::Interrupted => Some(Report::completed()),
             State::Ended(report) => Some(report.clone()),
         }

@@ -2,10 +2,9 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, to_bytes};
-use axum::http::StatusCode;
+use axum::body::{Body, Bytes};
 use axum::response::Response;
-use csb_envelope::{Code, InstructionId, Level, Refusal};
+use csb_envelope::{Code, InstructionId, Level};
 use csb_node::{Status, Verdict};
 use futures_util::stream;
 use serde_json::Value;
@@ -14,14 +13,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Guard;
-use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
+use super::agent::Agent;
+use super::answer::Answer;
 use super::events::{self, Events};
 use super::follow_up::FollowUp;
 use super::progress::Progress;
 use super::reply::{Fault, Reply};
 use super::tasks::{Owner, Task};
 use super::watch::Standing;
-use crate::upstream::Unreached;
 
 /// A task that outlives its call is asked after at this interval, doubling up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -46,14 +45,6 @@ pub(super) struct Run<'a> {
     cut: CancellationToken,
 }
 
-/// The agent's answer: read whole, or a stream that has only begun.
-enum Answer {
-    Whole(Response<Bytes>),
-    Stream(Response),
-    /// With whether the agent is known not to have acted.
-    None(Refusal, bool),
-}
-
 impl<'a> Run<'a> {
     pub(super) fn new(
         guard: &'a Guard,
@@ -63,10 +54,17 @@ impl<'a> Run<'a> {
         verdict: Verdict,
         follow_up: Option<FollowUp>,
     ) -> Self {
+        let continued = follow_up
+            .as_ref()
+            .and_then(|follow_up| guard.tasks.find(&follow_up.task));
+        // The task's subscribers carry over from its earlier turns.
+        let cut = continued
+            .map(|task| task.cut)
+            .filter(|cut| !cut.is_cancelled());
         Self {
             standing: guard.watcher.watch(id, &verdict),
             progress: Progress::default(),
-            cut: CancellationToken::new(),
+            cut: cut.unwrap_or_default(),
             guard,
             agent,
             reply,
@@ -80,13 +78,18 @@ impl<'a> Run<'a> {
         let mut caller = Some(caller);
         let continues_task = self.follow_up.is_some();
         let answer = {
-            let mut answer = pin!(Answer::of(&self.agent, call, self.verdict.clone()));
+            let mut answer = pin!(Answer::of(self.agent.clone(), call, self.verdict.clone()));
             tokio::select! {
                 answer = &mut answer => Some(answer),
                 verdict = stopped(&mut self.standing) => {
                     let response = self.reply.verdict(&verdict, None, None);
                     caller.take().map(|caller| caller.send(response));
-                    timeout(LATE_ANSWER, answer).await.ok()
+                    let stop_agent = async {
+                        if self.task_id().is_some() {
+                            self.cancel().await;
+                        }
+                    };
+                    tokio::join!(timeout(LATE_ANSWER, answer), stop_agent).0.ok()
                 }
             }
         };
@@ -121,9 +124,12 @@ impl<'a> Run<'a> {
             Some(Answer::None(refusal, is_untouched)) => {
                 if is_untouched {
                     self.progress.fail(refusal.reason());
-                    self.report().await;
                 }
+                let is_reported = self.report().await;
                 respond(self.reply.error(Fault::Agent, &refusal));
+                if !is_reported {
+                    self.follow().await;
+                }
             }
         }
     }
@@ -169,8 +175,8 @@ impl<'a> Run<'a> {
             }
         };
         let stop_agent = async {
-            // A task cannot be cancelled until the agent has named it.
-            while self.progress.task.is_none()
+            // A task cannot be cancelled until its id is known.
+            while self.task_id().is_none()
                 && let Ok(Some(event)) = timeout(LATE_ANSWER, events.next()).await
             {
                 self.note(&events::decode(&event).unwrap_or_default());
@@ -182,9 +188,10 @@ impl<'a> Run<'a> {
 
     /// Asks after a task that is still working when its call has ended.
     async fn follow(&mut self) {
-        let Some(task) = self.progress.task.clone() else {
+        let Some(task) = self.task_id() else {
             return;
         };
+        self.progress.doubt_arrival();
         let mut pause = FIRST_PAUSE;
         loop {
             let answer = tokio::select! {
@@ -196,7 +203,7 @@ impl<'a> Run<'a> {
                     return;
                 }
                 () = self.guard.stopping.cancelled() => return,
-                answer = async { sleep(pause).await; self.agent.fetch_task(&task.id).await } => answer,
+                answer = async { sleep(pause).await; self.agent.fetch_task(&task).await } => answer,
             };
             self.note(&answer.unwrap_or_default());
             if self.report().await {
@@ -208,13 +215,8 @@ impl<'a> Run<'a> {
 
     async fn cancel(&mut self) {
         self.cut.cancel();
-        if let Some(task) = self
-            .progress
-            .task
-            .clone()
-            .filter(|_| !self.progress.has_ended())
-        {
-            let answer = self.agent.cancel_task(&task.id).await;
+        if let Some(task) = self.task_id().filter(|_| !self.progress.has_ended()) {
+            let answer = self.agent.cancel_task(&task).await;
             self.note(&answer.unwrap_or_default());
         }
         if self.progress.has_ended() {
@@ -222,6 +224,14 @@ impl<'a> Run<'a> {
         } else {
             tracing::warn!(id = %self.id, "an instruction lost its authority, and the agent did not confirm that it stopped");
         }
+    }
+
+    /// The task that the agent has named, or else the one that the message continues.
+    fn task_id(&self) -> Option<String> {
+        let named = self.progress.task.as_ref().map(|task| &task.id);
+        named
+            .or(self.follow_up.as_ref().map(|follow_up| &follow_up.task))
+            .cloned()
     }
 
     fn note(&mut self, answer: &Value) {
@@ -253,28 +263,6 @@ impl<'a> Run<'a> {
             self.guard.finish(self.id, report).await;
         }
         true
-    }
-}
-
-impl Answer {
-    async fn of(agent: &Agent, call: Value, verdict: Verdict) -> Self {
-        let response = agent.instruct(&call, verdict).await;
-        drop(call);
-        if let Some(refusal) = fault_in(&response) {
-            let is_unreached = response.extensions().get::<Unreached>().is_some();
-            return Self::None(
-                refusal,
-                is_unreached || response.status() != StatusCode::BAD_GATEWAY,
-            );
-        }
-        if events::is_stream(&response) {
-            return Self::Stream(response);
-        }
-        let (head, body) = response.into_parts();
-        match to_bytes(body, MAX_ANSWER_BYTES).await {
-            Ok(bytes) => Self::Whole(Response::from_parts(head, bytes)),
-            Err(_) => Self::None(no_answer(), false),
-        }
     }
 }
 

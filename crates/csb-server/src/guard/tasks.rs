@@ -16,7 +16,7 @@ pub(super) struct Task {
     pub(super) instruction: InstructionId,
     /// `None` if the task began before the guard's memory.
     pub(super) owner: Option<Owner>,
-    /// Cancelled when the instruction loses its authority.
+    /// Cancelled when an instruction at work in it loses its authority.
     pub(super) cut: CancellationToken,
 }
 

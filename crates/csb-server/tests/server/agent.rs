@@ -19,6 +19,7 @@ pub(crate) struct Agent {
     pub(crate) url: String,
     /// Cancel it to let a task that is `working` or `stuck` complete.
     pub(crate) done: CancellationToken,
+    shown: Arc<Mutex<&'static str>>,
     seen: Arc<Mutex<Vec<(Uri, HeaderMap, Value)>>>,
 }
 
@@ -28,12 +29,18 @@ impl Agent {
         let agent = Self {
             url: format!("http://{}/rpc", listener.local_addr().unwrap()),
             done: CancellationToken::new(),
+            shown: Arc::new(Mutex::new("WORKING")),
             seen: Arc::default(),
         };
         let router = Router::new().route("/.well-known/agent-card.json", get(card));
         let router = router.fallback(answer).with_state(agent.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         agent
+    }
+
+    /// Sets the state that a poll finds, until the task is `done`.
+    pub(crate) fn show(&self, state: &'static str) {
+        *self.shown.lock().unwrap() = state;
     }
 
     pub(crate) fn requests(&self) -> Vec<(Uri, HeaderMap, Value)> {
@@ -48,7 +55,14 @@ impl Agent {
     }
 
     pub(crate) fn was_asked(&self, method: &str) -> bool {
-        self.calls().iter().any(|call| call["method"] == method)
+        self.times_asked(method) > 0
+    }
+
+    pub(crate) fn times_asked(&self, method: &str) -> usize {
+        self.calls()
+            .iter()
+            .filter(|call| call["method"] == method)
+            .count()
     }
 }
 
@@ -83,7 +97,9 @@ async fn answer(State(agent): State<Agent>, uri: Uri, headers: HeaderMap, body: 
         ("GetTask", _) if agent.done.is_cancelled() => {
             return Json(result(task("COMPLETED"))).into_response();
         }
-        ("GetTask" | "ListTasks", _) => return Json(result(task("WORKING"))).into_response(),
+        ("GetTask" | "ListTasks", _) => {
+            return Json(result(task(*agent.shown.lock().unwrap()))).into_response();
+        }
         ("CancelTask", _) => return Json(result(task("CANCELED"))).into_response(),
         ("SendStreamingMessage" | "SubscribeToTask", _) => {
             let update =
@@ -106,6 +122,7 @@ async fn answer(State(agent): State<Agent>, uri: Uri, headers: HeaderMap, body: 
         }
         (_, "redirect") => return Redirect::temporary(&agent.url).into_response(),
         (_, "unauthorized") => return StatusCode::UNAUTHORIZED.into_response(),
+        (_, "break") => return StatusCode::BAD_GATEWAY.into_response(),
         (_, "error") => {
             return Json(json!({"id": call["id"], "error": {"code": -32005}})).into_response();
         }

@@ -9,6 +9,7 @@ mod memory;
 mod notices;
 mod openapi;
 mod running;
+mod turns;
 mod unread;
 mod wire;
 mod world;

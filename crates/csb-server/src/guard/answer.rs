@@ -1,0 +1,40 @@
+use axum::body::{Bytes, to_bytes};
+use axum::http::StatusCode;
+use axum::response::Response;
+use csb_envelope::Refusal;
+use csb_node::Verdict;
+use serde_json::Value;
+
+use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
+use super::events;
+use crate::upstream::Unreached;
+
+/// The agent's answer: read whole, or a stream that has only begun.
+pub(super) enum Answer {
+    Whole(Response<Bytes>),
+    Stream(Response),
+    /// With whether the agent is known not to have acted.
+    None(Refusal, bool),
+}
+
+impl Answer {
+    pub(super) async fn of(agent: Agent, call: Value, verdict: Verdict) -> Self {
+        let response = agent.instruct(&call, verdict).await;
+        drop(call);
+        if let Some(refusal) = fault_in(&response) {
+            let is_unreached = response.extensions().get::<Unreached>().is_some();
+            return Self::None(
+                refusal,
+                is_unreached || response.status() != StatusCode::BAD_GATEWAY,
+            );
+        }
+        if events::is_stream(&response) {
+            return Self::Stream(response);
+        }
+        let (head, body) = response.into_parts();
+        match to_bytes(body, MAX_ANSWER_BYTES).await {
+            Ok(bytes) => Self::Whole(Response::from_parts(head, bytes)),
+            Err(_) => Self::None(no_answer(), false),
+        }
+    }
+}
