@@ -36,6 +36,7 @@ mod progress;
 mod reply;
 mod run;
 mod tasks;
+mod turn;
 mod watch;
 
 /// The key of the verdict in the `metadata` of a message that the guard passes on, and of a task

@@ -34,7 +34,7 @@ impl Guard {
         let (caller, answer) = oneshot::channel();
         let reply = call.reply.clone();
         self.jobs.clone().spawn(async move {
-            match self.clear(&call, carrier, request).await {
+            match self.clear(&agent, &call, carrier, request).await {
                 Ok((id, verdict, forwarded, follow_up)) => {
                     let run = Run::new(&self, agent, call.reply, id, verdict, follow_up);
                     run.carry_out(forwarded, caller).await;
@@ -50,6 +50,7 @@ impl Guard {
     /// The call for the agent, once the instruction is admitted and started. Else, the answer.
     async fn clear(
         &self,
+        agent: &Agent,
         call: &Call,
         carrier: Carrier,
         (request, turn): (Bytes, Turn),
@@ -75,7 +76,7 @@ impl Guard {
             self.check_reach(admitted)?;
             let signed = (admitted.parts(), ids);
             let forwarded = call.with_verdict(carrier, signed, &verdict, &self.passed_metadata)?;
-            let follow_up = self.follow_up(&forwarded, &verdict)?;
+            let follow_up = self.follow_up(agent, &forwarded, &verdict).await?;
             Ok::<_, Refusal>((forwarded, follow_up))
         };
         match prepared.await {

@@ -18,7 +18,8 @@ enum State {
     Unanswered,
     /// The task waits for another message, which will be another instruction.
     Interrupted,
-    Ended(Report),
+    Completed,
+    Failed(Report),
 }
 
 impl Progress {
@@ -40,7 +41,7 @@ impl Progress {
         let item = wrapped.find_map(|name| result.get(name)).unwrap_or(result);
         if item.get("parts").is_some() {
             if self.task.is_none() {
-                self.state = State::Ended(Report::completed());
+                self.state = State::Completed;
             }
             return;
         }
@@ -57,11 +58,11 @@ impl Progress {
         };
         let state = state.trim_start_matches("TASK_STATE_").replace('_', "-");
         self.state = match state.to_lowercase().as_str() {
-            "completed" => State::Ended(Report::completed()),
+            "completed" => State::Completed,
             // The agent's own words could quote the message, whose text the ledger never holds.
-            state @ ("failed" | "canceled" | "rejected") => State::Ended(Report::failed(&format!(
-                "the agent's task ended as {state}"
-            ))),
+            state @ ("failed" | "canceled" | "rejected") => State::Failed(Report::failed(
+                &format!("the agent's task ended as {state}"),
+            )),
             "input-required" | "auth-required" if matches!(self.state, State::Unanswered) => return,
             "input-required" | "auth-required" => State::Interrupted,
             _ => State::Working,
@@ -83,20 +84,29 @@ impl Progress {
     }
 
     pub(super) fn fail(&mut self, reason: &str) {
-        self.state = State::Ended(Report::failed(reason));
+        self.state = State::Failed(Report::failed(reason));
     }
 
     /// Whether nothing that the agent says later can change the outcome.
     pub(super) fn has_ended(&self) -> bool {
-        matches!(self.state, State::Ended(_))
+        matches!(self.state, State::Completed | State::Failed(_))
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.state, State::Failed(_))
+    }
+
+    /// Whether the task has stopped to ask for something that a message can bring.
+    pub(super) fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Interrupted)
     }
 
     /// The outcome, if the agent has done all that it will for this instruction.
     pub(super) fn report(&self) -> Option<Report> {
         match &self.state {
             State::Working | State::Unanswered => None,
-            State::Interrupted => Some(Report::completed()),
-            State::Ended(report) => Some(report.clone()),
+            State::Interrupted | State::Completed => Some(Report::completed()),
+            State::Failed(report) => Some(report.clone()),
         }
     }
 }

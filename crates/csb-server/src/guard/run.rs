@@ -1,11 +1,12 @@
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::response::Response;
 use csb_envelope::{Code, InstructionId, Level};
-use csb_node::{Status, Verdict};
+use csb_node::{Report, Status, Verdict};
 use futures_util::stream;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -20,6 +21,7 @@ use super::follow_up::FollowUp;
 use super::progress::Progress;
 use super::reply::{Fault, Reply};
 use super::tasks::{Owner, Task};
+use super::turn::Turn;
 use super::watch::Standing;
 
 /// A task that outlives its call is asked after at this interval, doubling up to the longest.
@@ -40,6 +42,7 @@ pub(super) struct Run<'a> {
     id: InstructionId,
     verdict: Verdict,
     follow_up: Option<FollowUp>,
+    turn: Arc<Turn>,
     standing: Standing,
     progress: Progress,
     cut: CancellationToken,
@@ -63,6 +66,7 @@ impl<'a> Run<'a> {
             .filter(|cut| !cut.is_cancelled());
         Self {
             standing: guard.watcher.watch(id, &verdict),
+            turn: Turn::new(id),
             progress: Progress::default(),
             cut: cut.unwrap_or_default(),
             guard,
@@ -76,7 +80,6 @@ impl<'a> Run<'a> {
 
     pub(super) async fn carry_out(mut self, call: Value, caller: oneshot::Sender<Response>) {
         let mut caller = Some(caller);
-        let continues_task = self.follow_up.is_some();
         let answer = {
             let mut answer = pin!(Answer::of(self.agent.clone(), call, self.verdict.clone()));
             tokio::select! {
@@ -105,10 +108,13 @@ impl<'a> Run<'a> {
             }
             Some(Answer::Whole(response)) => {
                 if let Ok(answer) = serde_json::from_slice(response.body()) {
-                    self.note(&answer);
+                    self.note(&answer).await;
                 }
-                // An agent that answers at once gives the task as it was before this message.
-                if continues_task {
+                if self
+                    .follow_up
+                    .as_ref()
+                    .is_some_and(|follow_up| follow_up.may_answer_early)
+                {
                     self.progress.doubt_interruption();
                 }
                 let status = response.status();
@@ -151,7 +157,7 @@ impl<'a> Run<'a> {
                 return;
             };
             if let Some(answer) = events::decode(&event) {
-                self.note(&answer);
+                self.note(&answer).await;
             }
             if self.progress.has_ended() {
                 self.report().await;
@@ -179,7 +185,7 @@ impl<'a> Run<'a> {
             while self.task_id().is_none()
                 && let Ok(Some(event)) = timeout(LATE_ANSWER, events.next()).await
             {
-                self.note(&events::decode(&event).unwrap_or_default());
+                self.note(&events::decode(&event).unwrap_or_default()).await;
             }
             self.cancel().await;
         };
@@ -205,7 +211,7 @@ impl<'a> Run<'a> {
                 () = self.guard.stopping.cancelled() => return,
                 answer = async { sleep(pause).await; self.agent.fetch_task(&task).await } => answer,
             };
-            self.note(&answer.unwrap_or_default());
+            self.note(&answer.unwrap_or_default()).await;
             if self.report().await {
                 return;
             }
@@ -214,10 +220,14 @@ impl<'a> Run<'a> {
     }
 
     async fn cancel(&mut self) {
+        // A note that was added to a task has ordered none of its work.
+        if (self.only_informs() && self.follow_up.is_some()) || self.turn.is_taken().await {
+            return;
+        }
         self.cut.cancel();
         if let Some(task) = self.task_id().filter(|_| !self.progress.has_ended()) {
             let answer = self.agent.cancel_task(&task).await;
-            self.note(&answer.unwrap_or_default());
+            self.note(&answer.unwrap_or_default()).await;
         }
         if self.progress.has_ended() {
             self.report().await;
@@ -234,23 +244,45 @@ impl<'a> Run<'a> {
             .cloned()
     }
 
-    fn note(&mut self, answer: &Value) {
+    fn only_informs(&self) -> bool {
+        self.verdict.level() == Level::Inform
+    }
+
+    async fn note(&mut self, answer: &Value) {
         let was_named = self.progress.task.is_some();
         self.progress.note(answer);
-        if let Some(task) = self.progress.task.as_ref().filter(|_| !was_named) {
-            let continued = self
-                .follow_up
-                .as_ref()
-                .filter(|follow_up| follow_up.task == task.id);
-            let known = Task {
-                instruction: self.id,
-                owner: continued.is_none().then(|| Owner {
-                    chain: self.verdict.principals().into(),
-                    record: self.verdict.audit_id(),
-                }),
-                cut: self.cut.clone(),
-            };
-            self.guard.tasks.insert(&task.id, known);
+        if let Some(task) = self.progress.task.clone().filter(|_| !was_named) {
+            self.begin_turn(&task.id).await;
+        }
+        // The agent answered with no task, so the earlier turns go on.
+        if let Some(follow_up) = self
+            .follow_up
+            .as_mut()
+            .filter(|_| self.progress.has_ended())
+        {
+            follow_up.claims.clear();
+        }
+    }
+
+    /// The agent has taken the message into `task`, which ends the turns that waited for it.
+    async fn begin_turn(&mut self, task: &str) {
+        let turn = (!self.only_informs()).then(|| Arc::downgrade(&self.turn));
+        let claims = self.follow_up.as_mut().and_then(|follow_up| {
+            let claims = std::mem::take(&mut follow_up.claims);
+            (follow_up.task == task).then_some(claims)
+        });
+        let known = Task {
+            instruction: self.id,
+            owner: claims.is_none().then(|| Owner {
+                chain: self.verdict.principals().into(),
+                record: self.verdict.audit_id(),
+            }),
+            turns: turn.into_iter().collect(),
+            cut: self.cut.clone(),
+        };
+        self.guard.tasks.insert(task, known);
+        for claim in claims.unwrap_or_default() {
+            self.guard.finish(claim.take(), Report::completed()).await;
         }
     }
 
@@ -259,7 +291,8 @@ impl<'a> Run<'a> {
         let Some(report) = self.progress.report() else {
             return false;
         };
-        if self.verdict.level() > Level::Inform {
+        let is_later_turns = self.progress.has_failed() && self.turn.is_taken().await;
+        if !self.only_informs() && !is_later_turns {
             self.guard.finish(self.id, report).await;
         }
         true

@@ -1,9 +1,11 @@
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use csb_envelope::{Did, InstructionId};
 use csb_mem::AuditId;
 use tokio_util::sync::CancellationToken;
+
+use super::turn::Turn;
 
 const REMEMBERED: usize = 10_000;
 
@@ -16,6 +18,8 @@ pub(super) struct Task {
     pub(super) instruction: InstructionId,
     /// `None` if the task began before the guard's memory.
     pub(super) owner: Option<Owner>,
+    /// The instructions that may still be at work in it.
+    pub(super) turns: Vec<Weak<Turn>>,
     /// Cancelled when an instruction at work in it loses its authority.
     pub(super) cut: CancellationToken,
 }
@@ -41,6 +45,12 @@ impl Tasks {
         let mut index = self.index();
         if let Some(known) = index.tasks.remove(id) {
             task.owner = known.owner;
+            task.turns.extend(
+                known
+                    .turns
+                    .into_iter()
+                    .filter(|turn| turn.strong_count() > 0),
+            );
         }
         if index.oldest_first.len() >= REMEMBERED
             && let Some(oldest) = index.oldest_first.pop_front()

@@ -101,14 +101,6 @@ fn a_task_that_outlives_its_call_is_followed_to_its_end() {
 }
 
 #[test]
-fn a_task_that_still_shows_its_last_question_is_followed() {
-    let world = World::proxy();
-    world.call(&world.sign(world.order("ask").with_task_id("t1")));
-    until(|| world.agent.was_asked("GetTask"));
-    assert_eq!(world.story(), [Admitted, Started]);
-}
-
-#[test]
 fn a_task_that_outlives_its_instruction_is_cancelled() {
     let world = World::proxy();
     world.call(&world.sign(world.order("working")));

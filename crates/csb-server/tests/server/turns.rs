@@ -1,15 +1,25 @@
 //! A task of several messages, each of which is an instruction of its own.
 
 use std::thread;
+use std::time::Duration;
 
-use csb_mem::EventKind::{Admitted, Failed, Started, Stopped};
+use csb_envelope::{InstructionId, Level};
+use csb_mem::EventKind::{self, Admitted, Completed, Failed, Started, Stopped};
 use csb_sig::Order;
+use csb_store::Query;
 use serde_json::json;
 
-use crate::world::{World, rpc, until, verdict};
+use crate::world::{World, docs, rpc, until, verdict};
 
 fn follow_up(world: &World, text: &str) -> Order {
     world.order(text).with_task_id("t1")
+}
+
+/// The last thing that the ledger says of the sender's instruction `jti`.
+fn last_step(world: &World, jti: &str) -> EventKind {
+    let recall = world.executor.recall(world.executor.did()).unwrap();
+    let query = Query::new().instruction(InstructionId::new(world.sender.did(), jti));
+    recall.steps(&query).unwrap().items[0].event.kind
 }
 
 #[test]
@@ -38,4 +48,58 @@ fn a_follow_up_whose_answer_is_lost_is_still_followed() {
     world.revoke();
     until(|| world.story() == [Admitted, Started, Stopped, Failed]);
     assert!(world.agent.was_asked("CancelTask"));
+}
+
+#[test]
+fn a_question_ends_a_follow_up_unless_its_call_may_return_at_once() {
+    for (configuration, last) in [
+        (json!({}), Completed),
+        (json!({"returnImmediately": false}), Completed),
+        (json!({"returnImmediately": true}), Started),
+        (json!({"return_immediately": "true"}), Started),
+        (json!({"blocking": false}), Started),
+    ] {
+        let world = World::proxy();
+        let mut call = world.sign(follow_up(&world, "ask"));
+        call["params"]["configuration"] = configuration.clone();
+        world.call(&call);
+        assert_eq!(world.story().last(), Some(&last), "{configuration}");
+    }
+}
+
+#[test]
+fn a_turn_that_ended_between_polls_does_not_take_the_next_ones_outcome() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("working").with_jti("first")));
+    world.agent.show("INPUT_REQUIRED");
+    world.call(&world.sign(follow_up(&world, "fail").with_jti("second")));
+    assert_eq!(
+        ["first", "second"].map(|jti| last_step(&world, jti)),
+        [Completed, Failed]
+    );
+}
+
+#[test]
+fn a_message_to_a_working_task_does_not_free_it_from_its_first_grant() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("working")));
+    world.call(&world.sign_as(&world.sender, follow_up(&world, "working")));
+    world.revoke();
+    until(|| world.story().ends_with(&[Stopped, Failed]));
+    assert!(world.agent.was_asked("CancelTask"));
+}
+
+#[test]
+fn a_note_that_expires_leaves_its_task_running() {
+    let world = World::guarded(|guard| guard.danger_agent_obeys_verdict());
+    let note = Order::new(world.executor.did(), docs(), Level::Inform)
+        .with_text("working")
+        .with_task_id("t1")
+        .with_lifetime(Duration::from_secs(1));
+    world.call(&world.sign(world.order("working")));
+    world.call(&world.sign(note));
+    world.clock.advance(Duration::from_secs(1));
+    let polls = world.agent.times_asked("GetTask");
+    until(|| world.agent.times_asked("GetTask") > polls + 2);
+    assert!(!world.agent.was_asked("CancelTask"));
 }
