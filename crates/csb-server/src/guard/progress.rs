@@ -18,6 +18,8 @@ enum State {
     Unanswered,
     /// The task waits for another message, which will be another instruction.
     Interrupted,
+    /// A message may bring the credential, or the agent may get it elsewhere and simply go on.
+    AwaitingAuth,
     Completed,
     Failed(Report),
 }
@@ -64,7 +66,8 @@ impl Progress {
                 &format!("the agent's task ended as {state}"),
             )),
             "input-required" | "auth-required" if matches!(self.state, State::Unanswered) => return,
-            "input-required" | "auth-required" => State::Interrupted,
+            "input-required" => State::Interrupted,
+            "auth-required" => State::AwaitingAuth,
             _ => State::Working,
         };
     }
@@ -98,13 +101,13 @@ impl Progress {
 
     /// Whether the task has stopped to ask for something that a message can bring.
     pub(super) fn is_waiting(&self) -> bool {
-        matches!(self.state, State::Interrupted)
+        matches!(self.state, State::Interrupted | State::AwaitingAuth)
     }
 
     /// The outcome, if the agent has done all that it will for this instruction.
     pub(super) fn report(&self) -> Option<Report> {
         match &self.state {
-            State::Working | State::Unanswered => None,
+            State::Working | State::Unanswered | State::AwaitingAuth => None,
             State::Interrupted | State::Completed => Some(Report::completed()),
             State::Failed(report) => Some(report.clone()),
         }

@@ -128,6 +128,7 @@ async fn answer(State(agent): State<Agent>, uri: Uri, headers: HeaderMap, body: 
         }
         (_, "fail") => "FAILED",
         (_, "ask") => "INPUT_REQUIRED",
+        (_, "auth") => "AUTH_REQUIRED",
         (_, "working") => "WORKING",
         (_, "stuck") => {
             agent.done.cancelled().await;

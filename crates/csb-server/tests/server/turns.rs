@@ -103,3 +103,50 @@ fn a_note_that_expires_leaves_its_task_running() {
     until(|| world.agent.times_asked("GetTask") > polls + 2);
     assert!(!world.agent.was_asked("CancelTask"));
 }
+
+/// A world whose instruction `first` awaits a credential, for a minute at most.
+fn awaiting_auth() -> World {
+    let world = World::proxy();
+    world.agent.show("AUTH_REQUIRED");
+    let order = world.order("auth").with_jti("first");
+    world.call(&world.sign(order.with_lifetime(Duration::from_secs(60))));
+    assert_eq!(world.story(), [Admitted, Started]);
+    world
+}
+
+#[test]
+fn a_task_that_gets_its_credential_elsewhere_is_followed_to_its_end() {
+    let world = awaiting_auth();
+    world.agent.show("FAILED");
+    until(|| world.story() == [Admitted, Started, Failed]);
+}
+
+#[test]
+fn a_task_that_awaits_a_credential_is_revoked_even_after_a_refused_follow_up() {
+    for refused in ["error", "unauthorized", "redirect"] {
+        let world = awaiting_auth();
+        world.call(&world.sign_as(&world.sender, follow_up(&world, refused)));
+        world.revoke();
+        until(|| last_step(&world, "first") == Failed);
+        assert!(world.agent.was_asked("CancelTask"), "{refused}");
+    }
+}
+
+#[test]
+fn a_message_that_brings_the_credential_outlives_the_instruction_before() {
+    let world = awaiting_auth();
+    thread::scope(|scope| {
+        let order = follow_up(&world, "stuck").with_jti("second");
+        let caller = scope.spawn(|| world.call(&world.sign(order)));
+        until(|| world.agent.times_asked("SendMessage") == 2);
+        world.clock.advance(Duration::from_secs(60));
+        until(|| last_step(&world, "first") == Stopped);
+        world.agent.done.cancel();
+        caller.join().unwrap();
+    });
+    assert_eq!(
+        ["first", "second"].map(|jti| last_step(&world, jti)),
+        [Completed; 2]
+    );
+    assert!(!world.agent.was_asked("CancelTask"));
+}
