@@ -1,3 +1,4 @@
+mod invocation;
 mod verify;
 
 use std::fmt;

@@ -2,13 +2,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use csb_envelope::json::{self, Members};
-use csb_envelope::{
-    Audience, DelegationRef, Did, Digest, Instruction, InstructionId, Language, Refusal, Timestamp,
-};
+use csb_envelope::{Audience, Did, Digest, InstructionId, Language, Refusal, Timestamp};
 use csb_sig::{Chain, DidDocument, Directory, Grant, PublicKey, Token, VerifiedChain};
 use serde::Serialize;
 use serde_json::json;
 
+use super::invocation::Invocation;
 use crate::checkpoint::check_statement;
 use crate::{
     AuditId, Bundle, Checkpoint, Delegation, Error, Event, EventKind, Leaf, Life, Names, Reader,
@@ -37,7 +36,8 @@ pub struct Evidence {
     pub withheld: BTreeMap<AuditId, Option<EventKind>>,
     /// Principals who signed something here with a key that has since been revoked.
     pub revoked_signers: BTreeSet<Did>,
-    /// Records with a token from outside the chain, which no trusted key could check.
+    /// Records on the node's word alone: with a token from outside the chain, which no trusted key
+    /// could check, or about an instruction that no invocation here bears out. Never an admission.
     pub unchecked: BTreeSet<AuditId>,
 }
 
@@ -88,6 +88,9 @@ impl Bundle {
             }
             previous = Some((leaf.id(), leaf.hash()));
             match event {
+                Some(event) if event.delegations.last() != Some(&self.delegation) => {
+                    return Err(Error::damaged(leaf.id(), "belongs to another delegation"));
+                }
                 Some(event) => {
                     life.observe(leaf, event);
                     trail.push((leaf, event));
@@ -97,14 +100,15 @@ impl Bundle {
         }
         self.check_manifest(&checkpoint, &keys)?;
 
-        let granted = trail.first().filter(|(_, event)| {
-            event.kind == EventKind::Granted && event.delegations.last() == Some(&self.delegation)
-        });
+        let granted = trail
+            .first()
+            .filter(|(_, event)| event.kind == EventKind::Granted);
         let &(leaf, event) = granted.ok_or_else(no_grant)?;
         let node = checkpoint.signer();
         let mut signatures = Signatures {
             keys,
             node,
+            taken_on: HashMap::new(),
             revoked: BTreeSet::new(),
             unchecked: BTreeSet::new(),
         };
@@ -124,7 +128,7 @@ impl Bundle {
         }
         for (leaf, step) in &trail {
             let chain = chains.get(&step.chain).copied().unwrap_or(&event.chain);
-            signatures.check_tokens(leaf.id(), step, chain)?;
+            signatures.check_record(leaf.id(), step, chain)?;
         }
 
         let origin = event.chain.first().ok_or_else(no_grant)?;
@@ -166,6 +170,8 @@ type Grants<'a> = HashMap<Digest, (AuditId, &'a str)>;
 struct Signatures<'a> {
     keys: TrustedKeys,
     node: &'a Did,
+    /// The invocation of each instruction so far, and the kind of record that held it.
+    taken_on: HashMap<InstructionId, (Invocation, EventKind)>,
     revoked: BTreeSet<Did>,
     unchecked: BTreeSet<AuditId>,
 }
@@ -246,64 +252,62 @@ impl Signatures<'_> {
         }
     }
 
-    fn check_tokens(&mut self, id: AuditId, event: &Event, chain: &[Did]) -> Result<(), Error> {
+    /// Holds a record to its own invocation, or to the one that its instruction came with.
+    fn check_record(&mut self, id: AuditId, event: &Event, chain: &[Did]) -> Result<(), Error> {
+        use EventKind::{Admitted, Pending, Sent};
+        let takes_on = matches!(event.kind, Sent | Admitted | Pending);
+        let own = self.check_tokens(id, event, chain)?;
+        let earlier = event.instruction_id.and_then(|id| self.taken_on.get(&id));
+        let is_borne_out = own.is_some()
+            || earlier.is_some_and(|(invocation, held_by)| {
+                (!takes_on || *held_by == Pending) && invocation.bears_out(event, chain, self.node)
+            });
+        if takes_on && !is_borne_out {
+            let fault = "has no invocation by the holder that says the same";
+            return Err(Error::damaged(id, fault));
+        }
+        let tells_of_one = event.instruction.is_some()
+            || (event.instruction_id.is_some() && event.scope.is_some());
+        if tells_of_one && !is_borne_out {
+            self.unchecked.insert(id);
+        }
+        if let Some((instruction, own)) = event.instruction_id.zip(own).filter(|_| takes_on) {
+            self.taken_on.insert(instruction, (own, event.kind));
+        }
+        Ok(())
+    }
+
+    /// Returns the record's invocation, if it has one that a trusted key signed.
+    fn check_tokens(
+        &mut self,
+        id: AuditId,
+        event: &Event,
+        chain: &[Did],
+    ) -> Result<Option<Invocation>, Error> {
+        let mut own = None;
         for text in &event.tokens {
             let token: Token = text.parse().map_err(|refusal| fault(id, &refusal))?;
             // An `iss` that is an alias means something only to the node, which says who it was.
             let named = Members::of(token.claims())
                 .required("iss", json::parsed::<Did>)
                 .ok();
-            match named.as_ref().or(event.actor.as_ref()) {
-                Some(issuer) if chain.contains(issuer) || self.keys.knows(issuer) => {
-                    self.signer(id, issuer, &token)?;
-                    if token.kind() == Some("invocation")
-                        && self.agrees(&token, issuer, event, chain) != Ok(true)
-                    {
-                        return Err(Error::damaged(id, "does not say what its invocation does"));
-                    }
+            let issuer = named.as_ref().or(event.actor.as_ref());
+            let Some(issuer) = issuer.filter(|did| chain.contains(did) || self.keys.knows(did))
+            else {
+                self.unchecked.insert(id);
+                continue;
+            };
+            self.signer(id, issuer, &token)?;
+            if token.kind() == Some("invocation") {
+                let invocation =
+                    Invocation::read(&token, issuer).map_err(|refusal| fault(id, &refusal))?;
+                if !invocation.bears_out(event, chain, self.node) {
+                    return Err(Error::damaged(id, "does not say what its invocation does"));
                 }
-                _ if token.kind() == Some("invocation") && event.kind == EventKind::Admitted => {
-                    return Err(Error::damaged(
-                        id,
-                        "admits an invocation from outside the chain",
-                    ));
-                }
-                _ => drop(self.unchecked.insert(id)),
+                own = Some(invocation);
             }
         }
-        Ok(())
-    }
-
-    /// Trust may lower a level and rename a scope, so those are not compared.
-    fn agrees(
-        &self,
-        invocation: &Token,
-        sender: &Did,
-        event: &Event,
-        chain: &[Did],
-    ) -> Result<bool, Refusal> {
-        let members = Members::of(invocation.claims());
-        let id = InstructionId::new(sender, members.required("jti", json::name)?);
-        let audience = members.required("aud", |aud| match aud.as_array().map(Vec::as_slice) {
-            Some([only]) => json::parsed::<Did>(only),
-            _ => json::parsed(aud),
-        });
-        let is_in_order = || {
-            let delegation_id = members.required("delegation_id", json::name).ok();
-            chain.last() == Some(sender)
-                && delegation_id == event.delegations.last().map(DelegationRef::id)
-        };
-        Ok(event.actor.as_ref() == Some(sender)
-            && event.instruction_id.is_none_or(|recorded| recorded == id)
-            && json::canonical(&event.instruction)?
-                == json::canonical(&members.optional("instruction", Instruction::from_json)?)?
-            && match event.kind {
-                EventKind::Sent => sender == self.node && is_in_order(),
-                EventKind::Admitted | EventKind::Pending => {
-                    audience? == *self.node && is_in_order()
-                }
-                _ => true,
-            })
+        Ok(own)
     }
 
     fn signer(&mut self, id: AuditId, owner: &Did, token: &Token) -> Result<PublicKey, Error> {

@@ -2,13 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::{Did, Level, Scopes};
+use csb_envelope::{Did, Digest, Instruction, Level, Scopes};
 use csb_mem::{
     AuditId, Bundle, Checkpoint, DelegationStatus, Event, EventKind, Evidence, Exhibit, TrustedKeys,
 };
 use csb_node::{Node, Report};
 use csb_sig::{Chain, Identity, SecretKey, Terms, Token};
 use csb_store::Store;
+use csb_trust::TrustedDomain;
 use serde_json::{Value, json};
 
 use crate::{Cast, DAY, name, terms};
@@ -328,6 +329,17 @@ fn rewritten(
     signer: &Did,
     change: impl Fn(&mut Event),
 ) -> Result<Evidence, String> {
+    let keys = keys([&cast.yilan, &cast.ruolan, &cast.axuan]);
+    rewritten_for(keys, cast, chain, signer, change)
+}
+
+fn rewritten_for(
+    keys: TrustedKeys,
+    cast: &Cast,
+    chain: &Chain,
+    signer: &Did,
+    change: impl Fn(&mut Event),
+) -> Result<Evidence, String> {
     struct Nothing;
     impl csb_store::State for Nothing {
         type Change = ();
@@ -364,7 +376,7 @@ fn rewritten(
     let bundle = Bundle::sign(&identity, &name(chain), &checkpoint, exhibits.collect()).unwrap();
     check(
         &bundle.to_string(),
-        &keys([&cast.yilan, &cast.ruolan, &cast.axuan]).with_document(&identity.document()),
+        &keys.with_document(&identity.document()),
     )
 }
 
@@ -402,6 +414,108 @@ fn a_node_cannot_put_words_in_a_signers_mouth() {
             .unwrap_err()
             .contains("does not say what its invocation does")
     );
+}
+
+#[test]
+fn an_admission_needs_the_holders_invocation_even_after_waiting() {
+    let cast = Cast::new();
+    let [at_once, waited] =
+        [&cast.ruolan, &cast.axuan].map(|holder| cast.grant(terms(holder, "docs")));
+    let running = cast.order(&cast.ruolan, &at_once, "start", "job");
+    assert!(
+        cast.order(&cast.axuan, &waited, "stop", "job")
+            .admitted()
+            .is_none()
+    );
+    cast.executor
+        .finish(running.instruction_id().unwrap(), Report::completed())
+        .unwrap();
+
+    let lies: [&dyn Fn(&mut Event); 7] = [
+        &|event| event.instruction = Instruction::new("prod/db", "delete").ok(),
+        &|event| event.scope = Scopes::new(["prod"]).ok(),
+        &|event| event.level = Some(Level::Override),
+        &|event| event.instruction_id = None,
+        &|event| event.chain = vec![cast.yilan.did().clone()],
+        &|event| *event = event.clone().with("msg_hash", Digest::of("x").to_string()),
+        &|event| {
+            (event.cross_domain, event.scope) = (true, Scopes::new(["prod"]).ok());
+            let mapped = event.clone().with("requested_scope", vec!["docs"]);
+            *event = mapped.with("requested_level", "execute");
+        },
+    ];
+    for chain in [&at_once, &waited] {
+        let told = |change: &dyn Fn(&mut Event)| {
+            rewritten(&cast, chain, cast.executor.did(), |event| {
+                if event.instruction.is_some() {
+                    change(event)
+                }
+            })
+        };
+        let evidence = told(&|_| ()).unwrap();
+        let mut kinds = evidence.trail.iter().map(|step| step.event.kind);
+        assert!(kinds.any(|kind| kind == EventKind::Admitted) && evidence.unchecked.is_empty());
+
+        let fault = told(&|event| event.tokens.clear()).unwrap_err();
+        assert!(fault.contains("has no invocation"), "{fault}");
+        for (number, lie) in lies.iter().enumerate() {
+            let outcome = told(&|event| {
+                if event.kind == EventKind::Admitted {
+                    lie(event)
+                }
+            });
+            assert!(outcome.is_err(), "lie {number}");
+        }
+    }
+}
+
+#[test]
+fn an_outcome_that_no_invocation_bears_out_is_unchecked() {
+    let cast = Cast::new();
+    let (_, chain) = passed_on(&cast);
+    let evidence = rewritten(&cast, &chain, cast.executor.did(), |event| {
+        if event.kind == EventKind::Completed {
+            event.instruction = Instruction::new("prod/db", "delete").ok();
+        }
+    })
+    .unwrap();
+    assert_eq!(
+        Vec::from_iter(evidence.unchecked),
+        [evidence.trail[2].audit_id]
+    );
+}
+
+#[test]
+fn across_domains_a_record_keeps_what_was_asked_and_never_raises_it() {
+    let cast = Cast::new();
+    let [owner, mingde] = ["origin:owner", "agent:mingde"].map(|name| {
+        let did = format!("did:csb:away:{name}");
+        let node = cast.builder().in_memory(&did).unwrap();
+        cast.executor.pin(&node.document().unwrap()).unwrap();
+        node
+    });
+    let trusted = TrustedDomain::new(owner.did().domain(), owner.now() + DAY);
+    let declaration = json!(cast.yilan.declare(trusted).unwrap());
+    cast.executor.import(&declaration.to_string()).unwrap();
+    let chain = owner
+        .grant(terms(&mingde, "wiki").with_audience(cast.executor.did()))
+        .unwrap();
+    cast.admit(&mingde, &chain, "read", "page");
+
+    let told = |change: &dyn Fn(&mut Event)| {
+        let keys = keys([&owner, &mingde]);
+        rewritten_for(keys, &cast, &chain, cast.executor.did(), |event| {
+            if event.kind == EventKind::Admitted {
+                change(event)
+            }
+        })
+    };
+    assert_eq!(
+        told(&|_| ()).unwrap().trail[1].event.level,
+        Some(Level::Inform)
+    );
+    assert!(told(&|event| event.level = Some(Level::Override)).is_err());
+    assert!(told(&|event| *event = event.clone().with("requested_scope", vec!["prod"])).is_err());
 }
 
 #[test]
