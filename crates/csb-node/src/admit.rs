@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use csb_envelope::{
-    Code, CrossDomain, Did, Envelope, InstructionId, Refusal, SandboxLevel, Timestamp, json,
+    Code, CrossDomain, DelegationRef, Did, Envelope, InstructionId, Refusal, SandboxLevel,
+    Timestamp, json,
 };
 use csb_mem::{AuditId, Event, EventKind};
 use csb_sig::{
-    Authorized, Directory, GrantCache, Invocation, KeyStatement, Token, VerifiedChain,
+    Authorized, Directory, Grant, GrantCache, Invocation, KeyStatement, Token, VerifiedChain,
     VerifiedInvocation,
 };
 
@@ -270,9 +271,13 @@ impl Step<'_> {
             );
             return self.refuse(sender, claims, false, refusal);
         }
-        let event = self
-            .event_about(EventKind::Duplicate, first)
-            .with_token(claims.as_str());
+        let mut event = self.event_about(EventKind::Duplicate, first);
+        // The record is in the first one's trail, which must not show another delegation's token.
+        if claims.chain().last().map(Grant::digest) == first.grant()
+            && claims.delegation_id() == event.delegations.last().map(DelegationRef::id)
+        {
+            event = event.with_token(claims.as_str());
+        }
         Verdict::duplicate(
             first,
             self.record(event, first.private || claims.chain().is_private()),
@@ -302,7 +307,8 @@ impl Step<'_> {
         let known = claims
             .chain()
             .last()
-            .and_then(|grant| self.state.grants.find(&grant.digest()));
+            .and_then(|grant| self.state.grants.find(&grant.digest()))
+            .filter(|known| claims.delegation_id() == Some(known.grant().id()));
         if let Some(known) = known.filter(|known| is_senders && known.grant().holder() == sender) {
             (event.delegations, event.chain) = (known.lineage.clone(), known.principals.clone());
         }
@@ -313,11 +319,8 @@ impl Step<'_> {
             .chain([sender])
             .any(|did| !did.is_in(domain));
 
-        // Anyone on the way can strip the grants, so where they are missing, assume the worst.
-        let is_whole = match known {
-            Some(known) => claims.delegation_id() == Some(known.grant().id()),
-            None => sender.is_origin() && claims.chain().last().is_none(),
-        };
+        // Anyone on the way can strip or swap the grants, so without its own, assume the worst.
+        let is_whole = known.is_some() || (sender.is_origin() && claims.chain().last().is_none());
         let (chain, cross_domain) = (event.chain.clone(), event.cross_domain);
         let audit_id = self.record(event, claims.chain().is_private() || !is_whole);
         Verdict::refused(refusal, Some(audit_id)).concerning(id, chain, cross_domain)

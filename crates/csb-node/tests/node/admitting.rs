@@ -140,6 +140,34 @@ fn a_retry_is_a_duplicate_even_after_the_instruction_has_expired() {
 }
 
 #[test]
+fn a_retry_under_another_grant_leaves_its_token_out_of_the_first_ones_trail() {
+    let world = World::new();
+    let (first, other) = (world.grant(&world.agent), world.grant(&world.agent));
+    let send = |chain| world.send(&world.agent, chain, world.order().with_jti("once"));
+    admitted(&send(&first));
+    for chain in [&first, &other] {
+        assert_eq!(send(chain).status(), Status::Duplicate);
+    }
+    let duplicates = events_of(&world.executor, EventKind::Duplicate);
+    let tokens = duplicates.iter().map(|event| event.tokens.len());
+    assert_eq!(Vec::from_iter(tokens), [1, 0]);
+}
+
+#[test]
+fn an_invocation_carried_with_another_grant_stays_out_of_that_grants_trail() {
+    let world = World::new();
+    let (own, other) = (world.grant(&world.agent), world.grant(&world.agent));
+    admitted(&world.executor.admit(world.message(&other)));
+    let message = world.message(&own);
+    let [own, other] = [&own, &other].map(|chain| chain.last().unwrap().as_str());
+    let swapped = String::from_utf8_lossy(message.as_ref()).replace(own, other);
+    world.clock.advance(secs(60));
+    refused(&world.executor.admit(swapped), Code::ClockSkew);
+    let refusals = events_of(&world.executor, EventKind::Refused);
+    assert_eq!(refusals[0].delegations, []);
+}
+
+#[test]
 fn a_jti_cannot_name_two_instructions_but_two_senders_can_share_one() {
     let world = World::new();
     let (chain, other) = (world.grant(&world.agent), world.another("axuan"));
