@@ -20,6 +20,7 @@ impl Step<'_> {
         mut task: Task,
         invocation: Option<&str>,
     ) -> (Arc<Task>, Option<ConflictId>) {
+        task.private |= self.node.config.private;
         if let (Phase::AwaitingMapping, Some(local)) = (&task.phase, &mut task.local) {
             local.arrival = Some(self.state.arbiter.keep_place(self.now));
         }

@@ -396,3 +396,18 @@ fn opposed_instructions_from_two_nodes_at_once_are_never_both_live() {
         assert_eq!(live.count(), 1);
     }
 }
+
+#[test]
+fn on_a_private_node_conflicts_are_private_and_the_loser_gets_only_the_id() {
+    let world = World::with_config("private = true");
+    admitted(&world.send(&world.origin, &Chain::new(), world.order_to("stop")));
+    let chain = world.grant(&world.agent);
+    let verdict = world.send(&world.agent, &chain, world.order_to("continue"));
+    let id = verdict.conflict_id().unwrap();
+    assert_eq!(
+        verdict.refusal().unwrap().reason(),
+        format!("an opposed instruction prevailed in {id}")
+    );
+    let log = world.executor.conflict_log(id).unwrap().unwrap();
+    assert!(log.conflict().is_private());
+}
