@@ -72,6 +72,15 @@ pub enum Event {
     DesignFlaw(DesignFlaw),
     /// Keep this log: the arbiter does not. Each conflict is logged once, when it is settled.
     Logged(Arc<ConflictLog>),
+    /// The sides that a conflict has besides those that it describes. It comes directly after the
+    /// event that opens or logs the conflict, if there are any.
+    #[non_exhaustive]
+    Unlisted {
+        /// The incumbents after the eighth, and the repeats that end with a beaten incumbent.
+        parties: Vec<Arc<Party>>,
+        /// The conflict.
+        conflict: Arc<Conflict>,
+    },
 }
 
 impl Event {
@@ -95,6 +104,7 @@ impl Event {
             | Self::Uncontested { log, .. }
             | Self::Logged(log) => log.conflict(),
             Self::Contested { conflict, .. }
+            | Self::Unlisted { conflict, .. }
             | Self::VoteOpened(conflict)
             | Self::Escalated(conflict)
             | Self::Queued(conflict)

@@ -1,5 +1,6 @@
 //! Putting instructions before the arbiter, and carrying out what it rules (DEL-004).
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use csb_conflict::{
@@ -119,6 +120,14 @@ impl Step<'_> {
             Ruled::Logged(log) if log.conflict().severity() != Severity::Low => {
                 self.record_conflict(log.conflict(), Some(log))
             }
+            Ruled::Unlisted {
+                conflict, parties, ..
+            } => {
+                let sides = self.sides(listed(conflict).chain(parties.iter().map(Arc::as_ref)));
+                let recorded = self.sides(listed(conflict)).len();
+                // The log names every sender, so a copy for each would grow with the square.
+                self.record_sides(sides.into_iter().skip(recorded), conflict, None);
+            }
             Ruled::DesignFlaw(flaw) => {
                 let event = Event::new(EventKind::DesignFlaw)
                     .with("what", "filed")
@@ -149,32 +158,44 @@ impl Step<'_> {
         self.announce_end_of_wait(&task, conflict);
     }
 
-    /// One record in the trail of each side's delegation.
     fn record_conflict(&mut self, conflict: &Conflict, log: Option<&ConflictLog>) {
+        self.record_sides(self.sides(listed(conflict)), conflict, log);
+    }
+
+    /// A conflict's event for the trail of each delegation among `parties`. An incumbent that
+    /// ended so long ago that it is forgotten keeps the record of the opening, and gets no more.
+    fn sides<'p>(&self, parties: impl Iterator<Item = &'p Party>) -> Vec<Event> {
+        let mut seen = HashSet::new();
+        parties
+            .filter_map(|party| self.state.tasks.find(&party.id()))
+            .filter(|task| seen.insert((task.grant(), task.sender())))
+            .map(|task| self.event_about(EventKind::Conflict, task))
+            .collect()
+    }
+
+    fn record_sides(
+        &mut self,
+        sides: impl IntoIterator<Item = Event>,
+        conflict: &Conflict,
+        log: Option<&ConflictLog>,
+    ) {
         let summary = format!(
             "{conflict}; {}",
             log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
         );
-        let mut recorded = Vec::new();
-        for party in std::iter::once(conflict.newcomer()).chain(conflict.incumbents()) {
-            let task = self.state.tasks.find(&party.id());
-            let event = task.map_or_else(
-                || Event::new(EventKind::Conflict),
-                |task| self.event_about(EventKind::Conflict, task),
-            );
-            if recorded.contains(&event.delegations) {
-                continue;
-            }
-            recorded.push(event.delegations.clone());
+        for event in sides {
             let event = event
                 .with("conflict_id", String::from(conflict.id()))
-                .with("summary", summary.as_str());
-            self.record(
-                event.with("log", log.map(|log| json!(log))),
-                conflict.is_private(),
-            );
+                .with("summary", summary.as_str())
+                .with("log", log.map(|log| json!(log)));
+            self.record(event, conflict.is_private());
         }
     }
+}
+
+/// The sides that `conflict` describes.
+fn listed(conflict: &Conflict) -> impl Iterator<Item = &Party> {
+    std::iter::once(conflict.newcomer()).chain(conflict.incumbents())
 }
 
 /// Prose alone displaces nothing, and an instruction that awaits its mapping is not yet in play.

@@ -1,6 +1,6 @@
 //! Carries out judgments: opens and closes conflicts, admits winners and ends losers.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use csb_envelope::{Code, InstructionId, Refusal, Timestamp};
@@ -184,10 +184,29 @@ impl Arbiter {
     }
 
     /// Makes the newcomer wait for a vote or the Origin.
-    fn hold(
+    fn hold(&mut self, conflict: Conflict, incumbents: Vec<Arc<Party>>, now: Timestamp) -> Ruling {
+        let ruling = self.refer(conflict, &incumbents, now);
+        if let Some(conflict) = ruling.conflict() {
+            self.events.extend(unlisted(conflict, &incumbents));
+        }
+        if let Ruling::Pending { conflict } = &ruling {
+            for party in incumbents {
+                let newly = !self.state.is_contested(party.id());
+                self.commit(Effect::Contest(conflict.id, party.id()));
+                if newly {
+                    let conflict = conflict.clone();
+                    self.events.push_back(Event::Contested { party, conflict });
+                }
+            }
+        }
+        ruling
+    }
+
+    /// Puts a new conflict to a vote or the Origin, unless its newcomer may not wait.
+    fn refer(
         &mut self,
         mut conflict: Conflict,
-        incumbents: Vec<Arc<Party>>,
+        incumbents: &[Arc<Party>],
         now: Timestamp,
     ) -> Ruling {
         let pending = self.state.pending_from(conflict.newcomer.sender());
@@ -200,22 +219,11 @@ impl Arbiter {
             let refusal = Refusal::new(Code::RateLimit, reason, next_step);
             return Ruling::Lost { refusal, log };
         }
-        let ruling = if self.prepare_vote(&mut conflict, &incumbents, now) {
+        if self.prepare_vote(&mut conflict, incumbents, now) {
             self.wait(conflict, Some(Event::VoteOpened))
         } else {
             self.escalate(conflict, now)
-        };
-        if let Ruling::Pending { conflict } = &ruling {
-            for party in incumbents {
-                let newly = !self.state.is_contested(party.id());
-                self.commit(Effect::Contest(conflict.id, party.id()));
-                if newly {
-                    let conflict = conflict.clone();
-                    self.events.push_back(Event::Contested { party, conflict });
-                }
-            }
         }
-        ruling
     }
 
     /// Stores a conflict at its new stage.
@@ -244,6 +252,8 @@ impl Arbiter {
         conflict.private |= losers.iter().any(|loser| loser.is_private());
         let log = Arc::new(ConflictLog::new(conflict, winner, resolver, now));
         self.events.push_back(Event::Logged(log.clone()));
+        let sides = self.state.incumbents(id).chain(losers);
+        self.events.extend(unlisted(log.conflict(), sides));
         for loser in losers {
             self.end_live(loser.id());
             self.events.push_back(Event::Superseded {
@@ -269,4 +279,21 @@ impl Arbiter {
 fn incumbents(first: Bout, others: Vec<Bout>) -> Vec<Arc<Party>> {
     let bouts = std::iter::once(first).chain(others);
     bouts.map(|bout| bout.incumbent).collect()
+}
+
+/// Those of `sides` that `conflict` does not describe, each once.
+fn unlisted<'a>(
+    conflict: &Conflict,
+    sides: impl IntoIterator<Item = &'a Arc<Party>>,
+) -> Option<Event> {
+    let is_listed = |side: &Party| conflict.incumbents().any(|shown| shown.id() == side.id());
+    let mut seen = BTreeSet::new();
+    let sides = sides
+        .into_iter()
+        .filter(|side| !is_listed(side) && seen.insert(side.id()));
+    let parties: Vec<_> = sides.cloned().collect();
+    (!parties.is_empty()).then(|| Event::Unlisted {
+        parties,
+        conflict: Arc::new(conflict.clone()),
+    })
 }

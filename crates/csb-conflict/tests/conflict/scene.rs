@@ -280,6 +280,7 @@ pub(crate) fn name(event: &Event) -> &'static str {
         Event::Overdue(_) => "overdue",
         Event::DesignFlaw(_) => "flaw",
         Event::Logged(_) => "log",
+        Event::Unlisted { .. } => "unlisted",
         other => panic!("unknown event {other:?}"),
     }
 }
