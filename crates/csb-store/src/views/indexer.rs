@@ -7,6 +7,7 @@ use csb_mem::{AuditId, DelegationStatus, Erasure, Event, Leaf, Life, Record, Thr
 
 use super::bits::{BLOCK, Bits};
 use super::rows::{Order, Rows, Table};
+use super::select::Selector;
 use super::term::{self, Field};
 use super::{lives, vectors};
 use crate::error::Fallible;
@@ -208,13 +209,26 @@ pub(super) fn read_times(value: &[u8]) -> impl Iterator<Item = u64> {
 
 /// The payloads that gave the terms may be gone already, so this looks at every row.
 fn erase(rows: &mut Rows<'_>, erasure: &Erasure) -> Fallible<()> {
-    let mut erased: HashMap<u64, Bits> = HashMap::new();
+    let mut erased: BTreeMap<u64, Bits> = BTreeMap::new();
     for position in erasure.ids().map(AuditId::position) {
         erased
             .entry(position / BLOCK)
             .or_insert(Bits::NONE)
             .insert(position);
     }
+    // A rebuild meets every past erasure, and has indexed none of their records.
+    let mut listed = Selector::either(Field::Record, "");
+    let mut is_indexed = false;
+    for (block, gone) in &erased {
+        is_indexed |= !listed
+            .bits(rows, Order::Ascending, *block)?
+            .and(gone)
+            .is_empty();
+    }
+    if !is_indexed {
+        return Ok(());
+    }
+
     let mut stale = Vec::new();
     rows.scan(Table::Postings, |key, block, value| {
         let gone = erased
