@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use csb_envelope::{
-    Code, CrossDomain, DelegationRef, Did, Envelope, InstructionId, Refusal, SandboxLevel,
+    Code, CrossDomain, DelegationRef, Did, Digest, Envelope, InstructionId, Refusal, SandboxLevel,
     Timestamp, json,
 };
 use csb_mem::{AuditId, Event, EventKind};
@@ -278,9 +278,10 @@ impl Step<'_> {
         {
             event = event.with_token(claims.as_str());
         }
+        let is_private = first.private || claims.chain().is_private();
         Verdict::duplicate(
             first,
-            self.record(event, first.private || claims.chain().is_private()),
+            self.record_unadmitted(event, first.grant(), is_private),
         )
     }
 
@@ -322,8 +323,25 @@ impl Step<'_> {
         // Anyone on the way can strip or swap the grants, so without its own, assume the worst.
         let is_whole = known.is_some() || (sender.is_origin() && claims.chain().last().is_none());
         let (chain, cross_domain) = (event.chain.clone(), event.cross_domain);
-        let audit_id = self.record(event, claims.chain().is_private() || !is_whole);
+        let grant = claims.chain().last().map(Grant::digest);
+        let audit_id =
+            self.record_unadmitted(event, grant, claims.chain().is_private() || !is_whole);
         Verdict::refused(refusal, Some(audit_id)).concerning(id, chain, cross_domain)
+    }
+
+    /// Records a refusal or a retry, outside the trail of `grant` if that has no more room.
+    fn record_unadmitted(
+        &mut self,
+        mut event: Event,
+        grant: Option<Digest>,
+        is_private: bool,
+    ) -> AuditId {
+        if !event.delegations.is_empty()
+            && grant.is_some_and(|grant| !self.has_room_in_trail(grant))
+        {
+            event.delegations.clear();
+        }
+        self.record(event, is_private)
     }
 
     fn refuse_stale(&mut self, sender: &Did, claims: &Invocation, refusal: Refusal) -> Verdict {

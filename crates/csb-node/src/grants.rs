@@ -11,6 +11,10 @@ use crate::state::{Change, Reliance, Row, Task};
 use crate::step::Step;
 use crate::{Error, Imported, Node};
 
+/// How many refusals and retries a trail takes after its grant has ended. Without a bound, the
+/// former holder could swell it past what a bundle holds.
+const LATE_RECORDS: u32 = 100;
+
 /// A grant that a node has issued or verified. The node keeps it until a day after it expires;
 /// the ledger keeps its history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +27,9 @@ pub struct Delegation {
     private: bool,
     ends_at: Timestamp,
     status: DelegationStatus,
+    /// How many refusals and retries its trail has taken since it ended.
+    #[serde(default)]
+    late_records: u32,
     #[serde(skip)]
     blocked: bool,
 }
@@ -194,6 +201,7 @@ impl Step<'_> {
             private: grants.iter().any(Grant::is_private),
             ends_at: grant.expires_at(),
             status: DelegationStatus::Active,
+            late_records: 0,
             blocked: false,
         };
         let standing = self.grant_standing(&known);
@@ -215,6 +223,22 @@ impl Step<'_> {
         self.state.change(Change::Grant(Arc::new(known.clone())));
         self.follow_standing(&known, standing, None);
         Ok(())
+    }
+
+    /// Whether the trail of the grant `digest` takes one more refusal or retry, which is then counted.
+    pub(crate) fn has_room_in_trail(&mut self, digest: Digest) -> bool {
+        let known = self.state.grants.find(&digest);
+        let Some(ended) = known.filter(|known| known.status != DelegationStatus::Active) else {
+            return true;
+        };
+        let has_room = ended.late_records < LATE_RECORDS;
+        if has_room {
+            self.state.change(Change::Grant(Arc::new(Delegation {
+                late_records: ended.late_records + 1,
+                ..Delegation::clone(ended)
+            })));
+        }
+        has_room
     }
 
     fn grant_standing(&self, known: &Delegation) -> Result<Timestamp, Refusal> {

@@ -564,3 +564,45 @@ fn an_issuer_that_uses_an_id_twice_spoils_no_evidence() {
     );
     assert!(evidence.unchecked.is_empty());
 }
+
+#[test]
+fn a_former_holder_cannot_swell_the_trail() {
+    let cast = Cast::new();
+    let chain = cast.grant(terms(&cast.ruolan, "docs"));
+    let send = |jti: &str| {
+        let order = csb_sig::Order::new(
+            cast.executor.did(),
+            Scopes::new(["docs"]).unwrap(),
+            Level::Execute,
+        );
+        let order = order.with_text("again").with_jti(jti);
+        cast.executor
+            .admit(cast.ruolan.instruct(&chain, order).unwrap())
+    };
+    assert!(send("first").admitted().is_some());
+    cast.revoke(&chain);
+    let steps = || {
+        check(
+            &export(&cast, &chain),
+            &keys([&cast.executor, &cast.yilan, &cast.ruolan]),
+        )
+        .unwrap()
+        .trail
+        .len()
+    };
+    let before = steps();
+
+    for round in 0..60 {
+        for verdict in [send("first"), send(&format!("late-{round}"))] {
+            assert!(verdict.admitted().is_none());
+            assert!(
+                cast.executor
+                    .ledger()
+                    .record(verdict.audit_id().unwrap())
+                    .unwrap()
+                    .is_some()
+            );
+        }
+    }
+    assert_eq!(steps(), before + 100);
+}
