@@ -14,6 +14,8 @@ pub(crate) const DECISION: &str = "decision";
 
 impl Node {
     /// The conflicts that await a vote or the Origin, oldest first.
+    ///
+    /// These methods are for the host, and ignore seals. Show others what [`recall`](Self::recall) gives them.
     pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
         let mut open: Vec<_> =
             self.write(|step| Ok(step.state.arbiter.conflicts().cloned().collect()))?;
@@ -151,6 +153,8 @@ impl Step<'_> {
             .involved(conflict)
             .filter_map(|party| self.state.tasks.find(&party.id()));
         self.review_each(involved.cloned().collect());
+        let open = self.state.arbiter.conflict(conflict);
+        let is_private = open.is_some_and(Conflict::is_private);
         if kind == BALLOT {
             self.state.arbiter.vote(conflict, chooser, side, self.now)?;
         } else {
@@ -158,7 +162,7 @@ impl Step<'_> {
                 .arbiter
                 .decide(conflict, chooser, side, self.now)?;
         }
-        self.record(choice(kind, chooser, conflict, side, token), false);
+        self.record(choice(kind, chooser, conflict, side, token), is_private);
         let outcome = self
             .state
             .arbiter

@@ -123,10 +123,10 @@ impl Step<'_> {
             Ruled::Unlisted {
                 conflict, parties, ..
             } => {
-                let sides = self.sides(listed(conflict).chain(parties.iter().map(Arc::as_ref)));
-                let recorded = self.sides(listed(conflict)).len();
+                let mut sides = self.sides(listed(conflict).chain(parties.iter().map(Arc::as_ref)));
+                sides.drain(..self.sides(listed(conflict)).len());
                 // The log names every sender, so a copy for each would grow with the square.
-                self.record_sides(sides.into_iter().skip(recorded), conflict, None);
+                self.record_sides(sides, conflict, None);
             }
             Ruled::DesignFlaw(flaw) => {
                 let event = Event::new(EventKind::DesignFlaw)
@@ -173,18 +173,17 @@ impl Step<'_> {
             .collect()
     }
 
-    fn record_sides(
-        &mut self,
-        sides: impl IntoIterator<Item = Event>,
-        conflict: &Conflict,
-        log: Option<&ConflictLog>,
-    ) {
+    fn record_sides(&mut self, sides: Vec<Event>, conflict: &Conflict, log: Option<&ConflictLog>) {
         let summary = format!(
             "{conflict}; {}",
             log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
         );
-        for event in sides {
+        let count = sides.len();
+        for (event, number) in sides.into_iter().zip(1_usize..) {
+            // Lets a reader notice that retention has erased a side.
+            let side = conflict.is_private().then(|| json!([number, count]));
             let event = event
+                .with("side", side)
                 .with("conflict_id", String::from(conflict.id()))
                 .with("summary", summary.as_str())
                 .with("log", log.map(|log| json!(log)));

@@ -1,13 +1,12 @@
 mod bundle;
+mod conflicts;
 mod facets;
 mod search;
 mod semantic;
 mod stats;
 
 use csb_envelope::DelegationRef;
-use csb_mem::{
-    AuditId, Delegation, Entry, EntryId, Event, EventKind, Leaf, Life, Reader, Step, Trigger,
-};
+use csb_mem::{AuditId, Delegation, Entry, EntryId, EventKind, Reader, Step, Trigger};
 
 pub use self::search::Hit;
 pub use self::stats::Stats;
@@ -147,35 +146,7 @@ impl Recall {
         let Some((leaf, mut event, life)) = moment.load(id)? else {
             return Ok(None);
         };
-        if let Some(conflict) = event.text("conflict_id")
-            && !self.may_read_every_side(moment, conflict)?
-        {
-            event
-                .detail
-                .retain(|name, _| name != "log" && name != "summary");
-        }
+        self.seal_other_sides(moment, &mut event)?;
         Ok(self.reader.step(&leaf, event, &life))
-    }
-
-    fn may_read_every_side(&self, moment: &Moment<'_>, conflict: &str) -> Fallible<bool> {
-        let may_read =
-            |(leaf, event, life): (Leaf, Event, Life)| self.reader.may_read(&leaf, &event, &life);
-        let sides = [
-            (Field::Conflict, conflict),
-            (Field::Kind, EventKind::Conflict.as_str()),
-        ];
-        let sides = Selector::All(
-            sides
-                .map(|(field, value)| Selector::term(true, field, value))
-                .into(),
-        );
-        for (block, bits) in sides.collect(&moment.rows)? {
-            for position in bits.positions(block) {
-                if !moment.load(AuditId::new(position))?.is_none_or(may_read) {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
     }
 }

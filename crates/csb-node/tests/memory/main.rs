@@ -4,6 +4,7 @@
 mod backups;
 mod bundles;
 mod remembering;
+mod seals;
 
 use std::time::Duration;
 
