@@ -198,6 +198,7 @@ impl<'a> Run<'a> {
             return;
         };
         self.progress.doubt_arrival();
+        self.give_up_claims();
         let mut pause = FIRST_PAUSE;
         loop {
             let answer = tokio::select! {
@@ -220,8 +221,14 @@ impl<'a> Run<'a> {
     }
 
     async fn cancel(&mut self) {
+        self.give_up_claims();
+        // A revocation does not wait to learn whether the agent accepts a later message.
+        let is_taken = match self.standing.leaves(Status::Admitted).await.code() {
+            Some(Code::Expired | Code::ConflictLost) => self.turn.is_taken().await,
+            _ => self.turn.is_taken_now(),
+        };
         // A note that was added to a task has ordered none of its work.
-        if (self.only_informs() && self.follow_up.is_some()) || self.turn.is_taken().await {
+        if is_taken || (self.only_informs() && self.follow_up.is_some()) {
             return;
         }
         self.cut.cancel();
@@ -255,11 +262,14 @@ impl<'a> Run<'a> {
             self.begin_turn(&task.id).await;
         }
         // The agent answered with no task, so the earlier turns go on.
-        if let Some(follow_up) = self
-            .follow_up
-            .as_mut()
-            .filter(|_| self.progress.has_ended())
-        {
+        if self.progress.has_ended() {
+            self.give_up_claims();
+        }
+    }
+
+    /// Only the call's own answer shows that the agent accepted it. A poll names the task either way.
+    fn give_up_claims(&mut self) {
+        if let Some(follow_up) = &mut self.follow_up {
             follow_up.claims.clear();
         }
     }

@@ -37,7 +37,12 @@ impl Turn {
         Claim(self)
     }
 
-    /// Whether the task now belongs to a later instruction. It waits while that is undecided.
+    /// Whether the task belongs to a later instruction already.
+    pub(super) fn is_taken_now(&self) -> bool {
+        self.claims.borrow().is_taken
+    }
+
+    /// The same, once no claim is undecided.
     pub(super) async fn is_taken(&self) -> bool {
         let mut claims = self.claims.subscribe();
         let settled = claims.wait_for(|claims| claims.is_taken || claims.open == 0);

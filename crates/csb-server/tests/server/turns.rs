@@ -123,9 +123,11 @@ fn a_task_that_gets_its_credential_elsewhere_is_followed_to_its_end() {
 
 #[test]
 fn a_task_that_awaits_a_credential_is_revoked_even_after_a_refused_follow_up() {
-    for refused in ["error", "unauthorized", "redirect"] {
+    for refused in ["error", "unauthorized", "redirect", "break"] {
         let world = awaiting_auth();
         world.call(&world.sign_as(&world.sender, follow_up(&world, refused)));
+        let polls = world.agent.times_asked("GetTask");
+        until(|| world.agent.times_asked("GetTask") > polls + 2);
         world.revoke();
         until(|| last_step(&world, "first") == Failed);
         assert!(world.agent.was_asked("CancelTask"), "{refused}");
@@ -149,4 +151,18 @@ fn a_message_that_brings_the_credential_outlives_the_instruction_before() {
         [Completed; 2]
     );
     assert!(!world.agent.was_asked("CancelTask"));
+}
+
+#[test]
+fn a_revocation_does_not_wait_for_a_follow_up_that_hangs() {
+    let world = awaiting_auth();
+    thread::scope(|scope| {
+        let call = world.sign_as(&world.sender, follow_up(&world, "stuck"));
+        let world = &world;
+        scope.spawn(move || world.call(&call));
+        until(|| world.agent.times_asked("SendMessage") == 2);
+        world.revoke();
+        until(|| world.agent.was_asked("CancelTask"));
+        world.agent.done.cancel();
+    });
 }
