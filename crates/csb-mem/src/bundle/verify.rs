@@ -271,7 +271,14 @@ impl Signatures<'_> {
         if tells_of_one && !is_borne_out {
             self.unchecked.insert(id);
         }
-        if let Some((instruction, own)) = event.instruction_id.zip(own).filter(|_| takes_on) {
+        // A node that instructs itself may send a retry while the first is pending.
+        let is_retry =
+            event.kind == Sent && earlier.is_some_and(|(_, held_by)| *held_by == Pending);
+        if let Some((instruction, own)) = event
+            .instruction_id
+            .zip(own)
+            .filter(|_| takes_on && !is_retry)
+        {
             self.taken_on.insert(instruction, (own, event.kind));
         }
         Ok(())

@@ -606,3 +606,40 @@ fn a_former_holder_cannot_swell_the_trail() {
     }
     assert_eq!(steps(), before + 100);
 }
+
+#[test]
+fn a_node_that_retries_its_own_pending_instruction_spoils_no_evidence() {
+    let cast = Cast::new();
+    let [theirs, own] =
+        [&cast.ruolan, &cast.executor].map(|holder| cast.grant(terms(holder, "docs")));
+    let running = cast.order(&cast.ruolan, &theirs, "start", "job");
+    let send = || {
+        let order = csb_sig::Order::new(
+            cast.executor.did(),
+            Scopes::new(["docs"]).unwrap(),
+            Level::Execute,
+        );
+        let order = order
+            .with_text("stop")
+            .with_jti("j1")
+            .with_instruction(Instruction::new("job", "stop").unwrap());
+        cast.executor
+            .admit(cast.executor.instruct(&own, order).unwrap())
+    };
+    assert_eq!(
+        [send(), send()].map(|verdict| verdict.status().to_string()),
+        ["pending", "duplicate"]
+    );
+    cast.executor
+        .finish(running.instruction_id().unwrap(), Report::completed())
+        .unwrap();
+
+    let evidence = check(&export(&cast, &own), &keys([&cast.executor, &cast.yilan])).unwrap();
+    assert!(
+        evidence
+            .trail
+            .iter()
+            .any(|step| step.event.kind == EventKind::Admitted)
+    );
+    assert!(evidence.unchecked.is_empty());
+}
