@@ -64,7 +64,7 @@ impl Node {
                 return step.take_mapping_decision(&token).map(drop);
             }
             step.note(EventKind::Decision, MAPPING_DECISION, |event| {
-                event.with_token(token.as_str())
+                event.with_token(token.as_str()).with("signed_only", true)
             });
             Ok(())
         })?;

@@ -58,6 +58,7 @@ impl Later {
             {
                 *self.unsigned.entry(what.into()).or_default() += 1;
             }
+            (EventKind::Decision, _) if event.detail.contains_key("signed_only") => {}
             (EventKind::Revoked | EventKind::Key | EventKind::Decision, _) => {
                 let lasting = event
                     .tokens
@@ -84,9 +85,10 @@ impl Later {
         for (id, text) in self.statements {
             import(id, text, &mut refused)?;
         }
-        // A key that followed an ended one was never announced, and may have signed what was refused.
+        // A key that followed an ended or lost one was never announced, and may have signed what was refused.
+        let live = node.live_key()?;
         if let Some(document) = &self.own_document
-            && node.live_key()?.is_none()
+            && live.is_none_or(|live| document.keys().all(|(_, key)| key != live.public_key()))
         {
             node.replace_document(document)?;
             for (id, text, _) in std::mem::take(&mut refused) {

@@ -170,14 +170,28 @@ fn a_lost_key_is_told_from_an_ended_one() {
 
 #[test]
 fn a_restore_keeps_a_key_that_was_never_announced() {
-    let (_world, origin, agent, _) = World::with_trio();
-    origin.run("audit backup backup").ok();
-    origin.run(&format!("key revoke {}", kid(&origin))).ok();
-    origin.run("key rotate").ok();
-    origin.run("domain declare did:csb:away").ok();
-    let current = kid(&origin);
-    assert_eq!(origin.json("audit restore backup")["warnings"], json!([]));
-    assert_eq!(kid(&origin), current);
-    assert_eq!(origin.json("domain list")[0]["hops"], 1);
-    origin.grant(&agent, "");
+    for is_lost in [false, true] {
+        let (_world, origin, agent, executor) = World::with_trio();
+        origin.run("audit backup backup").ok();
+        if is_lost {
+            for file in std::fs::read_dir(origin.path.join("keys")).unwrap() {
+                std::fs::remove_file(file.unwrap().path()).unwrap();
+            }
+        } else {
+            origin.run(&format!("key revoke {}", kid(&origin))).ok();
+        }
+        origin.run("key rotate").ok();
+        origin.run("domain declare did:csb:away").ok();
+        origin
+            .run(&format!(
+                "domain confirm did:csb:away docs wiki --at {}",
+                executor.did
+            ))
+            .ok();
+        let current = kid(&origin);
+        assert_eq!(origin.json("audit restore backup")["warnings"], json!([]));
+        assert_eq!(kid(&origin), current);
+        assert_eq!(origin.json("domain list")[0]["hops"], 1);
+        origin.grant(&agent, "");
+    }
 }
