@@ -330,6 +330,7 @@ impl Step<'_> {
     }
 
     /// Records a refusal or a retry, outside the trail of `grant` if that has no more room.
+    /// There it would never go cold, so it says nothing of the grant or of what was asked.
     fn record_unadmitted(
         &mut self,
         mut event: Event,
@@ -339,7 +340,9 @@ impl Step<'_> {
         if !event.delegations.is_empty()
             && grant.is_some_and(|grant| !self.has_room_in_trail(grant))
         {
-            event.delegations.clear();
+            let mut bare = Event::new(event.kind).with("code", event.text("code"));
+            (bare.actor, bare.instruction_id) = (event.actor, event.instruction_id);
+            event = bare;
         }
         self.record(event, is_private)
     }

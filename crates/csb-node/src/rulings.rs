@@ -65,7 +65,26 @@ impl Step<'_> {
         (self.conclude(task, conflict, describe), conflict)
     }
 
-    pub(crate) fn follow_ruling(&mut self, ruled: Ruled) {
+    pub(crate) fn follow_rulings(&mut self) {
+        let mut ahead = None;
+        while let Some(ruled) = ahead.take().or_else(|| self.state.arbiter.poll_event()) {
+            // A log's sides are recorded as one run, so its unlisted ones are needed at once.
+            if let Ruled::Logged(log) = &ruled
+                && log.conflict().severity() != Severity::Low
+            {
+                ahead = self.state.arbiter.poll_event();
+                let unlisted = match ahead.take_if(|next| matches!(next, Ruled::Unlisted { .. })) {
+                    Some(Ruled::Unlisted { parties, .. }) => parties,
+                    _ => Vec::new(),
+                };
+                self.record_sides(log.conflict(), Some(log), &unlisted, 0);
+            } else {
+                self.follow_ruling(ruled);
+            }
+        }
+    }
+
+    fn follow_ruling(&mut self, ruled: Ruled) {
         let conflict_id = ruled.conflict_id();
         let open = |step: &Self, party: &Party| {
             step.state
@@ -114,20 +133,12 @@ impl Step<'_> {
                 }
             }
             Ruled::VoteOpened(conflict) | Ruled::Escalated(conflict) | Ruled::Queued(conflict) => {
-                self.record_conflict(conflict, None);
+                self.record_sides(conflict, None, &[], 0);
                 self.notify_conflict(conflict);
-            }
-            Ruled::Logged(log) if log.conflict().severity() != Severity::Low => {
-                self.record_conflict(log.conflict(), Some(log))
             }
             Ruled::Unlisted {
                 conflict, parties, ..
-            } => {
-                let mut sides = self.sides(listed(conflict).chain(parties.iter().map(Arc::as_ref)));
-                sides.drain(..self.sides(listed(conflict)).len());
-                // The log names every sender, so a copy for each would grow with the square.
-                self.record_sides(sides, conflict, None);
-            }
+            } => self.record_sides(conflict, None, parties, self.sides(listed(conflict)).len()),
             Ruled::DesignFlaw(flaw) => {
                 let event = Event::new(EventKind::DesignFlaw)
                     .with("what", "filed")
@@ -158,10 +169,6 @@ impl Step<'_> {
         self.announce_end_of_wait(&task, conflict);
     }
 
-    fn record_conflict(&mut self, conflict: &Conflict, log: Option<&ConflictLog>) {
-        self.record_sides(self.sides(listed(conflict)), conflict, log);
-    }
-
     /// A conflict's event for the trail of each delegation among `parties`. An incumbent that
     /// ended so long ago that it is forgotten keeps the record of the opening, and gets no more.
     fn sides<'p>(&self, parties: impl Iterator<Item = &'p Party>) -> Vec<Event> {
@@ -173,20 +180,30 @@ impl Step<'_> {
             .collect()
     }
 
-    fn record_sides(&mut self, sides: Vec<Event>, conflict: &Conflict, log: Option<&ConflictLog>) {
+    /// Records `conflict` for its listed and `unlisted` sides, but for the first `recorded`.
+    fn record_sides(
+        &mut self,
+        conflict: &Conflict,
+        log: Option<&ConflictLog>,
+        unlisted: &[Arc<Party>],
+        recorded: usize,
+    ) {
         let summary = format!(
             "{conflict}; {}",
             log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
         );
-        let count = sides.len();
-        for (event, number) in sides.into_iter().zip(1_usize..) {
+        // The log names every sender, so a copy for each would grow with the square.
+        let mut logs = std::iter::repeat_n(log, self.sides(listed(conflict)).len()).flatten();
+        let sides = self.sides(listed(conflict).chain(unlisted.iter().map(Arc::as_ref)));
+        let count = sides.len().saturating_sub(recorded);
+        for (event, number) in sides.into_iter().skip(recorded).zip(1_usize..) {
             // Lets a reader notice that retention has erased a side.
             let side = conflict.is_private().then(|| json!([number, count]));
             let event = event
                 .with("side", side)
                 .with("conflict_id", String::from(conflict.id()))
                 .with("summary", summary.as_str())
-                .with("log", log.map(|log| json!(log)));
+                .with("log", logs.next().map(|log| json!(log)));
             self.record(event, conflict.is_private());
         }
     }

@@ -35,9 +35,7 @@ impl Step<'_> {
 
     /// Acts on what the arbiter and the outbox have to say. Rulings raise notices, so they go first.
     pub(crate) fn drain(&mut self) {
-        while let Some(event) = self.state.arbiter.poll_event() {
-            self.follow_ruling(event);
-        }
+        self.follow_rulings();
         while let Some(event) = self.state.outbox.poll_event() {
             self.follow_delivery(event);
         }

@@ -1,9 +1,9 @@
 //! What the records of a private conflict tell, and to whom.
 
-use csb_envelope::Did;
+use csb_envelope::{Did, Level, Scopes};
 use csb_mem::{EventKind, Step};
 use csb_node::{Node, Verdict};
-use csb_sig::Chain;
+use csb_sig::{Chain, Terms};
 use csb_store::Query;
 
 use crate::{Cast, DAY, terms};
@@ -35,11 +35,19 @@ fn has(steps: &[Step], fact: &str) -> bool {
         .any(|step| step.event.detail.contains_key(fact))
 }
 
+fn erase_what_has_ended(cast: &Cast) {
+    cast.clock.advance(20 * DAY);
+    let config = "[memory]\nretention = '10d'".parse().unwrap();
+    let home = cast.folder.path().join("home");
+    let hasty = cast.builder().with_config(config).open(home).unwrap();
+    assert!(hasty.erase_due().unwrap() > 0);
+}
+
 #[test]
 fn erasing_a_private_side_does_not_unseal_it() {
     for erases_first in [true, false] {
         let cast = Cast::new();
-        let lasting = |terms: csb_sig::Terms| terms.with_lifetime(60 * DAY);
+        let lasting = |terms: Terms| terms.with_lifetime(60 * DAY);
         let (hr, pay) = (terms(&cast.ruolan, "hr"), terms(&cast.axuan, "pay"));
         let (first, second, reader) = match erases_first {
             true => (hr.private(), lasting(pay), cast.axuan.did()),
@@ -52,11 +60,7 @@ fn erasing_a_private_side_does_not_unseal_it() {
         assert!(!has(&conflicts(reader), "summary"));
 
         cast.revoke(if erases_first { &first } else { &second });
-        cast.clock.advance(20 * DAY);
-        let config = "[memory]\nretention = '10d'".parse().unwrap();
-        let home = cast.folder.path().join("home");
-        let hasty = cast.builder().with_config(config).open(home).unwrap();
-        assert!(hasty.erase_due().unwrap() > 0);
+        erase_what_has_ended(&cast);
         for fact in ["summary", "log"] {
             assert!(!has(&conflicts(reader), fact), "{fact}");
         }
@@ -99,4 +103,47 @@ fn a_decision_is_as_private_as_its_conflict() {
         assert_eq!(decisions(&cast.yilan), 1);
         assert_eq!(decisions(&cast.axuan), usize::from(!is_private));
     }
+}
+
+#[test]
+fn a_refusal_past_a_full_trail_tells_nothing_of_the_grant() {
+    let cast = Cast::new();
+    let chain = cast.grant(terms(&cast.ruolan, "payroll").private());
+    cast.admit(&cast.ruolan, &chain, "read", "layoffs");
+    cast.revoke(&chain);
+    for _ in 0..101 {
+        _ = cast.order(&cast.ruolan, &chain, "read", "layoffs");
+    }
+    let seen = read(&cast, cast.executor.did(), EventKind::Refused);
+    assert_eq!(seen.len(), 1);
+    assert_eq!(seen[0].event.text("code"), Some("revoked"));
+    let text = format!("{seen:?}");
+    for secret in ["payroll", "layoffs", "eyJ", chain.last().unwrap().id()] {
+        assert!(!text.contains(secret), "{text}");
+    }
+}
+
+#[test]
+fn erasing_a_side_that_the_log_only_names_does_not_unseal_it() {
+    let cast = Cast::new();
+    let secret = cast.grant(terms(&cast.axuan, "hr").private());
+    cast.admit(&cast.axuan, &secret, "start", "merger");
+    let lasting = || terms(&cast.ruolan, "hr").with_lifetime(60 * DAY);
+    for _ in 0..8 {
+        cast.admit(&cast.ruolan, &cast.grant(lasting()), "start", "merger");
+    }
+    let scopes = Scopes::new(["*"]).unwrap();
+    let higher = Terms::new(cast.ruolan.did(), scopes, Level::Override).with_lifetime(60 * DAY);
+    cast.admit(&cast.ruolan, &cast.grant(higher), "stop", "merger");
+    let sees_log = || {
+        has(
+            &read(&cast, cast.executor.did(), EventKind::Conflict),
+            "log",
+        )
+    };
+    assert!(sees_log());
+
+    cast.revoke(&secret);
+    erase_what_has_ended(&cast);
+    assert!(!sees_log());
 }
