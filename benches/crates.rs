@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use csb_benches::{Cast, EXECUTOR, Stateless, admit};
+use csb_benches::{Cast, EXECUTOR, admit};
 use csb_envelope::{Envelope, Language, Part, Timestamp};
 use csb_mem::{Event, EventKind};
 use csb_node::{ManualClock, Node};
@@ -69,7 +69,7 @@ fn store(criterion: &mut Criterion) {
         &csb_mem::DataKey::generate().unwrap(),
     )
     .unwrap();
-    let replica = Replica::new(store, Stateless);
+    let replica = Replica::new(store, ());
     let event = Event::new(EventKind::Admitted).with_token(&"x".repeat(1000));
     criterion.bench_function("store/commit", |bencher| {
         bencher.iter(|| {

@@ -9,7 +9,6 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use csb_benches::Stateless;
 use csb_envelope::{DelegationRef, Did, Instruction, InstructionId, Level, Scopes, Timestamp};
 use csb_mem::{AuditId, DataKey, DelegationStatus, EntryId, Event, EventKind, Reader};
 use csb_store::{Checks, Query, Recall, Replica, Store};
@@ -32,7 +31,7 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("csb.db");
     let store = Store::create(&path, &key)?;
-    let replica = Replica::new(store.clone(), Stateless);
+    let replica = Replica::new(store.clone(), ());
     for size in [100_000, 1_000_000] {
         let before = store.head()?.size();
         for wave in before / (WAVE * 10)..size / (WAVE * 10) {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use csb_envelope::{Did, Instruction, Level, Scopes, Timestamp};
 use csb_node::Node;
 use csb_sig::{Chain, Constraints, Identity, Order, Policy, SecretKey, Terms};
-use csb_store::State;
 
 pub const EXECUTOR: &str = "did:csb:acme:agent:executor";
 
@@ -102,23 +101,4 @@ impl Default for Cast {
 pub fn admit(node: &Node, request: &[u8]) {
     let verdict = node.admit(request);
     assert!(verdict.admitted().is_some(), "{verdict}");
-}
-
-/// The state of a replica that only writes records.
-pub struct Stateless;
-
-impl State for Stateless {
-    type Change = ();
-
-    fn reset(&mut self) {}
-
-    fn apply(&mut self, (): ()) {}
-
-    fn take_changes(&mut self) -> Vec<()> {
-        Vec::new()
-    }
-
-    fn snapshot(&self) -> impl Iterator<Item = ()> {
-        std::iter::empty()
-    }
 }

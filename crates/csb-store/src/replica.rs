@@ -51,6 +51,23 @@ pub trait State {
     fn snapshot(&self) -> impl Iterator<Item = Self::Change>;
 }
 
+/// The state of a replica that only writes records.
+impl State for () {
+    type Change = ();
+
+    fn reset(&mut self) {}
+
+    fn apply(&mut self, (): ()) {}
+
+    fn take_changes(&mut self) -> Vec<()> {
+        Vec::new()
+    }
+
+    fn snapshot(&self) -> impl Iterator<Item = ()> {
+        std::iter::empty()
+    }
+}
+
 /// Takes the ledger records of a [`Replica::write`].
 #[derive(Debug)]
 pub struct Appender {

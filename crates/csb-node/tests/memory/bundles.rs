@@ -2,19 +2,15 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::{Did, Digest, Instruction, Level, Scopes};
-use csb_mem::{
-    AuditId, Bundle, Checkpoint, DelegationStatus, Event, EventKind, Evidence, Exhibit, TrustedKeys,
-};
+use csb_envelope::{Level, Scopes};
+use csb_mem::{Bundle, DelegationStatus, EventKind, Evidence, TrustedKeys};
 use csb_node::{Node, Report};
 use csb_sig::{Chain, Identity, SecretKey, Terms, Token};
-use csb_store::Store;
-use csb_trust::TrustedDomain;
 use serde_json::{Value, json};
 
 use crate::{Cast, DAY, name, terms};
 
-fn keys<const N: usize>(nodes: [&Node; N]) -> TrustedKeys {
+pub(crate) fn keys<const N: usize>(nodes: [&Node; N]) -> TrustedKeys {
     nodes.iter().fold(TrustedKeys::new(), |keys, node| {
         keys.with_document(&node.document().unwrap())
     })
@@ -36,14 +32,14 @@ fn export(cast: &Cast, chain: &Chain) -> String {
         .to_string()
 }
 
-fn check(text: &str, keys: &TrustedKeys) -> Result<Evidence, String> {
+pub(crate) fn check(text: &str, keys: &TrustedKeys) -> Result<Evidence, String> {
     text.parse::<Bundle>()
         .and_then(|bundle| bundle.verify(keys))
         .map_err(|fault| fault.to_string())
 }
 
 /// yilan to ruolan to axuan, used once.
-fn passed_on(cast: &Cast) -> (Chain, Chain) {
+pub(crate) fn passed_on(cast: &Cast) -> (Chain, Chain) {
     let root = cast.grant(terms(&cast.ruolan, "docs").can_delegate());
     let chain = cast
         .ruolan
@@ -322,202 +318,6 @@ fn every_doctored_copy_is_rejected() {
     }
 }
 
-/// A bundle of a ledger that `signer` wrote afresh, with each of the executor's events changed.
-fn rewritten(
-    cast: &Cast,
-    chain: &Chain,
-    signer: &Did,
-    change: impl Fn(&mut Event),
-) -> Result<Evidence, String> {
-    let keys = keys([&cast.yilan, &cast.ruolan, &cast.axuan]);
-    rewritten_for(keys, cast, chain, signer, change)
-}
-
-fn rewritten_for(
-    keys: TrustedKeys,
-    cast: &Cast,
-    chain: &Chain,
-    signer: &Did,
-    change: impl Fn(&mut Event),
-) -> Result<Evidence, String> {
-    struct Nothing;
-    impl csb_store::State for Nothing {
-        type Change = ();
-        fn reset(&mut self) {}
-        fn apply(&mut self, (): ()) {}
-        fn take_changes(&mut self) -> Vec<()> {
-            Vec::new()
-        }
-        fn snapshot(&self) -> impl Iterator<Item = ()> {
-            std::iter::empty()
-        }
-    }
-    let (store, identity) = (
-        Store::in_memory().unwrap(),
-        Identity::new(signer.clone(), SecretKey::generate().unwrap()),
-    );
-    let all = |store: &Store| store.records(AuditId::new(1), usize::MAX).unwrap();
-    for record in all(cast.executor.ledger()) {
-        let mut event = record.event().unwrap().unwrap();
-        change(&mut event);
-        csb_store::Replica::new(store.clone(), Nothing)
-            .write(|_, ledger| ledger.append(record.leaf().at(), event, false))
-            .unwrap();
-    }
-    let head = store.head().unwrap();
-    let exhibits = all(&store).into_iter().map(|record| {
-        Exhibit::new(
-            &record,
-            store.prove_inclusion(record.leaf().id(), head).unwrap(),
-        )
-        .unwrap()
-    });
-    let checkpoint = Checkpoint::sign(&identity, head, cast.executor.now()).unwrap();
-    let bundle = Bundle::sign(&identity, &name(chain), &checkpoint, exhibits.collect()).unwrap();
-    check(
-        &bundle.to_string(),
-        &keys.with_document(&identity.document()),
-    )
-}
-
-#[test]
-fn a_node_cannot_put_words_in_a_signers_mouth() {
-    let cast = Cast::new();
-    let (root, chain) = passed_on(&cast);
-    let node = cast.executor.did();
-    let fault = |kind, change: &dyn Fn(&mut Event)| {
-        rewritten(&cast, &chain, node, |event| {
-            if event.kind == kind {
-                change(event)
-            }
-        })
-        .unwrap_err()
-    };
-    assert!(rewritten(&cast, &chain, node, |_| ()).is_ok());
-    assert!(
-        fault(EventKind::Granted, &|event| event.scope =
-            Scopes::new(["*"]).ok())
-        .contains("does not say what its grant does")
-    );
-    assert!(
-        fault(EventKind::Granted, &|event| event.tokens =
-            vec![root.to_string()])
-        .contains("no trusted key")
-    );
-    assert!(
-        fault(EventKind::Admitted, &|event| event.instruction = None)
-            .contains("does not say what its invocation does")
-    );
-    // Nor can the holder pass its own ledger off as the executor's.
-    assert!(
-        rewritten(&cast, &chain, cast.axuan.did(), |_| ())
-            .unwrap_err()
-            .contains("does not say what its invocation does")
-    );
-}
-
-#[test]
-fn an_admission_needs_the_holders_invocation_even_after_waiting() {
-    let cast = Cast::new();
-    let [at_once, waited] =
-        [&cast.ruolan, &cast.axuan].map(|holder| cast.grant(terms(holder, "docs")));
-    let running = cast.order(&cast.ruolan, &at_once, "start", "job");
-    assert!(
-        cast.order(&cast.axuan, &waited, "stop", "job")
-            .admitted()
-            .is_none()
-    );
-    cast.executor
-        .finish(running.instruction_id().unwrap(), Report::completed())
-        .unwrap();
-
-    let lies: [&dyn Fn(&mut Event); 7] = [
-        &|event| event.instruction = Instruction::new("prod/db", "delete").ok(),
-        &|event| event.scope = Scopes::new(["prod"]).ok(),
-        &|event| event.level = Some(Level::Override),
-        &|event| event.instruction_id = None,
-        &|event| event.chain = vec![cast.yilan.did().clone()],
-        &|event| *event = event.clone().with("msg_hash", Digest::of("x").to_string()),
-        &|event| {
-            (event.cross_domain, event.scope) = (true, Scopes::new(["prod"]).ok());
-            let mapped = event.clone().with("requested_scope", vec!["docs"]);
-            *event = mapped.with("requested_level", "execute");
-        },
-    ];
-    for chain in [&at_once, &waited] {
-        let told = |change: &dyn Fn(&mut Event)| {
-            rewritten(&cast, chain, cast.executor.did(), |event| {
-                if event.instruction.is_some() {
-                    change(event)
-                }
-            })
-        };
-        let evidence = told(&|_| ()).unwrap();
-        let mut kinds = evidence.trail.iter().map(|step| step.event.kind);
-        assert!(kinds.any(|kind| kind == EventKind::Admitted) && evidence.unchecked.is_empty());
-
-        let fault = told(&|event| event.tokens.clear()).unwrap_err();
-        assert!(fault.contains("has no invocation"), "{fault}");
-        for (number, lie) in lies.iter().enumerate() {
-            let outcome = told(&|event| {
-                if event.kind == EventKind::Admitted {
-                    lie(event)
-                }
-            });
-            assert!(outcome.is_err(), "lie {number}");
-        }
-    }
-}
-
-#[test]
-fn an_outcome_that_no_invocation_bears_out_is_unchecked() {
-    let cast = Cast::new();
-    let (_, chain) = passed_on(&cast);
-    let evidence = rewritten(&cast, &chain, cast.executor.did(), |event| {
-        if event.kind == EventKind::Completed {
-            event.instruction = Instruction::new("prod/db", "delete").ok();
-        }
-    })
-    .unwrap();
-    assert_eq!(
-        Vec::from_iter(evidence.unchecked),
-        [evidence.trail[2].audit_id]
-    );
-}
-
-#[test]
-fn across_domains_a_record_keeps_what_was_asked_and_never_raises_it() {
-    let cast = Cast::new();
-    let [owner, mingde] = ["origin:owner", "agent:mingde"].map(|name| {
-        let did = format!("did:csb:away:{name}");
-        let node = cast.builder().in_memory(&did).unwrap();
-        cast.executor.pin(&node.document().unwrap()).unwrap();
-        node
-    });
-    let trusted = TrustedDomain::new(owner.did().domain(), owner.now() + DAY);
-    let declaration = json!(cast.yilan.declare(trusted).unwrap());
-    cast.executor.import(&declaration.to_string()).unwrap();
-    let chain = owner
-        .grant(terms(&mingde, "wiki").with_audience(cast.executor.did()))
-        .unwrap();
-    cast.admit(&mingde, &chain, "read", "page");
-
-    let told = |change: &dyn Fn(&mut Event)| {
-        let keys = keys([&owner, &mingde]);
-        rewritten_for(keys, &cast, &chain, cast.executor.did(), |event| {
-            if event.kind == EventKind::Admitted {
-                change(event)
-            }
-        })
-    };
-    assert_eq!(
-        told(&|_| ()).unwrap().trail[1].event.level,
-        Some(Level::Inform)
-    );
-    assert!(told(&|event| event.level = Some(Level::Override)).is_err());
-    assert!(told(&|event| *event = event.clone().with("requested_scope", vec!["prod"])).is_err());
-}
-
 #[test]
 fn an_issuer_that_uses_an_id_twice_spoils_no_evidence() {
     let cast = Cast::new();
@@ -570,14 +370,8 @@ fn a_former_holder_cannot_swell_the_trail() {
     let cast = Cast::new();
     let chain = cast.grant(terms(&cast.ruolan, "docs"));
     let send = |jti: &str| {
-        let order = csb_sig::Order::new(
-            cast.executor.did(),
-            Scopes::new(["docs"]).unwrap(),
-            Level::Execute,
-        );
-        let order = order.with_text("again").with_jti(jti);
-        cast.executor
-            .admit(cast.ruolan.instruct(&chain, order).unwrap())
+        let order = cast.order_for(&chain, "edit", "readme").with_jti(jti);
+        cast.send(&cast.ruolan, &chain, order)
     };
     assert!(send("first").admitted().is_some());
     cast.revoke(&chain);
@@ -614,17 +408,8 @@ fn a_node_that_retries_its_own_pending_instruction_spoils_no_evidence() {
         [&cast.ruolan, &cast.executor].map(|holder| cast.grant(terms(holder, "docs")));
     let running = cast.order(&cast.ruolan, &theirs, "start", "job");
     let send = || {
-        let order = csb_sig::Order::new(
-            cast.executor.did(),
-            Scopes::new(["docs"]).unwrap(),
-            Level::Execute,
-        );
-        let order = order
-            .with_text("stop")
-            .with_jti("j1")
-            .with_instruction(Instruction::new("job", "stop").unwrap());
-        cast.executor
-            .admit(cast.executor.instruct(&own, order).unwrap())
+        let order = cast.order_for(&own, "stop", "job").with_jti("j1");
+        cast.send(&cast.executor, &own, order)
     };
     assert_eq!(
         [send(), send()].map(|verdict| verdict.status().to_string()),

@@ -3,6 +3,7 @@
 
 mod backups;
 mod bundles;
+mod lying;
 mod remembering;
 mod seals;
 
@@ -60,14 +61,20 @@ impl Cast {
         self.yilan.grant(terms).unwrap()
     }
 
-    /// The holder of `chain` asks for `action` on `resource`, in the grant's own scope.
-    fn order(&self, holder: &Node, chain: &Chain, action: &str, resource: &str) -> Verdict {
+    /// An order for `action` on `resource`, in the grant's own scope.
+    fn order_for(&self, chain: &Chain, action: &str, resource: &str) -> Order {
         let grant = chain.last().unwrap();
-        let order = Order::new(self.executor.did(), grant.scopes().clone(), grant.level());
-        let order = order
+        Order::new(self.executor.did(), grant.scopes().clone(), grant.level())
             .with_text("the message's own text")
-            .with_instruction(Instruction::new(resource, action).unwrap());
+            .with_instruction(Instruction::new(resource, action).unwrap())
+    }
+
+    fn send(&self, holder: &Node, chain: &Chain, order: Order) -> Verdict {
         self.executor.admit(holder.instruct(chain, order).unwrap())
+    }
+
+    fn order(&self, holder: &Node, chain: &Chain, action: &str, resource: &str) -> Verdict {
+        self.send(holder, chain, self.order_for(chain, action, resource))
     }
 
     fn admit(&self, holder: &Node, chain: &Chain, action: &str, resource: &str) {
