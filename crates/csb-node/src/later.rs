@@ -40,12 +40,12 @@ impl Later {
     }
 
     fn sort(&mut self, id: AuditId, event: &Event, own: &Did) {
-        let text = |name| event.detail.get(name).and_then(Value::as_str);
-        let is_own_key = event.kind == EventKind::Key && text("subject") == Some(own.as_str());
+        let is_own_key =
+            event.kind == EventKind::Key && event.text("subject") == Some(own.as_str());
         if let Some(Value::Object(document)) = event.detail.get("document").filter(|_| is_own_key) {
             self.own_document = DidDocument::from_json(document).ok();
         }
-        match (event.kind, text("what")) {
+        match (event.kind, event.text("what")) {
             (EventKind::Trust, Some("declaration")) => {
                 let declaration = event.detail.get("declaration");
                 self.statements

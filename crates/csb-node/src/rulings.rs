@@ -169,14 +169,14 @@ impl Step<'_> {
         self.announce_end_of_wait(&task, conflict);
     }
 
-    /// A conflict's event for the trail of each delegation among `parties`. An incumbent that
+    /// One task for each delegation among `parties`. An incumbent that
     /// ended so long ago that it is forgotten keeps the record of the opening, and gets no more.
-    fn sides<'p>(&self, parties: impl Iterator<Item = &'p Party>) -> Vec<Event> {
+    fn sides<'p>(&self, parties: impl Iterator<Item = &'p Party>) -> Vec<Arc<Task>> {
         let mut seen = HashSet::new();
         parties
             .filter_map(|party| self.state.tasks.find(&party.id()))
             .filter(|task| seen.insert((task.grant(), task.sender())))
-            .map(|task| self.event_about(EventKind::Conflict, task))
+            .cloned()
             .collect()
     }
 
@@ -196,10 +196,11 @@ impl Step<'_> {
         let mut logs = std::iter::repeat_n(log, self.sides(listed(conflict)).len()).flatten();
         let sides = self.sides(listed(conflict).chain(unlisted.iter().map(Arc::as_ref)));
         let count = sides.len().saturating_sub(recorded);
-        for (event, number) in sides.into_iter().skip(recorded).zip(1_usize..) {
+        for (task, number) in sides.into_iter().skip(recorded).zip(1_usize..) {
             // Lets a reader notice that retention has erased a side.
             let side = conflict.is_private().then(|| json!([number, count]));
-            let event = event
+            let event = self
+                .event_about(EventKind::Conflict, &task)
                 .with("side", side)
                 .with("conflict_id", String::from(conflict.id()))
                 .with("summary", summary.as_str())

@@ -258,9 +258,11 @@ impl Signatures<'_> {
         let takes_on = matches!(event.kind, Sent | Admitted | Pending);
         let own = self.check_tokens(id, event, chain)?;
         let earlier = event.instruction_id.and_then(|id| self.taken_on.get(&id));
+        let is_pending = earlier.is_some_and(|(_, held_by)| *held_by == Pending);
+        let may_inherit = !takes_on || is_pending;
         let is_borne_out = own.is_some()
-            || earlier.is_some_and(|(invocation, held_by)| {
-                (!takes_on || *held_by == Pending) && invocation.bears_out(event, chain, self.node)
+            || earlier.is_some_and(|(invocation, _)| {
+                may_inherit && invocation.bears_out(event, chain, self.node)
             });
         if takes_on && !is_borne_out {
             let fault = "has no invocation by the holder that says the same";
@@ -272,8 +274,7 @@ impl Signatures<'_> {
             self.unchecked.insert(id);
         }
         // A node that instructs itself may send a retry while the first is pending.
-        let is_retry =
-            event.kind == Sent && earlier.is_some_and(|(_, held_by)| *held_by == Pending);
+        let is_retry = event.kind == Sent && is_pending;
         if let Some((instruction, own)) = event
             .instruction_id
             .zip(own)
