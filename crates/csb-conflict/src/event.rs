@@ -72,8 +72,9 @@ pub enum Event {
     DesignFlaw(DesignFlaw),
     /// Keep this log: the arbiter does not. Each conflict is logged once, when it is settled.
     Logged(Arc<ConflictLog>),
-    /// The sides that a conflict has besides those that it describes. It comes directly after the
-    /// event that opens or logs the conflict, if there are any.
+    /// The sides that a conflict has besides those that it describes, for csb-node's ledger. It
+    /// follows the event that opens or logs the conflict, if there are any.
+    #[doc(hidden)]
     #[non_exhaustive]
     Unlisted {
         /// The incumbents after the eighth, and the repeats that end with a beaten incumbent.

@@ -44,6 +44,7 @@ impl Node {
     }
 
     /// One of [`domains`](Self::domains), if it is among them.
+    #[doc(hidden)]
     pub fn domain(&self, domain: &Domain) -> Result<Option<DomainView>, Error> {
         let survey = self.write(|step| Ok(step.survey()))?;
         Ok(survey
@@ -53,6 +54,7 @@ impl Node {
     }
 
     /// The mappings that pending instructions wait on, by domain.
+    #[doc(hidden)]
     pub fn unconfirmed_mappings(&self) -> Result<Vec<Unconfirmed>, Error> {
         let by_domain = self.write(|step| Ok(step.unconfirmed_by_domain()))?;
         Ok(by_domain.into_values().flatten().collect())

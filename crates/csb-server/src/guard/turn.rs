@@ -1,7 +1,7 @@
 //! How a waiting task passes from one instruction to the next.
 //!
 //! The agent may refuse the next message, or take long to answer it. So that message only claims
-//! the turn, and the earlier instruction neither lets go nor acts until the claim is settled.
+//! the turn, and the earlier instruction holds on until the claim is settled.
 
 use std::sync::Arc;
 
