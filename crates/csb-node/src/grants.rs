@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
 use csb_mem::{DelegationStatus, Event, EventKind};
-use csb_sig::{Chain, Grant, Link, Revocation, Token};
+use csb_sig::{Chain, Grant, Link, Token};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Change, Reliance, Row, Task};
+use crate::state::{Change, Row, Task};
 use crate::step::Step;
-use crate::{Error, Imported, Node};
+use crate::{Error, Node};
 
 /// How many refusals and retries a trail takes after its grant has ended. Without a bound, the
 /// former holder could swell it past what a bundle holds.
@@ -24,7 +24,7 @@ pub struct Delegation {
     pub(crate) links: Vec<Link>,
     pub(crate) lineage: Vec<DelegationRef>,
     pub(crate) principals: Vec<Did>,
-    private: bool,
+    pub(crate) private: bool,
     ends_at: Timestamp,
     status: DelegationStatus,
     /// How many refusals and retries its trail has taken since it ended.
@@ -322,103 +322,5 @@ impl Step<'_> {
             status,
             ..known.clone()
         })));
-    }
-
-    pub(crate) fn take_revocation(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let revocation = Revocation::verify(token, &self.state.directory, self.now)?;
-        let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
-        let imported = Imported::new(Revocation::KIND, format!("{revoker} revoked {delegation}"));
-        if self.state.revocations.contains(&revocation) {
-            return Ok(imported.unchanged());
-        }
-
-        let under = Includes::Delegation(delegation.clone());
-        let concerned = self.state.grants.tagged([under]);
-        let named: Vec<_> = concerned
-            .iter()
-            .filter(|known| known.lineage.last() == Some(delegation))
-            .collect();
-        let counts = named
-            .iter()
-            .any(|known| revocation.counts_against(&known.links));
-        let is_own = *revoker == self.node.did;
-        if !counts && !is_own {
-            self.count_unseen_revocation(revoker)?;
-        }
-        self.state.change(Change::Revocation(revocation.clone()));
-        if self.review_grants(&concerned, Some((revoker, token))) == 0 {
-            let mut event = Event::new(EventKind::Revoked)
-                .by(revoker)
-                .with_token(token.as_str());
-            // Only a revocation that is known to count may write into a delegation's trail.
-            if counts || revoker == delegation.issuer() {
-                event.delegations = named
-                    .first()
-                    .map_or_else(|| vec![delegation.clone()], |known| known.lineage.clone());
-            }
-            let event = event
-                .with("delegation_id", delegation.id())
-                .with("delegation_iss", delegation.issuer().as_str());
-            // A grant that was never seen may be private.
-            self.record(
-                event,
-                named.is_empty() || named.iter().any(|known| known.private),
-            );
-        }
-        if counts || is_own {
-            self.review(concerned.iter().map(|known| Reliance::Grant(known.key())));
-        }
-        // A peer may have seen a grant that this node has not.
-        if counts || is_own || (revoker.is_origin() && revoker.is_in(self.state.directory.domain()))
-        {
-            self.tell_peers(
-                revoker,
-                &csb_push::Draft::revocation(delegation, token.as_str()),
-            );
-        }
-        Ok(match named.is_empty() || counts {
-            true => imported,
-            false => imported.with_warning(format!(
-                "it has no effect on the grant known here: {revoker} is not its issuer, its holder or an issuer above it"
-            )),
-        })
-    }
-
-    /// A revocation is kept for good, and to refuse one that counts would leave its grant in force.
-    /// So their quota is held against the new grants that `principals` could go on to revoke.
-    fn check_room_to_revoke(&self, principals: &[Did]) -> Result<(), Refusal> {
-        let quota = self.node.config.quotas.revocations;
-        let is_full = |did: &&Did| {
-            **did != self.node.did && self.state.revocations_by.get(*did) >= Some(&quota)
-        };
-        match principals.iter().find(is_full) {
-            Some(did) => Err(Refusal::new(
-                Code::RateLimit,
-                format!("{did} has {quota} revocations here, so no new grant may involve it"),
-                "Have the executor's operator raise `quotas.revocations`, and let grants expire.",
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn count_unseen_revocation(&mut self, revoker: &Did) -> Result<(), Refusal> {
-        let count = self
-            .state
-            .unseen_revocations
-            .get(revoker)
-            .copied()
-            .unwrap_or(0);
-        if count >= self.node.config.quotas.unseen_revocations {
-            return Err(Refusal::new(
-                Code::RateLimit,
-                format!(
-                    "{revoker} has revoked {count} grants that were never seen here, and this one is not stored"
-                ),
-                "Have the executor's operator block the delegation, or raise `quotas.unseen_revocations`.",
-            ));
-        }
-        self.state
-            .change(Change::UnseenRevocations(revoker.clone(), count + 1));
-        Ok(())
     }
 }

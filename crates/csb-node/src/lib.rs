@@ -29,6 +29,7 @@ mod notices;
 mod report;
 mod requests;
 mod results;
+mod revocations;
 mod rulings;
 mod sandbox;
 mod sending;

@@ -1,16 +1,16 @@
-//! The sending side: granting, delegating, instructing and revoking.
+//! The sending side: granting, delegating and instructing.
 
 use std::sync::Arc;
 
-use csb_envelope::{Code, DelegationRef, Refusal};
+use csb_envelope::Refusal;
 use csb_mem::{Event, EventKind};
-use csb_sig::{Chain, Directory, KeyStatement, Link, Message, Order, Revocation, Terms, Token};
+use csb_sig::{Chain, Directory, KeyStatement, Link, Message, Order, Terms};
 
-use crate::grants::{Includes, lineage};
+use crate::grants::lineage;
 use crate::results::Sent;
 use crate::state::Change;
 use crate::step::Step;
-use crate::{Delegation, Error, Node};
+use crate::{Error, Node};
 
 impl Node {
     /// Grants authority as an Origin. Hand the chain to its holder; it is not secret.
@@ -80,51 +80,6 @@ impl Node {
             Ok(())
         })?;
         Ok(message)
-    }
-
-    /// Ends a delegation and all below it, here at once, and wherever the result is [imported](Self::import).
-    ///
-    /// It ends the last grant of `chain`, and counts if this node issued that grant, holds it, or
-    /// issued one above it.
-    pub fn revoke(&self, chain: &Chain) -> Result<Token, Error> {
-        let (mut delegations, principals) = lineage(chain.grants());
-        match delegations.pop() {
-            Some(last) if principals.contains(self.did()) => self.sign_revocation(&last),
-            _ => Err(self.not_a_party()),
-        }
-    }
-
-    /// Like [`revoke`](Self::revoke), for a grant that is known only by its issuer and id.
-    pub fn revoke_by_id(&self, delegation: &DelegationRef) -> Result<Token, Error> {
-        let mut named = self.read(|state| {
-            state
-                .grants
-                .tagged([Includes::Delegation(delegation.clone())])
-        })?;
-        named.retain(|known| known.reference() == *delegation);
-        let is_party = |known: &Arc<Delegation>| known.principals().contains(self.did());
-        if !named.is_empty() && !named.iter().any(is_party) {
-            return Err(self.not_a_party());
-        }
-        self.sign_revocation(delegation)
-    }
-
-    fn sign_revocation(&self, delegation: &DelegationRef) -> Result<Token, Error> {
-        let _span = tracing::info_span!("revoke", revoker = %self.did()).entered();
-        let token = Revocation::sign(&self.identity()?, delegation, self.now())?;
-        self.write(|step| step.take_revocation(&token))?;
-        Ok(token)
-    }
-
-    fn not_a_party(&self) -> Error {
-        Error::Refused(Refusal::new(
-            Code::WrongHolder,
-            format!(
-                "{} is not a party to that chain, so its revocation would not count",
-                self.did()
-            ),
-            "Have an issuer or the holder revoke it. An executor can block it instead.",
-        ))
     }
 
     /// The grants of `chain` whose keys this node knows. A sender need not have pinned them all.
