@@ -26,14 +26,27 @@ impl Node {
     /// `request` is the body of an A2A send, in any carrier. It never fails: bad input is a
     /// refusal, and so is a store that cannot be written (`unavailable`).
     pub fn admit(&self, request: impl AsRef<[u8]>) -> Verdict {
-        self.judge(request.as_ref(), None)
+        self.judge(request.as_ref(), None, None)
     }
 
-    pub(crate) fn judge(&self, request: &[u8], vouched_peer: Option<&str>) -> Verdict {
+    /// Like [`admit`](Self::admit), for a request whose first byte came at `began`, by this node's
+    /// [clock](Self::now). The time that it took to arrive does not count towards its age.
+    ///
+    /// The host must limit how long a request may take to arrive.
+    pub fn admit_since(&self, began: Timestamp, request: impl AsRef<[u8]>) -> Verdict {
+        self.judge(request.as_ref(), None, Some(began))
+    }
+
+    pub(crate) fn judge(
+        &self,
+        request: &[u8],
+        vouched_peer: Option<&str>,
+        began: Option<Timestamp>,
+    ) -> Verdict {
         use tracing::field::{Empty, display};
         let span = tracing::info_span!("admit", executor = %self.did(), status = Empty, code = Empty, audit_id = Empty).entered();
 
-        let arrived = self.now();
+        let now = self.now();
         let envelope = Envelope::parse(request);
         let verdict = match envelope.as_ref().map(|envelope| {
             (
@@ -43,12 +56,15 @@ impl Node {
             )
         }) {
             Ok((_, _, Ok(request))) => {
+                // It need only have been fresh at some moment while it arrived.
+                let signed_at = request.invocation.issued_at();
+                let arrived = signed_at.max(began.unwrap_or(now)).min(now);
                 let seen = self.last_seen_directory();
                 let checks = request.check(&seen, self.did(), arrived);
                 if let Checks::Fresh(_, Ok(chain)) = &checks {
                     self.0.grant_cache.remember(chain);
                 }
-                let news = request.documents_from_first_news(&seen, arrived);
+                let news = request.documents_from_first_news(&seen, now);
                 self.write(|step| {
                     let is_current = |step: &Step<'_>| Arc::ptr_eq(&seen, &step.state.directory);
                     step.take_documents(if is_current(step) {

@@ -23,7 +23,7 @@ impl Node {
     /// If the request has no token and legacy mode is on for `peer`, local entries decide, up to
     /// `execute`. A request with a token, good or bad, is judged by that token alone.
     pub fn admit_from(&self, peer: &str, request: impl AsRef<[u8]>) -> Verdict {
-        self.judge(request.as_ref(), Some(peer))
+        self.judge(request.as_ref(), Some(peer), None)
     }
 
     /// Turns legacy mode on or off for `peer`, named as in the trust list. It is off by default.

@@ -31,6 +31,20 @@ fn an_instruction_that_expires_while_it_waits_for_the_lock_is_refused() {
 }
 
 #[test]
+fn a_request_is_as_old_as_it_was_when_it_began_to_arrive() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let (slow, stale) = (world.message(&chain), world.message(&chain));
+    world.clock.advance(secs(7));
+    let signed_meanwhile = world.message(&chain);
+    admitted(&world.executor.admit_since(START, &slow));
+    admitted(&world.executor.admit_since(START, signed_meanwhile));
+    refused(&world.executor.admit_since(START, slow), Code::Replayed);
+    let late = world.executor.admit_since(START + secs(6), stale);
+    refused(&late, Code::ClockSkew);
+}
+
+#[test]
 fn a_jti_is_free_after_the_retry_window_whether_or_not_the_host_ticked() {
     let world = World::new();
     let chain = world.grant(&world.agent);
