@@ -1,5 +1,6 @@
 //! The homes in `tests/homes/`, one from each release, which every later release must open.
 
+mod copies;
 mod writer;
 
 use std::fs;
@@ -71,36 +72,38 @@ fn each_ledger_verifies_and_its_evidence_still_holds() {
 
 #[test]
 fn each_still_refuses_what_it_refused() {
-    for_each_half(|world, half, facts| {
-        let replay = world.executor.admit(text(&facts["message"]));
-        assert_eq!(replay.code(), Some(Code::Replayed));
-        let retry = world.order("docs").with_jti("job");
-        let retry = world.send(&world.agent(half, "helper"), &chain(&facts["child"]), retry);
-        assert_eq!(retry.first_status(), Some(Status::Admitted));
-        assert!(world.executor.start(id(&facts["started"])).is_err());
+    for_each_half(refuses_what_it_refused);
+}
 
-        for (sender, grant, code) in [
-            ("holder", "spent", Code::UsedUp),
-            ("holder", "revoked", Code::Revoked),
-            ("holder", "revoked_unseen", Code::Revoked),
-            ("robbed", "robbed", Code::KeyRevoked),
-            ("blocked", "blocked", Code::Revoked),
-        ] {
-            let (sender, chain) = (world.agent(half, sender), chain(&facts[grant]));
-            let verdict = world.send(&sender, &chain, world.order("docs"));
-            assert_eq!(verdict.code(), Some(code), "{half} {grant}");
-        }
+fn refuses_what_it_refused(world: &World, half: &str, facts: &Value) {
+    let replay = world.executor.admit(text(&facts["message"]));
+    assert_eq!(replay.code(), Some(Code::Replayed));
+    let retry = world.order("docs").with_jti("job");
+    let retry = world.send(&world.agent(half, "helper"), &chain(&facts["child"]), retry);
+    assert_eq!(retry.first_status(), Some(Status::Admitted));
+    assert!(world.executor.start(id(&facts["started"])).is_err());
 
-        let secret = Query::new().resource(&format!("{half}/merger").parse().unwrap());
-        let seen_by = |name| {
-            let recall = world
-                .executor
-                .recall(world.agent(half, name).did())
-                .unwrap();
-            recall.entries(&secret).unwrap().items.len()
-        };
-        assert_eq!((seen_by("holder"), seen_by("rival")), (1, 0));
-    });
+    for (sender, grant, code) in [
+        ("holder", "spent", Code::UsedUp),
+        ("holder", "revoked", Code::Revoked),
+        ("holder", "revoked_unseen", Code::Revoked),
+        ("robbed", "robbed", Code::KeyRevoked),
+        ("blocked", "blocked", Code::Revoked),
+    ] {
+        let (sender, chain) = (world.agent(half, sender), chain(&facts[grant]));
+        let verdict = world.send(&sender, &chain, world.order("docs"));
+        assert_eq!(verdict.code(), Some(code), "{half} {grant}");
+    }
+
+    let secret = Query::new().resource(&format!("{half}/merger").parse().unwrap());
+    let seen_by = |name| {
+        let recall = world
+            .executor
+            .recall(world.agent(half, name).did())
+            .unwrap();
+        recall.entries(&secret).unwrap().items.len()
+    };
+    assert_eq!((seen_by("holder"), seen_by("rival")), (1, 0));
 }
 
 #[test]

@@ -34,13 +34,7 @@ fn write_this_versions_home() {
         !stored.exists(),
         "a released version's home is never rewritten"
     );
-    let home = TempDir::new().unwrap();
-    fs::write(home.path().join("config.toml"), CONFIG).unwrap();
-    fs::write(home.path().join("notices.toml"), NOTICES).unwrap();
-    let clock = ManualClock::new(NOW - DAY * 40);
-    let builder = Node::builder().with_clock(clock.clone());
-    let executor = builder.create(&home, "did:csb:home:agent:exec").unwrap();
-    let world = World { clock, executor };
+    let (world, home) = start();
     let (node, origin) = (&world.executor, world.origin());
 
     long_ago(&world, &origin);
@@ -68,6 +62,58 @@ fn write_this_versions_home() {
     for (name, content) in files {
         fs::write(stored.join(name), content).unwrap();
     }
+}
+
+/// Writes one moment of a shorter story twice: as a backup, and as a home in PostgreSQL with its dump.
+#[cfg(feature = "postgres")]
+#[test]
+#[ignore = "writes into the source tree, and needs .ci/postgres"]
+fn write_this_versions_copies() {
+    use super::copies::{SCHEMA, URL};
+
+    let stored = folder().join(env!("CARGO_PKG_VERSION")).join("copies");
+    assert!(!stored.exists(), "released copies are never rewritten");
+    let (world, home) = start();
+    let origin = world.origin();
+    long_ago(&world, &origin);
+    let facts = story(&world, &origin, HALVES[0]);
+    let observed = observe(&world);
+    world.executor.backup(stored.join("backup")).unwrap();
+
+    let builder = Node::builder().with_clock(world.clock.clone());
+    drop(world);
+    let database = csb::Database::new().with_url_env(URL).with_schema(SCHEMA);
+    builder.move_to_postgres(&home, &database, drop).unwrap();
+    for name in ["csb.db", "csb.db-views"] {
+        fs::remove_file(home.path().join(name)).unwrap();
+    }
+    fs::create_dir(stored.join("replica")).unwrap();
+    copy_files(home.path(), &stored.join("replica"));
+    let dump = std::process::Command::new("pg_dump")
+        .args([
+            "--no-owner",
+            "--no-privileges",
+            "--schema",
+            SCHEMA,
+            "--file",
+        ])
+        .arg(stored.join("dump.sql"))
+        .arg(std::env::var(URL).unwrap())
+        .status();
+    assert!(dump.unwrap().success());
+    for (name, value) in [("facts.json", facts), ("observed.json", observed)] {
+        fs::write(stored.join(name), format!("{value:#}\n")).unwrap();
+    }
+}
+
+fn start() -> (World, TempDir) {
+    let home = TempDir::new().unwrap();
+    fs::write(home.path().join("config.toml"), CONFIG).unwrap();
+    fs::write(home.path().join("notices.toml"), NOTICES).unwrap();
+    let clock = ManualClock::new(NOW - DAY * 40);
+    let builder = Node::builder().with_clock(clock.clone());
+    let executor = builder.create(&home, "did:csb:home:agent:exec").unwrap();
+    (World { clock, executor }, home)
 }
 
 /// Leaves an archived key, an erased delegation, a cold one, and a rotated data key.
