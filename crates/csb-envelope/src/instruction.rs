@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Members, Object, Value};
-use crate::{Did, Digest, Quoted, Refusal};
+use crate::{Did, Digest, Quoted, Refusal, Resource};
 
 /// What an invocation asks for, in a form that constraints and conflict rules can check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub struct Instruction {
 impl Instruction {
     /// An instruction to do `action` to `resource`.
     pub fn new(resource: &str, action: &str) -> Result<Self, Refusal> {
+        Self::on(resource.parse()?, action)
+    }
+
+    fn on(resource: Resource, action: &str) -> Result<Self, Refusal> {
         if action.is_empty() {
             return Err(Refusal::malformed(
                 "the action is empty",
@@ -29,7 +33,7 @@ impl Instruction {
             ));
         }
         Ok(Self {
-            resource: resource.parse()?,
+            resource,
             action: action.into(),
             args: Object::new(),
             irreversible: false,
@@ -38,6 +42,19 @@ impl Instruction {
 
     /// Reads an invocation's `instruction` claim.
     pub fn from_json(value: &Value) -> Result<Self, Refusal> {
+        Self::read(value, str::parse)
+    }
+
+    /// Like [`from_json`](Self::from_json), for a claim that is evidence of what was once asked.
+    /// Its resource is not checked.
+    pub fn from_evidence(value: &Value) -> Result<Self, Refusal> {
+        Self::read(value, |text| Ok(Resource::unchecked(text)))
+    }
+
+    fn read(
+        value: &Value,
+        resource: fn(&str) -> Result<Resource, Refusal>,
+    ) -> Result<Self, Refusal> {
         let members = Members::of(json::object(value)?);
         let args = members.optional("args", |args| {
             json::check_integers(args)?;
@@ -48,8 +65,8 @@ impl Instruction {
             irreversible: members
                 .optional("irreversible", json::flag)?
                 .unwrap_or(false),
-            ..Self::new(
-                members.required("resource", json::text)?,
+            ..Self::on(
+                resource(members.required("resource", json::text)?)?,
                 members.required("action", json::text)?,
             )?
         })
@@ -87,65 +104,6 @@ impl Instruction {
     /// Whether it cannot be undone.
     pub fn is_irreversible(&self) -> bool {
         self.irreversible
-    }
-}
-
-/// The name of a thing that instructions act on, such as `repo/docs` or a URL.
-///
-/// So that one thing has one name, a trailing `/` is dropped, and a `.` or `..` segment or a
-/// doubled `/` (other than a URL's `://`) is refused.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(with = "String", extend("minLength" = 1))
-)]
-pub struct Resource(Arc<str>);
-
-text_newtype!(Resource);
-
-impl Resource {
-    /// Whether this is `prefix` or lies below it, by whole segments.
-    pub fn is_within(&self, prefix: &Self) -> bool {
-        self.0
-            .strip_prefix(prefix.as_str())
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || prefix.0.ends_with('/'))
-    }
-}
-
-impl FromStr for Resource {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        let refusal = |fault| {
-            Refusal::malformed(
-                format!("the resource {} {fault}", Quoted::new(text)),
-                "Name the resource by its plain, full path.",
-            )
-        };
-        let is_scheme = |scheme: &str| {
-            scheme.starts_with(|first: char| first.is_ascii_alphabetic())
-                && scheme
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
-        };
-        let path = match text.split_once("://") {
-            // Only a file URL has an empty host.
-            Some(("file", path)) if path.len() > 1 => path,
-            Some((scheme, path)) if is_scheme(scheme) && !path.starts_with('/') => path,
-            _ => text,
-        };
-        if path.is_empty() {
-            return Err(refusal("names nothing"));
-        }
-        if path.contains("//") {
-            return Err(refusal("has a doubled \"/\""));
-        }
-        if path.split('/').any(|segment| matches!(segment, "." | "..")) {
-            return Err(refusal("has a \".\" or \"..\" segment"));
-        }
-        let trimmed = text.strip_suffix('/').filter(|rest| !rest.is_empty());
-        Ok(Self(trimmed.unwrap_or(text).into()))
     }
 }
 

@@ -253,6 +253,7 @@ impl Step<'_> {
             .last()
             .map_or(Ok(()), |last| self.state.uses.check(last))?;
         let assessment = self.localise(&mut task, links)?;
+        self.state.resources.check_listed(claims.instruction())?;
         self.make_room_for(&task)?;
 
         let (task, conflict) = self.enter(task, Some(claims.as_str()));

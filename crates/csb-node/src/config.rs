@@ -18,6 +18,9 @@ pub struct Config {
     /// Seals every delegation as private, whatever its grants say.
     pub private: bool,
     /// The scope that an instruction needs for a resource, by the longest prefix that matches.
+    ///
+    /// Once it lists anything, all else is refused, unless it has the catch-all key `*`.
+    #[serde(deserialize_with = "crate::resources::deserialize")]
     pub resources: BTreeMap<Resource, Scope>,
     /// What one principal can make the node hold.
     pub quotas: Quotas,

@@ -183,6 +183,8 @@ impl Step<'_> {
             audit_id: AuditId::new(0),
             phase: Phase::Admitted,
         };
+        self.state.resources.check_listed(None)?;
+        self.check_resource(&task)?;
         self.make_room_for(&task)?;
         Ok(task)
     }

@@ -28,6 +28,7 @@ mod node;
 mod notices;
 mod report;
 mod requests;
+mod resources;
 mod results;
 mod revocations;
 mod rulings;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_conflict::ConflictId;
-use csb_envelope::{Code, Domain, Quoted, Refusal};
+use csb_envelope::{Code, Domain, Refusal};
 use csb_mem::{Event, EventKind};
 use csb_sig::Link;
 use csb_trust::{Assessment, ChainFacts, mapped_identity};
@@ -84,30 +84,11 @@ impl Step<'_> {
         )
     }
 
-    fn check_resource(&self, task: &Task) -> Result<(), Refusal> {
-        let (Some(instruction), Some(scopes)) = (&task.instruction, task.local_scopes()) else {
-            return Ok(());
-        };
-        // A prefix sorts before everything below it, so the last match is the longest.
-        let resource = instruction.resource();
-        match self
-            .node
-            .config
-            .resources
-            .iter()
-            .rfind(|(prefix, _)| resource.is_within(prefix))
-        {
-            Some((_, needed)) if !scopes.covers(needed) => Err(Refusal::new(
-                Code::ScopeViolation,
-                format!(
-                    "the resource {} needs the scope {}, and the instruction has {scopes}",
-                    Quoted::new(resource),
-                    Quoted::new(needed)
-                ),
-                "Request that scope, under a grant that covers it.",
-            )),
-            _ => Ok(()),
-        }
+    pub(crate) fn check_resource(&self, task: &Task) -> Result<(), Refusal> {
+        // With no scope here it only informs, and acts on nothing.
+        task.local_scopes().map_or(Ok(()), |scopes| {
+            (self.state.resources).check_scopes(task.instruction.as_ref(), scopes)
+        })
     }
 
     pub(crate) fn links_of(&self, task: &Task) -> Result<&[Link], Refusal> {
@@ -134,7 +115,8 @@ impl Step<'_> {
         let signed = match &task.basis {
             Basis::Signed(signed) => signed,
             Basis::Legacy { peer, entry } => {
-                return self.check_local_entry(peer, entry).map(|()| fresh);
+                self.check_local_entry(peer, entry)?;
+                return self.check_resource(task).map(|()| fresh);
             }
         };
         let (directory, links) = (&self.state.directory, self.links_of(task)?);

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::Config;
 use crate::grants::Delegation;
 use crate::host_events::StoredEvent;
+use crate::resources::ResourceTable;
 use crate::results::Sent;
 
 mod settings;
@@ -32,6 +33,7 @@ pub(crate) struct State {
     config: Arc<Config>,
     /// `None` for a node in memory, which has no journal.
     changes: Option<Vec<Change>>,
+    pub(crate) resources: ResourceTable,
     pub(crate) directory: Arc<Directory>,
     /// When each key that is not yet archived ends. An entry may be out of date, and is then skipped.
     pub(crate) key_ends: BTreeSet<(Timestamp, KeyRef)>,
@@ -99,6 +101,7 @@ impl State {
         let arbiter = Arbiter::new(did.clone(), config.conflicts.clone());
         Self {
             changes: is_journalled.then(Vec::new),
+            resources: ResourceTable::new(&config.resources),
             directory: Arc::new(Directory::new(did.domain(), config.tokens.clone())),
             key_ends: BTreeSet::new(),
             archived: BTreeSet::new(),

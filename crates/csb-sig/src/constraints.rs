@@ -1,5 +1,5 @@
 use csb_envelope::json::{self, Object, Value};
-use csb_envelope::{Code, Instruction, Quoted, Refusal};
+use csb_envelope::{Code, Instruction, Quoted, Refusal, ResourcePath};
 use serde::Serialize;
 
 /// Conditions that a grant puts on the [`Instruction`] of every invocation under it.
@@ -231,23 +231,10 @@ fn same(field: &str, option: &Value, value: &Value) -> bool {
 }
 
 fn is_below(path: &str, prefix: &str) -> bool {
-    let rest = path.strip_prefix(prefix.strip_suffix('/').unwrap_or(prefix));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) && !has_dot_segment(path)
-}
-
-/// A host may hand the path to a URL parser or to Windows, which know more ways to write `..`.
-fn has_dot_segment(path: &str) -> bool {
-    let decode = || {
-        path.to_ascii_lowercase()
-            .replace(['\t', '\n', '\r'], "")
-            .replace("%2e", ".")
-            .replace("%2f", "/")
-            .replace("%5c", "/")
-    };
-    path.bytes().any(|byte| matches!(byte, b'.' | b'%'))
-        && decode()
-            .split(['/', '\\', '?', '#', ';'])
-            .any(|segment| matches!(segment, "." | ".."))
+    match (path.parse::<ResourcePath>(), prefix.parse()) {
+        (Ok(path), Ok(prefix)) => path.is_within(&prefix),
+        _ => false,
+    }
 }
 
 fn brief(value: &Value) -> String {

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use csb_envelope::{Code, Quoted, Refusal, Resource, SandboxLevel, Timestamp};
-use percent_encoding::percent_decode_str;
+use csb_envelope::{Code, Quoted, Refusal, ResourcePath, SandboxLevel, Timestamp};
 
 use crate::{Cause, SandboxPolicy, Trail};
 
@@ -198,12 +197,8 @@ impl Guard {
         if level == SandboxLevel::Full {
             return None;
         }
-        let resource = match resource.parse::<Resource>() {
-            Ok(resource) if !may_climb(resource.as_str()) => resource,
-            Ok(_) => {
-                let reason = format!("the resource {named} could be read as a path to elsewhere");
-                return Some((Cause::BadName, reason));
-            }
+        let resource = match resource.parse::<ResourcePath>() {
+            Ok(resource) => resource,
             Err(refusal) => return Some((Cause::BadName, refusal.reason().into())),
         };
         let (public, preset) = (
@@ -225,17 +220,6 @@ impl Guard {
             format!("{fault}, and the sandbox is {level}"),
         ))
     }
-}
-
-/// Whether a file system or a web server might resolve `resource` to something outside its
-/// prefix: `%2e%2e`, `..\`, `..;`, a tab that URL parsers drop, or a second layer of escapes.
-fn may_climb(resource: &str) -> bool {
-    let Ok(decoded) = percent_decode_str(resource).decode_utf8() else {
-        return true;
-    };
-    decoded.contains(|c: char| c == '\\' || c.is_control())
-        || decoded.split('/').any(|segment| segment.starts_with(".."))
-        || !percent_decode_str(&decoded).eq(decoded.bytes())
 }
 
 impl Cause {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use csb_envelope::{Resource, SandboxLevel};
+use csb_envelope::{Resource, ResourcePath, SandboxLevel};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// No configuration lifts these (§5.4.2).
@@ -90,7 +90,9 @@ pub struct SandboxPolicy {
     forbidden_operations: Vec<String>,
     audit_required: bool,
     read_operations: Vec<String>,
+    #[serde(deserialize_with = "prefixes")]
     public_resources: Vec<Resource>,
+    #[serde(deserialize_with = "prefixes")]
     preset_resources: Vec<Resource>,
     resource_limits: ResourceLimits,
 }
@@ -194,17 +196,28 @@ impl SandboxPolicy {
         self.read_operations.iter().any(|read| read == operation)
     }
 
-    pub(crate) fn is_public(&self, resource: &Resource) -> bool {
-        self.public_resources
-            .iter()
-            .any(|prefix| resource.is_within(prefix))
+    pub(crate) fn is_public(&self, resource: &ResourcePath) -> bool {
+        lists(&self.public_resources, resource)
     }
 
-    pub(crate) fn is_preset(&self, resource: &Resource) -> bool {
-        self.preset_resources
-            .iter()
-            .any(|prefix| resource.is_within(prefix))
+    pub(crate) fn is_preset(&self, resource: &ResourcePath) -> bool {
+        lists(&self.preset_resources, resource)
     }
+}
+
+fn lists(prefixes: &[Resource], resource: &ResourcePath) -> bool {
+    let prefixes = prefixes.iter().map(Resource::as_str);
+    let mut usable = prefixes.flat_map(ResourcePath::prefix);
+    usable.any(|prefix| resource.is_within(&prefix))
+}
+
+/// Refuses a prefix that would match nothing.
+fn prefixes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Resource>, D::Error> {
+    let prefixes = Vec::<Resource>::deserialize(deserializer)?;
+    for prefix in &prefixes {
+        ResourcePath::prefix(prefix.as_str()).map_err(serde::de::Error::custom)?;
+    }
+    Ok(prefixes)
 }
 
 impl Default for SandboxPolicy {

@@ -136,6 +136,21 @@ def reach(s: Suite) -> None:
         instruction = {"resource": "prod/web", "action": "restart"}
         c.admit(c.message(scope=[scope], instruction=instruction), expect)
 
+    table = {"repo": "docs", "repo/keys": "admin"}
+    c = s.case("no spelling gets past the table, nor does what it leaves out", resources=table)
+    for resource, expect in [
+        ("repo/docs", admitted()),
+        ("repo/docs/%2e%2e/keys/root", refused("malformed")),
+        ("repo/docs/%252e%252e/keys/root", refused("malformed")),
+        ("repo/docs\\..\\keys\\root", refused("malformed")),
+        ("repo/keys?x=1", refused("scope_violation")),
+        ("repo/%4Beys", refused("scope_violation")),
+        ("repository", refused("scope_violation")),
+        ("Repo", refused("scope_violation")),
+    ]:
+        c.admit(c.message(instruction={"resource": resource, "action": "read"}), expect)
+    c.admit(c.message(), refused("scope_violation"))
+
     c = s.case("revocation, scope, level and constraints are checked in that order")
     chain = c.grant(level="request", constraints={"action": {"one_of": ["read"]}})
     c.admit(c.message(RUOLAN, chain, level="request"), refused("constraint_violation"))

@@ -3,6 +3,7 @@
 
 mod carriers;
 mod parts;
+mod paths;
 mod properties;
 mod samples;
 mod strict_json;

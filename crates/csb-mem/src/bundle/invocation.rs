@@ -39,7 +39,7 @@ impl Invocation {
             msg_hash: members.required("msg_hash", json::parsed).ok(),
             scopes: members.required("scope", json::scopes)?,
             level: members.required("level", json::parsed)?,
-            instruction: members.optional("instruction", Instruction::from_json)?,
+            instruction: members.optional("instruction", Instruction::from_evidence)?,
         })
     }
 

@@ -13,6 +13,7 @@ mod lifecycle;
 mod notices;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod resources;
 mod results;
 mod revoking;
 mod samples;

@@ -50,6 +50,7 @@ fn each_operator_at_its_edges() {
             json!(["https://example.org/docs/a?b=1#c"]),
             json!([
                 "https://example.org/docs/%2E%2e/a",
+                "https://example.org/docs/%252e%252e/a",
                 "https://example.org/docs/..%2fa",
                 "https://example.org/docs/..\\a",
                 "https://example.org/docs/..?a",

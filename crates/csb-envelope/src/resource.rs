@@ -1,0 +1,247 @@
+//! The names of resources, and the one check of whether one path lies within another.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::{Quoted, Refusal};
+
+/// What starts a query, a fragment or a path parameter. Some readers end the name there.
+const ENDINGS: [char; 3] = ['?', '#', ';'];
+
+const SLASHES: [char; 2] = ['/', '\\'];
+
+/// The most layers of percent-encoding that are undone. Text with more is refused.
+const MAX_LAYERS: usize = 3;
+
+/// The name of a thing that instructions act on, such as `repo/docs` or a URL.
+///
+/// Parsing drops one trailing `/`, and refuses what [`ResourcePath`] does. Deserialising checks
+/// nothing, since a record must open as it was written.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "String", extend("minLength" = 1))
+)]
+pub struct Resource(Arc<str>);
+
+impl Resource {
+    pub(crate) fn unchecked(text: &str) -> Self {
+        let trimmed = text.strip_suffix('/').filter(|rest| !rest.is_empty());
+        Self(trimmed.unwrap_or(text).into())
+    }
+
+    /// The text, as it goes on the wire.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether this is `prefix` or lies below it, by [`ResourcePath::is_within`].
+    pub fn is_within(&self, prefix: &Self) -> bool {
+        match (self.0.parse::<ResourcePath>(), prefix.0.parse()) {
+            (Ok(path), Ok(prefix)) => path.is_within(&prefix),
+            _ => false,
+        }
+    }
+}
+
+impl FromStr for Resource {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        text.parse::<ResourcePath>()?;
+        Ok(Self::unchecked(text))
+    }
+}
+
+impl<'de> Deserialize<'de> for Resource {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::unchecked(&String::deserialize(deserializer)?))
+    }
+}
+
+impl AsRef<str> for Resource {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+/// A path that cannot climb out of where it seems to be, whoever reads it.
+///
+/// File systems, URL parsers and web servers read one text in different ways. They may undo
+/// percent-encoding, take `\` for `/`, fold case and Unicode forms, or end a name at `?`, `#` or
+/// `;`. So a path is refused if any of them would find a `.` or `..` segment in it, and there are
+/// two ways to compare paths:
+///
+/// - [`is_within`](Self::is_within) holds only if every reader agrees. Use it to allow.
+/// - [`may_be_within`](Self::may_be_within) holds if any reader might. Use it to protect.
+///
+/// Neither knows of links, redirects, or other names for a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResourcePath {
+    /// The text in NFC, with no trailing `/`. The root is empty.
+    exact: String,
+    /// The text as the most lenient reader takes it.
+    folded: String,
+}
+
+impl ResourcePath {
+    /// Reads a prefix that an operator has typed into a list of limits.
+    ///
+    /// `docs/*` means `docs`. What looks like a pattern and would match nothing is refused: any
+    /// other `*`, white space around a segment, and characters that cannot be seen.
+    pub fn prefix(typed: &str) -> Result<Self, Refusal> {
+        let text = typed.strip_suffix('*').filter(|stem| stem.ends_with('/'));
+        let text = text.unwrap_or(typed);
+        let is_invisible = |c: char| !c.is_ascii() && !is_printable(c);
+        let (fault, next_step) = if text.contains('*') {
+            (
+                "has a `*` that matches nothing",
+                "Name the folder, such as \"repo/keys\". A prefix covers all that lies below it.",
+            )
+        } else if text.split('/').any(|segment| segment != segment.trim()) {
+            ("has white space around a segment", "Remove that space.")
+        } else if text.contains(is_invisible) {
+            ("has a character that cannot be seen", "Type it again.")
+        } else {
+            return text.parse();
+        };
+        let reason = format!("the prefix {} {fault}", Quoted::new(typed));
+        Err(Refusal::malformed(reason, next_step))
+    }
+
+    /// Whether this is `prefix` or lies below it, by whole `/` segments as they are written.
+    pub fn is_within(&self, prefix: &Self) -> bool {
+        let rest = self.exact.strip_prefix(&prefix.exact);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Whether some reader could take this for `prefix`, or for a path below it.
+    pub fn may_be_within(&self, prefix: &Self) -> bool {
+        let mut wanted = prefix.segments().peekable();
+        // A reader that drops a `;` parameter may drop slashes that it does not know along with it.
+        let mut may_be_dropped = false;
+        for name in self.segments() {
+            let is_wanted = wanted.next_if(|wanted| may_name(name, wanted)).is_some();
+            if !is_wanted && !may_be_dropped && !may_name(name, "") {
+                break;
+            }
+            may_be_dropped |= name.contains(';');
+        }
+        wanted.peek().is_none()
+    }
+
+    /// How many segments it has. Of two prefixes that hold one path, the deeper is the nearer.
+    pub fn depth(&self) -> usize {
+        self.segments().count()
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &str> {
+        self.folded.split(SLASHES).filter(|name| !name.is_empty())
+    }
+}
+
+impl FromStr for ResourcePath {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let refuse = |fault: &str| {
+            Refusal::malformed(
+                format!("the path {} {fault}", Quoted::new(text)),
+                "Name the resource by its plain, full path.",
+            )
+        };
+        let path = without_scheme(text);
+        if path.is_empty() {
+            return Err(refuse("names nothing"));
+        }
+        if before_query(path).contains("//") {
+            return Err(refuse("has a doubled \"/\""));
+        }
+        let exact = text.strip_suffix('/').unwrap_or(text);
+        let mut folded = fold(exact).map_err(refuse)?;
+        // A query may hold an encoded line break. Anywhere else, readers drop one or stop at it.
+        if text.contains(char::is_control) || before_query(&folded).contains(char::is_control) {
+            return Err(refuse("has a control character"));
+        }
+        folded.retain(|c| !c.is_control());
+        let mut names = folded.split(|c| SLASHES.contains(&c) || ENDINGS.contains(&c));
+        if names.any(|name| matches!(name.trim_matches(' '), "." | "..")) {
+            return Err(refuse("could be read as having a \".\" or \"..\" segment"));
+        }
+        Ok(Self {
+            exact: match exact.is_ascii() {
+                true => exact.into(),
+                false => exact.nfc().collect(),
+            },
+            folded,
+        })
+    }
+}
+
+/// What follows a URL's `://`, or else all of `text`.
+fn without_scheme(text: &str) -> &str {
+    let is_scheme = |scheme: &str| {
+        scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+            && (scheme.chars()).all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    match text.split_once("://") {
+        // Only a file URL has an empty host.
+        Some(("file", path)) if path.len() > 1 => path,
+        Some((scheme, path)) if is_scheme(scheme) && !path.starts_with('/') => path,
+        _ => text,
+    }
+}
+
+fn before_query(text: &str) -> &str {
+    text.split_once('?').map_or(text, |(path, _)| path)
+}
+
+/// Undoes every layer of percent-encoding, and folds compatibility forms and case.
+fn fold(text: &str) -> Result<String, &'static str> {
+    let mut folded = text.to_owned();
+    for _ in 0..=MAX_LAYERS {
+        if !folded.is_ascii() {
+            // Going through upper case makes one letter of `ı` and `i`, as Windows does.
+            folded = folded.nfkc().flat_map(char::to_uppercase).collect();
+        }
+        let decoded = percent_decode_str(&folded).decode_utf8();
+        match decoded.map_err(|_| "is not UTF-8 once it is percent-decoded")? {
+            Cow::Owned(decoded) => folded = decoded,
+            Cow::Borrowed(_) => return Ok(folded.chars().flat_map(char::to_lowercase).collect()),
+        }
+    }
+    Err("is percent-encoded too many times")
+}
+
+/// Whether a reader could take the segment `name` for `wanted`, by ending it early or, as Windows
+/// does, by dropping its trailing dots and spaces.
+fn may_name(name: &str, wanted: &str) -> bool {
+    name.strip_prefix(wanted).is_some_and(|rest| {
+        let rest = rest.trim_start_matches(['.', ' ']);
+        rest.is_empty() || rest.starts_with(ENDINGS)
+    })
+}
+
+/// Rust's own table of what can be printed decides. After a letter, a combining mark can be.
+fn is_printable(c: char) -> bool {
+    format!("a{c}").escape_debug().count() == 2
+}
