@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use csb::{Code, HostEvent, InstructionId, Report, Status, Verdict};
+use csb::{Code, HostEvent, InstructionId, Level, Report, Verdict};
 use serde_json::json;
 
 use crate::context::{Context, require};
@@ -18,14 +18,14 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Print the verdict on a request; exits with 0 only if it is admitted
+    /// Print the verdict on a request; exits with 0 only if it may run
     Admit {
         file: PathBuf,
         /// Vouch that it came from this peer, for legacy mode; never take the name from the message
         #[arg(long, value_name = "PEER")]
         from: Option<String>,
     },
-    /// Print how an instruction stands now; exits with 0 only if it is still admitted
+    /// Print how an instruction stands now; exits with 0 only if it may still run
     Recheck { id: InstructionId },
     /// Recheck an instruction and record that it has begun; succeeds once
     Start { id: InstructionId },
@@ -88,7 +88,18 @@ impl Command {
                     let next_step = "Bind a file that holds its checksum instead.";
                     report = report.with_output(input::bulk(&path, MAX_OUTPUT_BYTES, next_step)?);
                 }
-                let audit_id = context.node()?.finish(id, report)?;
+                let node = context.node()?;
+                let audit_id = node.finish(id, report)?;
+                if let Some(stop) = node
+                    .recheck(id)
+                    .refusal()
+                    .filter(|it| it.code() != Code::UsedUp)
+                {
+                    context.warn(format_args!(
+                        "it had been stopped, and stays so: {}",
+                        stop.reason()
+                    ));
+                }
                 let outcome = if failed.is_some() {
                     "failed"
                 } else {
@@ -112,7 +123,7 @@ impl Command {
 }
 
 fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
-    let admitted = verdict.admitted();
+    let (admitted, may_run) = (verdict.admitted(), verdict.level() > Level::Inform);
     let instruction = admitted.and_then(|admitted| admitted.instruction());
     let facts = [
         ("reason", Some(verdict.reason())),
@@ -145,7 +156,8 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
     ];
     let mut text = match verdict.code() {
         Some(code) => format!("refused: {code}"),
-        None if admitted.is_some() => format!("admitted: {}", verdict.level()),
+        None if may_run => format!("admitted: {}", verdict.level()),
+        None if admitted.is_some() => "noted".into(),
         None => verdict.status().to_string(),
     };
     for (name, fact) in facts {
@@ -154,11 +166,7 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
         }
     }
     context.show(verdict, text)?;
-    Ok(if verdict.status() == Status::Admitted {
-        Answer::Yes
-    } else {
-        Answer::No
-    })
+    Ok(if may_run { Answer::Yes } else { Answer::No })
 }
 
 fn events(acknowledged: &[u64], context: &Context) -> Result<()> {

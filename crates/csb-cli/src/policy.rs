@@ -1,4 +1,4 @@
-//! What the operator allows or refuses on its own say: blocks, and legacy mode.
+//! What the operator allows or refuses on its own say: blocks, legacy mode and the clock.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -21,6 +21,15 @@ pub(crate) enum Command {
     /// Accept unsigned v0.8 messages from named peers
     #[command(subcommand)]
     Legacy(Legacy),
+    /// Recover from a clock that ran ahead
+    #[command(subcommand)]
+    Clock(Clock),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Clock {
+    /// Say that the clock is right now, and let in what it shut out while it was ahead; check it first
+    Reset,
 }
 
 #[derive(Args)]
@@ -73,6 +82,10 @@ impl Command {
                 }
             },
             Self::Legacy(command) => command.run(&node, context),
+            Self::Clock(Clock::Reset) => {
+                node.reset_clock()?;
+                context.done(format_args!("took {} as the true time", node.now()))
+            }
         }
     }
 }

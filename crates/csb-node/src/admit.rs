@@ -2,23 +2,16 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{
-    Code, CrossDomain, DelegationRef, Did, Digest, Envelope, InstructionId, Refusal, SandboxLevel,
-    Timestamp, json,
-};
-use csb_mem::{AuditId, Event, EventKind};
+use csb_envelope::{Code, CrossDomain, Did, Envelope, Refusal, SandboxLevel, Timestamp};
+use csb_mem::AuditId;
 use csb_sig::{
-    Authorized, Directory, Grant, GrantCache, Invocation, KeyStatement, Token, VerifiedChain,
+    Authorized, Directory, GrantCache, Invocation, KeyStatement, Link, Token, VerifiedChain,
     VerifiedInvocation,
 };
 
 use crate::state::{Basis, Change, Phase, Signed, Task};
 use crate::step::Step;
 use crate::{Node, Verdict};
-
-/// How many stale messages of one sender get a record each in one tally period. Anyone who has
-/// seen a message can send it again, so the rest are only counted.
-const STALE_RECORDS: u32 = 10;
 
 impl Node {
     /// Decides what authority a request has here, and records the decision before returning it.
@@ -162,6 +155,14 @@ impl Step<'_> {
     /// Each document proves itself, whoever carried it.
     fn take_documents(&mut self, documents: &[Token]) {
         for token in documents {
+            let signer = token.claims().get("iss").and_then(|name| name.as_str());
+            let signer = signer.and_then(|name| self.state.directory.resolve(name).ok());
+            // A blocked principal may end a key here, and may add nothing.
+            if KeyStatement::of(token) != Some(KeyStatement::Revocation)
+                && signer.is_some_and(|signer| self.is_blocked(&signer, &[]))
+            {
+                continue;
+            }
             _ = self.take_key_statement(token).inspect_err(pass_over);
         }
     }
@@ -170,7 +171,9 @@ impl Step<'_> {
         let claims = &request.invocation;
         let (invocation, chain) = match checks {
             Checks::Unauthenticated(refusal) => return self.count(refusal),
-            Checks::Stale(sender, refusal) => return self.refuse_stale(&sender, claims, refusal),
+            Checks::Stale(sender, refusal) => {
+                return self.refuse_sparingly(&sender, claims, refusal);
+            }
             Checks::Fresh(invocation, chain) => (invocation, chain),
         };
         let sender = invocation.sender();
@@ -180,28 +183,26 @@ impl Step<'_> {
             .consume(sender, claims.nonce(), claims.issued_at(), self.now)
         {
             Ok(row) => self.state.journal(Change::Nonce(row)),
-            Err(refusal) => return self.refuse_stale(sender, claims, refusal),
+            Err(refusal) => return self.refuse_sparingly(sender, claims, refusal),
         }
 
-        let first = self.state.tasks.find(&invocation.id());
-        if let Some(first) = first
-            .filter(|first| !matches!(first.phase, Phase::Refused(_)))
-            .cloned()
-        {
-            return self.answer_retry(&first, sender, claims);
+        if let Some(verdict) = self.answer_retry(sender, claims) {
+            return verdict;
         }
-        let chain = match chain.and_then(|chain| {
-            self.learn_grants(chain.links(), claims.chain())
-                .map(|()| chain)
-        }) {
+        let chain = match chain {
             Ok(chain) => chain,
             Err(refusal) => return self.refuse(sender, claims, false, refusal),
         };
+        let is_blocked = self.is_blocked(sender, chain.links());
+        if !is_blocked && let Err(refusal) = self.learn_grants(chain.links(), claims.chain()) {
+            return self.refuse(sender, claims, false, refusal);
+        }
         let state = &self.state;
         let authorized =
             chain.authorize(&invocation, &state.directory, &state.revocations, self.now);
         match authorized.and_then(|authorized| self.take_on(&authorized, request.sandbox_hint)) {
             Ok(verdict) => verdict,
+            Err(refusal) if is_blocked => self.refuse_sparingly(sender, claims, refusal),
             Err(refusal) => {
                 self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
             }
@@ -222,6 +223,7 @@ impl Step<'_> {
             let next_step = "Send it again, with a longer life.";
             return Err(Refusal::new(Code::Expired, reason, next_step));
         }
+        self.check_never_expired(invocation.key(), links)?;
         let mut task = Task {
             id: invocation.id(),
             basis: Basis::Signed(Signed {
@@ -247,7 +249,14 @@ impl Step<'_> {
             forget_at: authorized.expires_at() + self.node.config.quotas.retry_window,
             audit_id: AuditId::new(0),
             phase: Phase::Admitted,
+            late_report: None,
         };
+        if let Some(last) = links
+            .last()
+            .filter(|_| claims.delegation_issuer().is_none())
+        {
+            self.check_id_is_unambiguous(last)?;
+        }
         self.check_blocks(task.principals(), links)?;
         links
             .last()
@@ -258,9 +267,7 @@ impl Step<'_> {
 
         let (task, conflict) = self.enter(task, Some(claims.as_str()));
         if !matches!(task.phase, Phase::Refused(_)) {
-            if let Some(row) = links.last().and_then(|last| self.state.uses.spend(last)) {
-                self.state.journal(Change::Use(row));
-            }
+            self.spend_use(links.last());
             if assessment.is_some_and(|assessment| !assessment.is_auto_approved()) {
                 self.notify_cross_domain(&task);
             }
@@ -269,130 +276,19 @@ impl Step<'_> {
     }
 
     pub(crate) fn make_room_for(&mut self, task: &Task) -> Result<(), Refusal> {
-        let quota = self.node.config.quotas.instructions;
-        if let Some(expired) = self.state.tasks.make_room(task.sender(), quota, self.now)? {
-            self.state.change(Change::TaskForgotten(expired));
+        let (sender, quota) = (task.sender(), self.node.config.quotas.instructions);
+        self.check_room_for_events(sender)?;
+        sender.map_or(Ok(()), |sender| self.check_room_for_jti(sender))?;
+        if let Some(expired) = self.state.tasks.make_room(sender, quota, self.now)? {
+            self.forget_task(&expired);
         }
         Ok(())
     }
 
-    fn answer_retry(&mut self, first: &Arc<Task>, sender: &Did, claims: &Invocation) -> Verdict {
-        let is_same = claims.msg_hash() == Some(first.msg_hash)
-            && claims.level() == first.level
-            && claims.scopes().same_set(&first.scopes)
-            && json::canonical(&claims.instruction()) == json::canonical(&first.instruction);
-        if !is_same {
-            let refusal = Refusal::malformed(
-                "the `jti` already names an instruction with another text, scope, level or instruction",
-                "Give a new instruction a new `jti`.",
-            );
-            return self.refuse(sender, claims, false, refusal);
-        }
-        let mut event = self.event_about(EventKind::Duplicate, first);
-        // The record is in the first one's trail, which must not show another delegation's token.
-        if claims.chain().last().map(Grant::digest) == first.grant()
-            && claims.delegation_id() == event.delegations.last().map(DelegationRef::id)
-        {
-            event = event.with_token(claims.as_str());
-        }
-        let is_private = first.private || claims.chain().is_private();
-        Verdict::duplicate(
-            first,
-            self.record_unadmitted(event, first.grant(), is_private),
-        )
-    }
-
-    /// Records the refusal of an authenticated sender. It goes into a delegation's own trail only
-    /// if the chain `is_senders`, so that nobody can write into another's.
-    fn refuse(
-        &mut self,
-        sender: &Did,
-        claims: &Invocation,
-        is_senders: bool,
-        refusal: Refusal,
-    ) -> Verdict {
-        let id = InstructionId::new(sender, claims.jti());
-        let mut event = Event::new(EventKind::Refused)
-            .by(sender)
-            .with_token(claims.as_str());
-        event = event
-            .with("code", refusal.code().as_str())
-            .with("reason", refusal.reason());
-        event.instruction_id = Some(id);
-        event.instruction = claims.instruction().cloned();
-        (event.scope, event.level) = (Some(claims.scopes().clone()), Some(claims.level()));
-
-        let known = claims
-            .chain()
-            .last()
-            .and_then(|grant| self.state.grants.find(&grant.digest()))
-            .filter(|known| claims.delegation_id() == Some(known.grant().id()));
-        if let Some(known) = known.filter(|known| is_senders && known.grant().holder() == sender) {
-            (event.delegations, event.chain) = (known.lineage.clone(), known.principals.clone());
-        }
-        let domain = self.state.directory.domain();
-        event.cross_domain = event
-            .chain
-            .iter()
-            .chain([sender])
-            .any(|did| !did.is_in(domain));
-
-        // Anyone on the way can strip or swap the grants, so without its own, assume the worst.
-        let is_whole = known.is_some() || (sender.is_origin() && claims.chain().last().is_none());
-        let (chain, cross_domain) = (event.chain.clone(), event.cross_domain);
-        let grant = claims.chain().last().map(Grant::digest);
-        let audit_id =
-            self.record_unadmitted(event, grant, claims.chain().is_private() || !is_whole);
-        Verdict::refused(refusal, Some(audit_id)).concerning(id, chain, cross_domain)
-    }
-
-    /// Records a refusal or a retry, outside the trail of `grant` if that has no more room.
-    /// There it would never go cold, so it says nothing of the grant or of what was asked.
-    fn record_unadmitted(
-        &mut self,
-        mut event: Event,
-        grant: Option<Digest>,
-        is_private: bool,
-    ) -> AuditId {
-        if !event.delegations.is_empty()
-            && grant.is_some_and(|grant| !self.has_room_in_trail(grant))
-        {
-            let mut bare = Event::new(event.kind).with("code", event.text("code"));
-            (bare.actor, bare.instruction_id) = (event.actor, event.instruction_id);
-            event = bare;
-        }
-        self.record(event, is_private)
-    }
-
-    fn refuse_stale(&mut self, sender: &Did, claims: &Invocation, refusal: Refusal) -> Verdict {
-        let recorded = self.state.tally.recorded.get(sender).copied().unwrap_or(0);
-        if recorded >= STALE_RECORDS {
-            return self.count(refusal);
-        }
-        self.open_tally();
-        self.state
-            .change(Change::TallyRecorded(sender.clone(), recorded + 1));
-        self.refuse(sender, claims, true, refusal)
-    }
-
-    /// Refuses with no record of its own, so that strangers cannot grow the ledger.
-    pub(crate) fn count(&mut self, refusal: Refusal) -> Verdict {
-        self.open_tally();
-        let count = self
-            .state
-            .tally
-            .counts
-            .get(&refusal.code())
-            .copied()
-            .unwrap_or(0);
-        self.state
-            .change(Change::TallyCount(refusal.code(), count + 1));
-        Verdict::refused(refusal, None)
-    }
-
-    fn open_tally(&mut self) {
-        if self.state.tally.since.is_none() {
-            self.state.change(Change::TallyFrom(Some(self.now)));
+    /// Spends a use of a chain's `last` grant, if its uses are limited.
+    pub(crate) fn spend_use(&mut self, last: Option<&Link>) {
+        if let Some(row) = last.and_then(|last| self.state.uses.spend(last)) {
+            self.state.journal(Change::Use(row));
         }
     }
 }

@@ -25,6 +25,17 @@ pub enum Block {
     Domain(Domain),
 }
 
+impl Block {
+    fn refusal(&self) -> Refusal {
+        let code = match self {
+            Self::Domain(_) => Code::TrustInsufficient,
+            _ => Code::Revoked,
+        };
+        let next_step = "Ask the executor's operator to lift the block.";
+        Refusal::new(code, format!("the executor has blocked {self}"), next_step)
+    }
+}
+
 impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -79,19 +90,25 @@ impl Step<'_> {
         }
     }
 
-    pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
-        match self.state.settings.block_on(principals, links) {
-            Some(block) => Err(Refusal::new(
-                if matches!(block, Block::Domain(_)) {
-                    Code::TrustInsufficient
-                } else {
-                    Code::Revoked
-                },
-                format!("the executor has blocked {block}"),
-                "Ask the executor's operator to lift the block.",
-            )),
-            None => Ok(()),
+    /// Whether a block covers `sender`, or a grant or issuer of `links`.
+    pub(crate) fn is_blocked(&self, sender: &Did, links: &[Link]) -> bool {
+        let settings = &self.state.settings;
+        !settings.blocks.is_empty() && {
+            let issuers = links.iter().map(Link::issuer);
+            let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
+            settings.block_on(&principals, links).is_some()
         }
+    }
+
+    pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
+        let block = self.state.settings.block_on(principals, links);
+        block.map_or(Ok(()), |block| Err(block.refusal()))
+    }
+
+    pub(crate) fn check_domains(&self, domains: &[Domain]) -> Result<(), Refusal> {
+        let mut blocks = domains.iter().cloned().map(Block::Domain);
+        let block = blocks.find(|block| self.state.settings.blocks.contains(block));
+        block.map_or(Ok(()), |block| Err(block.refusal()))
     }
 }
 

@@ -73,11 +73,14 @@ pub struct Quotas {
     pub revocations: usize,
     /// Revocations per principal of grants that the node has not seen: 100,000.
     pub unseen_revocations: usize,
-    /// Host events that await an acknowledgement: 100,000. Past it the oldest is dropped, and the
-    /// ledger says so.
+    /// Ids of a sender's past instructions, kept while their grants live so that none runs twice:
+    /// 10,000,000.
+    pub spent_ids: usize,
+    /// Unacknowledged host events about one sender's instructions: 100,000. None is dropped. Past
+    /// the quota, that sender's new instructions are refused.
     pub host_events: usize,
-    /// How long after its expiry an instruction is still known, so that a retry is a duplicate:
-    /// 1 h. A sender at its quota gives up its expired ones sooner.
+    /// How long after its expiry an instruction can still be rechecked and reported on: 1 h. A
+    /// sender at its quota gives up its expired ones sooner.
     #[serde(with = "csb_envelope::duration")]
     pub retry_window: Duration,
 }
@@ -89,6 +92,7 @@ impl Default for Quotas {
             grants: 100_000,
             revocations: 200_000,
             unseen_revocations: 100_000,
+            spent_ids: 10_000_000,
             host_events: 100_000,
             retry_window: Duration::from_secs(3600),
         }

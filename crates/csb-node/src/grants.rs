@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
+use csb_envelope::{Code, DelegationRef, Did, Digest, Quoted, Refusal, Timestamp};
 use csb_mem::{DelegationStatus, Event, EventKind};
 use csb_sig::{Chain, Grant, Link, Token};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Change, Row, Task};
+use crate::state::{Change, Row, Task, Timer};
 use crate::step::Step;
 use crate::{Error, Node};
 
@@ -65,6 +65,10 @@ impl Delegation {
         self.blocked
     }
 
+    fn kept_until(&self) -> Timestamp {
+        self.expires_at() + Task::REPORT_WINDOW
+    }
+
     fn event(&self, kind: EventKind, local: &Did) -> Event {
         let mut event = Event::new(kind).by(self.link.issuer());
         (event.delegations, event.chain) = (self.lineage.clone(), self.principals.clone());
@@ -88,6 +92,14 @@ impl Delegation {
 pub(crate) enum Includes {
     Delegation(DelegationRef),
     Principal(Did),
+    /// A last grant with this holder and id, from any issuer.
+    Held(Did, Box<str>),
+}
+
+impl Includes {
+    fn held(grant: &Grant) -> Self {
+        Self::Held(grant.holder().clone(), grant.id().into())
+    }
 }
 
 impl Row for Delegation {
@@ -108,16 +120,18 @@ impl Row for Delegation {
         self.grant().expires_at()
     }
 
-    fn due_at(&self) -> Timestamp {
+    fn timer(&self) -> Timer {
         match self.status {
-            DelegationStatus::Active => self.ends_at,
-            _ => self.expires_at() + Task::REPORT_WINDOW,
+            DelegationStatus::Active => Timer::End(self.ends_at),
+            _ => Timer::Forget(self.kept_until()),
         }
     }
 
     fn tags(&self) -> impl Iterator<Item = Includes> {
         let delegations = self.lineage.iter().cloned().map(Includes::Delegation);
-        delegations.chain(self.principals.iter().cloned().map(Includes::Principal))
+        delegations
+            .chain(self.principals.iter().cloned().map(Includes::Principal))
+            .chain([Includes::held(self.grant())])
     }
 }
 
@@ -126,7 +140,9 @@ impl Node {
     pub fn delegations(&self) -> Result<Vec<Delegation>, Error> {
         let (mut known, settings) = self.write(|step| {
             Ok((
-                step.state.grants.select(|_| true),
+                step.state
+                    .grants
+                    .select(|known| step.now < known.kept_until()),
                 step.state.settings.clone(),
             ))
         })?;
@@ -156,7 +172,24 @@ pub(crate) fn lineage(grants: &[Grant]) -> (Vec<DelegationRef>, Vec<Did>) {
 }
 
 impl Step<'_> {
-    /// Records each of `links`, the verified grants of `chain`, that is new here.
+    /// Checks that the id of `last` is enough to tell which grant its holder meant.
+    pub(crate) fn check_id_is_unambiguous(&self, last: &Link) -> Result<(), Refusal> {
+        let namesakes = self.state.grants.tagged([Includes::held(last.grant())]);
+        if (namesakes.iter()).all(|known| known.link.issuer() == last.issuer()) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::BrokenChain,
+            format!(
+                "two issuers have given the sender a grant {}, and the invocation does not say which it means",
+                Quoted::new(last.grant().id())
+            ),
+            "Sign the last grant's `iss` as `delegation_iss`.",
+        ))
+    }
+
+    /// Records each of `links`, the verified grants of `chain`, that is new here. It stops at one
+    /// that is revoked, whose holder could otherwise fill the store with grants that count for nothing.
     pub(crate) fn learn_grants(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
         for (link, depth) in links.iter().zip(1..) {
             let (grant, links) = (link.grant(), links.get(..depth).unwrap_or_default());
@@ -171,6 +204,10 @@ impl Step<'_> {
                     })));
                 }
                 None => self.learn_grant(link, links, chain)?,
+            }
+            let known = self.state.grants.find(&grant.digest());
+            if known.is_some_and(|known| known.status == DelegationStatus::Revoked) {
+                break;
             }
         }
         Ok(())
@@ -191,9 +228,9 @@ impl Step<'_> {
             .grants
             .make_room(Some(link.issuer()), quota, self.now)?
         {
-            self.state.change(Change::GrantForgotten(expired));
+            self.state.change(Change::GrantForgotten(expired.key()));
         }
-        let mut known = Delegation {
+        let known = Delegation {
             link: link.clone(),
             links: links.into(),
             lineage,
@@ -204,25 +241,40 @@ impl Step<'_> {
             late_records: 0,
             blocked: false,
         };
+        self.begin_grant(known, |event| event);
+        Ok(())
+    }
+
+    /// Makes active again a grant that expired by a wrong clock. In the ledger it begins anew.
+    pub(crate) fn reinstate_grant(&mut self, known: &Delegation) {
+        let active = Delegation {
+            status: DelegationStatus::Active,
+            late_records: 0,
+            ..known.clone()
+        };
+        // One that was issued by that clock cannot be recorded before its own date.
+        if known.grant().issued_at() <= self.now + self.node.config.tokens.clock_tolerance {
+            self.begin_grant(active, |event| event.with("reinstated", true));
+        }
+    }
+
+    /// Writes the record that begins a grant, and ends it at once if it is already revoked.
+    fn begin_grant(&mut self, mut known: Delegation, describe: impl FnOnce(Event) -> Event) {
         let standing = self.grant_standing(&known);
         known.ends_at = *standing.as_ref().unwrap_or(&known.ends_at);
 
+        let grant = known.grant();
         let event = known
             .event(EventKind::Granted, &self.node.did)
-            .with_token(grant.as_str());
-        let event = event
+            .with_token(grant.as_str())
             .with("expires_at", grant.expires_at().as_millis())
-            .with("kind", grant.kind().as_str());
-        self.record(
-            event
-                .with("max_uses", grant.max_uses())
-                .with("grantee", grant.grantee()),
-            known.private,
-        );
+            .with("kind", grant.kind().as_str())
+            .with("max_uses", grant.max_uses())
+            .with("grantee", grant.grantee());
+        self.record(describe(event), known.private);
         self.remind_of_expiry(&known);
         self.state.change(Change::Grant(Arc::new(known.clone())));
         self.follow_standing(&known, standing, None);
-        Ok(())
     }
 
     /// Whether the trail of the grant `digest` takes one more refusal or retry, which is then counted.

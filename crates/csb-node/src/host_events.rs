@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
 use csb_conflict::{ConflictId, DesignFlaw};
-use csb_envelope::{InstructionId, Timestamp};
-use csb_mem::EventKind;
+use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Change, Task};
@@ -54,7 +53,7 @@ pub(crate) struct StoredEvent {
     pub(crate) id: u64,
     at: Timestamp,
     kind: HostEventKind,
-    task: Option<Arc<Task>>,
+    pub(crate) task: Option<Arc<Task>>,
     conflict: Option<ConflictId>,
     design_flaw: Option<DesignFlaw>,
 }
@@ -94,15 +93,8 @@ impl HostEvent {
 impl Node {
     /// The oldest 1,000 events that the host has not acknowledged, in order.
     pub fn events(&self) -> Result<Vec<HostEvent>, Error> {
-        let stored: Vec<_> = self.write(|step| {
-            Ok(step
-                .state
-                .host_events
-                .values()
-                .take(1000)
-                .cloned()
-                .collect())
-        })?;
+        let stored: Vec<_> =
+            self.write(|step| Ok(step.state.host_events.iter().take(1000).cloned().collect()))?;
         let open = |stored: Arc<StoredEvent>| HostEvent {
             id: stored.id,
             at: stored.at,
@@ -119,16 +111,51 @@ impl Node {
     /// Says that the host has acted on an event. Returns false if it was not waiting.
     pub fn ack_event(&self, event_id: u64) -> Result<bool, Error> {
         self.write(|step| {
-            let is_waiting = step.state.host_events.contains_key(&event_id);
+            let is_waiting = step.state.host_events.contains(event_id);
             if is_waiting {
                 step.state.change(Change::HostEventGone(event_id));
             }
             Ok(is_waiting)
         })
     }
+
+    /// Acknowledges every event about one instruction, for a host that follows it by
+    /// [`recheck`](Self::recheck) and has done with it.
+    pub fn ack_events_about(&self, instruction: InstructionId) -> Result<(), Error> {
+        self.write(|step| {
+            let waiting = step.state.host_events.about(instruction);
+            for id in waiting.map(|event| event.id).collect::<Vec<_>>() {
+                step.state.change(Change::HostEventGone(id));
+            }
+            Ok(())
+        })
+    }
 }
 
 impl Step<'_> {
+    /// An event is never dropped, so the quota holds back the sender's new instructions instead.
+    pub(crate) fn check_room_for_events(&self, sender: Option<&Did>) -> Result<(), Refusal> {
+        let waiting = self.state.host_events.count(sender);
+        if waiting < self.node.config.quotas.host_events {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::RateLimit,
+            format!(
+                "the host has not acknowledged {waiting} events about this sender's instructions"
+            ),
+            "Have the executor's host act on its events and acknowledge them, as `csb events --ack` does.",
+        ))
+    }
+
+    /// The id of an event of `kind` about `task` that still waits for the host.
+    pub(crate) fn unacknowledged(&self, kind: HostEventKind, task: &Task) -> Option<u64> {
+        let mut waiting = self.state.host_events.about(task.id).rev();
+        waiting
+            .find(|event| event.kind == kind)
+            .map(|event| event.id)
+    }
+
     pub(crate) fn tell_host(
         &mut self,
         kind: HostEventKind,
@@ -149,18 +176,7 @@ impl Step<'_> {
         conflict: Option<ConflictId>,
         design_flaw: Option<DesignFlaw>,
     ) {
-        let waiting = &self.state.host_events;
-        if let Some(&oldest) = waiting
-            .keys()
-            .next()
-            .filter(|_| waiting.len() >= self.node.config.quotas.host_events)
-        {
-            self.state.change(Change::HostEventGone(oldest));
-            self.note(EventKind::Notice, "host_event_dropped", |event| {
-                event.with("event_id", oldest)
-            });
-        }
-        let (id, at) = (self.state.last_host_event + 1, self.now);
+        let (id, at) = (self.state.host_events.last_id() + 1, self.now);
         self.state.change(Change::HostEvent(Arc::new(StoredEvent {
             id,
             at,

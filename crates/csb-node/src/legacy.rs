@@ -1,20 +1,24 @@
 //! Legacy mode: unsigned v0.8 messages, judged by the executor's own trust list (DEL-003).
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use csb_envelope::{
-    Authority, Code, Envelope, InstructionId, Level, LocalEntry, Part, Quoted, Refusal, Scopes,
-    Timestamp, TrustList,
+    Authority, Code, CrossDomain, Did, Domain, Envelope, InstructionId, Level, LocalEntry, Part,
+    Quoted, Refusal, SandboxLevel, Scopes, Timestamp, TrustList,
 };
 use csb_mem::{AuditId, Event, EventKind};
 use serde_json::json;
 
-use crate::state::{Basis, Phase, Task};
+use crate::state::{Basis, Local, Phase, Task};
 use crate::step::Step;
 use crate::{Error, Imported, Node, Verdict};
 
 /// How long a v0.8 instruction with no `expires_at` stays live.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(600);
+
+/// How many of the domains that a message names are looked at. Its sender could leave any out.
+const MAX_CLAIMED_DOMAINS: usize = 16;
 
 impl Node {
     /// Like [`admit`](Self::admit), for a request that the host has itself authenticated as
@@ -159,9 +163,25 @@ impl Step<'_> {
             ));
         }
         let expires_at = header.expires_at().unwrap_or(self.now + DEFAULT_LIFETIME);
-        self.check_until("the header", expires_at)?;
+        check_until("the header", expires_at, self.now)?;
         let entry = self.covering_entry(header, peer, scopes, level)?;
         let expires_at = expires_at.min(entry.expires_at().unwrap_or(Timestamp::MAX));
+
+        let domains = self.foreign_domains(envelope, peer, &entry);
+        self.check_domains(&domains)?;
+        let asked = envelope.cross_domain().and_then(CrossDomain::sandbox_level);
+        let sandbox = self.legacy_sandbox(&domains).into_iter().chain(asked).min();
+        let local = sandbox.map(|sandbox| Local {
+            level,
+            scopes: Some(scopes.clone()),
+            sandbox: Some(sandbox),
+            hops: 0,
+            reason: format!(
+                "a local entry gives {} {scopes}, in the sandbox {sandbox}",
+                Quoted::new(peer)
+            ),
+            arrival: None,
+        });
 
         // v0.8 has no `jti`, so every arrival is an instruction of its own.
         let arrival = self.ledger.next_id();
@@ -170,23 +190,57 @@ impl Step<'_> {
             basis: Basis::Legacy {
                 peer: peer.into(),
                 entry: Box::new(entry),
+                domains,
             },
             msg_hash: Part::digest(envelope.parts())?,
             level,
             scopes: scopes.clone(),
             instruction: None,
-            local: None,
+            local: local.map(Box::new),
             private: false,
             receipted: false,
             expires_at,
             forget_at: expires_at + self.node.config.quotas.retry_window,
             audit_id: AuditId::new(0),
             phase: Phase::Admitted,
+            late_report: None,
         };
         self.state.resources.check_listed(None)?;
         self.check_resource(&task)?;
         self.make_room_for(&task)?;
         Ok(task)
+    }
+
+    /// The other domains that a message says it came from or through, or that its names are in.
+    fn foreign_domains(&self, envelope: &Envelope, peer: &str, entry: &LocalEntry) -> Vec<Domain> {
+        let claimed = (envelope.cross_domain().into_iter())
+            .flat_map(|block| block.source_domain().into_iter().chain(block.trust_chain()));
+        let principals = self.principals_of(peer, entry);
+        let domains: BTreeSet<_> = (principals.iter().map(Did::domain))
+            .chain(claimed.take(MAX_CLAIMED_DOMAINS))
+            .filter(|domain| domain != self.state.directory.domain())
+            .collect();
+        domains.into_iter().collect()
+    }
+
+    /// The tightest sandbox that the operator has set for any of `domains`.
+    pub(crate) fn legacy_sandbox(&self, domains: &[Domain]) -> Option<SandboxLevel> {
+        let default = self.node.config.domains.sandbox().default_level();
+        let of = |domain| {
+            self.state
+                .trust
+                .settings(domain)
+                .sandbox()
+                .unwrap_or(default)
+        };
+        domains.iter().map(of).min()
+    }
+
+    /// The principals that the names of `peer` and its grantor stand for here, if any.
+    fn principals_of(&self, peer: &str, entry: &LocalEntry) -> Vec<Did> {
+        let names = entry.grantor().into_iter().chain([peer]);
+        let known = names.filter_map(|name| self.state.directory.resolve(name).ok());
+        known.collect()
     }
 
     /// One entry must cover it all. Failing that, the refusal is that of the entry that came nearest.
@@ -258,30 +312,9 @@ impl Step<'_> {
                 "Send it signed, under a grant.",
             ));
         }
-        let names = entry.grantor().into_iter().chain([peer]);
-        let principals: Vec<_> = names
-            .filter_map(|name| self.state.directory.resolve(name).ok())
-            .collect();
-        self.check_blocks(&principals, &[])?;
-        self.check_until(
-            "the local entry",
-            entry.expires_at().unwrap_or(Timestamp::MAX),
-        )
-    }
-
-    fn check_until(&self, what: &str, expires_at: Timestamp) -> Result<(), Refusal> {
-        if self.now < expires_at {
-            return Ok(());
-        }
-        let reason = format!(
-            "{what} expired {} s ago",
-            self.now.since(expires_at).as_secs()
-        );
-        Err(Refusal::new(
-            Code::Expired,
-            reason,
-            "Ask its issuer for a new one.",
-        ))
+        self.check_blocks(&self.principals_of(peer, entry), &[])?;
+        let expires_at = entry.expires_at().unwrap_or(Timestamp::MAX);
+        check_until("the local entry", expires_at, self.latest())
     }
 
     fn is_legacy_peer(&self, peer: &str) -> bool {
@@ -300,4 +333,16 @@ impl Step<'_> {
                 .resolve(a)
                 .is_ok_and(|did| Ok(did) == directory.resolve(b))
     }
+}
+
+fn check_until(what: &str, expires_at: Timestamp, now: Timestamp) -> Result<(), Refusal> {
+    if now < expires_at {
+        return Ok(());
+    }
+    let reason = format!("{what} expired {} s ago", now.since(expires_at).as_secs());
+    Err(Refusal::new(
+        Code::Expired,
+        reason,
+        "Ask its issuer for a new one.",
+    ))
 }

@@ -5,7 +5,7 @@ mod backup;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use csb_envelope::{DelegationRef, Did, Refusal};
+use csb_envelope::{DelegationRef, Did, Refusal, Timestamp};
 use csb_mem::{Bundle, Checkpoint, Names, Reader, TrustedKeys};
 use csb_sig::Token;
 use csb_store::Recall;
@@ -71,17 +71,18 @@ impl Node {
 
     /// Erases the payloads whose retention has run out, and returns how many.
     ///
-    /// [`tick`](Self::tick) does so once an hour.
+    /// It takes the clock at its word. [`tick`](Self::tick), which erases once an hour, first makes
+    /// sure that the clock has not just leapt ahead.
     pub fn erase_due(&self) -> Result<u64, Error> {
         self.write(|_| Ok(()))?;
         Ok(self.ledger().erase_due(&self.config().memory, self.now())?)
     }
 
     /// A failure here must not stop the other timers, and the next hour tries again.
-    pub(crate) fn erase_from_time_to_time(&self) {
-        let period = self.now().as_secs() / RETENTION_PERIOD.as_secs();
+    pub(crate) fn erase_from_time_to_time(&self, horizon: Timestamp) {
+        let period = horizon.as_secs() / RETENTION_PERIOD.as_secs();
         if self.0.retention_period.swap(period, Ordering::Relaxed) != period
-            && let Err(failure) = self.erase_due()
+            && let Err(failure) = self.ledger().erase_due(&self.config().memory, horizon)
         {
             tracing::warn!(%failure, "could not erase what retention has ended");
         }

@@ -93,9 +93,12 @@ impl Node {
                 state,
                 ledger,
             };
+            let first_record = step.ledger.next_id();
+            step.follow_clock();
             step.fire_timers();
             let outcome = change(&mut step);
             step.drain();
+            (step.state).store_timeline(step.ledger.next_id() != first_record);
             self.publish(step.state);
             outcome
         });

@@ -1,14 +1,15 @@
 //! What a host does with an admitted instruction: check it again, start it, and say how it ended.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use csb_envelope::{Code, Digest, Envelope, InstructionId, Part, Refusal};
 use csb_mem::{AuditId, EventKind};
 use csb_sig::Token;
 
-use crate::state::{Change, Phase, Reliance, Row, Task};
+use crate::state::{Change, Outcome, Phase, Reliance, Row, Task};
 use crate::step::Step;
-use crate::{DelegationStatus, Error, Node, Verdict};
+use crate::{DelegationStatus, Error, Node, TaskStatus, Verdict};
 
 /// How an instruction ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,8 +44,8 @@ impl Report {
         self
     }
 
-    fn phase(&self) -> Phase {
-        Phase::Finished {
+    fn outcome(&self) -> Outcome {
+        Outcome {
             failed: self.failure.is_some(),
             output: self.output,
         }
@@ -98,27 +99,38 @@ impl Node {
 
     /// Records how an instruction ended. It is then no longer live, and contradicts nothing.
     ///
-    /// One that had been stopped or had expired is recorded too, and marked as late.
+    /// One that had been stopped or had expired stays so, and its record is marked as late. One
+    /// that only informs has no work to report, and is refused.
     pub fn finish(&self, id: InstructionId, report: Report) -> Result<AuditId, Error> {
         let _span = tracing::info_span!("finish", %id).entered();
-        // A signer may block, so this comes before the commit. Without one, the record still stands.
-        let foreign = self.read(|state| {
-            state
-                .tasks
-                .find(&id)
-                .filter(|task| task.local.is_some())
-                .cloned()
-        })?;
-        let result = foreign.and_then(|task| {
-            let signed = self.sign_result(&Task {
-                phase: report.phase(),
-                ..Task::clone(&task)
+        let mut result: Option<(TaskStatus, Option<Token>)> = None;
+        loop {
+            // Another domain's sender gets a signed result. A signer may block, so that is signed
+            // between two turns, and signed again if the instruction was stopped meanwhile.
+            let turn = self.write(|step| {
+                let task = step.finishable(id)?;
+                let finished = task.finished(report.outcome());
+                let signed = result
+                    .take()
+                    .filter(|(status, _)| *status == finished.status());
+                Ok(match (signed, &task.local) {
+                    (None, Some(_)) => ControlFlow::Continue(finished),
+                    (signed, _) => {
+                        let token = signed.and_then(|(_, token)| token);
+                        ControlFlow::Break(step.finish(finished, &report, token.as_ref()))
+                    }
+                })
             });
-            signed
-                .inspect_err(|error| tracing::warn!(%error, "could not sign a result"))
-                .ok()
-        });
-        self.write(|step| step.finish(id, &report, result.as_ref()))
+            match turn? {
+                ControlFlow::Break(audit_id) => return Ok(audit_id),
+                ControlFlow::Continue(finished) => {
+                    // Without a result, the record still stands.
+                    let token = (self.sign_result(&finished))
+                        .inspect_err(|error| tracing::warn!(%error, "could not sign a result"));
+                    result = Some((finished.status(), token.ok()));
+                }
+            }
+        }
     }
 }
 
@@ -133,7 +145,7 @@ impl Step<'_> {
         })
     }
 
-    fn rechecked(&mut self, id: InstructionId) -> Result<Arc<Task>, Refusal> {
+    pub(crate) fn rechecked(&mut self, id: InstructionId) -> Result<Arc<Task>, Refusal> {
         self.review_each(vec![self.task(id)?]);
         self.task(id)
     }
@@ -149,43 +161,37 @@ impl Step<'_> {
         Ok((task, audit_id))
     }
 
-    fn finish(
-        &mut self,
-        id: InstructionId,
-        report: &Report,
-        result: Option<&Token>,
-    ) -> Result<AuditId, Refusal> {
-        let task = self.task(id)?;
-        let is_late = match task.phase {
-            Phase::Admitted | Phase::Started => false,
-            Phase::Lapsed | Phase::Stopped(_) => true,
+    fn finishable(&mut self, id: InstructionId) -> Result<Arc<Task>, Refusal> {
+        let task = self.rechecked(id)?;
+        match task.phase {
+            Phase::Admitted | Phase::Started => {}
+            Phase::Lapsed | Phase::Stopped(_) if task.late_report.is_none() => {}
             _ => return Err(out_of_turn(&task)),
-        };
-        let kind = if report.failure.is_some() {
-            EventKind::Failed
-        } else {
-            EventKind::Completed
+        }
+        task.check_runnable().map(|()| task)
+    }
+
+    /// Stores `task`, which already has the outcome of `report`, and tells its sender.
+    fn finish(&mut self, task: Task, report: &Report, result: Option<&Token>) -> AuditId {
+        let kind = match report.failure {
+            Some(_) => EventKind::Failed,
+            None => EventKind::Completed,
         };
         let mut event = self
             .event_about(kind, &task)
             .with("reason", report.failure.as_deref())
             .with("output_hash", report.output.map(|hash| hash.to_string()))
-            .with("late", is_late.then_some(true));
+            .with("late", task.late_report.is_some().then_some(true));
         event.tokens.extend(result.map(Token::to_string));
         let audit_id = self.record(event, task.private);
-        self.state.change(Change::TaskPhase(id, report.phase()));
-        self.state.arbiter.withdraw(id, self.now);
-        self.notify_result(
-            &task,
-            if report.failure.is_some() {
-                "failed"
-            } else {
-                "completed"
-            },
-            result,
-        );
+        self.state.change(match task.late_report {
+            Some(_) => Change::Task(Arc::new(task.clone())),
+            None => Change::TaskPhase(task.id, task.phase.clone()),
+        });
+        self.state.arbiter.withdraw(task.id, self.now);
+        self.notify_result(&task, task.status().as_str(), result);
         self.complete_if_used_up(&task);
-        Ok(audit_id)
+        audit_id
     }
 
     /// A finished task completes only a grant that has no use left and nothing else running.

@@ -11,7 +11,7 @@ use csb_sig::{Message, Statement, Token};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::state::{Change, Phase, Row, Task};
+use crate::state::{Change, Outcome, Phase, Row, Task, Timer};
 use crate::step::Step;
 use crate::{Config, Error, Imported, Node};
 
@@ -25,6 +25,8 @@ pub struct TaskResult {
     instruction_id: InstructionId,
     executor: Did,
     status: TaskStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finished: Option<TaskStatus>,
     level: Level,
     cross_domain: bool,
     sandbox: Option<SandboxLevel>,
@@ -68,6 +70,11 @@ impl TaskResult {
     /// How the instruction stood.
     pub fn status(&self) -> TaskStatus {
         self.status
+    }
+
+    /// For an instruction that was stopped: whether its work went on, and then completed or failed.
+    pub fn finished(&self) -> Option<TaskStatus> {
+        self.finished
     }
 
     /// The level that the executor gave it.
@@ -115,6 +122,9 @@ pub(crate) struct Sent {
     forget_at: Timestamp,
     /// The newest result taken in: its date and its status.
     result: Option<(Timestamp, TaskStatus)>,
+    /// Whether that result says that the work finished after it was stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    finished_late: bool,
 }
 
 impl Sent {
@@ -142,6 +152,7 @@ impl Sent {
             audit_id,
             forget_at: invocation.expires_at() + window,
             result: None,
+            finished_late: false,
         }
     }
 }
@@ -164,12 +175,33 @@ impl Row for Sent {
         self.forget_at
     }
 
-    fn due_at(&self) -> Timestamp {
-        self.forget_at
+    fn timer(&self) -> Timer {
+        Timer::Forget(self.forget_at)
     }
 
     fn tags(&self) -> impl Iterator<Item = ()> {
         std::iter::empty()
+    }
+}
+
+impl Task {
+    pub(crate) fn status(&self) -> TaskStatus {
+        match self.phase {
+            Phase::AwaitingMapping | Phase::AwaitingRuling(_) => TaskStatus::Pending,
+            Phase::Refused(_) => TaskStatus::Refused,
+            Phase::Admitted | Phase::Started => TaskStatus::Admitted,
+            Phase::Lapsed | Phase::Stopped(_) => TaskStatus::Stopped,
+            Phase::Finished(outcome) => outcome.status(),
+        }
+    }
+}
+
+impl Outcome {
+    fn status(self) -> TaskStatus {
+        match self.failed {
+            true => TaskStatus::Failed,
+            false => TaskStatus::Completed,
+        }
     }
 }
 
@@ -178,29 +210,21 @@ impl Node {
     ///
     /// It names the message's hash and this node's record, and is marked if it is cross-domain.
     pub fn result(&self, id: InstructionId) -> Result<Token, Error> {
-        self.sign_result(&*self.write(|step| step.task(id))?)
+        self.sign_result(&*self.write(|step| step.rechecked(id))?)
     }
 
     pub(crate) fn sign_result(&self, task: &Task) -> Result<Token, Error> {
-        let (status, output) = match task.phase {
-            Phase::AwaitingMapping | Phase::AwaitingRuling(_) => (TaskStatus::Pending, None),
-            Phase::Refused(_) => (TaskStatus::Refused, None),
-            Phase::Admitted | Phase::Started => (TaskStatus::Admitted, None),
-            Phase::Lapsed | Phase::Stopped(_) => (TaskStatus::Stopped, None),
-            Phase::Finished {
-                failed: true,
-                output,
-            } => (TaskStatus::Failed, output),
-            Phase::Finished {
-                failed: false,
-                output,
-            } => (TaskStatus::Completed, output),
+        let late = task.late_report.as_deref().copied();
+        let output = match task.phase {
+            Phase::Finished(outcome) => outcome.output,
+            _ => late.and_then(|outcome| outcome.output),
         };
         let claims = [
             ("aud", json!(task.sender())),
             ("instruction_id", json!(task.id)),
             ("msg_hash", json!(task.msg_hash)),
-            ("status", json!(status)),
+            ("status", json!(task.status())),
+            ("finished", json!(late.map(Outcome::status))),
             ("level", json!(task.local_level())),
             ("cross_domain", json!(task.local.is_some())),
             ("sandbox", json!(task.sandbox())),
@@ -253,6 +277,7 @@ impl Step<'_> {
             instruction_id: sent.id,
             executor: statement.issuer().clone(),
             status: members.required("status", json::parsed)?,
+            finished: members.optional("finished", json::parsed)?,
             level: members.required("level", json::parsed)?,
             cross_domain: members.required("cross_domain", json::flag)?,
             sandbox: members.optional("sandbox", json::parsed)?,
@@ -272,14 +297,20 @@ impl Step<'_> {
             ],
         )?;
 
+        let late = (result.finished).map(|how| format!(", though its work {how} after that"));
         let summary = format!(
-            "{} reports {} as {}, and its record agrees with {}",
-            result.executor, sent.id, result.status, sent.audit_id
+            "{} reports {} as {}{}, and its record agrees with {}",
+            result.executor,
+            sent.id,
+            result.status,
+            late.unwrap_or_default(),
+            sent.audit_id
         );
         let imported = Imported::new(RESULT, summary).with_result(result.clone());
         // Other signers date in whole seconds. Of two with one date, the one further along is newer.
         let newest = Some((statement.issued_at(), result.status));
-        if newest <= sent.result {
+        let finished_late = result.finished.is_some();
+        if (newest, finished_late) <= (sent.result, sent.finished_late) {
             return Ok(imported.unchanged());
         }
         let mut event = Event::new(EventKind::ResultReceived)
@@ -291,13 +322,15 @@ impl Step<'_> {
         let event = event
             .with("what", RESULT)
             .with("executor", result.executor.as_str())
-            .with("outcome", result.status.as_str());
+            .with("outcome", result.status.as_str())
+            .with("finished", result.finished.map(TaskStatus::as_str));
         self.record(
             event.with("their_audit_id", result.executor_audit_id.to_string()),
             sent.private,
         );
         self.state.change(Change::Sent(Arc::new(Sent {
             result: newest,
+            finished_late,
             ..Sent::clone(&sent)
         })));
         Ok(imported)

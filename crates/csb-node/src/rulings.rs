@@ -216,7 +216,7 @@ fn listed(conflict: &Conflict) -> impl Iterator<Item = &Party> {
 }
 
 /// Prose alone displaces nothing, and an instruction that awaits its mapping is not yet in play.
-fn contender(task: &Task) -> Option<Contender> {
+pub(crate) fn contender(task: &Task) -> Option<Contender> {
     let (instruction, signed) = (
         task.instruction.clone()?,
         task.signed().filter(|_| task.phase == Phase::Admitted)?,

@@ -80,7 +80,7 @@ impl Step<'_> {
         self.state.trust.assess(
             &facts.with_blocked(&blocked),
             &self.node.functions,
-            self.now,
+            self.latest(),
         )
     }
 
@@ -110,13 +110,25 @@ impl Step<'_> {
     }
 
     /// Runs again every check that can change, and returns the task as it would be taken on now.
-    fn reconsider(&self, task: &Task) -> Result<Task, Refusal> {
+    pub(crate) fn reconsider(&self, task: &Task) -> Result<Task, Refusal> {
         let mut fresh = task.clone();
         let signed = match &task.basis {
             Basis::Signed(signed) => signed,
-            Basis::Legacy { peer, entry } => {
+            Basis::Legacy {
+                peer,
+                entry,
+                domains,
+            } => {
                 self.check_local_entry(peer, entry)?;
-                return self.check_resource(task).map(|()| fresh);
+                self.check_domains(domains)?;
+                self.check_resource(task)?;
+                if self
+                    .legacy_sandbox(domains)
+                    .is_some_and(|allowed| Some(allowed) < task.sandbox())
+                {
+                    return Err(gets_less());
+                }
+                return Ok(fresh);
             }
         };
         let (directory, links) = (&self.state.directory, self.links_of(task)?);
@@ -147,11 +159,7 @@ impl Step<'_> {
             || fresh.local_level() < task.local_level()
             || fresh.sandbox() < task.sandbox()
         {
-            return Err(Refusal::new(
-                Code::TrustInsufficient,
-                "the executor now gives this domain less than the instruction was admitted with",
-                "Send it again, to be judged on the new terms.",
-            ));
+            return Err(gets_less());
         }
         let mut kept = task.clone();
         kept.expires_at = fresh.expires_at;
@@ -294,7 +302,8 @@ impl Step<'_> {
         event.instruction = task.instruction.clone();
         event.cross_domain = task.local.is_some();
         match &task.basis {
-            Basis::Legacy { peer, entry } => event
+            Basis::Legacy { peer, entry, .. } => event
+                .with("sandbox", task.sandbox().map(|level| level.as_str()))
                 .with("legacy_peer", peer.as_str())
                 .with("legacy_grantor", entry.grantor())
                 .with("legacy_id", entry.id()),
@@ -312,4 +321,12 @@ impl Step<'_> {
             Basis::Signed(_) => event,
         }
     }
+}
+
+fn gets_less() -> Refusal {
+    Refusal::new(
+        Code::TrustInsufficient,
+        "the executor now gives this domain less than the instruction was admitted with",
+        "Send it again, to be judged on the new terms.",
+    )
 }

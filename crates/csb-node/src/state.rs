@@ -19,13 +19,19 @@ use crate::host_events::StoredEvent;
 use crate::resources::ResourceTable;
 use crate::results::Sent;
 
+mod event_queue;
 mod settings;
+mod spent;
 mod table;
 mod task;
+mod timeline;
 
+pub(crate) use event_queue::EventQueue;
 pub(crate) use settings::Settings;
-pub(crate) use table::{Row, Table};
-pub(crate) use task::{Basis, Local, Phase, Reliance, Signed, Task};
+pub(crate) use spent::{SpentIds, SpentRow, Summary};
+pub(crate) use table::{Row, Table, Timer};
+pub(crate) use task::{Basis, Local, Outcome, Phase, Reliance, Signed, Task};
+pub(crate) use timeline::Timeline;
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -46,11 +52,14 @@ pub(crate) struct State {
     pub(crate) unseen_revocations: HashMap<Did, usize>,
     pub(crate) grants: Table<Delegation>,
     pub(crate) tasks: Table<Task>,
+    pub(crate) spent: SpentIds,
     pub(crate) sent: Table<Sent>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) tally: Tally,
-    pub(crate) host_events: BTreeMap<u64, Arc<StoredEvent>>,
-    pub(crate) last_host_event: u64,
+    pub(crate) host_events: EventQueue,
+    pub(crate) timeline: Timeline,
+    /// The timeline as the journal has it. Most readings of the clock are not worth a commit.
+    stored_timeline: Timeline,
     pub(crate) trust: Trust,
     pub(crate) arbiter: Arbiter,
     pub(crate) outbox: Outbox,
@@ -74,6 +83,8 @@ pub(crate) enum Change {
     Principal(Box<Principal>),
     Alias(String, Option<Did>),
     KeyArchived(KeyRef),
+    /// A key was archived too soon, and ends at this time.
+    KeyReinstated(KeyRef, Timestamp),
     Nonce(ReplayRow),
     Use(UseRow),
     Revocation(Revocation),
@@ -83,6 +94,9 @@ pub(crate) enum Change {
     Task(Arc<Task>),
     TaskPhase(InstructionId, Phase),
     TaskForgotten(InstructionId),
+    Spent(SpentRow),
+    /// The spent ids that were due to be forgotten by this time.
+    SpentForgotten(Timestamp),
     Sent(Arc<Sent>),
     SentForgotten(InstructionId),
     Settings(Arc<Settings>),
@@ -91,6 +105,7 @@ pub(crate) enum Change {
     TallyRecorded(Did, u32),
     HostEvent(Arc<StoredEvent>),
     HostEventGone(u64),
+    Time(Timeline),
     Trust(Box<csb_trust::Change>),
     Conflict(Box<csb_conflict::Change>),
     Notice(Box<csb_push::Change>),
@@ -112,11 +127,13 @@ impl State {
             unseen_revocations: HashMap::new(),
             grants: Table::new(),
             tasks: Table::new(),
+            spent: SpentIds::default(),
             sent: Table::new(),
             settings: Arc::default(),
             tally: Tally::default(),
-            host_events: BTreeMap::new(),
-            last_host_event: 0,
+            host_events: EventQueue::default(),
+            timeline: Timeline::default(),
+            stored_timeline: Timeline::default(),
             trust: Trust::new(did.domain(), config.domains.clone()).with_journal(),
             arbiter: if is_journalled {
                 arbiter.with_journal()
@@ -140,6 +157,14 @@ impl State {
     pub(crate) fn journal(&mut self, change: Change) {
         if let Some(changes) = &mut self.changes {
             changes.push(change);
+        }
+    }
+
+    /// Journals the timeline if other processes need it. `has_records` says that the ledger grew.
+    pub(crate) fn store_timeline(&mut self, has_records: bool) {
+        let has_changes = self.changes.as_ref().is_some_and(|all| !all.is_empty());
+        if (self.timeline).is_news(&self.stored_timeline, has_records || has_changes) {
+            self.change(Change::Time(self.timeline));
         }
     }
 
@@ -176,6 +201,10 @@ impl csb_store::State for State {
                 did.map(|did| directory.add_alias(&name, did));
             }
             Change::KeyArchived(key) => _ = self.archived.insert(key),
+            Change::KeyReinstated(key, ends_at) => {
+                self.archived.remove(&key);
+                self.key_ends.insert((ends_at, key));
+            }
             Change::Nonce(row) => self.replay.restore(row),
             Change::Use(row) => self.uses.restore(row),
             Change::Revocation(revocation) => {
@@ -193,6 +222,8 @@ impl csb_store::State for State {
                 }
             }
             Change::TaskForgotten(id) => _ = self.tasks.remove(&id),
+            Change::Spent(row) => self.spent.put(row),
+            Change::SpentForgotten(horizon) => self.spent.forget(horizon),
             Change::Sent(sent) => self.sent.put(sent),
             Change::SentForgotten(id) => _ = self.sent.remove(&id),
             Change::Settings(settings) => self.settings = settings,
@@ -204,14 +235,9 @@ impl csb_store::State for State {
             }
             Change::TallyCount(code, count) => _ = self.tally.counts.insert(code, count),
             Change::TallyRecorded(did, count) => _ = self.tally.recorded.insert(did, count),
-            Change::HostEvent(event) => {
-                self.last_host_event = self.last_host_event.max(event.id);
-                self.host_events.insert(event.id, event);
-            }
-            Change::HostEventGone(id) => {
-                self.last_host_event = self.last_host_event.max(id);
-                self.host_events.remove(&id);
-            }
+            Change::HostEvent(event) => self.host_events.put(event),
+            Change::HostEventGone(id) => self.host_events.remove(id),
+            Change::Time(timeline) => (self.timeline, self.stored_timeline) = (timeline, timeline),
             Change::Trust(change) => self.trust.apply(*change),
             Change::Conflict(change) => self.arbiter.apply(*change),
             Change::Notice(change) => self.outbox.apply(*change),
@@ -253,7 +279,8 @@ impl csb_store::State for State {
         let singles = [
             Change::Settings(self.settings.clone()),
             Change::TallyFrom(tally.since),
-            Change::HostEventGone(self.last_host_event),
+            Change::HostEventGone(self.host_events.last_id()),
+            Change::Time(self.timeline),
         ];
         singles
             .into_iter()
@@ -292,8 +319,9 @@ impl csb_store::State for State {
             )
             .chain(self.grants.iter().cloned().map(Change::Grant))
             .chain(self.tasks.iter().cloned().map(Change::Task))
+            .chain(self.spent.rows().map(Change::Spent))
             .chain(self.sent.iter().cloned().map(Change::Sent))
-            .chain(self.host_events.values().cloned().map(Change::HostEvent))
+            .chain(self.host_events.iter().cloned().map(Change::HostEvent))
             .chain(self.trust.snapshot().map(Box::new).map(Change::Trust))
             .chain(self.arbiter.snapshot().map(Box::new).map(Change::Conflict))
             .chain(self.outbox.snapshot().map(Box::new).map(Change::Notice))

@@ -23,20 +23,32 @@ impl Node {
     /// time, and after any other call, here or in another process, that may have set an earlier timer.
     ///
     /// Once an hour it also [erases](Self::erase_due) what retention has ended, as no other call does.
+    /// After a leap of the clock, that waits until the clock has stayed there for five minutes.
     pub fn tick(&self) -> Result<Timestamp, Error> {
-        self.erase_from_time_to_time();
-        self.write(|step| Ok(step.state.next_due(step.now)))
+        let (next, horizon) = self.write(|step| {
+            let state = &step.state;
+            Ok((state.next_due(step.now), state.timeline.horizon(step.now)))
+        })?;
+        self.erase_from_time_to_time(horizon);
+        Ok(next)
     }
 }
 
 impl State {
     pub(crate) fn next_due(&self, now: Timestamp) -> Timestamp {
+        let forgetting = [
+            self.tasks.next_to_forget(),
+            self.spent.next_to_forget(),
+            self.grants.next_to_forget(),
+            self.sent.next_to_forget(),
+        ];
+        let forgetting = forgetting.into_iter().flatten().min();
         let timers = [
+            forgetting.map(|at| self.timeline.when_to_forget(at)),
             self.arbiter.poll_timeout(),
             self.outbox.poll_timeout(),
-            self.tasks.next_due(),
-            self.grants.next_due(),
-            self.sent.next_due(),
+            self.tasks.next_end(),
+            self.grants.next_end(),
             self.key_ends.first().map(|(ends_at, _)| *ends_at),
             self.tally
                 .since
@@ -64,32 +76,26 @@ impl Step<'_> {
         if self.state.next_due(self.now) > self.now {
             return;
         }
+        let (tasks, grants) = (self.state.tasks.next_end(), self.state.grants.next_end());
+        let key = self.state.key_ends.first().map(|(ends_at, _)| *ends_at);
+        if [tasks, grants, key]
+            .into_iter()
+            .flatten()
+            .any(|at| at <= self.now)
+        {
+            self.state.timeline.note_expiry();
+        }
         // The arbiter goes first, since it knows why an instruction that waited has ended.
         self.state.arbiter.handle_timeout(self.now);
         self.state.outbox.handle_timeout(self.now);
         self.drain();
-        // One that ended long ago is due again at once, to be forgotten.
-        while self
-            .state
-            .tasks
-            .next_due()
-            .is_some_and(|due_at| due_at <= self.now)
-        {
-            self.expire_tasks();
-            self.drain();
-        }
-        for grant in self.state.grants.due(self.now) {
-            match grant.status() {
-                DelegationStatus::Active => {
-                    self.end_grant(&grant, DelegationStatus::Expired, |event| event)
-                }
-                _ => self.state.change(Change::GrantForgotten(grant.key())),
-            }
-        }
-        for sent in self.state.sent.due(self.now) {
-            self.state.change(Change::SentForgotten(sent.key()));
+        self.expire_tasks();
+        self.drain();
+        for grant in self.state.grants.due_to_end(self.now) {
+            self.end_grant(&grant, DelegationStatus::Expired, |event| event);
         }
         self.archive_keys();
+        self.forget_what_has_ended();
         self.close_tally();
         if period_end(self.state.last_chores, CHORES_PERIOD, self.now) <= self.now {
             self.do_chores();
@@ -99,21 +105,41 @@ impl Step<'_> {
 
     fn expire_tasks(&mut self) {
         let mut ended = Vec::new();
-        for task in self.state.tasks.due(self.now) {
+        for task in self.state.tasks.due_to_end(self.now) {
             match task.phase {
                 // Most instructions end so, and their record already says when.
                 Phase::Admitted => self.state.change(Change::TaskPhase(task.id, Phase::Lapsed)),
-                _ if task.phase.is_open() => {
+                _ => {
                     let reason = format!("the instruction expired at {}", task.expires_at);
                     let refusal =
                         Refusal::new(Code::Expired, reason, "Send it again, with a longer life.");
                     self.stop(&task, refusal, HostEventKind::Expired, None);
                 }
-                _ => self.state.change(Change::TaskForgotten(task.id)),
             }
             ended.push(task.id);
         }
         self.state.arbiter.withdraw_all(ended, self.now);
+    }
+
+    fn forget_what_has_ended(&mut self) {
+        let horizon = self.state.timeline.horizon(self.now);
+        for task in self.state.tasks.due_to_forget(horizon) {
+            self.forget_task(&task);
+        }
+        if self
+            .state
+            .spent
+            .next_to_forget()
+            .is_some_and(|at| at <= horizon)
+        {
+            self.state.change(Change::SpentForgotten(horizon));
+        }
+        for grant in self.state.grants.due_to_forget(horizon) {
+            self.state.change(Change::GrantForgotten(grant.key()));
+        }
+        for sent in self.state.sent.due_to_forget(horizon) {
+            self.state.change(Change::SentForgotten(sent.key()));
+        }
     }
 
     /// Step 6 of §6.4.2.
@@ -174,8 +200,9 @@ impl Step<'_> {
 
     fn do_chores(&mut self) {
         self.state.last_chores = self.now;
-        self.state.replay.prune(self.now);
-        self.state.uses.prune(self.now);
+        let horizon = self.state.timeline.horizon(self.now);
+        self.state.replay.prune(horizon);
+        self.state.uses.prune(horizon);
         self.state.tasks.shrink();
         self.state.grants.shrink();
         self.state.sent.shrink();

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use csb_conflict::ConflictId;
@@ -9,7 +8,11 @@ use csb_envelope::{
 use csb_mem::AuditId;
 use serde::Serialize;
 
+use self::written::WrittenStatus;
+use crate::refusals::Recorded;
 use crate::state::{Basis, Phase, Task};
+
+mod written;
 
 /// A node's answer to one message. Act only on [`admitted`](Self::admitted).
 ///
@@ -18,7 +21,7 @@ use crate::state::{Basis, Phase, Task};
 #[cfg_attr(
     feature = "schema",
     derive(schemars::JsonSchema),
-    schemars(with = "Written")
+    schemars(with = "written::Written")
 )]
 #[must_use = "only an admitted instruction may be acted on"]
 pub struct Verdict {
@@ -35,20 +38,17 @@ enum Outcome {
     Admitted(Admitted),
     Refused(Refusal),
     Pending(String),
-    Duplicate(Status),
+    Duplicate(WrittenStatus),
 }
 
 /// The four answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[cfg_attr(
-    feature = "schema",
-    derive(schemars::JsonSchema),
-    schemars(rename = "VerdictStatus")
-)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// The instruction has authority, at the verdict's level and within its scopes.
+    /// The instruction has authority, at the verdict's level and within its scopes. At
+    /// [`Level::Inform`] it may run nothing, and the verdict's JSON says `noted`.
     Admitted,
     /// The message has no authority. Its text is an ordinary message.
     Refused,
@@ -61,8 +61,15 @@ pub enum Status {
 impl Verdict {
     pub(crate) fn refused(refusal: Refusal, audit_id: Option<AuditId>) -> Self {
         Self {
-            outcome: Outcome::Refused(refusal),
             audit_id,
+            ..Self::new(Outcome::Refused(refusal))
+        }
+    }
+
+    fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            audit_id: None,
             instruction_id: None,
             chain: Vec::new(),
             cross_domain: false,
@@ -97,7 +104,7 @@ impl Verdict {
                 Code::Expired,
                 format!("the instruction expired at {}", task.expires_at),
             ),
-            Phase::Finished { .. } => {
+            Phase::Finished(_) => {
                 ended(Code::UsedUp, "the instruction has already finished".into())
             }
         };
@@ -112,10 +119,9 @@ impl Verdict {
     }
 
     pub(crate) fn duplicate(first: &Arc<Task>, audit_id: AuditId) -> Self {
-        let first_status = if first.phase.is_pending() {
-            Status::Pending
-        } else {
-            Status::Admitted
+        let first_status = match first.phase.is_pending() {
+            true => WrittenStatus::Pending,
+            false => WrittenStatus::admitted(first.local_level() == Level::Inform),
         };
         Self {
             outcome: Outcome::Duplicate(first_status),
@@ -124,14 +130,19 @@ impl Verdict {
         }
     }
 
-    pub(crate) fn concerning(
-        mut self,
-        id: InstructionId,
-        chain: Vec<Did>,
-        cross_domain: bool,
-    ) -> Self {
-        (self.instruction_id, self.chain, self.cross_domain) = (Some(id), chain, cross_domain);
-        self
+    /// A duplicate of an instruction of which only the id is kept.
+    pub(crate) fn duplicate_of_forgotten(only_informed: bool, recorded: Recorded) -> Self {
+        Self::new(Outcome::Duplicate(WrittenStatus::admitted(only_informed))).with_record(recorded)
+    }
+
+    pub(crate) fn with_record(self, recorded: Recorded) -> Self {
+        Self {
+            audit_id: Some(recorded.audit_id),
+            instruction_id: Some(recorded.instruction_id),
+            chain: recorded.chain,
+            cross_domain: recorded.cross_domain,
+            ..self
+        }
     }
 
     pub(crate) fn in_conflict(mut self, conflict: Option<ConflictId>) -> Self {
@@ -178,7 +189,8 @@ impl Verdict {
     /// For a duplicate, whether the first was admitted or is pending.
     pub fn first_status(&self) -> Option<Status> {
         match self.outcome {
-            Outcome::Duplicate(first) => Some(first),
+            Outcome::Duplicate(WrittenStatus::Pending) => Some(Status::Pending),
+            Outcome::Duplicate(_) => Some(Status::Admitted),
             _ => None,
         }
     }
@@ -232,86 +244,6 @@ impl Verdict {
             Outcome::Pending(_) => "Hold it until the final verdict comes as a host event.",
             Outcome::Duplicate(_) => "Do not run it again.",
         }
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let admitted = self.admitted();
-        let chain: Vec<&str> = match admitted {
-            Some(admitted) if admitted.is_legacy() => vec![admitted.grantor(), admitted.sender()],
-            _ => self.chain.iter().map(Did::as_str).collect(),
-        };
-        let written = Written {
-            status: self.status(),
-            level: self.level(),
-            scope: admitted.map_or(&[], Admitted::scopes),
-            code: self.code(),
-            reason: self.reason(),
-            next_step: self.next_step(),
-            audit_id: self.audit_id,
-            grantor: chain.first().copied(),
-            chain,
-            cross_domain: self.cross_domain,
-            sandbox: admitted.and_then(Admitted::sandbox),
-            instruction_id: self.instruction_id,
-            instruction: admitted.map(Admitted::instruction),
-            expires_at: admitted.map(Admitted::expires_at),
-            first_status: self.first_status(),
-            conflict_id: self.conflict_id,
-        };
-        written.serialize(serializer)
-    }
-}
-
-#[derive(Serialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
-struct Written<'a> {
-    status: Status,
-    level: Level,
-    scope: &'a [Scope],
-    code: Option<Code>,
-    reason: String,
-    next_step: &'a str,
-    audit_id: Option<AuditId>,
-    grantor: Option<&'a str>,
-    chain: Vec<&'a str>,
-    cross_domain: bool,
-    sandbox: Option<SandboxLevel>,
-    instruction_id: Option<InstructionId>,
-    /// Present when admitted, and then null if the sender signed none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    instruction: Option<Option<&'a Instruction>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    expires_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    first_status: Option<Status>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    conflict_id: Option<ConflictId>,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.outcome {
-            Outcome::Admitted(admitted) => {
-                write!(f, "admitted at {}: {}", admitted.level(), self.reason())
-            }
-            Outcome::Refused(refusal) => {
-                write!(f, "refused ({}): {}", refusal.code(), self.reason())
-            }
-            _ => write!(f, "{}: {}", self.status(), self.reason()),
-        }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Admitted => "admitted",
-            Self::Refused => "refused",
-            Self::Pending => "pending",
-            Self::Duplicate => "duplicate",
-        })
     }
 }
 

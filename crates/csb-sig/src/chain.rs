@@ -4,7 +4,7 @@ use std::str::FromStr;
 use csb_envelope::{Code, Did, Instruction, Level, Quoted, Refusal, Scopes, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::claims::check_unexpired;
+use crate::claims::{check_in_seconds, check_unexpired};
 use crate::grant::broken;
 use crate::{Grant, Identity, Policy, Terms};
 
@@ -73,7 +73,10 @@ impl Chain {
             return Self::grant(holder, terms, now);
         };
         self.check_holder(holder.did())?;
-        self.each(|grant| check_unexpired(grant.expires_at(), now))?;
+        self.each(|grant| {
+            check_in_seconds(grant.expires_at())?;
+            check_unexpired(grant.expires_at(), now)
+        })?;
         check_length(self.0.len() + 1, policy.max_grants)?;
         let child = terms.sign(holder, Some(parent), now)?;
         child

@@ -86,6 +86,7 @@ impl Claims {
                 "Sign it again just before sending, and keep both clocks on NTP.",
             ));
         }
+        check_in_seconds(self.expires_at)?;
         check_unexpired(self.expires_at, now)
     }
 }
@@ -122,6 +123,17 @@ impl Dated {
         }
         Ok(())
     }
+}
+
+/// Any date since 1978, in milliseconds and read as seconds, lies past the last [`Timestamp`].
+pub(crate) fn check_in_seconds(expires_at: Timestamp) -> Result<(), Refusal> {
+    if expires_at < Timestamp::MAX {
+        return Ok(());
+    }
+    Err(Refusal::malformed(
+        "its `exp` is after the year 9999, so it must count milliseconds",
+        "Write `exp` in seconds since 1970, and sign again.",
+    ))
 }
 
 pub(crate) fn check_unexpired(expires_at: Timestamp, now: Timestamp) -> Result<(), Refusal> {

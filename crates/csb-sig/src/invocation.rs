@@ -6,7 +6,7 @@ use csb_envelope::{
     Refusal, Scopes, Timestamp,
 };
 
-use crate::claims::Claims;
+use crate::claims::{Claims, check_in_seconds};
 use crate::token::{Jws, of_kind};
 use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
 
@@ -18,7 +18,8 @@ use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
 pub struct Invocation {
     jws: Jws,
     pub(crate) claims: Claims,
-    delegation_id: Option<Box<str>>,
+    pub(crate) delegation_id: Option<Box<str>>,
+    delegation_issuer: Option<Box<str>>,
     jti: Box<str>,
     msg_hash: Option<Digest>,
     instruction: Option<Instruction>,
@@ -65,6 +66,7 @@ impl Invocation {
                 ));
             }
             let chain = Chain::read_each(authority.grants(), read_grant)?;
+            chain.each(|grant| check_in_seconds(grant.expires_at()))?;
             Self::from_claims(jws, members, chain, envelope, authority).map_err(in_invocation)
         });
         read.map_err(in_invocation)?.map(Arc::new)
@@ -112,9 +114,11 @@ impl Invocation {
         Ok(Self {
             delegation_id: match chain.last() {
                 Some(_) => Some(members.required("delegation_id", json::name)?.into()),
-                // With no grant to check it against, it must not be recorded as one's.
-                None => members.optional("delegation_id", json::text)?.and(None),
+                None => (members.optional("delegation_id", json::text)?)
+                    .filter(|id| !id.is_empty())
+                    .map(Into::into),
             },
+            delegation_issuer: (members.optional("delegation_iss", json::name)?).map(Into::into),
             jti: members.required("jti", json::name)?.into(),
             msg_hash,
             instruction: members.optional("instruction", Instruction::from_json)?,
@@ -152,7 +156,18 @@ impl Invocation {
 
     /// The `delegation_id` of the grant that it is made under.
     pub fn delegation_id(&self) -> Option<&str> {
-        self.delegation_id.as_deref()
+        // With no grant to check it against, it must not be recorded as one's.
+        self.chain.last().and(self.delegation_id.as_deref())
+    }
+
+    /// Whether it was signed under a grant, even if none came with it.
+    pub fn needs_grants(&self) -> bool {
+        self.delegation_id.is_some()
+    }
+
+    /// The issuer of that grant, as a DID or an alias, if the sender signed it.
+    pub fn delegation_issuer(&self) -> Option<&str> {
+        self.delegation_issuer.as_deref()
     }
 
     /// The sender's id for the instruction, which it keeps across retries.

@@ -161,7 +161,7 @@ impl Order {
             (&self.scopes, self.level),
             (now, now + self.lifetime),
         )?;
-        let own: [(&str, Option<Value>); 7] = [
+        let own: [(&str, Option<Value>); 8] = [
             ("csb_use", Some("invocation".into())),
             ("jti", Some(jti.as_str().into())),
             (
@@ -169,6 +169,10 @@ impl Order {
                 Some(Part::digest(envelope.parts())?.to_string().into()),
             ),
             ("delegation_id", chain.last().map(|grant| grant.id().into())),
+            (
+                "delegation_iss",
+                chain.last().map(|grant| grant.issuer().into()),
+            ),
             (
                 "instruction",
                 self.instruction

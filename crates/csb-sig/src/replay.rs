@@ -22,6 +22,8 @@ struct Window {
     /// The newest `iat` under which each nonce was seen.
     seen: HashMap<Fingerprint, Timestamp>,
     arrivals: VecDeque<Arrival>,
+    /// Those that came while the clock was ahead. They wait here, so that later ones can be forgotten.
+    ahead: Vec<Arrival>,
     floor: Option<Timestamp>,
 }
 
@@ -39,6 +41,8 @@ pub struct ReplayRow(Did, Row);
 enum Row {
     Seen(Arrival),
     Floor(Timestamp),
+    /// The floor comes down to this time.
+    Rewound(Timestamp),
 }
 
 impl ReplayGuard {
@@ -62,8 +66,12 @@ impl ReplayGuard {
     ) -> Result<ReplayRow, Refusal> {
         let fingerprint = fingerprint(nonce);
         let window = self.issuers.entry(issuer.clone()).or_default();
-        window.forget(now, &self.policy);
-        if window.seen.contains_key(&fingerprint) {
+        window.make_room(now, &self.policy);
+        let lifetime = self
+            .policy
+            .nonce_lifetime
+            .max(self.policy.clock_tolerance * 3);
+        if (window.seen.get(&fingerprint)).is_some_and(|used| now.since(*used) < lifetime) {
             return Err(Refusal::new(
                 Code::Replayed,
                 format!("{issuer} has already used this nonce"),
@@ -76,7 +84,7 @@ impl ReplayGuard {
                 format!(
                     "nonces of {issuer} up to {floor} are forgotten, and the clock has gone back since"
                 ),
-                "Correct the executor's clock, then sign again.",
+                "Correct the executor's clock, then sign again. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`).",
             ));
         }
         if window.arrivals.len() >= self.policy.max_nonces {
@@ -99,8 +107,9 @@ impl ReplayGuard {
         let window = self.issuers.entry(issuer).or_default();
         match row {
             Row::Floor(floor) => window.floor = window.floor.max(Some(floor)),
+            Row::Rewound(to) => window.floor = window.floor.min(Some(to)),
             Row::Seen(arrival @ Arrival(_, _, seen_at)) => {
-                window.forget(seen_at, &self.policy);
+                window.make_room(seen_at, &self.policy);
                 window.remember(arrival);
             }
         }
@@ -113,15 +122,36 @@ impl ReplayGuard {
                 .floor
                 .map(Row::Floor)
                 .into_iter()
-                .chain(window.arrivals.iter().copied().map(Row::Seen));
+                .chain((window.arrivals.iter().chain(&window.ahead).copied()).map(Row::Seen));
             rows.map(|row| ReplayRow(issuer.clone(), row))
         })
     }
 
-    /// Frees the memory of issuers that have gone quiet.
+    /// Lowers every floor that a clock which ran ahead has left above `now`. Returns the rows to store.
+    ///
+    /// A token that was signed and forgotten in that time could pass again when its date comes.
+    pub fn rewind(&mut self, now: Timestamp) -> Vec<ReplayRow> {
+        let to = now - self.policy.clock_tolerance;
+        // Every issuer gets a row, since another replica may have pruned further than this one.
+        let rows = self.issuers.keys();
+        let rows: Vec<_> = rows
+            .map(|did| ReplayRow(did.clone(), Row::Rewound(to)))
+            .collect();
+        rows.iter().cloned().for_each(|row| self.restore(row));
+        rows
+    }
+
+    /// Forgets the nonces that are older than [`Policy::nonce_lifetime`].
+    ///
+    /// What is forgotten raises a floor, so give it only a time that is sure to have come.
     pub fn prune(&mut self, now: Timestamp) {
         for window in self.issuers.values_mut() {
-            window.forget(now, &self.policy);
+            let due = window.ahead.extract_if(.., |arrival| arrival.1 <= now);
+            window.arrivals.extend(due);
+            window.forget_while(now, &self.policy, |Arrival(_, _, seen_at), held| {
+                held > self.policy.nonce_capacity
+                    || now.since(seen_at) >= self.policy.nonce_lifetime
+            });
             if window.arrivals.len() < window.arrivals.capacity() / 4 {
                 window.arrivals.shrink_to_fit();
                 window.seen.shrink_to_fit();
@@ -138,12 +168,26 @@ impl Window {
         self.arrivals.push_back(arrival);
     }
 
-    fn forget(&mut self, now: Timestamp, policy: &Policy) {
-        while let Some(&Arrival(fingerprint, issued_at, seen_at)) = self.arrivals.front() {
+    fn make_room(&mut self, now: Timestamp, policy: &Policy) {
+        self.forget_while(now, policy, |_, held| {
+            held > policy.nonce_capacity || held >= policy.max_nonces
+        });
+    }
+
+    /// Forgets the oldest nonces, while `is_due` says so of each and of how many are held.
+    fn forget_while(
+        &mut self,
+        now: Timestamp,
+        policy: &Policy,
+        is_due: impl Fn(Arrival, usize) -> bool,
+    ) {
+        while let Some(&arrival @ Arrival(fingerprint, issued_at, _)) = self.arrivals.front() {
+            if issued_at.since(now) > policy.clock_tolerance {
+                self.ahead.extend(self.arrivals.pop_front());
+                continue;
+            }
             let could_pass = now.since(issued_at) <= policy.clock_tolerance;
-            let has_room = self.arrivals.len() <= policy.nonce_capacity
-                && self.arrivals.len() < policy.max_nonces;
-            if could_pass || (has_room && now.since(seen_at) < policy.nonce_lifetime) {
+            if could_pass || !is_due(arrival, self.arrivals.len()) {
                 return;
             }
             self.arrivals.pop_front();

@@ -14,6 +14,8 @@ use crate::Link;
 pub struct UseCounter {
     counts: HashMap<DelegationRef, Count>,
     floors: HashMap<Did, Timestamp>,
+    /// When the clock was last found to have been ahead. The floors spare grants issued since.
+    rewound_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +33,7 @@ pub struct UseRow(Row);
 enum Row {
     Count(DelegationRef, Count),
     Floor(Did, Timestamp),
+    Rewound(Timestamp),
 }
 
 impl UseCounter {
@@ -52,11 +55,21 @@ impl UseCounter {
         let Some(limit) = grant.max_uses() else {
             return Ok(());
         };
-        let forgotten = self
-            .floors
-            .get(link.issuer())
-            .is_some_and(|floor| grant.expires_at() <= *floor);
-        if !forgotten && self.used(&link.delegation()) < limit {
+        let is_spared = self
+            .rewound_at
+            .is_some_and(|at| at.as_secs() <= grant.issued_at().as_secs());
+        let floor = self.floors.get(link.issuer()).filter(|_| !is_spared);
+        if floor.is_some_and(|floor| grant.expires_at() <= *floor) {
+            return Err(Refusal::new(
+                Code::UsedUp,
+                format!(
+                    "the uses of the grant {} may be forgotten, and the clock has gone back since",
+                    Quoted::new(grant.id())
+                ),
+                "Correct the executor's clock. If it is right, have the operator run `csb clock reset` (`Node::reset_clock`), and ask for a new grant.",
+            ));
+        }
+        if self.used(&link.delegation()) < limit {
             return Ok(());
         }
         Err(Refusal::new(
@@ -87,10 +100,18 @@ impl UseCounter {
         Some(UseRow(Row::Count(link.delegation(), *count)))
     }
 
+    /// Lets grants that are issued from `now` on be used, whatever floors a clock that ran ahead has
+    /// left. Returns the row to store. The caller must itself keep an expired grant expired.
+    pub fn rewind(&mut self, now: Timestamp) -> UseRow {
+        self.rewound_at = Some(now);
+        UseRow(Row::Rewound(now))
+    }
+
     /// Takes back a stored row.
     pub fn restore(&mut self, row: UseRow) {
         match row.0 {
             Row::Count(delegation, count) => drop(self.counts.insert(delegation, count)),
+            Row::Rewound(at) => self.rewound_at = Some(at),
             Row::Floor(issuer, floor) => {
                 let known = self.floors.entry(issuer).or_default();
                 *known = floor.max(*known);
@@ -108,7 +129,10 @@ impl UseCounter {
             .floors
             .iter()
             .map(|(issuer, floor)| Row::Floor(issuer.clone(), *floor));
-        counts.chain(floors).map(UseRow)
+        counts
+            .chain(floors)
+            .chain(self.rewound_at.map(Row::Rewound))
+            .map(UseRow)
     }
 
     /// Drops the counts of grants that expired over a day ago.

@@ -65,6 +65,16 @@ impl VerifiedChain {
         // The chain may have been verified for another executor than the invocation was.
         self.chain
             .each(|grant| grant.check_audience(invocation.executor()))?;
+        if let (None, Some(id)) = (self.chain.last(), &claims.delegation_id) {
+            return Err(Refusal::new(
+                Code::BrokenChain,
+                format!(
+                    "the invocation names the grant {}, and no grant came with it",
+                    Quoted::new(id)
+                ),
+                "Send its chain in `grants`. An Origin that needs none leaves out `delegation_id`.",
+            ));
+        }
         self.chain.check_holder(sender)?;
         if directory.resolve_issuer(&claims.claims.subject).as_ref() != Ok(sender) {
             return Err(Refusal::new(
@@ -76,11 +86,18 @@ impl VerifiedChain {
                 "Set both `iss` and `sub` to the holder's DID.",
             ));
         }
-        match self.chain.last() {
-            Some(last) if claims.delegation_id() != Some(last.id()) => {
+        let issuer = (claims.delegation_issuer()).map(|name| directory.resolve_issuer(name));
+        match self.links.last() {
+            Some(last) if claims.delegation_id() != Some(last.grant.id()) => {
                 return Err(broken(format!(
                     "the invocation's `delegation_id` is not that of the last grant, {}",
-                    Quoted::new(last.id())
+                    Quoted::new(last.grant.id())
+                )));
+            }
+            Some(last) if issuer.is_some_and(|named| named.as_ref() != Ok(last.issuer())) => {
+                return Err(broken(format!(
+                    "the invocation's `delegation_iss` is not the issuer of the last grant, {}",
+                    last.issuer()
                 )));
             }
             None if !sender.is_in(directory.domain()) => {

@@ -9,9 +9,16 @@ use csb_envelope::{Code, Did, Refusal, Timestamp};
 #[derive(Debug)]
 pub(crate) struct Table<R: Row> {
     rows: HashMap<R::Key, Arc<R>>,
-    timers: BTreeSet<(Timestamp, R::Key)>,
+    to_end: BTreeSet<(Timestamp, R::Key)>,
+    to_forget: BTreeSet<(Timestamp, R::Key)>,
     by_owner: HashMap<Option<Did>, BTreeSet<(Timestamp, R::Key)>>,
     by_tag: HashMap<R::Tag, HashSet<R::Key>>,
+}
+
+/// What next happens to a row by itself, and when.
+pub(crate) enum Timer {
+    End(Timestamp),
+    Forget(Timestamp),
 }
 
 pub(crate) trait Row {
@@ -25,8 +32,7 @@ pub(crate) trait Row {
     fn key(&self) -> Self::Key;
     fn owner(&self) -> Option<&Did>;
     fn expires_at(&self) -> Timestamp;
-    /// When it next needs attention: to be ended, or to be forgotten.
-    fn due_at(&self) -> Timestamp;
+    fn timer(&self) -> Timer;
     fn tags(&self) -> impl Iterator<Item = Self::Tag>;
 }
 
@@ -34,7 +40,8 @@ impl<R: Row> Table<R> {
     pub(crate) fn new() -> Self {
         Self {
             rows: HashMap::new(),
-            timers: BTreeSet::new(),
+            to_end: BTreeSet::new(),
+            to_forget: BTreeSet::new(),
             by_owner: HashMap::new(),
             by_tag: HashMap::new(),
         }
@@ -68,12 +75,24 @@ impl<R: Row> Table<R> {
         self.by_tag.get(tag).is_some_and(|keys| !keys.is_empty())
     }
 
-    pub(crate) fn next_due(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(due_at, _)| *due_at)
+    pub(crate) fn next_end(&self) -> Option<Timestamp> {
+        self.to_end.first().map(|(at, _)| *at)
     }
 
-    pub(crate) fn due(&self, now: Timestamp) -> Vec<Arc<R>> {
-        let due = self.timers.iter().take_while(|(due_at, _)| *due_at <= now);
+    pub(crate) fn next_to_forget(&self) -> Option<Timestamp> {
+        self.to_forget.first().map(|(at, _)| *at)
+    }
+
+    pub(crate) fn due_to_end(&self, now: Timestamp) -> Vec<Arc<R>> {
+        self.due(&self.to_end, now)
+    }
+
+    pub(crate) fn due_to_forget(&self, horizon: Timestamp) -> Vec<Arc<R>> {
+        self.due(&self.to_forget, horizon)
+    }
+
+    fn due(&self, timers: &BTreeSet<(Timestamp, R::Key)>, by: Timestamp) -> Vec<Arc<R>> {
+        let due = timers.iter().take_while(|(at, _)| *at <= by);
         due.filter_map(|(_, key)| self.find(key)).cloned().collect()
     }
 
@@ -83,13 +102,13 @@ impl<R: Row> Table<R> {
         owner: Option<&Did>,
         quota: usize,
         now: Timestamp,
-    ) -> Result<Option<R::Key>, Refusal> {
+    ) -> Result<Option<Arc<R>>, Refusal> {
         let owned = self.by_owner.get(&owner.cloned());
         if owned.map_or(0, BTreeSet::len) < quota {
             return Ok(None);
         }
         match owned.and_then(BTreeSet::first) {
-            Some((expires_at, key)) if *expires_at <= now => Ok(Some(*key)),
+            Some((expires_at, key)) if *expires_at <= now => Ok(self.find(key).cloned()),
             _ => Err(Refusal::new(
                 Code::RateLimit,
                 format!(
@@ -105,7 +124,10 @@ impl<R: Row> Table<R> {
     pub(super) fn put(&mut self, row: Arc<R>) {
         let key = row.key();
         self.remove(&key);
-        self.timers.insert((row.due_at(), key));
+        match row.timer() {
+            Timer::End(at) => self.to_end.insert((at, key)),
+            Timer::Forget(at) => self.to_forget.insert((at, key)),
+        };
         self.by_owner
             .entry(row.owner().cloned())
             .or_default()
@@ -118,7 +140,10 @@ impl<R: Row> Table<R> {
 
     pub(super) fn remove(&mut self, key: &R::Key) -> Option<Arc<R>> {
         let row = self.rows.remove(key)?;
-        self.timers.remove(&(row.due_at(), *key));
+        match row.timer() {
+            Timer::End(at) => self.to_end.remove(&(at, *key)),
+            Timer::Forget(at) => self.to_forget.remove(&(at, *key)),
+        };
         if let Some(owned) = self.by_owner.get_mut(&row.owner().cloned()) {
             owned.remove(&(row.expires_at(), *key));
         }

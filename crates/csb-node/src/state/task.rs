@@ -2,14 +2,14 @@ use std::time::Duration;
 
 use csb_conflict::ConflictId;
 use csb_envelope::{
-    Did, Digest, Instruction, InstructionId, Level, LocalEntry, Refusal, SandboxLevel, Scopes,
-    Timestamp,
+    Did, Digest, Domain, Instruction, InstructionId, Level, LocalEntry, Refusal, SandboxLevel,
+    Scopes, Timestamp,
 };
 use csb_mem::AuditId;
 use csb_sig::KeyRef;
 use serde::{Deserialize, Serialize};
 
-use super::Row;
+use super::{Row, Timer};
 
 /// An instruction that the node has taken on: all that is needed to check it again, but not its text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +35,16 @@ pub(crate) struct Task {
     /// The record of its verdict.
     pub(crate) audit_id: AuditId,
     pub(crate) phase: Phase,
+    /// How the work ended, if the host reported that after it was stopped or had expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) late_report: Option<Box<Outcome>>,
+}
+
+/// What the host has reported of an instruction's work.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub(crate) failed: bool,
+    pub(crate) output: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +54,9 @@ pub(crate) enum Basis {
     Legacy {
         peer: String,
         entry: Box<LocalEntry>,
+        /// The other domains that it came from or through.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        domains: Vec<Domain>,
     },
 }
 
@@ -82,10 +95,7 @@ pub(crate) enum Phase {
     /// Its time ran out before the host reported on it.
     Lapsed,
     Stopped(Refusal),
-    Finished {
-        failed: bool,
-        output: Option<Digest>,
-    },
+    Finished(Outcome),
 }
 
 impl Phase {
@@ -102,6 +112,24 @@ impl Task {
     /// How long the two ends of a cross-domain instruction, or of one that was cut off, may take
     /// to report on it.
     pub(crate) const REPORT_WINDOW: Duration = Duration::from_secs(24 * 3600);
+
+    /// When the node may forget it, once it has ended.
+    pub(crate) fn kept_until(&self) -> Timestamp {
+        match self.local.is_some() || matches!(self.phase, Phase::Stopped(_)) {
+            true => self.forget_at.max(self.expires_at + Self::REPORT_WINDOW),
+            false => self.forget_at,
+        }
+    }
+
+    /// The task as it stands once the host has reported `outcome`. What had ended stays ended.
+    pub(crate) fn finished(&self, outcome: Outcome) -> Self {
+        let mut task = self.clone();
+        match task.phase {
+            Phase::Lapsed | Phase::Stopped(_) => task.late_report = Some(outcome.into()),
+            _ => task.phase = Phase::Finished(outcome),
+        }
+        task
+    }
 
     pub(crate) fn signed(&self) -> Option<&Signed> {
         match &self.basis {
@@ -172,22 +200,21 @@ impl Row for Task {
         self.expires_at
     }
 
-    fn due_at(&self) -> Timestamp {
-        match self.phase {
-            _ if self.phase.is_open() => self.expires_at,
-            Phase::Stopped(_) => self.forget_at.max(self.expires_at + Self::REPORT_WINDOW),
-            _ if self.local.is_some() => self.forget_at.max(self.expires_at + Self::REPORT_WINDOW),
-            _ => self.forget_at,
+    fn timer(&self) -> Timer {
+        match self.phase.is_open() {
+            true => Timer::End(self.expires_at),
+            false => Timer::Forget(self.kept_until()),
         }
     }
 
     fn tags(&self) -> impl Iterator<Item = Reliance> {
-        let open = self.signed().filter(|_| self.phase.is_open());
-        open.into_iter().flat_map(|signed| {
+        let authority = self.signed().map(|signed| {
             let own = || Reliance::Origin(signed.key.owner().clone());
-            std::iter::once(signed.grant.map_or_else(own, Reliance::Grant))
-                .chain(self.local.as_ref().map(|_| Reliance::Trust))
-                .chain((self.hops() > 1).then_some(Reliance::IndirectTrust))
-        })
+            signed.grant.map_or_else(own, Reliance::Grant)
+        });
+        (authority.into_iter())
+            .chain(self.local.as_ref().map(|_| Reliance::Trust))
+            .chain((self.hops() > 1).then_some(Reliance::IndirectTrust))
+            .filter(|_| self.phase.is_open())
     }
 }

@@ -292,7 +292,7 @@ fn a_private_delegation_leaves_no_plaintext_even_when_refused_or_stripped() {
         .unwrap()
         .to_string()
         .replace("\"grants\"", "\"other\"");
-    refused(&world.executor.admit(stripped), Code::UntrustedRoot);
+    refused(&world.executor.admit(stripped), Code::BrokenChain);
     world.import(world.origin.revoke(&chain).unwrap());
 
     let files = home

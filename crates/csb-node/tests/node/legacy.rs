@@ -1,7 +1,7 @@
 //! Unsigned v0.8 messages.
 
-use csb_envelope::{Code, Level, Timestamp};
-use csb_node::{HostEventKind, Verdict};
+use csb_envelope::{Code, Domain, Level, SandboxLevel, Timestamp};
+use csb_node::{Block, HostEventKind, Verdict};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -103,10 +103,41 @@ fn a_peer_may_be_named_by_its_did_and_is_then_blockable() {
     world.executor.add_alias(RUOLAN, did).unwrap();
     world.executor.danger_allow_legacy(RUOLAN, true).unwrap();
     admitted(&send(&world, did.as_str(), json!({})));
-    world
-        .executor
-        .block(csb_node::Block::Principal(did.clone()))
-        .unwrap();
+    world.executor.block(Block::Principal(did.clone())).unwrap();
     refused(&send(&world, RUOLAN, json!({})), Code::Revoked);
     assert_eq!(world.executor.remove_local_entries(RUOLAN).unwrap(), 1);
+}
+
+#[test]
+fn another_domains_message_keeps_its_sandbox_and_its_block() {
+    let world = world();
+    world.executor.danger_allow_legacy(RUOLAN, true).unwrap();
+    let send = |block: Value| {
+        let mut request: Value = sample("v0.8/a2a-tasks-send.json").parse().unwrap();
+        request["params"]["message"]["cross_domain"] = block;
+        world.executor.admit_from(RUOLAN, request.to_string())
+    };
+    let sandbox = |block| send(block).admitted().unwrap().sandbox();
+    let away: Domain = "did:csb:away".parse().unwrap();
+    assert_eq!(sandbox(json!(null)), None);
+    assert_eq!(
+        sandbox(json!({"sandbox_level": "restricted"})),
+        Some(SandboxLevel::Restricted)
+    );
+    let loosest = json!({"source_domain": away, "sandbox_level": "full"});
+    assert_eq!(sandbox(loosest.clone()), Some(SandboxLevel::Isolated));
+
+    let running = admitted(&send(loosest.clone()));
+    world.executor.block(Block::Domain(away.clone())).unwrap();
+    refused(&world.executor.recheck(running), Code::TrustInsufficient);
+    refused(&send(loosest), Code::TrustInsufficient);
+    refused(
+        &send(json!({"trust_chain": [{"domain": away}]})),
+        Code::TrustInsufficient,
+    );
+
+    // A peer that is known to be foreign gains nothing by leaving the block out.
+    let foreigner = "did:csb:far:agent:ruolan".parse().unwrap();
+    world.executor.add_alias(RUOLAN, &foreigner).unwrap();
+    assert_eq!(sandbox(json!(null)), Some(SandboxLevel::Isolated));
 }

@@ -4,7 +4,9 @@ use csb_envelope::{Code, InstructionId, Level};
 use csb_mem::EventKind;
 use csb_node::{DelegationStatus, HostEventKind, Report};
 use csb_sig::Order;
+use serde_json::json;
 
+use crate::domains::{Away, order};
 use crate::world::*;
 
 #[test]
@@ -118,23 +120,44 @@ fn a_grant_expires_into_the_ledger_and_then_leaves_memory() {
 }
 
 #[test]
-fn past_their_quota_the_oldest_host_event_is_dropped_on_the_record() {
+fn no_host_event_is_dropped_and_past_their_quota_the_sender_waits() {
     let world = World::with_config("[quotas]\nhost_events = 2");
     let chain = world.grant(&world.agent);
-    (0..3).for_each(|_| _ = admitted(&world.executor.admit(world.message(&chain))));
+    let ids = [(); 3].map(|()| admitted(&world.executor.admit(world.message(&chain))));
     world.import(world.origin.revoke(&chain).unwrap());
-    assert_eq!(
-        world
-            .executor
-            .events()
-            .unwrap()
-            .iter()
-            .map(|event| event.id())
-            .collect::<Vec<_>>(),
-        [2, 3]
+    assert_eq!(world.executor.events().unwrap().len(), 3);
+
+    let (fresh, other) = (world.grant(&world.agent), world.another("axuan"));
+    refused(
+        &world.executor.admit(world.message(&fresh)),
+        Code::RateLimit,
     );
-    assert_eq!(
-        events_of(&world.executor, EventKind::Notice)[0].detail["event_id"],
-        1
-    );
+    admitted(&world.send(&other, &world.grant(&other), world.order()));
+    for id in &ids[..2] {
+        world.executor.ack_events_about(*id).unwrap();
+    }
+    admitted(&world.executor.admit(world.message(&fresh)));
+    assert_eq!(world.take_events(), [(HostEventKind::Revoked, ids[2])]);
+}
+
+#[test]
+fn what_only_informs_is_noted_and_has_no_work_to_finish() {
+    let world = World::new();
+    let away = Away::trusted(&world);
+    let send = || {
+        world.send(
+            &away.agent,
+            &away.chain,
+            order(&world, "unmapped").with_jti("a"),
+        )
+    };
+    let (verdict, retry) = (send(), send());
+    assert_eq!(json!(verdict)["status"], "noted");
+    assert_eq!(json!(retry)["first_status"], "noted");
+    assert!(verdict.to_string().starts_with("noted: "));
+    let finished = world
+        .executor
+        .finish(admitted(&verdict), Report::completed());
+    assert_eq!(finished.unwrap_err().code(), Code::LevelExceeded);
+    assert_eq!(events_of(&world.executor, EventKind::Completed), []);
 }

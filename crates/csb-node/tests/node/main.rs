@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod admitting;
+mod binding;
 mod cache;
+mod clock_jumps;
 mod confirmations;
 mod conflicts;
 mod domains;

@@ -129,3 +129,46 @@ fn results_of_one_date_are_each_recorded_once() {
     assert_eq!(is_news, [true, true, false, false]);
     assert_eq!(events_of(&world.agent, EventKind::ResultReceived).len(), 2);
 }
+
+#[test]
+fn work_that_finishes_after_its_revocation_stays_revoked() {
+    let world = World::new();
+    let away = Away::trusted(&world);
+    away.agent.pin(&world.executor.document().unwrap()).unwrap();
+    let id = admitted(&away.send(&world, "csb-protocol"));
+    world.executor.start(id).unwrap();
+    world.import(away.origin.revoke(&away.chain).unwrap());
+    let stopped = world.executor.result(id).unwrap();
+    let finish = || {
+        world
+            .executor
+            .finish(id, Report::completed().with_output("done"))
+    };
+    finish().unwrap();
+    refused(&world.executor.recheck(id), Code::Revoked);
+    assert_eq!(finish().unwrap_err().code(), Code::Revoked);
+
+    let notices = world.executor.poll_notices(away.agent.did()).unwrap();
+    let (sent, asked) = (
+        notices[0].notice().statement().unwrap(),
+        world.executor.result(id).unwrap(),
+    );
+    assert_eq!(
+        away.agent
+            .import(stopped.as_str())
+            .unwrap()
+            .result()
+            .unwrap()
+            .finished(),
+        None
+    );
+    for (statement, is_news) in [(sent, true), (asked.as_str(), false)] {
+        let imported = away.agent.import_signed(statement).unwrap();
+        let result = imported.result().unwrap();
+        assert_eq!(
+            (result.status(), result.finished(), imported.changed()),
+            (TaskStatus::Stopped, Some(TaskStatus::Completed), is_news)
+        );
+        assert!(result.covers("done"));
+    }
+}

@@ -21,7 +21,7 @@ const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped 
     event:Admitted event:Refused event:Superseded event:Revoked event:Contested \
     ended:revoked ended:key_revoked ended:trust_insufficient \
     decided confirmed declined late:revocation late:declaration stale:declaration \
-    dropped:declaration dropped:confirmation clock:back restart";
+    dropped:declaration dropped:confirmation clock:back clock:leap restart";
 
 /// `CSB_SEEDS=4-100` runs other seeds.
 #[test]

@@ -2,7 +2,7 @@
 
 use csb_envelope::{Code, Instruction, Level, Scope};
 use csb_mem::EventKind;
-use csb_node::{HostEventKind, ManualClock, Node};
+use csb_node::{HostEventKind, ManualClock, Node, Report, Status};
 use csb_sig::{Chain, Order};
 
 use crate::domains::{Away, rule};
@@ -45,13 +45,55 @@ fn a_request_is_as_old_as_it_was_when_it_began_to_arrive() {
 }
 
 #[test]
-fn a_jti_is_free_after_the_retry_window_whether_or_not_the_host_ticked() {
-    let world = World::new();
+fn a_jti_is_spent_for_as_long_as_its_grant_lives() {
+    let (mut world, home) = on_disk();
+    let send = |world: &World, chain: &Chain, text| {
+        let order = world.order().with_jti("daily").with_text(text);
+        world.send(&world.agent, chain, order)
+    };
     let chain = world.grant(&world.agent);
-    let send = || world.send(&world.agent, &chain, world.order().with_jti("daily"));
+    let id = admitted(&send(&world, &chain, "a"));
+    world.executor.finish(id, Report::completed()).unwrap();
+    for wait in [secs(75 * 60), secs(600), HOUR * 22] {
+        world.clock.advance(wait);
+        let retry = send(&world, &chain, "a");
+        assert_eq!(
+            (
+                retry.first_status(),
+                retry.instruction_id(),
+                retry.principals().len()
+            ),
+            (Some(Status::Admitted), Some(id), 2)
+        );
+        refused(&send(&world, &chain, "b"), Code::Malformed);
+        restart(&mut world, &home);
+    }
+    world.clock.advance(HOUR);
+    admitted(&send(&world, &world.grant(&world.agent), "b"));
+}
+
+#[test]
+fn an_origins_own_jti_is_spent_for_as_long_as_its_key_lives() {
+    let world = World::new();
+    let send = || world.send(&world.origin, &Chain::new(), world.order().with_jti("once"));
     admitted(&send());
-    world.clock.advance(HOUR * 2);
-    admitted(&send());
+    for _ in 0..3 {
+        world.clock.advance(DAY * 29);
+        assert_eq!(send().status(), Status::Duplicate);
+    }
+}
+
+#[test]
+fn no_quota_frees_a_jti() {
+    let world = World::with_config("[quotas]\ninstructions = 1\nspent_ids = 2");
+    let chain = world.grant(&world.agent);
+    let send = |jti| world.send(&world.agent, &chain, world.order().with_jti(jti));
+    for jti in ["a", "b", "c"] {
+        admitted(&send(jti));
+        world.clock.advance(secs(600));
+    }
+    refused(&send("d"), Code::RateLimit);
+    assert_eq!(send("a").status(), Status::Duplicate);
 }
 
 #[test]

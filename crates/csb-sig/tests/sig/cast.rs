@@ -142,10 +142,11 @@ pub(crate) fn root(changes: Value) -> String {
 
 /// The claims of an invocation of the text `go`, under the grant `to-<sender>`.
 pub(crate) fn invocation(sender: &Identity, changes: Value) -> Value {
+    let grant = (!sender.did().is_origin()).then(|| format!("to-{}", sender.did().id()));
     let claims = json!({
         "csb_use": "invocation", "iss": sender.did(), "sub": sender.did(), "aud": executor(),
         "iat": T, "exp": T + 600, "nonce": "0123456789abcdef", "scope": ["docs"],
-        "level": "execute", "delegation_id": format!("to-{}", sender.did().id()), "jti": "one",
+        "level": "execute", "delegation_id": grant, "jti": "one",
         "msg_hash": Digest::of(r#"[{"text":"go"}]"#),
     });
     with(claims, changes)

@@ -176,7 +176,12 @@ fn caps_give_nothing() {
         json!({"canDelegate": true, "maxScope": ["*"], "maxLevel": "override"}),
     );
     refused(
-        invoke_at(&mut verifier.clone(), &[], &ruolan(), json!({})),
+        invoke_at(
+            &mut verifier.clone(),
+            &[],
+            &ruolan(),
+            json!({"delegation_id": null}),
+        ),
         Code::UntrustedRoot,
         &[],
     );

@@ -160,7 +160,7 @@ fn only_a_local_origin_needs_no_grant() {
     assert_eq!(authorized.principals(), [origin().did().clone()]);
     assert_eq!(authorized.invocation().claims().delegation_id(), None);
     refused(
-        invoke(&[], &ruolan(), json!({})),
+        invoke(&[], &ruolan(), json!({"delegation_id": null})),
         Code::UntrustedRoot,
         &["ruolan"],
     );

@@ -202,7 +202,10 @@ impl History {
     fn retry(&mut self) -> Option<&'static str> {
         let at = self.recent(self.executors[self.here].model.tasks.len())?;
         let first = self.executors[self.here].model.tasks[at].clone();
-        (self.facts.latest < first.arrived + HOUR).then_some(())?;
+        let is_remembered = (self.facts.grants_of(&first))
+            .all(|grant| self.facts.latest < grant.expires_at)
+            && self.facts.key_fault(first.key).is_none();
+        is_remembered.then_some(())?;
         self.send(first.sender, first.path, first.ask)
     }
 
@@ -433,7 +436,9 @@ impl History {
         let at = self.recent(self.executors[self.here].model.tasks.len())?;
         let Executor { node, model, .. } = &mut self.executors[self.here];
         let task = Some(&mut model.tasks[at]).filter(|task| task.phase == Phase::Live)?;
-        node.finish(task.id, Report::completed()).unwrap();
+        let finished = node.finish(task.id, Report::completed());
+        assert_eq!(finished.is_ok(), task.level > Level::Inform);
+        finished.ok()?;
         task.phase = Phase::Ended;
         None
     }
@@ -441,14 +446,43 @@ impl History {
     /// It goes back by under a day, past which a single-use grant is taken to be used.
     fn move_clock(&mut self) -> Option<&'static str> {
         let (now, latest) = (self.facts.now, self.facts.latest);
-        let next = match self.below(8) {
-            0 => latest - secs(self.one_of(&[3, 30, 700, 7200])),
-            1 | 2 => latest,
-            _ => now + secs(self.one_of(&[1, 1, 3, 3, 7, 7, 200, 700, 4000, 90_000, 90_000])),
-        };
-        self.clock.set(next);
-        (self.facts.now, self.facts.latest) = (next, latest.max(next));
-        (next < now).then_some("clock:back")
+        match self.below(9) {
+            0 => {
+                // The time must be certain first, or this would be the end of a leap.
+                (0..30).for_each(|_| self.set_clock(self.facts.now + secs(10)));
+                let back = secs(self.one_of(&[3, 30, 700, 7200]));
+                self.set_clock(self.facts.latest - back);
+                return Some("clock:back");
+            }
+            1 | 2 => self.set_clock(latest),
+            3 if now == latest => return self.leap(),
+            _ => {
+                let step = self.one_of(&[1, 1, 3, 3, 7, 7, 200, 700, 4000, 90_000, 90_000]);
+                self.set_clock(now + secs(step));
+            }
+        }
+        None
+    }
+
+    fn set_clock(&mut self, now: Timestamp) {
+        self.clock.set(now);
+        (self.facts.now, self.facts.latest) = (now, self.facts.latest.max(now));
+        for executor in &mut self.executors {
+            executor.compare(&self.facts);
+        }
+    }
+
+    /// One executor's clock is far ahead for a moment, which must leave all as it was.
+    fn leap(&mut self) -> Option<&'static str> {
+        let ahead = self.one_of(&[HOUR * 2, DAY * 30, DAY * 3650]);
+        self.clock.set(self.facts.now + ahead);
+        self.executors[self.here].node.tick().unwrap();
+        if self.below(2) == 0 {
+            self.restart();
+        }
+        self.clock.set(self.facts.now);
+        self.executors[self.here].model.arrive_again(&self.facts);
+        Some("clock:leap")
     }
 
     fn restart(&mut self) -> Option<&'static str> {

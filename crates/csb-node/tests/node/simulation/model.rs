@@ -93,7 +93,7 @@ impl Model {
         };
         let (_, until) = trusted.iter().find(|(domain, _)| *domain == to)?;
         let counts = !facts.keys[letter.key].revoked && self.blocked != Some(Blocked::Domain(to));
-        (counts && facts.now < *until).then_some(*until)
+        (counts && facts.latest < *until).then_some(*until)
     }
 
     fn reach(&self, to: usize, facts: &Facts) -> Option<(u8, Timestamp)> {
@@ -212,12 +212,22 @@ impl Model {
             .grants_of(task)
             .any(|grant| grant.issued_at > facts.now + secs(5));
         let is_barred = self.blocked == Some(Blocked::Domain(domain_of(task.sender)));
+        let keys = facts
+            .keys_of(task)
+            .map(|key| (facts.keys[key].ends_at, Code::KeyExpired));
+        let grants = facts
+            .grants_of(task)
+            .map(|it| (it.expires_at, Code::Expired));
+        let ended = keys.chain(grants).filter(|(at, _)| *at <= facts.latest);
+        let ended: Vec<_> = ended.map(|(_, code)| code).collect();
         let faults = match self.standing(task, facts) {
             Err(keys) if matches!(keys[0], Code::KeyExpired | Code::KeyRevoked) => keys
                 .into_iter()
                 .chain(is_early.then_some(Code::ClockSkew))
                 .collect(),
             _ if is_early => vec![Code::ClockSkew],
+            // Whatever the clock says, nothing is admitted under authority that has ended.
+            outcome if !ended.is_empty() => [ended, outcome.err().unwrap_or_default()].concat(),
             Err(faults) if faults == [Code::Revoked] || is_barred => faults,
             _ if is_used => vec![Code::UsedUp],
             Err(faults) => faults,
@@ -250,6 +260,12 @@ impl Model {
         } else {
             vec!["admitted"]
         }
+    }
+
+    /// After a leap of the clock, the open instructions go before the arbiter again.
+    pub(super) fn arrive_again(&mut self, facts: &Facts) {
+        let open = self.tasks.iter_mut().filter(|task| task.phase.is_open());
+        open.for_each(|task| task.arrived = facts.now);
     }
 
     pub(super) fn task(&self, id: InstructionId) -> Option<&Task> {

@@ -91,6 +91,8 @@ pub(super) struct Invocation {
     msg_hash: Digest,
     /// That of the last grant.
     delegation_id: Option<Name>,
+    /// The issuer of the last grant.
+    delegation_iss: Option<Name>,
     instruction: Option<Instruction>,
     task_id: Option<String>,
     context_id: Option<String>,
@@ -177,6 +179,8 @@ pub(super) struct Outcome {
     #[serde(flatten)]
     receipt: Receipt,
     status: TaskStatus,
+    /// How the work ended, if that was after it was stopped.
+    finished: Option<TaskStatus>,
     level: Level,
     cross_domain: bool,
     sandbox: Option<SandboxLevel>,

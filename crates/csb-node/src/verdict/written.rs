@@ -1,0 +1,139 @@
+//! A verdict as JSON, and as a line of text.
+
+use std::fmt;
+
+use csb_conflict::ConflictId;
+use csb_envelope::{Code, Did, Instruction, InstructionId, Level, SandboxLevel, Scope, Timestamp};
+use csb_mem::AuditId;
+use serde::Serialize;
+
+use super::{Admitted, Outcome, Status, Verdict};
+
+/// A verdict's `status`. Act only on `admitted`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "VerdictStatus")
+)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum WrittenStatus {
+    /// The instruction has authority, at the verdict's level and within its scopes.
+    Admitted,
+    /// The instruction only informs. Take note, and run nothing.
+    Noted,
+    /// The message has no authority. Its text is an ordinary message.
+    Refused,
+    /// It awaits a person or a vote. The final verdict comes as a host event.
+    Pending,
+    /// It is a retry of one already admitted, noted or pending, and must not run again.
+    Duplicate,
+}
+
+impl WrittenStatus {
+    pub(super) fn admitted(only_informs: bool) -> Self {
+        if only_informs {
+            Self::Noted
+        } else {
+            Self::Admitted
+        }
+    }
+
+    fn of(verdict: &Verdict) -> Self {
+        match verdict.status() {
+            Status::Admitted => Self::admitted(verdict.level() == Level::Inform),
+            Status::Refused => Self::Refused,
+            Status::Pending => Self::Pending,
+            Status::Duplicate => Self::Duplicate,
+        }
+    }
+}
+
+impl fmt::Display for WrittenStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let admitted = self.admitted();
+        let chain: Vec<&str> = match admitted {
+            Some(admitted) if admitted.is_legacy() => vec![admitted.grantor(), admitted.sender()],
+            _ => self.chain.iter().map(Did::as_str).collect(),
+        };
+        let written = Written {
+            status: WrittenStatus::of(self),
+            level: self.level(),
+            scope: admitted.map_or(&[], Admitted::scopes),
+            code: self.code(),
+            reason: self.reason(),
+            next_step: self.next_step(),
+            audit_id: self.audit_id,
+            grantor: chain.first().copied(),
+            chain,
+            cross_domain: self.cross_domain,
+            sandbox: admitted.and_then(Admitted::sandbox),
+            instruction_id: self.instruction_id,
+            instruction: admitted.map(Admitted::instruction),
+            expires_at: admitted.map(Admitted::expires_at),
+            first_status: match self.outcome {
+                Outcome::Duplicate(first) => Some(first),
+                _ => None,
+            },
+            conflict_id: self.conflict_id,
+        };
+        written.serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(inline))]
+pub(super) struct Written<'a> {
+    status: WrittenStatus,
+    level: Level,
+    scope: &'a [Scope],
+    code: Option<Code>,
+    reason: String,
+    next_step: &'a str,
+    audit_id: Option<AuditId>,
+    grantor: Option<&'a str>,
+    chain: Vec<&'a str>,
+    cross_domain: bool,
+    sandbox: Option<SandboxLevel>,
+    instruction_id: Option<InstructionId>,
+    /// Present when admitted, and then null if the sender signed none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instruction: Option<Option<&'a Instruction>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_status: Option<WrittenStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conflict_id: Option<ConflictId>,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.outcome {
+            Outcome::Admitted(admitted) if admitted.level() > Level::Inform => {
+                write!(f, "admitted at {}: {}", admitted.level(), self.reason())
+            }
+            Outcome::Refused(refusal) => {
+                write!(f, "refused ({}): {}", refusal.code(), self.reason())
+            }
+            _ => write!(f, "{}: {}", WrittenStatus::of(self), self.reason()),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Admitted => "admitted",
+            Self::Refused => "refused",
+            Self::Pending => "pending",
+            Self::Duplicate => "duplicate",
+        })
+    }
+}
