@@ -11,7 +11,7 @@ use csb_sig::{
 
 use crate::state::{Basis, Change, Phase, Signed, Task};
 use crate::step::Step;
-use crate::{Node, Verdict};
+use crate::{Error, Node, Verdict};
 
 impl Node {
     /// Decides what authority a request has here, and records the decision before returning it.
@@ -39,46 +39,7 @@ impl Node {
         use tracing::field::{Empty, display};
         let span = tracing::info_span!("admit", executor = %self.did(), status = Empty, code = Empty, audit_id = Empty).entered();
 
-        let now = self.now();
-        let envelope = Envelope::parse(request);
-        let verdict = match envelope.as_ref().map(|envelope| {
-            (
-                envelope,
-                vouched_peer,
-                Request::read(envelope, &self.0.grant_cache),
-            )
-        }) {
-            Ok((_, _, Ok(request))) => {
-                // It need only have been fresh at some moment while it arrived.
-                let signed_at = request.invocation.issued_at();
-                let arrived = signed_at.max(began.unwrap_or(now)).min(now);
-                let seen = self.last_seen_directory();
-                let checks = request.check(&seen, self.did(), arrived);
-                if let Checks::Fresh(_, Ok(chain)) = &checks {
-                    self.0.grant_cache.remember(chain);
-                }
-                let news = request.documents_from_first_news(&seen, now);
-                self.write(|step| {
-                    let is_current = |step: &Step<'_>| Arc::ptr_eq(&seen, &step.state.directory);
-                    step.take_documents(if is_current(step) {
-                        news
-                    } else {
-                        &request.documents
-                    });
-                    let checks = if is_current(step) {
-                        checks
-                    } else {
-                        request.check(&step.state.directory, self.did(), arrived)
-                    };
-                    Ok(step.admit(&request, checks))
-                })
-            }
-            Ok((envelope, Some(peer), Err(unsigned))) if unsigned.code() == Code::Unsigned => {
-                self.write(|step| Ok(step.admit_legacy(envelope, peer, unsigned)))
-            }
-            Ok((_, _, Err(refusal))) => self.write(|step| Ok(step.count(refusal))),
-            Err(refusal) => self.write(|step| Ok(step.count(refusal.clone()))),
-        };
+        let verdict = self.try_to_judge(request, vouched_peer, began);
         let verdict =
             verdict.unwrap_or_else(|failure| Verdict::refused(failure.into_refusal(), None));
 
@@ -90,6 +51,51 @@ impl Node {
             span.record("audit_id", display(audit_id));
         }
         verdict
+    }
+
+    fn try_to_judge(
+        &self,
+        request: &[u8],
+        vouched_peer: Option<&str>,
+        began: Option<Timestamp>,
+    ) -> Result<Verdict, Error> {
+        let now = self.now();
+        self.0.config.refresh()?;
+        let envelope = match Envelope::parse(request) {
+            Ok(envelope) => envelope,
+            Err(refusal) => return self.write(|step| Ok(step.count(refusal))),
+        };
+        let request = match (Request::read(&envelope, &self.0.grant_cache), vouched_peer) {
+            (Ok(request), _) => request,
+            (Err(unsigned), Some(peer)) if unsigned.code() == Code::Unsigned => {
+                return self.write(|step| Ok(step.admit_legacy(&envelope, peer, unsigned)));
+            }
+            (Err(refusal), _) => return self.write(|step| Ok(step.count(refusal))),
+        };
+
+        // It need only have been fresh at some moment while it arrived.
+        let signed_at = request.invocation.issued_at();
+        let arrived = signed_at.max(began.unwrap_or(now)).min(now);
+        let seen = self.last_seen_directory();
+        let checks = request.check(&seen, self.did(), arrived);
+        if let Checks::Fresh(_, Ok(chain)) = &checks {
+            self.0.grant_cache.remember(chain);
+        }
+        let news = request.documents_from_first_news(&seen, now);
+        self.write(|step| {
+            let is_current = |step: &Step<'_>| Arc::ptr_eq(&seen, &step.state.directory);
+            step.take_documents(if is_current(step) {
+                news
+            } else {
+                &request.documents
+            });
+            let checks = if is_current(step) {
+                checks
+            } else {
+                request.check(&step.state.directory, self.did(), arrived)
+            };
+            Ok(step.admit(&request, checks))
+        })
     }
 }
 

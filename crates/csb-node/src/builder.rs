@@ -8,6 +8,7 @@ use csb_sig::{DidDocument, GrantCache, SecretKey, Signer};
 use csb_store::{Replica, Store};
 use zeroize::Zeroizing;
 
+use crate::config_file::LiveConfig;
 use crate::home::Home;
 use crate::keys::Signers;
 use crate::node::Shared;
@@ -18,7 +19,7 @@ use crate::{Clock, Config, Error, Node};
 #[must_use]
 pub struct Builder {
     clock: Box<dyn Clock>,
-    config: Option<Config>,
+    config: Option<LiveConfig>,
     key: Option<SecretKey>,
     signers: Vec<Arc<dyn Signer>>,
     functions: MappingFunctions,
@@ -45,7 +46,7 @@ impl Builder {
 
     /// Works by `config`, in place of the home's files.
     pub fn with_config(mut self, config: Config) -> Self {
-        self.config = Some(config);
+        self.config = Some(LiveConfig::fixed(config));
         self
     }
 
@@ -100,7 +101,7 @@ impl Builder {
 
     fn read_config(&mut self, home: &Home) -> Result<(), Error> {
         if self.config.is_none() {
-            self.config = Some(home.config()?);
+            self.config = Some(LiveConfig::of(home)?);
         }
         Ok(())
     }
@@ -122,9 +123,9 @@ impl Builder {
     }
 
     fn assemble(self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
-        let config = Arc::new(self.config.unwrap_or_default());
+        let config = (self.config).unwrap_or_else(|| LiveConfig::fixed(Config::default()));
         let (home, store) = stored.unzip();
-        let state = State::new(did.clone(), config.clone(), store.is_some());
+        let state = State::new(did.clone(), config.latest().clone(), store.is_some());
         Ok(Node(Arc::new(Shared {
             directory: RwLock::new(state.directory.clone()),
             replica: match store {
@@ -146,7 +147,7 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("config", &self.config)
+            .field("config", &self.config.as_deref())
             .finish_non_exhaustive()
     }
 }

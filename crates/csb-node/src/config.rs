@@ -8,7 +8,7 @@ use serde::Deserialize;
 /// A node's numbers and tables. The defaults are the protocol's.
 ///
 /// A home keeps it in `config.toml`, where every member is optional and an unknown one is an
-/// error. Processes that share a home should share its configuration.
+/// error. A node that is open follows that file as it is edited, and admits nothing while it is mistaken.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

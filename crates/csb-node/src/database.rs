@@ -10,6 +10,7 @@ use csb_store::{Postgres, Store};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::config_file::LiveConfig;
 use crate::home::{self, DATABASE, DID, Home, STORE};
 use crate::{Builder, Error, Node};
 
@@ -107,7 +108,7 @@ impl Builder {
     ) -> Result<Node, Error> {
         let home = Home::at(home.as_ref())?;
         let url = self.database_url.as_deref().map(String::as_str);
-        home.config()?;
+        LiveConfig::of(&home)?;
         let (_, store) = home.open(url)?;
         let (did, moving) = (home.path().join(DID), home.path().join(MOVING));
         let lock = File::open(&did).map_err(|error| Error::home(&did, error))?;

@@ -10,7 +10,7 @@ use csb_sig::{PublicKey, SecretKey};
 use csb_store::Store;
 use zeroize::Zeroizing;
 
-use crate::{Config, Error};
+use crate::Error;
 
 pub(crate) const DID: &str = "did";
 pub(crate) const STORE: &str = "csb.db";
@@ -92,16 +92,10 @@ impl Home {
         Ok(Store::open(&self.0.join(STORE), key)?)
     }
 
-    pub(crate) fn config(&self) -> Result<Config, Error> {
-        let text = self.read_text(CONFIG)?.unwrap_or_default();
-        let mut config: Config = text
-            .parse()
-            .map_err(|refusal| Error::home(&self.0.join(CONFIG), refusal))?;
+    pub(crate) fn notices(&self) -> Result<csb_push::Config, Error> {
         let text = self.read_text(NOTICES)?.unwrap_or_default();
-        config.notices = text
-            .parse()
-            .map_err(|error| Error::home(&self.0.join(NOTICES), error))?;
-        Ok(config)
+        text.parse()
+            .map_err(|error| Error::home(&self.0.join(NOTICES), error))
     }
 
     /// A file that people may edit, or `None` if there is none.

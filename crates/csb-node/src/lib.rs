@@ -7,6 +7,7 @@ mod builder;
 mod clock;
 mod clock_jumps;
 mod config;
+mod config_file;
 mod confirmations;
 mod conflicts;
 #[cfg(feature = "postgres")]

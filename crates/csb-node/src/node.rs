@@ -7,6 +7,7 @@ use csb_envelope::{Did, MappingFunctions, Refusal, Timestamp};
 use csb_sig::{Directory, GrantCache};
 use csb_store::{Replica, Store};
 
+use crate::config_file::LiveConfig;
 use crate::home::Home;
 use crate::keys::Signers;
 use crate::state::State;
@@ -22,7 +23,7 @@ pub struct Node(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) did: Did,
-    pub(crate) config: Arc<Config>,
+    pub(crate) config: LiveConfig,
     pub(crate) clock: Box<dyn Clock>,
     pub(crate) functions: MappingFunctions,
     pub(crate) home: Option<Home>,
@@ -64,7 +65,7 @@ impl Node {
         &self.0.did
     }
 
-    /// The configuration in force.
+    /// The configuration in force. A node that reads `config.toml` takes an edit at its next verdict.
     pub fn config(&self) -> &Config {
         &self.0.config
     }
@@ -96,6 +97,7 @@ impl Node {
             let first_record = step.ledger.next_id();
             step.follow_clock();
             step.fire_timers();
+            step.follow_config();
             let outcome = change(&mut step);
             step.drain();
             (step.state).store_timeline(step.ledger.next_id() != first_record);
@@ -103,6 +105,17 @@ impl Node {
             outcome
         });
         Ok(outcome??)
+    }
+
+    /// Like [`write`](Self::write), for a question about an instruction that is already taken on.
+    ///
+    /// It first takes any edit of `config.toml`. A mistaken one stops no work that is under way.
+    pub(crate) fn write_by_current_config<T>(
+        &self,
+        change: impl FnOnce(&mut Step<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Error> {
+        _ = self.0.config.refresh();
+        self.write(change)
     }
 
     pub(crate) fn read<T>(&self, query: impl FnOnce(&State) -> T) -> Result<T, Error> {

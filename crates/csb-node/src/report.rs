@@ -72,7 +72,7 @@ impl Node {
     fn verdict_now(&self, id: InstructionId, parts: Option<Arc<[Part]>>) -> Verdict {
         let _span = tracing::debug_span!("recheck", %id).entered();
         let verdict = || {
-            let task = self.write(|step| step.rechecked(id))?;
+            let task = self.write_by_current_config(|step| step.rechecked(id))?;
             if parts
                 .as_deref()
                 .map(Part::digest)
@@ -94,7 +94,7 @@ impl Node {
     ///
     /// It succeeds once, so of several workers only one runs the instruction.
     pub fn start(&self, id: InstructionId) -> Result<AuditId, Error> {
-        self.write(|step| Ok(step.start(id)?.1))
+        self.write_by_current_config(|step| Ok(step.start(id)?.1))
     }
 
     /// Records how an instruction ended. It is then no longer live, and contradicts nothing.

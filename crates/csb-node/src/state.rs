@@ -147,6 +147,21 @@ impl State {
         }
     }
 
+    /// Builds every part anew around `config`, with all that it held. Returns false if that is the
+    /// configuration already. The arbiter and the outbox must have no events waiting.
+    pub(crate) fn reconfigure(&mut self, config: &Arc<Config>) -> bool {
+        use csb_store::State as _;
+        if Arc::ptr_eq(&self.config, config) {
+            return false;
+        }
+        let mut fresh = Self::new(self.did.clone(), config.clone(), self.changes.is_some());
+        self.snapshot().for_each(|change| fresh.apply(change));
+        fresh.stored_timeline = self.stored_timeline;
+        (self.take_changes().into_iter()).for_each(|change| fresh.journal(change));
+        *self = fresh;
+        true
+    }
+
     /// Makes a change, and journals it.
     pub(crate) fn change(&mut self, change: Change) {
         self.journal(change.clone());

@@ -33,6 +33,13 @@ impl Step<'_> {
         );
     }
 
+    /// Puts a changed configuration in force, and stops the instructions that it does not allow.
+    pub(crate) fn follow_config(&mut self) {
+        if self.state.reconfigure(self.node.config.latest()) {
+            self.review_each(self.state.tasks.select(|task| task.phase.is_open()));
+        }
+    }
+
     /// Acts on what the arbiter and the outbox have to say. Rulings raise notices, so they go first.
     pub(crate) fn drain(&mut self) {
         self.follow_rulings();

@@ -1,9 +1,12 @@
 //! `[resources]`, and a `config.toml` that changes or is misnamed.
 
+use std::fs;
+
 use csb_envelope::{Code, Instruction, Level};
-use csb_node::{Config, Verdict};
+use csb_node::{Config, HostEventKind, Verdict};
 use csb_sig::{Order, Terms};
 
+use crate::durability::on_disk;
 use crate::world::*;
 
 fn table(entries: &[(&str, &str)]) -> String {
@@ -105,4 +108,52 @@ fn a_hosts_mistaken_prefix_admits_nothing() {
     config.resources.insert(prefix, scope);
     let world = World::around(|builder| builder.with_config(config).in_memory(EXECUTOR).unwrap());
     refused(&touch(&world, "docs", "repo/keys"), Code::Unavailable);
+}
+
+#[test]
+fn an_open_node_takes_an_edit_or_admits_nothing_until_it_can() {
+    let (world, home) = on_disk();
+    let file = home.path().join("config.toml");
+    let running = admitted(&touch(&world, "docs", "repo/keys"));
+    let kept = admitted(&touch(&world, "docs", "repo/docs"));
+
+    let limits = table(&[("repo", "docs"), ("repo/keys", "admin")]);
+    fs::write(&file, &limits).unwrap();
+    refused(&touch(&world, "docs", "repo/keys"), Code::ScopeViolation);
+    assert_eq!(world.take_events(), [(HostEventKind::Revoked, running)]);
+    assert_eq!(world.executor.config().resources.len(), 2);
+
+    for mistaken in ["[resourses]", ""] {
+        fs::write(&file, mistaken).unwrap();
+        let verdict = touch(&world, "docs", "repo/docs");
+        refused(&verdict, Code::Unavailable);
+        assert!(verdict.reason().contains("config.toml"), "{verdict}");
+        admitted(&world.executor.recheck(kept));
+        world.import(world.origin.revoke(&world.grant(&world.agent)).unwrap());
+    }
+
+    fs::write(&file, format!("quotas.instructions = 2\n{limits}")).unwrap();
+    refused(&touch(&world, "docs", "repo/docs"), Code::RateLimit);
+    let reopened = world.builder().open(&home).unwrap();
+    refused(&reopened.recheck(running), Code::ScopeViolation);
+    admitted(&reopened.recheck(kept));
+}
+
+#[test]
+fn a_misnamed_configuration_is_named() {
+    let (world, home) = on_disk();
+    fs::write(home.path().join("config.toml.bak"), "").unwrap();
+    for name in [
+        "config.toml.txt",
+        "Config.toml",
+        "config.toml ",
+        "config.txt",
+    ] {
+        let file = home.path().join(name);
+        fs::write(&file, table(&[("repo", "admin")])).unwrap();
+        let error = world.builder().open(&home).unwrap_err().to_string();
+        assert!(error.contains(name) && error.contains("rename"), "{error}");
+        fs::remove_file(file).unwrap();
+    }
+    world.builder().open(&home).unwrap();
 }
