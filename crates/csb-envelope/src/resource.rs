@@ -11,8 +11,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::{Quoted, Refusal};
 
-/// What starts a query, a fragment or a path parameter. Some readers end the name there.
-const ENDINGS: [char; 3] = ['?', '#', ';'];
+/// Where some readers end a name: at a query, a fragment, a path parameter, or C's end of text.
+const ENDINGS: [char; 4] = ['?', '#', ';', '\0'];
 
 const SLASHES: [char; 2] = ['/', '\\'];
 
@@ -87,7 +87,7 @@ impl fmt::Debug for Resource {
 /// A path that cannot climb out of where it seems to be, whoever reads it.
 ///
 /// File systems, URL parsers and web servers read one text in different ways. They may undo
-/// percent-encoding, take `\` for `/`, fold case and Unicode forms, or end a name at `?`, `#` or
+/// percent-encoding, take `\` for `/`, fold case and Unicode forms, drop line breaks, or end a name at `?`, `#` or
 /// `;`. So a path is refused if any of them would find a `.` or `..` segment in it, and there are
 /// two ways to compare paths:
 ///
@@ -111,7 +111,7 @@ impl ResourcePath {
     pub fn prefix(typed: &str) -> Result<Self, Refusal> {
         let text = typed.strip_suffix('*').filter(|stem| stem.ends_with('/'));
         let text = text.unwrap_or(typed);
-        let is_invisible = |c: char| !c.is_ascii() && !is_printable(c);
+        let is_invisible = |c: char| c.is_control() || !(c.is_ascii() || is_printable(c));
         let (fault, next_step) = if text.contains('*') {
             (
                 "has a `*` that matches nothing",
@@ -165,7 +165,7 @@ impl FromStr for ResourcePath {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let refuse = |fault: &str| {
             Refusal::malformed(
-                format!("the path {} {fault}", Quoted::new(text)),
+                format!("the resource {} {fault}", Quoted::new(text)),
                 "Name the resource by its plain, full path.",
             )
         };
@@ -173,16 +173,17 @@ impl FromStr for ResourcePath {
         if path.is_empty() {
             return Err(refuse("names nothing"));
         }
-        if before_query(path).contains("//") {
+        if path
+            .split('?')
+            .next()
+            .is_some_and(|path| path.contains("//"))
+        {
             return Err(refuse("has a doubled \"/\""));
         }
         let exact = text.strip_suffix('/').unwrap_or(text);
         let mut folded = fold(exact).map_err(refuse)?;
-        // A query may hold an encoded line break. Anywhere else, readers drop one or stop at it.
-        if text.contains(char::is_control) || before_query(&folded).contains(char::is_control) {
-            return Err(refuse("has a control character"));
-        }
-        folded.retain(|c| !c.is_control());
+        // URL parsers drop tabs and line breaks.
+        folded.retain(|c| !c.is_control() || ENDINGS.contains(&c));
         let mut names = folded.split(|c| SLASHES.contains(&c) || ENDINGS.contains(&c));
         if names.any(|name| matches!(name.trim_matches(' '), "." | "..")) {
             return Err(refuse("could be read as having a \".\" or \"..\" segment"));
@@ -209,10 +210,6 @@ fn without_scheme(text: &str) -> &str {
         Some((scheme, path)) if is_scheme(scheme) && !path.starts_with('/') => path,
         _ => text,
     }
-}
-
-fn before_query(text: &str) -> &str {
-    text.split_once('?').map_or(text, |(path, _)| path)
 }
 
 /// Undoes every layer of percent-encoding, and folds compatibility forms and case.

@@ -26,7 +26,8 @@ PARTS: list[Json] = [{"text": "请更新协议 🌸"}]
 
 def admitted(level: str = "execute", scope: Sequence[str] = ("docs",), **more: object) -> Json:
     local = {"cross_domain": False, "sandbox": None}
-    return {"status": "admitted", "code": None, "level": level, "scope": scope, **local, **more}
+    status = "noted" if level == "inform" else "admitted"
+    return {"status": status, "code": None, "level": level, "scope": scope, **local, **more}
 
 
 def refused(code: str) -> Json:

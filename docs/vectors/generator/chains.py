@@ -49,6 +49,18 @@ def roots(s: Suite) -> None:
     c = s.case("an agent with no grant")
     c.admit(c.message(RUOLAN), refused("untrusted_root"))
 
+    c = s.case("an Origin's invocation that names a grant, and comes with none")
+    c.admit(c.message(delegation_id="del_1"), refused("broken_chain"))
+
+    c = s.case("delegation_iss is the issuer of the last grant")
+    chain = c.grant()
+    c.admit(c.message(RUOLAN, chain, delegation_iss=AXUAN.did), refused("broken_chain"))
+    c.admit(c.message(RUOLAN, chain, delegation_iss=YILAN.did), admitted())
+
+    c = s.case("an exp in milliseconds")
+    c.admit(c.message(RUOLAN, c.grant(exp=(c.now + 3600) * 1000)), refused("malformed"))
+    c.admit(c.message(exp=(c.now + 600) * 1000), refused("malformed"))
+
     c = s.case("a root that an agent issued")
     c.admit(c.message(RUOLAN, c.grant(AXUAN, grantor=YILAN.did)), refused("untrusted_root"))
 

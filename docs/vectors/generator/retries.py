@@ -46,6 +46,22 @@ def repeats(s: Suite) -> None:
     c.clock(60)
     c.admit(c.message(jti="job"), duplicate("admitted"))
 
+    c = s.case("a jti is spent for as long as its grant lives")
+    chain = c.grant()
+    c.admit(c.message(RUOLAN, chain, jti="job"), admitted(), label="first")
+    c.step("finish", of="first")
+    for later in (4500, 5400, 86_000):
+        c.clock(later)
+        c.admit(c.message(RUOLAN, chain, jti="job"), duplicate("admitted"))
+
+    c = s.case("a brief leap of the clock forgets and expires nothing")
+    chain = c.grant()
+    c.admit(c.message(RUOLAN, chain, jti="job"), admitted(), label="first")
+    c.clock(7200)
+    c.clock(1)
+    c.admit(c.message(RUOLAN, chain, jti="job"), duplicate("admitted"))
+    c.recheck("first", admitted())
+
     c = s.case("a jti belongs to its issuer")
     c.admit(c.message(jti="job"), admitted())
     c.admit(c.message(RUOLAN, c.grant(), jti="job"), admitted())

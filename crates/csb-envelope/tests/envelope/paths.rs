@@ -137,6 +137,9 @@ fn unicode_forms_of_one_name_are_one_name() {
     let (composed, decomposed) = (path("repo/café"), path("repo/cafe\u{301}"));
     assert!(composed.is_within(&decomposed) && decomposed.is_within(&composed));
     assert!(path("repo/ＫＥＹＳ").may_be_within(&path("repo/keys")));
+    for spelling in ["repo/ke\tys", "repo/keys%00.txt"] {
+        assert!(path(spelling).may_be_within(&path("repo/keys")));
+    }
     assert!(!path("repo/keys-howto").may_be_within(&path("repo/keys")));
 }
 
