@@ -250,12 +250,25 @@ fn hidden_reads_as_absent() {
     );
 
     assert_eq!(shell.json("memory erase")["erased"], 0);
-    shell.save("exec/config.toml", "[memory]\nretention = '0s'");
-    assert_eq!(shell.json("memory erase")["erased"], 4);
+    shell.save("exec/config.toml", "[memory]\nretention = '6m'");
+    assert!(shell.run(2, "memory erase").contains("6mo"));
+
+    let long_ago = Node::builder().with_clock(|| csb::Timestamp::from_secs(1_700_000_000));
+    let old = long_ago
+        .create(shell.folder.path().join("old"), "did:csb:home:origin:old")
+        .unwrap();
+    let terms = Terms::new(
+        shell.yilan.did(),
+        Scopes::new(["docs"]).unwrap(),
+        Level::Execute,
+    );
+    old.grant(terms).unwrap();
+    shell.save("old/config.toml", "[memory]\nretention = '6mo'");
+    assert_eq!(shell.json("--home old memory erase")["erased"], 2);
     assert!(
         shell
-            .run(0, "audit verify --deep")
-            .contains("4 erased by retention")
+            .run(0, "--home old audit verify --deep")
+            .contains("2 erased by retention")
     );
 }
 
