@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use csb_envelope::{DelegationKind, Timestamp};
 
 use crate::{EntryId, Event, EventKind, Leaf};
@@ -21,6 +23,20 @@ pub struct Life {
 }
 
 impl Life {
+    /// How long a private record of no delegation stays hot: a day.
+    pub const WITHOUT_DELEGATION: Duration = Duration::from_secs(crate::policy::DAY);
+
+    /// Whether a private record in this life is cold at `now`, and so for the Origin alone.
+    ///
+    /// A record is cold once its delegation has ended. One of no delegation is cold a day after it
+    /// was made, or when the instruction that it admits expires, if that is later.
+    pub fn has_sealed(&self, leaf: &Leaf, event: &Event, now: Timestamp) -> bool {
+        if leaf.thread().is_some() {
+            return self.ended.is_some();
+        }
+        now >= leaf.at() + Self::WITHOUT_DELEGATION && Some(now) >= expires_at(event)
+    }
+
     /// Takes in the delegation's next record.
     ///
     /// It ends with the last of its grants. A grant after that begins another life.
@@ -33,8 +49,7 @@ impl Life {
                     ..Self::default()
                 };
             }
-            let expires_at = event.detail.get("expires_at").and_then(|at| at.as_u64());
-            self.expires_at = self.expires_at.max(expires_at.map(Timestamp::from_millis));
+            self.expires_at = self.expires_at.max(expires_at(event));
             self.open = self.open.saturating_add(1);
         } else if let Some(status) = event.ending().filter(|_| self.ended.is_none()) {
             self.open = self.open.saturating_sub(1);
@@ -48,6 +63,11 @@ impl Life {
         self.ended
             .map_or(DelegationStatus::Active, |(status, _)| status)
     }
+}
+
+fn expires_at(event: &Event) -> Option<Timestamp> {
+    let millis = event.detail.get("expires_at")?.as_u64()?;
+    Some(Timestamp::from_millis(millis))
 }
 
 csb_envelope::wire_enum! {

@@ -94,9 +94,10 @@ impl Reader {
             Some(root) if root.is_origin() => *root == self.did,
             _ => self.did.is_origin(),
         };
+        let is_hot = !life.has_sealed(leaf, event, self.now);
         let is_party = || self.did == self.node || event.chain.contains(&self.did);
         self.did.is_in(&self.domain)
-            && (!leaf.is_private() || is_origin() || (life.ended.is_none() && is_party()))
+            && (!leaf.is_private() || is_origin() || (is_hot && is_party()))
     }
 
     /// The entry for a record. `None` if it makes no entry, or if its seal hides it.

@@ -236,13 +236,16 @@ impl Default for Query {
     }
 }
 
-/// The private records for which [`Reader::may_read`] holds.
+/// The private records for which [`Reader::may_read`] holds. Of those that belong to no delegation,
+/// it lists only the last day's.
 fn unsealed(reader: &Reader) -> Selector {
     let term = |field, value: &str| Selector::term(true, field, value);
     let did = reader.did();
+    let sealed_until = reader.now() - csb_mem::Life::WITHOUT_DELEGATION;
+    let recent = Selector::During(sealed_until.as_millis() + 1..u64::MAX, None);
     let mut hot = vec![Selector::Any(vec![
         term(Field::DelegationStatus, DelegationStatus::Active.as_str()),
-        term(Field::Loose, ""),
+        Selector::All(vec![term(Field::Loose, ""), recent]),
     ])];
     if did != reader.node() {
         hot.insert(0, term(Field::Party, did.as_str()));

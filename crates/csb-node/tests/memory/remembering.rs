@@ -304,7 +304,7 @@ fn no_setting_takes_minutes_for_months() {
         "[tokens]\nkey_overlap",
     ] {
         let read = |value| format!("{setting} = {value}").parse::<Config>();
-        assert!(read("'1m'").is_ok(), "{setting}");
+        assert!(read("'1440m'").is_ok(), "{setting}");
         assert!(
             read("'1M'")
                 .unwrap_err()
@@ -335,4 +335,71 @@ fn a_checkpoint_outlasts_its_key_and_is_only_this_nodes() {
             .read_checkpoint(namesake.checkpoint().unwrap().token())
             .is_err()
     );
+}
+
+#[test]
+fn retention_is_a_day_or_more_and_can_be_months() {
+    let read = |line: &str| format!("[memory]\n{line}").parse::<Config>();
+    for (text, seconds) in [
+        ("1d", 86_400),
+        ("6mo", 15_780_096),
+        ("6 months", 15_780_096),
+        ("1y 6mo", 47_337_696),
+        ("3y", 94_672_800),
+    ] {
+        let config = read(&format!("retention = '{text}'")).unwrap();
+        assert_eq!(config.memory.retention.as_secs(), seconds, "{text}");
+    }
+    for (line, advice) in [
+        ("retention = '6m'", "for months write \"6mo\""),
+        ("hot_ttl = '3m'", "for months write \"3mo\""),
+        ("retention = '23h'", "under a day"),
+        ("retention = '0s'", "under a day"),
+        ("retention = '6M'", "30m or 6mo"),
+        ("retention = '6 Months'", "months like 6mo"),
+        ("retention = '6mth'", "months like 6mo"),
+        ("retention = '6个月'", "months like 6mo"),
+        ("retention = '3Y'", "years like 3y"),
+    ] {
+        let error = read(line).unwrap_err().to_string();
+        assert!(error.contains(advice), "{line}: {error}");
+    }
+
+    let mut config = Config::default();
+    config.memory.retention = DAY / 240;
+    let node = csb_node::Node::builder().with_config(config);
+    let error = node.in_memory("did:csb:home:agent:a").unwrap().erase_due();
+    assert!(error.unwrap_err().to_string().contains("under a day"));
+}
+
+#[test]
+fn a_private_record_of_no_delegation_is_sealed_and_then_erased() {
+    let cast = Cast::new();
+    let (node, yilan) = (&cast.executor, &cast.yilan);
+    // A refusal of a message without its grants is in no trail, and says what was asked.
+    let chain = cast.grant(terms(&cast.ruolan, "payroll").private());
+    let stripped = cast
+        .ruolan
+        .instruct(&chain, cast.order_for(&chain, "raise", "salary"));
+    let stripped = stripped
+        .unwrap()
+        .to_string()
+        .replace("\"grants\"", "\"other\"");
+    let id = node.admit(stripped).audit_id().unwrap();
+    let leaf = *node.ledger().record(id).unwrap().unwrap().leaf();
+    assert!(leaf.is_private() && leaf.thread().is_none());
+
+    let reads = |reader: &csb_node::Node| {
+        let recall = node.recall(reader.did()).unwrap();
+        let newest = Query::new().kind(csb_mem::EventKind::Refused).limit(1);
+        let is_listed = !recall.steps(&newest).unwrap().items.is_empty();
+        assert_eq!(recall.step(id).unwrap().is_some(), is_listed);
+        is_listed
+    };
+    assert_eq!([node, yilan].map(reads), [true, true]);
+    cast.clock.advance(DAY);
+    assert_eq!([node, yilan].map(reads), [false, true]);
+    cast.clock.advance(node.config().memory.retention);
+    node.erase_due().unwrap();
+    assert_eq!([node, yilan].map(reads), [false, false]);
 }
