@@ -71,8 +71,15 @@ pub(crate) enum Command {
     },
     /// Copy the home, private keys included, to a new directory while it is in use
     Backup { directory: PathBuf },
-    /// Put the home back as a backup found it; revocations and other signed statements since then are kept
-    Restore { directory: PathBuf },
+    /// Put the ledger back as a backup found it; whatever has ended since then stays ended
+    Restore {
+        directory: PathBuf,
+        /// Go ahead even if the home's store is missing or unreadable, so that revoked grants may come back
+        #[arg(long)]
+        force: bool,
+    },
+    /// Put a store that was rolled back in service again; import recent revocations first
+    AcceptRollback,
 }
 
 #[derive(clap::Args)]
@@ -142,19 +149,16 @@ impl Command {
                 );
                 context.show(&json!({"records": head.size(), "root": head.root()}), text)
             }
-            Self::Restore { directory } => {
-                let (_, restored) = Node::builder().restore(directory, context.home()?)?;
-                restored
-                    .warnings
-                    .iter()
-                    .for_each(|warning| context.warn(warning));
-                let kept = restored
-                    .replaced
-                    .iter()
-                    .map(|path| format!("; the old store is kept as {}", path.display()));
-                let (size, again, kept) =
-                    (restored.head.size(), restored.reapplied, joined(kept, ""));
-                context.show(&restored, format_args!("restored {size} records, and took in {again} later signed statements again{kept}"))
+            Self::Restore { directory, force } => restore(context, &directory, force),
+            Self::AcceptRollback => {
+                let accepted = context.node()?.accept_rollback()?;
+                let text = if accepted {
+                    context.warn("whatever ended in the lost commits has come back, unless you ended it again: revoked grants and keys, blocks and spent uses");
+                    "the store is in service again, as it is"
+                } else {
+                    "the store was not rolled back, so nothing was changed"
+                };
+                context.show(&json!({"accepted": accepted}), text)
             }
         }?;
         Ok(Answer::Yes)
@@ -171,6 +175,22 @@ impl Trail {
         )?;
         tables::show_page(context, &page, tables::steps(&page.items))
     }
+}
+
+fn restore(context: &Context, backup: &Path, force: bool) -> Result<()> {
+    let (_, restored) = if force {
+        Node::builder().force_restore(backup, context.home()?)?
+    } else {
+        Node::builder().restore(backup, context.home()?)?
+    };
+    for warning in &restored.warnings {
+        context.warn(warning);
+    }
+    let kept = restored.replaced.iter();
+    let kept = kept.map(|path| format!("; the old store is kept as {}", path.display()));
+    let (size, later, kept) = (restored.head.size(), restored.reapplied, joined(kept, ""));
+    let text = format!("restored {size} records, and kept {later} later signed statements{kept}");
+    context.show(&restored, text)
 }
 
 fn describe(step: &Step) -> String {
@@ -243,9 +263,9 @@ fn verify(context: &Context, checkpoints: &[PathBuf], deep: bool, bar: &Bar) -> 
         Err(csb::Error::Store(fault @ store::Error::Damaged(_))) => {
             (fault, " with `csb audit restore`")
         }
-        Err(csb::Error::Store(fault @ (store::Error::WrongKey | store::Error::Memory(_)))) => {
-            (fault, "")
-        }
+        Err(csb::Error::Store(
+            fault @ (store::Error::WrongKey | store::Error::RolledBack | store::Error::Memory(_)),
+        )) => (fault, ""),
         Err(error) => return Err(error.into()),
     };
     let reason = format!("{fault}{advice}");

@@ -39,7 +39,7 @@ impl Command {
             .with_timeout(timeout);
         let node = Node::builder().move_to_postgres(context.home()?, &to, Bar::new().callback())?;
         let head = node.ledger().head()?;
-        context.advise(format_args!("Restart whatever has this home open, with {url_env} set. Then delete csb.db, csb.db-wal and csb.db-shm, which retention no longer reaches."));
+        context.advise(format_args!("Restart whatever has this home open, with {url_env} set. You may then delete csb.db, csb.db-wal and csb.db-shm; the next erasure does."));
         context.show(
             &json!({"records": head.size(), "root": head.root(), "schema": schema}),
             format_args!(

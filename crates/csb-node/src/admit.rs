@@ -174,6 +174,9 @@ impl Step<'_> {
     }
 
     fn admit(&mut self, request: &Request, checks: Checks) -> Verdict {
+        if let Err(refusal) = self.check_not_rolled_back() {
+            return Verdict::refused(refusal, None);
+        }
         let claims = &request.invocation;
         let (invocation, chain) = match checks {
             Checks::Unauthenticated(refusal) => return self.count(refusal),

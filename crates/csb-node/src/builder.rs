@@ -9,7 +9,7 @@ use csb_store::{Replica, Store};
 use zeroize::Zeroizing;
 
 use crate::config_file::LiveConfig;
-use crate::home::Home;
+use crate::home::{Home, Making};
 use crate::keys::Signers;
 use crate::node::Shared;
 use crate::state::State;
@@ -76,11 +76,14 @@ impl Builder {
     }
 
     /// A node for the principal `did` in a new home. An existing home is never overwritten.
+    ///
+    /// If this fails or is killed, it can be run again in the same directory.
     pub fn create(mut self, home: impl AsRef<Path>, did: &str) -> Result<Node, Error> {
         let (home, did): (_, Did) = (Home::at(home.as_ref())?, did.parse()?);
         self.read_config(&home)?;
-        let node = self.start(did.clone(), Some((home.clone(), home.create()?)))?;
-        home.finish(&did)?;
+        let unfinished = home.begin(Making::Home)?;
+        let node = self.start(did.clone(), Some((home.clone(), home.create_store()?)))?;
+        unfinished.finish(&did)?;
         Ok(node)
     }
 
@@ -122,7 +125,25 @@ impl Builder {
         Ok(node)
     }
 
-    fn assemble(self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub(crate) fn given_config(&self) -> Option<&Config> {
+        self.config.as_deref()
+    }
+
+    /// A builder with the same signers and functions, whose clock stands at this moment.
+    pub(crate) fn frozen(&self) -> Self {
+        let now = self.now();
+        Self {
+            signers: self.signers.clone(),
+            functions: self.functions.clone(),
+            ..Self::new().with_clock(move || now)
+        }
+    }
+
+    pub(crate) fn assemble(self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
         let config = (self.config).unwrap_or_else(|| LiveConfig::fixed(Config::default()));
         let (home, store) = stored.unzip();
         let state = State::new(did.clone(), config.latest().clone(), store.is_some());

@@ -169,10 +169,8 @@ impl Home {
 
     fn finish_move(&self, path: &Path) -> Result<(), Error> {
         let renamed = fs::rename(self.path().join(MOVING), path);
-        if cfg!(unix) && renamed.is_ok() {
-            File::open(self.path())
-                .and_then(|home| home.sync_all())
-                .map_err(|error| Error::home(path, error))?;
+        if renamed.is_ok() {
+            home::sync_directory_of(path).map_err(|error| Error::home(path, error))?;
         }
         match renamed {
             Err(error) if !path.exists() => Err(Error::home(

@@ -1,5 +1,7 @@
 //! The files of a home, which only its owner can read.
 
+mod unfinished;
+
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +12,7 @@ use csb_sig::{PublicKey, SecretKey};
 use csb_store::Store;
 use zeroize::Zeroizing;
 
+pub(crate) use self::unfinished::{Making, names_in};
 use crate::Error;
 
 pub(crate) const DID: &str = "did";
@@ -19,6 +22,10 @@ pub(crate) const STORE_KEY: &str = "store.key";
 pub(crate) const KEYS: &str = "keys";
 pub(crate) const CONFIG: &str = "config.toml";
 pub(crate) const NOTICES: &str = "notices.toml";
+/// Names the latest commit. It is not called `csb.db…`, so that it stays when those files are replaced.
+pub(crate) const WITNESS: &str = "last-commit";
+/// Ends the name of a file until all of it is written.
+pub(crate) const PARTIAL: &str = ".partial";
 
 /// The longest file of a home, but for its store.
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -38,27 +45,13 @@ impl Home {
         &self.0
     }
 
-    /// Makes the directory and an empty store. It is no home until [`finish`](Self::finish).
-    pub(crate) fn create(&self) -> Result<Store, Error> {
-        if let Some(name) = [DID, STORE, DATABASE, STORE_KEY, KEYS]
-            .into_iter()
-            .find(|name| self.0.join(name).exists())
-        {
-            let problem = format!(
-                "already holds `{name}`, and a home is never overwritten; choose another directory"
-            );
-            return Err(Error::home(&self.0, problem));
-        }
-        for directory in [&self.0, &self.0.join(KEYS)] {
-            make_private_directory(directory).map_err(|error| Error::home(directory, error))?;
-        }
+    /// Makes an empty store in a directory that is [`Unfinished`](unfinished::Unfinished).
+    pub(crate) fn create_store(&self) -> Result<Store, Error> {
+        let keys = self.0.join(KEYS);
+        make_private_directory(&keys).map_err(|error| Error::home(&keys, error))?;
         let key = DataKey::generate()?;
         write_new(&self.0.join(STORE_KEY), key.as_bytes())?;
-        Ok(Store::create(&self.0.join(STORE), &key)?)
-    }
-
-    pub(crate) fn finish(&self, did: &Did) -> Result<(), Error> {
-        write_new(&self.0.join(DID), format!("{did}\n").as_bytes())
+        Ok(Store::create(&self.0.join(STORE), &key)?.with_witness(&self.0.join(WITNESS)))
     }
 
     pub(crate) fn open(&self, database_url: Option<&str>) -> Result<(Did, Store), Error> {
@@ -73,12 +66,15 @@ impl Home {
             .trim()
             .parse()
             .map_err(|refusal| Error::home(&self.0.join(DID), refusal))?;
+        let store = self.open_store(&self.store_key()?, database_url)?;
+        Ok((did, store.with_witness(&self.0.join(WITNESS))))
+    }
+
+    pub(crate) fn store_key(&self) -> Result<DataKey, Error> {
         let path = self.0.join(STORE_KEY);
         let missing = || Error::home(&path, "is missing; restore it from a backup");
-        let bytes = read(&path)?.ok_or_else(missing)?;
-        let key = DataKey::from_bytes(&bytes)
-            .ok_or_else(|| Error::home(&path, "is not 32 bytes; restore it from a backup"))?;
-        Ok((did, self.open_store(&key, database_url)?))
+        DataKey::from_bytes(&read(&path)?.ok_or_else(missing)?)
+            .ok_or_else(|| Error::home(&path, "is not 32 bytes; restore it from a backup"))
     }
 
     #[cfg(not(feature = "postgres"))]
@@ -129,7 +125,7 @@ impl Home {
         }
     }
 
-    fn key_path(&self, public: &PublicKey) -> PathBuf {
+    pub(crate) fn key_path(&self, public: &PublicKey) -> PathBuf {
         self.0.join(KEYS).join(format!("{public}.pem"))
     }
 }
@@ -174,18 +170,39 @@ pub(crate) fn make_private_directory(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes a file that must not exist, and returns once it and its name are on disk.
+/// Writes a file that must not exist. It appears whole or not at all, and is on disk on return.
 pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(PARTIAL);
     let write = || -> io::Result<()> {
-        let mut options = OpenOptions::new();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.write(true).create_new(true).open(path)?;
+        if path.try_exists()? {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        let mut file = private_file().create(true).truncate(true).open(&partial)?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        #[cfg(unix)]
-        fs::File::open(path.parent().unwrap_or(path))?.sync_all()?;
-        Ok(())
+        fs::rename(&partial, path)?;
+        sync_directory_of(path)
     };
-    write().map_err(|error| Error::home(path, error))
+    write().map_err(|error| {
+        _ = fs::remove_file(&partial);
+        Error::home(path, error)
+    })
+}
+
+/// Options to write a file that only its owner can read.
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true);
+    options
+}
+
+/// Returns once the name of `path` is on disk.
+pub(crate) fn sync_directory_of(path: &Path) -> io::Result<()> {
+    match path.parent().filter(|_| cfg!(unix)) {
+        Some(directory) => fs::File::open(directory)?.sync_all(),
+        None => Ok(()),
+    }
 }

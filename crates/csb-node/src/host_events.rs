@@ -48,7 +48,7 @@ pub enum HostEventKind {
     DesignFlaw,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredEvent {
     pub(crate) id: u64,
     at: Timestamp,

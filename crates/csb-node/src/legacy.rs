@@ -112,6 +112,9 @@ impl Step<'_> {
         peer: &str,
         unsigned: Refusal,
     ) -> Verdict {
+        if let Err(refusal) = self.check_not_rolled_back() {
+            return Verdict::refused(refusal, None);
+        }
         let header = envelope
             .authority()
             .filter(|header| header.token().is_none() && envelope.carrier().is_some());

@@ -23,7 +23,6 @@ mod host_events;
 mod import;
 mod introduction;
 mod keys;
-mod later;
 mod legacy;
 mod memory;
 mod node;

@@ -1,6 +1,9 @@
 //! What the node remembers, and the evidence that it can give (DEL-007).
 
 mod backup;
+mod erasure;
+mod restore;
+mod rollback;
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,7 +13,8 @@ use csb_mem::{Bundle, Checkpoint, Names, Reader, TrustedKeys};
 use csb_sig::Token;
 use csb_store::Recall;
 
-pub use self::backup::Restored;
+pub use self::restore::Restored;
+use crate::state::State;
 use crate::{Error, Node};
 
 /// How often [`Node::tick`] looks for payloads whose time is up.
@@ -75,14 +79,19 @@ impl Node {
     /// sure that the clock has not just leapt ahead.
     pub fn erase_due(&self) -> Result<u64, Error> {
         self.write(|_| Ok(()))?;
-        Ok(self.ledger().erase_due(&self.config().memory, self.now())?)
+        self.erase_due_by(self.now())
+    }
+
+    fn erase_due_by(&self, time: Timestamp) -> Result<u64, Error> {
+        let (replica, policy) = (&self.0.replica, &self.config().memory);
+        Ok(replica.erase_due(policy, time, State::forget_erased)?)
     }
 
     /// A failure here must not stop the other timers, and the next hour tries again.
     pub(crate) fn erase_from_time_to_time(&self, horizon: Timestamp) {
         let period = horizon.as_secs() / RETENTION_PERIOD.as_secs();
         if self.0.retention_period.swap(period, Ordering::Relaxed) != period
-            && let Err(failure) = self.ledger().erase_due(&self.config().memory, horizon)
+            && let Err(failure) = self.erase_due_by(horizon)
         {
             tracing::warn!(%failure, "could not erase what retention has ended");
         }

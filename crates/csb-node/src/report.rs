@@ -146,6 +146,7 @@ impl Step<'_> {
     }
 
     pub(crate) fn rechecked(&mut self, id: InstructionId) -> Result<Arc<Task>, Refusal> {
+        self.check_not_rolled_back()?;
         self.review_each(vec![self.task(id)?]);
         self.task(id)
     }

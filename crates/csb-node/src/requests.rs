@@ -60,6 +60,7 @@ impl Node {
     /// [`recheck`](Self::recheck) for many instructions in one turn, in the order of `ids`.
     pub fn recheck_all(&self, ids: &[InstructionId]) -> Result<Vec<Verdict>, Error> {
         self.write_by_current_config(|step| {
+            step.check_not_rolled_back()?;
             // A review must see each task once, or it would stop it twice.
             let distinct: std::collections::BTreeSet<_> = ids.iter().collect();
             let known = distinct.into_iter().filter_map(|id| step.task(*id).ok());

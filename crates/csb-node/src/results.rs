@@ -118,7 +118,7 @@ pub(crate) struct Sent {
     delegations: Vec<DelegationRef>,
     chain: Vec<Did>,
     private: bool,
-    audit_id: AuditId,
+    pub(crate) audit_id: AuditId,
     forget_at: Timestamp,
     /// The newest result taken in: its date and its status.
     result: Option<(Timestamp, TaskStatus)>,

@@ -2,7 +2,7 @@
 
 use crate::engine::{Bulk, Scan, Transaction, Value};
 use crate::error::Fallible;
-use crate::{journal, keys, ledger};
+use crate::{journal, keys, ledger, retention};
 
 /// Each table: how to read it and from where, its number of columns, and how to write it.
 const TABLES: [(Scan, Value<'static>, usize, Bulk); 6] = [
@@ -27,8 +27,7 @@ Value::FIRST_BYTES, 2,
             all: "INSERT INTO data_keys SELECT * FROM unnest(?1::int8[], ?2::bytea[])",
     }),
     (
-        Scan { sql: "SELECT position FROM erasing WHERE position > ?1 ORDER BY position", key: 0, page: 1024 },
-Value::FIRST, 1,
+        retention::ERASING, Value::FIRST, 1,
         Bulk { each: "INSERT INTO erasing VALUES (?1)", all: "INSERT INTO erasing SELECT * FROM unnest(?1::int8[])" },
     ),
 ];

@@ -100,6 +100,13 @@ impl Engine {
         }
     }
 
+    /// Has a log that was written behind the pool's back moved into the file.
+    pub(crate) fn flush_when_idle(&self) {
+        if let Self::Sqlite(pool) = self {
+            pool.flush_when_idle();
+        }
+    }
+
     /// Whether a commit that failed may have been made, with only its answer lost.
     pub(crate) fn is_remote(&self) -> bool {
         !matches!(self, Self::Sqlite(_) | Self::Backlog(_))

@@ -25,6 +25,11 @@ pub enum Error {
     /// What is stored is not what was written.
     #[error("the store is damaged: {0}; keep a copy as evidence, and restore a backup")]
     Damaged(String),
+    /// The store has lost commits that its home saw, so it may have forgotten a revocation.
+    #[error(
+        "the store was rolled back: it lacks commits that this home made, which may have been revocations; put back the newest data (`csb.db` with its `csb.db-wal`, or the database), or else import every recent revocation again and run `csb audit accept-rollback`"
+    )]
+    RolledBack,
     /// A view disagrees with the ledger. Nothing is lost.
     #[error(
         "a view disagrees with the ledger: {0}; keep a copy as evidence, and rebuild the views"
@@ -66,6 +71,14 @@ impl From<csb_mem::Error> for Error {
 pub(crate) struct Failure(pub(crate) Error);
 
 pub(crate) type Fallible<T> = Result<T, Failure>;
+
+/// `None` for damage. Any other failure may pass, and must not be taken for a loss.
+pub(crate) fn readable<T>(outcome: Fallible<T>) -> Fallible<Option<T>> {
+    match outcome {
+        Err(Failure(Error::Damaged(_) | Error::WrongKey)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
 
 impl Failure {
     pub(crate) fn damaged(fault: impl Into<String>) -> Self {

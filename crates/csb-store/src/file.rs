@@ -1,6 +1,6 @@
 //! Opening the SQLite files.
 
-use std::fs::OpenOptions;
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use crate::error::Fallible;
+use crate::error::{Failure, Fallible};
 use crate::{Error, schema};
 
 /// Makes an empty file that only its owner can read. SQLite gives its log the same mode.
@@ -17,6 +17,36 @@ pub(crate) fn create(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create_new(true).open(path).map(drop)
+}
+
+/// Deletes a database's file and its log, where they exist.
+pub(crate) fn remove(path: &Path) -> Fallible<()> {
+    for path in ["-wal", "-shm", ""].map(|suffix| beside(path, suffix)) {
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(Failure::io(&path, error));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Returns once the content of a file that SQLite does not have open is on disk.
+pub(crate) fn sync(path: &Path) -> Fallible<()> {
+    let file = OpenOptions::new().write(true).open(path);
+    file.and_then(|file| file.sync_all())
+        .map_err(|error| Failure::io(path, error))
+}
+
+/// Returns once the name of `path` is on disk.
+pub(crate) fn sync_folder(path: &Path) -> Fallible<()> {
+    match path.parent().filter(|_| cfg!(unix)) {
+        Some(folder) => File::open(folder)
+            .and_then(|folder| folder.sync_all())
+            .map_err(|error| Failure::io(folder, error)),
+        None => Ok(()),
+    }
 }
 
 /// The file that goes with `path`, named as SQLite names its log.
@@ -76,6 +106,25 @@ pub(crate) fn use_log(connection: &Connection) -> Fallible<()> {
         }
     }
     Err(Error::unavailable("its file system does not support SQLite's write-ahead log").into())
+}
+
+/// Moves the log into the file, in one of SQLite's modes. Returns whether all of it was moved.
+///
+/// SQLite reports that it was kept from finishing in the row, and not as an error.
+pub(crate) fn checkpoint(connection: &Connection, mode: &str) -> Fallible<bool> {
+    let sql = format!("PRAGMA wal_checkpoint({mode})");
+    let (is_busy, frames, moved): (bool, i64, i64) =
+        connection.query_row(&sql, [], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+    Ok(!is_busy && frames == moved)
+}
+
+/// Leaves an empty database at `path`, in place of a wrecked or missing one.
+pub(crate) fn start_over(path: &Path) -> Fallible<()> {
+    if !path.exists() {
+        remove(path)?;
+        create(path).map_err(|error| Failure::io(path, error))?;
+    }
+    reset(path)
 }
 
 /// Empties a file, however damaged, in a way that others who have it open will notice.

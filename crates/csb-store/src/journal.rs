@@ -17,6 +17,9 @@ const MIN_JOURNAL_BYTES: u64 = 256 << 10;
 
 const CHANGES_PER_PART: usize = 512;
 
+/// The low bits of a step count the commits of one [era](Cursor::era).
+const STEP_BITS: u32 = 44;
+
 pub(crate) const COMMITS: Scan = Scan {
     sql: "SELECT step, mark, size, root, changes FROM journal WHERE step > ?1 ORDER BY step",
     key: 0,
@@ -41,6 +44,18 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
+    /// How often the store has been put back on purpose. A restore begins a later era in the very
+    /// commit that drops records, which is how a witness tells it from a rollback.
+    pub(crate) fn era(&self) -> u64 {
+        self.step >> STEP_BITS
+    }
+
+    /// Numbers the next commit as the first of an era after this one and after `other`. The
+    /// journal must then be [folded](fold), since it has a gap.
+    pub(crate) fn begin_era_after(&mut self, other: u64) {
+        self.step = (self.era().max(other) + 1) << STEP_BITS;
+    }
+
     fn read(row: &Row<'_>, slack: u64) -> Fallible<Self> {
         Ok(Self {
             step: row.integer(0)?,
@@ -212,6 +227,18 @@ pub(crate) fn compact_if_due(
         transaction.execute("DELETE FROM journal WHERE step < ?1", &[base.into()])?;
     }
     Ok(())
+}
+
+/// Takes a snapshot at the latest commit, `cursor`, and deletes every earlier commit with whatever
+/// it held. Other replicas load the state afresh.
+pub(crate) fn fold(
+    transaction: &Transaction,
+    keys: &Keyring,
+    cursor: &mut Cursor,
+    state: &impl State,
+) -> Fallible<()> {
+    cursor.slack = snapshot(transaction, keys, cursor.step, state)?.max(MIN_JOURNAL_BYTES);
+    transaction.execute("DELETE FROM journal WHERE step < ?1", &[cursor.step.into()])
 }
 
 fn snapshot(

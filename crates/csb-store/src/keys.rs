@@ -32,6 +32,11 @@ impl Keys {
         }
     }
 
+    /// The store's own key.
+    pub(crate) fn own(&self) -> &DataKey {
+        &self.own
+    }
+
     /// The keys as of `transaction`. Every transaction asks, so a rotation reaches every replica.
     pub(crate) fn ring(&self, transaction: &Transaction) -> Fallible<Arc<Keyring>> {
         let mut rows = Rows::new();

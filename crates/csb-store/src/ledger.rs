@@ -187,9 +187,8 @@ impl Tree for Hashes<'_> {
     type Error = Failure;
 
     fn leaf(&mut self, position: u64) -> Fallible<Digest> {
-        let sql = "SELECT position, leaf FROM ledger WHERE position = ?1";
-        let leaf = self.0.one(sql, &[position.into()], read_leaf)?;
-        Ok(leaf.ok_or_else(|| removed(AuditId::new(position)))?.hash())
+        let id = AuditId::new(position);
+        Ok(leaf(self.0, id)?.ok_or_else(|| removed(id))?.hash())
     }
 
     fn subtree(&mut self, position: u64) -> Fallible<Digest> {
@@ -199,6 +198,17 @@ impl Tree for Hashes<'_> {
             subtree.ok_or_else(|| removed(AuditId::new(position)))?,
         ))
     }
+}
+
+pub(crate) fn leaf(transaction: &Transaction, id: AuditId) -> Fallible<Option<Leaf>> {
+    let sql = "SELECT position, leaf FROM ledger WHERE position = ?1";
+    transaction.one(sql, &[id.position().into()], read_leaf)
+}
+
+/// How many rows the ledger has, for when the journal cannot say.
+pub(crate) fn count(transaction: &Transaction) -> Fallible<u64> {
+    let count = transaction.one("SELECT count(*) FROM ledger", &[], |row| row.integer(0))?;
+    Ok(count.unwrap_or(0))
 }
 
 pub(crate) fn record(
@@ -363,7 +373,7 @@ pub(crate) fn check_threads(transaction: &Transaction, auditor: &Auditor) -> Fal
     ))
 }
 
-fn latest(transaction: &Transaction, thread: Thread) -> Fallible<Option<Leaf>> {
+pub(crate) fn latest(transaction: &Transaction, thread: Thread) -> Fallible<Option<Leaf>> {
     Ok(latest_of(transaction, [thread].into_iter())?.remove(&thread))
 }
 

@@ -3,11 +3,13 @@
 
 mod backlog;
 mod backup;
+mod copies;
 #[cfg(feature = "postgres")]
 mod copy;
 mod engine;
 mod error;
 mod file;
+mod flusher;
 mod journal;
 mod keys;
 mod ledger;
@@ -17,12 +19,14 @@ mod postgres;
 mod query;
 mod recall;
 mod replica;
+mod restore;
 mod retention;
 mod rotation;
 mod schema;
 mod store;
 mod verify;
 mod views;
+mod witness;
 
 pub use error::Error;
 pub use query::{Cursor, Page, Query};
@@ -36,3 +40,7 @@ pub use verify::{Audit, Checks};
 pub use self::postgres::Postgres;
 #[doc(hidden)]
 pub use replica::{Appender, Replica, State};
+#[doc(hidden)]
+pub use restore::{Former, Restoring};
+#[doc(hidden)]
+pub use retention::Erased;

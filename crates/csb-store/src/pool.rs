@@ -8,11 +8,15 @@ use rusqlite::{CachedStatement, Connection};
 
 use crate::Error;
 use crate::error::Fallible;
+use crate::file;
+use crate::flusher::Flusher;
 
 /// A file gets as many connections as there are callers. A store in memory has one, taken in turn.
 #[derive(Debug)]
 pub(crate) struct Pool {
     file: Option<(PathBuf, Connect)>,
+    /// Only a ledger's file has one.
+    flusher: Option<Flusher>,
     idle: Mutex<Vec<Connection>>,
     returned: Condvar,
 }
@@ -21,11 +25,25 @@ pub(crate) type Connect = fn(&Path) -> Fallible<Connection>;
 
 impl Pool {
     const MAX_IDLE: usize = 8;
+    /// Emptying the log is tried this often: writers wait for one turn, and then have one. In all, 5 s.
+    const TURNS: u32 = 50;
+    const TURN: Duration = Duration::from_millis(50);
 
     /// The connections to `path`, which is not opened until one is needed.
     pub(crate) fn of_file(path: PathBuf, connect: Connect) -> Arc<Self> {
         Arc::new(Self {
             file: Some((path, connect)),
+            flusher: None,
+            idle: Mutex::default(),
+            returned: Condvar::new(),
+        })
+    }
+
+    /// The connections to a ledger, whose log is moved into its file whenever commits pause.
+    pub(crate) fn of_ledger(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            flusher: Some(Flusher::new(&path)),
+            file: Some((path, file::connect)),
             idle: Mutex::default(),
             returned: Condvar::new(),
         })
@@ -34,6 +52,7 @@ impl Pool {
     pub(crate) fn of_one(connection: Connection) -> Arc<Self> {
         Arc::new(Self {
             file: None,
+            flusher: None,
             idle: Mutex::new(vec![connection]),
             returned: Condvar::new(),
         })
@@ -43,17 +62,30 @@ impl Pool {
         self.file.as_ref().map(|(path, _)| path.as_path())
     }
 
-    /// Drops old copies of pages from the write-ahead log, unless a reader still needs them.
+    pub(crate) fn flush_when_idle(&self) {
+        self.flusher.iter().for_each(Flusher::schedule);
+    }
+
+    /// Drops old copies of pages from the file and its log. Fails if a reader keeps needing them.
     pub(crate) fn empty_log(&self) -> Fallible<()> {
-        if let Some((path, connect)) = &self.file {
-            let connection = connect(path)?;
-            // Writers wait for as long as the second step does.
-            connection.busy_timeout(Duration::from_millis(50))?;
-            for mode in ["PASSIVE", "TRUNCATE"] {
-                connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |_| Ok(()))?;
+        let Some((path, connect)) = &self.file else {
+            return Ok(());
+        };
+        let connection = connect(path)?;
+        connection.busy_timeout(Self::TURN)?;
+        for _ in 0..Self::TURNS {
+            // The first step does most of the work, and holds up no writer.
+            file::checkpoint(&connection, "PASSIVE")?;
+            if file::checkpoint(&connection, "TRUNCATE")? {
+                return Ok(());
             }
+            std::thread::sleep(Self::TURN);
         }
-        Ok(())
+        Err(Error::unavailable(format_args!(
+            "a long read of {} keeps the old data in its files, so run this again once that read has ended",
+            path.display()
+        ))
+        .into())
     }
 
     /// Begins a transaction that sees one moment of the store, and holds up no writer of a file.
@@ -110,6 +142,7 @@ impl Transaction {
 
     pub(crate) fn commit(self) -> Fallible<()> {
         self.sql("COMMIT")?.execute([])?;
+        self.pool.flush_when_idle();
         Ok(())
     }
 }

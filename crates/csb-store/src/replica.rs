@@ -12,6 +12,7 @@ use crate::engine::{Engine, Transaction};
 use crate::error::{Failure, Fallible};
 use crate::journal::{self, Cursor};
 use crate::ledger::{self, Draft};
+use crate::witness::Point;
 use crate::{Error, Store};
 
 /// A working [`State`] held in memory, kept durable and in step with every other replica of a
@@ -73,6 +74,9 @@ impl State for () {
 pub struct Appender {
     committed: u64,
     drafts: Vec<Draft>,
+    is_rolled_back: bool,
+    must_fold: bool,
+    new_era_after: Option<u64>,
 }
 
 impl Appender {
@@ -80,6 +84,9 @@ impl Appender {
         Self {
             committed,
             drafts: Vec::new(),
+            is_rolled_back: false,
+            must_fold: false,
+            new_era_after: None,
         }
     }
 
@@ -96,6 +103,23 @@ impl Appender {
     /// The id that the next record will have.
     pub fn next_id(&self) -> AuditId {
         AuditId::new(self.committed + self.drafts.len() as u64 + 1)
+    }
+
+    /// Whether the store has lost commits that its witness saw. It can still be written.
+    pub fn is_rolled_back(&self) -> bool {
+        self.is_rolled_back
+    }
+
+    /// Makes this commit store the whole state afresh, and delete every earlier form of it.
+    pub fn fold_journal(&mut self) {
+        self.must_fold = true;
+    }
+
+    /// Like [`fold_journal`](Self::fold_journal), and declares that the store is meant to be as it
+    /// is, whatever a witness saw in the eras up to `era`.
+    pub fn begin_era_after(&mut self, era: u64) {
+        self.fold_journal();
+        self.new_era_after = self.new_era_after.max(Some(era));
     }
 }
 
@@ -114,6 +138,8 @@ struct Synced {
     cursor: Cursor,
     keys: Arc<Keyring>,
     tree: Frontier,
+    /// A point that `cursor` is known to have grown from.
+    witnessed: Option<Point>,
 }
 
 /// Writes that share one transaction. It owns `Synced`, so only a commit can give that back.
@@ -278,8 +304,17 @@ impl<S: State> Inner<S> {
         if synced.tree.size() != synced.cursor.head.size() {
             synced.tree = ledger::frontier(&transaction, synced.cursor.head)?;
         }
+        let mut appender = Appender::after(synced.tree.size());
+        // Another process of this home may have made the commit that is lost, so each batch asks.
+        if let Some(point) = store
+            .witnessed()?
+            .filter(|it| synced.witnessed != Some(*it))
+        {
+            appender.is_rolled_back = point.is_lost(&transaction, &synced.cursor)?;
+            synced.witnessed = (!appender.is_rolled_back).then_some(point);
+        }
         Ok(Batch {
-            appender: Appender::after(synced.tree.size()),
+            appender,
             transaction,
             synced,
             members: 0,
@@ -299,6 +334,7 @@ impl<S: State> Inner<S> {
                 Synced {
                     cursor: journal::load(transaction, &keys, |change| self.state.apply(change))?,
                     tree: Frontier::new(),
+                    witnessed: None,
                     keys,
                 }
             }
@@ -313,7 +349,7 @@ impl<S: State> Inner<S> {
 impl Batch {
     fn commit(mut self, store: &Store, state: &mut impl State) -> Fallible<Synced> {
         let changes = state.take_changes();
-        if changes.is_empty() && self.appender.drafts.is_empty() {
+        if changes.is_empty() && self.appender.drafts.is_empty() && !self.appender.must_fold {
             return Ok(self.synced);
         }
         let _span = tracing::debug_span!(
@@ -322,13 +358,33 @@ impl Batch {
             records = self.appender.drafts.len()
         )
         .entered();
-        let Synced { cursor, keys, tree } = &mut self.synced;
+        let Synced {
+            cursor,
+            keys,
+            tree,
+            witnessed,
+        } = &mut self.synced;
         ledger::append(&self.transaction, keys, tree, &self.appender.drafts)?;
-        journal::append(&self.transaction, keys, cursor, &changes, tree.head())?;
-        journal::compact_if_due(&self.transaction, keys, cursor, state)?;
+        if let Some(era) = self.appender.new_era_after {
+            cursor.begin_era_after(era);
+        }
+        if self.appender.must_fold {
+            // The snapshot has the changes, and one of them may hold what another has erased.
+            journal::append::<()>(&self.transaction, keys, cursor, &[], tree.head())?;
+            journal::fold(&self.transaction, keys, cursor, state)?;
+        } else {
+            journal::append(&self.transaction, keys, cursor, &changes, tree.head())?;
+            journal::compact_if_due(&self.transaction, keys, cursor, state)?;
+        }
         match self.transaction.commit() {
             Err(failure) if store.engine.is_remote() => confirm(store, cursor, failure)?,
             outcome => outcome?,
+        }
+        // A store that was rolled back must not outgrow what its witness saw.
+        if let Some(witness) = &store.witness
+            && (!self.appender.is_rolled_back || self.appender.new_era_after.is_some())
+        {
+            witness.advance(*witnessed.insert(Point::of(cursor)));
         }
         Ok(self.synced)
     }

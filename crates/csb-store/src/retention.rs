@@ -3,23 +3,31 @@
 //! The list of what goes is committed first, as a record, and the payloads then go a few at a
 //! time. So no transaction is long, and the ledger verifies at every moment.
 
+mod replaced;
+
 use std::collections::HashSet;
 
-use csb_envelope::Timestamp;
-use csb_mem::{AuditId, Erasure, EventKind, Life, Policy, Thread};
+use csb_envelope::{InstructionId, Timestamp};
+use csb_mem::{AuditId, Erasure, EventKind, Keyring, Leaf, Life, Policy, Thread};
 
-use crate::engine::Bulk;
-use crate::error::{Failure, Fallible};
+use crate::engine::{Bulk, Scan, Transaction, Value};
+use crate::error::{Failure, Fallible, readable};
 use crate::views::Moment;
 use crate::views::rows::Order;
 use crate::views::select::Selector;
 use crate::views::term::{self, Field};
-use crate::{Error, Store, ledger};
+use crate::{Error, Replica, State, Store, ledger};
 
 /// How many records are looked at for one erasure.
 const CANDIDATES: usize = 32_768;
 
 const PAYLOADS_PER_COMMIT: usize = 512;
+
+pub(crate) const ERASING: Scan = Scan {
+    sql: "SELECT position FROM erasing WHERE position > ?1 ORDER BY position",
+    key: 0,
+    page: 1024,
+};
 
 const ERASE: Bulk = Bulk {
     each: "UPDATE ledger SET payload = NULL WHERE position = ?1",
@@ -32,29 +40,119 @@ struct Group {
     ids: Vec<AuditId>,
 }
 
+/// What an erasure takes, for a working state that has copies of it.
+#[derive(Debug)]
+pub struct Erased {
+    cutoff: Timestamp,
+    instructions: HashSet<InstructionId>,
+}
+
+impl Erased {
+    /// Whether records of the instruction `id` are among what is being erased.
+    pub fn includes(&self, id: InstructionId) -> bool {
+        self.instructions.contains(&id)
+    }
+
+    /// Whether retention has run out for something that ended at `ended`.
+    pub fn is_due(&self, ended: Timestamp) -> bool {
+        ended <= self.cutoff
+    }
+}
+
+impl<S: State> Replica<S> {
+    /// [`Store::erase_due`], and has `forget` remove what is erased from the working state, whose
+    /// earlier forms are then deleted.
+    pub fn erase_due(
+        &self,
+        policy: &Policy,
+        now: Timestamp,
+        forget: impl Fn(&mut S, &Erased),
+    ) -> Result<u64, Error> {
+        self.store().erase(policy, now, &|erased| {
+            self.write(|state, ledger| {
+                forget(state, erased);
+                ledger.fold_journal();
+            })
+        })
+    }
+}
+
 impl Store {
     /// Erases the payloads of each delegation that ended `policy.retention` ago, and of records as
     /// old that belong to none. Returns how many it erased.
     ///
     /// Leaves stay, so every proof and checkpoint still holds. Records of keys, trust and settings
-    /// are kept. Backups are not touched.
+    /// are kept. Backups are not touched. If it fails, the next call finishes its work.
     #[doc(hidden)]
     pub fn erase_due(&self, policy: &Policy, now: Timestamp) -> Result<u64, Error> {
-        self.finish_erasures()?;
-        let Some(cutoff) = now
-            .since(Timestamp::default())
-            .checked_sub(policy.retention)
-        else {
-            return Ok(0);
-        };
-        let cutoff = Timestamp::default() + cutoff;
-        // A young ledger needs no views to answer.
-        if self
-            .record(AuditId::new(1))?
-            .is_none_or(|first| first.leaf().at() > cutoff && first.leaf().at() <= now)
-        {
-            return Ok(0);
+        self.erase(policy, now, &|_| Ok(()))
+    }
+
+    fn erase(
+        &self,
+        policy: &Policy,
+        now: Timestamp,
+        forget: &dyn Fn(&Erased) -> Result<(), Error>,
+    ) -> Result<u64, Error> {
+        if policy.retention < Policy::SHORTEST {
+            return Err(Error::Invalid(
+                "`retention` is under a day, and erasure cannot be undone; set a day or more"
+                    .into(),
+            ));
         }
+        let cutoff = now - policy.retention;
+        // A young ledger needs no views to answer.
+        let is_young = self
+            .record(AuditId::new(1))?
+            .is_none_or(|first| first.leaf().at() > cutoff && first.leaf().at() <= now);
+        let count = if is_young {
+            0
+        } else {
+            self.record_due(cutoff, now)?
+        };
+        let erasures = self.read(pending)?;
+        if erasures.is_empty() && (is_young || !self.is_due_in_replaced(cutoff)?) {
+            return Ok(count);
+        }
+
+        // An erasure stays listed in `erasing` until no file holds what it took.
+        // The state goes first, while the payloads still say which instructions are concerned.
+        let instructions = self.instructions_in(&erasures)?;
+        forget(&Erased {
+            cutoff,
+            instructions,
+        })?;
+        for (leaf, erasure) in &erasures {
+            self.index()?;
+            self.blank(leaf, erasure)?;
+        }
+        self.scrub_copies(|replaced| self.erase_in_replaced(replaced, cutoff, now))?;
+        self.empty_logs()?;
+        for (leaf, _) in &erasures {
+            self.write(|transaction, _| {
+                let sql = "DELETE FROM erasing WHERE position = ?1";
+                transaction.execute(sql, &[leaf.id().position().into()])
+            })?;
+        }
+        Ok(count)
+    }
+
+    fn instructions_in(
+        &self,
+        erasures: &[(Leaf, Erasure)],
+    ) -> Result<HashSet<InstructionId>, Error> {
+        self.read(|transaction, keys| {
+            let mut instructions = HashSet::new();
+            for id in erasures.iter().flat_map(|(_, erasure)| erasure.ids()) {
+                let record = readable(ledger::record(transaction, keys, id))?.flatten();
+                instructions.extend(record.and_then(|record| record.event().ok()??.instruction_id));
+            }
+            Ok(instructions)
+        })
+    }
+
+    /// Records the erasure of all that ended by `cutoff`, and returns how many records that is.
+    fn record_due(&self, cutoff: Timestamp, now: Timestamp) -> Fallible<u64> {
         let (mut after, mut erased) = (None, 0);
         loop {
             let (groups, last) = self.view(|moment| {
@@ -74,8 +172,18 @@ impl Store {
             }
             after = last;
             erased += self.record_erasure(groups, now)?;
-            self.finish_erasures()?;
         }
+    }
+
+    /// Erases the records `ids` of a copy of a store, which has no views to keep in step.
+    pub(crate) fn erase_at_once(&self, ids: Vec<AuditId>, now: Timestamp) -> Fallible<()> {
+        if !ids.is_empty() {
+            self.record_erasure(vec![Group { thread: None, ids }], now)?;
+        }
+        let erasures = self.read(pending)?;
+        erasures
+            .iter()
+            .try_for_each(|(leaf, erasure)| self.blank(leaf, erasure))
     }
 
     fn record_erasure(&self, groups: Vec<Group>, now: Timestamp) -> Fallible<u64> {
@@ -102,58 +210,46 @@ impl Store {
         })
     }
 
-    /// Carries out the erasures that are recorded, by this call or by one that was cut short.
-    fn finish_erasures(&self) -> Fallible<()> {
-        loop {
-            let next = self.read(|transaction, keys| {
-                let sql = "SELECT position FROM erasing ORDER BY position LIMIT 1";
-                let Some(id) = transaction.one(sql, &[], |row| row.integer(0).map(AuditId::new))?
-                else {
-                    return Ok(None);
-                };
-                let record =
-                    ledger::record(transaction, keys, id)?.ok_or_else(|| ledger::removed(id))?;
-                let erasure = Erasure::of(&record)?;
-                let erasure = erasure.ok_or_else(|| {
-                    Failure::damaged(format!(
-                        "the `erasing` table lists {id}, which is no erasure"
-                    ))
-                })?;
-                Ok(Some((*record.leaf(), erasure)))
-            })?;
-            let Some((leaf, erasure)) = next else {
-                return Ok(());
-            };
-            self.index()?;
-            let ids: Vec<AuditId> = erasure.ids().collect();
-            for (chunk, done) in ids
-                .chunks(PAYLOADS_PER_COMMIT)
-                .zip((0..).step_by(PAYLOADS_PER_COMMIT))
-            {
-                self.report("erasing", done, ids.len() as u64);
-                self.write(|transaction, _| {
-                    // A restore may have brought back a ledger that lists no such erasure.
-                    let sql = "SELECT 1 FROM ledger WHERE position = ?1 AND leaf = ?2";
-                    if transaction
-                        .exists(sql, &[leaf.id().position().into(), leaf.to_bytes().into()])?
-                    {
-                        transaction
-                            .execute_each(&ERASE, chunk.iter().map(|id| [id.position().into()]))?;
-                    }
-                    Ok(())
-                })?;
-            }
+    /// Removes the payloads that `erasure`, the record at `leaf`, lists.
+    fn blank(&self, leaf: &Leaf, erasure: &Erasure) -> Fallible<()> {
+        let ids: Vec<AuditId> = erasure.ids().collect();
+        for (chunk, done) in ids
+            .chunks(PAYLOADS_PER_COMMIT)
+            .zip((0..).step_by(PAYLOADS_PER_COMMIT))
+        {
+            self.report("erasing", done, ids.len() as u64);
             self.write(|transaction, _| {
-                transaction.execute(
-                    "DELETE FROM erasing WHERE position = ?1",
-                    &[leaf.id().position().into()],
-                )
+                // A restore may have brought back a ledger that lists no such erasure.
+                let sql = "SELECT 1 FROM ledger WHERE position = ?1 AND leaf = ?2";
+                if transaction
+                    .exists(sql, &[leaf.id().position().into(), leaf.to_bytes().into()])?
+                {
+                    transaction
+                        .execute_each(&ERASE, chunk.iter().map(|id| [id.position().into()]))?;
+                }
+                Ok(())
             })?;
-            self.report("erasing", ids.len() as u64, ids.len() as u64);
-            self.engine.forget_overwritten()?;
-            self.views.empty_log()?;
         }
+        self.report("erasing", ids.len() as u64, ids.len() as u64);
+        Ok(())
     }
+}
+
+/// The erasures that are recorded and not finished, each with the leaf of its record.
+pub(crate) fn pending(transaction: &Transaction, keys: &Keyring) -> Fallible<Vec<(Leaf, Erasure)>> {
+    let mut pending = Vec::new();
+    transaction.scan(&ERASING, Value::FIRST, None, |row| {
+        let id = AuditId::new(row.integer(0)?);
+        let record = ledger::record(transaction, keys, id)?.ok_or_else(|| ledger::removed(id))?;
+        let erasure = Erasure::of(&record)?.ok_or_else(|| {
+            Failure::damaged(format!(
+                "the `erasing` table lists {id}, which is no erasure"
+            ))
+        })?;
+        pending.push((*record.leaf(), erasure));
+        Ok(())
+    })?;
+    Ok(pending)
 }
 
 /// The views only suggest `candidates`. What is due is decided from the ledger.

@@ -1,6 +1,7 @@
 use csb_envelope::Timestamp;
 use csb_mem::{Event, EventKind};
 
+use crate::error::Fallible;
 use crate::views::rows::in_views;
 use crate::views::vectors;
 use crate::{Error, Store, journal, ledger};
@@ -9,8 +10,17 @@ impl Store {
     /// Seals everything under a new data key, destroys the older ones, and returns its number.
     ///
     /// Replicas go on committing meanwhile, and need not reopen; queries wait. If it is cut short,
-    /// both keys stay in use until it is run again.
+    /// both keys stay in use until it is run again. It fails, and must be run again, if a long read
+    /// keeps the old key in a file.
     pub fn rotate_data_key(&self, now: Timestamp) -> Result<u32, Error> {
+        let number = self.seal_under_new_key(now)?;
+        self.index()?;
+        self.scrub_copies(|replaced| replaced.seal_under_new_key(now).map(drop))?;
+        self.empty_logs()?;
+        Ok(number)
+    }
+
+    pub(crate) fn seal_under_new_key(&self, now: Timestamp) -> Fallible<u32> {
         // The lock on the views keeps out restores, other rotations and new vectors. It does not
         // reach other machines, where a rotation does no harm: each pass seals under the newest key
         // of its moment, and only keys older than this one are destroyed.
@@ -62,9 +72,6 @@ impl Store {
             }
             transaction.execute("DELETE FROM data_keys WHERE number < ?1", &[number.into()])
         })?;
-        self.index()?;
-        self.engine.forget_overwritten()?;
-        self.views.empty_log()?;
         Ok(number)
     }
 }

@@ -11,6 +11,7 @@ use crate::error::{Failure, Fallible};
 use crate::keys::Keys;
 use crate::ledger::Hashes;
 use crate::pool::Pool;
+use crate::witness::Witness;
 use crate::{Error, Recall, file, journal, ledger, schema, views};
 
 /// A ledger and a journal in one database: a SQLite file or, with the feature `postgres`, a
@@ -27,6 +28,7 @@ pub struct Store {
     /// Whoever needs both takes a transaction here first.
     pub(crate) views: Arc<Pool>,
     pub(crate) keys: Arc<Keys>,
+    pub(crate) witness: Option<Arc<Witness>>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -56,15 +58,21 @@ impl Store {
             schema::check(file.connection()?)?;
         }
         store.keys.ring(&transaction)?;
+        // A process that was killed may have left commits in the log.
+        if std::fs::metadata(file::beside(path, "-wal")).is_ok_and(|log| log.len() > 0) {
+            store.engine.flush_when_idle();
+        }
         Ok(store)
     }
 
-    pub(crate) fn at(path: &Path, key: &DataKey) -> Fallible<Self> {
+    /// The store at `path`, which is not opened yet and may be damaged or missing.
+    #[doc(hidden)]
+    pub fn at(path: &Path, key: &DataKey) -> Result<Self, Error> {
         // Connections open later, when the working directory may be another.
         let path = std::path::absolute(path).map_err(|error| Failure::io(path, error))?;
         let views = Pool::of_file(file::beside(&path, "-views"), views::connect);
         Ok(Self::new(
-            Engine::Sqlite(Pool::of_file(path, file::connect)),
+            Engine::Sqlite(Pool::of_ledger(path)),
             views,
             key.clone(),
         ))
@@ -75,6 +83,7 @@ impl Store {
             engine,
             views,
             keys: Arc::new(Keys::new(key)),
+            witness: None,
             progress: Arc::new(drop),
         }
     }

@@ -6,7 +6,7 @@ use crate::error::{Failure, Fallible};
 use crate::views::Coverage;
 use crate::views::check::Truth;
 use crate::views::rows::in_views;
-use crate::{Error, Store, journal, ledger};
+use crate::{Error, Store, journal, ledger, witness};
 
 /// What [`Store::audit`] checks beyond what it always does.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +23,7 @@ impl Checks {
 
     /// Requires that the ledger has only grown since `head`, which was kept somewhere else.
     ///
-    /// Only this shows that a whole store was put back to an earlier state, or was rewritten by
+    /// Only this shows that a whole home was put back to an earlier state, or was rewritten by
     /// someone who has its key.
     #[must_use]
     pub fn since(mut self, head: TreeHead) -> Self {
@@ -62,7 +62,8 @@ impl Store {
     /// Checks every record against its hashes and against the head that was last committed, then
     /// the working state, then the views. It streams, writes nothing and holds up no commit.
     ///
-    /// A fault is [`Error::Damaged`] or [`Error::ViewDamaged`], and names the first record concerned.
+    /// A fault is [`Error::Damaged`] or [`Error::ViewDamaged`], and names the first record
+    /// concerned. A store that has lost commits which its home saw is [`Error::RolledBack`].
     pub fn audit(&self, checks: &Checks) -> Result<Audit, Error> {
         // The views are read first, so that they are not ahead. A fault in the ledger is told first.
         let views = self
@@ -73,8 +74,10 @@ impl Store {
                 let views = in_views(|| self.views.read())?;
                 Ok(Coverage::read(&views)?.map(|coverage| (views, coverage)))
             });
+        let witnessed = self.witnessed()?;
         self.read(|ledger, keys| {
             let mut audit = self.audit_ledger(ledger, keys, checks)?;
+            witness::require(witnessed, ledger, keys)?;
             if let Some((views, coverage)) = views.transpose()?.flatten() {
                 let truth = Truth {
                     store: self,

@@ -1,5 +1,6 @@
 //! `csb serve` under load, while it is killed and while its disk is full. `.ci/crashes` runs these.
 
+mod commands;
 mod load;
 
 use std::collections::BTreeSet;

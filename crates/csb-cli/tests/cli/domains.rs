@@ -170,14 +170,16 @@ fn a_slip_in_a_domains_name_does_not_pass_for_done() {
 }
 
 #[test]
-fn a_restore_undoes_no_withdrawal_and_names_the_blocks_that_it_forgets() {
+fn a_restore_undoes_no_withdrawal_and_no_block() {
     let (_world, origin, agent, executor) = World::with_trio();
     executor.import(origin.run("domain declare did:csb:away").ok());
     executor.run("audit backup backup").ok();
     executor.import(origin.run("domain withdraw did:csb:away").ok());
     executor.run(&format!("block {}", agent.did)).ok();
 
-    executor.run("audit restore backup").warns("blocked (1)");
+    executor.run("audit restore backup").ok();
+    let request = agent.instruct(&executor, &origin.grant(&agent, ""), "");
+    assert_eq!(executor.admit(request)["code"], "revoked");
     executor
         .run("domain explain did:csb:away docs")
         .fails(1, "trust_insufficient");

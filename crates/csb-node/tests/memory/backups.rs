@@ -1,10 +1,30 @@
 //! Backup and restore of a home that is in use.
 
+mod ended;
+mod erased;
+
+use std::path::PathBuf;
+
 use csb_envelope::Code;
-use csb_node::Node;
+use csb_node::{Error, Node, Restored};
 use csb_store::{Checks, Query};
 
 use crate::{Cast, terms};
+
+impl Cast {
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn back_up(&self, name: &str) {
+        self.executor.backup(self.path(name)).unwrap();
+    }
+
+    fn restore(&self, name: &str) -> Result<Restored, Error> {
+        let (_, restored) = self.builder().restore(self.path(name), self.path("home"))?;
+        Ok(restored)
+    }
+}
 
 #[test]
 fn a_restore_under_a_running_node_undoes_no_revocation() {
@@ -77,7 +97,23 @@ fn a_backup_brings_back_a_lost_or_wrecked_home_and_overwrites_no_other() {
     std::fs::write(path("home").join("config.toml"), "language = 'zh'").unwrap();
     let head = cast.executor.backup(path("backup")).unwrap();
 
-    let (node, restored) = cast.builder().restore(path("backup"), path("new")).unwrap();
+    let force = || {
+        let before = std::fs::read(path("new/csb.db")).ok();
+        let error = cast
+            .builder()
+            .restore(path("backup"), path("new"))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains("may come back") && error.contains("--force"),
+            "{error}"
+        );
+        assert_eq!(std::fs::read(path("new/csb.db")).ok(), before);
+        cast.builder()
+            .force_restore(path("backup"), path("new"))
+            .unwrap()
+    };
+    let (node, restored) = force();
     assert_eq!(
         (
             node.checkpoint().unwrap().head(),
@@ -88,7 +124,7 @@ fn a_backup_brings_back_a_lost_or_wrecked_home_and_overwrites_no_other() {
     );
     drop(node);
     std::fs::write(path("new").join("csb.db"), "wrecked ".repeat(999)).unwrap();
-    let (node, restored) = cast.builder().restore(path("backup"), path("new")).unwrap();
+    let (node, restored) = force();
     assert_eq!(
         (node.ledger().verify(), restored.warnings.len()),
         (Ok(head), 1)

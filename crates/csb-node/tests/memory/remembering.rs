@@ -282,6 +282,9 @@ fn the_configuration_sets_language_privacy_and_retention() {
     assert_eq!(entries(), 3);
     cast.clock.advance(DAY);
     executor.tick().unwrap();
+    assert_eq!(entries(), 3, "the clock may have leapt");
+    cast.clock.advance(DAY / 288);
+    executor.tick().unwrap();
     assert_eq!(entries(), 0);
     assert_eq!(
         executor

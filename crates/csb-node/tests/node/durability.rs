@@ -1,5 +1,7 @@
 //! Homes: restarts, several nodes on one, and storage that fails.
 
+mod rollback;
+
 use std::path::Path;
 
 use csb_envelope::{Code, Instruction};

@@ -215,6 +215,33 @@ fn a_restore_goes_by_the_steps_that_its_refusal_gives() {
 
 #[test]
 #[ignore = "needs .ci/postgres"]
+fn a_database_that_was_put_back_is_refused_by_a_home_that_knows_better() {
+    let ((world, home), older) = (in_postgres(), TempDir::new().unwrap());
+    let chain = world.grant(&world.agent);
+    world.executor.backup(&older).unwrap();
+    let revocation = world.origin.revoke(&chain).unwrap();
+    world.import(&revocation);
+    move_to(&world, older.path(), &database(&older)).unwrap();
+    fs::copy(
+        older.path().join("database.toml"),
+        home.path().join("database.toml"),
+    )
+    .unwrap();
+
+    let node = world.builder().open(home.path()).unwrap();
+    refused(&node.admit(world.message(&chain)), Code::Unavailable);
+    assert_eq!(node.ledger().verify(), Err(csb_store::Error::RolledBack));
+    node.import(revocation.as_str()).unwrap();
+    assert_eq!(node.accept_rollback(), Ok(true));
+    refused(&node.admit(world.message(&chain)), Code::Revoked);
+
+    // The file that the move closed has the old data key.
+    node.ledger().rotate_data_key(node.now()).unwrap();
+    assert!(!home.path().join("csb.db").exists());
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
 fn tls_is_never_weaker_than_asked() {
     let (world, home) = in_postgres();
     let open = |url: String| world.builder().with_database_url(&url).open(home.path());

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use csb_envelope::{DelegationRef, Did, Instruction, Level, Scopes, Timestamp};
-use csb_mem::{AuditId, DataKey, Event, EventKind, Reader};
-use csb_store::{Query, Recall, Replica, State, Store};
+use csb_mem::{AuditId, DataKey, Event, EventKind, Reader, TreeHead};
+use csb_store::{Error, Query, Recall, Replica, State, Store};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -152,6 +152,12 @@ impl Home {
         let mut contents = files.map(|file| std::fs::read(file.unwrap().path()).unwrap());
         contents.any(|content| content.windows(bytes.len()).any(|window| window == bytes))
     }
+}
+
+/// Makes the store at `path` what `backup` is, with nothing carried over.
+pub(crate) fn restore(backup: &Store, path: &Path, key: &DataKey) -> Result<TreeHead, Error> {
+    let restored = Store::at(path, key)?.restore_from(backup, START, |_| false, |it| Ok(it.head));
+    restored.map(|(head, _)| head)
 }
 
 pub(crate) fn did(name: &str) -> Did {

@@ -214,7 +214,7 @@ fn a_newer_format_is_refused_with_every_byte_untouched() {
             })
         ));
         assert!(matches!(
-            Store::open(&backup, &key).unwrap().restore_to(&path, &key),
+            crate::fixture::restore(&Store::open(&backup, &key).unwrap(), &path, &key),
             Err(Error::NewerFormat { .. })
         ));
         assert!(before == bytes());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use csb_mem::{AuditId, DataKey, Event, EventKind, Policy};
 use csb_store::{Checks, Error, Query, Store};
 
-use crate::fixture::{DAY, Home, START, event, named, notes};
+use crate::fixture::{DAY, Home, START, event, named, notes, restore};
 
 #[test]
 fn retention_erases_whole_delegations_and_every_proof_still_holds() {
@@ -271,10 +271,9 @@ fn a_backup_taken_under_load_is_one_moment_and_restores_under_open_replicas() {
     ));
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
     assert_eq!(backup.verify(), Ok(head));
-    home.store.rotate_data_key(START).unwrap();
     assert!(notes(&home.replica).len() as u64 > head.size());
 
-    assert_eq!(backup.restore_to(&home.path("csb.db"), &home.key), Ok(head));
+    assert_eq!(restore(&backup, &home.path("csb.db"), &home.key), Ok(head));
     assert_eq!(notes(&home.replica).len() as u64, head.size());
     let id = home.write(
         START,
@@ -298,7 +297,7 @@ fn a_restore_replaces_a_wrecked_store_and_never_a_sound_one_with_a_bad_backup() 
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
     std::fs::write(home.path("wrecked"), "not a database ".repeat(999)).unwrap();
     for name in ["wrecked", "missing"] {
-        assert_eq!(backup.restore_to(&home.path(name), &home.key), Ok(head));
+        assert_eq!(restore(&backup, &home.path(name), &home.key), Ok(head));
         assert_eq!(
             Store::open(&home.path(name), &home.key).unwrap().verify(),
             Ok(head)
@@ -312,16 +311,16 @@ fn a_restore_replaces_a_wrecked_store_and_never_a_sound_one_with_a_bad_backup() 
         false,
     );
     assert!(matches!(
-        home.store.restore_to(&live, &home.key),
+        restore(&home.store, &live, &home.key),
         Err(Error::Invalid(_))
     ));
     assert_eq!(
-        backup.restore_to(&live, &DataKey::generate().unwrap()),
+        restore(&backup, &live, &DataKey::generate().unwrap()),
         Err(Error::WrongKey)
     );
     home.sql("backup", "UPDATE ledger SET payload = NULL");
     assert!(matches!(
-        backup.restore_to(&live, &home.key),
+        restore(&backup, &live, &home.key),
         Err(Error::Damaged(_))
     ));
     assert_eq!(home.store.verify().unwrap().size(), 2);
@@ -352,4 +351,52 @@ fn long_jobs_tell_their_progress_to_the_end() {
         finished,
         ["indexing", "checking the ledger", "checking the views"]
     );
+}
+
+/// Runs `job` beside a reader of `file` that outlasts it, and again once the reader has gone.
+fn only_without_a_reader(home: &Home, file: &str, job: impl Fn() -> Result<(), Error>) {
+    home.store.index().unwrap();
+    let reader = rusqlite::Connection::open(home.path(file)).unwrap();
+    reader
+        .execute_batch("BEGIN; SELECT * FROM sqlite_schema")
+        .unwrap();
+    let error = job().unwrap_err().to_string();
+    assert!(error.contains("keeps the old data"), "{error}");
+    reader.execute_batch("COMMIT").unwrap();
+    job().unwrap();
+}
+
+#[test]
+fn rotation_and_erasure_say_done_only_when_no_file_has_the_old_data() {
+    let rotation = || {
+        let home = Home::in_file();
+        let old = home
+            .blobs("csb.db", "SELECT sealed FROM data_keys")
+            .remove(0);
+        only_without_a_reader(&home, "csb.db", || {
+            home.store.rotate_data_key(START).map(drop)
+        });
+        assert!(!home.holds(old));
+    };
+    let erasure = |file| {
+        let (home, policy) = (Home::in_file(), Policy::default());
+        home.write(
+            START,
+            Event::new(EventKind::Refused).with("reason", "ancient"),
+            false,
+        );
+        let erase = || {
+            home.store
+                .erase_due(&policy, START + policy.retention)
+                .map(drop)
+        };
+        only_without_a_reader(&home, file, erase);
+        assert!(!home.holds("ancient"));
+    };
+    // Each waits for its reader, so they wait together.
+    thread::scope(|scope| {
+        scope.spawn(rotation);
+        scope.spawn(|| erasure("csb.db"));
+        erasure("csb.db-views");
+    });
 }

@@ -157,6 +157,7 @@ fn each_goes_on_with_what_was_waiting() {
 #[test]
 fn each_admits_new_work_and_keeps_its_timers() {
     for_each_half(|world, half, facts| {
+        world.add_catch_all();
         let foreigner = world.principal(&format!("did:csb:{half}:agent:guest"));
         let verdict = world.send(
             &foreigner,
@@ -282,6 +283,7 @@ fn assert_within(stored: &Value, found: &Value, place: &str) {
 pub(crate) struct World {
     clock: ManualClock,
     pub(crate) executor: Node,
+    home: PathBuf,
 }
 
 impl World {
@@ -291,7 +293,25 @@ impl World {
             .with_clock(clock.clone())
             .open(home)
             .unwrap();
-        Self { clock, executor }
+        let home = home.path().into();
+        Self {
+            clock,
+            executor,
+            home,
+        }
+    }
+
+    /// The upgrade step for a `[resources]` that was written when unlisted resources were admitted.
+    fn add_catch_all(&self) {
+        let path = self.home.join("config.toml");
+        let config = read(&path);
+        if !config.contains("\"*\"") {
+            fs::write(
+                path,
+                config.replace("[resources]", "[resources]\n\"*\" = \"docs\""),
+            )
+            .unwrap();
+        }
     }
 
     fn principal(&self, did: &str) -> Node {

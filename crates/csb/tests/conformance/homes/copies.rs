@@ -21,7 +21,7 @@ fn each_backup_opens_and_restores_whole() {
     for stored in stored_copies() {
         let (backup, home) = (copy(&stored.join("backup")), TempDir::new().unwrap());
         let builder = Node::builder().with_clock(ManualClock::new(NOW));
-        builder.restore(&backup, &home).unwrap();
+        builder.force_restore(&backup, &home).unwrap();
         assert_whole(&stored, &World::open(&home));
         assert_whole(&stored, &World::open(&backup));
     }

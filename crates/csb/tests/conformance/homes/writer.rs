@@ -17,6 +17,7 @@ const CONFIG: &str = r#"language = "zh"
 
 [resources]
 prod = "deploy"
+"*" = "docs"
 
 [memory]
 retention = "35d"
@@ -113,7 +114,14 @@ fn start() -> (World, TempDir) {
     let clock = ManualClock::new(NOW - DAY * 40);
     let builder = Node::builder().with_clock(clock.clone());
     let executor = builder.create(&home, "did:csb:home:agent:exec").unwrap();
-    (World { clock, executor }, home)
+    (
+        World {
+            clock,
+            executor,
+            home: home.path().into(),
+        },
+        home,
+    )
 }
 
 /// Leaves an archived key, an erased delegation, a cold one, and a rotated data key.

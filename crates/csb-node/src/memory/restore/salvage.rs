@@ -1,42 +1,42 @@
-//! What a store gained after its backup, and how much of that outlives a restore.
+//! What a forced restore can save from the old store's records alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use csb_envelope::Did;
 use csb_envelope::json::Value;
-use csb_mem::{AuditId, Event, EventKind, TreeHead};
+use csb_mem::{AuditId, Event, EventKind, Leaf};
 use csb_sig::{DidDocument, KeyStatement, Revocation, Token};
-use csb_store::Store;
 
 use crate::confirmations::MAPPING_DECISION;
 use crate::{Error, Node};
 
-/// A signed word that can take authority away is never undone, not even by a restore.
+/// The signed statements in some records, which can be imported again.
 #[derive(Default)]
-pub(crate) struct Later {
+pub(super) struct Salvage {
     statements: Vec<(AuditId, String)>,
     /// The node's own document as it last stood, if that changed.
     own_document: Option<DidDocument>,
     /// The operator's unsigned changes, counted by what they were.
     unsigned: BTreeMap<String, usize>,
-    unread: usize,
 }
 
-impl Later {
-    /// Reads what `store`, of the node `own`, has beyond `backup`.
-    pub(crate) fn read(store: &Store, backup: TreeHead, own: &Did) -> Result<Self, Error> {
-        let shared = store
-            .prove_consistency(0, backup)
-            .map_or(0, |_| backup.size());
-        let mut later = Self::default();
-        for id in (shared + 1..=store.head()?.size()).map(AuditId::new) {
-            match store.record(id).ok().flatten().map(|record| record.event()) {
-                Some(Ok(Some(event))) => later.sort(id, &event, own),
-                Some(Ok(None)) => {}
-                _ => later.unread += 1,
-            }
+impl Salvage {
+    /// Sorts the `records` of the node `own`.
+    pub(super) fn of(records: &[(Leaf, Event)], own: &Did) -> Self {
+        let mut salvage = Self::default();
+        for (leaf, event) in records {
+            salvage.sort(leaf.id(), event, own);
         }
-        Ok(later)
+        let mut seen = HashSet::new();
+        salvage
+            .statements
+            .retain(|(_, text)| seen.insert(text.clone()));
+        salvage
+    }
+
+    /// How many statements there are.
+    pub(super) fn statements(&self) -> usize {
+        self.statements.len()
     }
 
     fn sort(&mut self, id: AuditId, event: &Event, own: &Did) {
@@ -72,7 +72,7 @@ impl Later {
     }
 
     /// Gives the restored `node` the statements, and returns how many were news to it.
-    pub(crate) fn take_in(self, node: &Node, warnings: &mut Vec<String>) -> Result<usize, Error> {
+    pub(super) fn take_in(self, node: &Node, warnings: &mut Vec<String>) -> Result<usize, Error> {
         let (mut taken, mut refused) = (0, Vec::new());
         let mut import = |id: AuditId, text: String, refused: &mut Vec<_>| {
             match node.import_signed(&text) {
@@ -109,14 +109,8 @@ impl Later {
                 .map(|(what, count)| format!("{what} ({count})"))
                 .collect();
             warnings.push(format!(
-                "the operator's changes since the backup are forgotten, so make again those that matter: {}",
+                "the operator's changes since the backup may be forgotten, so check those that matter: {}",
                 counts.join(", ")
-            ));
-        }
-        if self.unread > 0 {
-            warnings.push(format!(
-                "{} records of the old store cannot be read, and may have been revocations",
-                self.unread
             ));
         }
         Ok(taken)
