@@ -65,7 +65,10 @@ fn read(text: &str) -> Result<(String, Value), Refusal> {
         });
     }
     let Ok(envelope) = text.parse::<Envelope>() else {
-        return Ok(("JSON".into(), json::parse_object(text.as_bytes())?.into()));
+        return Ok((
+            "JSON".into(),
+            json::parse_trusted_object(text.as_bytes())?.into(),
+        ));
     };
     let Some(carrier) = envelope.carrier() else {
         return Ok(("request with no message".into(), json!(envelope)));

@@ -18,7 +18,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// What `text` looks like. This only chooses the words of an error, and never what is trusted.
     pub(crate) fn of(text: &str) -> Option<Self> {
-        let Ok(file) = json::parse_object(text.as_bytes()) else {
+        let Ok(file) = json::parse_trusted_object(text.as_bytes()) else {
             let first = text.split_whitespace().next()?;
             if first == "-----BEGIN" && text.contains("PRIVATE KEY-----") {
                 return Some(Self::PrivateKey);

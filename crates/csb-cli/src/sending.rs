@@ -285,7 +285,7 @@ impl OrderArgs {
 }
 
 fn object(flag: &str, text: &str) -> Result<json::Object, Refusal> {
-    json::parse_object(text.as_bytes()).map_err(|refusal| refusal.within(flag))
+    json::parse_trusted_object(text.as_bytes()).map_err(|refusal| refusal.within(flag))
 }
 
 /// The grant called `id`. An unknown id needs its issuer, so that a typing slip cannot pass for done.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::json::{self, Members, Object, Value};
+use crate::json::{Document, Lazy, Member, Object, Raw, Value};
 use crate::part::one_spelling;
 use crate::{Authority, Code, CrossDomain, Part, Quoted, Refusal};
 
@@ -18,11 +18,11 @@ pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// A request in any [`Carrier`], read but not yet verified.
 ///
 /// It keeps the whole request, so displaying or serialising it gives back every member, known or
-/// not.
+/// not. It keeps it as text, so reading a request takes at most 10 times its size, whatever its shape.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct Envelope {
-    request: Object,
+    request: Lazy<Object>,
     #[serde(skip)]
     content: Content,
 }
@@ -85,14 +85,16 @@ impl Envelope {
                 "Send large content as a URL part.",
             ));
         }
-        let request = json::parse_object(bytes)?;
-        let content = Content::read(&request, bytes)?;
-        Ok(Self { request, content })
+        let document = Document::parse(bytes)?;
+        Ok(Self {
+            content: Content::read(document.root())?,
+            request: Lazy::new(document.root()),
+        })
     }
 
     /// A new request with no authority. `message_id` also serves as the JSON-RPC id.
     pub fn new(carrier: Carrier, message_id: &str, parts: &[Part]) -> Result<Self, Refusal> {
-        let parts: Vec<Value> = parts.iter().map(|part| part.to_json(carrier)).collect();
+        let parts: Vec<_> = parts.iter().map(|part| part.spelled(carrier)).collect();
         let params = match carrier {
             Carrier::A2a10 | Carrier::A2a10Stream => {
                 json!({"message": {"messageId": message_id, "role": "ROLE_USER", "parts": parts}})
@@ -170,15 +172,16 @@ impl Envelope {
 
     /// Changes the request and reads it afresh, so that what is written always passes `parse`.
     fn edit(
-        mut self,
+        self,
         change: impl FnOnce(Carrier, &mut Object) -> Option<()>,
     ) -> Result<Self, Refusal> {
+        let mut request = self.request.into_inner();
         let edited = self.content.carrier.and_then(|carrier| match carrier {
-            Carrier::Bare => change(carrier, &mut self.request),
-            _ => change(carrier, child(&mut self.request, "params")?),
+            Carrier::Bare => change(carrier, &mut request),
+            _ => change(carrier, child(&mut request, "params")?),
         });
         edited.ok_or_else(no_message)?;
-        self.to_string().parse()
+        Value::from(request).to_string().parse()
     }
 
     /// The form of the request, or `None` if its method sends no message.
@@ -216,47 +219,50 @@ impl Envelope {
         Some(self.content.context_id.as_str()).filter(|id| !id.is_empty())
     }
 
-    /// The whole request.
+    /// The whole request. The first call builds it, as for [`Part::as_data`].
     pub fn as_json(&self) -> &Object {
-        &self.request
+        self.request.get()
     }
 }
 
 impl Content {
-    fn read(request: &Object, source: &[u8]) -> Result<Self, Refusal> {
-        let empty = Object::new();
-        let method = Members::of(request).optional("method", json::text)?;
+    fn read(request: Raw<'_>) -> Result<Self, Refusal> {
+        let [method, params] = request.pick(["method", "params"]);
+        let method = method.optional(Raw::text)?;
         let carrier = Carrier::ALL
             .iter()
             .copied()
-            .find(|carrier| carrier.method() == method);
-        let params = match method {
-            Some(_) => Members::of(request)
-                .optional("params", json::object)?
-                .unwrap_or(&empty),
-            None => request,
+            .find(|carrier| carrier.method() == method.as_deref());
+        let names = ["message", "authority", "id", "sessionId"];
+        let [mut message, beside_message, mut id, mut session] = match method {
+            Some(_) => params.object()?.pick(names),
+            None => request.pick(names),
         };
-        let message = match carrier {
-            Some(_) => Members::of(params)
-                .optional("message", json::object)?
-                .ok_or_else(no_message)?,
-            None => &empty,
-        };
-        let metadata = Members::of(message)
-            .optional("metadata", json::object)?
-            .unwrap_or(&empty);
+        if carrier.is_none() {
+            message.value = None;
+        } else if message.get().is_none() {
+            return Err(no_message());
+        }
+        if carrier != Some(Carrier::TasksSend) {
+            (id.value, session.value) = (None, None);
+        }
+        // The SDKs that are built on protobuf read snake_case names too.
+        #[rustfmt::skip]
+        let [parts, text, metadata, in_message, block, task, snake_task, context, snake_context] =
+            message.object()?.pick([
+                "parts", "text", "metadata", "authority", "cross_domain", "taskId", "task_id",
+                "contextId", "context_id",
+            ]);
+        let [in_metadata] = metadata.object()?.pick([EXTENSION_URI]);
 
-        let places = [
-            (params, "authority"),
-            (message, "authority"),
-            (metadata, EXTENSION_URI),
-        ];
-        let authority = at_most_one("authority objects", &places, Authority::from_json)?;
-        let carried = authority.as_ref().map_or(&empty, Authority::as_json);
-        let places = [(message, "cross_domain"), (carried, "cross_domain")];
-        let cross_domain = at_most_one("`cross_domain` blocks", &places, CrossDomain::from_json)?;
+        let places = [beside_message, in_message, in_metadata];
+        let authority = at_most_one("authority objects", &places, Authority::read)?;
+        let carried = places.into_iter().find(|place| place.get().is_some());
+        let [carried] = carried.unwrap_or(in_metadata).pick(["cross_domain"]);
+        let places = [block, carried];
+        let cross_domain = at_most_one("`cross_domain` blocks", &places, CrossDomain::read)?;
 
-        if let (None, Some(method)) = (carrier, method) {
+        if let (None, Some(method)) = (carrier, &method) {
             if authority.as_ref().and_then(Authority::token).is_some() {
                 return Err(Refusal::malformed(
                     format!(
@@ -272,36 +278,21 @@ impl Content {
             });
         }
 
-        // The SDKs that are built on protobuf read snake_case names too.
-        let task = if carrier == Some(Carrier::TasksSend) {
-            params
-        } else {
-            &empty
-        };
         Ok(Self {
             carrier,
-            parts: read_parts(message, source)?.into(),
+            parts: read_parts(parts, text)?,
             cross_domain,
             authority,
-            task_id: one_spelling(&[(message, "taskId"), (message, "task_id"), (task, "id")])?,
-            context_id: one_spelling(&[
-                (message, "contextId"),
-                (message, "context_id"),
-                (task, "sessionId"),
-            ])?,
+            task_id: one_spelling(&[task, snake_task, id])?,
+            context_id: one_spelling(&[context, snake_context, session])?,
         })
     }
 }
 
-fn read_parts(message: &Object, source: &[u8]) -> Result<Vec<Part>, Refusal> {
-    let members = Members::of(message);
-    let parts = members.optional("parts", |parts| {
-        json::check_long_integers(parts, source)?;
-        json::list(parts, Part::from_json)
-    })?;
-    match (parts, members.optional("text", json::text)?) {
+fn read_parts(parts: Member<'_>, text: Member<'_>) -> Result<Arc<[Part]>, Refusal> {
+    match (parts.optional(Part::read_all)?, text.optional(Raw::text)?) {
         (Some(parts), None) => Ok(parts),
-        (None, Some(text)) => Ok(vec![Part::text(text)]),
+        (None, Some(text)) => Ok([Part::text(text)].into()),
         _ => Err(Refusal::malformed(
             "the message needs exactly one of `parts` and `text`",
             "Put all the content in `parts`.",
@@ -311,12 +302,12 @@ fn read_parts(message: &Object, source: &[u8]) -> Result<Vec<Part>, Refusal> {
 
 fn at_most_one<T>(
     noun: &str,
-    places: &[(&Object, &str)],
-    read: fn(&Value) -> Result<T, Refusal>,
+    places: &[Member<'_>],
+    read: fn(Raw<'_>) -> Result<T, Refusal>,
 ) -> Result<Option<T>, Refusal> {
     let mut found = None;
-    for (object, name) in places {
-        if let Some(item) = Members::of(object).optional(name, read)?
+    for place in places {
+        if let Some(item) = place.optional(read)?
             && found.replace(item).is_some()
         {
             return Err(Refusal::malformed(

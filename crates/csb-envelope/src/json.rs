@@ -1,108 +1,139 @@
 //! Strict JSON: what two parsers could read differently is refused.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::Serialize;
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::map::Entry;
+use serde_json::Number;
 pub use serde_json::{Map, Value};
 
 use crate::{Code, Quoted, Refusal, Scopes, Timestamp};
 
+mod check;
+mod document;
 mod flat;
+mod jcs;
+mod lazy;
 
 #[doc(hidden)]
+pub use document::{Document, Member, Raw};
+#[doc(hidden)]
 pub use flat::Flat;
+pub(crate) use jcs::digest_in_order;
+#[doc(hidden)]
+pub use lazy::Lazy;
 
 /// The deepest nesting of arrays and objects.
 pub const MAX_DEPTH: usize = 64;
+
+/// The memory that the values of any JSON may take, however short it is. Any token fits in it.
+#[doc(hidden)]
+pub const TREE_ALLOWANCE: usize = 2 << 20;
+
+/// The memory that [`parse_object`] may take besides, for each byte that it reads.
+const TREE_BYTES_PER_BYTE: usize = 8;
+
+/// The largest integer that a double can tell from its neighbours.
+const EXACT: u64 = 1 << 53;
 
 /// A JSON object.
 pub type Object = Map<String, Value>;
 
 /// Parses one JSON object, refusing duplicate members and nesting past [`MAX_DEPTH`].
+///
+/// Small values take far more memory than their text. JSON whose values would take more than
+/// 8 times its size plus 2 MiB is refused as `too_large`, before any is built.
 pub fn parse_object(bytes: &[u8]) -> Result<Object, Refusal> {
-    let invalid = |fault: &dyn fmt::Display| {
-        Refusal::malformed(
-            format!("invalid JSON: {fault}"),
-            "Send one JSON object in UTF-8, with each member named once.",
-        )
-    };
-    let too_deep = Cell::new(false);
-    let text = str::from_utf8(bytes).map_err(|error| invalid(&error))?;
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let seed = Strict {
-        depth: 0,
-        too_deep: &too_deep,
-    };
-    match seed
-        .deserialize(&mut reader)
-        .and_then(|value| reader.end().map(|()| value))
-    {
-        Ok(Value::Object(object)) => Ok(object),
-        Ok(other) => Err(Refusal::malformed(
-            format!("the JSON is {}, not an object", type_name(&other)),
-            "Send one JSON object.",
-        )),
-        Err(_) if too_deep.get() => Err(Refusal::new(
+    Document::parse(bytes)?.check_density()?;
+    build(bytes)
+}
+
+/// Like [`parse_object`], with no limit on memory. Never pass it what a stranger sent.
+pub fn parse_trusted_object(bytes: &[u8]) -> Result<Object, Refusal> {
+    Document::parse(bytes)?;
+    build(bytes)
+}
+
+fn build(checked: &[u8]) -> Result<Object, Refusal> {
+    serde_json::from_slice(checked).map_err(|error| invalid(&error))
+}
+
+fn invalid(fault: &dyn fmt::Display) -> Refusal {
+    Refusal::malformed(
+        format!("invalid JSON: {fault}"),
+        "Send one JSON object in UTF-8, with each member named once.",
+    )
+}
+
+impl Document<'_> {
+    /// Refuses JSON whose values [`parse_object`] would not build.
+    pub fn check_density(&self) -> Result<(), Refusal> {
+        let length = self.root().source().len();
+        if self.tree_bytes().saturating_sub(TREE_ALLOWANCE) / TREE_BYTES_PER_BYTE <= length {
+            return Ok(());
+        }
+        Err(Refusal::new(
             Code::TooLarge,
-            format!("the JSON nests deeper than {MAX_DEPTH} levels"),
-            "Flatten the data, or send it as a file part.",
-        )),
-        Err(error) => Err(invalid(&error)),
+            format!(
+                "the JSON has so many small values that it is over the memory limit of \
+                 {TREE_BYTES_PER_BYTE} times its size plus {TREE_ALLOWANCE} bytes"
+            ),
+            "Use fewer arrays and objects, or split it up.",
+        ))
     }
 }
 
 /// The RFC 8785 (JCS) form of `value`.
 pub fn canonical(value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
-    serde_json_canonicalizer::to_vec(value).map_err(|error| {
-        Refusal::malformed(
-            format!("the value has no canonical JSON form: {error}"),
-            "Use only finite numbers and string keys.",
-        )
-    })
+    serde_json_canonicalizer::to_vec(value).map_err(no_canonical_form)
+}
+
+fn no_canonical_form(error: serde_json::Error) -> Refusal {
+    Refusal::malformed(
+        format!("the value has no canonical JSON form: {error}"),
+        "Use only finite numbers and string keys.",
+    )
 }
 
 /// Refuses an integer that a double cannot tell from its neighbours, and so neither can a hash.
-///
+pub(crate) fn check_integers(value: &Value) -> Result<(), Refusal> {
+    match value {
+        Value::Number(number) if is_inexact(number) => Err(inexact_integer()),
+        Value::Array(items) => items.iter().try_for_each(check_integers),
+        Value::Object(members) => members.values().try_for_each(check_integers),
+        _ => Ok(()),
+    }
+}
+
+/// Like [`check_integers`]. It also refuses 22 or more digits, which parsing rounds to a float.
+pub(crate) fn check_raw_integers(value: Raw<'_>) -> Result<(), Refusal> {
+    if !value.is_number() {
+        let mut children = value.children(value.is_array() || value.is_object());
+        return children.try_for_each(check_raw_integers);
+    }
+    let written = value.source().trim_start_matches('-');
+    let is_integer = written.bytes().all(|byte| byte.is_ascii_digit());
+    let is_inexact = if is_integer {
+        !written.parse().is_ok_and(|integer: u64| integer <= EXACT)
+    } else {
+        written.parse().is_ok_and(|number| is_inexact(&number))
+    };
+    if is_inexact {
+        return Err(inexact_integer());
+    }
+    Ok(())
+}
+
 /// A2A SDKs respell numbers, so `1e20` counts as an integer. From `1e21` up, JCS and every SDK
 /// write an exponent, and the number is an ordinary float.
-pub(crate) fn check_integers(value: &Value) -> Result<(), Refusal> {
-    const EXACT: u64 = 1 << 53;
-    let inexact = any_number(value, &|number| match number.as_i128() {
+fn is_inexact(number: &Number) -> bool {
+    match number.as_i128() {
         Some(integer) => integer.unsigned_abs() > u128::from(EXACT),
         None => number
             .as_f64()
             .is_some_and(|float| float.abs() > EXACT as f64 && float.abs() < 1e21),
-    });
-    if inexact {
-        Err(inexact_integer())
-    } else {
-        Ok(())
     }
-}
-
-/// Refuses 22 or more digits written as an integer, which parsing has already rounded to a float.
-pub(crate) fn check_long_integers(value: &Value, source: &[u8]) -> Result<(), Refusal> {
-    if !any_number(value, &|number| {
-        number.as_f64().is_some_and(|float| float.abs() >= 1e21)
-    }) {
-        return Ok(());
-    }
-    let (mut in_string, mut escaped) = (false, false);
-    let mut outside_strings = source.split(|&byte| {
-        let was_in_string = in_string;
-        in_string ^= byte == b'"' && !escaped;
-        escaped = in_string && byte == b'\\' && !escaped;
-        was_in_string || !matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E')
-    });
-    if outside_strings.any(|run| run.len() > 21 && run.iter().all(u8::is_ascii_digit)) {
-        return Err(inexact_integer());
-    }
-    Ok(())
 }
 
 fn inexact_integer() -> Refusal {
@@ -110,15 +141,6 @@ fn inexact_integer() -> Refusal {
         "an integer is beyond ±2^53, where JSON readers round it",
         "Send the number as a string.",
     )
-}
-
-fn any_number(value: &Value, test: &dyn Fn(&serde_json::Number) -> bool) -> bool {
-    match value {
-        Value::Number(number) => test(number),
-        Value::Array(items) => items.iter().any(|item| any_number(item, test)),
-        Value::Object(members) => members.values().any(|member| any_number(member, test)),
-        _ => false,
-    }
 }
 
 /// Typed access to an object's members, with refusals that name the member at fault.
@@ -283,92 +305,5 @@ fn type_name(value: &Value) -> String {
         Value::String(text) => format!("the string {}", Quoted::new(text)),
         Value::Array(_) => "an array".into(),
         Value::Object(_) => "an object".into(),
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Strict<'a> {
-    depth: usize,
-    too_deep: &'a Cell<bool>,
-}
-
-impl Strict<'_> {
-    fn descend<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            self.too_deep.set(true);
-            return Err(E::custom("too deep"));
-        }
-        Ok(Self {
-            depth: self.depth + 1,
-            ..self
-        })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Strict<'_> {
-    type Value = Value;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Strict<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let inner = self.descend()?;
-        let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(inner)? {
-            items.push(item);
-        }
-        Ok(Value::Array(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let inner = self.descend()?;
-        let mut members = Map::new();
-        while let Some(name) = access.next_key::<String>()? {
-            let fault = |what, name| de::Error::custom(format!("{what} member {name}"));
-            // serde_json gives such names a meaning of its own when it reads a stored value back.
-            if name.starts_with("$serde_json::private::") {
-                return Err(fault("reserved", Quoted::new(&name).to_string()));
-            }
-            match members.entry(name) {
-                Entry::Vacant(entry) => entry.insert(access.next_value_seed(inner)?),
-                Entry::Occupied(entry) => {
-                    return Err(fault("duplicate", Quoted::new(entry.key()).to_string()));
-                }
-            };
-        }
-        Ok(Value::Object(members))
     }
 }

@@ -312,7 +312,7 @@ impl std::str::FromStr for MappingTable {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        Self::from_json(&json::parse_object(text.as_bytes())?)
+        Self::from_json(&json::parse_trusted_object(text.as_bytes())?)
     }
 }
 

@@ -1,9 +1,13 @@
+use std::borrow::Cow;
+use std::iter;
+use std::sync::{Arc, LazyLock};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
-use serde::ser::SerializeMap;
+use serde::ser::{SerializeMap, Serializer};
 
-use crate::json::{self, Members, Object, Value};
+use crate::json::{self, Lazy, Member, Object, Raw, Value};
 use crate::{Carrier, Digest, Refusal};
 
 /// One piece of a message: text, data, bytes or a link.
@@ -12,11 +16,26 @@ use crate::{Carrier, Digest, Refusal};
 /// carrier it came in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
-    kind: Kind,
-    content: Value,
-    filename: String,
-    media_type: String,
-    metadata: Object,
+    content: Content,
+    /// `None` if it would be empty. A message can have 400,000 parts, so a bare one is small.
+    details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+enum Content {
+    Text(Box<str>),
+    Data(Lazy<Value>),
+    Raw(Box<str>),
+    Url(Box<str>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Details {
+    filename: Box<str>,
+    media_type: Box<str>,
+    /// `None` if it has no members.
+    metadata: Option<Lazy<Object>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,126 +69,177 @@ impl Kind {
 impl Part {
     /// A part that holds text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self::new(Kind::Text, text.into().into())
+        Self::new(Content::Text(text.into().into()))
     }
 
     /// A part that holds structured data.
     pub fn data(data: impl Into<Value>) -> Self {
-        Self::new(Kind::Data, data.into())
+        Self::new(Content::Data(Lazy::of(data.into())))
     }
 
     /// A part that holds a file's bytes.
     pub fn raw(bytes: &[u8]) -> Self {
-        Self::new(Kind::Raw, STANDARD.encode(bytes).into())
+        Self::new(Content::Raw(STANDARD.encode(bytes).into()))
     }
 
     /// A part that points to a file. A signature covers the address, not what is found there.
     pub fn url(url: impl Into<String>) -> Self {
-        Self::new(Kind::Url, url.into().into())
+        Self::new(Content::Url(url.into().into()))
     }
 
-    fn new(kind: Kind, content: Value) -> Self {
+    fn new(content: Content) -> Self {
         Self {
-            kind,
             content,
-            filename: String::new(),
-            media_type: String::new(),
-            metadata: Object::new(),
+            details: None,
         }
     }
 
     /// Names the file.
     #[must_use]
-    pub fn with_filename(mut self, filename: impl Into<String>) -> Self {
-        self.filename = filename.into();
-        self
+    pub fn with_filename(self, filename: impl Into<String>) -> Self {
+        self.with_details(|details| details.filename = filename.into().into())
     }
 
     /// Gives the media type, such as `text/plain`.
     #[must_use]
-    pub fn with_media_type(mut self, media_type: impl Into<String>) -> Self {
-        self.media_type = media_type.into();
-        self
+    pub fn with_media_type(self, media_type: impl Into<String>) -> Self {
+        self.with_details(|details| details.media_type = media_type.into().into())
     }
 
     /// Attaches metadata, which is signed with the part.
     #[must_use]
-    pub fn with_metadata(mut self, metadata: Object) -> Self {
-        self.metadata = metadata;
+    pub fn with_metadata(self, metadata: Object) -> Self {
+        let metadata = (!metadata.is_empty()).then(|| Lazy::of(metadata));
+        self.with_details(|details| details.metadata = metadata)
+    }
+
+    fn with_details(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        let mut details = self.details.map_or_else(Details::default, |own| *own);
+        change(&mut details);
+        self.details = (details != Details::default()).then(|| details.into());
         self
     }
 
     /// The text, if this is a text part.
     pub fn as_text(&self) -> Option<&str> {
-        self.content_of(Kind::Text)?.as_str()
+        match &self.content {
+            Content::Text(text) => Some(text),
+            _ => None,
+        }
     }
 
     /// The data, if this is a data part.
+    ///
+    /// The first call builds the value, which can take 130 times the size of its text. So call it
+    /// only once the sender is known, as it is for an admitted instruction.
     pub fn as_data(&self) -> Option<&Value> {
-        self.content_of(Kind::Data)
+        match &self.content {
+            Content::Data(data) => Some(data.get()),
+            _ => None,
+        }
     }
 
     /// The file's bytes in base64, as sent, if this is a raw part.
     pub fn as_raw(&self) -> Option<&str> {
-        self.content_of(Kind::Raw)?.as_str()
+        match &self.content {
+            Content::Raw(bytes) => Some(bytes),
+            _ => None,
+        }
     }
 
     /// The address, if this is a URL part.
     pub fn as_url(&self) -> Option<&str> {
-        self.content_of(Kind::Url)?.as_str()
+        match &self.content {
+            Content::Url(url) => Some(url),
+            _ => None,
+        }
     }
 
     /// The file's name, if it has one.
     pub fn filename(&self) -> Option<&str> {
-        Some(self.filename.as_str()).filter(|name| !name.is_empty())
+        Some(&*self.details.as_ref()?.filename).filter(|name| !name.is_empty())
     }
 
     /// The media type, if it has one.
     pub fn media_type(&self) -> Option<&str> {
-        Some(self.media_type.as_str()).filter(|name| !name.is_empty())
+        Some(&*self.details.as_ref()?.media_type).filter(|name| !name.is_empty())
     }
 
-    /// The part's own metadata.
+    /// The part's own metadata. The first call builds it, as for [`as_data`](Self::as_data).
     pub fn metadata(&self) -> &Object {
-        &self.metadata
+        static NONE: LazyLock<Object> = LazyLock::new(Object::new);
+        self.lazy_metadata().map_or(&NONE, Lazy::get)
+    }
+
+    fn lazy_metadata(&self) -> Option<&Lazy<Object>> {
+        self.details.as_ref()?.metadata.as_ref()
+    }
+
+    fn kind(&self) -> Kind {
+        match self.content {
+            Content::Text(_) => Kind::Text,
+            Content::Data(_) => Kind::Data,
+            Content::Raw(_) => Kind::Raw,
+            Content::Url(_) => Kind::Url,
+        }
     }
 
     /// An invocation's `msg_hash`: SHA-256 of the JCS form of `parts`.
     pub fn digest(parts: &[Self]) -> Result<Digest, Refusal> {
-        // With only strings, and members in order, compact JSON is JCS and is quicker to write.
-        let is_flat = |part: &Self| part.kind != Kind::Data && part.metadata.is_empty();
-        let flat = parts.iter().all(is_flat).then(|| serde_json::to_vec(parts));
-        match flat {
-            Some(Ok(bytes)) => Ok(Digest::of(bytes)),
-            _ => json::canonical(&parts).map(Digest::of),
-        }
+        json::digest_in_order(&parts)
     }
 
-    fn content_of(&self, kind: Kind) -> Option<&Value> {
-        (self.kind == kind).then_some(&self.content)
+    /// The part as `carrier` spells it.
+    #[doc(hidden)]
+    pub fn spelled(&self, carrier: Carrier) -> impl Serialize {
+        let tag = match carrier {
+            Carrier::A2a10 | Carrier::A2a10Stream => None,
+            Carrier::A2a03 | Carrier::A2a03Stream => Some("kind"),
+            Carrier::TasksSend | Carrier::Bare => Some("type"),
+        };
+        Spelled { part: self, tag }
+    }
+
+    /// Reads a message's `parts`. A refusal counts them from 1.
+    pub(crate) fn read_all(list: Raw<'_>) -> Result<Arc<[Self]>, Refusal> {
+        // The slice is allocated once. A list with more items than this has one among them that
+        // is too short to be a part, and reading stops there.
+        let most = list.source().len() / r#"{"url":""}"#.len() + 1;
+        let items = list.array()?.items().take(most);
+        let mut parts: Arc<[Self]> =
+            iter::repeat_n(Self::text(""), items.clone().count()).collect();
+        for ((part, item), position) in Arc::make_mut(&mut parts).iter_mut().zip(items).zip(1..) {
+            *part = Self::read(item)
+                .map_err(|refusal| refusal.within(format_args!("item {position}")))?;
+        }
+        Ok(parts)
     }
 
     /// Reads a part in any carrier's spelling.
     ///
     /// A part that offers two contents, or whose unsigned tag points away from its content, is
     /// refused: the executor's SDK might pick the one that was not hashed.
-    pub(crate) fn from_json(value: &Value) -> Result<Self, Refusal> {
-        let outer = json::object(value)?;
-        let members = Members::of(outer);
-        let no_file = Object::new();
-        let file = members.optional("file", json::object)?.unwrap_or(&no_file);
+    fn read(part: Raw<'_>) -> Result<Self, Refusal> {
+        #[rustfmt::skip]
+        let [text, data, raw, url, file, kind_tag, type_tag, metadata, filename, media, snake_media] =
+            part.object()?.pick([
+                "text", "data", "raw", "url", "file", "kind", "type", "metadata", "filename",
+                "mediaType", "media_type",
+            ]);
+        let [bytes, uri, name, mime, snake_mime] =
+            (file.object()?).pick(["bytes", "uri", "name", "mimeType", "mime_type"]);
 
         let mut contents = [
-            (Kind::Text, outer.get("text")),
-            (Kind::Data, outer.get("data")),
-            (Kind::Raw, outer.get("raw")),
-            (Kind::Url, outer.get("url")),
-            (Kind::Raw, file.get("bytes")),
-            (Kind::Url, file.get("uri")),
+            (Kind::Text, text),
+            (Kind::Data, data),
+            (Kind::Raw, raw),
+            (Kind::Url, url),
+            (Kind::Raw, bytes),
+            (Kind::Url, uri),
         ]
         .into_iter()
-        .filter_map(|(kind, content)| Some((kind, content.filter(|value| !value.is_null())?)));
-        let (kind, content) = match (contents.next(), contents.next(), outer.get("data")) {
+        .filter_map(|(kind, content)| Some((kind, content.get()?)));
+        let (kind, content) = match (contents.next(), contents.next(), data.value) {
             (Some(only), None, _) => only,
             (None, _, Some(null)) => (Kind::Data, null),
             _ => {
@@ -179,82 +249,52 @@ impl Part {
                 ));
             }
         };
-        if kind != Kind::Data {
-            json::text(content).map_err(|refusal| refusal.within(kind.member()))?;
-        }
-        for tag in ["kind", "type"] {
-            if members
-                .optional(tag, json::text)?
-                .is_some_and(|named| named != kind.tag())
-            {
+        let string = || content.text().map_err(|fault| fault.within(kind.member()));
+        let content = match kind {
+            Kind::Text => Content::Text(string()?.into()),
+            Kind::Raw => Content::Raw(string()?.into()),
+            Kind::Url => Content::Url(string()?.into()),
+            Kind::Data => {
+                json::check_raw_integers(content)?;
+                Content::Data(Lazy::new(content))
+            }
+        };
+        for tag in [kind_tag, type_tag] {
+            if (tag.optional(Raw::text)?).is_some_and(|named| named != kind.tag()) {
                 return Err(Refusal::malformed(
-                    format!("the part's `{tag}` does not match its content"),
-                    format!("Set `{tag}` to \"{}\".", kind.tag()),
+                    format!("the part's `{}` does not match its content", tag.name),
+                    format!("Set `{}` to \"{}\".", tag.name, kind.tag()),
                 ));
             }
         }
 
-        let metadata = members.optional("metadata", |metadata| {
-            json::check_integers(metadata)?;
-            json::object(metadata)
+        let metadata = metadata.optional(|metadata| {
+            json::check_raw_integers(metadata)?;
+            metadata.object()
         })?;
-        json::check_integers(content)?;
-        Ok(Self {
-            kind,
-            content: content.clone(),
-            filename: one_spelling(&[(outer, "filename"), (file, "name")])?,
-            media_type: one_spelling(&[
-                (outer, "mediaType"),
-                (outer, "media_type"),
-                (file, "mimeType"),
-                (file, "mime_type"),
-            ])?,
-            metadata: metadata.cloned().unwrap_or_default(),
-        })
-    }
-
-    /// Writes the part as `carrier` spells it.
-    pub(crate) fn to_json(&self, carrier: Carrier) -> Value {
-        let tag = match carrier {
-            Carrier::A2a10 | Carrier::A2a10Stream => None,
-            Carrier::A2a03 | Carrier::A2a03Stream => Some("kind"),
-            Carrier::TasksSend | Carrier::Bare => Some("type"),
+        let details = Details {
+            filename: one_spelling(&[filename, name])?.into(),
+            media_type: one_spelling(&[media, snake_media, mime, snake_mime])?.into(),
+            metadata: (metadata.filter(|metadata| metadata.members().next().is_some()))
+                .map(Lazy::new),
         };
-        let nested = tag.and(match self.kind {
-            Kind::Raw => Some(["bytes", "name", "mimeType"]),
-            Kind::Url => Some(["uri", "name", "mimeType"]),
-            Kind::Text | Kind::Data => None,
-        });
-        let [content, filename, media_type] =
-            nested.unwrap_or([self.kind.member(), "filename", "mediaType"]);
-
-        let mut part = Object::from_iter([(content.into(), self.content.clone())]);
-        part.extend(self.filename().map(|name| (filename.into(), name.into())));
-        part.extend(
-            self.media_type()
-                .map(|name| (media_type.into(), name.into())),
-        );
-        if nested.is_some() {
-            part = Object::from_iter([("file".into(), part.into())]);
-        }
-        part.extend(tag.map(|tag| (tag.into(), self.kind.tag().into())));
-        if !self.metadata.is_empty() {
-            part.insert("metadata".into(), self.metadata.clone().into());
-        }
-        part.into()
+        Ok(Self::new(content).with_details(|own| *own = details))
     }
 }
 
 /// The value of a member that SDKs know by several names, which must not disagree.
-pub(crate) fn one_spelling(places: &[(&Object, &str)]) -> Result<String, Refusal> {
-    let mut found = "";
-    for (object, name) in places {
-        match Members::of(object).optional(name, json::text)? {
-            None | Some("") => {}
+pub(crate) fn one_spelling(spellings: &[Member<'_>]) -> Result<String, Refusal> {
+    let mut found = Cow::from("");
+    for member in spellings {
+        match member.optional(Raw::text)?.filter(|text| !text.is_empty()) {
+            None => {}
             Some(value) if found.is_empty() || found == value => found = value,
             Some(_) => {
                 return Err(Refusal::malformed(
-                    format!("`{name}` disagrees with another spelling of the same member"),
+                    format!(
+                        "`{}` disagrees with another spelling of the same member",
+                        member.name
+                    ),
                     "Send only one of them.",
                 ));
             }
@@ -264,18 +304,65 @@ pub(crate) fn one_spelling(places: &[(&Object, &str)]) -> Result<String, Refusal
 }
 
 impl Serialize for Part {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.spelled(Carrier::A2a10).serialize(serializer)
+    }
+}
+
+/// A part, and the name of the member that tells its kind. A2A 1.0 has no such member.
+struct Spelled<'a> {
+    part: &'a Part,
+    tag: Option<&'static str>,
+}
+
+/// The `file` of a part that has a tag.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct File<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uri: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mime_type: Option<&'a str>,
+}
+
+/// With no tag, the members are in the order of JCS, which [`Part::digest`] relies on.
+impl Serialize for Spelled<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (part, kind) = (self.part, self.part.kind());
+        let in_file = self.tag.is_some() && matches!(kind, Kind::Raw | Kind::Url);
         let mut map = serializer.serialize_map(None)?;
-        if let Some(filename) = self.filename() {
-            map.serialize_entry("filename", filename)?;
+        if kind == Kind::Data {
+            map.serialize_entry(kind.member(), &part.content)?;
         }
-        if let Some(media_type) = self.media_type() {
-            map.serialize_entry("mediaType", media_type)?;
+        if in_file {
+            let file = File {
+                bytes: part.as_raw(),
+                uri: part.as_url(),
+                name: part.filename(),
+                mime_type: part.media_type(),
+            };
+            map.serialize_entry("file", &file)?;
+        } else {
+            if let Some(filename) = part.filename() {
+                map.serialize_entry("filename", filename)?;
+            }
+            if let Some(media_type) = part.media_type() {
+                map.serialize_entry("mediaType", media_type)?;
+            }
         }
-        if !self.metadata.is_empty() {
-            map.serialize_entry("metadata", &self.metadata)?;
+        if let Some(metadata) = part.lazy_metadata() {
+            map.serialize_entry("metadata", metadata)?;
         }
-        map.serialize_entry(self.kind.member(), &self.content)?;
+        if kind != Kind::Data && !in_file {
+            map.serialize_entry(kind.member(), &part.content)?;
+        }
+        if let Some(tag) = self.tag {
+            map.serialize_entry(tag, kind.tag())?;
+        }
         map.end()
     }
 }

@@ -50,7 +50,12 @@ impl Node {
         }
         // No token has a bracket, so JSON after a stray comment is reported as the JSON that it is.
         if text.contains(['{', '[']) {
-            let file = json::parse_object(text.as_bytes())?;
+            let file = if from_operator {
+                json::parse_trusted_object(text.as_bytes())?
+            } else {
+                Declaration::screen(text, &*self.directory()?, self.now())?;
+                json::parse_object(text.as_bytes())?
+            };
             return self.write(|step| step.take_file(&file, from_operator));
         }
         // Mail and terminals fold a long token, and white space is never part of one.

@@ -17,7 +17,7 @@ pub struct Chain(Vec<Grant>);
 
 impl Chain {
     /// No policy allows more, so no more are read.
-    const MAX_READ: usize = 16;
+    pub(crate) const MAX_READ: usize = 16;
 
     /// The empty chain.
     pub fn new() -> Self {

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use csb_envelope::json::{self, Members};
 use csb_envelope::{
@@ -7,7 +7,7 @@ use csb_envelope::{
 };
 
 use crate::claims::{Claims, check_in_seconds};
-use crate::token::{Jws, of_kind};
+use crate::token::{Jws, check_density, of_kind};
 use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
 
 /// The token that a holder signs for each send, with the grants and content that came with it.
@@ -25,7 +25,9 @@ pub struct Invocation {
     instruction: Option<Instruction>,
     chain: Chain,
     parts: Arc<[Part]>,
-    /// The first way in which the message differs from what the token signs.
+    /// The hash of `parts`. It is taken only once the sender is known, since it can be slow.
+    parts_hash: OnceLock<Result<Digest, Refusal>>,
+    /// The first way in which the rest of the message differs from what the token signs.
     alteration: Option<String>,
 }
 
@@ -57,6 +59,7 @@ impl Invocation {
             .and_then(|authority| Some((authority, authority.token()?)));
         let (authority, token) =
             signed.ok_or_else(|| unsigned("the message has no signed invocation"))?;
+        check_density(authority)?;
         let in_invocation = |refusal: Refusal| refusal.within("invocation");
         let read = Jws::read(token, |jws, claims| {
             let members = claims.members();
@@ -90,10 +93,6 @@ impl Invocation {
             )
         };
         let differences = [
-            (
-                "parts are",
-                msg_hash != Some(Part::digest(envelope.parts())?),
-            ),
             ("task id is", differs("task_id", envelope.task_id())?),
             (
                 "context id is",
@@ -125,10 +124,22 @@ impl Invocation {
             alteration: alteration
                 .map(|(what, _)| format!("the message's {what} not what the invocation signs")),
             parts: envelope.shared_parts(),
+            parts_hash: OnceLock::new(),
             chain,
             claims,
             jws,
         })
+    }
+
+    /// The first way in which the message differs from what the token signs.
+    fn alteration(&self) -> Result<Option<&str>, Refusal> {
+        let hash = self.parts_hash.get_or_init(|| Part::digest(&self.parts));
+        if self.msg_hash != Some(hash.clone()?) {
+            return Ok(Some(
+                "the message's parts are not what the invocation signs",
+            ));
+        }
+        Ok(self.alteration.as_deref())
     }
 
     /// The key and signature steps.
@@ -247,7 +258,7 @@ impl SignedInvocation {
         claims
             .check_fresh(now, directory.policy().clock_tolerance)
             .map_err(|refusal| refusal.within("invocation"))?;
-        match &self.invocation.alteration {
+        match self.invocation.alteration()? {
             Some(reason) => Err(Refusal::new(
                 Code::MessageAltered,
                 reason,

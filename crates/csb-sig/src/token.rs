@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::json::{self, Flat, Members, Object, Value};
-use csb_envelope::{Code, Digest, Quoted, Refusal};
+use csb_envelope::json::{self, Document, Flat, Members, Object, Value};
+use csb_envelope::{Authority, Code, Digest, Quoted, Refusal};
 use serde_json::json;
 
-use crate::{Identity, PublicKey};
+use crate::{Chain, Identity, KeyStatement, PublicKey};
 
 /// A JWT in compact form whose shape has been checked, and nothing else.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -164,6 +164,41 @@ impl Jws {
     pub(crate) fn digest(&self) -> Digest {
         Digest::of(self.text.as_bytes())
     }
+}
+
+/// Refuses tokens whose claims would take far more memory than their text, before any is built.
+///
+/// Any one token passes. But a message carries up to 33, and all are read before any is verified.
+pub(crate) fn check_density(authority: &Authority) -> Result<(), Refusal> {
+    const BYTES_PER_BYTE: usize = 4;
+    // Reading stops, with a refusal of its own, at a token that is too long or one too many.
+    let tokens = || {
+        (authority.token().into_iter())
+            .chain(authority.grants().take(Chain::MAX_READ))
+            .chain(authority.documents().take(KeyStatement::MAX_CARRIED))
+            .filter(|token| token.len() <= Token::MAX_BYTES)
+    };
+    let length: usize = tokens().map(str::len).sum();
+    if length <= Token::MAX_BYTES {
+        return Ok(());
+    }
+    let tree_bytes = |token: &str| {
+        let claims = decode(token.split('.').nth(1)?).ok()?;
+        Some(Document::parse(&claims).ok()?.tree_bytes())
+    };
+    let needed: usize = tokens().filter_map(tree_bytes).sum();
+    if needed <= json::TREE_ALLOWANCE + BYTES_PER_BYTE * length {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::TooLarge,
+        format!(
+            "the tokens' claims have so many small values that they are over the memory limit of \
+             {BYTES_PER_BYTE} times the tokens' size plus {} bytes",
+            json::TREE_ALLOWANCE
+        ),
+        "Put structured data in the message's parts, not in claims.",
+    ))
 }
 
 /// The claims of a token that must be of `kind`, so that no kind passes for another.

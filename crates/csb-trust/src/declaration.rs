@@ -11,6 +11,8 @@ use serde_json::json;
 
 use crate::TrustedDomain;
 
+mod screen;
+
 const WRAPPER: &str = "trust_declaration";
 const SIGNATURE: &str = "signature";
 const ALGORITHM: &str = "Ed25519";

@@ -1,11 +1,11 @@
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::fmt;
 
 use serde::Deserializer;
 use serde::de::{self, MapAccess, Visitor};
 
-use super::{Members, Object, Source, Strict, Value, parse_object};
+use super::check::check;
+use super::{MAX_DEPTH, Members, Object, Source, Value, parse_object};
 use crate::Refusal;
 
 /// A small object as a list of its members, for reading a token once without building a map.
@@ -19,7 +19,11 @@ impl<'a> Flat<'a> {
     /// Parses one JSON object.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
         let usual = || {
-            let mut reader = serde_json::Deserializer::from_str(str::from_utf8(bytes).ok()?);
+            let text = str::from_utf8(bytes).ok()?;
+            if text.len() > Usual::MAX_BYTES || (may_nest(bytes) && check(text).is_err()) {
+                return None;
+            }
+            let mut reader = serde_json::Deserializer::from_str(text);
             let flat = reader.deserialize_map(Usual).ok()?;
             reader.end().ok().map(|()| flat)
         };
@@ -44,10 +48,19 @@ impl<'a> Flat<'a> {
     }
 }
 
+/// False if there can be no inner object and no nesting past the limit, so that [`Usual`] checks
+/// all that there is to check.
+fn may_nest(bytes: &[u8]) -> bool {
+    let count = |bracket| bytes.iter().filter(|byte| **byte == bracket).count();
+    count(b'{') > 1 || count(b'[') >= MAX_DEPTH
+}
+
 /// Reads an object with few members, whose names differ and have no escape or `$`.
 struct Usual;
 
 impl Usual {
+    /// The claims of the longest token, which are never too dense for [`parse_object`].
+    const MAX_BYTES: usize = 12 << 10;
     const MAX_MEMBERS: usize = 24;
 }
 
@@ -59,10 +72,6 @@ impl<'de> Visitor<'de> for Usual {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Flat<'de>, A::Error> {
-        let inner = Strict {
-            depth: 1,
-            too_deep: &Cell::new(false),
-        };
         let mut members: Vec<(Cow<'_, str>, _)> = Vec::with_capacity(16);
         while let Some(name) = access.next_key::<&str>()? {
             if members.len() == Self::MAX_MEMBERS
@@ -71,7 +80,7 @@ impl<'de> Visitor<'de> for Usual {
             {
                 return Err(de::Error::custom("unusual"));
             }
-            members.push((name.into(), access.next_value_seed(inner)?));
+            members.push((name.into(), access.next_value()?));
         }
         Ok(Flat(members))
     }

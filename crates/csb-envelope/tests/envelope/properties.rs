@@ -77,6 +77,23 @@ proptest! {
     }
 
     #[test]
+    fn data_hashes_as_its_canonical_form_however_it_is_written(
+        value in any_json(),
+        members in prop::collection::btree_map(r#"[a\\"\]{,:\x01\u{e000}Ａ🌸]{0,3}"#, any::<f64>(), 0..14),
+    ) {
+        let members = members.into_iter().filter(|(_, number)| !(9e15..1e21).contains(&number.abs()));
+        let data = json!([value, Value::from_iter(members)]);
+        let parts = json!([{"data": data, "filename": "f", "metadata": {"m": data}}]);
+        let canonical = csb_envelope::json::canonical(&parts).map(csb_envelope::Digest::of);
+        let request = json!({"message": {"parts": parts}});
+        for text in [format!(" {request:#} "), request.to_string().replace('Ａ', r"\uff21").replace("parts\":[{\"data", r#"p\u0061rts":[{"data"#)] {
+            let envelope: Envelope = text.parse().unwrap();
+            prop_assert_eq!(&Part::digest(envelope.parts()), &canonical);
+            prop_assert_eq!(envelope.parts()[0].as_data(), Some(&data));
+        }
+    }
+
+    #[test]
     fn a_flat_object_reads_as_a_map_does(
         names in prop::collection::vec(r"[a-z]{2}|[ab]|\\u0061|\$serde_json::private::RawValue", 0..30),
         value in any_json(),

@@ -1,0 +1,82 @@
+use std::fmt;
+use std::sync::OnceLock;
+
+use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
+
+use super::{Document, Raw};
+
+/// Valid JSON that is kept as text, and becomes a `T` only when someone asks for it.
+///
+/// Serialising it builds no `T`.
+#[derive(Clone)]
+#[doc(hidden)]
+pub struct Lazy<T> {
+    text: Box<str>,
+    containers: usize,
+    tree: OnceLock<Box<T>>,
+}
+
+impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
+    /// Keeps the text of `raw`, which has the type of a `T`.
+    pub fn new(raw: Raw<'_>) -> Self {
+        Self {
+            text: raw.source().into(),
+            containers: raw.containers(),
+            tree: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn of(tree: T) -> Self {
+        Self {
+            text: serde_json::to_string(&tree).unwrap_or_default().into(),
+            containers: 0,
+            tree: Box::new(tree).into(),
+        }
+    }
+
+    pub(crate) fn get(&self) -> &T {
+        self.tree.get_or_init(|| self.build().into())
+    }
+
+    pub(crate) fn into_inner(mut self) -> T {
+        self.tree.take().map_or_else(|| self.build(), |tree| *tree)
+    }
+
+    /// It cannot fail, since the same parser has already accepted the text.
+    fn build(&self) -> T {
+        serde_json::from_str(&self.text).unwrap_or_default()
+    }
+}
+
+impl<T> Lazy<T> {
+    pub(crate) fn document(&self) -> Document<'_> {
+        Document::index(&self.text, self.containers)
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + Default> Default for Lazy<T> {
+    fn default() -> Self {
+        Self::of(T::default())
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + Default + PartialEq> PartialEq for Lazy<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text || self.get() == other.get()
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + Default + Eq> Eq for Lazy<T> {}
+
+impl<T> Serialize for Lazy<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.document().root().serialize(serializer)
+    }
+}
+
+impl<T> fmt::Debug for Lazy<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

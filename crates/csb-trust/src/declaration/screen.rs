@@ -1,0 +1,54 @@
+//! Checking a long declaration's signature before its values are built.
+
+use csb_envelope::json::{self, Document, Members, Object, Raw};
+use csb_envelope::{Domain, MAX_MESSAGE_BYTES, Refusal, Timestamp};
+use csb_sig::Directory;
+use serde_json::json;
+
+use super::{Declaration, SIGNATURE, WRAPPER, signature, too_large};
+
+/// The most that is built from a declaration's file without a signature over it.
+const MAX_UNSIGNED_BYTES: usize = 16 << 10;
+
+impl Declaration {
+    /// Refuses `text` if it is a long declaration that no Origin in `directory` has signed.
+    ///
+    /// Reading and verifying a declaration makes several copies of its values. Call this first on
+    /// what a stranger sent. Other JSON objects pass.
+    #[doc(hidden)]
+    pub fn screen(text: &str, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
+        if text.len() <= MAX_UNSIGNED_BYTES {
+            return Ok(());
+        }
+        let document = Document::parse(text.as_bytes())?;
+        document.check_density()?;
+        let root = document.root();
+        let declaration = match root.members().find(|(name, _)| name == WRAPPER) {
+            None => return Ok(()),
+            Some((_, inner)) if inner.is_null() => root,
+            Some((_, inner)) => inner.object()?,
+        };
+        let [domain, proof] = declaration.pick(["from_domain", SIGNATURE]);
+        let proof_bytes = proof.get().map_or(0, |proof| proof.source().len());
+        if root.source().len() - declaration.source().len() + proof_bytes > MAX_UNSIGNED_BYTES {
+            return Err(too_large(format!(
+                "the file has over {MAX_UNSIGNED_BYTES} bytes that its signature does not cover"
+            )));
+        }
+
+        let head = Object::from_iter([
+            (SIGNATURE.into(), json!(proof.get())),
+            ("from_domain".into(), json!(domain.get().map(Raw::shallow))),
+        ]);
+        let (key_id, signature) = Members::of(&head).required(SIGNATURE, signature)?;
+        let domain: Domain = Members::of(&head).required("from_domain", json::parsed)?;
+        let signed = declaration
+            .canonical_without(SIGNATURE, MAX_MESSAGE_BYTES)
+            .ok_or_else(|| {
+                too_large(format!("the declaration is over {MAX_MESSAGE_BYTES} bytes"))
+            })?;
+        let signer = directory.verify_origin(&domain, key_id, &signed, &signature, now);
+        signer.map_err(|refusal| refusal.within("trust declaration"))?;
+        Ok(())
+    }
+}
