@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use csb::{Node, Scope};
 use csb_server::{Guard, Server, Upstream};
 use serde_json::json;
@@ -47,7 +47,7 @@ struct AgentArgs {
     /// Forward admitted instructions to this A2A JSON-RPC endpoint
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
-    /// Forward only instructions that hold this scope (repeatable)
+    /// Forward only instructions that hold this scope (repeatable; needed with --upstream)
     #[arg(
         long,
         value_name = "SCOPE",
@@ -55,6 +55,9 @@ struct AgentArgs {
         value_delimiter = ','
     )]
     require_scope: Vec<String>,
+    /// In place of --require-scope, forward every scope, trusting the agent to check its verdicts
+    #[arg(long, requires = "upstream", conflicts_with = "require_scope")]
+    danger_allow_any_scope: bool,
     /// Where the agent's card is [default: /.well-known/agent-card.json on its host]
     #[arg(long, value_name = "URL", requires = "upstream")]
     upstream_card: Option<String>,
@@ -96,7 +99,6 @@ impl Command {
 
 impl Args {
     async fn serve(self, node: Node, context: &Context) -> Result<()> {
-        let is_unscoped = self.agent.upstream.is_some() && self.agent.require_scope.is_empty();
         let agent = self.agent.guarded(&node)?;
         let listener = TcpListener::bind(self.listen.trim()).await.with_context(|| {
             format!("cannot listen on {}; give --listen a free address and port, such as 127.0.0.1:0", self.listen)
@@ -129,11 +131,6 @@ impl Args {
         if !address.ip().is_loopback() {
             context.advise("this is plain HTTP beyond loopback, so put TLS in front of it");
         }
-        if is_unscoped {
-            context.advise(
-                "a grant for any scope can instruct the agent; --require-scope narrows that",
-            );
-        }
         Ok(server.serve(listener, shutdown).await?)
     }
 }
@@ -153,6 +150,14 @@ impl AgentArgs {
             upstream = upstream.pass_header(&name)?;
         }
         let mut guard = Guard::new(node.clone());
+        if self.danger_allow_any_scope {
+            guard = guard.danger_allow_any_scope();
+        } else if self.require_scope.is_empty() {
+            bail!(
+                "--upstream needs the scope that a grant must cover to instruct this agent; \
+                 add --require-scope SCOPE, or --danger-allow-any-scope if the agent checks each verdict's scopes itself"
+            );
+        }
         for scope in self.require_scope {
             guard = guard.require_scope(scope.trim().parse::<Scope>()?);
         }

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tower::util::MapRequestLayer;
 
 pub(crate) use self::caller::Caller;
+use crate::body::Purpose;
 use crate::failure::{Failure, status_of};
 use crate::metrics::Metrics;
 use crate::{blocking, body, unread};
@@ -94,11 +95,9 @@ async fn keep_private(mut response: Response) -> Response {
 }
 
 async fn admit(State(api): State<Arc<Api>>, request: Request) -> (StatusCode, Json<Verdict>) {
-    let verdict = match body::read(request.into_body()).await {
-        Ok(bytes) => {
-            let turn = body::turn(&bytes).await;
-            api.metrics.admit(&api.node, bytes, turn).await
-        }
+    let (head, body) = request.into_parts();
+    let verdict = match body::receive(&api.node, &head, body, Purpose::Other).await {
+        Ok(request) => api.metrics.admit(&api.node, request).await,
         Err(refusal) => refusal.into(),
     };
     let status = match verdict.status() {
@@ -111,11 +110,10 @@ async fn admit(State(api): State<Arc<Api>>, request: Request) -> (StatusCode, Js
 
 /// Anyone may call it, so it takes only what proves itself.
 async fn import(State(api): State<Arc<Api>>, request: Request) -> Answer<Imported> {
-    let bytes = body::read(request.into_body()).await?;
-    let turn = body::turn(&bytes).await;
+    let (head, body) = request.into_parts();
+    let statement = body::receive(&api.node, &head, body, Purpose::Statement).await?;
     let imported = blocking::call(&api.node, move |node| {
-        let _turn = turn;
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(statement.bytes());
         if is_garbled {
             let next_step = "Send the statement as UTF-8.";
             return Err(Refusal::malformed("the body is not Unicode text", next_step).into());

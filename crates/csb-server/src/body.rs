@@ -1,48 +1,107 @@
 //! Reading a request's body, within limits of size, time and memory.
 
-use std::error::Error as _;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, HttpBody, to_bytes};
-use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal};
-use http_body_util::LengthLimitError;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::request::Parts;
+use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, Timestamp};
+use csb_node::Node;
+use csb_sig::Token;
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use self::lane::{Buffer, Lane, Room, Ticket};
+pub(crate) use self::lane::{Purpose, SMALL_BYTES};
+use crate::server::Seat;
+
+mod lane;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// The bytes that the process may hold parsed for callers who have proved nothing yet. Small JSON
-/// objects take hundreds of times their length, so this has room for only one of the largest bodies.
-static UNPROVEN: Semaphore = Semaphore::const_new(MAX_MESSAGE_BYTES * 3 / 2);
-
-/// Leave to parse one body, until it is dropped.
-pub(crate) type Turn = Option<SemaphorePermit<'static>>;
-
-pub(crate) async fn turn(body: &Bytes) -> Turn {
-    UNPROVEN
-        .acquire_many(body.len().try_into().ok()?)
-        .await
-        .ok()
+/// A stranger's whole body, with the memory to judge it. Dropping it lets the next one in.
+pub(crate) struct Received {
+    bytes: Bytes,
+    began: Timestamp,
+    _turn: Room,
 }
 
-pub(crate) async fn read(body: Body) -> Result<Bytes, Refusal> {
-    let too_large = || {
-        Refusal::new(
-            Code::TooLarge,
-            format!("the body is over the limit of {MAX_MESSAGE_BYTES} bytes"),
-            "Send large content as a URL part.",
-        )
+impl Received {
+    pub(crate) fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// When it began to arrive, by the node's clock.
+    pub(crate) fn began(&self) -> Timestamp {
+        self.began
+    }
+}
+
+/// Reads the body of a route that anyone may call, and waits for its turn to be parsed.
+pub(crate) async fn receive(
+    node: &Node,
+    head: &Parts,
+    body: Body,
+    purpose: Purpose,
+) -> Result<Received, Refusal> {
+    let began = node.now();
+    let reading = collect(body, purpose);
+    let bytes = match head.extensions.get::<Seat>() {
+        Some(seat) => seat.vacated_during(reading).await?,
+        None => reading.await?,
     };
-    if body.size_hint().lower() > MAX_MESSAGE_BYTES as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(TIME_LIMIT, to_bytes(body, MAX_MESSAGE_BYTES)).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(error)) if error.source().is_some_and(|e| e.is::<LengthLimitError>()) => {
-            Err(too_large())
+    Ok(Received {
+        _turn: Lane::of(bytes.len(), purpose).turn(bytes.len()).await?,
+        bytes,
+        began,
+    })
+}
+
+/// Waits for the memory to read a bearer token, whose claims cost as much as those in a body.
+pub(crate) async fn turn_for_token(token: &str) -> Result<Room, Refusal> {
+    let length = token.len().min(Token::MAX_BYTES);
+    Lane::of(length, Purpose::Other).turn(length).await
+}
+
+/// Reads the body of a caller who is known.
+pub(crate) async fn read(body: Body) -> Result<Bytes, Refusal> {
+    collect(body, Purpose::Other).await
+}
+
+/// The bytes keep their room until the last copy of them is dropped.
+async fn collect(mut body: Body, purpose: Purpose) -> Result<Bytes, Refusal> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    check_length(declared)?;
+    let reading = async {
+        let (mut buffer, ticket) = (Buffer::default(), Ticket::new());
+        while !body.is_end_stream()
+            && let Some(frame) = buffer.stall(ticket, body.frame()).await?
+        {
+            let data = frame.map_err(|_| cut_short())?.into_data();
+            let data = data.unwrap_or_default();
+            check_length(buffer.as_ref().len() + data.len())?;
+            buffer.extend(&data, declared, purpose).await?;
         }
-        _ => Err(Refusal::malformed(
-            format!("the body did not arrive whole within {TIME_LIMIT:?}"),
-            "Send it again.",
-        )),
+        Ok(Bytes::from_owner(buffer))
+    };
+    timeout(TIME_LIMIT, reading)
+        .await
+        .map_err(|_| cut_short())?
+}
+
+fn check_length(length: usize) -> Result<(), Refusal> {
+    if length <= MAX_MESSAGE_BYTES {
+        return Ok(());
     }
+    Err(Refusal::new(
+        Code::TooLarge,
+        format!("the body is over the limit of {MAX_MESSAGE_BYTES} bytes"),
+        "Send large content as a URL part.",
+    ))
+}
+
+fn cut_short() -> Refusal {
+    Refusal::malformed(
+        format!("the body did not arrive whole within {TIME_LIMIT:?}"),
+        "Send it again.",
+    )
 }

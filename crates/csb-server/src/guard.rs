@@ -2,7 +2,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use axum::body::Bytes;
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
@@ -22,8 +21,10 @@ use self::reply::{Fault, Reply};
 use self::tasks::{Owner, Tasks};
 use self::watch::Watcher;
 use crate::api::Caller;
+use crate::body::{Purpose, Received, SMALL_BYTES};
 use crate::failure::Failure;
 use crate::metrics::Metrics;
+use crate::server::Seat;
 use crate::{blocking, body, card, unread};
 
 mod admission;
@@ -33,6 +34,7 @@ mod call;
 mod events;
 mod follow_up;
 mod progress;
+mod rebuilt;
 mod reply;
 mod run;
 mod tasks;
@@ -64,6 +66,7 @@ pub struct Guard {
     node: Node,
     path: String,
     scopes: Vec<Scope>,
+    allows_any_scope: bool,
     passed_metadata: Vec<String>,
     agent_obeys_verdict: bool,
     pub(crate) address: Address,
@@ -87,12 +90,16 @@ pub(crate) enum Address {
 
 impl Guard {
     /// A guard that judges by `node`, for JSON-RPC at the path `/`.
+    ///
+    /// It runs only instructions that hold the scope `*`, until
+    /// [`require_scope`](Self::require_scope) names the agent's own.
     pub fn new(node: Node) -> Self {
         Self {
             watcher: Watcher::new(node.clone()),
             node,
             path: "/".into(),
             scopes: Vec::new(),
+            allows_any_scope: false,
             passed_metadata: Vec::new(),
             agent_obeys_verdict: false,
             address: Address::Agents,
@@ -111,10 +118,15 @@ impl Guard {
     }
 
     /// Runs only instructions that hold `scope`, and every other scope required so.
-    ///
-    /// With none, any valid grant can instruct the agent, which must then check the verdict's scopes.
     pub fn require_scope(mut self, scope: Scope) -> Self {
         self.scopes.push(scope);
+        self
+    }
+
+    /// Where no scope is required, lets a grant for any scope instruct the agent. The agent must
+    /// then check the verdict's scopes by itself.
+    pub fn danger_allow_any_scope(mut self) -> Self {
+        self.allows_any_scope = true;
         self
     }
 
@@ -135,10 +147,15 @@ impl Guard {
         let (head, body) = unread::discard(request).into_parts();
         match (&head.method, head.uri.path()) {
             (&Method::GET, card::PATH) => self.card(service, head).await,
-            (&Method::POST, path) if path == self.path => match body::read(body).await {
-                Ok(bytes) => self.dispatch(service, head, bytes).await,
-                Err(refusal) => Reply::default().error(Fault::InvalidRequest, &refusal),
-            },
+            (&Method::POST, path) if path == self.path => {
+                match body::receive(&self.node, &head, body, Purpose::Other).await {
+                    Ok(request) => self.dispatch(service, head, request).await,
+                    Err(busy) if busy.code() == Code::RateLimit => {
+                        Failure::from(busy).into_response()
+                    }
+                    Err(refusal) => Reply::default().error(Fault::InvalidRequest, &refusal),
+                }
+            }
             _ => Failure::not_found(
                 "there is no such route, and the agent takes only A2A over JSON-RPC",
                 "Send calls to the address in /.well-known/agent-card.json.",
@@ -150,29 +167,43 @@ impl Guard {
     async fn dispatch(
         self: Arc<Self>,
         service: AgentService,
-        head: Parts,
-        bytes: Bytes,
+        mut head: Parts,
+        request: Received,
     ) -> Response {
-        let turn = body::turn(&bytes).await;
-        let call = match Call::parse(&bytes) {
-            Ok(call) => call,
+        let (call, request) = match self.clone().parse(request).await {
+            Ok(parsed) => parsed,
             Err(answer) => return *answer,
         };
-        let allowed = match call.operation {
-            Operation::Send(_) | Operation::Get | Operation::Subscribe => Ok(()),
-            Operation::Cancel | Operation::List => self.check_party(&head, &call).await,
-        };
-        if let Err(failure) = allowed {
+        // The agent's copy of the head lasts as long as the task, which is longer than the call.
+        let seat = head.extensions.remove::<Seat>();
+        if let Operation::Send(carrier) = call.operation {
+            let agent = Agent::new(service, head, call.reply.version);
+            return self.instruct(agent, call, carrier, request, seat).await;
+        }
+        drop(request);
+        if matches!(call.operation, Operation::Cancel | Operation::List)
+            && let Err(failure) = self.check_party(&head, &call).await
+        {
             return call.reply.error(Fault::Forbidden, &failure.1);
         }
         let agent = Agent::new(service, head, call.reply.version);
-        match call.operation {
-            Operation::Send(carrier) => self.instruct(agent, call, carrier, (bytes, turn)).await,
-            _ => {
-                drop(turn);
-                self.pass_on(&agent, &call).await
-            }
+        self.pass_on(&agent, &call).await
+    }
+
+    /// A long body is parsed off the async threads, where it would hold up other connections.
+    async fn parse(self: Arc<Self>, request: Received) -> Result<(Call, Received), Box<Response>> {
+        let (node, is_small) = (self.node.clone(), request.bytes().len() <= SMALL_BYTES);
+        let parse = move || {
+            Ok((
+                Call::parse(request.bytes(), &self.passed_metadata)?,
+                request,
+            ))
+        };
+        if is_small {
+            return parse();
         }
+        let parsed = blocking::call(&node, |_| Ok(parse())).await;
+        parsed.map_err(|refusal| Reply::default().error(Fault::Agent, &refusal))?
     }
 
     /// Cancelling stops work that an Origin ordered, and listing shows every task, sealed or not.

@@ -3,13 +3,12 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
 use axum::http::StatusCode;
 use csb_envelope::Code;
 use csb_node::{Node, Verdict};
 
 use crate::blocking;
-use crate::body::Turn;
+use crate::body::Received;
 
 /// Upper bounds of the latency buckets, in seconds.
 const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
@@ -28,13 +27,10 @@ struct Counts {
 
 impl Metrics {
     /// Has `node` judge `request`, and counts the verdict.
-    pub(crate) async fn admit(&self, node: &Node, request: Bytes, turn: Turn) -> Verdict {
+    pub(crate) async fn admit(&self, node: &Node, request: Received) -> Verdict {
         let started = Instant::now();
         // The thread keeps the turn, since it goes on when the caller hangs up.
-        let judge = |node: &Node| {
-            let _turn = turn;
-            node.admit(request)
-        };
+        let judge = move |node: &Node| node.admit_since(request.began(), request.bytes());
         let verdict = blocking::verdict(node, judge).await;
         let taken = started.elapsed();
         let labels = (

@@ -5,35 +5,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::http::{HeaderMap, Request};
-use axum::response::IntoResponse;
+use axum::body::{Body, HttpBody};
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use csb_envelope::Refusal;
 use csb_node::{Error, Node};
 use csb_push::{Channels, Dispatcher};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tower::{Layer, ServiceExt};
 
+pub(crate) use self::connections::Seat;
+use self::connections::{Connection, Connections, Place};
 use self::rate::RateLimit;
+use crate::body::SMALL_BYTES;
 use crate::failure::Failure;
 use crate::guard::Address;
 use crate::metrics::Metrics;
 use crate::upstream::{Forwarder, parse_url};
 use crate::{Api, Guard, Upstream, blocking, card, unread};
 
+mod connections;
 mod rate;
-
-/// With a connection to the agent for each, this stays near the usual limit of 1,024 open files.
-const MAX_CONNECTIONS: usize = 480;
 
 /// How long a request's head may take, which is also how long a connection may be idle.
 const HEAD_TIME: Duration = Duration::from_secs(30);
@@ -67,6 +70,7 @@ pub struct Server {
 struct Front {
     router: Router,
     rate_limit: RateLimit,
+    connections: Arc<Connections>,
     metrics: Metrics,
     stopping: CancellationToken,
 }
@@ -97,7 +101,7 @@ impl Server {
     }
 
     /// Allows each address this many requests a second. By default loopback has no limit, and
-    /// every other address has 200.
+    /// every other address has 200. `/healthz` and statements sent to `/v1/import` are not counted.
     pub fn with_rate_limit(mut self, per_second: NonZeroU32) -> Self {
         self.rate_limit = Some(per_second);
         self
@@ -113,19 +117,21 @@ impl Server {
         let front = Arc::new(Front {
             router: self.router(),
             rate_limit: RateLimit::new(self.rate_limit, self.node.clone()),
+            connections: Connections::new(),
             metrics: self.api.metrics.clone(),
             stopping: self.api.stopping.clone(),
         });
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let accept = async {
-            while let Ok(place) = room.clone().acquire_owned().await {
+            loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        let connection = front.clone().converse(stream, peer);
-                        jobs.spawn(async move { (connection.await, drop(place)) });
+                        let (connection, place) = front.connections.enter().await;
+                        jobs.spawn(front.clone().converse(stream, peer, connection, place));
                     }
+                    // The usual cause is that something else has used up the open files.
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
+                        front.connections.close_longest_waiting();
                         sleep(Duration::from_millis(100)).await;
                     }
                 }
@@ -176,37 +182,85 @@ impl Server {
 }
 
 impl Front {
-    async fn converse(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+    async fn converse(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        connection: Arc<Connection>,
+        place: Place,
+    ) {
         _ = stream.set_nodelay(true);
-        let mut stream = TimeoutStream::new(stream);
+        // The socket owns its place, since a WebSocket outlives this function.
+        let owned = (connection.clone(), place);
+        let mut stream = TimeoutStream::new(InspectReader::new(stream, move |_| keep(&owned)));
         stream.set_write_timeout(Some(STALL_TIME));
         let service = service_fn(|request: Request<Incoming>| {
-            let front = self.clone();
+            let (front, connection) = (self.clone(), connection.clone());
             async move {
-                let request = unread::discard(request.map(Body::new));
-                let Ok(response) = match front.rate_limit.check(peer.ip()) {
-                    Ok(()) => front.router.clone().oneshot(request).await,
-                    Err(refusal) => Ok(Failure::from(refusal).into_response()),
-                };
+                let answer = front.answer(request.map(Body::new), peer, &connection);
+                let mut response = answer.await.unwrap_or_else(Failure::into_response);
+                let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+                if front.connections.is_full() && !is_upgrade {
+                    let close = HeaderValue::from_static("close");
+                    response.headers_mut().insert(CONNECTION, close);
+                }
                 front.metrics.count_response(response.status());
                 Ok::<_, std::convert::Infallible>(response)
             }
         });
-        let connection = http1::Builder::new()
+        let http = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIME)
             .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(Box::pin(stream)), service)
             .with_upgrades();
-        let mut connection = std::pin::pin!(connection);
-        if self
-            .stopping
-            .run_until_cancelled(&mut connection)
-            .await
-            .is_none()
-        {
-            connection.as_mut().graceful_shutdown();
-            _ = connection.await;
+        let mut http = std::pin::pin!(http);
+        tokio::select! {
+            _ = &mut http => {}
+            () = connection.closed.cancelled() => {}
+            () = self.stopping.cancelled() => {
+                http.as_mut().graceful_shutdown();
+                _ = http.await;
+            }
         }
     }
+
+    async fn answer(
+        &self,
+        request: Request<Body>,
+        peer: SocketAddr,
+        connection: &Arc<Connection>,
+    ) -> Result<Response, Failure> {
+        let mut request = unread::discard(request);
+        let is_urgent = is_urgent(&request);
+        if !is_urgent {
+            self.rate_limit.check(peer.ip())?;
+        }
+        let call = connection.begin(is_urgent)?;
+        request.extensions_mut().insert(call.seat());
+        let Ok(response) = self.router.clone().oneshot(request).await;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            call.upgrade();
+        }
+        // The body owns the call, since a stream outlives this function.
+        Ok(response.map(|body| {
+            Body::new(body.map_err(move |error| {
+                keep(&call);
+                error
+            }))
+        }))
+    }
 }
+
+/// Whether no limit on rate or calls may keep `request` out. Behind a proxy, the sender of a
+/// revocation shares its address with every stranger.
+fn is_urgent(request: &Request<Body>) -> bool {
+    match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/healthz") => true,
+        (&Method::POST, "/v1/import") => request.body().size_hint().lower() <= SMALL_BYTES as u64,
+        _ => false,
+    }
+}
+
+/// Makes a closure own `value`, so that it lives as long as the closure does.
+fn keep<T>(_value: &T) {}

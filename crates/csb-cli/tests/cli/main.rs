@@ -3,6 +3,7 @@
 
 mod conflicts;
 mod crashes;
+mod crowds;
 mod delegation;
 mod domains;
 mod input;

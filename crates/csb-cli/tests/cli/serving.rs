@@ -11,7 +11,7 @@ use crate::world::{Home, World};
 
 pub(crate) struct Served {
     process: Mutex<Child>,
-    address: String,
+    pub(crate) address: String,
 }
 
 impl Served {
@@ -61,6 +61,15 @@ impl Served {
             head[0].split(' ').nth(1)?.parse().ok()?,
             serde_json::from_reader(answer.take(length.parse().ok()?)).ok()?,
         ))
+    }
+
+    /// The most memory that the process has had resident.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn peak_kib(&self) -> usize {
+        let id = self.process.lock().unwrap().id();
+        let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        peak.unwrap().trim_end_matches("kB").trim().parse().unwrap()
     }
 
     /// Sends `SIGKILL`, and waits for the end.
@@ -152,6 +161,17 @@ fn mistakes_name_their_cause() {
         (
             "serve --listen 127.0.0.1:0 --upstream localhost".into(),
             "is not an HTTP URL",
+        ),
+        (
+            format!("serve --listen {0} --upstream http://{0}/", served.address),
+            "add --require-scope SCOPE",
+        ),
+        (
+            format!(
+                "serve --listen {0} --upstream http://{0}/ --danger-allow-any-scope",
+                served.address
+            ),
+            "cannot listen on",
         ),
         ("serve --require-scope docs".into(), "--upstream"),
         ("token --lasting 2h".into(), "to an hour"),

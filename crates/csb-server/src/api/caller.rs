@@ -7,8 +7,8 @@ use csb_envelope::{Code, Did, Refusal};
 use csb_node::{Error, Node};
 
 use super::Api;
-use crate::blocking;
 use crate::failure::Failure;
+use crate::{blocking, body};
 
 /// The principal behind a request's bearer token.
 #[derive(Clone)]
@@ -43,8 +43,12 @@ impl Caller {
             }
         };
         let presented = token.clone();
-        let did = blocking::call(node, move |node| node.authenticate(&presented)).await;
-        let did = did.map_err(unauthorized)?;
+        let turn = body::turn_for_token(&token).await?;
+        let did = blocking::call(node, move |node| {
+            let _turn = turn;
+            node.authenticate(&presented)
+        });
+        let did = did.await.map_err(unauthorized)?;
         let is_host = did == *node.did() || (did.is_origin() && did.is_in(&node.did().domain()));
         Ok(Self {
             did,

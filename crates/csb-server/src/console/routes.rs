@@ -10,7 +10,9 @@ use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use csb_conflict::ConflictId;
-use csb_envelope::{DelegationRef, Did, Digest, Domain, InstructionId, Language, Refusal, Scope};
+use csb_envelope::{
+    Code, DelegationRef, Did, Digest, Domain, InstructionId, Language, Refusal, Scope,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -20,6 +22,9 @@ use super::draft::Draft;
 use super::outbox::Statement;
 use super::{timeline, tree};
 use crate::failure::Failure;
+
+/// The longest body holds the terms of a grant, which has at most 16 KiB once it is signed.
+const MAX_BODY_BYTES: usize = 64 << 10;
 
 type Shared = State<Arc<Desk>>;
 type Answer<T = Value> = Result<Json<T>, Failure>;
@@ -158,6 +163,15 @@ async fn retry(State(desk): Shared, body: Body) -> Answer<Statement> {
 }
 
 async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
-    serde_json::from_slice(&crate::body::read(body).await?)
+    let bytes = crate::body::read(body).await?;
+    if bytes.len() > MAX_BODY_BYTES {
+        let reason = format!("the body is over the limit of {MAX_BODY_BYTES} bytes");
+        return Err(Refusal::new(
+            Code::TooLarge,
+            reason,
+            "Shorten it, and try again.",
+        ));
+    }
+    serde_json::from_slice(&bytes)
         .map_err(|error| Refusal::malformed(error.to_string(), "Correct it, and try again."))
 }

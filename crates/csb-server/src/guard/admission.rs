@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
 use axum::response::Response;
-use csb_envelope::{Carrier, Code, InstructionId, Level, Refusal, SandboxLevel};
+use csb_envelope::{Carrier, Code, InstructionId, Level, Refusal, SandboxLevel, Scope};
 use csb_node::{Admitted, Report, Status, Verdict};
-use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::Guard;
 use super::agent::{Agent, no_answer};
-use super::call::{Call, signed_ids};
+use super::call::Call;
 use super::follow_up::FollowUp;
 use super::reply::Fault;
 use super::run::Run;
 use crate::blocking;
-use crate::body::Turn;
+use crate::body::Received;
+use crate::server::Seat;
 
 /// The least that a held message counts for, in KiB, so that their number is bounded too.
 const LEAST_HELD_KIB: usize = 128;
@@ -29,15 +28,16 @@ impl Guard {
         agent: Agent,
         call: Call,
         carrier: Carrier,
-        request: (Bytes, Turn),
+        request: Received,
+        mut seat: Option<Seat>,
     ) -> Response {
         let (caller, answer) = oneshot::channel();
         let reply = call.reply.clone();
         self.jobs.clone().spawn(async move {
-            match self.clear(&agent, &call, carrier, request).await {
+            match self.clear(&agent, &call, carrier, request, &mut seat).await {
                 Ok((id, verdict, forwarded, follow_up)) => {
                     let run = Run::new(&self, agent, call.reply, id, verdict, follow_up);
-                    run.carry_out(forwarded, caller).await;
+                    run.carry_out(forwarded, caller, seat).await;
                 }
                 Err(response) => _ = caller.send(response),
             }
@@ -53,12 +53,19 @@ impl Guard {
         agent: &Agent,
         call: &Call,
         carrier: Carrier,
-        (request, turn): (Bytes, Turn),
-    ) -> Result<(InstructionId, Verdict, Value, Option<FollowUp>), Response> {
+        request: Received,
+        seat: &mut Option<Seat>,
+    ) -> Result<(InstructionId, Verdict, String, Option<FollowUp>), Response> {
         let refuse = |refusal: Refusal, id| call.reply.verdict(&refusal.into(), id, None);
-        let ids = signed_ids(&request).map_err(|refusal| refuse(refusal, None))?;
-        let mut verdict = self.metrics.admit(&self.node, request.clone(), turn).await;
-        if let (Status::Pending, Some(id)) = (verdict.status(), verdict.instruction_id()) {
+        let ids = call.signed_ids().map_err(|refusal| refuse(refusal, None))?;
+        let bytes = request.bytes().clone();
+        let mut verdict = self.metrics.admit(&self.node, request).await;
+        // The sender is known by now, so a message that is held leaves the room for strangers.
+        let pending = (verdict.instruction_id()).filter(|_| verdict.status() == Status::Pending);
+        let pending = pending.map(|id| (id, bytes.to_vec()));
+        drop(bytes);
+        if let Some((id, request)) = pending {
+            *seat = None;
             let held = self.hold(id, &verdict, request).await;
             verdict = held.map_err(|refusal| refuse(refusal, Some(id)))?;
         }
@@ -74,9 +81,9 @@ impl Guard {
 
         let prepared = async {
             self.check_reach(admitted)?;
-            let signed = (admitted.parts(), ids);
-            let forwarded = call.with_verdict(carrier, signed, &verdict, &self.passed_metadata)?;
-            let follow_up = self.follow_up(agent, &forwarded, &verdict).await?;
+            let forwarded = call.with_verdict(carrier, (admitted.parts(), ids), &verdict)?;
+            let task = ids.get("taskId").and_then(|id| id.as_str());
+            let follow_up = self.follow_up(agent, call, task, &verdict).await?;
             Ok::<_, Refusal>((forwarded, follow_up))
         };
         match prepared.await {
@@ -99,7 +106,7 @@ impl Guard {
         &self,
         id: InstructionId,
         pending: &Verdict,
-        request: Bytes,
+        request: Vec<u8>,
     ) -> Result<Verdict, Refusal> {
         let given_up = |code, why: &str| {
             let reason =
@@ -128,6 +135,14 @@ impl Guard {
 
     /// What an agent that never reads the verdict would fail to check.
     fn check_reach(&self, admitted: &Admitted) -> Result<(), Refusal> {
+        let is_global = admitted.scopes().iter().any(Scope::is_global);
+        if self.scopes.is_empty() && !self.allows_any_scope && !is_global {
+            return Err(Refusal::new(
+                Code::ScopeViolation,
+                "this agent's guard names no scope, so it needs the scope *, which the instruction lacks",
+                "Ask the agent's operator to name its scope with `Guard::require_scope`.",
+            ));
+        }
         let held = |needed| admitted.scopes().iter().any(|scope| scope.covers(needed));
         if let Some(missing) = self.scopes.iter().find(|needed| !held(needed)) {
             return Err(Refusal::new(

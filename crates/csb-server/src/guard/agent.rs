@@ -62,7 +62,7 @@ impl Agent {
     }
 
     /// Sends an admitted instruction, and waits for as long as the agent takes.
-    pub(super) async fn instruct(&self, call: &Value, verdict: Verdict) -> Response {
+    pub(super) async fn instruct(&self, call: String, verdict: Verdict) -> Response {
         let mut request = self.request(call);
         request.extensions_mut().insert(verdict);
         self.send(request).await
@@ -70,7 +70,7 @@ impl Agent {
 
     /// Makes a call that holds no instruction.
     pub(super) async fn ask(&self, call: &Value) -> Result<Response, Refusal> {
-        let response = timeout(TIME_LIMIT, self.send(self.request(call))).await;
+        let response = timeout(TIME_LIMIT, self.send(self.request(call.to_string()))).await;
         let response = response.map_err(|_| no_answer())?;
         fault_in(&response).map_or(Ok(response), Err)
     }
@@ -96,7 +96,7 @@ impl Agent {
             new
         };
         let call = json!({"jsonrpc": "2.0", "id": "csb", "method": method, "params": {"id": id}});
-        let mut request = self.request(&call);
+        let mut request = self.request(call.to_string());
         request.headers_mut().remove(header::ACCEPT);
         self.json(request)
             .await
@@ -108,8 +108,8 @@ impl Agent {
         serde_json::from_slice(&timeout(TIME_LIMIT, read).await.ok()?.ok()?).ok()
     }
 
-    fn request(&self, call: &Value) -> Request {
-        Request::from_parts(self.head.clone(), call.to_string().into())
+    fn request(&self, call: String) -> Request {
+        Request::from_parts(self.head.clone(), call.into())
     }
 
     async fn send(&self, request: Request) -> Response {

@@ -3,7 +3,6 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use csb_envelope::Refusal;
 use csb_node::Verdict;
-use serde_json::Value;
 
 use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
 use super::events;
@@ -18,9 +17,8 @@ pub(super) enum Answer {
 }
 
 impl Answer {
-    pub(super) async fn of(agent: Agent, call: Value, verdict: Verdict) -> Self {
-        let response = agent.instruct(&call, verdict).await;
-        drop(call);
+    pub(super) async fn of(agent: Agent, call: String, verdict: Verdict) -> Self {
+        let response = agent.instruct(call, verdict).await;
         if let Some(refusal) = fault_in(&response) {
             let is_unreached = response.extensions().get::<Unreached>().is_some();
             return Self::None(

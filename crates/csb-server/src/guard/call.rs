@@ -1,15 +1,17 @@
 use axum::response::Response;
-use csb_envelope::json::{self, Object};
+use csb_envelope::json::{Document, Lazy, Member, Object, Raw};
 use csb_envelope::{Carrier, Code, Envelope, Part, Quoted, Refusal};
 use csb_node::Verdict;
 use csb_sig::Token;
 use serde_json::{Value, json};
 
 use super::VERDICT_KEY;
+use super::rebuilt::{self, Metadata};
 use super::reply::{Fault, Reply, Version};
 
 /// The longest id or setting that is passed on. None is signed, so none has room for prose.
 const MAX_NAME_BYTES: usize = 256;
+const MAX_SETTING_ITEMS: usize = 64;
 
 const TASK_PARAMS: [&str; 2] = ["id", "historyLength"];
 const LIST_PARAMS: [&str; 7] = [
@@ -40,7 +42,18 @@ pub(super) struct Call {
     pub(super) operation: Operation,
     pub(super) reply: Reply,
     method: String,
+    /// Only the ids and settings.
     params: Value,
+    content: Option<Content>,
+}
+
+/// What the guard keeps of a send, besides the parts that its verdict brings.
+#[derive(Debug)]
+struct Content {
+    message_id: Option<String>,
+    signed_ids: Result<Object, Refusal>,
+    message_metadata: Metadata,
+    metadata: Metadata,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,18 +66,25 @@ pub(super) enum Operation {
 }
 
 impl Call {
-    /// The error is the answer to give.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Box<Response>> {
+    /// Keeps the members of the metadata that are `passed`. The error is the answer to give.
+    pub(super) fn parse(bytes: &[u8], passed: &[String]) -> Result<Self, Box<Response>> {
+        let (mut call, has_ids) = Self::read(bytes, passed)?;
+        // The first reading's memory is free by now.
+        if let Some(content) = call.content.as_mut().filter(|_| has_ids) {
+            content.signed_ids = signed_ids(bytes);
+        }
+        Ok(call)
+    }
+
+    /// Also tells whether the message names a task or a context.
+    fn read(bytes: &[u8], passed: &[String]) -> Result<(Self, bool), Box<Response>> {
         let invalid = |refusal| Reply::default().error(Fault::InvalidRequest, &refusal);
-        let mut request = json::parse_object(bytes).map_err(invalid)?;
-        let id = request
-            .remove("id")
-            .filter(|id| id.is_number() || (id.is_string() && is_name(id)));
-        let is_json_rpc = request
-            .get("jsonrpc")
-            .is_some_and(|version| version == "2.0");
-        let (true, Some(id), Some(Value::String(method))) =
-            (is_json_rpc, id, request.remove("method"))
+        let document = Document::parse(bytes).map_err(invalid)?;
+        let [id, version, method, params] =
+            document.root().pick(["id", "jsonrpc", "method", "params"]);
+        let id = id.get().and_then(name).filter(|id| !id.is_boolean());
+        let is_json_rpc = version.get().and_then(Raw::as_str).as_deref() == Some("2.0");
+        let (true, Some(id), Some(method)) = (is_json_rpc, id, method.get().and_then(Raw::as_str))
         else {
             return Err(Box::new(invalid(Refusal::malformed(
                 "the body is not a JSON-RPC 2.0 call with a `method` and a short `id`",
@@ -80,24 +100,47 @@ impl Call {
             },
             is_stream: false,
         };
-        let params = request.remove("params").unwrap_or_default();
-        let operation = Operation::named(&method, &params)
+        let [message, configuration, metadata] =
+            params.pick(["message", "configuration", "metadata"]);
+        let operation = Operation::named(&method, configuration)
             .map_err(|(fault, refusal)| reply.error(fault, &refusal))?;
         reply.is_stream = matches!(
             operation,
             Operation::Send(Carrier::A2a10Stream | Carrier::A2a03Stream)
         );
         let params = match operation {
-            Operation::Send(_) => params,
-            Operation::List => settings(params.as_object(), &LIST_PARAMS).into(),
-            _ => settings(params.as_object(), &TASK_PARAMS).into(),
+            Operation::Send(_) => json!({"configuration": settings(configuration, CONFIGURATION)}),
+            Operation::List => settings(params, LIST_PARAMS).into(),
+            _ => settings(params, TASK_PARAMS).into(),
         };
-        Ok(Self {
+        #[rustfmt::skip]
+        let [message_id, message_metadata, ids @ ..] =
+            message.pick(["messageId", "metadata", "taskId", "task_id", "contextId", "context_id"]);
+        let message_id = message_id.get().and_then(name);
+        let content = matches!(operation, Operation::Send(_)).then(|| Content {
+            message_id: message_id.as_ref().and_then(Value::as_str).map(Into::into),
+            signed_ids: Ok(Object::new()),
+            message_metadata: kept(message_metadata, passed),
+            metadata: kept(metadata, passed),
+        });
+        let call = Self {
             operation,
             reply,
-            method,
+            method: method.into(),
             params,
-        })
+            content,
+        };
+        Ok((call, ids.iter().any(|id| id.get().is_some())))
+    }
+
+    /// The task and context that the message names, as members for the rebuilt one.
+    pub(super) fn signed_ids(&self) -> Result<&Object, Refusal> {
+        self.content()?.signed_ids.as_ref().map_err(Clone::clone)
+    }
+
+    fn content(&self) -> Result<&Content, Refusal> {
+        (self.content.as_ref())
+            .ok_or_else(|| Refusal::malformed("the call sends no message", "Use SendMessage."))
     }
 
     /// The task that a call about one task names.
@@ -109,68 +152,62 @@ impl Call {
         id?.as_str()
     }
 
-    /// A call that is not a send, of which only the ids and settings were kept.
+    /// The call with only its ids and settings.
     pub(super) fn without_content(&self) -> Value {
-        self.with_params(self.params.clone())
+        json!({"jsonrpc": "2.0", "id": self.reply.id, "method": self.method, "params": self.params})
     }
 
-    /// The send with only the signed `parts`, the `verdict`, and the metadata that is `passed`.
+    /// The text of the send with only the signed `parts`, the `verdict`, and the metadata that is
+    /// passed on.
     pub(super) fn with_verdict(
         &self,
         carrier: Carrier,
-        (parts, ids): (&[Part], Object),
+        (parts, ids): (&[Part], &Object),
         verdict: &Verdict,
-        passed: &[String],
-    ) -> Result<Value, Refusal> {
-        let given = self
-            .params
-            .pointer("/message/messageId")
-            .filter(|id| is_name(id));
+    ) -> Result<String, Refusal> {
+        let content = self.content()?;
         let own = verdict.instruction_id().map(|id| id.to_string());
-        let message_id = given.and_then(Value::as_str).or(own.as_deref());
-        let envelope = Envelope::new(carrier, message_id.unwrap_or_default(), parts)?;
-        let params = envelope.as_json().get("params");
-        let message = params.and_then(|params| params["message"].as_object());
-        let mut message = message.cloned().unwrap_or_default();
-        message.extend(ids);
-
-        let kept = |pointer: &str| -> Object {
-            let metadata = self.params.pointer(pointer).and_then(Value::as_object);
-            (metadata.into_iter().flatten())
-                .filter(|(key, _)| passed.contains(key) && *key != VERDICT_KEY)
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect()
+        let is_old = self.reply.version == Version::V03;
+        let message = rebuilt::Message {
+            kind: is_old.then_some("message"),
+            message_id: content.message_id.clone().or(own).unwrap_or_default(),
+            role: if is_old { "user" } else { "ROLE_USER" },
+            ids,
+            parts: parts.iter().map(|part| part.spelled(carrier)).collect(),
+            metadata: rebuilt::WithVerdict {
+                passed: &content.message_metadata,
+                verdict: [(VERDICT_KEY, verdict)].into(),
+            },
         };
-        let mut metadata = kept("/message/metadata");
-        metadata.insert(VERDICT_KEY.into(), json!(verdict));
-        message.insert("metadata".into(), metadata.into());
-
         let configuration = self.params.get("configuration").and_then(Value::as_object);
-        let params = [
-            ("message", message),
-            ("configuration", settings(configuration, &CONFIGURATION)),
-            ("metadata", kept("/metadata")),
-        ];
-        let params = params.into_iter().filter(|(_, object)| !object.is_empty());
-        Ok(self.with_params(params.collect()))
-    }
-
-    fn with_params(&self, params: Value) -> Value {
-        json!({"jsonrpc": "2.0", "id": self.reply.id, "method": self.method, "params": params})
+        let request = rebuilt::Request {
+            jsonrpc: "2.0",
+            id: &self.reply.id,
+            method: &self.method,
+            params: rebuilt::Params {
+                message,
+                configuration: configuration.filter(|settings| !settings.is_empty()),
+                metadata: Some(&content.metadata).filter(|metadata| !metadata.is_empty()),
+            },
+        };
+        serde_json::to_string(&request).map_err(|error| {
+            let reason = format!("the message cannot be written for the agent: {error}");
+            Refusal::malformed(reason, "Send only plain JSON.")
+        })
     }
 }
 
 impl Operation {
-    fn named(method: &str, params: &Value) -> Result<Self, (Fault, Refusal)> {
+    fn named(method: &str, configuration: Member<'_>) -> Result<Self, (Fault, Refusal)> {
         // Such as `taskPushNotificationConfig` and `tasks/pushNotificationConfig/set`.
         let is_push = |name: &str| {
             name.replace('_', "")
                 .to_lowercase()
                 .contains("pushnotification")
         };
-        let configuration = params.get("configuration").and_then(Value::as_object);
-        let mut configuration = configuration.into_iter().flatten();
-        if is_push(method) || configuration.any(|(name, value)| is_push(name) && !value.is_null()) {
+        let mut configuration = configuration.get().into_iter().flat_map(Raw::members);
+        if is_push(method) || configuration.any(|(name, value)| is_push(&name) && !value.is_null())
+        {
             let refusal = Refusal::malformed(
                 "push notifications are off, since nobody signs the address that they go to",
                 "Stream the task, or poll it.",
@@ -200,11 +237,11 @@ impl Operation {
     }
 }
 
-/// The task and context that the message names, as members for the rebuilt one.
+/// The task and context that the message names.
 ///
 /// They decide what the words mean, as when "yes" answers another task's question. So each must
 /// be a claim of the invocation, which the node then compares with the message.
-pub(super) fn signed_ids(request: &[u8]) -> Result<Object, Refusal> {
+fn signed_ids(request: &[u8]) -> Result<Object, Refusal> {
     // The node refuses, and counts, whatever cannot be read here.
     let Ok(envelope) = Envelope::parse(request) else {
         return Ok(Object::new());
@@ -230,20 +267,30 @@ pub(super) fn signed_ids(request: &[u8]) -> Result<Object, Refusal> {
         .collect()
 }
 
-fn settings(object: Option<&Object>, names: &[&str]) -> Object {
-    let is_setting = |value: &Value| match value {
-        Value::Array(items) => items.len() <= 64 && items.iter().all(is_name),
-        _ => is_name(value),
-    };
-    (object.into_iter().flatten())
-        .filter(|(name, value)| names.contains(&name.as_str()) && is_setting(value))
-        .map(|(name, value)| (name.clone(), value.clone()))
+fn kept(metadata: Member<'_>, passed: &[String]) -> Metadata {
+    let members = metadata.get().into_iter().flat_map(Raw::members);
+    members
+        .filter(|(key, _)| key != VERDICT_KEY && passed.iter().any(|passed| passed == key))
+        .map(|(key, value)| (key.into(), Lazy::new(value)))
         .collect()
 }
 
-fn is_name(value: &Value) -> bool {
-    match value {
+/// The members called `names` that are short, or short lists.
+fn settings<const N: usize>(object: Member<'_>, names: [&'static str; N]) -> Object {
+    let setting = |value: Raw<'_>| match value.items().nth(MAX_SETTING_ITEMS) {
+        None if value.is_array() => value.items().map(name).collect(),
+        _ => name(value),
+    };
+    let members = names.into_iter().zip(object.pick(names));
+    members
+        .filter_map(|(name, member)| Some((name.into(), setting(member.get()?)?)))
+        .collect()
+}
+
+/// The value, if it is a short string, a number or a boolean.
+fn name(value: Raw<'_>) -> Option<Value> {
+    Some(value.shallow()).filter(|value| match value {
         Value::String(text) => text.len() <= MAX_NAME_BYTES,
         _ => value.is_number() || value.is_boolean(),
-    }
+    })
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Guard;
 use super::agent::Agent;
+use super::call::Call;
 use super::progress::Progress;
 use super::turn::{Claim, Turn};
 
@@ -22,17 +23,15 @@ pub(super) struct FollowUp {
 }
 
 impl Guard {
-    /// `None` if the rebuilt `call` opens a task of its own.
+    /// `None` if `call` continues no `task`, and so opens its own.
     pub(super) async fn follow_up(
         &self,
         agent: &Agent,
-        call: &Value,
+        call: &Call,
+        task: Option<&str>,
         verdict: &Verdict,
     ) -> Result<Option<FollowUp>, Refusal> {
-        let Some(id) = call
-            .pointer("/params/message/taskId")
-            .and_then(Value::as_str)
-        else {
+        let Some(id) = task else {
             return Ok(None);
         };
         let known = self.tasks.find(id);
@@ -57,7 +56,7 @@ impl Guard {
         Ok(Some(FollowUp {
             task: id.into(),
             claims: turns.into_iter().map(Turn::claim).collect(),
-            may_answer_early: is_busy || !is_blocking(call),
+            may_answer_early: is_busy || !is_blocking(&call.without_content()),
         }))
     }
 }

@@ -23,6 +23,7 @@ use super::reply::{Fault, Reply};
 use super::tasks::{Owner, Task};
 use super::turn::Turn;
 use super::watch::Standing;
+use crate::server::Seat;
 
 /// A task that outlives its call is asked after at this interval, doubling up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -46,6 +47,9 @@ pub(super) struct Run<'a> {
     standing: Standing,
     progress: Progress,
     cut: CancellationToken,
+    /// Kept while the call to the agent is open, so that callers who hang up cannot use up the
+    /// open files.
+    seat: Option<Seat>,
 }
 
 impl<'a> Run<'a> {
@@ -69,6 +73,7 @@ impl<'a> Run<'a> {
             turn: Turn::new(id),
             progress: Progress::default(),
             cut: cut.unwrap_or_default(),
+            seat: None,
             guard,
             agent,
             reply,
@@ -78,7 +83,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub(super) async fn carry_out(mut self, call: Value, caller: oneshot::Sender<Response>) {
+    pub(super) async fn carry_out(
+        mut self,
+        call: String,
+        caller: oneshot::Sender<Response>,
+        seat: Option<Seat>,
+    ) {
+        self.seat = seat;
         let mut caller = Some(caller);
         let answer = {
             let mut answer = pin!(Answer::of(self.agent.clone(), call, self.verdict.clone()));
@@ -194,6 +205,7 @@ impl<'a> Run<'a> {
 
     /// Asks after a task that is still working when its call has ended.
     async fn follow(&mut self) {
+        self.seat = None;
         let Some(task) = self.task_id() else {
             return;
         };

@@ -230,3 +230,11 @@ fn an_executors_url_is_encrypted_or_on_loopback() {
         assert!(told.contains(reason) && !told.contains("hunter2"), "{told}");
     }
 }
+
+#[test]
+fn a_body_far_longer_than_any_grant_is_refused() {
+    let world = World::new();
+    let body = json!({"id": vec![0; 40_000]});
+    let reason = world.console([]).refused("timeline", body);
+    assert!(reason.contains("limit of 65536 bytes"), "{reason}");
+}

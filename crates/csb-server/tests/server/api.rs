@@ -272,11 +272,11 @@ fn a_failure_of_the_node_is_unavailable_and_says_no_more() {
 fn an_address_gets_its_share_of_each_second() {
     let world = World::with(|server, _, _| server.with_rate_limit(NonZeroU32::new(2).unwrap()));
     assert_eq!(
-        [(); 3].map(|()| world.get("/healthz", None).0),
+        [(); 3].map(|()| world.get("/metrics", None).0),
         [200, 200, 429]
     );
     world.clock.advance(Duration::from_secs(1));
-    assert_eq!(world.get("/healthz", None).0, 200);
+    assert_eq!(world.get("/metrics", None).0, 200);
 }
 
 #[test]

@@ -17,7 +17,11 @@ fn the_handler_gets_the_verdict_and_its_other_routes_are_shut() {
     let app = Router::new()
         .route("/a2a", post(agent))
         .route("/message:send", post(async || "reached"))
-        .layer(Guard::new(world.executor.clone()).with_path("/a2a"))
+        .layer(
+            Guard::new(world.executor.clone())
+                .with_path("/a2a")
+                .require_scope("docs".parse().unwrap()),
+        )
         .merge(Api::new(world.executor.clone()).router());
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let send = |path: &str, call: serde_json::Value| {

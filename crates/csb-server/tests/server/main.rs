@@ -9,6 +9,7 @@ mod memory;
 mod notices;
 mod openapi;
 mod running;
+mod strangers;
 mod turns;
 mod unread;
 mod wire;

@@ -27,7 +27,7 @@ fn an_early_answer_leaves_the_connection_usable() {
     }
 
     let world = World::with(|server, _, _| server.with_rate_limit(NonZeroU32::MIN));
-    assert_eq!(world.get("/healthz", None).0, 200);
+    assert_eq!(world.get("/metrics", None).0, 200);
     assert_eq!(
         Wire::to(&world.url).post_late_twice("/v1/admit", ""),
         [429; 2]

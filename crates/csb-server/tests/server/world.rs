@@ -48,7 +48,7 @@ impl World {
         })
     }
 
-    /// `set_up` gets a plain guard, and the address of the mock agent.
+    /// `set_up` gets a guard that takes any scope, and the address of the mock agent.
     pub(crate) fn with(set_up: impl FnOnce(Server, Guard, &str) -> Server) -> Self {
         let (clock, home) = (
             ManualClock::new(Timestamp::from_secs(1_800_000_000)),
@@ -68,7 +68,8 @@ impl World {
         let runtime = Runtime::new().unwrap();
         let agent = runtime.block_on(Agent::start());
         let server = Server::new(executor.clone(), Default::default()).unwrap();
-        let server = set_up(server, Guard::new(executor.clone()), &agent.url);
+        let guard = Guard::new(executor.clone()).danger_allow_any_scope();
+        let server = set_up(server, guard, &agent.url);
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let stop = CancellationToken::new();
         Self {

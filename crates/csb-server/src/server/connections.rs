@@ -1,0 +1,227 @@
+//! Who gets a connection, so that a revocation and `/healthz` always do.
+//!
+//! A call needs a [`Seat`] for as long as it is being answered, and there are fewer seats than
+//! connections. So some connections are always either waiting for their caller, or serving a short
+//! call that needs no seat. When all connections are taken, the one that has waited longest is closed.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use axum::body::Bytes;
+use csb_envelope::{Code, Refusal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::body::SMALL_BYTES;
+
+const MAX_SEATS: usize = 480;
+
+/// There is one more connection for each so many seats.
+const SEATS_PER_SPARE: usize = 7;
+
+/// The open files that are left to the store, the notices and the runtime.
+const OTHER_FILES: usize = 64;
+
+/// How long a connection may wait for its caller before another can take its place.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// How often a connection that needs a place looks for one to take.
+const LOOK: Duration = Duration::from_millis(10);
+
+pub(super) struct Connections {
+    places: Arc<Semaphore>,
+    seats: Arc<Semaphore>,
+    max_seats: usize,
+    open: Mutex<Vec<Weak<Connection>>>,
+    is_full: AtomicBool,
+}
+
+/// One of the server's open files, until it is dropped.
+pub(super) type Place = OwnedSemaphorePermit;
+
+impl Connections {
+    /// As many as the process's limit on open files allows. A seat may need a second file, for its
+    /// connection to the agent.
+    pub(super) fn new() -> Arc<Self> {
+        let files = max_open_files().saturating_sub(OTHER_FILES);
+        let spares = files / (2 * SEATS_PER_SPARE + 1);
+        let max_seats = (spares * SEATS_PER_SPARE).clamp(SEATS_PER_SPARE, MAX_SEATS);
+        Arc::new(Self {
+            places: Semaphore::new(max_seats + max_seats / SEATS_PER_SPARE).into(),
+            seats: Semaphore::new(max_seats).into(),
+            max_seats,
+            open: Mutex::default(),
+            is_full: AtomicBool::new(false),
+        })
+    }
+
+    /// Finds a place for a connection that has just been accepted.
+    pub(super) async fn enter(self: &Arc<Self>) -> (Arc<Connection>, Place) {
+        let mut place = self.places.clone().try_acquire_owned().ok();
+        let place = loop {
+            self.is_full.store(place.is_none(), Ordering::Relaxed);
+            if let Some(place) = place {
+                break place;
+            }
+            self.close_longest_waiting();
+            let freed = timeout(LOOK, self.places.clone().acquire_owned()).await;
+            place = freed.ok().and_then(Result::ok);
+        };
+        let connection = Arc::new(Connection {
+            all: self.clone(),
+            state: Mutex::new(State::Waiting(Instant::now())),
+            closed: CancellationToken::new(),
+        });
+        let mut open = lock(&self.open);
+        open.retain(|other| other.strong_count() > 0);
+        open.push(Arc::downgrade(&connection));
+        (connection, place)
+    }
+
+    /// Whether a connection is waiting for a place. Others must then not be kept alive.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn close_longest_waiting(&self) {
+        let open = lock(&self.open);
+        let waiting = open.iter().filter_map(|connection| {
+            let connection = connection.upgrade()?;
+            Some((connection.waiting_since()?, connection))
+        });
+        if let Some((since, connection)) = waiting.min_by_key(|(since, _)| *since)
+            && since.elapsed() >= PATIENCE
+        {
+            connection.closed.cancel();
+        }
+    }
+
+    fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.seats.clone().try_acquire_owned().map_err(|_| {
+            Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "the server is at its limit of {} calls at once, counting streams and long polls",
+                    self.max_seats
+                ),
+                "Wait a second, and sign again.",
+            )
+        })
+    }
+}
+
+pub(super) struct Connection {
+    all: Arc<Connections>,
+    state: Mutex<State>,
+    /// Cancelled when the connection must give up its place.
+    pub(super) closed: CancellationToken,
+}
+
+enum State {
+    /// For a request's head or body, or for the caller to take a whole answer.
+    Waiting(Instant),
+    Answering,
+    /// A WebSocket, which keeps its seat until it closes.
+    Upgraded {
+        _seat: Seat,
+    },
+}
+
+impl Connection {
+    /// Begins a call whose head has come. An urgent call never lacks a seat.
+    pub(super) fn begin(self: &Arc<Self>, is_urgent: bool) -> Result<Call, Refusal> {
+        let seat = Seat {
+            all: self.all.clone(),
+            is_urgent,
+            connection: Arc::downgrade(self),
+            permit: Arc::default(),
+        };
+        seat.take(is_urgent)?;
+        Ok(Call(seat))
+    }
+
+    fn waiting_since(&self) -> Option<Instant> {
+        match *lock(&self.state) {
+            State::Waiting(since) if !self.closed.is_cancelled() => Some(since),
+            _ => None,
+        }
+    }
+}
+
+/// A call, until the last of its answer has been handed to the connection.
+pub(super) struct Call(Seat);
+
+impl Call {
+    pub(super) fn seat(&self) -> Seat {
+        self.0.clone()
+    }
+
+    pub(super) fn upgrade(&self) {
+        self.0.set(State::Upgraded { _seat: self.seat() });
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(connection) = self.0.connection.upgrade() {
+            let mut state = lock(&connection.state);
+            if matches!(*state, State::Answering) {
+                *state = State::Waiting(Instant::now());
+            }
+        }
+    }
+}
+
+/// A call's right to be answered, in its request's extensions. It is free once all copies are dropped.
+#[derive(Clone)]
+pub(crate) struct Seat {
+    all: Arc<Connections>,
+    is_urgent: bool,
+    connection: Weak<Connection>,
+    permit: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
+}
+
+impl Seat {
+    /// Gives the seat up while `reading` waits for the caller, so that slow bodies fill no seats.
+    pub(crate) async fn vacated_during(
+        &self,
+        reading: impl Future<Output = Result<Bytes, Refusal>>,
+    ) -> Result<Bytes, Refusal> {
+        *lock(&self.permit) = None;
+        self.set(State::Waiting(Instant::now()));
+        let body = reading.await?;
+        // The length of a chunked body is known only now.
+        self.take(self.is_urgent && body.len() <= SMALL_BYTES)?;
+        Ok(body)
+    }
+
+    /// An urgent call is not counted.
+    fn take(&self, is_urgent: bool) -> Result<(), Refusal> {
+        *lock(&self.permit) = (!is_urgent).then(|| self.all.seat()).transpose()?;
+        self.set(State::Answering);
+        Ok(())
+    }
+
+    fn set(&self, state: State) {
+        if let Some(connection) = self.connection.upgrade() {
+            *lock(&connection.state) = state;
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(unix)]
+fn max_open_files() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
+}
+
+#[cfg(not(unix))]
+fn max_open_files() -> usize {
+    usize::MAX
+}
