@@ -6,6 +6,7 @@ use csb_envelope::{Code, Instruction, Quoted, Refusal, Resource, ResourcePath, S
 use serde::{Deserialize, Deserializer};
 
 /// The key that covers every resource that no other does, and an instruction that names none.
+/// With `*` as its scope too, those need no particular scope.
 const CATCH_ALL: &str = "*";
 
 /// [`Config::resources`](crate::Config::resources), with each prefix read once.
@@ -62,7 +63,7 @@ impl ResourceTable {
             .filter(|(prefix, _)| path.as_ref().is_some_and(|path| path.may_be_within(prefix)))
             .filter(|(prefix, _)| Some(prefix.depth()) >= nearest)
             .map(|(_, scope)| scope)
-            .chain(self.catch_all.iter().filter(|_| nearest.is_none()));
+            .chain((self.catch_all.iter()).filter(|scope| nearest.is_none() && !scope.is_global()));
         match needed.find(|needed| !scopes.covers(needed)) {
             Some(missing) => Err(Refusal::new(
                 Code::ScopeViolation,

@@ -67,6 +67,11 @@ fn what_is_not_listed_is_refused_unless_there_is_a_catch_all() {
     admitted(&touch(&open, "admin", "deploy/prod"));
     refused(&touch(&open, "docs", "Deploy/prod"), Code::ScopeViolation);
     refused(&touch(&open, "admin", "elsewhere"), Code::ScopeViolation);
+
+    let any = World::with_config(&table(&[("deploy/prod", "admin"), ("*", "*")]));
+    admitted(&no_instruction(&any));
+    admitted(&touch(&any, "billing", "elsewhere"));
+    refused(&touch(&any, "billing", "Deploy/prod"), Code::ScopeViolation);
 }
 
 #[test]

@@ -308,7 +308,7 @@ impl World {
         if !config.contains("\"*\"") {
             fs::write(
                 path,
-                config.replace("[resources]", "[resources]\n\"*\" = \"docs\""),
+                config.replace("[resources]", "[resources]\n\"*\" = \"*\""),
             )
             .unwrap();
         }

@@ -17,7 +17,7 @@ const CONFIG: &str = r#"language = "zh"
 
 [resources]
 prod = "deploy"
-"*" = "docs"
+"*" = "*"
 
 [memory]
 retention = "35d"
