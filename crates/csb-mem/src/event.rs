@@ -134,6 +134,8 @@ csb_envelope::wire_enum! {
         Failed = "failed",
         /// An admitted instruction lost its authority before it finished.
         Stopped = "stopped",
+        /// A sandbox allowed or refused one operation.
+        SandboxCall = "sandbox_call",
         /// A sandbox reported what it allowed and refused.
         Sandboxed = "sandboxed",
         /// An executor's signed result was taken in.

@@ -88,6 +88,9 @@ impl<'a> Teller<'a> {
             EventKind::Completed => task(&format!("task{under} was completed")),
             EventKind::Failed => task(&format!("task{under} failed")),
             EventKind::Stopped => task(&format!("task{under} was stopped")),
+            EventKind::SandboxCall => {
+                task(&format!("task{under} asked its sandbox for an operation"))
+            }
             EventKind::Sandboxed => task(&format!("task{under} ran in a sandbox")),
             EventKind::ResultReceived => task(&format!("task{under} returned a signed result")),
             _ => return self.other(),
@@ -148,6 +151,7 @@ impl<'a> Teller<'a> {
             EventKind::Completed => task("交办的任务已完成"),
             EventKind::Failed => task("交办的任务失败"),
             EventKind::Stopped => task("交办的任务被中止"),
+            EventKind::SandboxCall => task("交办的任务向沙箱请求了一项操作"),
             EventKind::Sandboxed => task("交办的任务在沙箱中运行"),
             EventKind::ResultReceived => task("交办的任务返回了签名结果"),
             _ => return self.other(),

@@ -9,14 +9,17 @@ use crate::{Error, Node, Report};
 
 /// The guard of one running instruction (§5.4). The host asks it before each operation.
 ///
-/// It only answers questions: it cannot stop code that does not ask. Its trail goes into the
-/// ledger when it is finished. If it is dropped instead, the instruction is recorded as failed.
+/// It only answers questions: it cannot stop code that does not ask. Each call that its trail lists
+/// is in the ledger before it is answered, and the whole trail is recorded when it is finished. If
+/// it is dropped instead, the instruction is recorded as failed.
 #[derive(Debug)]
 #[must_use = "dropping a sandbox fails its instruction"]
 pub struct Sandbox {
     node: Node,
     id: InstructionId,
     guard: Guard,
+    /// How many entries of the trail are in the ledger.
+    recorded: usize,
     is_finished: bool,
 }
 
@@ -32,8 +35,33 @@ impl Node {
                 .with_deadline(task.expires_at),
             node: self.clone(),
             id,
+            recorded: 0,
             is_finished: false,
         })
+    }
+
+    /// Records the entries of `trail` after the first `recorded`, so that a crash loses none.
+    fn record_calls(
+        &self,
+        id: InstructionId,
+        trail: &Trail,
+        recorded: &mut usize,
+    ) -> Result<(), Refusal> {
+        let entries = trail.entries().get(*recorded..).unwrap_or_default();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let written = self.write(|step| {
+            let task = step.task(id)?;
+            for entry in entries {
+                let event = step.event_about(EventKind::SandboxCall, &task);
+                step.record(event.with("call", json!(entry)), task.private);
+            }
+            Ok(())
+        });
+        written.map_err(Error::into_refusal)?;
+        *recorded += entries.len();
+        Ok(())
     }
 }
 
@@ -42,12 +70,16 @@ impl Sandbox {
     ///
     /// It rechecks the instruction too, so a revocation or a block stops the very next operation.
     pub fn check(&mut self, operation: &str, resource: &str) -> Result<(), Refusal> {
-        if let Some(refusal) = self.node.recheck(self.id).refusal() {
-            self.guard
-                .cancel_call(operation, resource, refusal.reason(), self.node.now());
-            return Err(refusal.clone());
-        }
-        self.guard.check(operation, resource, self.node.now())
+        let (standing, now) = (self.node.recheck(self.id), self.node.now());
+        let answer = match standing.refusal() {
+            Some(refusal) => {
+                (self.guard).cancel_call(operation, resource, refusal.reason(), now);
+                Err(refusal.clone())
+            }
+            None => self.guard.check(operation, resource, now),
+        };
+        let recorded = (self.node).record_calls(self.id, self.guard.trail(), &mut self.recorded);
+        answer.and(recorded)
     }
 
     /// The time until the task's deadline, as a timeout for the host's own work. It costs no call,
@@ -64,14 +96,21 @@ impl Sandbox {
     pub fn run(
         &mut self,
         task: csb_trust::WasmTask<'_>,
-        host: impl FnMut(csb_trust::HostCall<'_>) -> Option<Vec<u8>>,
+        mut host: impl FnMut(csb_trust::HostCall<'_>) -> Option<Vec<u8>>,
     ) -> Result<Vec<u8>, Refusal> {
         let (node, id, mut ended) = (&self.node, self.id, None);
         let lapse = || {
             ended = node.recheck(id).refusal().cloned();
             ended.as_ref().map(|refusal| refusal.reason().into())
         };
-        let output = task.run_watched(&mut self.guard, || node.now(), lapse, host);
+        let recorded = &mut self.recorded;
+        let serve = |call: csb_trust::HostCall<'_>| {
+            node.record_calls(id, call.trail, recorded).ok()?;
+            host(call)
+        };
+        let output = task.run_watched(&mut self.guard, || node.now(), lapse, serve);
+        let recorded = node.record_calls(id, self.guard.trail(), &mut self.recorded);
+        let output = output.and_then(|output| recorded.map(|()| output));
         ended.map_or(output, Err)
     }
 

@@ -151,6 +151,8 @@ pub struct HostCall<'a> {
     pub data: &'a [u8],
     /// The time until the task's deadline.
     pub time_left: Duration,
+    /// What the task has asked for so far, this call included.
+    pub trail: &'a crate::Trail,
 }
 
 /// An engine keeps compiled code until it is dropped, so each task has its own. Compiling cannot
@@ -305,6 +307,7 @@ fn call(
         resource,
         data,
         time_left,
+        trail: state.guard.trail(),
     });
     let len = reply
         .as_ref()

@@ -114,6 +114,7 @@ fn a_revocation_ends_a_running_module_whatever_it_does_next() {
             csb_trust::WasmTask::new(&wat::parse_str(module).unwrap()),
             |_| {
                 calls += 1;
+                assert_eq!(events_of(&world.executor, EventKind::SandboxCall).len(), 1);
                 world.import(away.origin.revoke(&away.chain).unwrap());
                 world.clock.advance(secs(next.contains("loop").into()));
                 Some(Vec::new())
@@ -125,4 +126,20 @@ fn a_revocation_ends_a_running_module_whatever_it_does_next() {
             [(Some("read"), None), (last_call, Some(Cause::Cancelled))]
         );
     }
+}
+
+#[test]
+fn a_crash_loses_no_call() {
+    let (world, _, mut sandbox) = sandboxed();
+    sandbox.check("read", "docs/public/intro").unwrap();
+    sandbox.check("read", "docs/payroll").unwrap_err();
+    std::mem::forget(sandbox);
+    let calls = events_of(&world.executor, EventKind::SandboxCall);
+    let told = |at: usize, name| calls[at].detail["call"][name].as_str();
+    assert_eq!(calls.len(), 2);
+    assert_eq!(
+        (told(0, "resource"), told(0, "cause")),
+        (Some("docs/public/intro"), None)
+    );
+    assert_eq!(told(1, "cause"), Some("out_of_reach"));
 }
