@@ -119,16 +119,22 @@ impl Node {
         })
     }
 
-    /// Acknowledges every event about one instruction, for a host that follows it by
-    /// [`recheck`](Self::recheck) and has done with it.
-    pub fn ack_events_about(&self, instruction: InstructionId) -> Result<(), Error> {
-        self.write(|step| {
-            let waiting = step.state.host_events.about(instruction);
-            for id in waiting.map(|event| event.id).collect::<Vec<_>>() {
-                step.state.change(Change::HostEventGone(id));
-            }
-            Ok(())
-        })
+    /// Says that the host has followed an instruction to its end by [`recheck`](Self::recheck), and
+    /// so has acted on its events.
+    ///
+    /// They stay listed for whoever else reads them, unless their sender's
+    /// [quota](crate::Quotas::host_events) is half full. They are then acknowledged.
+    pub fn release_events(&self, instruction: InstructionId) -> Result<(), Error> {
+        let quota = self.config().quotas.host_events;
+        let crowding = self.read(|state| {
+            let events = &state.host_events;
+            let is_crowded = |task: &Arc<Task>| events.count(task.sender()) * 2 >= quota;
+            (events.about(instruction))
+                .filter(|event| event.task.as_ref().is_some_and(is_crowded))
+                .map(|event| event.id)
+                .collect::<Vec<_>>()
+        })?;
+        (crowding.into_iter()).try_for_each(|id| self.ack_event(id).map(drop))
     }
 }
 

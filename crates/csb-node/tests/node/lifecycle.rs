@@ -134,7 +134,7 @@ fn no_host_event_is_dropped_and_past_their_quota_the_sender_waits() {
     );
     admitted(&world.send(&other, &world.grant(&other), world.order()));
     for id in &ids[..2] {
-        world.executor.ack_events_about(*id).unwrap();
+        world.executor.release_events(*id).unwrap();
     }
     admitted(&world.executor.admit(world.message(&fresh)));
     assert_eq!(world.take_events(), [(HostEventKind::Revoked, ids[2])]);

@@ -38,6 +38,7 @@ impl Guard {
                 Ok((id, verdict, forwarded, follow_up)) => {
                     let run = Run::new(&self, agent, call.reply, id, verdict, follow_up);
                     run.carry_out(forwarded, caller, seat).await;
+                    self.release_events(id).await;
                 }
                 Err(response) => _ = caller.send(response),
             }
@@ -67,6 +68,7 @@ impl Guard {
         if let Some((id, request)) = pending {
             *seat = None;
             let held = self.hold(id, &verdict, request).await;
+            self.release_events(id).await;
             verdict = held.map_err(|refusal| refuse(refusal, Some(id)))?;
         }
         let Some(admitted) = verdict.admitted() else {
@@ -163,6 +165,11 @@ impl Guard {
             }
             _ => Ok(()),
         }
+    }
+
+    /// With no other host to acknowledge them, they would fill the sender's quota.
+    async fn release_events(&self, id: InstructionId) {
+        _ = blocking::call(&self.node, move |node| node.release_events(id)).await;
     }
 
     pub(super) async fn finish(&self, id: InstructionId, report: Report) {

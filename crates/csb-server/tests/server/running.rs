@@ -241,3 +241,21 @@ fn stopping_lets_a_call_finish() {
     until(|| world.serving.is_finished());
     assert_eq!(world.story(), [Admitted, Started, Completed]);
 }
+
+#[test]
+fn the_guard_takes_an_edited_configuration_and_leaves_no_events_to_fill_a_quota() {
+    let world = World::proxy();
+    let config = world.home.path().join("config.toml");
+    std::fs::write(&config, "quotas.host_events = 2").unwrap();
+    let mut events = streaming(&world);
+    std::fs::write(
+        &config,
+        "quotas.host_events = 2\nresources.repo = 'docs'\nresources.'*' = 'admin'",
+    )
+    .unwrap();
+    let update = &events.next().unwrap()["result"]["statusUpdate"];
+    assert_eq!(update["metadata"][VERDICT_KEY]["code"], "scope_violation");
+    until(|| world.executor.events().unwrap().is_empty());
+    let refused = world.call(&world.sign(world.order("again")));
+    assert_eq!(verdict(&refused)["code"], "scope_violation");
+}
