@@ -1,6 +1,6 @@
 // Signs A2A messages for a CSB executor, with jose. Copy this file.
 
-import { createHash, randomBytes } from "node:crypto";
+import { createHash, createPublicKey, randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 
 import { Part } from "@a2a-js/sdk";
@@ -26,11 +26,13 @@ export const VERDICT = `${EXTENSION}:verdict`;
  */
 export async function loadSigner(files) {
   const read = async (/** @type {string} */ path) => (await readFile(path, "utf8")).trim();
-  /** @type {{ id: string, assertionMethod: string[] }} */
-  const { id, assertionMethod } = JSON.parse(await read(files.document));
-  const kid = assertionMethod.at(-1)?.split("#")[1];
-  const key = await importPKCS8(await read(files.key), "EdDSA");
+  // `csbStatements` has its endorsement and key announcements, which the executor may lack.
+  /** @type {{ id: string, assertionMethod: string[], csbStatements?: string[] }} */
+  const { id, assertionMethod, csbStatements = [] } = JSON.parse(await read(files.document));
+  const pem = await read(files.key);
+  const [key, kid] = [await importPKCS8(pem, "EdDSA"), kidOf(pem, assertionMethod)];
   const grants = (await read(files.chain)).split(/\s+/);
+  const grant = decodeJwt(grants.at(-1) ?? "");
 
   return async (message, { executor, scope, level = "execute", instruction }) => {
     const parts = message.parts.map(({ metadata, ...part }) =>
@@ -44,7 +46,8 @@ export async function loadSigner(files) {
       nonce: randomBytes(32).toString("base64url"),
       scope,
       level,
-      delegation_id: decodeJwt(grants.at(-1) ?? "").delegation_id,
+      delegation_id: grant.delegation_id,
+      delegation_iss: grant.iss,
       jti: message.messageId,
       msg_hash: createHash("sha256").update(canonicalize(parts) ?? "").digest("base64url"),
       // Signed even when empty, so that nobody on the way can add one.
@@ -58,8 +61,22 @@ export async function loadSigner(files) {
       .sign(key);
     return {
       ...message,
-      metadata: { ...message.metadata, [EXTENSION]: { grants, token } },
+      metadata: { ...message.metadata, [EXTENSION]: { grants, documents: csbStatements, token } },
       extensions: [...new Set([...(message.extensions ?? []), EXTENSION])],
     };
   };
+}
+
+/**
+ * The name of a key among a document's. csb starts it with the key's hash.
+ *
+ * @param {string} pem
+ * @param {string[]} methods
+ */
+function kidOf(pem, methods) {
+  const raw = Buffer.from(createPublicKey(pem).export({ format: "jwk" }).x ?? "", "base64url");
+  const start = createHash("sha256").update(raw).digest("hex").slice(0, 8);
+  const kid = methods.map((method) => method.split("#")[1]).find((kid) => kid?.startsWith(start));
+  if (!kid) throw new Error("the document does not list this key; save `csb did` again");
+  return kid;
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 import jwt
 import rfc8785
 from a2a.types import Message
+from cryptography.hazmat.primitives import serialization
 from google.protobuf.json_format import MessageToDict
 
 EXTENSION = "urn:csb:delegation:v0.9"
@@ -23,8 +24,10 @@ class Signer:
     def __init__(self, document: Path, key: Path, chain: Path) -> None:
         parsed = json.loads(document.read_bytes())
         self._did: str = parsed["id"]
-        self._kid: str = parsed["assertionMethod"][-1].rpartition("#")[2]
         self._key = key.read_bytes()
+        self._kid = _kid(self._key, parsed["assertionMethod"])
+        # Its endorsement and key announcements, which the executor may lack.
+        self._documents: list[str] = parsed.get("csbStatements", [])
         self._grants = chain.read_text(encoding="utf-8-sig").split()
 
     def sign(
@@ -55,6 +58,7 @@ class Signer:
             "scope": list(scope),
             "level": level,
             "delegation_id": grant["delegation_id"],
+            "delegation_iss": grant["iss"],
             "jti": message.message_id,
             "msg_hash": base64.urlsafe_b64encode(digest).rstrip(b"=").decode(),
             # Signed even when empty, so that nobody on the way can add one.
@@ -63,7 +67,24 @@ class Signer:
             **({"instruction": dict(instruction)} if instruction else {}),
         }
         token = jwt.encode(claims, self._key, "EdDSA", headers={"kid": self._kid})
-        message.metadata.update({EXTENSION: {"grants": self._grants, "token": token}})
+        authority = {
+            "grants": self._grants,
+            "documents": self._documents,
+            "token": token,
+        }
+        message.metadata.update({EXTENSION: authority})
         if EXTENSION not in message.extensions:
             message.extensions.append(EXTENSION)
         return message
+
+
+def _kid(pem: bytes, methods: Sequence[str]) -> str:
+    """The name of a key among a document's. csb starts it with the key's hash."""
+    public = serialization.load_pem_private_key(pem, None).public_key()
+    raw = public.public_bytes(
+        serialization.Encoding.Raw, serialization.PublicFormat.Raw
+    )
+    for kid in (method.rpartition("#")[2] for method in methods):
+        if kid.startswith(hashlib.sha256(raw).hexdigest()[:8]):
+            return kid
+    raise ValueError("the document does not list this key; save `csb did` again")

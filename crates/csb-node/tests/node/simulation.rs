@@ -1,11 +1,13 @@
 //! Seeded histories of three domains, checked step by step against a naive model of the profile.
 //!
 //! Each domain has an Origin, two agents and an executor on disk. Revocations and declarations
-//! reach each executor in their own time, so the three hold different views.
+//! reach each executor in their own time, so the three hold different views. Clocks jump, and stores
+//! crash, lose their logs, are restored and erase. Nothing that has ended may be admitted again.
 
 mod executor;
 mod facts;
 mod history;
+mod mishaps;
 mod model;
 
 use std::collections::BTreeSet;
@@ -21,7 +23,8 @@ const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped 
     event:Admitted event:Refused event:Superseded event:Revoked event:Contested \
     ended:revoked ended:key_revoked ended:trust_insufficient \
     decided confirmed declined late:revocation late:declaration stale:declaration \
-    dropped:declaration dropped:confirmation clock:back clock:leap restart";
+    dropped:declaration dropped:confirmation clock:back clock:leap restart \
+    crash lost-log restore erased stays-ended";
 
 /// `CSB_SEEDS=4-100` runs other seeds.
 #[test]

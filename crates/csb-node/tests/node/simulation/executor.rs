@@ -12,6 +12,7 @@ use crate::domains::rule;
 pub(super) struct Executor {
     pub(super) node: Node,
     pub(super) home: TempDir,
+    pub(super) backup: Option<TempDir>,
     pub(super) model: Model,
     pub(super) undelivered: Vec<Letter>,
 }
@@ -21,11 +22,14 @@ pub(super) fn domain(number: usize) -> Domain {
 }
 
 impl Executor {
+    pub(super) const CONFIG: &str = "memory.retention = '1d'";
+
     pub(super) fn new(number: usize, actors: &[Node], clock: &ManualClock) -> Self {
         let (home, did) = (
             TempDir::new().unwrap(),
             format!("{}:agent:exec", domain(number)),
         );
+        std::fs::write(home.path().join("config.toml"), Self::CONFIG).unwrap();
         let node = Node::builder()
             .with_clock(clock.clone())
             .create(&home, &did)
@@ -46,6 +50,7 @@ impl Executor {
         Self {
             node,
             home,
+            backup: None,
             model: Model::of(number),
             undelivered: Vec::new(),
         }

@@ -17,12 +17,12 @@ use crate::world::{DAY, HOUR, START, scopes, secs};
 
 pub(super) struct History {
     random: u64,
-    clock: ManualClock,
-    facts: Facts,
-    actors: Vec<Node>,
-    executors: Vec<Executor>,
+    pub(super) clock: ManualClock,
+    pub(super) facts: Facts,
+    pub(super) actors: Vec<Node>,
+    pub(super) executors: Vec<Executor>,
     /// The executor where things happen for now, so that steps meet.
-    here: usize,
+    pub(super) here: usize,
     last_sent: Option<(usize, Message, usize, Timestamp)>,
     seen: BTreeSet<String>,
 }
@@ -83,7 +83,8 @@ impl History {
     pub(super) fn step(&mut self) {
         let done = match self.below(100) {
             0..13 => self.grant(),
-            13..53 => self.instruct(),
+            13..50 => self.instruct(),
+            50..53 => self.try_what_has_ended(),
             53..57 => self.retry(),
             57..60 => self.replay(),
             60..63 => self.revoke(),
@@ -94,8 +95,8 @@ impl History {
             78..82 => self.rotate(),
             82..86 => self.decide(),
             86..89 => self.complete(),
-            89..96 => self.move_clock(),
-            96..98 => self.restart(),
+            89..95 => self.move_clock(),
+            95..98 => self.mishap(),
             _ => {
                 self.here = self.below(DOMAINS.len());
                 None
@@ -107,7 +108,7 @@ impl History {
         }
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub(super) fn below(&mut self, bound: usize) -> usize {
         self.random = self
             .random
             .wrapping_mul(6_364_136_223_846_793_005)
@@ -115,7 +116,7 @@ impl History {
         usize::try_from(self.random >> 33).unwrap() % bound
     }
 
-    fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub(super) fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
     }
 
@@ -197,6 +198,20 @@ impl History {
             stops: self.below(2) == 0,
         };
         self.send(sender, path, ask)
+    }
+
+    /// Sends under a grant that has ended here, however long ago.
+    fn try_what_has_ended(&mut self) -> Option<&'static str> {
+        let ended = Vec::from_iter(self.executors[self.here].model.ended.iter().copied());
+        let at = self.recent(ended.len())?;
+        let grant = self.facts.grants[ended[at]].clone();
+        let ask = Ask {
+            jti: self.random.to_string(),
+            scope: Scope::Mapped,
+            resource: 0,
+            stops: false,
+        };
+        self.send(grant.holder, grant.path, ask)
     }
 
     fn retry(&mut self) -> Option<&'static str> {
@@ -318,8 +333,12 @@ impl History {
 
     fn deliver_late(&mut self) -> Option<&'static str> {
         let at = self.recent(self.executors[self.here].undelivered.len())?;
+        let comes_again = self.below(3) == 0;
         let executor = &mut self.executors[self.here];
         let letter = executor.undelivered.remove(at);
+        executor
+            .undelivered
+            .extend(comes_again.then(|| letter.clone()));
         executor.deliver(letter.clone(), &self.facts);
         Some(match letter.says {
             Says::Revoked(_) => "late:revocation",
@@ -441,56 +460,5 @@ impl History {
         finished.ok()?;
         task.phase = Phase::Ended;
         None
-    }
-
-    /// It goes back by under a day, past which a single-use grant is taken to be used.
-    fn move_clock(&mut self) -> Option<&'static str> {
-        let (now, latest) = (self.facts.now, self.facts.latest);
-        match self.below(9) {
-            0 => {
-                // The time must be certain first, or this would be the end of a leap.
-                (0..30).for_each(|_| self.set_clock(self.facts.now + secs(10)));
-                let back = secs(self.one_of(&[3, 30, 700, 7200]));
-                self.set_clock(self.facts.latest - back);
-                return Some("clock:back");
-            }
-            1 | 2 => self.set_clock(latest),
-            3 if now == latest => return self.leap(),
-            _ => {
-                let step = self.one_of(&[1, 1, 3, 3, 7, 7, 200, 700, 4000, 90_000, 90_000]);
-                self.set_clock(now + secs(step));
-            }
-        }
-        None
-    }
-
-    fn set_clock(&mut self, now: Timestamp) {
-        self.clock.set(now);
-        (self.facts.now, self.facts.latest) = (now, self.facts.latest.max(now));
-        for executor in &mut self.executors {
-            executor.compare(&self.facts);
-        }
-    }
-
-    /// One executor's clock is far ahead for a moment, which must leave all as it was.
-    fn leap(&mut self) -> Option<&'static str> {
-        let ahead = self.one_of(&[HOUR * 2, DAY * 30, DAY * 3650]);
-        self.clock.set(self.facts.now + ahead);
-        self.executors[self.here].node.tick().unwrap();
-        if self.below(2) == 0 {
-            self.restart();
-        }
-        self.clock.set(self.facts.now);
-        self.executors[self.here].model.arrive_again(&self.facts);
-        Some("clock:leap")
-    }
-
-    fn restart(&mut self) -> Option<&'static str> {
-        let Executor { node, home, .. } = &mut self.executors[self.here];
-        *node = Node::builder()
-            .with_clock(self.clock.clone())
-            .open(home)
-            .unwrap();
-        Some("restart")
     }
 }

@@ -17,6 +17,8 @@ pub(super) struct Model {
     pub(super) blocked: Option<Blocked>,
     pub(super) tasks: Vec<Task>,
     pub(super) seen: BTreeSet<String>,
+    /// The grants that are revoked, expired or used up here, or whose key has ended. It only grows.
+    pub(super) ended: BTreeSet<usize>,
     revoked: BTreeSet<usize>,
     /// Each domain's newest declaration.
     declarations: BTreeMap<usize, Letter>,
@@ -171,6 +173,13 @@ impl Model {
             "{verdict}, not {allowed:?}, for {task:?} against {rivals:?}"
         );
         let is_admitted = status == Status::Admitted;
+        if task.path.iter().any(|grant| self.ended.contains(grant)) {
+            assert!(
+                !is_admitted && status != Status::Pending,
+                "{task:?} had ended"
+            );
+            self.seen.insert("stays-ended".into());
+        }
         assert_eq!(
             verdict.level(),
             if is_admitted {
@@ -306,6 +315,7 @@ impl Model {
                 _ => {}
             }
         }
+        self.note_endings(facts);
         let is_revoked = |key: usize| facts.keys[key].revoked;
         if self.declarations.values().any(|held| is_revoked(held.key)) {
             self.seen.insert("dropped:declaration".into());
@@ -316,6 +326,26 @@ impl Model {
             .any(|(_, key)| key.is_some_and(is_revoked))
         {
             self.seen.insert("dropped:confirmation".into());
+        }
+    }
+
+    fn note_endings(&mut self, facts: &Facts) {
+        let has_run = |task: &&Task| matches!(task.phase, Phase::Live | Phase::Ended);
+        let used = self
+            .tasks
+            .iter()
+            .filter(has_run)
+            .filter_map(|task| task.path.last());
+        self.ended
+            .extend(used.filter(|grant| facts.grants[**grant].single_use));
+        for (number, grant) in facts.grants.iter().enumerate() {
+            let key = &facts.keys[grant.key];
+            if self.revoked.contains(&number)
+                || key.revoked
+                || grant.expires_at.min(key.ends_at) <= facts.latest
+            {
+                self.ended.insert(number);
+            }
         }
     }
 
