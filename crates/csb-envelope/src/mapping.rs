@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Members, Object, Value};
 use crate::mapping_rule::{Effect, MappingRule, Translation, only_members};
+use crate::near_miss::intended_stems;
 use crate::{Code, Digest, Domain, MappingFunctions, Quoted, Refusal, Scope};
 
 const WRAPPER: &str = "scope_mapping";
@@ -28,8 +29,10 @@ const WRAPPER: &str = "scope_mapping";
 pub struct MappingTable {
     written: Written,
     digest: Digest,
-    /// Each source scope's rules, as indexes in table order.
+    /// Each source scope's rules, as indexes in table order. The keys are in NFC.
     by_source: BTreeMap<Box<str>, Vec<usize>>,
+    /// The stems of a stored table's mistyped limits, with their positions. Each denies.
+    mistyped: Vec<(String, usize)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -47,10 +50,20 @@ impl MappingTable {
 
     /// Reads `{"scope_mapping": {…}}`, or the inner object alone.
     ///
-    /// An unknown member or value, or a rule that contradicts itself, is refused with the rule's
-    /// position, counted from 1. Rules that contradict each other have a defined outcome, so
-    /// they are left to [`warnings`](Self::warnings).
+    /// An unknown member or value, a [mistyped scope](Scope::check_spelling), or a rule that
+    /// contradicts itself is refused with the rule's position, counted from 1. Rules that
+    /// contradict each other have a defined outcome, so they are left to [`warnings`](Self::warnings).
     pub fn from_json(object: &Object) -> Result<Self, Refusal> {
+        let table = Self::from_stored(object)?;
+        for (rule, position) in table.rules().iter().zip(1..) {
+            rule.check_spelling()
+                .map_err(|refusal| refusal.within(format_args!("rule {position}")))?;
+        }
+        Ok(table)
+    }
+
+    /// Reads a table that was imported earlier, whose scopes may be mistyped.
+    fn from_stored(object: &Object) -> Result<Self, Refusal> {
         let inner = match Members::of(object).optional(WRAPPER, json::object)? {
             Some(inner) => only_members(object, &[WRAPPER]).map(|()| inner)?,
             None => object,
@@ -82,25 +95,44 @@ impl MappingTable {
             ));
         }
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        let mut mistyped = Vec::new();
         for (index, rule) in written.rules.iter().enumerate() {
-            let source = rule.source_scope().as_str().into();
-            by_source.entry(source).or_default().push(index);
+            let source = rule.source_scope();
+            let key = source.composed().into();
+            by_source.entry(key).or_default().push(index);
+            if rule.effect() != Effect::Allow || !rule.auto_map() {
+                let stems = intended_stems(source).into_iter();
+                mistyped.extend(stems.map(|stem| (stem, index + 1)));
+            }
         }
         Ok(Self {
             digest: Digest::of(json::canonical(&written)?),
             written,
             by_source,
+            mistyped,
         })
     }
 
     /// What the table makes of `scope`.
     ///
     /// Any `deny` wins, then `exact`, then the longest prefix, among which `custom` rules count.
-    /// A wildcard never maps, whatever the default.
+    /// A wildcard never maps, whatever the default. Scopes are compared in NFC.
     pub fn map(&self, scope: &Scope, functions: &MappingFunctions) -> Mapped {
+        let text = scope.composed();
+        let mut mistyped = self.mistyped.iter();
+        if let Some((_, position)) = mistyped.find(|(stem, _)| text.starts_with(stem)) {
+            return self.denied(Refusal::new(
+                Code::ScopeViolation,
+                format!(
+                    "rule {position} is mistyped, and may be meant to limit {}",
+                    Quoted::new(scope)
+                ),
+                "Ask the executor's operator to correct that rule and import the table again.",
+            ));
+        }
         let mut best = Vec::new();
         let mut best_rank = 0;
-        for (position, rule) in self.rules_over(scope) {
+        for (position, rule) in self.rules_over(&text) {
             let target = match rule.target_for(scope, self.source_domain(), functions) {
                 Ok(Some(target)) => target,
                 Ok(None) => continue,
@@ -180,12 +212,9 @@ impl MappingTable {
         self.digest
     }
 
-    /// The rules whose source is `scope`, or is a prefix of it at a separator, with positions.
-    fn rules_over<'a>(
-        &'a self,
-        scope: &'a Scope,
-    ) -> impl Iterator<Item = (usize, &'a MappingRule)> {
-        let text = scope.as_str();
+    /// The rules whose source is `text`, a scope in NFC, or is a prefix of it at a separator,
+    /// with their positions.
+    fn rules_over<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, &'a MappingRule)> {
         let at_separator = move |&end: &usize| {
             text.split_at_checked(end).is_some_and(|(head, tail)| {
                 tail.is_empty()
@@ -199,7 +228,7 @@ impl MappingTable {
             .flatten()
             .filter_map(|&index| Some((index + 1, self.rules().get(index)?)))
             .filter(move |(_, rule)| {
-                rule.translation() != Translation::Exact || rule.source_scope() == scope
+                rule.translation() != Translation::Exact || rule.source_scope().composed() == text
             })
     }
 
@@ -209,8 +238,9 @@ impl MappingTable {
             return None;
         }
         let source = Quoted::new(rule.source_scope());
+        let text = rule.source_scope().composed();
         let fixed = || {
-            self.rules_over(rule.source_scope())
+            self.rules_over(&text)
                 .filter(|(_, other)| other.translation() != Translation::Custom)
         };
         // Denying one exact name under an allowed prefix is an exception, not a contradiction.
@@ -324,7 +354,7 @@ impl Serialize for MappingTable {
 
 impl<'de> Deserialize<'de> for MappingTable {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_json(&Object::deserialize(deserializer)?)
+        Self::from_stored(&Object::deserialize(deserializer)?)
             .map_err(|refusal| serde::de::Error::custom(refusal.reason()))
     }
 }

@@ -54,6 +54,19 @@ impl MappingRule {
         Ok(rule)
     }
 
+    pub(crate) fn check_spelling(&self) -> Result<(), Refusal> {
+        let check = |member, scope: &Scope| {
+            scope
+                .check_spelling()
+                .map_err(|refusal| refusal.within(member))
+        };
+        check("`source_scope`", &self.source_scope)?;
+        match &self.target_scope {
+            Some(target) if self.effect != Effect::Deny => check("`target_scope`", target),
+            _ => Ok(()),
+        }
+    }
+
     fn check_consistent(&self) -> Result<(), Refusal> {
         let wildcard = |member, scope| {
             format!(
@@ -126,7 +139,7 @@ impl MappingRule {
     pub(crate) fn rank(&self) -> usize {
         match self.translation {
             Translation::Exact => usize::MAX,
-            Translation::Prefix | Translation::Custom => self.source_scope.as_str().len(),
+            Translation::Prefix | Translation::Custom => self.source_scope.composed().len(),
         }
     }
 

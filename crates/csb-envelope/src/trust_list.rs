@@ -3,7 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Members, Object, Value};
-use crate::{Level, Refusal, Scopes, Timestamp};
+use crate::{Level, Limits, Refusal, Scopes, Timestamp};
+
+const LIMITS: Limits = Limits::new(
+    &[
+        "expires",
+        "expiresAt",
+        "revoked",
+        "revokedAt",
+        "maxUses",
+        "constraints",
+    ],
+    "Give an entry's end as its `expiresAt`, in milliseconds, and remove an entry that has ended.",
+);
 
 /// The entries of a v0.8 `identity.json`, `delegations.json` or certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +41,11 @@ impl TrustList {
         let members = Members::of(file);
         let trusts = members.optional("trusts", json::array)?;
         let delegations = members.optional("delegations", json::array)?;
+        // An identity file's other objects, such as its credentials, have dates of their own.
+        let nested = file.iter().filter(|(_, value)| value.is_object());
+        let mut known: Vec<&str> = nested.map(|(name, _)| name.as_str()).collect();
+        known.extend(["trusts", "delegations"]);
+        LIMITS.check(file, &known)?;
         let mut list = Self {
             entries: Vec::new(),
             damaged: Vec::new(),
@@ -83,7 +100,10 @@ pub struct LocalEntry {
 
 impl LocalEntry {
     fn from_json(value: &Value) -> Result<Self, Refusal> {
-        let members = Members::of(json::object(value)?);
+        let entry = json::object(value)?;
+        LIMITS.check(entry, &["expiresAt", "expires_at", "revocable"])?;
+        check_active(entry)?;
+        let members = Members::of(entry);
         // The lists spell times in camelCase and certificates in snake_case. The earlier one holds.
         let time = |names: [&str; 2]| {
             let [a, b] = names.map(|name| members.optional(name, json::millis));
@@ -137,6 +157,21 @@ impl LocalEntry {
     /// When it ends, if ever.
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.expires_at
+    }
+}
+
+/// v0.8 has no such members, so someone who adds one by hand means to end the entry.
+fn check_active(entry: &Object) -> Result<(), Refusal> {
+    let is_off = |name: &&str| {
+        let value = entry.get(*name).filter(|value| !value.is_null());
+        value.is_some_and(|value| *value != true && *value != "active")
+    };
+    match ["status", "active", "enabled"].into_iter().find(is_off) {
+        Some(name) => Err(Refusal::malformed(
+            format!("its `{name}` says that it is not in force"),
+            "Remove the entry if it has ended, or else that member.",
+        )),
+        None => Ok(()),
     }
 }
 

@@ -307,3 +307,62 @@ fn a_faulty_table_is_refused() {
         Code::TooLarge
     );
 }
+
+const MISTYPED: [&str; 6] = [
+    "handbook-keys*",
+    "handbook-keys＊",
+    "handbook-keys\u{200b}",
+    "handbook- keys",
+    "payroll, handbook-keys",
+    "handbook-*-old",
+];
+
+#[test]
+fn a_mistyped_scope_is_refused_with_its_position() {
+    for typed in MISTYPED.into_iter().chain(["cafe\u{301}"]) {
+        for wrong in [
+            rule(typed, "x", "prefix", "deny"),
+            rule("x", typed, "exact", "allow"),
+        ] {
+            let rules = [rule("handbook", "docs", "prefix", "allow"), wrong];
+            let refusal = parse(written(&rules, "restrict")).unwrap_err();
+            assert_eq!(refusal.code(), Code::Malformed);
+            assert!(refusal.reason().starts_with("rule 2"), "{refusal}");
+        }
+    }
+    table(&[rule("read only", "只读 🌸", "exact", "allow")], "deny");
+}
+
+#[test]
+fn a_stored_table_with_a_mistyped_limit_loads_and_denies() {
+    for typed in MISTYPED {
+        for effect in ["deny", "restrict"] {
+            let rules = [
+                rule("handbook", "docs", "prefix", "allow"),
+                rule("wiki", "docs", "prefix", "allow"),
+                rule(typed, "keys", "prefix", effect),
+            ];
+            let stored = serde_json::from_value(written(&rules, "restrict")).unwrap();
+            assert_maps(
+                &stored,
+                &[("handbook-keys-root", "(denied)"), ("wiki", "docs")],
+            );
+        }
+    }
+}
+
+#[test]
+fn a_rule_matches_in_either_normal_form() {
+    let forms = ["docs/caf\u{e9}", "docs/cafe\u{301}"];
+    for (typed, translation) in forms
+        .into_iter()
+        .flat_map(|typed| [(typed, "exact"), (typed, "prefix")])
+    {
+        let rules = [
+            rule("docs", "docs", "prefix", "allow"),
+            rule(typed, "", translation, "deny"),
+        ];
+        let stored = serde_json::from_value(written(&rules, "restrict")).unwrap();
+        assert_maps(&stored, &forms.map(|asked| (asked, "(denied)")));
+    }
+}

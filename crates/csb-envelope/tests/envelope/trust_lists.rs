@@ -62,3 +62,27 @@ fn a_did_documents_caps_are_no_trust_list() {
     let document = json!({"id": "did:csb:a:agent:b", "delegation": {"canDelegate": true}});
     assert!(!TrustList::recognises(document.as_object().unwrap()));
 }
+
+#[test]
+fn an_entry_with_a_misspelt_end_gives_no_authority() {
+    for (name, value) in [
+        ("expires", json!(1)),
+        ("expireAt", json!(1)),
+        ("validUntil", json!(1)),
+        ("revoked", json!(true)),
+        ("revokedAt", json!(1)),
+        ("status", json!("revoked")),
+        ("active", json!(false)),
+    ] {
+        let entry = json!({"agent": "若兰", "scope": ["docs"], "level": "execute", name: value});
+        let list = TrustList::from_json(json!({"trusts": [entry]}).as_object().unwrap()).unwrap();
+        assert_eq!(list.entries(), []);
+        assert!(list.damaged()[0].reason().contains(name), "{list:?}");
+    }
+    let file = json!({"trusts": [], "revocations": ["del_1"]});
+    refused(
+        TrustList::from_json(file.as_object().unwrap()),
+        Code::Malformed,
+        "revocations",
+    );
+}
