@@ -14,6 +14,8 @@ pub struct TrustedKeys(BTreeMap<Did, Vec<Known>>);
 pub(crate) struct Known {
     pub(crate) key: PublicKey,
     pub(crate) revoked: bool,
+    /// The key whose announcement is the only reason to believe this one.
+    announced_by: Option<PublicKey>,
 }
 
 impl TrustedKeys {
@@ -84,7 +86,7 @@ impl TrustedKeys {
         match kind {
             KeyStatement::Endorsement => {
                 let document = members.required("document", json::object).ok()?;
-                let document = DidDocument::from_json(document).ok()?;
+                let document = DidDocument::from_stored(document).ok()?;
                 let subject = document.did();
                 let signer = self.signer(&issuer, token)?;
                 (governs(subject) && !subject.is_origin() && !signer.revoked).then_some(())?;
@@ -109,17 +111,29 @@ impl TrustedKeys {
                     |known: &Known| !known.revoked && (known.key == old || known.key == new);
                 self.0.get(&issuer)?.iter().any(vouches).then_some(())?;
                 self.add(&issuer, old, false);
-                self.add(&issuer, new, false);
+                let keys = self.0.get_mut(&issuer)?;
+                if keys.iter().all(|known| known.key != new) {
+                    keys.push(Known {
+                        key: new,
+                        revoked: false,
+                        announced_by: Some(old),
+                    });
+                }
             }
             KeyStatement::Revocation => {
-                let (owner, key) = (did("sub")?, key("key")?);
+                let (owner, keep, key) = (did("sub")?, key("keep"), key("key")?);
                 self.signer(&issuer, token)
                     .filter(|_| issuer == owner || governs(&owner))?;
-                self.0
-                    .get_mut(&owner)?
-                    .iter_mut()
-                    .find(|known| known.key == key)?
-                    .revoked = true;
+                let keys = self.0.get_mut(&owner)?;
+                keys.iter_mut().find(|known| known.key == key)?.revoked = true;
+                // A successor comes after the key that announced it.
+                let mut ended = vec![key];
+                for known in keys.iter_mut().filter(|known| Some(known.key) != keep) {
+                    if known.announced_by.is_some_and(|old| ended.contains(&old)) {
+                        known.revoked = true;
+                        ended.push(known.key);
+                    }
+                }
             }
             _ => return None,
         }
@@ -130,7 +144,11 @@ impl TrustedKeys {
         let keys = self.0.entry(owner.clone()).or_default();
         match keys.iter_mut().find(|known| known.key == key) {
             Some(known) => known.revoked |= revoked,
-            None => keys.push(Known { key, revoked }),
+            None => keys.push(Known {
+                key,
+                revoked,
+                announced_by: None,
+            }),
         }
     }
 }

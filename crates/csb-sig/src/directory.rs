@@ -3,13 +3,13 @@ use std::sync::Arc;
 
 use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp};
 
+use crate::caps::CapsInForce;
 use crate::claims::seconds;
 #[cfg(feature = "precompute")]
 use crate::hot_keys::HotKeys;
 use crate::token::Jws;
 use crate::{
-    Caps, DidDocument, KeyRecord, KeyRef, KeyState, KeyStatement, Policy, Principal, PublicKey,
-    Token,
+    DidDocument, KeyRecord, KeyRef, KeyState, KeyStatement, Policy, Principal, PublicKey, Token,
 };
 
 /// The principals whose keys an executor trusts, and its names for them.
@@ -52,22 +52,39 @@ impl Directory {
     }
 
     /// Trusts `document`, in place of any earlier one. A revoked or ended key stays so.
+    ///
+    /// Its caps, and its leaving a key out, hold against every statement until the next `pin`.
+    /// The caps that an Origin has endorsed hold as well.
     pub fn pin(&mut self, document: &DidDocument, now: Timestamp) -> Principal {
         let mut principal = self.principal_or_unknown(document.did());
-        principal.adopt(document, now, &self.policy);
-        principal.overrule(now);
+        principal.pin(&document.methods, now, &self.policy);
+        principal.change_caps(|all| all.operator = document.caps.clone());
         self.restore(principal.clone());
         principal
     }
 
-    /// Stops trusting the keys of `did`, and returns what remains known of it.
-    pub fn unpin(&mut self, did: &Did, now: Timestamp) -> Option<Principal> {
-        let mut principal = self.principal(did)?.clone();
-        principal
-            .keys
-            .iter_mut()
-            .for_each(|record| record.listed = false);
+    /// Trusts an Origin's `document` as its own domain gives it. Unlike [`pin`](Self::pin), this
+    /// keeps the operator's caps and removals.
+    pub fn introduce(
+        &mut self,
+        document: &DidDocument,
+        now: Timestamp,
+    ) -> Result<Principal, Refusal> {
+        let mut principal = self.principal_or_unknown(document.did());
+        check_not_removed(&principal, document)?;
+        principal.adopt(&document.methods, now, &self.policy);
         principal.overrule(now);
+        principal.set_origins_caps(document.did(), now, &document.caps);
+        self.restore(principal.clone());
+        Ok(principal)
+    }
+
+    /// Stops trusting the keys of `did` until it is pinned again, and returns what remains known
+    /// of it. That next pin starts afresh, with no Origin's caps.
+    pub fn unpin(&mut self, did: &Did, now: Timestamp) -> Option<Principal> {
+        let mut principal = self.principal(did)?.for_change();
+        principal.pin(&[], now, &self.policy);
+        principal.change_caps(|all| all.origins.clear());
         self.restore(principal.clone());
         Some(principal)
     }
@@ -94,8 +111,7 @@ impl Directory {
 
     pub(crate) fn principal_or_unknown(&self, did: &Did) -> Principal {
         self.principal(did)
-            .cloned()
-            .unwrap_or_else(|| Principal::unknown(did.clone()))
+            .map_or_else(|| Principal::unknown(did.clone()), Principal::for_change)
     }
 
     /// Every principal, in DID order.
@@ -208,6 +224,21 @@ impl Directory {
         jws: &Jws,
         now: Timestamp,
     ) -> Result<KeyRef, Refusal> {
+        let (principal, record) = self.named_key(issuer, jws)?;
+        self.check_live(principal, record, now)?;
+        self.check_token(record, jws)?;
+        Ok(record.reference(&principal.did))
+    }
+
+    /// Like [`authenticate`](Self::authenticate), for a key in any state. The caller decides what
+    /// a key that has no [`standing`](Self::standing) may still say.
+    pub(crate) fn identify(&self, issuer: &str, jws: &Jws) -> Result<KeyRef, Refusal> {
+        let (principal, record) = self.named_key(issuer, jws)?;
+        self.check_token(record, jws)?;
+        Ok(record.reference(&principal.did))
+    }
+
+    fn named_key(&self, issuer: &str, jws: &Jws) -> Result<(&Principal, &KeyRecord), Refusal> {
         let did = self.resolve_issuer(issuer)?;
         let principal = self.known(&did)?;
         // A key that is no longer listed is found too, so that the refusal can say what became of it.
@@ -230,12 +261,15 @@ impl Directory {
                 "Set it to the SHA-256 of the raw public key in base64url, or leave it out.",
             ));
         }
-        self.check_live(principal, record, now)?;
+        Ok((principal, record))
+    }
+
+    fn check_token(&self, record: &KeyRecord, jws: &Jws) -> Result<(), Refusal> {
         if jws.holds_under.get() != Some(&record.thumbprint) {
             self.check_signature(&record.key, jws.signed(), &jws.signature)?;
             _ = jws.holds_under.set(record.thumbprint);
         }
-        Ok(record.reference(&did))
+        Ok(())
     }
 
     fn check_signature(
@@ -287,8 +321,8 @@ impl Directory {
         self.caps(who)?.check(who, root, scopes, level)
     }
 
-    pub(crate) fn caps(&self, did: &Did) -> Result<&Caps, Refusal> {
-        Ok(&self.known(did)?.caps)
+    pub(crate) fn caps(&self, did: &Did) -> Result<CapsInForce<'_>, Refusal> {
+        Ok(self.known(did)?.caps_in_force())
     }
 
     fn record(&self, key: &KeyRef) -> Option<(&Principal, &KeyRecord)> {
@@ -307,6 +341,22 @@ impl Directory {
                 "Pin its document, or import one that its Origin has endorsed.",
             )
         })
+    }
+
+    /// Checks that the key would be live but for its revocation.
+    pub(crate) fn check_live_but_revoked(
+        &self,
+        key: &KeyRef,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let (principal, record) = self
+            .record(key)
+            .ok_or_else(|| unlisted(key.owner(), key.kid()))?;
+        let unrevoked = KeyRecord {
+            revoked_at: None,
+            ..record.clone()
+        };
+        self.check_live(principal, &unrevoked, now)
     }
 
     fn check_live(
@@ -367,6 +417,22 @@ impl Directory {
             "Have a trusted Origin endorse the document again.",
         ))
     }
+}
+
+/// Refuses a document that would only bring back what the operator has taken out.
+pub(crate) fn check_not_removed(known: &Principal, document: &DidDocument) -> Result<(), Refusal> {
+    let mut methods = document.methods.iter();
+    if !known.is_unpinned() && !methods.all(|method| known.has_removed(&method.key)) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::UnknownKey,
+        format!(
+            "the operator has unpinned {}, or these keys of it",
+            known.did
+        ),
+        "To trust it again, the operator must pin its document.",
+    ))
 }
 
 fn unlisted(did: &Did, kid: &str) -> Refusal {

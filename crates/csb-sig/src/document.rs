@@ -2,11 +2,37 @@ use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Code, Did, Domain, Level, Quoted, Refusal, Scopes, Timestamp};
-use serde::{Deserialize, Serialize};
+use csb_envelope::{Code, Did, Limits, Quoted, Refusal, Timestamp};
 use serde_json::json;
 
-use crate::PublicKey;
+use crate::{Caps, PublicKey};
+
+const LIMITS: Limits = Limits::new(
+    &[
+        "delegation",
+        "delegate",
+        "caps",
+        "limits",
+        "constraints",
+        "restrictions",
+        "noDelegation",
+        "canDelegate",
+        "maxScope",
+        "maxLevel",
+        "boundToDomain",
+        "scope",
+        "level",
+        "created",
+        "created_at",
+        "creationDate",
+        "expires",
+        "expires_at",
+        "revoked",
+        "revoked_at",
+    ],
+    "Write caps in the document's `delegation` block, and a key's dates on its verification method, \
+     as `created_at`, `expires_at` and `revoked_at`.",
+);
 
 /// A principal's DID document (§6.5): its signing keys, and optional [`Caps`].
 ///
@@ -47,8 +73,24 @@ impl DidDocument {
         }
     }
 
-    /// Reads a document. One with no usable signing key is refused.
+    /// Reads a document. One with no usable signing key is refused, and so is one with a cap or a
+    /// date that is misspelt or misplaced.
     pub fn from_json(document: &Object) -> Result<Self, Refusal> {
+        let read = Self::from_signed(document)?;
+        read.caps.check_spelling()?;
+        Ok(read)
+    }
+
+    /// Reads an endorsed document. A mistyped scope in its caps allows nothing, so it passes.
+    pub(crate) fn from_signed(document: &Object) -> Result<Self, Refusal> {
+        let read = Self::from_stored(document)?;
+        check_near_misses(document)?;
+        Ok(read)
+    }
+
+    /// Reads a document that was accepted earlier, such as one in evidence, and passes over the
+    /// members that [`from_json`](Self::from_json) would refuse as misspelt.
+    pub fn from_stored(document: &Object) -> Result<Self, Refusal> {
         let members = Members::of(document);
         let did: Did = members.required("id", json::parsed)?;
         let listed = members.required("verificationMethod", json::array)?;
@@ -212,6 +254,33 @@ impl Method {
     }
 }
 
+fn check_near_misses(document: &Object) -> Result<(), Refusal> {
+    // The last four are W3C's, and describe the document or a service rather than a key.
+    const TOP: [&str; 6] = [
+        "verificationMethod",
+        "delegation",
+        "@context",
+        "created",
+        "proof",
+        "service",
+    ];
+    const DATES: [&str; 6] = [
+        "created",
+        "created_at",
+        "expires",
+        "expires_at",
+        "revoked",
+        "revoked_at",
+    ];
+    LIMITS.check(document, &TOP)?;
+    Members::of(document).required("verificationMethod", |methods| {
+        json::list(methods, |method| {
+            LIMITS.check(json::object(method)?, &DATES)
+        })
+        .map(drop)
+    })
+}
+
 /// The fragment of a method's id, if the id is relative or belongs to `did`.
 fn kid_of<'a>(id: &'a str, did: &Did) -> Option<&'a str> {
     let (owner, kid) = id.split_once('#')?;
@@ -231,89 +300,5 @@ impl FromStr for DidDocument {
 impl fmt::Display for DidDocument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Value::from(self.to_json()).fmt(f)
-    }
-}
-
-/// A document's `delegation` block. It limits what a principal may grant or invoke, and gives
-/// no authority of its own.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Caps {
-    /// If false, the principal may issue no grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub can_delegate: Option<bool>,
-    /// The scopes that it may grant or invoke.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_scope: Option<Scopes>,
-    /// The highest level that it may grant or invoke.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_level: Option<Level>,
-    /// The only domain whose Origin's authority it may use.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bound_to_domain: Option<Domain>,
-}
-
-impl Caps {
-    /// A misspelt cap would silently lift a limit, so an unknown member is refused.
-    fn read(value: &Value) -> Result<Self, Refusal> {
-        const KNOWN: [&str; 4] = ["canDelegate", "maxScope", "maxLevel", "boundToDomain"];
-        let block = json::object(value)?;
-        if let Some(name) = block.keys().find(|name| !KNOWN.contains(&name.as_str())) {
-            return Err(Refusal::malformed(
-                format!("{} is not a cap", Quoted::new(name)),
-                format!("Use only {}.", KNOWN.join(", ")),
-            ));
-        }
-        let members = Members::of(block);
-        Ok(Self {
-            can_delegate: members.optional("canDelegate", json::flag)?,
-            max_scope: members.optional("maxScope", json::scopes)?,
-            max_level: members.optional("maxLevel", json::parsed)?,
-            bound_to_domain: members.optional("boundToDomain", json::parsed)?,
-        })
-    }
-
-    /// Checks one use by `who` of authority that comes from the Origin `root`.
-    pub(crate) fn check(
-        &self,
-        who: &Did,
-        root: &Did,
-        scopes: &Scopes,
-        level: Level,
-    ) -> Result<(), Refusal> {
-        let refuse = |code, limit| {
-            Err(Refusal::new(
-                code,
-                format!("the document of {who} {limit}"),
-                "Stay within the document's `delegation` block, or have the document changed.",
-            ))
-        };
-        if let Some(domain) = self
-            .bound_to_domain
-            .as_ref()
-            .filter(|domain| !root.is_in(domain))
-        {
-            return refuse(
-                Code::UntrustedRoot,
-                format!("binds it to authority from {domain}"),
-            );
-        }
-        if let Some(scope) = self
-            .max_scope
-            .as_ref()
-            .and_then(|max| max.first_uncovered(scopes))
-        {
-            return refuse(
-                Code::ScopeViolation,
-                format!("does not allow the scope {}", Quoted::new(scope)),
-            );
-        }
-        match self.max_level {
-            Some(max) if level > max => {
-                refuse(Code::LevelExceeded, format!("allows {max}, not {level}"))
-            }
-            _ => Ok(()),
-        }
     }
 }

@@ -1,16 +1,20 @@
 #![doc = include_str!("../README.md")]
 
+mod caps;
 mod chain;
 mod claims;
 mod constraints;
 mod directory;
 mod document;
+mod early;
 mod grant;
 mod grant_cache;
 #[cfg(feature = "precompute")]
 mod hot_keys;
 mod identity;
 mod invocation;
+mod key_record;
+mod key_revocation;
 #[cfg(feature = "precompute")]
 mod key_table;
 mod lifecycle;
@@ -29,18 +33,21 @@ mod uses;
 mod verified_chain;
 mod verifier;
 
+pub use caps::Caps;
 pub use chain::Chain;
 pub use constraints::Constraints;
 pub use directory::Directory;
-pub use document::{Caps, DidDocument};
+pub use document::DidDocument;
+pub use early::EarlyStatements;
 pub use grant::Grant;
 pub use identity::{Identity, Signer};
 pub use invocation::{Invocation, SignedInvocation, VerifiedInvocation};
+pub use key_record::{KeyRecord, KeyRef, KeyState};
 pub use lifecycle::KeyStatement;
 pub use order::{Message, Order};
 pub use plain::PlainToken;
 pub use policy::Policy;
-pub use principal::{KeyRecord, KeyRef, KeyState, Principal};
+pub use principal::Principal;
 pub use public_key::PublicKey;
 pub use replay::{ReplayGuard, ReplayRow};
 pub use revocation::{Revocation, Revocations};

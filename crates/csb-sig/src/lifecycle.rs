@@ -2,14 +2,19 @@ use csb_envelope::json::{self, Members};
 use csb_envelope::{Authority, Code, Did, Envelope, Quoted, Refusal, Timestamp};
 
 use crate::claims::Dated;
+use crate::directory::check_not_removed;
 use crate::document::Method;
-use crate::principal::{Endorsement, Rotation};
-use crate::{DidDocument, Directory, Identity, KeyRecord, Principal, PublicKey, Statement, Token};
+use crate::key_record::Rotation;
+use crate::principal::Endorsement;
+use crate::{
+    DidDocument, Directory, EarlyStatements, Identity, KeyRecord, Principal, PublicKey, Statement,
+    Token, key_revocation,
+};
 
 const ENDORSEMENT: &str = "endorsed_document";
 const ANNOUNCEMENT: &str = "key_announcement";
 const PROOF: &str = "key_proof";
-const REVOCATION: &str = "key_revocation";
+pub(crate) const REVOCATION: &str = "key_revocation";
 
 /// The statements that change a [`Directory`] (§6.4, §6.5).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +24,7 @@ pub enum KeyStatement {
     Endorsement,
     /// A principal moves to a new key. Both keys sign, and the old one ends after the overlap.
     Announcement,
-    /// A key's owner, or an Origin of its domain, ends it at once and for good.
+    /// A key's owner, or an Origin of its domain, ends it and its successors at once and for good.
     Revocation,
 }
 
@@ -68,6 +73,7 @@ impl KeyStatement {
         now: Timestamp,
     ) -> Result<Token, Refusal> {
         check_endorser(origin.did(), document.did())?;
+        document.caps().check_spelling()?;
         let claims = [
             ("sub", document.did().as_str().into()),
             ("document", document.to_json().into()),
@@ -90,19 +96,25 @@ impl KeyStatement {
         Statement::sign(old, ANNOUNCEMENT, claims, now)
     }
 
-    /// Revokes `key` of `owner`.
+    /// Revokes `key` of `owner`, and every key that it was rotated to.
     pub fn revoke(
         revoker: &Identity,
         owner: &Did,
         key: &PublicKey,
         now: Timestamp,
     ) -> Result<Token, Refusal> {
-        check_revoker(revoker.did(), owner)?;
-        let claims = [
-            ("sub", owner.as_str().into()),
-            ("key", key.to_string().into()),
-        ];
-        Statement::sign(revoker, REVOCATION, claims, now)
+        key_revocation::sign(revoker, owner, key, None, now)
+    }
+
+    /// Like [`revoke`](Self::revoke), but spares the successor `keep` and those that follow it.
+    pub fn revoke_keeping(
+        revoker: &Identity,
+        owner: &Did,
+        key: &PublicKey,
+        keep: &PublicKey,
+        now: Timestamp,
+    ) -> Result<Token, Refusal> {
+        key_revocation::sign(revoker, owner, key, Some(keep), now)
     }
 
     /// What [`Directory::import`] would make of `token`, without changing the directory.
@@ -119,7 +131,7 @@ impl KeyStatement {
             Some(Self::Endorsement) => endorsed(token, directory, now)?,
             Some(Self::Announcement) => rotated(token, directory, now)?,
             // A known key can always be revoked, so this one applies the quota itself.
-            Some(Self::Revocation) => return revoked(token, directory, now),
+            Some(Self::Revocation) => return key_revocation::evaluate(token, directory, now),
             None => {
                 return Err(Refusal::malformed(
                     "the token is not an endorsed document, key announcement or key revocation",
@@ -145,13 +157,26 @@ fn endorsed(
     let is_stale = |known: &Principal| {
         dated < known.as_of || (dated == known.as_of && known.endorsement.is_some())
     };
-    if directory.principal(&subject).is_some_and(is_stale) {
+    let newer = directory
+        .principal(&subject)
+        .filter(|known| is_stale(known));
+    // An Origin's caps hold even where a pin, or another Origin's document, is newer. So do they
+    // where its own last word has a date that only a wrong clock could give.
+    let sets_caps = |known: &Principal| {
+        let issuer = members.required("iss", |name| directory.resolve_issuer(json::name(name)?));
+        let document = members.find("document");
+        let is_later = |last| last < Some(dated) || last > Some(now + EarlyStatements::NEAR);
+        document.is_some_and(|document| document.get("delegation").is_some())
+            && issuer.is_ok_and(|issuer| is_later(known.caps_dated(&issuer)))
+            && !known.is_unpinned()
+    };
+    if newer.is_some_and(|known| !sets_caps(known)) {
         return Ok(None);
     }
 
     let statement = Statement::verify(token, ENDORSEMENT, directory, now)?;
     let document = members.required("document", |value| {
-        DidDocument::from_json(json::object(value)?)
+        DidDocument::from_signed(json::object(value)?)
     })?;
     if *document.did() != subject {
         return Err(Refusal::malformed(
@@ -164,6 +189,11 @@ fn endorsed(
     }
     check_endorser(statement.issuer(), &subject)?;
     let mut principal = directory.principal_or_unknown(&subject);
+    principal.set_origins_caps(statement.issuer(), dated, document.caps());
+    if let Some(known) = newer {
+        return Ok((principal != *known).then_some(principal));
+    }
+    check_not_removed(&principal, &document)?;
     principal.adopt_endorsed(&document, dated, directory.policy());
     principal.endorsement = Some(Endorsement {
         token: token.to_string(),
@@ -191,9 +221,20 @@ fn rotated(
         return Ok(None);
     }
 
-    let statement = Statement::verify(token, ANNOUNCEMENT, directory, now)?;
+    let statement = Statement::identify(token, ANNOUNCEMENT, directory)?;
     let old = statement.key();
     let new_key: PublicKey = members.required("new_key", json::parsed)?;
+    let mut principal = directory.principal_or_unknown(&owner);
+    let successor = new_key.thumbprint();
+    // A revocation may overtake the announcement of the key that it keeps.
+    let is_spared = principal
+        .records(old.thumbprint())
+        .any(|record| record.spared == Some(successor));
+    match is_spared {
+        true => directory.check_live_but_revoked(old, now)?,
+        false => _ = directory.standing(old, now)?,
+    }
+    statement.check_begun(directory, now)?;
     let proof = members.required("proof", |value| {
         let proof: Token = json::parsed(value)?;
         let claims = proof.members(Some(PROOF))?;
@@ -212,12 +253,14 @@ fn rotated(
         Ok(proof)
     })?;
 
-    let mut principal = directory.principal_or_unknown(&owner);
-    let successor = new_key.thumbprint();
     let is_old = |record: &&mut KeyRecord| record.thumbprint == old.thumbprint();
     let clashes = |record: &KeyRecord| match record.thumbprint {
         known if known == old.thumbprint() => {
-            record.rotation.is_some() || known == successor || record.kid() == proof.kid()
+            // Every other successor fell with the revocation that spared this one.
+            let is_taken = record.rotation.as_ref();
+            is_taken.is_some_and(|taken| !is_spared || taken.successor == successor)
+                || known == successor
+                || record.kid() == proof.kid()
         }
         known if known == successor => record.rotation.is_some(),
         _ => record.listed && record.kid() == proof.kid(),
@@ -228,7 +271,7 @@ fn rotated(
                 "{old} cannot rotate to {}: one of them is already rotated or in use",
                 Quoted::new(proof.kid())
             ),
-            "Rotate from the newest key to a fresh one. If someone else has rotated it, revoke both.",
+            "Rotate from the newest key to a fresh one. If someone else has rotated it, revoke it.",
         ));
     }
     for record in principal.keys.iter_mut().filter(is_old) {
@@ -236,6 +279,7 @@ fn rotated(
             successor,
             ends_at: statement.issued_at() + directory.policy().key_overlap,
             announcement: token.to_string(),
+            disputable_until: Some(now + directory.policy().key_overlap),
         });
     }
     // A newer document that leaves the key out has the last word.
@@ -253,41 +297,6 @@ fn rotated(
     Ok(Some(principal))
 }
 
-fn revoked(
-    token: &Token,
-    directory: &Directory,
-    now: Timestamp,
-) -> Result<Option<Principal>, Refusal> {
-    let members = Members::of(token.claims());
-    let owner: Did = members.required("sub", json::parsed)?;
-    let key: PublicKey = members.required("key", json::parsed)?;
-    members.required("iss", json::name)?;
-    let mut principal = directory.principal_or_unknown(&owner);
-    let known = principal.keys.iter().find(|record| record.key == key);
-    if known.is_some_and(|record| record.revoked_at.is_some()) {
-        return Ok(None);
-    }
-
-    // A key may always revoke itself, even after it has ended.
-    if known.is_some() && token.check_signature(&key).is_ok() {
-        Dated::read(members)?.check_begun(now, directory.policy().clock_tolerance)?;
-    } else {
-        check_revoker(
-            Statement::verify(token, REVOCATION, directory, now)?.issuer(),
-            &owner,
-        )?;
-    }
-    if known.is_none() {
-        principal.keys.push(KeyRecord::new(key, now));
-        check_quota(&principal, directory)?;
-    }
-    for record in principal.keys.iter_mut().filter(|record| record.key == key) {
-        record.revoked_at = Some(now);
-        record.revocation = Some(token.as_str().into());
-    }
-    Ok(Some(principal))
-}
-
 fn check_endorser(endorser: &Did, subject: &Did) -> Result<(), Refusal> {
     if endorser.is_origin() && !subject.is_origin() && subject.is_in(&endorser.domain()) {
         return Ok(());
@@ -299,18 +308,7 @@ fn check_endorser(endorser: &Did, subject: &Did) -> Result<(), Refusal> {
     ))
 }
 
-fn check_revoker(revoker: &Did, owner: &Did) -> Result<(), Refusal> {
-    if revoker == owner || (revoker.is_origin() && owner.is_in(&revoker.domain())) {
-        return Ok(());
-    }
-    Err(Refusal::new(
-        Code::UntrustedRoot,
-        format!("{revoker} cannot revoke a key of {owner}"),
-        "Have the key's owner, or the Origin of its domain, revoke it.",
-    ))
-}
-
-fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {
+pub(crate) fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {
     let (policy, domain) = (directory.policy(), principal.did.domain());
     let neighbours = || {
         directory

@@ -1,12 +1,12 @@
-use std::fmt;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use csb_envelope::{Did, Digest, Quoted, Timestamp};
+use csb_envelope::{Did, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::caps::{CapsBySetter, CapsInForce};
 use crate::document::Method;
-use crate::{Caps, DidDocument, Policy, PublicKey};
+use crate::{Caps, DidDocument, KeyRecord, KeyRef, Policy, PublicKey};
 
 /// All that a [`Directory`](crate::Directory) knows of one principal.
 ///
@@ -15,7 +15,11 @@ use crate::{Caps, DidDocument, Policy, PublicKey};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
     pub(crate) did: Did,
-    pub(crate) caps: Caps,
+    /// What `caps_by_setter` comes to.
+    caps: Caps,
+    /// Absent in what 0.1.0 stored, until [`for_change`](Self::for_change) works it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    caps_by_setter: Option<CapsBySetter>,
     /// The date of the current document: when it was pinned or endorsed.
     pub(crate) as_of: Timestamp,
     pub(crate) endorsement: Option<Endorsement>,
@@ -33,10 +37,39 @@ impl Principal {
         Self {
             did,
             caps: Caps::default(),
+            caps_by_setter: Some(CapsBySetter::default()),
             as_of: Timestamp::default(),
             endorsement: None,
             keys: Vec::new(),
         }
+    }
+
+    /// A copy to change. A record of 0.1.0 has only the last document: if that was endorsed, its
+    /// caps are the Origin's. Otherwise they, and the keys that it leaves out, are the operator's.
+    pub(crate) fn for_change(&self) -> Self {
+        let mut copy = self.clone();
+        if self.caps_by_setter.is_none() {
+            copy.caps_by_setter = Some(self.caps_by_setter());
+            if self.endorsement.is_none() {
+                let unlisted =
+                    |key: &PublicKey| self.records(key.thumbprint()).all(|any| !any.listed);
+                for record in &mut copy.keys {
+                    record.removed = unlisted(&record.key);
+                }
+            }
+        }
+        copy
+    }
+
+    fn caps_by_setter(&self) -> CapsBySetter {
+        self.caps_by_setter.clone().unwrap_or_else(|| {
+            let (mut all, caps) = (CapsBySetter::default(), self.caps.clone());
+            match self.endorsed_by() {
+                Some(origin) => _ = all.origins.insert(origin.clone(), (self.as_of, caps)),
+                None => all.operator = caps,
+            }
+            all
+        })
     }
 
     /// Who it is.
@@ -44,9 +77,61 @@ impl Principal {
         &self.did
     }
 
-    /// The limits in its document.
+    /// Its limits: what the operator's caps and each Origin's all allow.
     pub fn caps(&self) -> &Caps {
         &self.caps
+    }
+
+    /// The caps in the document that the operator last pinned.
+    pub fn pinned_caps(&self) -> Caps {
+        self.caps_by_setter().operator
+    }
+
+    /// The caps that `origin` last endorsed for it.
+    pub fn endorsed_caps(&self, origin: &Did) -> Caps {
+        let word = self.caps_by_setter().origins.remove(origin);
+        word.map(|(_, caps)| caps).unwrap_or_default()
+    }
+
+    pub(crate) fn caps_in_force(&self) -> CapsInForce<'_> {
+        CapsInForce::new(&self.caps, self.caps_by_setter.as_ref())
+    }
+
+    /// The date of the last caps that `origin` set.
+    pub(crate) fn caps_dated(&self, origin: &Did) -> Option<Timestamp> {
+        match &self.caps_by_setter {
+            Some(all) => all.origins.get(origin).map(|(dated, _)| *dated),
+            None => (self.endorsed_by() == Some(origin)).then_some(self.as_of),
+        }
+    }
+
+    /// Replaces the caps of `origin`, or only narrows them if they are dated later.
+    pub(crate) fn set_origins_caps(&mut self, origin: &Did, dated: Timestamp, caps: &Caps) {
+        self.change_caps(|all| {
+            let word = all.origins.entry(origin.clone()).or_default();
+            match word.0 <= dated {
+                true => *word = (dated, caps.clone()),
+                false => word.1 = word.1.clone().narrowed_by(caps),
+            }
+        });
+    }
+
+    pub(crate) fn change_caps(&mut self, change: impl FnOnce(&mut CapsBySetter)) {
+        let all = self.caps_by_setter.get_or_insert_default();
+        change(all);
+        self.caps = all.combined();
+    }
+
+    /// Whether the operator has unpinned it, and has not pinned it since.
+    pub fn is_unpinned(&self) -> bool {
+        self.endorsement.is_none()
+            && self.as_of > Timestamp::default()
+            && self.keys.iter().all(|record| !record.listed)
+    }
+
+    /// The date for a new endorsement: `now`, unless the current document would outrank that.
+    pub fn next_endorsed_at(&self, now: Timestamp) -> Timestamp {
+        now.max(self.as_of + Duration::from_millis(self.endorsement.is_some().into()))
     }
 
     /// The Origin that signed its document, or `None` if the operator pinned it.
@@ -99,7 +184,10 @@ impl Principal {
     #[doc(hidden)]
     pub fn revocations(&self, now: Timestamp) -> impl Iterator<Item = &str> {
         let current = self.keys.iter().filter(move |key| now < key.expires_at);
-        current.filter_map(|key| key.revocation.as_deref())
+        let mut seen = BTreeSet::new();
+        current
+            .filter_map(|key| key.revocation.as_deref())
+            .filter(move |token| seen.insert(*token))
     }
 
     pub(crate) fn listed(&self, kid: &str) -> Option<&KeyRecord> {
@@ -108,34 +196,66 @@ impl Principal {
             .find(|record| record.listed && *record.kid == *kid)
     }
 
+    /// One key has a record for each `kid` that it has had.
+    pub(crate) fn records(&self, key: Digest) -> impl Iterator<Item = &KeyRecord> {
+        self.keys.iter().filter(move |any| any.thumbprint == key)
+    }
+
+    /// `key`, the key that it was rotated to, and so on.
+    pub(crate) fn line_from(&self, key: Digest) -> impl Iterator<Item = Digest> {
+        let successor =
+            |key: &Digest| Some(self.records(*key).next()?.rotation.as_ref()?.successor);
+        std::iter::successors(Some(key), successor).take(self.keys.len() + 1)
+    }
+
+    /// The key that `record`'s was rotated to, the one that that was rotated to, and so on.
+    pub fn successors(&self, record: &KeyRecord) -> impl Iterator<Item = &KeyRecord> {
+        let line = self.line_from(record.thumbprint).skip(1);
+        line.filter_map(|key| self.records(key).max_by_key(|record| record.listed))
+    }
+
     /// Whether `record`'s key, or one that it was rotated to, is listed.
     pub(crate) fn descends_to_listed(&self, record: &KeyRecord) -> bool {
-        let records = |key: Digest| self.keys.iter().filter(move |any| any.thumbprint == key);
-        let successor = |key: &Digest| Some(records(*key).next()?.rotation.as_ref()?.successor);
-        std::iter::successors(Some(record.thumbprint), successor)
-            .take(self.keys.len())
-            .any(|key| records(key).any(|record| record.listed))
+        self.line_from(record.thumbprint)
+            .any(|key| self.records(key).any(|record| record.listed))
+    }
+
+    /// Whether the operator has taken `key` out.
+    pub(crate) fn has_removed(&self, key: &PublicKey) -> bool {
+        self.keys.iter().any(|any| any.key == *key && any.removed)
     }
 
     /// Dates an act of the operator, so that the endorsement which it replaces stays replaced,
     /// even if that is dated ahead or the clock has gone back.
     pub(crate) fn overrule(&mut self, now: Timestamp) {
-        let past = Duration::from_millis(self.endorsement.take().is_some().into());
-        self.as_of = now.max(self.as_of + past);
+        self.as_of = self.next_endorsed_at(now);
+        self.endorsement = None;
     }
 
-    /// Lists the keys of `document`, dated `as_of`, and no others, and takes its caps.
-    pub(crate) fn adopt(&mut self, document: &DidDocument, as_of: Timestamp, policy: &Policy) {
+    /// Takes the operator's word that `methods` are all of its keys.
+    pub(crate) fn pin(&mut self, methods: &[Method], now: Timestamp, policy: &Policy) {
+        let listed = self.keys.iter().filter(|record| record.listed);
+        let listed: BTreeSet<Digest> = listed.map(|record| record.thumbprint).collect();
+        for record in &mut self.keys {
+            let is_named = methods.iter().any(|method| method.key == record.key);
+            record.removed = !is_named && (record.removed || listed.contains(&record.thumbprint));
+        }
+        self.adopt(methods, now, policy);
+        self.overrule(now);
+    }
+
+    /// Lists `methods`, dated `as_of`, and no other keys.
+    pub(crate) fn adopt(&mut self, methods: &[Method], as_of: Timestamp, policy: &Policy) {
         self.keys
             .iter_mut()
             .for_each(|record| record.listed = false);
-        for method in document.methods.iter().rev() {
+        for method in methods.iter().rev() {
             self.list(method, as_of, policy);
         }
-        self.caps = document.caps.clone();
     }
 
-    /// Adopts an endorsed `document`, and keeps the rotations that it is too old to know of.
+    /// Adopts the keys of an endorsed `document`, and keeps the rotations that it is too old to
+    /// know of, unless they start from a key that it marks revoked.
     pub(crate) fn adopt_endorsed(
         &mut self,
         document: &DidDocument,
@@ -148,24 +268,24 @@ impl Principal {
             .filter(|record| record.listed && record.since >= as_of)
             .map(|record| record.thumbprint)
             .collect();
-        self.adopt(document, as_of, policy);
+        self.adopt(&document.methods, as_of, policy);
         let mut successors = Vec::new();
         for record in &mut self.keys {
             let kept =
                 successors.contains(&record.thumbprint) && announced.contains(&record.thumbprint);
-            record.listed |= kept
-                && document
-                    .methods
-                    .iter()
-                    .all(|method| *method.kid != *record.kid);
-            if record.listed {
+            let mut methods = document.methods.iter();
+            record.listed |= kept && methods.clone().all(|method| *method.kid != *record.kid);
+            let is_marked =
+                |method: &Method| method.key == record.key && method.revoked_at.is_some();
+            if record.listed && !methods.any(is_marked) {
                 successors.extend(record.rotation.as_ref().map(|rotation| rotation.successor));
             }
         }
         self.as_of = as_of;
     }
 
-    /// Lists a key. What is known of it under any `kid` carries over, and its life can only shorten.
+    /// Lists a key, unless the operator has removed it. What is known of it under any `kid` carries
+    /// over, and its life can only shorten.
     pub(crate) fn list(&mut self, method: &Method, as_of: Timestamp, policy: &Policy) {
         let since = method
             .created_at
@@ -193,158 +313,10 @@ impl Principal {
             .iter_mut()
             .filter(|record| record.key == method.key)
         {
-            record.listed |= *record.kid == *method.kid;
+            record.listed |= *record.kid == *method.kid && !record.removed;
             record.expires_at = record.expires_at.min(expires_at);
             record.revoked_at = record.revoked_at.or(method.revoked_at);
+            record.spared = record.spared.filter(|_| method.revoked_at.is_none());
         }
-    }
-}
-
-/// One key of a [`Principal`], and its place in the lifecycle of §6.4.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyRecord {
-    pub(crate) kid: Arc<str>,
-    pub(crate) key: PublicKey,
-    pub(crate) thumbprint: Digest,
-    /// Whether the current document, or an announcement since, has it.
-    pub(crate) listed: bool,
-    pub(crate) since: Timestamp,
-    pub(crate) expires_at: Timestamp,
-    pub(crate) rotation: Option<Rotation>,
-    pub(crate) revoked_at: Option<Timestamp>,
-    /// The statement that revoked it, unless a document did.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) revocation: Option<Arc<str>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Rotation {
-    pub(crate) successor: Digest,
-    pub(crate) ends_at: Timestamp,
-    pub(crate) announcement: String,
-}
-
-impl KeyRecord {
-    pub(crate) fn new(key: PublicKey, since: Timestamp) -> Self {
-        Self {
-            kid: "".into(),
-            key,
-            thumbprint: key.thumbprint(),
-            listed: false,
-            since,
-            expires_at: Timestamp::MAX,
-            rotation: None,
-            revoked_at: None,
-            revocation: None,
-        }
-    }
-
-    /// Its name in the document.
-    pub fn kid(&self) -> &str {
-        &self.kid
-    }
-
-    /// The key itself.
-    pub fn public_key(&self) -> &PublicKey {
-        &self.key
-    }
-
-    /// When its life began.
-    pub fn since(&self) -> Timestamp {
-        self.since
-    }
-
-    /// When it stops working, by age or by rotation.
-    pub fn ends_at(&self) -> Timestamp {
-        let rotated = self.rotation.as_ref().map(|rotation| rotation.ends_at);
-        rotated.unwrap_or(Timestamp::MAX).min(self.expires_at)
-    }
-
-    /// When it was revoked.
-    pub fn revoked_at(&self) -> Option<Timestamp> {
-        self.revoked_at
-    }
-
-    /// Where it stands at `now`.
-    pub fn state(&self, now: Timestamp, policy: &Policy) -> KeyState {
-        if self.revoked_at.is_some() {
-            KeyState::Revoked
-        } else if !self.listed {
-            KeyState::Withdrawn
-        } else if now >= self.ends_at() {
-            KeyState::Expired
-        } else if self.rotation.is_some() {
-            KeyState::Overlap
-        } else if now + policy.key_grace >= self.ends_at() {
-            KeyState::Grace
-        } else {
-            KeyState::Active
-        }
-    }
-
-    /// A reference to this key as `owner`'s.
-    pub fn reference(&self, owner: &Did) -> KeyRef {
-        KeyRef {
-            owner: owner.clone(),
-            kid: self.kid.clone(),
-            thumbprint: self.thumbprint,
-        }
-    }
-}
-
-/// Where a key stands in its lifecycle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum KeyState {
-    /// In use.
-    Active,
-    /// In use, and due to be rotated.
-    Grace,
-    /// Rotated out, and still accepted until the overlap ends.
-    Overlap,
-    /// Ended by age or rotation.
-    Expired,
-    /// No longer in the principal's document.
-    Withdrawn,
-    /// Revoked for good.
-    Revoked,
-}
-
-impl KeyState {
-    /// Whether signatures by a key in this state count.
-    pub fn is_live(self) -> bool {
-        matches!(self, Self::Active | Self::Grace | Self::Overlap)
-    }
-}
-
-/// The key behind a verified signature, kept so that its standing can be checked again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct KeyRef {
-    owner: Did,
-    kid: Arc<str>,
-    thumbprint: Digest,
-}
-
-impl KeyRef {
-    /// Whose key it is.
-    pub fn owner(&self) -> &Did {
-        &self.owner
-    }
-
-    /// Its name in the owner's document.
-    pub fn kid(&self) -> &str {
-        &self.kid
-    }
-
-    /// SHA-256 of the key.
-    pub fn thumbprint(&self) -> Digest {
-        self.thumbprint
-    }
-}
-
-impl fmt::Display for KeyRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "key {} of {}", Quoted::new(&self.kid), self.owner)
     }
 }

@@ -1,10 +1,10 @@
 use std::collections::HashMap;
 
 use csb_envelope::json;
-use csb_envelope::{Code, DelegationRef, Did, Refusal, Timestamp};
+use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Directory, Identity, Link, Statement, Token};
+use crate::{Directory, Identity, Link, Principal, Statement, Token};
 
 /// One principal's word that a delegation has ended.
 ///
@@ -15,6 +15,9 @@ pub struct Revocation {
     delegation: DelegationRef,
     revoker: Did,
     revoked_at: Timestamp,
+    /// The key that signed it, if that had ended. It then counts only against a grant of that key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ended_key: Option<Digest>,
 }
 
 impl Revocation {
@@ -34,17 +37,27 @@ impl Revocation {
         Statement::sign(revoker, Self::KIND, claims, now)
     }
 
-    /// Checks a revocation's signature and date.
+    /// Checks a revocation's signature. Its date makes no difference.
+    ///
+    /// A key that has ended, but is not revoked, can still revoke the grants that it signed.
     pub fn verify(token: &Token, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
-        let statement = Statement::verify(token, Self::KIND, directory, now)?;
-        let members = statement.members();
-        let issuer = members.required("delegation_iss", |name| {
-            directory.resolve_issuer(json::name(name)?)
-        })?;
+        let statement = Statement::identify(token, Self::KIND, directory).map_err(not_in_force)?;
+        let (delegation, key) = (named(&statement, directory)?, statement.key());
+        let issuer = delegation.issuer();
+        let is_own = key.owner() == issuer
+            && !directory
+                .principal(issuer)
+                .is_some_and(Principal::is_unpinned);
+        let ended_key = match directory.standing(key, now) {
+            Ok(_) => None,
+            Err(ended) if is_own && ended.code() != Code::KeyRevoked => Some(key.thumbprint()),
+            Err(refusal) => return Err(not_in_force(refusal)),
+        };
         Ok(Self {
-            delegation: DelegationRef::new(issuer, members.required("delegation_id", json::name)?),
+            delegation,
             revoker: statement.issuer().clone(),
             revoked_at: statement.issued_at(),
+            ended_key,
         })
     }
 
@@ -58,7 +71,12 @@ impl Revocation {
         &self.revoker
     }
 
-    /// When it was signed.
+    /// Whether its key had ended when it arrived, so that it ends only a grant that this key signed.
+    pub fn is_by_ended_key(&self) -> bool {
+        self.ended_key.is_some()
+    }
+
+    /// When it was signed, by its revoker's clock.
     pub fn revoked_at(&self) -> Timestamp {
         self.revoked_at
     }
@@ -68,10 +86,39 @@ impl Revocation {
     pub fn counts_against(&self, links: &[Link]) -> bool {
         links.last().is_some_and(|last| {
             last.delegation() == self.delegation
+                && self
+                    .ended_key
+                    .is_none_or(|key| key == last.key().thumbprint())
                 && (*last.grant().holder() == self.revoker
                     || links.iter().any(|link| *link.issuer() == self.revoker))
         })
     }
+}
+
+/// The delegation that a revocation names.
+fn named(statement: &Statement<'_>, directory: &Directory) -> Result<DelegationRef, Refusal> {
+    let members = statement.members();
+    let issuer = members.required("delegation_iss", |name| {
+        directory.resolve_issuer(json::name(name)?)
+    })?;
+    let id = members.required("delegation_id", json::name)?;
+    Ok(DelegationRef::new(issuer, id))
+}
+
+/// Tells whoever imports a revocation of a grant or a key that it has not taken hold, and why.
+pub(crate) fn not_in_force(refusal: Refusal) -> Refusal {
+    let next_step = match refusal.code() {
+        Code::UnknownKey => {
+            "Nothing is revoked here yet. Import the signer's key announcement, or pin its current \
+             document, and then import the revocation again."
+        }
+        Code::KeyExpired | Code::KeyRevoked => {
+            "Nothing is revoked here yet. An ended key revokes only itself and the grants that it \
+             signed, so sign the revocation again with the current key."
+        }
+        _ => return refusal,
+    };
+    Refusal::new(refusal.code(), refusal.reason(), next_step)
 }
 
 /// Every revocation that an executor has seen. It only grows, so none can undo another.
@@ -98,9 +145,31 @@ impl Revocations {
 
     /// Whether the same revoker has revoked the same delegation.
     pub fn contains(&self, revocation: &Revocation) -> bool {
-        self.0
-            .get(&revocation.delegation)
-            .is_some_and(|all| all.iter().any(|known| known.revoker == revocation.revoker))
+        let says_as_much = |known: &Revocation| {
+            known.revoker == revocation.revoker
+                && (known.ended_key.is_none() || known.ended_key == revocation.ended_key)
+        };
+        let all = self.0.get(&revocation.delegation);
+        all.is_some_and(|all| all.iter().any(says_as_much))
+    }
+
+    /// Like [`Revocation::verify`], but one that is in this set passes even if its key has ended
+    /// since, so that importing it twice succeeds.
+    pub fn verify(
+        &self,
+        token: &Token,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Revocation, Refusal> {
+        let known = || {
+            let statement = Statement::identify(token, Revocation::KIND, directory).ok()?;
+            let all = self.0.get(&named(&statement, directory).ok()?)?;
+            let is_it = |known: &&Revocation| {
+                known.revoker == *statement.issuer() && known.ended_key.is_none()
+            };
+            all.iter().find(is_it).cloned()
+        };
+        Revocation::verify(token, directory, now).or_else(|refusal| known().ok_or(refusal))
     }
 
     /// Every revocation, in no particular order.

@@ -4,14 +4,14 @@ use csb_envelope::{Code, Did, Refusal, Timestamp};
 use crate::claims::{self, Dated};
 use crate::{Directory, Identity, KeyRef, Token};
 
-/// A signed statement of one kind, such as a ballot, whose signature and date have been checked.
+/// A signed statement of one kind, such as a ballot, whose signature has been checked.
 ///
 /// Statements are JWTs with `iss`, `iat` and their own `csb_use`.
 #[derive(Clone, Debug)]
 pub struct Statement<'a> {
     members: Members<'a>,
     key: KeyRef,
-    issued_at: Timestamp,
+    dated: Dated,
 }
 
 impl<'a> Statement<'a> {
@@ -49,15 +49,50 @@ impl<'a> Statement<'a> {
         directory: &Directory,
         now: Timestamp,
     ) -> Result<Self, Refusal> {
-        let members = token.members(Some(kind))?;
-        let dated = Dated::read(members)?;
-        let key = directory.authenticate(members.required("iss", json::name)?, &token.jws, now)?;
-        dated.check_begun(now, directory.policy().clock_tolerance)?;
-        Ok(Self {
-            members,
-            key,
-            issued_at: dated.issued_at,
+        let statement = Self::verify_any_date(token, kind, directory, now)?;
+        statement.check_begun(directory, now)?;
+        Ok(statement)
+    }
+
+    /// Like [`verify`](Self::verify), for a statement that takes authority away, which a fast
+    /// clock must not keep out.
+    pub fn verify_any_date(
+        token: &'a Token,
+        kind: &str,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        Self::read(token, kind, |issuer| {
+            directory.authenticate(issuer, &token.jws, now)
         })
+    }
+
+    /// Checks the signature alone, by a known key in any state.
+    pub(crate) fn identify(
+        token: &'a Token,
+        kind: &str,
+        directory: &Directory,
+    ) -> Result<Self, Refusal> {
+        Self::read(token, kind, |issuer| directory.identify(issuer, &token.jws))
+    }
+
+    fn read(
+        token: &'a Token,
+        kind: &str,
+        signer: impl FnOnce(&str) -> Result<KeyRef, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let members = token.members(Some(kind))?;
+        Ok(Self {
+            dated: Dated::read(members)?,
+            key: signer(members.required("iss", json::name)?)?,
+            members,
+        })
+    }
+
+    /// Checks that it is not dated further ahead of `now` than the directory's clock tolerance.
+    pub fn check_begun(&self, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
+        self.dated
+            .check_begun(now, directory.policy().clock_tolerance)
     }
 
     /// Requires that `aud` names `receiver`.
@@ -88,7 +123,7 @@ impl<'a> Statement<'a> {
 
     /// When it was signed.
     pub fn issued_at(&self) -> Timestamp {
-        self.issued_at
+        self.dated.issued_at
     }
 
     /// Its claims.

@@ -1,6 +1,7 @@
 //! `csb-sig` through its public API, on a passed-in clock.
 #![cfg(test)]
 
+mod caps;
 mod cast;
 mod chains;
 mod constraints;
@@ -14,4 +15,5 @@ mod properties;
 mod replay;
 mod revocation;
 mod samples;
+mod stolen_keys;
 mod tokens;

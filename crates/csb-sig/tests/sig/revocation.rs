@@ -1,7 +1,7 @@
 //! Who can end a delegation, and what ends with it.
 
 use csb_envelope::{Code, DelegationRef, Refusal};
-use csb_sig::{Authorized, Identity, Revocation, Revocations, Verifier};
+use csb_sig::{Authorized, Identity, KeyStatement, Revocation, Revocations, Verifier};
 use serde_json::json;
 
 use crate::cast::*;
@@ -78,16 +78,12 @@ fn a_revocation_is_authenticated_and_never_expires() {
         Code::BadSignature,
         &[],
     );
-    for (change, code) in [
-        (json!({"iat": T + 6}), Code::ClockSkew),
-        (json!({"delegation_iss": null}), Code::Malformed),
-    ] {
-        refused(
-            verifier.revoke(&token(&origin(), &with(claims.clone(), change)), NOW),
-            code,
-            &[],
-        );
-    }
+    let nameless = with(claims.clone(), json!({"delegation_iss": null}));
+    refused(
+        verifier.revoke(&token(&origin(), &nameless), NOW),
+        Code::Malformed,
+        &[],
+    );
     at_depth(&verifier, 1).unwrap();
     let token = token(&origin(), &claims);
     verifier.revoke(&token, NOW).unwrap();
@@ -98,4 +94,42 @@ fn a_revocation_is_authenticated_and_never_expires() {
     assert!(set.insert(serde_json::from_value(json!(revocation)).unwrap()));
     assert!(!set.insert(revocation));
     assert_eq!(set.iter().count(), 1);
+}
+
+#[test]
+fn a_revocation_counts_however_far_ahead_it_is_dated() {
+    for dates in [
+        json!({"iat": T + 8}),
+        json!({"iat": T * 2}),
+        json!({"nbf": T + 3600}),
+    ] {
+        let claims = json!({
+            "csb_use": "revocation", "iss": origin().did(), "iat": T,
+            "delegation_id": "to-ruolan", "delegation_iss": origin().did(),
+        });
+        let mut verifier = verifier();
+        verifier
+            .revoke(&token(&origin(), &with(claims, dates)), NOW)
+            .unwrap();
+        refused(at_depth(&verifier, 1), Code::Revoked, &[]);
+    }
+}
+
+#[test]
+fn an_ended_key_revokes_the_grants_that_it_signed_and_no_others() {
+    let (mut verifier, new) = (verifier(), identity("home:origin:yilan", 11));
+    let announcement = KeyStatement::announce(&origin(), &new, NOW).unwrap();
+    verifier.directory_mut().import(&announcement, NOW).unwrap();
+    let mut revoke = |issuer: Identity, id| {
+        let delegation = DelegationRef::new(issuer.did().clone(), id);
+        let token = Revocation::sign(&origin(), &delegation, NOW).unwrap();
+        verifier.revoke(&token, NOW + 2 * DAY)
+    };
+    refused(revoke(ruolan(), "to-axuan"), Code::KeyExpired, &[]);
+    revoke(origin(), "to-ruolan").unwrap();
+
+    // With the clock set back, the old key is live again and its grant stays revoked.
+    refused(at_depth(&verifier, 1), Code::Revoked, &[]);
+    let namesake = grant(&new, &ruolan(), None, json!({}));
+    invoke_at(&mut verifier, &[&namesake], &ruolan(), json!({})).unwrap();
 }

@@ -1,0 +1,184 @@
+use std::fmt;
+use std::sync::Arc;
+
+use csb_envelope::{Did, Digest, Quoted, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Policy, PublicKey};
+
+/// One key of a [`Principal`](crate::Principal), and its place in the lifecycle of §6.4.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyRecord {
+    pub(crate) kid: Arc<str>,
+    pub(crate) key: PublicKey,
+    pub(crate) thumbprint: Digest,
+    /// Whether the current document, or an announcement since, has it.
+    pub(crate) listed: bool,
+    pub(crate) since: Timestamp,
+    pub(crate) expires_at: Timestamp,
+    pub(crate) rotation: Option<Rotation>,
+    pub(crate) revoked_at: Option<Timestamp>,
+    /// The statement that revoked it, unless a document did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) revocation: Option<Arc<str>>,
+    /// The successor that every revocation of this key has spared. It may still be announced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) spared: Option<Digest>,
+    /// Whether an Origin other than its owner has revoked it, and so has judged its successors.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) revoked_by_origin: bool,
+    /// Whether the operator took it out. Only the operator lists it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) removed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Rotation {
+    pub(crate) successor: Digest,
+    pub(crate) ends_at: Timestamp,
+    pub(crate) announcement: String,
+    /// The end of an overlap that began when the announcement arrived. A thief can backdate
+    /// `ends_at`, but not this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) disputable_until: Option<Timestamp>,
+}
+
+impl KeyRecord {
+    pub(crate) fn new(key: PublicKey, since: Timestamp) -> Self {
+        Self {
+            kid: "".into(),
+            key,
+            thumbprint: key.thumbprint(),
+            listed: false,
+            since,
+            expires_at: Timestamp::MAX,
+            rotation: None,
+            revoked_at: None,
+            revocation: None,
+            spared: None,
+            revoked_by_origin: false,
+            removed: false,
+        }
+    }
+
+    /// Its name in the document.
+    pub fn kid(&self) -> &str {
+        &self.kid
+    }
+
+    /// The key itself.
+    pub fn public_key(&self) -> &PublicKey {
+        &self.key
+    }
+
+    /// When its life began.
+    pub fn since(&self) -> Timestamp {
+        self.since
+    }
+
+    /// When it stops working, by age or by rotation.
+    pub fn ends_at(&self) -> Timestamp {
+        let rotated = self.rotation.as_ref().map(|rotation| rotation.ends_at);
+        rotated.unwrap_or(Timestamp::MAX).min(self.expires_at)
+    }
+
+    /// Whether a revocation that this key signs of itself also ends its successors.
+    ///
+    /// Its being revoked makes no difference, or a thief would revoke it first. Once it has ended
+    /// it speaks only for itself, so that whoever finds an old key cannot end the current one.
+    pub(crate) fn can_end_successors(&self, now: Timestamp) -> bool {
+        let until = self.rotation.as_ref().map_or(Timestamp::MAX, |rotation| {
+            let disputable = rotation.disputable_until.unwrap_or_default();
+            disputable.max(rotation.ends_at)
+        });
+        !self.revoked_by_origin && !self.removed && now < until.min(self.expires_at)
+    }
+
+    /// When it was revoked.
+    pub fn revoked_at(&self) -> Option<Timestamp> {
+        self.revoked_at
+    }
+
+    /// Where it stands at `now`.
+    pub fn state(&self, now: Timestamp, policy: &Policy) -> KeyState {
+        if self.revoked_at.is_some() {
+            KeyState::Revoked
+        } else if !self.listed {
+            KeyState::Withdrawn
+        } else if now >= self.ends_at() {
+            KeyState::Expired
+        } else if self.rotation.is_some() {
+            KeyState::Overlap
+        } else if now + policy.key_grace >= self.ends_at() {
+            KeyState::Grace
+        } else {
+            KeyState::Active
+        }
+    }
+
+    /// A reference to this key as `owner`'s.
+    pub fn reference(&self, owner: &Did) -> KeyRef {
+        KeyRef {
+            owner: owner.clone(),
+            kid: self.kid.clone(),
+            thumbprint: self.thumbprint,
+        }
+    }
+}
+
+/// Where a key stands in its lifecycle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum KeyState {
+    /// In use.
+    Active,
+    /// In use, and due to be rotated.
+    Grace,
+    /// Rotated out, and still accepted until the overlap ends.
+    Overlap,
+    /// Ended by age or rotation.
+    Expired,
+    /// No longer in the principal's document.
+    Withdrawn,
+    /// Revoked for good.
+    Revoked,
+}
+
+impl KeyState {
+    /// Whether signatures by a key in this state count.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Active | Self::Grace | Self::Overlap)
+    }
+}
+
+/// The key behind a verified signature, kept so that its standing can be checked again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct KeyRef {
+    owner: Did,
+    kid: Arc<str>,
+    thumbprint: Digest,
+}
+
+impl KeyRef {
+    /// Whose key it is.
+    pub fn owner(&self) -> &Did {
+        &self.owner
+    }
+
+    /// Its name in the owner's document.
+    pub fn kid(&self) -> &str {
+        &self.kid
+    }
+
+    /// SHA-256 of the key.
+    pub fn thumbprint(&self) -> Digest {
+        self.thumbprint
+    }
+}
+
+impl fmt::Display for KeyRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {} of {}", Quoted::new(&self.kid), self.owner)
+    }
+}
