@@ -173,9 +173,15 @@ impl Assessor<'_> {
         ));
         let mut names = Vec::new();
         let mut all_mapped = true;
+        let declined = self
+            .facts
+            .declined
+            .map(|of| of(&source))
+            .unwrap_or_default();
         for scope in self.facts.scopes {
-            let shown = Quoted::new(scope);
-            match table.map(scope, self.functions) {
+            let (shown, mapped) = (Quoted::new(scope), table.map(scope, self.functions));
+            self.check_not_declined(table, scope, &mapped, &declined)?;
+            match mapped {
                 Mapped::Denied(refusal) => return Err(refusal),
                 Mapped::Matched(found) => names.extend(self.follow_rule(table, scope, &found)),
                 Mapped::Kept => {
@@ -212,6 +218,52 @@ impl Assessor<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// A decline covers its scope, and what continues that scope under the same prefix rule.
+    fn check_not_declined(
+        &self,
+        table: &MappingTable,
+        scope: &Scope,
+        mapped: &Mapped,
+        declined: &[Scope],
+    ) -> Result<(), Refusal> {
+        let target = match mapped {
+            Mapped::Matched(found) if !found.needs_confirmation() => found.targets().first(),
+            Mapped::Kept => Some(scope),
+            _ => return Ok(()),
+        };
+        let covers = |declined: &&Scope| {
+            let (text, stem) = (scope.composed(), declined.composed());
+            text.strip_prefix(&*stem).is_some_and(|rest| {
+                rest.is_empty()
+                    || (rest.starts_with(Scope::SEPARATORS)
+                        && matches!(mapped, Mapped::Matched(_))
+                        && table.map(declined, self.functions) == *mapped)
+            })
+        };
+        let is_confirmed = |declined: &Scope| {
+            let given = self.trust.confirmation(table.source_domain(), declined);
+            given.is_some_and(|given| {
+                given.table() == table.digest() && Some(given.target()) == target
+            })
+        };
+        match declined
+            .iter()
+            .filter(covers)
+            .find(|scope| !is_confirmed(scope))
+        {
+            Some(declined) => Err(Refusal::new(
+                Code::ScopeViolation,
+                format!(
+                    "the Origin has declined the scope {} of {}",
+                    Quoted::new(declined),
+                    table.source_domain()
+                ),
+                "Leave that scope out, or ask the executor's Origin to confirm its mapping.",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The local name, or `None` while it awaits the Origin.

@@ -109,7 +109,10 @@ pub struct ChainFacts<'a> {
     pub(crate) longest_grant: Option<Duration>,
     pub(crate) sandbox_hint: Option<SandboxLevel>,
     pub(crate) blocked: Option<&'a dyn Fn(&Domain) -> bool>,
+    pub(crate) declined: Option<&'a Declined<'a>>,
 }
+
+type Declined<'a> = dyn Fn(&Domain) -> Vec<Scope> + 'a;
 
 impl<'a> ChainFacts<'a> {
     /// A chain of `principals`, Origin first, whose invocation asks for `level` and `scopes` and
@@ -128,6 +131,7 @@ impl<'a> ChainFacts<'a> {
             longest_grant: None,
             sandbox_hint: None,
             blocked: None,
+            declined: None,
         }
     }
 
@@ -151,6 +155,14 @@ impl<'a> ChainFacts<'a> {
     #[must_use]
     pub fn with_blocked(mut self, blocked: &'a dyn Fn(&Domain) -> bool) -> Self {
         self.blocked = Some(blocked);
+        self
+    }
+
+    /// Says which scopes of a domain the local Origin has declined. The table does not map one by
+    /// itself, unless a [confirmation](crate::Trust::confirm) of it is in force.
+    #[must_use]
+    pub fn with_declined(mut self, declined: &'a dyn Fn(&Domain) -> Vec<Scope>) -> Self {
+        self.declined = Some(declined);
         self
     }
 }

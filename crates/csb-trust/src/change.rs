@@ -4,6 +4,7 @@ use csb_envelope::{Domain, MappingTable, Scope, Timestamp};
 use csb_sig::KeyRef;
 use serde::{Deserialize, Serialize};
 
+use crate::held::Narrowing;
 use crate::{Confirmation, Declaration, DomainSettings};
 
 /// One effect on a [`Trust`](crate::Trust), for a journal or a replica.
@@ -23,6 +24,10 @@ pub(crate) enum Row {
     DeclarationDropped {
         domain: Domain,
         issued_at: Timestamp,
+    },
+    Narrowing {
+        domain: Domain,
+        narrowing: Box<Narrowing>,
     },
     Table(Arc<MappingTable>),
     TableRemoved {

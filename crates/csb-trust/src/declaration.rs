@@ -4,7 +4,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Code, Domain, MAX_MESSAGE_BYTES, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, Digest, Domain, Limits, MAX_MESSAGE_BYTES, Quoted, Refusal, Timestamp};
 use csb_sig::{Directory, Identity, KeyRef};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -16,6 +16,40 @@ mod screen;
 const WRAPPER: &str = "trust_declaration";
 const SIGNATURE: &str = "signature";
 const ALGORITHM: &str = "Ed25519";
+
+const ENTRY_MEMBERS: [&str; 6] = [
+    "domain_id",
+    "trust_level",
+    "scope_mapping",
+    "max_delegation_hops",
+    "expires_at",
+    "declared_at",
+];
+const LIMITS: Limits = Limits::new(
+    &[
+        "trust_level",
+        "scope_mapping",
+        "scope_mapping_ref",
+        "mapping",
+        "table",
+        "max_delegation_hops",
+        "delegation_hops",
+        "max_hops",
+        "hops",
+        "expires",
+        "expires_at",
+        "declared_at",
+        "revoked",
+        "max_level",
+        "max_scope",
+        "scope",
+        "sandbox",
+        "sandbox_level",
+        "blocked_domains",
+    ],
+    "Write limits in an entry of `trusted_domains`, as `trust_level`, `scope_mapping`, \
+     `max_delegation_hops` and `expires_at`, and sign it again. To withdraw a domain, leave it out.",
+);
 
 /// A domain's signed list of the domains that it trusts (§5.2.3). It counts for nothing until it
 /// is [verified](Self::verify).
@@ -30,6 +64,7 @@ struct Parsed {
     object: Object,
     from_domain: Domain,
     issued_at: Timestamp,
+    replaces: Option<Timestamp>,
     /// Sorted by domain.
     trusted: Vec<TrustedDomain>,
     key_id: String,
@@ -42,11 +77,21 @@ impl Declaration {
 
     /// Declares that `origin`'s domain trusts exactly these domains.
     ///
-    /// [`Trust::next_issued_at`](crate::Trust::next_issued_at) gives a date that is not stale.
+    /// To change one domain of those declared, use [`Trust::sign_trust`](crate::Trust::sign_trust)
+    /// or [`Trust::sign_withdrawal`](crate::Trust::sign_withdrawal), which also choose the dates.
     pub fn sign(
         origin: &Identity,
         trusted: impl IntoIterator<Item = TrustedDomain>,
         issued_at: Timestamp,
+    ) -> Result<Self, Refusal> {
+        Self::sign_replacing(origin, trusted, issued_at, None)
+    }
+
+    pub(crate) fn sign_replacing(
+        origin: &Identity,
+        trusted: impl IntoIterator<Item = TrustedDomain>,
+        issued_at: Timestamp,
+        replaces: Option<Timestamp>,
     ) -> Result<Self, Refusal> {
         let did = origin.did();
         if !did.is_origin() {
@@ -67,6 +112,7 @@ impl Declaration {
                 entries.map(|entry| entry.to_json()).collect(),
             ),
         ]);
+        object.extend(replaces.map(|date| ("replaces".into(), json!(date))));
         let value = STANDARD.encode(origin.sign(&signed_bytes(&object)?)?);
         let signature = json!({"algorithm": ALGORITHM, "value": value, "key_id": origin.kid()});
         object.insert(SIGNATURE.into(), signature);
@@ -75,14 +121,16 @@ impl Declaration {
 
     /// Reads `{"trust_declaration": {…}}`, or the inner object alone. It checks only the shape.
     pub fn from_json(object: &Object) -> Result<Self, Refusal> {
-        let object = Members::of(object)
-            .optional(WRAPPER, json::object)?
-            .unwrap_or(object);
+        let object = match Members::of(object).optional(WRAPPER, json::object)? {
+            Some(inner) => LIMITS.check(object, &[WRAPPER]).map(|()| inner)?,
+            None => object,
+        };
         let members = Members::of(object);
         let (key_id, signature) = members.required(SIGNATURE, signature)?;
         Ok(Self(Arc::new(Parsed {
             from_domain: members.required("from_domain", json::parsed)?,
             issued_at: members.required("issued_at", json::millis)?,
+            replaces: members.optional("replaces", json::millis)?,
             trusted: members.required("trusted_domains", trusted_domains)?,
             key_id: key_id.into(),
             signature,
@@ -90,9 +138,18 @@ impl Declaration {
         })))
     }
 
-    /// Checks that a live key of one of the declaring domain's Origins signed it, and that it is
-    /// not dated further ahead of `now` than the directory's clock tolerance.
+    /// Checks that a live key of one of the declaring domain's Origins signed it, that no limit in
+    /// it is misspelt, and that it is not dated further ahead of `now` than the clock tolerance.
     pub fn verify(
+        &self,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<VerifiedDeclaration, Refusal> {
+        let verified = self.verify_any_date(directory, now)?;
+        self.check_begun(directory, now).map(|()| verified)
+    }
+
+    pub(crate) fn verify_any_date(
         &self,
         directory: &Directory,
         now: Timestamp,
@@ -100,25 +157,31 @@ impl Declaration {
         let Parsed {
             object,
             from_domain,
-            issued_at,
             key_id,
             signature,
             ..
         } = &*self.0;
         let signer = directory
             .verify_origin(from_domain, key_id, &signed_bytes(object)?, signature, now)
+            .and_then(|signer| check_near_misses(object).map(|()| signer))
             .map_err(|refusal| refusal.within("trust declaration"))?;
-        if *issued_at > now + directory.policy().clock_tolerance {
-            return Err(Refusal::new(
-                Code::ClockSkew,
-                format!("the trust declaration is dated {issued_at}, and it is now {now}"),
-                "Correct the clock that is wrong. `issued_at` counts milliseconds.",
-            ));
-        }
         Ok(VerifiedDeclaration {
             declaration: self.clone(),
             signer,
         })
+    }
+
+    /// Checks that it is not dated further ahead of `now` than the directory's clock tolerance.
+    pub fn check_begun(&self, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
+        let issued_at = self.issued_at();
+        if issued_at <= now + directory.policy().clock_tolerance {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::ClockSkew,
+            format!("the trust declaration is dated {issued_at}, and it is now {now}"),
+            "Correct the clock that is wrong. `issued_at` counts milliseconds.",
+        ))
     }
 
     /// The declaring domain.
@@ -129,6 +192,16 @@ impl Declaration {
     /// Its date, which orders a domain's declarations.
     pub fn issued_at(&self) -> Timestamp {
         self.0.issued_at
+    }
+
+    /// The date of the declaration that its signer held, if that was far ahead of the signer's clock.
+    pub(crate) fn replaces(&self) -> Option<Timestamp> {
+        self.0.replaces
+    }
+
+    /// Tells it from every other declaration.
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of(self.0.signature)
     }
 
     /// The entries, expired or not, in the order of their domains.
@@ -195,6 +268,16 @@ impl<'de> Deserialize<'de> for Declaration {
         Self::from_json(&Object::deserialize(deserializer)?)
             .map_err(|refusal| serde::de::Error::custom(refusal.reason()))
     }
+}
+
+fn check_near_misses(object: &Object) -> Result<(), Refusal> {
+    LIMITS.check(object, &["trusted_domains"])?;
+    Members::of(object).required("trusted_domains", |entries| {
+        json::list(entries, |entry| {
+            LIMITS.check(json::object(entry)?, &ENTRY_MEMBERS)
+        })
+        .map(drop)
+    })
 }
 
 fn signed_bytes(object: &Object) -> Result<Vec<u8>, Refusal> {

@@ -84,7 +84,11 @@ pub(crate) enum Found {
 
 impl Graph {
     /// Adds the edges of `from`, which has none.
-    pub(crate) fn link(&mut self, from: &Domain, trusted: &[TrustedDomain]) {
+    pub(crate) fn link<'a>(
+        &mut self,
+        from: &Domain,
+        trusted: impl Iterator<Item = &'a TrustedDomain>,
+    ) {
         let source = self.intern(from);
         if let Some(node) = self.nodes.get_mut(source) {
             node.declares = true;
@@ -107,7 +111,11 @@ impl Graph {
     }
 
     /// Undoes [`link`](Self::link).
-    pub(crate) fn unlink(&mut self, from: &Domain, trusted: &[TrustedDomain]) {
+    pub(crate) fn unlink<'a>(
+        &mut self,
+        from: &Domain,
+        trusted: impl Iterator<Item = &'a TrustedDomain>,
+    ) {
         for entry in trusted {
             let Some(&target) = self.index.get(entry.domain()) else {
                 continue;

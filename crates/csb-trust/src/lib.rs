@@ -7,6 +7,7 @@ mod change;
 mod declaration;
 mod graph;
 mod guard;
+mod held;
 mod identity;
 #[cfg(feature = "wasm")]
 mod memory_budget;
@@ -18,6 +19,7 @@ mod tables;
 mod trail;
 mod trust;
 mod trusted_domain;
+mod update;
 
 pub use assessment::{Assessment, ChainFacts, Unconfirmed};
 pub use change::Change;
@@ -33,3 +35,4 @@ pub use tables::Confirmation;
 pub use trail::{Cause, Trail, TrailEntry};
 pub use trust::{Declared, Trust};
 pub use trusted_domain::{TrustLevel, TrustedDomain};
+pub use update::TrustUpdate;

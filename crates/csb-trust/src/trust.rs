@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use csb_envelope::{
     Code, Domain, Mapped, MappingFunctions, MappingTable, Quoted, Refusal, Scope, Timestamp,
@@ -8,11 +7,14 @@ use csb_envelope::{
 
 use crate::change::Row;
 use crate::graph::{Found, Graph, Search};
+use crate::held::{Held, Narrowing};
 use crate::tables::Tables;
 use crate::{
     Assessment, ChainFacts, Change, Confirmation, DomainSettings, Policy, TrustPath, TrustedDomain,
     VerifiedDeclaration, assess,
 };
+
+mod declaring;
 
 /// Everything that one domain knows about others (DEL-005), and so what their chains get there.
 ///
@@ -29,21 +31,14 @@ pub struct Trust {
     changes: Option<Vec<Change>>,
 }
 
-#[derive(Clone, Debug)]
-enum Held {
-    InForce(VerifiedDeclaration),
-    /// The date outlives the declaration, so that no older one comes back.
-    Dropped(Timestamp),
-}
-
 /// What [`Trust::declare`] did with a declaration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "a stale declaration changes nothing"]
+#[must_use = "a stale declaration gives no trust"]
 #[expect(clippy::exhaustive_enums, reason = "a host must handle every outcome")]
 pub enum Declared {
-    /// It has replaced whatever its domain declared before.
+    /// It has become its domain's newest.
     Accepted,
-    /// It is no newer than one already seen, and was ignored.
+    /// It is no newer than one already seen, so it gave nothing. What it withdrew is withdrawn.
     #[non_exhaustive]
     Stale {
         /// The date of the newest that was seen.
@@ -92,58 +87,8 @@ impl Trust {
         self.path_avoiding(domain, None, now)
     }
 
-    /// Takes a declaration of any domain, unless a newer or equally new one has been seen.
-    pub fn declare(&mut self, verified: VerifiedDeclaration) -> Declared {
-        let VerifiedDeclaration {
-            declaration,
-            signer,
-        } = verified;
-        match self.newest_seen(declaration.domain()) {
-            Some(newest) if newest >= declaration.issued_at() => Declared::Stale { newest },
-            _ => {
-                self.commit(Row::Declaration {
-                    declaration,
-                    signer,
-                });
-                Declared::Accepted
-            }
-        }
-    }
-
-    /// Drops the declarations that `unwanted` picks, such as those whose key is revoked, and
-    /// returns their domains. Only a newer declaration takes the place of one.
-    pub fn drop_declarations(
-        &mut self,
-        mut unwanted: impl FnMut(&VerifiedDeclaration) -> bool,
-    ) -> Vec<Domain> {
-        let dropped: Vec<_> = self
-            .declarations()
-            .filter(|held| unwanted(held))
-            .map(|held| {
-                (
-                    held.declaration.domain().clone(),
-                    held.declaration.issued_at(),
-                )
-            })
-            .collect();
-        let mut drop = |(domain, issued_at): (Domain, _)| {
-            self.commit(Row::DeclarationDropped {
-                domain: domain.clone(),
-                issued_at,
-            });
-            domain
-        };
-        dropped.into_iter().map(&mut drop).collect()
-    }
-
-    /// The date for the local domain's next declaration: `now`, unless that would be stale.
-    pub fn next_issued_at(&self, now: Timestamp) -> Timestamp {
-        let newest = self.newest_seen(&self.local);
-        newest.map_or(now, |newest| now.max(newest + Duration::from_millis(1)))
-    }
-
-    /// Takes a mapping table, in place of any with the same source domain and id. If the content
-    /// differs, the old one's confirmations lapse. Show the operator the table's
+    /// Takes a mapping table, in place of any with the same source domain and id. A confirmation
+    /// lapses for good once another table is in force. Show the operator the table's
     /// [`warnings`](MappingTable::warnings).
     pub fn import_table(&mut self, table: MappingTable) -> Result<(), Refusal> {
         if table.target_domain() != &self.local {
@@ -159,7 +104,7 @@ impl Trust {
             ));
         }
         if self.tables.find(table.source_domain(), None) != Some(&table) {
-            self.commit(Row::Table(Arc::new(table)));
+            self.commit_and_lapse([Row::Table(Arc::new(table))]);
         }
         Ok(())
     }
@@ -168,10 +113,10 @@ impl Trust {
     pub fn remove_table(&mut self, source: &Domain, id: &str) -> bool {
         let found = self.tables.find(source, Some(id)).is_some();
         if found {
-            self.commit(Row::TableRemoved {
+            self.commit_and_lapse([Row::TableRemoved {
                 domain: source.clone(),
                 id: id.into(),
-            });
+            }]);
         }
         found
     }
@@ -200,7 +145,8 @@ impl Trust {
     /// Records the Origin's decision that `source`'s `scope` maps to `target`, which must be a
     /// name that the table in force gives it. The caller has checked that the Origin decided so.
     ///
-    /// It settles `auto_map: false` and a disagreeing tie, which stays restricted.
+    /// It settles `auto_map: false` and a disagreeing tie, which stays restricted, and lifts a
+    /// [decline](ChainFacts::with_declined).
     pub fn confirm(
         &mut self,
         source: &Domain,
@@ -218,18 +164,20 @@ impl Trust {
             .table_for(source, now)
             .ok_or_else(|| refusal(format!("no mapping table is in force for {source}")))?;
         match table.map(scope, functions) {
-            Mapped::Matched(found) if found.targets().contains(target) => {
-                self.commit(Row::Confirmation(Confirmation::new(table, scope, target)));
-                Ok(())
+            Mapped::Matched(found) if found.targets().contains(target) => {}
+            Mapped::Kept if scope == target => {}
+            Mapped::Denied(denial) => return Err(denial),
+            _ => {
+                return Err(refusal(format!(
+                    "no rule of the mapping table {} maps {} to {}",
+                    Quoted::new(table.id()),
+                    Quoted::new(scope),
+                    Quoted::new(target),
+                )));
             }
-            Mapped::Denied(denial) => Err(denial),
-            _ => Err(refusal(format!(
-                "no rule of the mapping table {} maps {} to {}",
-                Quoted::new(table.id()),
-                Quoted::new(scope),
-                Quoted::new(target),
-            ))),
         }
+        self.commit(Row::Confirmation(Confirmation::new(table, scope, target)));
+        Ok(())
     }
 
     /// Takes back a confirmation. Returns whether there was one.
@@ -256,12 +204,14 @@ impl Trust {
 
     /// The newest declaration of `domain`, unless it was dropped.
     pub fn declaration(&self, domain: &Domain) -> Option<&VerifiedDeclaration> {
-        self.declarations.get(domain)?.in_force()
+        self.declarations.get(domain)?.newest.as_ref()
     }
 
     /// Each domain's newest declaration, in the order of the domains.
     pub fn declarations(&self) -> impl Iterator<Item = &VerifiedDeclaration> {
-        self.declarations.values().filter_map(Held::in_force)
+        self.declarations
+            .values()
+            .filter_map(|held| held.newest.as_ref())
     }
 
     /// The table that counts for `source` at `now`: the one that the local declaration names for
@@ -311,18 +261,18 @@ impl Trust {
             Row::Declaration {
                 declaration,
                 signer,
-            } => {
-                let domain = declaration.domain().clone();
-                self.hold(
-                    domain,
-                    Held::InForce(VerifiedDeclaration {
-                        declaration,
-                        signer,
-                    }),
-                );
-            }
-            Row::DeclarationDropped { domain, issued_at } => {
-                self.hold(domain, Held::Dropped(issued_at))
+            } => self.hold(declaration.domain().clone(), |held| {
+                held.issued_at = declaration.issued_at();
+                held.newest = Some(VerifiedDeclaration {
+                    declaration,
+                    signer,
+                });
+            }),
+            Row::DeclarationDropped { domain, issued_at } => self.hold(domain, |held| {
+                (held.newest, held.issued_at) = (None, issued_at);
+            }),
+            Row::Narrowing { domain, narrowing } => {
+                self.hold(domain, |held| held.narrowing = *narrowing);
             }
             Row::Table(table) => self.tables.put(table),
             Row::TableRemoved { domain, id } => self.tables.retire(&domain, &id, None),
@@ -339,22 +289,26 @@ impl Trust {
 
     /// The changes that, applied in order, rebuild this state in a new `Trust`.
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
-        let declarations = self
-            .declarations
-            .iter()
-            .map(|(domain, held)| match held.clone() {
-                Held::InForce(VerifiedDeclaration {
+        let declarations = self.declarations.iter().flat_map(|(domain, held)| {
+            let newest = match held.newest.clone() {
+                Some(VerifiedDeclaration {
                     declaration,
                     signer,
                 }) => Row::Declaration {
                     declaration,
                     signer,
                 },
-                Held::Dropped(issued_at) => Row::DeclarationDropped {
+                None => Row::DeclarationDropped {
                     domain: domain.clone(),
-                    issued_at,
+                    issued_at: held.issued_at,
                 },
+            };
+            let narrowing = (held.narrowing != Narrowing::default()).then(|| Row::Narrowing {
+                domain: domain.clone(),
+                narrowing: held.narrowing.clone().into(),
             });
+            std::iter::once(newest).chain(narrowing)
+        });
         let settings = self.all_settings().map(|(domain, settings)| Row::Settings {
             domain: domain.clone(),
             settings,
@@ -420,14 +374,7 @@ impl Trust {
     }
 
     fn own_entry(&self, domain: &Domain) -> Option<&TrustedDomain> {
-        self.declaration(&self.local)?.declaration.entry_for(domain)
-    }
-
-    fn newest_seen(&self, domain: &Domain) -> Option<Timestamp> {
-        Some(match self.declarations.get(domain)? {
-            Held::InForce(held) => held.declaration.issued_at(),
-            Held::Dropped(issued_at) => *issued_at,
-        })
+        self.declarations.get(&self.local)?.entry(domain)
     }
 
     fn commit(&mut self, row: Row) {
@@ -438,23 +385,35 @@ impl Trust {
         self.apply(change);
     }
 
-    fn hold(&mut self, domain: Domain, held: Held) {
-        if let Some(Held::InForce(old)) = self.declarations.get(&domain) {
-            self.graph
-                .unlink(&domain, old.declaration.trusted_domains());
+    /// Removes each confirmation whose table is not in force, so that none counts again when its
+    /// table is back. A table that the declaration names is its own, even once the entry has expired.
+    fn lapse_confirmations(&mut self) {
+        let has_lapsed = |given: &&Confirmation| {
+            let table = self.table_for(given.source_domain(), Timestamp::default());
+            table.map(MappingTable::digest) != Some(given.table())
+        };
+        let lapsed: Vec<_> = self.confirmations().filter(has_lapsed).cloned().collect();
+        for given in lapsed {
+            self.withdraw_confirmation(given.source_domain(), given.scope());
         }
-        if let Held::InForce(new) = &held {
-            self.graph.link(&domain, new.declaration.trusted_domains());
-        }
-        self.declarations.insert(domain, held);
     }
-}
 
-impl Held {
-    fn in_force(&self) -> Option<&VerifiedDeclaration> {
-        match self {
-            Self::InForce(held) => Some(held),
-            Self::Dropped(_) => None,
+    /// Commits `rows`, which may put another table in force.
+    fn commit_and_lapse(&mut self, rows: impl IntoIterator<Item = Row>) {
+        self.lapse_confirmations();
+        rows.into_iter().for_each(|row| self.commit(row));
+        self.lapse_confirmations();
+    }
+
+    /// Changes what is held of `domain`'s declarations, and keeps the graph in step.
+    fn hold(&mut self, domain: Domain, change: impl FnOnce(&mut Held)) {
+        let held = self.declarations.entry(domain.clone()).or_default();
+        if held.newest.is_some() {
+            self.graph.unlink(&domain, held.entries());
+        }
+        change(held);
+        if held.newest.is_some() {
+            self.graph.link(&domain, held.entries());
         }
     }
 }

@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Value};
 use csb_envelope::{Domain, Quoted, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 /// §5.3.3's default for an entry that sets no limit of its own.
@@ -16,6 +17,7 @@ pub struct TrustedDomain {
     table_id: Option<Box<str>>,
     max_hops: u8,
     expires_at: Timestamp,
+    declared_at: Option<Timestamp>,
 }
 
 impl TrustedDomain {
@@ -27,6 +29,7 @@ impl TrustedDomain {
             table_id: None,
             max_hops: DEFAULT_MAX_HOPS,
             expires_at,
+            declared_at: None,
         }
     }
 
@@ -49,6 +52,14 @@ impl TrustedDomain {
     #[must_use]
     pub fn with_max_hops(mut self, hops: u8) -> Self {
         self.max_hops = hops;
+        self
+    }
+
+    /// Says when an Origin chose these terms. A later declaration that only repeats them keeps
+    /// this date, so that it undoes no withdrawal made since.
+    #[must_use]
+    pub fn with_declared_at(mut self, declared_at: Timestamp) -> Self {
+        self.declared_at = Some(declared_at);
         self
     }
 
@@ -77,6 +88,37 @@ impl TrustedDomain {
         self.expires_at
     }
 
+    /// When an Origin chose these terms, if the entry says.
+    pub fn declared_at(&self) -> Option<Timestamp> {
+        self.declared_at
+    }
+
+    /// What both entries allow. Tables have no order, so the later entry's counts, or else `other`'s.
+    pub(crate) fn narrowed_by(&self, other: &Self) -> Self {
+        let is_later = self.declared_at > other.declared_at;
+        let is_farther = other.trust_level.hops() > self.trust_level.hops();
+        Self {
+            domain: self.domain.clone(),
+            trust_level: if is_farther { other } else { self }.trust_level,
+            table_id: if is_later { self } else { other }.table_id.clone(),
+            max_hops: self.max_hops.min(other.max_hops),
+            expires_at: self.expires_at.min(other.expires_at),
+            declared_at: self.declared_at.max(other.declared_at),
+        }
+    }
+
+    /// Whether it takes away anything that `other` gives.
+    pub(crate) fn narrows(&self, other: &Self) -> bool {
+        self.trust_level.hops() > other.trust_level.hops()
+            || self.max_hops < other.max_hops
+            || self.expires_at < other.expires_at
+            || self.table_id != other.table_id
+    }
+
+    pub(crate) fn has_terms_of(&self, other: &Self) -> bool {
+        !self.narrows(other) && !other.narrows(self)
+    }
+
     pub(crate) fn from_json(value: &Value) -> Result<Self, Refusal> {
         let members = Members::of(json::object(value)?);
         let max_hops = members.optional("max_delegation_hops", json::count)?;
@@ -86,6 +128,7 @@ impl TrustedDomain {
             table_id: members.optional("scope_mapping", table_id)?.map(Into::into),
             max_hops: max_hops.map_or(DEFAULT_MAX_HOPS, |hops| hops.try_into().unwrap_or(u8::MAX)),
             expires_at: members.required("expires_at", json::millis)?,
+            declared_at: members.optional("declared_at", json::millis)?,
         })
     }
 
@@ -99,7 +142,23 @@ impl TrustedDomain {
         if let (Some(id), Some(members)) = (&self.table_id, entry.as_object_mut()) {
             members.insert("scope_mapping".into(), format!("ref:{id}").into());
         }
+        if let (Some(date), Some(members)) = (self.declared_at, entry.as_object_mut()) {
+            members.insert("declared_at".into(), json!(date));
+        }
         entry
+    }
+}
+
+impl Serialize for TrustedDomain {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_json().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for TrustedDomain {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(&Value::deserialize(deserializer)?)
+            .map_err(|refusal| serde::de::Error::custom(refusal.reason()))
     }
 }
 

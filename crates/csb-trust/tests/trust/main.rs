@@ -8,4 +8,5 @@ mod paths;
 mod properties;
 #[cfg(feature = "wasm")]
 mod runner;
+mod withdrawals;
 mod world;
