@@ -5,12 +5,15 @@ use std::sync::Arc;
 use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
 use csb_push::Draft;
-use csb_sig::{DidDocument, Directory, KeyRecord, KeyState, KeyStatement, Principal, Token};
+use csb_sig::{Caps, DidDocument, Directory, KeyRecord, KeyState, KeyStatement, Principal, Token};
 
+use self::key_revoked::KeyRevoked;
 use crate::grants::Includes;
 use crate::state::{Change, Reliance, Row};
 use crate::step::Step;
 use crate::{Error, Imported, Node};
+
+mod key_revoked;
 
 impl Node {
     /// This node's DID document, for others to [`pin`](Self::pin).
@@ -30,8 +33,9 @@ impl Node {
     /// Trusts the keys in `document` to speak for its principal, in place of any earlier document.
     ///
     /// This is the root of all trust: get the document by a channel that you trust. Pinning an
-    /// Origin of this node's own domain lets it instruct here without limit. The result warns of
-    /// each live key, and of any endorsed caps, that the document displaces.
+    /// Origin of this node's own domain lets it instruct here without limit. The document's caps,
+    /// and its leaving a key out, hold against any statement until the next pin. The result warns
+    /// of each live key, and of any pinned caps, that the document displaces.
     pub fn pin(&self, document: &DidDocument) -> Result<Imported, Error> {
         // Pinning replaces a principal's keys, so this would leave the node unable to sign.
         let keeps = |own: DidDocument| {
@@ -54,8 +58,8 @@ impl Node {
         self.write(|step| Ok(step.pin(document)))
     }
 
-    /// Stops trusting the keys of `did`, and of the agents that it endorsed. Returns false if it
-    /// was not known.
+    /// Stops trusting the keys of `did`, and of the agents that it endorsed, until it is
+    /// [pinned](Self::pin) again. Returns false if it was not known.
     pub fn unpin(&self, did: &Did) -> Result<bool, Error> {
         if did == self.did() {
             return Err(Refusal::malformed(
@@ -74,10 +78,37 @@ impl Node {
 
     /// Signs an agent's `document` as its Origin, so that whoever has pinned the Origin needs
     /// nothing more. The agent [imports](Self::import) it, and then sends it with its messages.
+    ///
+    /// The caps that this Origin last endorsed stay, and the document's own can only narrow them,
+    /// since the agent writes it. To change them, use [`endorse_with_caps`](Self::endorse_with_caps).
     pub fn endorse(&self, document: &DidDocument) -> Result<Token, Error> {
-        let token = KeyStatement::endorse(&self.identity()?, document, self.now())?;
-        self.write(|step| step.take_key_statement(&token))?;
-        Ok(token)
+        self.endorse_with_caps(document, |caps| caps)
+    }
+
+    /// Like [`endorse`](Self::endorse), with the caps that `change` makes of those that it would sign.
+    pub fn endorse_with_caps(
+        &self,
+        document: &DidDocument,
+        change: impl FnOnce(Caps) -> Caps,
+    ) -> Result<Token, Error> {
+        let identity = self.identity()?;
+        self.write(|step| {
+            let known = step.state.directory.principal(document.did()).cloned();
+            let earlier = known.as_ref().map(|known| known.endorsed_caps(self.did()));
+            let caps = change(earlier.unwrap_or_default().narrowed_by(document.caps()));
+            let dated = known
+                .as_ref()
+                .map(|known| known.next_endorsed_at(step.now))
+                .filter(|next| *next <= step.now + self.config().tokens.clock_tolerance)
+                .unwrap_or(step.now);
+            let token = KeyStatement::endorse(&identity, &document.clone().with_caps(caps), dated)?;
+            // Whoever endorses here is this home's operator too, and so may undo its own unpinning.
+            if let Some(known) = known.filter(Principal::is_unpinned) {
+                step.pin(&document.clone().with_caps(known.pinned_caps()));
+            }
+            step.take_key_statement(&token)?;
+            Ok(token)
+        })
     }
 
     /// Makes `name`, such as `若兰 🌸`, an alias of `did`.
@@ -121,7 +152,18 @@ impl Step<'_> {
     pub(crate) fn pin(&mut self, document: &DidDocument) -> Imported {
         let before = self.state.directory.principal(document.did()).cloned();
         let principal = Arc::make_mut(&mut self.state.directory).pin(document, self.now);
-        let imported = Imported::new("document", format!("pinned {}", document.did()));
+        self.store_pinned(before, principal)
+    }
+
+    /// Pins an Origin's document from its domain's introduction, under the operator's caps and removals.
+    pub(crate) fn introduce(&mut self, document: &DidDocument) -> Result<Imported, Refusal> {
+        let before = self.state.directory.principal(document.did()).cloned();
+        let principal = Arc::make_mut(&mut self.state.directory).introduce(document, self.now)?;
+        Ok(self.store_pinned(before, principal))
+    }
+
+    fn store_pinned(&mut self, before: Option<Principal>, principal: Principal) -> Imported {
+        let imported = Imported::new("document", format!("pinned {}", principal.did()));
         if before.as_ref() == Some(&principal) {
             return imported.unchanged();
         }
@@ -148,12 +190,10 @@ impl Step<'_> {
                 Quoted::new(key.kid())
             ))
             .collect();
-        if let Some(origin) = before
-            .endorsed_by()
-            .filter(|_| before.caps() != after.caps())
-        {
+        let (was, is) = (before.pinned_caps(), after.pinned_caps());
+        if was != Caps::default() && is.clone().narrowed_by(&was) != is {
             warnings.push(format!(
-                "the caps that {origin} endorsed for {did} no longer hold; to bring them back, import a new endorsement"
+                "the document lifts caps that were pinned for {did}; to keep them, pin it with its `delegation` block"
             ));
         }
         warnings
@@ -170,12 +210,10 @@ impl Step<'_> {
         let (owner, before) = (principal.did().clone(), self.state.directory.clone());
         let old_keys = before.principal(&owner).map_or(&[][..], Principal::keys);
         let is_news = |key: &&KeyRecord| !old_keys.contains(key);
-        let kid = principal
-            .keys()
-            .iter()
-            .rfind(is_news)
-            .map_or("", |key| key.kid())
-            .to_owned();
+        let news = principal.keys().iter().rfind(is_news);
+        let revoked = KeyRevoked::read(token, old_keys, &principal, self.now, before.policy());
+        let kid = revoked.as_ref().map_or(news, |revoked| Some(revoked.key));
+        let kid = kid.map_or("", KeyRecord::kid).to_owned();
 
         let quoted = Quoted::new(&kid);
         let (what, summary, draft) = match KeyStatement::of(token) {
@@ -186,7 +224,10 @@ impl Step<'_> {
             ),
             Some(KeyStatement::Revocation) => (
                 "revoked",
-                format!("the key {quoted} of {owner} is revoked"),
+                format!(
+                    "the key {quoted} of {owner} is revoked{}",
+                    revoked.as_ref().map(KeyRevoked::others).unwrap_or_default()
+                ),
                 Some(Draft::key_revocation(&owner, &kid, token.as_str())),
             ),
             _ => (
@@ -195,11 +236,13 @@ impl Step<'_> {
                 None,
             ),
         };
+        let warning = revoked.and_then(|revoked| revoked.warning());
         self.change_principal(what, principal, Some(token));
         if let Some(draft) = draft.filter(|_| owner.is_in(before.domain())) {
             self.tell_peers(&self.node.did, &draft);
         }
-        Ok(Imported::new(kind, summary))
+        let imported = Imported::new(kind, summary);
+        Ok(warning.into_iter().fold(imported, Imported::with_warning))
     }
 
     /// Stores a principal, and ends whatever rested on a key or cap that it no longer has.

@@ -1,12 +1,13 @@
 //! How a node stands towards other domains, for its operator.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use csb_envelope::{Domain, MappingTable, Timestamp};
+use csb_envelope::{Domain, MappingTable, Scope, Timestamp};
 use csb_trust::{Confirmation, DomainSettings, Trust, TrustPath, TrustedDomain, Unconfirmed};
 use serde::Serialize;
 
-use crate::state::Reliance;
+use crate::state::{Reliance, Settings};
 use crate::step::Step;
 use crate::{Block, Error, Node};
 
@@ -28,6 +29,9 @@ pub struct DomainView {
     pub table: Option<String>,
     /// The mappings of that table that the Origin has confirmed.
     pub confirmed: Vec<Confirmation>,
+    /// The scopes of that table that the Origin has declined, and has not confirmed since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declined: Vec<Scope>,
     /// The mappings that pending instructions wait on.
     pub unconfirmed: Vec<Unconfirmed>,
 }
@@ -67,6 +71,7 @@ struct Survey {
     blocked: BTreeSet<Domain>,
     unconfirmed: BTreeMap<Domain, Vec<Unconfirmed>>,
     trust: Trust,
+    settings: Arc<Settings>,
     now: Timestamp,
 }
 
@@ -96,6 +101,7 @@ impl Step<'_> {
             blocked,
             unconfirmed: self.unconfirmed_by_domain(),
             trust: trust.clone(),
+            settings: self.state.settings.clone(),
             now: self.now,
         }
     }
@@ -125,6 +131,11 @@ impl Survey {
             let all = self.trust.confirmations();
             all.filter(|given| given.table() == table.digest())
         });
+        let confirmed: Vec<Confirmation> = confirmed.cloned().collect();
+        let mut declined = BTreeSet::from_iter(self.settings.declined_scopes(domain));
+        declined.retain(|scope| {
+            table.is_some() && confirmed.iter().all(|given| given.scope() != scope)
+        });
         DomainView {
             domain: domain.clone(),
             hops: path.as_ref().map(TrustPath::hops),
@@ -132,7 +143,8 @@ impl Survey {
             blocked: is_blocked(domain),
             settings: self.trust.settings(domain),
             table: table.map(|table| table.id().into()),
-            confirmed: confirmed.cloned().collect(),
+            confirmed,
+            declined: declined.into_iter().collect(),
             unconfirmed: self.unconfirmed.get(domain).cloned().unwrap_or_default(),
         }
     }

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use csb_envelope::{Did, Domain, Level, MappingTable, Quoted, Refusal, Scopes};
+use csb_envelope::{Did, Domain, Level, MappingTable, Quoted, Refusal, Scopes, Timestamp};
 use csb_mem::{Event, EventKind};
-use csb_trust::{Assessment, ChainFacts, Declaration, Declared, DomainSettings, TrustedDomain};
+use csb_sig::Identity;
+use csb_trust::{
+    Assessment, ChainFacts, Declaration, Declared, DomainSettings, Trust, TrustUpdate,
+    TrustedDomain,
+};
 use serde_json::json;
 
 use crate::conflicts::check_origin;
@@ -16,7 +20,8 @@ impl Node {
     /// Declares, as an Origin, trust in one more domain, or new terms for one.
     ///
     /// The result lists every domain that this node has declared, and replaces the earlier
-    /// declaration at each executor that [imports](Self::import) it.
+    /// declaration at each executor that [imports](Self::import) it. Of the other domains, it
+    /// brings back none that another Origin has withdrawn.
     pub fn declare(&self, trusted: TrustedDomain) -> Result<Declaration, Error> {
         if self.did().is_in(trusted.domain()) {
             return Err(Error::Refused(Refusal::malformed(
@@ -24,35 +29,33 @@ impl Node {
                 "Name the other domain, whose agents are to instruct here.",
             )));
         }
-        self.redeclare(&trusted.domain().clone(), Some(trusted))
+        if let Some(id) = trusted.table_id().filter(|id| id.trim() != *id) {
+            return Err(Error::Refused(Refusal::malformed(
+                format!(
+                    "the table id {} starts or ends with a space",
+                    Quoted::new(id)
+                ),
+                "Remove the space.",
+            )));
+        }
+        self.redeclare(|trust, origin, now| trust.sign_trust(origin, trusted, now))
     }
 
-    /// Like [`declare`](Self::declare), leaving `domain` out.
+    /// Like [`declare`](Self::declare), leaving `domain` out. Wherever the result is imported, the
+    /// domain stays out until an Origin declares that very domain again.
     pub fn withdraw(&self, domain: &Domain) -> Result<Declaration, Error> {
-        self.redeclare(domain, None)
+        self.redeclare(|trust, origin, now| trust.sign_withdrawal(origin, domain, now))
     }
 
     fn redeclare(
         &self,
-        domain: &Domain,
-        entry: Option<TrustedDomain>,
+        sign: impl FnOnce(&Trust, &Identity, Timestamp) -> Result<Declaration, Refusal>,
     ) -> Result<Declaration, Error> {
         check_origin(self.did(), self.did(), "declare trust")?;
         let identity = self.identity()?;
         // Signed under the lock, so that two changes at once cannot each drop the other.
         self.write(|step| {
-            let trust = &step.state.trust;
-            let current = trust
-                .declaration(trust.local_domain())
-                .map_or(&[][..], |held| held.declaration().trusted_domains());
-            let others = current
-                .iter()
-                .filter(|other| other.domain() != domain && step.now < other.expires_at());
-            let declaration = Declaration::sign(
-                &identity,
-                others.cloned().chain(entry),
-                trust.next_issued_at(step.now),
-            )?;
+            let declaration = sign(&step.state.trust, &identity, step.now)?;
             step.take_declaration(&declaration)?;
             Ok(declaration)
         })
@@ -92,48 +95,66 @@ impl Step<'_> {
         &mut self,
         declaration: &Declaration,
     ) -> Result<Imported, Refusal> {
-        let (domain, verified) = (
-            declaration.domain(),
-            declaration.verify(&self.state.directory, self.now)?,
-        );
-        let trusted = declaration.trusted_domains();
-        let imported = Imported::new(
-            "trust_declaration",
-            format!("{domain} declares trust in {} domain(s)", trusted.len()),
-        );
-        let signer = verified.signer().owner().clone();
-        if let Declared::Stale { newest, .. } = self.state.trust.declare(verified) {
-            let imported = imported.unchanged();
-            let is_dropped = self.state.trust.declaration(domain).is_none();
-            return Ok(match newest > declaration.issued_at() {
-                _ if is_dropped => imported.with_warning(format!(
-                    "it is not in force: the declaration of {domain} fell with the key that signed it, so its Origin must sign a new one"
-                )),
-                true => imported.with_warning(format!(
-                    "a newer declaration of {domain}, from {newest}, stays in force"
-                )),
-                false => imported,
+        let (domain, state) = (declaration.domain(), &mut *self.state);
+        let update = state
+            .trust
+            .import_declaration(declaration, &state.directory, self.now)?;
+        let mut imported = Imported::new("trust_declaration", update.to_string());
+        if update.declared == Some(Declared::Accepted) || update.changes_trust() {
+            self.note(EventKind::Trust, "declaration", |event| {
+                let event = event.by(update.verified.signer().owner());
+                let event = event.with("domain", domain.as_str());
+                event.with("declaration", json!(declaration))
             });
+            self.review([match domain == self.state.trust.local_domain() {
+                true => Reliance::Trust,
+                false => Reliance::IndirectTrust,
+            }]);
+        } else {
+            imported = imported.unchanged();
+            if update.declared.is_none() && !update.withheld.is_empty() {
+                declaration.check_begun(&self.state.directory, self.now)?;
+            }
         }
-        self.note(EventKind::Trust, "declaration", |event| {
-            let event = event.by(&signer).with("domain", domain.as_str());
-            event.with("declaration", json!(declaration))
-        });
-        self.review([match domain == self.state.trust.local_domain() {
-            true => Reliance::Trust,
-            false => Reliance::IndirectTrust,
-        }]);
-        let expired = trusted
-            .iter()
-            .filter(|entry| entry.expires_at() <= self.now);
-        let warnings = expired.map(|entry| {
-            format!(
-                "its trust in {} expired at {}",
-                entry.domain(),
-                entry.expires_at()
-            )
-        });
+        let warnings = self.declaration_warnings(&update).into_iter();
         Ok(warnings.fold(imported, Imported::with_warning))
+    }
+
+    /// Where what is in force differs from what the declaration says.
+    fn declaration_warnings(&self, update: &TrustUpdate) -> Vec<String> {
+        let declaration = update.verified.declaration();
+        let (domain, dated) = (declaration.domain(), declaration.issued_at());
+        let mut warnings = Vec::new();
+        match update.declared {
+            None => warnings.push(format!(
+                "it is dated {dated}, ahead of this clock, so only what it takes away counts; correct the clock that is wrong"
+            )),
+            Some(Declared::Stale { .. }) if self.state.trust.declaration(domain).is_none() => {
+                warnings.push(format!(
+                    "it is not in force: the declaration of {domain} fell with the key that signed it, so its Origin must sign a new one"
+                ));
+            }
+            Some(Declared::Stale { newest, .. }) if newest > dated => warnings.push(format!(
+                "a newer declaration of {domain}, from {newest}, stays in force"
+            )),
+            Some(_) => warnings.extend(update.withheld_names().map(|names| {
+                format!(
+                    "another declaration has withdrawn or narrowed the trust in {names}, and that holds; to undo it, an Origin must declare each such domain again"
+                )
+            })),
+        }
+        if update.declared == Some(Declared::Accepted) {
+            let entries = declaration.trusted_domains().iter();
+            let expired = entries.filter(|entry| entry.expires_at() <= self.now);
+            warnings.extend(expired.map(|entry| {
+                format!(
+                    "its trust in {} expired at {}",
+                    entry.domain(),
+                    entry.expires_at()
+                )
+            }));
+        }
+        warnings
     }
 
     pub(crate) fn take_table(&mut self, table: &MappingTable) -> Result<Imported, Refusal> {

@@ -221,7 +221,7 @@ impl Step<'_> {
             .next()
             .unwrap_or_default();
         let (lineage, principals) = lineage(grants);
-        self.check_room_to_revoke(&principals)?;
+        self.check_room_to_revoke(&principals, grant)?;
         let quota = self.node.config.quotas.grants;
         if let Some(expired) = self
             .state

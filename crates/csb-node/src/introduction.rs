@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Code, Domain, Refusal};
+use csb_envelope::{Code, Did, Domain, Refusal};
 use csb_sig::{DidDocument, KeyStatement, Principal, Token};
 use csb_trust::Declaration;
 use serde_json::json;
@@ -137,7 +137,8 @@ impl Node {
     /// Pins the Origins of `introduction`, and takes in what they have signed.
     ///
     /// The caller names the `domain` that it expects, so that a partner's file cannot pin an
-    /// Origin of some other domain, such as this one.
+    /// Origin of some other domain, such as this one. The operator's caps and removals hold: an
+    /// Origin that was [unpinned](Self::unpin) is skipped, until its own document is pinned.
     pub fn pin_domain(
         &self,
         domain: &Domain,
@@ -155,7 +156,20 @@ impl Node {
                 .origins
                 .iter()
                 .filter(|origin| origin.did() != self.did());
-            let pinned: Vec<_> = others.map(|origin| step.pin(origin)).collect();
+            let (mut pinned, mut unpinned) = (Vec::new(), Vec::new());
+            let mut names: Vec<_> = introduction.origins.iter().map(DidDocument::did).collect();
+            for origin in others {
+                match step.introduce(origin) {
+                    Ok(imported) => pinned.push(imported),
+                    Err(refusal) => {
+                        names.retain(|did| *did != origin.did());
+                        unpinned.push(refusal);
+                    }
+                }
+            }
+            if let Some(refusal) = unpinned.first().filter(|_| names.is_empty()) {
+                return Err(refusal.clone());
+            }
             let statements = introduction
                 .statements
                 .iter()
@@ -170,11 +184,7 @@ impl Node {
                     .map(|declaration| step.take_declaration(declaration)),
             );
 
-            let names: Vec<_> = introduction
-                .origins
-                .iter()
-                .map(|origin| origin.did().as_str())
-                .collect();
+            let names: Vec<_> = names.into_iter().map(Did::as_str).collect();
             let taken = outcomes.iter().flatten().count();
             let imported = Imported::new(
                 "csb_domain",
@@ -183,12 +193,17 @@ impl Node {
                     names.join(", ")
                 ),
             );
+            pinned.extend(outcomes.iter().flatten().cloned());
             let displaced = pinned.iter().flat_map(Imported::warnings).cloned();
+            let unpinned = unpinned
+                .iter()
+                .map(|refusal| format!("skipped an Origin: {refusal}"));
             let skipped = outcomes
                 .into_iter()
                 .filter_map(Result::err)
                 .map(|refusal| format!("skipped a statement: {refusal}"));
             Ok(displaced
+                .chain(unpinned)
                 .chain(skipped)
                 .fold(imported, Imported::with_warning))
         })

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use csb_envelope::{Code, Did, Quoted, Refusal};
 use csb_sig::{
-    DidDocument, Identity, KeyRecord, KeyStatement, PublicKey, SecretKey, Signer, Token,
+    DidDocument, Grant, Identity, KeyRecord, KeyStatement, Principal, PublicKey, SecretKey, Signer,
+    Token,
 };
 
 use crate::home::{Home, KEYS};
@@ -81,7 +82,7 @@ impl Node {
             Some(token) => _ = self.write(|step| step.take_key_statement(token))?,
             None => {
                 let document = DidDocument::new(self.did().clone(), &kid, new.public_key());
-                self.replace_document(&document.with_caps(own.caps().clone()))?;
+                self.replace_document(&document.with_caps(own.pinned_caps()))?;
             }
         }
         self.discard_ended_keys()?;
@@ -108,20 +109,58 @@ impl Node {
     /// Ends the key `kid` of `owner` at once, with every grant that it signed: here, and wherever
     /// the result is [imported](Self::import). `owner` is this node, or this Origin's agent.
     ///
-    /// After revoking its only key, a node must [rotate](Self::rotate_key) to sign again.
+    /// A thief may have rotated the key, so the keys that it was rotated to end too, except those
+    /// that this node rotated to itself. After revoking its only key, a node must
+    /// [rotate](Self::rotate_key) to sign again.
     pub fn revoke_key(&self, owner: &Did, kid: &str) -> Result<Token, Error> {
-        let _span = tracing::info_span!("revoke_key", %owner).entered();
-        let directory = self.directory()?;
-        let keys = directory
+        let (principal, record) = self.known_key(owner, kid)?;
+        let mut keep = None;
+        if owner == self.did() {
+            // A rotation needs the new key's signature, so the keys before one of its own are its own too.
+            for successor in principal.successors(&record) {
+                if self.identity_for(successor)?.is_some() {
+                    keep = principal.successors(&record).next();
+                }
+            }
+        }
+        self.sign_key_revocation(owner, &record, keep)
+    }
+
+    /// Like [`revoke_key`](Self::revoke_key), but spares the successor `keep` and those after it.
+    pub fn revoke_key_keeping(&self, owner: &Did, kid: &str, keep: &str) -> Result<Token, Error> {
+        let ((_, record), (_, keep)) = (self.known_key(owner, kid)?, self.known_key(owner, keep)?);
+        self.sign_key_revocation(owner, &record, Some(&keep))
+    }
+
+    fn known_key(&self, owner: &Did, kid: &str) -> Result<(Principal, KeyRecord), Error> {
+        let known = self
+            .directory()?
             .principal(owner)
-            .map_or(&[][..], |principal| principal.keys());
-        let record = keys.iter().rfind(|record| record.kid() == kid).ok_or_else(|| {
-            Refusal::new(
+            .cloned()
+            .and_then(|principal| {
+                let record = principal
+                    .keys()
+                    .iter()
+                    .rfind(|record| record.kid() == kid)?
+                    .clone();
+                Some((principal, record))
+            });
+        known.ok_or_else(|| {
+            Error::Refused(Refusal::new(
                 Code::UnknownKey,
                 format!("no key {} of {owner} is known here", Quoted::new(kid)),
-                "Check the name against the list of keys, or pin that principal's document first.",
-            )
-        })?;
+                "Check the name against the list of keys, or first pin that principal's document or import its key announcement.",
+            ))
+        })
+    }
+
+    fn sign_key_revocation(
+        &self,
+        owner: &Did,
+        record: &KeyRecord,
+        keep: Option<&KeyRecord>,
+    ) -> Result<Token, Error> {
+        let _span = tracing::info_span!("revoke_key", %owner).entered();
         // A key that revokes itself needs nothing else of a peer, which may have missed a rotation.
         let itself = if owner == self.did() {
             self.identity_for(record)?
@@ -129,10 +168,39 @@ impl Node {
             None
         };
         let revoker = itself.map_or_else(|| self.identity(), Ok)?;
-        let token = KeyStatement::revoke(&revoker, owner, record.public_key(), self.now())?;
+        let (key, now) = (record.public_key(), self.now());
+        let token = match keep {
+            Some(keep) => {
+                KeyStatement::revoke_keeping(&revoker, owner, key, keep.public_key(), now)
+            }
+            None => KeyStatement::revoke(&revoker, owner, key, now),
+        }?;
         self.write(|step| step.take_key_statement(&token))?;
         self.discard_ended_keys()?;
         Ok(token)
+    }
+
+    /// The key with which to revoke a grant of this node's own.
+    ///
+    /// Every executor that would admit `grant` knows the key that signed it, and takes that key's
+    /// revocation even after it has ended. So that key comes first, and an ended one last.
+    pub(crate) fn identity_to_revoke_own(&self, grant: Option<&Grant>) -> Result<Identity, Error> {
+        let (own, live) = (self.own_principal()?, self.live_key()?);
+        let unrevoked = || {
+            own.keys()
+                .iter()
+                .rev()
+                .filter(|key| key.revoked_at().is_none())
+        };
+        let signed_it =
+            unrevoked().filter(|key| grant.is_some_and(|grant| grant.kid() == key.kid()));
+        let ended = unrevoked().filter(|_| grant.is_none() && live.is_none());
+        for record in signed_it.chain(&live).chain(ended) {
+            if let Some(identity) = self.identity_for(record)? {
+                return Ok(identity);
+            }
+        }
+        self.identity()
     }
 
     /// The newest live key, which another process may have made.

@@ -77,8 +77,9 @@ impl Step<'_> {
                 .blocks
                 .contains(&Block::Domain(domain.clone()))
         };
+        let declined = |domain: &Domain| self.state.settings.declined_scopes(domain);
         self.state.trust.assess(
-            &facts.with_blocked(&blocked),
+            &facts.with_blocked(&blocked).with_declined(&declined),
             &self.node.functions,
             self.latest(),
         )

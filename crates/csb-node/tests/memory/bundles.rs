@@ -428,3 +428,26 @@ fn a_node_that_retries_its_own_pending_instruction_spoils_no_evidence() {
     );
     assert!(evidence.unchecked.is_empty());
 }
+
+#[test]
+fn a_key_that_a_revoked_key_announced_is_reported_as_revoked() {
+    let cast = Cast::new();
+    let believed = keys([&cast.yilan, &cast.ruolan, &cast.axuan, &cast.executor]);
+    let import = |token: &csb_sig::Token| cast.executor.import_signed(token.as_str()).unwrap();
+    let stolen = cast.ruolan.rotate_key().unwrap();
+    import(stolen.announcement().unwrap());
+    cast.yilan.pin(&cast.ruolan.document().unwrap()).unwrap();
+    import(cast.ruolan.rotate_key().unwrap().announcement().unwrap());
+    let (_, chain) = passed_on(&cast);
+    import(
+        &cast
+            .yilan
+            .revoke_key(cast.ruolan.did(), stolen.kid())
+            .unwrap(),
+    );
+    let evidence = check(&export(&cast, &chain), &believed).unwrap();
+    assert_eq!(
+        Vec::from_iter(&evidence.revoked_signers),
+        [cast.ruolan.did()]
+    );
+}

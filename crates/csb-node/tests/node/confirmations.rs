@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::domains::{Away, rule, scope};
 use crate::durability::{on_disk, restart};
+use crate::ending::second_origin;
 use crate::world::*;
 
 fn confirm(origin: &Node, away: &Away) -> Token {
@@ -201,7 +202,6 @@ fn a_statement_that_is_not_in_force_is_imported_with_a_warning() {
             .decline_mapping(None, &away.domain, &scope(name))
             .unwrap()
     };
-    assert!(warnings(decline("csb-protocol").as_str()).contains("stops nothing"));
     assert_eq!(warnings(decline("admin").as_str()), "");
 
     world.clock.advance(secs(1));
@@ -220,4 +220,91 @@ fn a_statement_that_is_not_in_force_is_imported_with_a_warning() {
     world.executor.unpin(world.origin.did()).unwrap();
     world.pin(&world.origin);
     assert!(warnings(&declaration).contains("not in force"));
+}
+
+#[test]
+fn declining_an_automatic_mapping_stops_it_until_the_origin_confirms() {
+    let prefix = json!({"source_scope": "csb", "target_scope": "docs", "translation": "prefix", "effect": "allow", "auto_map": true});
+    for (declined, asked, target) in [
+        ("csb", "csb", "docs"),
+        ("csb", "csb-x", "docs"),
+        ("kept", "kept", "kept"),
+    ] {
+        let (mut world, home) = on_disk();
+        let away = Away::trusted(&world);
+        let map = |world: &World, id: &str| {
+            let table = json!({"scope_mapping": {
+                "id": id, "source_domain": away.domain, "target_domain": "did:csb:home",
+                "rules": [prefix, rule("csb-own", "wiki", "allow", true)], "default_effect": "allow",
+            }});
+            world.executor.import(&table.to_string()).unwrap();
+        };
+        map(&world, "t");
+        let id = admitted(&away.send(&world, asked));
+        admitted(&away.send(&world, "csb-own"));
+        let (declined, target) = (scope(declined), scope(target));
+        world.import(
+            world
+                .origin
+                .decline_mapping(None, &away.domain, &declined)
+                .unwrap(),
+        );
+        assert_eq!(world.take_events(), [(HostEventKind::Revoked, id)]);
+        restart(&mut world, &home);
+        refused(&away.send(&world, asked), Code::ScopeViolation);
+        assert_eq!(
+            world.executor.domains().unwrap()[0].declined,
+            std::slice::from_ref(&declined)
+        );
+
+        world.clock.advance(secs(1));
+        world.import(
+            world
+                .origin
+                .confirm_mapping(None, &away.domain, &declined, &target)
+                .unwrap(),
+        );
+        admitted(&away.send(&world, asked));
+        // The confirmation lapses with its table, and the decline does not.
+        map(&world, "another");
+        refused(&away.send(&world, asked), Code::ScopeViolation);
+    }
+}
+
+#[test]
+fn a_decline_holds_whatever_its_signers_clock_says_and_locks_nobody_out() {
+    let world = World::new();
+    let (away, (origin, clock)) = (Away::trusted(&world), second_origin(&world, DAY * 30));
+    let name = scope("csb-protocol");
+    let decline = || origin.decline_mapping(None, &away.domain, &name).unwrap();
+    let confirm = || {
+        origin
+            .confirm_mapping(None, &away.domain, &name, &scope("docs"))
+            .unwrap()
+    };
+    let far_ahead = decline();
+    world.import(&far_ahead);
+    refused(&away.send(&world, "csb-protocol"), Code::ScopeViolation);
+
+    world.clock.advance(secs(1));
+    clock.set(world.executor.now());
+    world.import(confirm());
+    assert!(!world.executor.import(far_ahead.as_str()).unwrap().changed());
+    admitted(&away.send(&world, "csb-protocol"));
+
+    clock.set(START - HOUR);
+    world.import(decline());
+    refused(&away.send(&world, "csb-protocol"), Code::ScopeViolation);
+}
+
+#[test]
+fn a_decline_that_could_stop_nothing_fails() {
+    let world = World::new();
+    let away = Away::trusted(&world);
+    for typed in ["csb-*", "csb-protocol*", "csb-protocol "] {
+        let outcome = world
+            .origin
+            .decline_mapping(None, &away.domain, &scope(typed));
+        assert_eq!(outcome.unwrap_err().code(), Code::Malformed, "{typed}");
+    }
 }

@@ -9,6 +9,7 @@ mod confirmations;
 mod conflicts;
 mod domains;
 mod durability;
+mod ending;
 mod keys;
 mod legacy;
 mod lifecycle;

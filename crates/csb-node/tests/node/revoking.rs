@@ -78,11 +78,11 @@ fn an_outsiders_revocation_neither_counts_nor_undoes_one() {
     );
 
     let name = world.executor.delegations().unwrap()[0].reference();
-    let imported = world
-        .executor
-        .import(outsider.revoke_by_id(&name).unwrap().as_str())
-        .unwrap();
-    assert!(imported.warnings()[0].contains("no effect"));
+    let void = outsider.revoke_by_id(&name).unwrap();
+    for _ in 0..2 {
+        let refusal = world.executor.import(void.as_str()).unwrap_err();
+        assert_eq!(refusal.code(), Code::WrongHolder);
+    }
     admitted(&world.executor.admit(world.message(&chain)));
     assert!(
         world
@@ -97,7 +97,7 @@ fn an_outsiders_revocation_neither_counts_nor_undoes_one() {
     world.import(world.origin.revoke(&chain).unwrap());
     world.import(
         outsider
-            .revoke_by_id(&DelegationRef::new(outsider.did().clone(), name.id()))
+            .revoke_unseen(&DelegationRef::new(outsider.did().clone(), name.id()))
             .unwrap(),
     );
     refused(&world.executor.admit(world.message(&chain)), Code::Revoked);

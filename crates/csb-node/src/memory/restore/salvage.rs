@@ -43,7 +43,7 @@ impl Salvage {
         let is_own_key =
             event.kind == EventKind::Key && event.text("subject") == Some(own.as_str());
         if let Some(Value::Object(document)) = event.detail.get("document").filter(|_| is_own_key) {
-            self.own_document = DidDocument::from_json(document).ok();
+            self.own_document = DidDocument::from_stored(document).ok();
         }
         match (event.kind, event.text("what")) {
             (EventKind::Trust, Some("declaration")) => {

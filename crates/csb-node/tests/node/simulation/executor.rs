@@ -64,6 +64,8 @@ impl Executor {
         match (&letter.says, self.model.receive(letter.clone(), facts)) {
             // Each party's revocation of one grant is news to the node.
             (Says::Revoked(_), Ok(false)) => assert!(outcome.is_ok()),
+            // One that is known already passes, whatever has become of its key.
+            (Says::Revoked(_), Err(_)) if outcome == Ok(false) => {}
             (_, expected) => assert_eq!(outcome, expected),
         }
     }

@@ -279,10 +279,16 @@ impl History {
         let revoker = self.one_of(&[issuer, issuer, grant.holder]);
         let token = self.actors[revoker].revoke(&grant.chain).unwrap();
         let says = Says::Revoked(*grant.path.last()?);
-        self.post(revoker, token.to_string(), self.facts.now, says)
+        let is_signer = |key: &Key| key.owner == revoker && key.kid == token.kid();
+        let key = self.facts.keys.iter().position(is_signer)?;
+        // Its issuer signs with another key only once the grant's own is gone, and the grant with it.
+        (key == grant.key || self.facts.keys[grant.key].owner != revoker).then_some(())?;
+        self.post(key, token.to_string(), self.facts.now, says)
     }
 
     fn declare(&mut self) -> Option<&'static str> {
+        // The model orders declarations and decisions by date alone, so none is ever dated ahead.
+        (self.facts.now == self.facts.latest).then_some(())?;
         let from = self.below(DOMAINS.len());
         let (to, life) = (
             self.other_domain(from),
@@ -293,10 +299,7 @@ impl History {
             0 => origin.withdraw(&domain(to)),
             _ => origin.declare(TrustedDomain::new(domain(to), self.facts.now + secs(life))),
         };
-        // It would have to be dated ahead, if the clock has gone back since the last one.
-        let declaration = declared
-            .inspect_err(|it| assert_eq!(it.code(), Code::ClockSkew))
-            .ok()?;
+        let declaration = declared.unwrap();
         let entries = declaration.trusted_domains().iter().map(|entry| {
             let number = (0..DOMAINS.len()).find(|number| domain(*number) == *entry.domain());
             (number.unwrap(), entry.expires_at())
@@ -305,17 +308,21 @@ impl History {
             json!(declaration).to_string(),
             Says::Trusts(entries.collect()),
         );
-        self.post(origin_of(from), text, declaration.issued_at(), says)
+        self.post(
+            self.facts.key_of(origin_of(from)),
+            text,
+            declaration.issued_at(),
+            says,
+        )
     }
 
     fn post(
         &mut self,
-        signer: usize,
+        key: usize,
         text: String,
         dated: Timestamp,
         says: Says,
     ) -> Option<&'static str> {
-        let key = self.facts.key_of(signer);
         let letter = Letter {
             text,
             key,
@@ -335,6 +342,8 @@ impl History {
         let at = self.recent(self.executors[self.here].undelivered.len())?;
         let comes_again = self.below(3) == 0;
         let executor = &mut self.executors[self.here];
+        let Letter { says, dated, .. } = &executor.undelivered[at];
+        (matches!(says, Says::Revoked(_)) || *dated <= self.facts.now + secs(5)).then_some(())?;
         let letter = executor.undelivered.remove(at);
         executor
             .undelivered
@@ -347,6 +356,7 @@ impl History {
     }
 
     fn decide_mapping(&mut self) -> Option<&'static str> {
+        (self.facts.now == self.facts.latest).then_some(())?;
         let waiting = self.executors[self.here]
             .model
             .in_phase(Phase::AwaitsMapping)

@@ -52,9 +52,11 @@ impl Model {
 
     /// Whether importing `letter` changes anything, or why it is refused.
     pub(super) fn receive(&mut self, letter: Letter, facts: &Facts) -> Result<bool, Code> {
-        facts.key_fault(letter.key).map_or(Ok(()), Err)?;
-        if letter.dated > facts.now + secs(5) {
-            return Err(Code::ClockSkew);
+        let signed_it =
+            matches!(letter.says, Says::Revoked(grant) if facts.grants[grant].key == letter.key);
+        match facts.key_fault(letter.key) {
+            Some(Code::KeyExpired) if signed_it => {}
+            fault => fault.map_or(Ok(()), Err)?,
         }
         if let Says::Revoked(grant) = letter.says {
             return Ok(self.revoked.insert(grant));
