@@ -76,7 +76,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "EXECUTOR")]
         at: Option<String>,
     },
-    /// Decline a mapping, as an Origin, or take back its confirmation; prints the decision
+    /// Stop a domain's scope from mapping until it is confirmed, as an Origin; prints the decision
     Decline {
         domain: Domain,
         scope: Scope,
@@ -278,6 +278,10 @@ fn list(views: &[DomainView], context: &Context) -> Result<()> {
             Quoted::new(open.scope()),
             open.source_domain()
         ));
+    }
+    for view in views {
+        let declined = view.declined.iter().map(Quoted::new);
+        lines.extend(declined.map(|scope| format!("declined: {scope} of {}", view.domain)));
     }
     context.show(&views, lines.join("\n"))
 }

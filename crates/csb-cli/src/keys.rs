@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use csb::Node;
+use csb::{Did, Node};
+use csb_envelope::Quoted;
 use serde_json::json;
 
 use crate::context::{Context, principal};
@@ -14,13 +15,16 @@ pub(crate) enum Command {
     List,
     /// Move to a new key; prints the announcement for peers to import
     Rotate,
-    /// End a key at once, with every grant that it signed; prints the statement for peers to import
+    /// End a key at once, with its grants and the keys that it was rotated to; prints the statement for peers to import
     Revoke {
         /// The key's name, as `csb key list` shows it
         kid: String,
         /// Whose key it is, when an Origin revokes an agent's [default: this home's]
         #[arg(long, value_name = "PRINCIPAL")]
         owner: Option<String>,
+        /// Spare this successor and those after it [default: the one that this home rotated to]
+        #[arg(long, value_name = "KID")]
+        keep: Option<String>,
     },
 }
 
@@ -30,9 +34,13 @@ impl Command {
         match self {
             Self::List => list(&node, context),
             Self::Rotate => rotate(&node, context),
-            Self::Revoke { kid, owner } => {
+            Self::Revoke { kid, owner, keep } => {
                 let owner = owner.map_or(Ok(node.did().clone()), |name| principal(&node, &name))?;
-                let token = node.revoke_key(&owner, kid.trim())?;
+                let token = match keep {
+                    Some(keep) => node.revoke_key_keeping(&owner, kid.trim(), keep.trim())?,
+                    None => node.revoke_key(&owner, kid.trim())?,
+                };
+                show_successors(&node, &owner, kid.trim(), context)?;
                 context.issue(
                     &token,
                     "revoked here; it holds at a peer once that has imported this statement",
@@ -40,6 +48,25 @@ impl Command {
             }
         }
     }
+}
+
+fn show_successors(node: &Node, owner: &Did, kid: &str, context: &Context) -> Result<()> {
+    let directory = node.directory()?;
+    let Some(known) = directory.principal(owner) else {
+        return Ok(());
+    };
+    let revoked = known.keys().iter().rfind(|key| key.kid() == kid);
+    for key in revoked.into_iter().flat_map(|key| known.successors(key)) {
+        let fate = match key.revoked_at() {
+            Some(_) => "is revoked too",
+            None => "is not revoked",
+        };
+        context.advise(format_args!(
+            "its successor {} {fate}",
+            Quoted::new(key.kid())
+        ));
+    }
+    Ok(())
 }
 
 fn list(node: &Node, context: &Context) -> Result<()> {

@@ -39,6 +39,9 @@ pub(crate) enum Command {
         /// Who issued it, if this home has not seen the grant
         #[arg(long, value_name = "PRINCIPAL", requires = "id")]
         issuer: Option<String>,
+        /// Revoke it although this home has no record of it, as after restoring an older backup
+        #[arg(long, requires = "issuer")]
+        unseen: bool,
         /// Revoke the last grant of this chain
         #[arg(long, value_name = "FILE", conflicts_with = "id")]
         chain: Option<PathBuf>,
@@ -141,12 +144,21 @@ impl Command {
             Self::Grant(terms) => terms.issue(&Chain::new(), context),
             Self::Delegate { chain, terms } => terms.issue(&input::chain(Some(&chain))?, context),
             Self::Instruct(order) => order.send(context),
-            Self::Revoke { id, issuer, chain } => {
+            Self::Revoke {
+                id,
+                issuer,
+                unseen,
+                chain,
+            } => {
                 let chain = input::chain(chain.as_deref())?;
                 let node = context.node()?;
                 let token = match id {
                     Some(id) => {
-                        node.revoke_by_id(&delegation(&node, &id, issuer.as_deref(), context)?)?
+                        let delegation = delegation(&node, &id, issuer.as_deref(), context)?;
+                        match unseen {
+                            true => node.revoke_unseen(&delegation)?,
+                            false => node.revoke_by_id(&delegation)?,
+                        }
                     }
                     None => node.revoke(&chain)?,
                 };

@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Did,
     /// Trust a DID document
     Pin { file: PathBuf },
-    /// Stop trusting a principal's keys
+    /// Stop trusting a principal's keys, until it is pinned again
     Unpin {
         /// A DID or an alias
         principal: String,
@@ -47,6 +47,9 @@ pub(crate) enum Command {
         /// Forbid the agent to pass grants on
         #[arg(long)]
         no_delegation: bool,
+        /// Drop the caps that this Origin endorsed before, and the document's own [default: they stay]
+        #[arg(long)]
+        clear_caps: bool,
     },
     /// Take a signed statement, a mapping table or a v0.8 trust list
     Import { file: PathBuf },
@@ -87,20 +90,27 @@ impl Command {
                 max_scope,
                 max_level,
                 no_delegation,
+                clear_caps,
             } => {
                 let document = read_document(&file)?;
-                let mut caps: Caps = document.caps().clone();
-                caps.max_scope = (!max_scope.is_empty())
+                let max_scope = (!max_scope.is_empty())
                     .then(|| scopes(&max_scope))
-                    .transpose()?
-                    .or(caps.max_scope);
-                caps.max_level = max_level.or(caps.max_level);
-                caps.can_delegate = no_delegation.then_some(false).or(caps.can_delegate);
+                    .transpose()?;
+                let change = |kept: Caps| {
+                    let mut caps = if clear_caps { Caps::default() } else { kept };
+                    caps.max_scope = max_scope.or(caps.max_scope);
+                    caps.max_level = max_level.or(caps.max_level);
+                    caps.can_delegate = no_delegation.then_some(false).or(caps.can_delegate);
+                    caps
+                };
                 let advice = format!(
                     "endorsed {}; import this there, and it travels with each message",
                     document.did()
                 );
-                context.issue(&context.node()?.endorse(&document.with_caps(caps))?, advice)
+                context.issue(
+                    &context.node()?.endorse_with_caps(&document, change)?,
+                    advice,
+                )
             }
             Self::Import { file } => import(&file, context),
             Self::Alias { name, did, .. } => {

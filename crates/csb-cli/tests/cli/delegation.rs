@@ -182,3 +182,22 @@ fn inspect_opens_the_tokens_in_a_message_without_a_home() {
         opened["parts_hash"]
     );
 }
+
+#[test]
+fn a_revocation_that_would_end_nothing_fails() {
+    let (world, origin, agent, executor) = World::with_trio();
+    let appended = origin.grant(&agent, "") + "\n" + &origin.grant(&agent, "");
+    origin
+        .feed("revoke --chain -", appended)
+        .fails(1, "nothing was revoked");
+
+    let (second, grants) = (world.init("home:origin:second"), origin.json("list"));
+    executor.pin(&second);
+    let id = grants[0]["delegation_id"].as_str().unwrap();
+    let revoke = format!("revoke {id} --issuer {}", origin.did);
+    second.run(&revoke).fails(1, "cannot revoke");
+    let forced = second.run(&format!("{revoke} --unseen")).ok();
+    executor
+        .feed("import -", forced)
+        .fails(1, "another Origin issued");
+}

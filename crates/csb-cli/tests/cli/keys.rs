@@ -146,6 +146,10 @@ fn pinning_says_which_key_or_caps_it_displaces() {
     let (old, own) = (origin.run("did").ok(), agent.run("did").ok());
     assert_eq!(pin(&old), "null");
     executor.import(origin.feed("endorse - --max-scope docs", &own).ok());
+    assert_eq!(pin(&own), "null");
+    let mut capped = agent.json("did");
+    capped["delegation"] = json!({"maxLevel": "request"});
+    assert_eq!(pin(&capped.to_string()), "null");
     assert!(pin(&own).contains("caps"));
 
     executor.import(origin.run("key rotate").ok());
@@ -193,5 +197,43 @@ fn a_restore_keeps_a_key_that_was_never_announced() {
         assert_eq!(kid(&origin), current);
         assert_eq!(origin.json("domain list")[0]["hops"], 1);
         origin.grant(&agent, "");
+    }
+}
+
+#[test]
+fn an_origin_names_the_successor_to_keep() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let (old, chain) = (kid(&agent), origin.grant(&agent, ""));
+    origin.pin(&agent);
+    origin.import(agent.run("key rotate").ok());
+    let revoke = format!("key revoke {old} --owner {}", agent.did);
+    let send = || executor.admit(agent.instruct(&executor, &chain, ""));
+    origin
+        .run(&format!("{revoke} --keep typo"))
+        .fails(1, "typo");
+    executor.import(origin.run(&format!("{revoke} --keep {}", kid(&agent))).ok());
+    assert_eq!(outcome(&send()), "admitted");
+    executor.import(origin.run(&revoke).ok());
+    assert_eq!(outcome(&send()), "key_revoked");
+}
+
+#[test]
+fn endorsing_again_keeps_the_caps_unless_told_otherwise() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let (document, chain) = (agent.run("did").ok(), origin.grant(&agent, ""));
+    for (line, expected) in [
+        ("endorse - --max-level request", "level_exceeded"),
+        ("endorse -", "level_exceeded"),
+        (
+            "endorse - --max-level execute --max-scope wiki",
+            "scope_violation",
+        ),
+        ("endorse - --clear-caps", "admitted"),
+    ] {
+        executor.import(origin.feed(line, &document).ok());
+        assert_eq!(
+            outcome(&executor.admit(agent.instruct(&executor, &chain, ""))),
+            expected
+        );
     }
 }

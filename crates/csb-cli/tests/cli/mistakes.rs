@@ -199,7 +199,7 @@ fn an_executor_is_told_to_block_what_it_cannot_revoke() {
 #[test]
 fn a_near_miss_is_named_for_what_it_is() {
     let (_world, origin, _, executor) = World::with_trio();
-    let revoke = || origin.run(&format!("revoke del_typo --issuer {}", origin.did));
+    let revoke = || origin.run(&format!("revoke del_typo --issuer {} --unseen", origin.did));
     revoke().warns("has not seen the grant");
     executor
         .feed("import -", revoke().ok() + &revoke().ok())
