@@ -200,8 +200,8 @@ def revocations(s: Suite) -> None:
 
     c = s.case("a revocation dated 6 s ahead")
     chain = c.grant()
-    c.take(c.revocation(YILAN, chain[0], iat=START + 6), "clock_skew")
-    c.admit(c.message(RUOLAN, chain), admitted())
+    c.take(c.revocation(YILAN, chain[0], iat=START + 6))
+    c.admit(c.message(RUOLAN, chain), refused("revoked"))
 
     c = s.case("the executor blocks a principal in the middle of a chain")
     c.step("block", did=RUOLAN.did)

@@ -15,6 +15,7 @@ from signing import (
     MINGDE,
     OWNER,
     RUOLAN,
+    SECOND,
     THIRD,
     THIRD_AGENT,
     THIRD_OWNER,
@@ -31,7 +32,7 @@ UNTRUSTED = refused("trust_insufficient")
 def suite() -> Suite:
     s = Suite(
         "Trust declarations, the loss of level by distance, scope mapping and the sandbox.",
-        [YILAN, RUOLAN, *AGENTS, *AGENTS.values()],
+        [YILAN, SECOND, RUOLAN, *AGENTS, *AGENTS.values()],
     )
     for section in (declarations, distance, mapping, sandbox):
         section(s)
@@ -105,6 +106,25 @@ def declarations(s: Suite) -> None:
     c.take(YILAN.declaration([], START * 1000))
     c.take(YILAN.declaration([trusted(AWAY)], START * 1000 - 1), "either")
     c.admit(send(c), UNTRUSTED)
+
+    c = s.case("a withdrawal holds until an Origin declares that domain again")
+    trust_away(c, declared_at=START * 1000)
+    c.clock(1)
+    c.take(YILAN.declaration([], c.now * 1000))
+    c.clock(2)
+    declare(c, SECOND, AWAY, declared_at=START * 1000)
+    c.admit(send(c), UNTRUSTED)
+    c.clock(3)
+    declare(c, SECOND, AWAY, declared_at=c.now * 1000)
+    c.admit(send(c), foreign("request"))
+
+    c = s.case("a withdrawal dated far ahead holds, and outranks no later declaration")
+    trust_away(c)
+    c.take(YILAN.declaration([], (START + 30 * DAY) * 1000))
+    c.admit(send(c), UNTRUSTED)
+    c.clock(1)
+    declare(c, YILAN, AWAY)
+    c.admit(send(c), foreign("request"))
 
     c = s.case("the executor blocks a trusted domain")
     trust_away(c)
@@ -208,6 +228,17 @@ def mapping(s: Suite) -> None:
     c = s.case("rules that disagree wait for the Origin")
     trust_away(c, rule(target="one"), rule(target="other"))
     c.admit(send(c), PENDING)
+
+    c = s.case("a declined scope does not map by itself until the Origin confirms")
+    trust_away(c)
+    c.admit(send(c), foreign("request"), "live")
+    names = {"source_domain": AWAY, "source_scope": "docs"}
+    c.take(c.statement(YILAN, "mapping_decision", **names))
+    c.recheck("live", denied)
+    c.admit(send(c), denied)
+    c.clock(1)
+    c.take(c.statement(YILAN, "mapping_decision", **names, target_scope="local"))
+    c.admit(send(c), foreign("request"))
 
     c = s.case("without auto_map it waits until the local Origin confirms")
     trust_away(c, rule(auto_map=None))

@@ -9,7 +9,7 @@ def suite() -> Suite:
         "Aliases, DID documents, endorsement, and the rotation and revocation of keys.",
         [YILAN, RUOLAN, AXUAN, MOQIU, OWNER],
     )
-    for section in (names, documents, lives):
+    for section in (names, documents, lives, successors):
         section(s)
     return s
 
@@ -68,6 +68,12 @@ def documents(s: Suite) -> None:
     chain = c.grant(YILAN, STRANGER, can_delegate=True)
     c.admit(c.message(STRANGER, chain), admitted())
     c.admit(c.message(AXUAN, c.grant(STRANGER, AXUAN, chain)), refused("broken_chain"))
+
+    c = s.case("an endorsement does not lift the caps of a pinned document")
+    c.step("pin", document=STRANGER.document(delegation={"maxLevel": "request"}))
+    c.clock(60)
+    c.take(endorsement(c, YILAN, STRANGER))
+    c.admit(c.message(STRANGER, c.grant(YILAN, STRANGER)), refused("level_exceeded"))
 
     c = s.case("caps give no authority")
     caps = {"canDelegate": True, "maxScope": ["*"], "maxLevel": "override"}
@@ -140,3 +146,34 @@ def lives(s: Suite) -> None:
         statement = c.statement(revoker, "key_revocation", sub=YILAN.did, key=YILAN.multibase)
         c.take(statement, "refused")
     c.admit(c.message(), admitted())
+
+
+def successors(s: Suite) -> None:
+    new = RUOLAN.rotated()
+
+    def revoke(c: Case, revoker: Principal, **more: object) -> None:
+        claims = {"sub": RUOLAN.did, "key": RUOLAN.multibase, **more}
+        c.take(c.statement(revoker, "key_revocation", **claims))
+
+    c = s.case("a key revocation dated ahead")
+    revoke(c, YILAN, iat=START + DAY)
+    c.admit(c.message(RUOLAN, c.grant()), refused("key_revoked"))
+
+    for name, revoker in [("its owner", RUOLAN), ("the Origin", YILAN)]:
+        c = s.case(f"{name} ends a key's successor, though another revocation kept it")
+        c.take(announcement(c, RUOLAN, new))
+        revoke(c, RUOLAN, keep=new.multibase)
+        c.admit(c.message(new, c.grant()), admitted())
+        revoke(c, revoker)
+        c.admit(c.message(new, c.grant()), refused("key_revoked"))
+
+    c = s.case("a kept successor may be announced after the revocation")
+    revoke(c, RUOLAN, keep=new.multibase)
+    c.take(announcement(c, RUOLAN, new))
+    c.admit(c.message(new, c.grant()), admitted())
+
+    c = s.case("a key that has ended revokes itself and not its successor")
+    c.take(announcement(c, RUOLAN, new))
+    c.clock(DAY)
+    revoke(c, RUOLAN)
+    c.admit(c.message(new, c.grant()), admitted())

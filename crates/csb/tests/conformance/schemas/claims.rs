@@ -8,7 +8,7 @@ use csb::envelope::Digest;
 use csb::envelope::Object;
 use csb::mem::AuditId;
 use csb::{Audience, Did, Domain, InstructionId, Level, SandboxLevel, Scope, Scopes};
-use csb::{Resource, TaskStatus};
+use csb::{Resource, TaskStatus, Timestamp};
 use schemars::JsonSchema;
 use serde_json::Value;
 
@@ -150,6 +150,8 @@ pub(super) struct KeyRevocation {
     /// The key's owner.
     sub: Did,
     key: PublicKey,
+    /// The successor to spare, with those after it. Every other successor is revoked too.
+    keep: Option<PublicKey>,
 }
 
 /// The claims that take a side in a conflict.
@@ -171,6 +173,8 @@ pub(super) struct MappingDecision {
     source_scope: Scope,
     /// Absent to decline.
     target_scope: Option<Scope>,
+    /// The date of a decision ahead of the signer's clock, which this confirmation replaces.
+    replaces: Option<Timestamp>,
 }
 
 /// The claims of an executor's word on an instruction.

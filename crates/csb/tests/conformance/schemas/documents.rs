@@ -149,6 +149,8 @@ struct Declaration {
     /// For display.
     trust_anchor: Option<Value>,
     issued_at: Timestamp,
+    /// The date of a declaration far ahead of the signer's clock, which this one replaces.
+    replaces: Option<Timestamp>,
     #[schemars(length(max = csb::trust::Declaration::MAX_DOMAINS))]
     trusted_domains: Vec<TrustedDomain>,
     signature: Signature,
@@ -164,6 +166,8 @@ struct TrustedDomain {
     /// 3 if absent.
     max_delegation_hops: Option<u64>,
     expires_at: Timestamp,
+    /// When an Origin chose these terms, or 0 if that is not known. Repeating them keeps the date.
+    declared_at: Option<Timestamp>,
 }
 
 #[derive(JsonSchema)]
