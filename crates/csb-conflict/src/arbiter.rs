@@ -11,6 +11,7 @@ use crate::{
 
 mod ballots;
 mod escalation;
+mod repeats;
 mod settlement;
 
 /// Keeps one executor's live instructions free of contradiction (DEL-004).
@@ -30,7 +31,8 @@ pub struct Arbiter {
     state: State,
     events: VecDeque<Event>,
     journal: Option<Vec<Change>>,
-    /// Conflicts that lost an incumbent during this call, in their newcomers' order of arrival.
+    /// Conflicts that lost an incumbent or their question during this call, in their newcomers'
+    /// order of arrival.
     disturbed: BTreeMap<u64, ConflictId>,
 }
 
@@ -114,6 +116,7 @@ impl Arbiter {
         for id in others {
             if let Some(conflict) = self.state.awaited_by(id).cloned() {
                 self.lapse(&conflict, "the newcomer was withdrawn", now);
+                self.forget_awards(&conflict.newcomer);
             }
         }
         self.handle_timeout(now);
@@ -195,7 +198,7 @@ impl Arbiter {
         match self.state.live.find(id) {
             Some(_) if self.state.is_contested(id) => Some(Standing::Contested),
             Some(_) => Some(Standing::Live),
-            None => Some(Standing::Pending(self.state.awaited_by(id)?.id)),
+            None => Some(Standing::Pending(self.state.awaited_by(id)?.question())),
         }
     }
 
@@ -210,9 +213,10 @@ impl Arbiter {
         self.state.live.iter().map(Arc::as_ref)
     }
 
-    /// The open conflicts, by id.
+    /// The open conflicts, by id. A repeat that has joined one makes no further entry.
     pub fn conflicts(&self) -> impl Iterator<Item = &Conflict> {
-        self.state.conflicts().map(Arc::as_ref)
+        let conflicts = self.state.conflicts().map(Arc::as_ref);
+        conflicts.filter(|conflict| conflict.question() == conflict.id)
     }
 
     /// An open conflict.

@@ -104,6 +104,24 @@ impl Conflict {
         self.private
     }
 
+    /// The conflict for a reader who may see the arguments of only some sides.
+    #[must_use]
+    pub fn with_args_of(mut self, may_read: impl Fn(&Party) -> bool) -> Self {
+        let sides = self.incumbents.iter_mut().chain([&mut self.newcomer]);
+        for side in sides.filter(|side| !may_read(side)) {
+            Arc::make_mut(side).withhold_args();
+        }
+        self
+    }
+
+    /// The conflict whose vote or decision settles this one: itself, unless it has joined another.
+    pub(crate) fn question(&self) -> ConflictId {
+        match self.stage {
+            Stage::Joined { question } => question,
+            _ => self.id,
+        }
+    }
+
     /// When its next timer fires.
     pub(crate) fn due_at(&self) -> Timestamp {
         let expiry = self.newcomer.expires_at();
@@ -111,7 +129,7 @@ impl Conflict {
             Stage::Voting { until } | Stage::Queued { until, .. } | Stage::Escalated { until } => {
                 until.min(expiry)
             }
-            Stage::Overdue | Stage::Settled => expiry,
+            Stage::Overdue | Stage::Joined { .. } | Stage::Settled => expiry,
         }
     }
 }
@@ -292,6 +310,12 @@ pub enum Stage {
     },
     /// The Origin, past the decision period.
     Overdue,
+    /// Another conflict, whose newcomer asks for the same thing.
+    #[non_exhaustive]
+    Joined {
+        /// The conflict that the vote or the Origin is asked about.
+        question: ConflictId,
+    },
     /// Nothing: it is over.
     #[default]
     Settled,
@@ -312,6 +336,7 @@ impl fmt::Display for Stage {
             }
             Self::Escalated { until } => write!(f, "the Origin is asked to decide by {until}"),
             Self::Overdue => f.write_str("the Origin's decision is overdue, and still counts"),
+            Self::Joined { question } => write!(f, "joined to {question}"),
             Self::Settled => f.write_str("settled"),
         }
     }

@@ -29,6 +29,7 @@ impl Contender {
             level,
             scopes: None,
             instruction,
+            args_withheld: false,
             principals: Vec::new(),
             private: false,
             arrived_at: Timestamp::default(),
@@ -117,6 +118,9 @@ pub struct Party {
     #[serde(default, rename = "scope", skip_serializing_if = "Option::is_none")]
     scopes: Option<Scopes>,
     instruction: Instruction,
+    /// The instruction has arguments, which this reader may not see.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    args_withheld: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     principals: Vec<Did>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -168,6 +172,11 @@ impl Party {
         &self.instruction
     }
 
+    /// Whether its instruction has arguments that were left out for this reader.
+    pub fn has_withheld_args(&self) -> bool {
+        self.args_withheld
+    }
+
     /// The principals of its chain, as the host gave them.
     pub fn principals(&self) -> &[Did] {
         &self.principals
@@ -178,7 +187,7 @@ impl Party {
         self.private
     }
 
-    /// When it was submitted.
+    /// When it was submitted or, if it joined an open question, when that question's newcomer was.
     pub fn arrived_at(&self) -> Timestamp {
         self.arrived_at
     }
@@ -210,6 +219,17 @@ impl Party {
             expires_at,
             ..self.clone()
         }
+    }
+
+    pub(crate) fn arriving_with(&self, first: &Self) -> Self {
+        Self {
+            arrived_at: self.arrived_at.min(first.arrived_at),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn withhold_args(&mut self) {
+        self.args_withheld |= self.instruction.remove_args();
     }
 
     /// Everyone with a stake in this instruction, perhaps more than once.

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod arbiter;
+mod award;
 mod conflict;
 mod contender;
 mod event;

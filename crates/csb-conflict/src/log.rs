@@ -41,6 +41,16 @@ pub(crate) enum Resolver<'a> {
     Origin(&'a Did),
 }
 
+impl Resolver<'_> {
+    pub(crate) fn method(self) -> Method {
+        match self {
+            Self::Rules => Method::Rule,
+            Self::Vote => Method::Vote,
+            Self::Origin(_) => Method::Origin,
+        }
+    }
+}
+
 impl ConflictLog {
     pub(crate) fn new(
         mut conflict: Conflict,
@@ -49,14 +59,14 @@ impl ConflictLog {
         now: Timestamp,
     ) -> Self {
         conflict.stage = Stage::Settled;
-        let (resolution_method, resolved_by) = match resolver {
-            Resolver::Rules => (Method::Rule, "规则引擎"),
-            Resolver::Vote => (Method::Vote, "共识投票"),
-            Resolver::Origin(origin) => (Method::Origin, origin.as_str()),
+        let resolved_by = match resolver {
+            Resolver::Rules => "规则引擎",
+            Resolver::Vote => "共识投票",
+            Resolver::Origin(origin) => origin.as_str(),
         };
         let record = Record {
             winner,
-            resolution_method,
+            resolution_method: resolver.method(),
             resolution_detail: wording::resolution(&conflict, winner),
             decision_chain: conflict.steps.iter().map(|step| step.rule()).collect(),
             timestamp: now,

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use csb_envelope::{Level, Scope, Timestamp};
 
+use crate::award::Award;
 use crate::live::Stance;
 use crate::state::State;
-use crate::{ConflictKind, Party, Policy, Rule, Severity, Side, Source};
+use crate::{ConflictId, ConflictKind, Method, Party, Policy, Rule, Severity, Side, Source};
 
 /// One newcomer before the rules, at one moment.
 pub(crate) struct Hearing<'a> {
@@ -53,14 +54,20 @@ pub(crate) enum Grade {
     BothOverride,
     Boundary,
     Irreversible,
+    Upheld,
 }
 
 /// A rule that was tried, with what it saw that the two parties alone do not show.
 #[derive(Clone, Copy)]
 pub(crate) enum Finding {
     Plain(Rule),
+    Upheld(ConflictId, Method),
+    /// The newcomer is later, and that does not count.
+    TimeSuspended,
     Equivalence(Option<Difference>),
-    Consensus { opponents: usize },
+    Consensus {
+        opponents: usize,
+    },
 }
 
 /// The first test of §4.4 that two instructions fail.
@@ -139,13 +146,26 @@ impl<'a> Hearing<'a> {
 
     fn bout(&self, incumbent: &Arc<Party>) -> Bout {
         let kind = kind(self.newcomer, incumbent);
-        let (grade, findings) = match precedence(self.newcomer, incumbent) {
-            Some((rule, side)) => (Grade::Opposed, vec![(Finding::Plain(rule), Some(side))]),
-            None => match grade(self.newcomer, incumbent, kind) {
-                Grade::Opposed => (Grade::Opposed, self.weigh(incumbent)),
-                high => (high, Vec::new()),
-            },
+        let grade = grade(self.newcomer, incumbent, kind);
+        let ruled = self.upheld(incumbent, grade).or_else(|| {
+            precedence(self.newcomer, incumbent).map(|(rule, side)| (Finding::Plain(rule), side))
+        });
+        let (mut grade, mut findings) = match (ruled, grade) {
+            (Some((finding, side)), _) => (Grade::Opposed, vec![(finding, Some(side))]),
+            (None, Grade::Opposed) => (Grade::Opposed, self.weigh(incumbent)),
+            (None, high) => (high, Vec::new()),
         };
+        // Only the Origin displaces what it has upheld, whatever the newcomer asks for.
+        let may_displace = |(finding, side): &(Finding, Option<Side>)| {
+            *side == Some(Side::Incumbent) || matches!(finding, Finding::Upheld(_, Method::Origin))
+        };
+        if grade == Grade::Opposed
+            && self.state.is_upheld_by_origin(incumbent.id())
+            && !self.newcomer.is_local_origins_own()
+            && !findings.last().is_some_and(may_displace)
+        {
+            (grade, findings) = (Grade::Upheld, Vec::new());
+        }
         Bout {
             incumbent: incumbent.clone(),
             kind,
@@ -154,11 +174,42 @@ impl<'a> Hearing<'a> {
         }
     }
 
+    /// The decision or vote that one side has won against what the other asks for, whoever asks.
+    ///
+    /// None binds a local Origin's own instruction, and a vote binds nothing in a high conflict.
+    fn upheld(&self, incumbent: &Party, grade: Grade) -> Option<(Finding, Side)> {
+        let won = |side, winner: &Party, loser: &Party| {
+            let awards = self.state.awards(winner.id());
+            if awards.is_empty() || loser.is_local_origins_own() {
+                return None;
+            }
+            let stance = Stance::of(loser, self.policy).digest();
+            let binds = |award: &&Arc<Award>| {
+                award.over.contains(&stance) && (award.is_origins() || grade == Grade::Opposed)
+            };
+            let award = awards
+                .iter()
+                .filter(binds)
+                .max_by_key(|award| award.is_origins())?;
+            Some((award, side))
+        };
+        // Of two, the Origin's counts, and else the newcomer's, which it has only just won.
+        let (award, side) = won(Side::Incumbent, incumbent, self.newcomer)
+            .into_iter()
+            .chain(won(Side::Newcomer, self.newcomer, incumbent))
+            .max_by_key(|(award, _)| award.is_origins())?;
+        Some((Finding::Upheld(award.conflict, award.method), side))
+    }
+
     /// Tries the primary rules and then the auxiliary ones, until one chooses a side.
     fn weigh(&self, incumbent: &Party) -> Vec<(Finding, Option<Side>)> {
         let mut findings = Vec::new();
         for &rule in &self.policy.primary_rules {
             let side = self.primary(rule, incumbent);
+            if (rule, side) == (Rule::Time, Some(Side::Newcomer)) && self.outlasts_time(incumbent) {
+                findings.push((Finding::TimeSuspended, None));
+                continue;
+            }
             findings.push((Finding::Plain(rule), side));
             if side.is_some() {
                 return findings;
@@ -174,6 +225,15 @@ impl<'a> Hearing<'a> {
             }
         }
         findings
+    }
+
+    /// Whether the newcomer cannot displace `incumbent` merely by being later. Otherwise an agent
+    /// could get round a question, or its answer, by waiting and then asking for something else.
+    fn outlasts_time(&self, incumbent: &Party) -> bool {
+        let id = incumbent.id();
+        (self.state.is_contested(id) || !self.state.awards(id).is_empty())
+            && self.newcomer.sender() != incumbent.sender()
+            && !self.newcomer.is_local_origins_own()
     }
 
     fn primary(&self, rule: Rule, incumbent: &Party) -> Option<Side> {
@@ -243,9 +303,11 @@ impl Grade {
         match self {
             Self::Unopposed | Self::Inform => Severity::Low,
             Self::Opposed => Severity::Medium,
-            Self::RivalOrigins | Self::BothOverride | Self::Boundary | Self::Irreversible => {
-                Severity::High
-            }
+            Self::RivalOrigins
+            | Self::BothOverride
+            | Self::Boundary
+            | Self::Irreversible
+            | Self::Upheld => Severity::High,
         }
     }
 }

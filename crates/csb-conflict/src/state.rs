@@ -4,9 +4,10 @@ use std::sync::Arc;
 use csb_envelope::{Did, Digest, InstructionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::award::Award;
 use crate::expiring::{Expiring, Row};
 use crate::live::Live;
-use crate::{Conflict, ConflictId, Party, Policy, Side, VoterLevel};
+use crate::{Conflict, ConflictId, Party, Policy, Side, Stage, VoterLevel};
 
 /// One effect on an [`Arbiter`](crate::Arbiter)'s state, to be stored and replayed in order.
 ///
@@ -22,7 +23,7 @@ pub(crate) enum Effect {
     Sequence(u64),
     Voter(Did, Option<VoterLevel>),
     PutLive(Arc<Party>),
-    /// Also removes it from the conflicts that contest it.
+    /// Also removes it from the conflicts that contest it, and forgets its awards.
     RemoveLive(InstructionId),
     PutConflict(Arc<Conflict>),
     /// Also ends its contests.
@@ -33,6 +34,8 @@ pub(crate) enum Effect {
     Cooldown(Digest, Option<Row<()>>),
     Precedent(Digest, Option<Row<Digest>>),
     Flaw(Digest, Option<Row<()>>),
+    Award(InstructionId, Arc<Award>),
+    ForgetAwards(InstructionId),
 }
 
 /// Everything that an arbiter remembers. Only [`State::apply`] writes to it, so a replica that is
@@ -53,12 +56,15 @@ pub(crate) struct State {
     pub(crate) precedents: Expiring<Digest>,
     /// By source.
     pub(crate) flaws: Expiring<()>,
+    /// By live or pending instruction: what it has won, oldest first.
+    awards: BTreeMap<InstructionId, Vec<Arc<Award>>>,
 
     // Indexes of `conflicts` and `incumbents`.
     contests: BTreeMap<InstructionId, BTreeSet<ConflictId>>,
     by_newcomer: BTreeMap<InstructionId, ConflictId>,
     by_sender: BTreeMap<Did, BTreeSet<ConflictId>>,
     by_due: BTreeMap<(Timestamp, u64), ConflictId>,
+    by_question: BTreeMap<ConflictId, BTreeSet<ConflictId>>,
 }
 
 impl State {
@@ -73,6 +79,7 @@ impl State {
             }
             Effect::RemoveLive(id) => {
                 self.live.remove(id, policy);
+                self.awards.remove(&id);
                 for conflict in self.contests.remove(&id).unwrap_or_default() {
                     unlink(&mut self.incumbents, &conflict, &id);
                 }
@@ -98,6 +105,8 @@ impl State {
             Effect::Cooldown(agent, row) => self.cooldowns.set(agent, row),
             Effect::Precedent(source, row) => self.precedents.set(source, row),
             Effect::Flaw(source, row) => self.flaws.set(source, row),
+            Effect::Award(id, award) => self.awards.entry(id).or_default().push(award),
+            Effect::ForgetAwards(id) => drop(self.awards.remove(&id)),
         }
     }
 
@@ -108,6 +117,10 @@ impl State {
         });
         let escalations = self.escalations.rows();
         let (cooldowns, precedents) = (self.cooldowns.rows(), self.precedents.rows());
+        let awards = self
+            .awards
+            .iter()
+            .flat_map(|(id, awards)| awards.iter().map(|award| Effect::Award(*id, award.clone())));
         std::iter::once(Effect::Sequence(self.sequence))
             .chain(roster.map(|(voter, trust)| Effect::Voter(voter.clone(), Some(*trust))))
             .chain(self.live.iter().cloned().map(Effect::PutLive))
@@ -117,6 +130,7 @@ impl State {
             .chain(cooldowns.map(|(key, row)| Effect::Cooldown(key, row)))
             .chain(precedents.map(|(key, row)| Effect::Precedent(key, row)))
             .chain(self.flaws.rows().map(|(key, row)| Effect::Flaw(key, row)))
+            .chain(awards)
     }
 
     pub(crate) fn conflict(&self, id: ConflictId) -> Option<&Arc<Conflict>> {
@@ -141,6 +155,20 @@ impl State {
     /// The conflicts in which `id` is an incumbent.
     pub(crate) fn contests(&self, id: InstructionId) -> impl Iterator<Item = ConflictId> {
         self.contests.get(&id).into_iter().flatten().copied()
+    }
+
+    /// The conflicts whose newcomers have joined `question`.
+    pub(crate) fn joined(&self, question: ConflictId) -> impl Iterator<Item = &Arc<Conflict>> {
+        let ids = self.by_question.get(&question).into_iter().flatten();
+        ids.filter_map(|id| self.conflict(*id))
+    }
+
+    pub(crate) fn awards(&self, id: InstructionId) -> &[Arc<Award>] {
+        self.awards.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn is_upheld_by_origin(&self, id: InstructionId) -> bool {
+        self.awards(id).iter().any(|award| award.is_origins())
     }
 
     pub(crate) fn is_incumbent(&self, id: InstructionId, conflict: ConflictId) -> bool {
@@ -185,6 +213,9 @@ impl State {
         self.by_sender.entry(sender).or_default().insert(id);
         let due = (conflict.due_at(), newcomer.sequence());
         self.by_due.insert(due, id);
+        if let Stage::Joined { question } = conflict.stage {
+            self.by_question.entry(question).or_default().insert(id);
+        }
         self.conflicts.insert(id, conflict);
     }
 
@@ -195,6 +226,9 @@ impl State {
             unlink(&mut self.by_sender, newcomer.sender(), &id);
             let due = (conflict.due_at(), newcomer.sequence());
             self.by_due.remove(&due);
+            if let Stage::Joined { question } = conflict.stage {
+                unlink(&mut self.by_question, &question, &id);
+            }
         }
     }
 }

@@ -76,6 +76,8 @@ pub enum Rule {
     Severity,
     /// A local Origin's own instruction beats anyone else's.
     LocalOrigin,
+    /// The Origin or a vote has chosen between the two, and the instruction that won has not ended.
+    Upheld,
     /// A foreign newcomer loses to a nearer incumbent.
     NearerDomain,
     /// Fewer hops, then fewer grants.
@@ -104,7 +106,8 @@ pub enum Rule {
     OriginEscalation,
     /// The Origin's answer.
     OriginDecision,
-    /// Instructions that only repeat a beaten incumbent end with it.
+    /// A repeat shares the fate of its original: it ends with a beaten incumbent, or joins the
+    /// question that a newcomer has opened.
     Repeat,
     /// The sender has too many instructions pending.
     PendingLimit,
@@ -117,6 +120,7 @@ impl fmt::Display for Rule {
         f.pad(match self {
             Self::Severity => "severity",
             Self::LocalOrigin => "local Origin",
+            Self::Upheld => "upheld",
             Self::NearerDomain => "nearer domain",
             Self::Grantor => "grantor rank",
             Self::Level => "level",

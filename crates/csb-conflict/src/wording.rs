@@ -1,9 +1,11 @@
 //! Sentences for people. Text that a sender chose appears only through [`Quoted`].
+//!
+//! No sentence quotes an instruction's arguments, since the other side reads it too.
 
-use csb_envelope::{Code, Quoted, Refusal, json};
+use csb_envelope::{Code, Quoted, Refusal};
 
 use crate::rules::{self, Bout, Difference, Finding, Grade};
-use crate::{Conflict, ConflictLog, Party, Rule, Severity, Side, Step};
+use crate::{Conflict, ConflictLog, Method, Party, Rule, Severity, Side, Step};
 
 /// The decision chain of one bout. Each comparison gives the newcomer first.
 pub(crate) fn steps<'a>(newcomer: &'a Party, bout: &'a Bout) -> impl Iterator<Item = Step> {
@@ -11,6 +13,18 @@ pub(crate) fn steps<'a>(newcomer: &'a Party, bout: &'a Bout) -> impl Iterator<It
     let findings = bout.findings.iter().map(move |&(finding, side)| {
         let (rule, detail) = match finding {
             Finding::Plain(rule) => (rule, comparison(rule, side, newcomer, incumbent)),
+            Finding::Upheld(conflict, Method::Origin) => (
+                Rule::Upheld,
+                format!("the Origin chose between these in {conflict}"),
+            ),
+            Finding::Upheld(conflict, _) => (
+                Rule::Upheld,
+                format!("a vote chose between these in {conflict}"),
+            ),
+            Finding::TimeSuspended => (
+                Rule::Time,
+                "being later does not count against what is contested or upheld".into(),
+            ),
             Finding::Equivalence(difference) => (Rule::Equivalence, equivalence(difference)),
             Finding::Consensus { opponents } => (
                 Rule::AgentConsensus,
@@ -73,19 +87,15 @@ pub(crate) fn defeat(loser: &Party, log: &ConflictLog) -> Refusal {
 fn sides(conflict: &Conflict) -> [String; 2] {
     let newcomer = &*conflict.newcomer;
     let incumbent = conflict.incumbents().next().unwrap_or(newcomer);
-    let with_args = newcomer.instruction().action() == incumbent.instruction().action()
+    let differ_in_args = newcomer.instruction().action() == incumbent.instruction().action()
         && conflict.severity > Severity::Low;
     let [newcomer, mut incumbents] = [newcomer, incumbent].map(|party| {
-        let (instruction, sender) = (party.instruction(), party.sender());
-        let action = Quoted::new(instruction.action());
-        match with_args.then(|| json::canonical(instruction.args())) {
-            Some(Ok(args)) => {
-                let args = String::from_utf8_lossy(&args);
-                format!("{action} with {} from {sender}", Quoted::new(&args))
-            }
-            _ => format!("{action} from {sender}"),
-        }
+        let action = Quoted::new(party.instruction().action());
+        format!("{action} from {}", party.sender())
     });
+    if differ_in_args {
+        incumbents += " (other arguments)";
+    }
     if conflict.incumbent_count > 1 {
         incumbents += &format!(" and {} more", conflict.incumbent_count - 1);
     }
@@ -100,6 +110,7 @@ fn severity(grade: Grade) -> &'static str {
         Grade::RivalOrigins => "high, as they come from different Origins equally far away",
         Grade::BothOverride => "high, as both are `override`",
         Grade::Boundary => "high, as neither's scopes cover the other's",
+        Grade::Upheld => "high, as the Origin has upheld the incumbent",
         Grade::Irreversible => "high, as the incumbent is irreversible and not outranked",
     }
 }

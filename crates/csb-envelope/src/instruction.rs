@@ -86,6 +86,11 @@ impl Instruction {
         self
     }
 
+    /// Removes the arguments, for a reader who may not see them. Returns whether there were any.
+    pub fn remove_args(&mut self) -> bool {
+        !std::mem::take(&mut self.args).is_empty()
+    }
+
     /// What is acted on.
     pub fn resource(&self) -> &Resource {
         &self.resource

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use csb_conflict::{
-    Conflict, ConflictId, ConflictLog, Contender, Event as Ruled, Party, Ruling, Severity,
+    Conflict, ConflictId, ConflictLog, Contender, Event as Ruled, Party, Ruling, Severity, Standing,
 };
 use csb_mem::{Event, EventKind};
 use serde_json::json;
 
 use crate::HostEventKind;
-use crate::state::{Phase, Task};
+use crate::state::{Change, Phase, Task};
 use crate::step::Step;
 
 impl Step<'_> {
@@ -78,6 +78,7 @@ impl Step<'_> {
                     _ => Vec::new(),
                 };
                 self.record_sides(log.conflict(), Some(log), &unlisted, 0);
+                self.follow_to_next_conflict(log.conflict().newcomer());
             } else {
                 self.follow_ruling(ruled);
             }
@@ -149,6 +150,18 @@ impl Step<'_> {
             }
             // Expiry is the task's own timer, and an overdue decision changes nothing.
             _ => {}
+        }
+    }
+
+    /// A newcomer whose conflict has closed may now wait on another, which its verdict must name.
+    fn follow_to_next_conflict(&mut self, newcomer: &Party) {
+        let id = newcomer.id();
+        let phase = self.state.tasks.find(&id).map(|task| &task.phase);
+        if let Some(Standing::Pending(next)) = self.state.arbiter.standing(id)
+            && matches!(phase, Some(Phase::AwaitingRuling(last)) if *last != next)
+        {
+            self.state
+                .change(Change::TaskPhase(id, Phase::AwaitingRuling(next)));
         }
     }
 

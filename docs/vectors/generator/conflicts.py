@@ -179,6 +179,18 @@ def escalation(s: Suite) -> None:
     choose(c, "decision", YILAN, "incumbent")
     c.admit(order(c, AXUAN, act("stop")), LOST)
 
+    c = s.case("a later repeat joins the open question, and the decision then holds against any")
+    tie(c)
+    c.clock(6)
+    c.admit(order(c, AXUAN, act("stop")), PENDING, "repeat")
+    choose(c, "decision", YILAN, "incumbent")
+    c.recheck("repeat", LOST)
+    c.clock(60)
+    c.step("restart")
+    for sender in (AXUAN, A1):
+        c.admit(order(c, sender, act("stop")), LOST)
+    c.recheck("incumbent", admitted())
+
     c = s.case("two agents of three on one side settle a tie")
     for sender in (RUOLAN, A1):
         c.admit(order(c, sender, act("continue")), admitted())

@@ -85,8 +85,9 @@ impl Arbiter {
 
     /// Settles an open conflict, at any stage, as an authenticated local `origin` decided.
     ///
-    /// A winning newcomer displaces the conflict's incumbents, and exact repeats of them. It is then
-    /// ruled against whatever else is live, of which the Origin knew nothing.
+    /// A winning newcomer displaces the conflict's incumbents, and whatever asks for the same. It is
+    /// then ruled against the rest that is live, of which the Origin knew nothing. The decision
+    /// holds for as long as the winner lives, against all but a local Origin's own instruction.
     ///
     /// # Errors
     ///
@@ -151,8 +152,15 @@ impl Arbiter {
 
     pub(super) fn close_vote(&mut self, mut conflict: Conflict, now: Timestamp) {
         let tally = conflict.vote.as_ref().map(Vote::tally).unwrap_or_default();
-        let winner = tally.winner(&self.policy);
-        let detail = match winner {
+        let counted = tally.winner(&self.policy);
+        // The Origin may have decided another conflict for an incumbent while this vote was open.
+        let is_upheld = (self.state.incumbents(conflict.id))
+            .any(|incumbent| self.state.is_upheld_by_origin(incumbent.id()));
+        let winner = counted.filter(|side| *side == Side::Incumbent || !is_upheld);
+        let detail = match counted {
+            Some(_) if winner.is_none() => {
+                format!("{tally}, but the Origin has upheld an incumbent")
+            }
             Some(_) => tally.to_string(),
             None if tally.is_quorate(&self.policy) => format!("a tie, as {tally}"),
             None => format!("no quorum, as {tally}"),
@@ -234,7 +242,8 @@ impl Arbiter {
         now: Timestamp,
     ) -> Result<Side, Refusal> {
         let is_live = self.party(id).is_some_and(|party| !party.is_expired(now));
-        if id == conflict.newcomer.id() {
+        let awaited = self.state.awaited_by(id).filter(|_| is_live);
+        if awaited.is_some_and(|awaited| awaited.question() == conflict.id) {
             Ok(Side::Newcomer)
         } else if is_live && self.state.is_incumbent(id, conflict.id) {
             Ok(Side::Incumbent)

@@ -17,7 +17,14 @@ use crate::{
 impl Arbiter {
     /// The only way to become live: by a hearing against what is live at this moment.
     pub(super) fn rule(&mut self, newcomer: Arc<Party>, now: Timestamp) -> Ruling {
-        let log = match self.hearing(&newcomer, now).judge() {
+        let judgment = self.hearing(&newcomer, now).judge();
+        if let Judgment::Wins(first, others) | Judgment::Open(first, others) = &judgment
+            && let Some(question) = self.question_for(&newcomer, now)
+        {
+            let conflict = self.frame(&newcomer, first, others, now);
+            return self.join(conflict, question, now);
+        }
+        let log = match judgment {
             Judgment::Clear(overlap) => overlap.map(|bout| {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
                 self.close(conflict, None, Resolver::Rules, &[], now)
@@ -48,6 +55,7 @@ impl Arbiter {
         resolver: Resolver<'_>,
         now: Timestamp,
     ) {
+        self.uphold(&conflict, winner, resolver.method());
         let party = conflict.newcomer.clone();
         if winner == Side::Incumbent {
             let log = self.close(conflict, Some(winner), resolver, &[], now);
@@ -58,7 +66,10 @@ impl Arbiter {
         let contested = self.state.incumbents(conflict.id);
         let beaten: HashSet<_> = contested.map(|party| party.substance()).collect();
         let opposed = self.hearing(&party, now).opposed();
-        let losers = opposed.filter(|rival| beaten.contains(&rival.substance()));
+        let is_origins = matches!(resolver, Resolver::Origin(_));
+        let losers = opposed
+            .filter(|rival| beaten.contains(&rival.substance()))
+            .filter(|rival| is_origins || !self.state.is_upheld_by_origin(rival.id()));
         let losers: Vec<_> = losers.cloned().collect();
         drop(beaten);
         let is_repeat = |loser: &&Arc<Party>| !self.state.is_incumbent(loser.id(), conflict.id);
@@ -71,7 +82,8 @@ impl Arbiter {
         self.rule_afresh(party, log, now);
     }
 
-    /// Rules afresh on a newcomer if the last incumbent of its conflict has gone.
+    /// Rules afresh on a newcomer if the last incumbent of its conflict has gone, or the question
+    /// that it joined has closed.
     pub(super) fn revisit(&mut self, id: ConflictId, now: Timestamp) {
         if self.state.incumbents(id).next().is_none()
             && let Some(conflict) = self.state.conflict(id).cloned()
@@ -79,7 +91,11 @@ impl Arbiter {
             if conflict.newcomer.is_expired(now) {
                 return self.expire(&conflict, now);
             }
-            let log = self.lapse(&conflict, "the last incumbent ended", now);
+            let cause = match conflict.stage {
+                Stage::Joined { question } => &format!("{question}, which it joined, has closed"),
+                _ => "the last incumbent ended",
+            };
+            let log = self.lapse(&conflict, cause, now);
             self.rule_afresh(conflict.newcomer.clone(), log, now);
         }
     }
@@ -96,6 +112,9 @@ impl Arbiter {
         ruling: Ruling,
         awaited: Option<Arc<ConflictLog>>,
     ) {
+        if matches!(ruling, Ruling::Lost { .. }) {
+            self.forget_awards(&party);
+        }
         self.events.extend(match ruling {
             Ruling::Admitted { .. } => awaited.map(|log| Event::Admitted { party, log }),
             Ruling::Lost { refusal, log } => Some(Event::Lost {
@@ -209,21 +228,29 @@ impl Arbiter {
         incumbents: &[Arc<Party>],
         now: Timestamp,
     ) -> Ruling {
-        let pending = self.state.pending_from(conflict.newcomer.sender());
-        if pending >= self.policy.max_pending_per_sender {
-            let reason = format!("the sender has reached its limit of {pending} pending");
-            let step = Step::new(Rule::PendingLimit, Some(Side::Incumbent), &reason);
-            conflict.steps.push(step);
-            let log = self.close(conflict, Some(Side::Incumbent), Resolver::Rules, &[], now);
-            let next_step = "Send it again once one of the pending instructions is settled.";
-            let refusal = Refusal::new(Code::RateLimit, reason, next_step);
-            return Ruling::Lost { refusal, log };
+        if self.is_at_pending_limit(&conflict) {
+            return self.refuse_to_hold(conflict, now);
         }
         if self.prepare_vote(&mut conflict, incumbents, now) {
             self.wait(conflict, Some(Event::VoteOpened))
         } else {
             self.escalate(conflict, now)
         }
+    }
+
+    pub(super) fn is_at_pending_limit(&self, conflict: &Conflict) -> bool {
+        self.state.pending_from(conflict.newcomer.sender()) >= self.policy.max_pending_per_sender
+    }
+
+    pub(super) fn refuse_to_hold(&mut self, mut conflict: Conflict, now: Timestamp) -> Ruling {
+        let pending = self.state.pending_from(conflict.newcomer.sender());
+        let reason = format!("the sender has reached its limit of {pending} pending");
+        let step = Step::new(Rule::PendingLimit, Some(Side::Incumbent), &reason);
+        conflict.steps.push(step);
+        let log = self.close(conflict, Some(Side::Incumbent), Resolver::Rules, &[], now);
+        let next_step = "Send it again once one of the pending instructions is settled.";
+        let refusal = Refusal::new(Code::RateLimit, reason, next_step);
+        Ruling::Lost { refusal, log }
     }
 
     /// Stores a conflict at its new stage.
@@ -264,6 +291,9 @@ impl Arbiter {
         }
         if self.state.conflict(id).is_some() {
             let survivors: Vec<_> = self.state.incumbents(id).cloned().collect();
+            let joined = self.state.joined(id);
+            self.disturbed
+                .extend(joined.map(|joined| (joined.newcomer.sequence(), joined.id)));
             self.commit(Effect::RemoveConflict(id));
             for party in survivors {
                 if !self.state.is_contested(party.id()) && !party.is_expired(now) {

@@ -114,22 +114,23 @@ fn the_queue_drains_in_order_one_cooldown_apart() {
 #[test]
 fn queued_conflicts_do_not_count_and_can_be_decided() {
     let mut scene = Scene::new();
-    let (incumbent, _) = clash(&mut scene, "a", "b", "job");
-    for _ in 0..10 {
-        let newcomer = scene.send(order("b", "stop"));
+    let incumbent = scene.send(order("a", "set").irreversible());
+    scene.send(order("b", "set").value("first"));
+    for value in 0..10 {
+        let newcomer = scene.send(order("b", "set").value(value));
         assert!(queued(&newcomer).is_some());
         scene.decide(&newcomer, &incumbent);
     }
     scene.wait(5 * MINUTE);
-    assert_eq!(queued(&scene.send(order("b", "stop"))), None);
+    assert_eq!(queued(&scene.send(order("b", "set").value("last"))), None);
     assert!(!scene.news().contains(&"flaw"));
 }
 
 #[test]
 fn a_queued_tie_follows_a_decision_made_meanwhile() {
     let mut scene = Scene::new();
-    let (incumbent, first) = scene.tie();
-    let second = scene.send(order("b", "stop"));
+    let [incumbent, first, second] = [("a", 0), ("b", 1), ("b", 2)]
+        .map(|(sender, value)| scene.send(order(sender, "set").value(value)));
     scene.decide(&first, &incumbent);
     scene.events();
     scene.wait(5 * MINUTE);
@@ -155,10 +156,11 @@ fn a_fourth_in_a_rolling_day_files_one_flaw_and_waits() {
     assert_eq!(flaw.cause(), FlawCause::RepeatedEscalation);
     assert_eq!(flaw.source().agents(), ["a", "b"].map(agent));
 
-    let fifth = scene.send(order("b", "stop"));
+    scene.send(order("a", "set").value(0));
+    let fifth = scene.send(order("b", "set").value(1));
     assert!(fifth.conflict().is_design_flaw());
     scene.wait(DAY - 180 * MINUTE - 1);
-    assert_eq!(scene.news(), ["queued"]);
+    assert_eq!(scene.news(), ["log", "queued", "contested"]);
     scene.wait(60 * MINUTE);
     assert_eq!(scene.news(), ["escalated", "overdue"]);
     scene.wait(1);

@@ -8,6 +8,7 @@ mod log;
 mod model;
 mod policy;
 mod properties;
+mod repeats;
 mod rules;
 mod scene;
 mod vote;

@@ -19,6 +19,8 @@ pub(crate) struct Wait {
     pub(crate) newcomer: Held,
     pub(crate) against: Vec<InstructionId>,
     pub(crate) stage: &'static str,
+    /// Tells it from a later wait of the same newcomer.
+    serial: usize,
     due: u64,
     source: Source,
     /// Each voter's weight, and whether it chose the newcomer.
@@ -35,6 +37,11 @@ pub(crate) struct Model {
     pub(crate) waits: Vec<Wait>,
     pub(crate) escalations: Vec<(Source, Did, u64)>,
     decisions: Vec<(Source, Order, u64)>,
+    /// Each repeat, with the serial of the wait that it joined.
+    pub(crate) joined: Vec<(Held, usize)>,
+    /// Each winner, what it prevailed over, and whether the Origin said so.
+    awards: Vec<(InstructionId, Order, bool)>,
+    waits_opened: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +62,7 @@ impl Model {
     pub(crate) fn withdraw(&mut self, id: InstructionId) {
         self.live.retain(|held| held.id != id);
         self.waits.retain(|wait| wait.newcomer.id != id);
+        self.joined.retain(|(held, _)| held.id != id);
         self.tick();
     }
 
@@ -88,31 +96,41 @@ impl Model {
             };
             self.decisions.push((pair, winner.order.clone(), self.now));
         }
-        if for_newcomer {
-            self.award(wait);
-        }
+        self.award(wait, for_newcomer, true);
         self.tick();
     }
 
     pub(crate) fn tick(&mut self) {
         let now = self.now;
         self.live.retain(|h| now < h.arrived + h.order.lasts);
-        self.waits
-            .retain(|w| now < w.newcomer.arrived + w.newcomer.order.lasts);
+        self.joined.retain(|(h, _)| now < h.arrived + h.order.lasts);
+        let end = |wait: &Wait| wait.newcomer.arrived + wait.newcomer.order.lasts;
         loop {
             let live = Vec::from_iter(self.live.iter().map(|held| held.id));
             for wait in &mut self.waits {
                 wait.against.retain(|id| live.contains(id));
             }
             let freed = self.waits.iter().filter(|wait| wait.against.is_empty());
-            let due = self.waits.iter().filter(|wait| wait.due <= now);
             let next = freed.min_by_key(|wait| wait.newcomer.number);
-            let next = next.or(due.min_by_key(|wait| (wait.due, wait.newcomer.number)));
+            let released = (self.joined.iter())
+                .filter(|(_, serial)| self.waits.iter().all(|wait| wait.serial != *serial))
+                .map(|(held, _)| held)
+                .filter(|held| next.is_none_or(|wait| held.number < wait.newcomer.number))
+                .min_by_key(|held| held.number);
+            if let Some(repeat) = released.cloned() {
+                self.joined.retain(|(held, _)| held.id != repeat.id);
+                self.rule(repeat);
+                continue;
+            }
+            let due_at = |wait: &Wait| wait.due.min(end(wait));
+            let due = self.waits.iter().filter(|wait| due_at(wait) <= now);
+            let next = next.or(due.min_by_key(|wait| (due_at(wait), wait.newcomer.number)));
             let Some(id) = next.map(|wait| wait.newcomer.id) else {
                 return;
             };
             let wait = self.take(id);
             match wait.stage {
+                _ if end(&wait) <= now => {}
                 _ if wait.against.is_empty() => self.rule(wait.newcomer),
                 "voting" => self.close_vote(wait),
                 "queued" => self.reconsider(wait),
@@ -126,6 +144,25 @@ impl Model {
         if bouts.iter().any(|(_, bout)| *bout == Bout::Loss) {
             return;
         }
+        let is_its_question = |wait: &&Wait| {
+            agree(&wait.newcomer.order, &newcomer.order)
+                && self.now < wait.newcomer.arrived + wait.newcomer.order.lasts
+                && bouts
+                    .iter()
+                    .any(|(held, _)| wait.against.contains(&held.id))
+        };
+        let question = self.waits.iter().filter(is_its_question);
+        if let Some(question) = question.min_by_key(|wait| wait.newcomer.number)
+            && !is_own(&newcomer.order)
+            && !self.has_won(newcomer.id, false)
+        {
+            let earlier = newcomer.arrived.saturating_sub(question.newcomer.arrived);
+            let mut repeat = newcomer;
+            repeat.arrived -= earlier;
+            repeat.order.lasts += earlier;
+            return self.joined.push((repeat, question.serial));
+        }
+        self.waits_opened += 1;
         let open = bouts.iter().filter(|(_, bout)| *bout != Bout::Win);
         let open = Vec::from_iter(open.map(|(held, _)| held));
         if open.is_empty() {
@@ -137,6 +174,7 @@ impl Model {
             against: open.iter().map(|held| held.id).collect(),
             newcomer,
             stage: "",
+            serial: self.waits_opened,
             due: 0,
             voters: BTreeMap::new(),
         };
@@ -163,22 +201,42 @@ impl Model {
 
     fn bout(&self, newcomer: &Held, incumbent: &Held) -> Bout {
         let (n, i) = (&newcomer.order, &incumbent.order);
+        let won = |winner: &Held, loser: &Order, by_origin: bool| {
+            let is_it = |(id, beaten, origin): &(_, Order, _)| {
+                *id == winner.id && agree(beaten, loser) && *origin == by_origin
+            };
+            self.awards.iter().any(is_it) && !is_own(loser) && (by_origin || !is_high(n, i))
+        };
+        if won(newcomer, i, true) {
+            return Bout::Win;
+        }
+        let bout = match () {
+            () if won(incumbent, n, true) => Bout::Loss,
+            () if won(newcomer, i, false) => Bout::Win,
+            () if won(incumbent, n, false) => Bout::Loss,
+            () => self.weigh(newcomer, incumbent),
+        };
+        match bout != Bout::Loss && self.has_won(incumbent.id, true) && !is_own(n) {
+            true => Bout::High,
+            false => bout,
+        }
+    }
+
+    fn has_won(&self, id: InstructionId, only_by_origin: bool) -> bool {
+        let mut awards = self.awards.iter();
+        awards.any(|(winner, _, origin)| *winner == id && (*origin || !only_by_origin))
+    }
+
+    fn weigh(&self, newcomer: &Held, incumbent: &Held) -> Bout {
+        let (n, i) = (&newcomer.order, &incumbent.order);
         let by = |wins| if wins { Bout::Win } else { Bout::Loss };
-        let rank = |order: &Order| (order.hops, order.grants);
-        let wild = |order: &Order| order.scopes.contains(&"*");
-        let covers =
-            |a: &Order, b: &Order| wild(a) || b.scopes.iter().all(|s| a.scopes.contains(s));
-        if (rank(n) == (0, 0)) != (rank(i) == (0, 0)) {
-            return by(rank(n) == (0, 0));
+        if is_own(n) != is_own(i) {
+            return by(is_own(n));
         }
         if n.hops > i.hops {
             return Bout::Loss;
         }
-        if (n.origin != i.origin && n.hops == i.hops)
-            || (n.level == Level::Override && i.level == Level::Override)
-            || (!covers(n, i) && !covers(i, n))
-            || (i.irreversible && rank(n) >= rank(i))
-        {
+        if is_high(n, i) {
             return Bout::High;
         }
         if rank(n) != rank(i) {
@@ -187,14 +245,24 @@ impl Model {
         if n.level != i.level {
             return by(n.level > i.level);
         }
-        if n.sender == i.sender || newcomer.arrived.abs_diff(incumbent.arrived) > 5 * SECOND {
-            return by(newcomer.number > incumbent.number);
+        let is_later = newcomer.number > incumbent.number;
+        let is_apart = match is_later {
+            true => newcomer.arrived > incumbent.arrived + 5 * SECOND,
+            false => incumbent.arrived > newcomer.arrived + 5 * SECOND,
+        };
+        let is_contested = self
+            .waits
+            .iter()
+            .any(|wait| wait.against.contains(&incumbent.id));
+        let is_shielded = (is_contested || self.has_won(incumbent.id, false)) && !is_own(n);
+        if n.sender == i.sender || (is_apart && !(is_later && is_shielded)) {
+            return by(is_later);
         }
         if wild(n) != wild(i) {
             return by(wild(i));
         }
         let shared = n.scopes.iter().filter(|s| i.scopes.contains(s)).count();
-        if shared * 10 < (n.scopes.len() + i.scopes.len() - shared) * 7 {
+        if is_apart || shared * 10 < (n.scopes.len() + i.scopes.len() - shared) * 7 {
             return Bout::Tie;
         }
         let pair = source([newcomer, incumbent]);
@@ -214,22 +282,44 @@ impl Model {
     }
 
     fn close_vote(&mut self, wait: Wait) {
+        let is_upheld = wait.against.iter().any(|id| self.has_won(*id, true));
         match count(&wait) {
-            (yes, no, _, true) if yes > no => self.award(wait),
-            (yes, no, _, true) if yes < no => {}
+            (yes, no, _, true) if yes > no && !is_upheld => self.award(wait, true, false),
+            (yes, no, _, true) if yes < no => self.award(wait, false, false),
             _ => self.reconsider(wait),
         }
     }
 
-    fn award(&mut self, wait: Wait) {
+    fn award(&mut self, wait: Wait, for_newcomer: bool, by_origin: bool) {
+        let joined = self
+            .joined
+            .iter()
+            .filter(|(_, serial)| *serial == wait.serial);
+        for newcomer in joined.map(|(held, _)| held).chain([&wait.newcomer]) {
+            for incumbent in self.incumbents(&wait) {
+                self.awards.push(match for_newcomer {
+                    true => (newcomer.id, incumbent.order, by_origin),
+                    false => (incumbent.id, newcomer.order.clone(), by_origin),
+                });
+            }
+        }
+        if !for_newcomer {
+            return;
+        }
         let plain = |held: &Held| held.order.clone().lasts(0).with(|o| o.private = false);
         let beaten = Vec::from_iter(self.incumbents(&wait).iter().map(plain));
-        self.live.retain(|held| !beaten.contains(&plain(held)));
+        let stays = |held: &&Held| {
+            !beaten.contains(&plain(held)) || (!by_origin && self.has_won(held.id, true))
+        };
+        self.live = self.live.iter().filter(stays).cloned().collect();
         self.rule(wait.newcomer);
     }
 
     fn reconsider(&mut self, wait: Wait) {
+        // Its incumbents are still contested while the rules look again.
+        self.waits.push(wait.clone());
         let bouts = self.bouts(&wait.newcomer);
+        self.waits.pop();
         if bouts.iter().any(|b| b.1 == Bout::Loss) || bouts.iter().all(|b| b.1 == Bout::Win) {
             self.rule(wait.newcomer);
         } else {
@@ -280,6 +370,26 @@ pub(crate) fn opposed(one: &Order, other: &Order) -> bool {
         _ => false,
     };
     contrary && one.resource == other.resource && one.level.min(other.level) > Level::Inform
+}
+
+fn rank(order: &Order) -> (u8, u8) {
+    (order.hops, order.grants)
+}
+
+fn is_own(order: &Order) -> bool {
+    rank(order) == (0, 0)
+}
+
+fn wild(order: &Order) -> bool {
+    order.scopes.contains(&"*")
+}
+
+fn is_high(n: &Order, i: &Order) -> bool {
+    let covers = |a: &Order, b: &Order| wild(a) || b.scopes.iter().all(|s| a.scopes.contains(s));
+    (n.origin != i.origin && n.hops == i.hops)
+        || (n.level == Level::Override && i.level == Level::Override)
+        || (!covers(n, i) && !covers(i, n))
+        || (i.irreversible && rank(n) >= rank(i))
 }
 
 fn agree(one: &Order, other: &Order) -> bool {

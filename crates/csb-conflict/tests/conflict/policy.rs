@@ -68,6 +68,7 @@ fn the_periods_are_the_policys() {
     scene.wait(2 * SECOND);
     let stage = scene.awaited(&newcomer).stage();
     assert!(matches!(stage, Stage::Escalated { until, .. } if until == at(29 * SECOND)));
+    scene.withdraw(&newcomer);
     let stage = scene
         .send(order("b", "stop").scopes(&["x"]))
         .conflict()

@@ -34,7 +34,7 @@ fn random_histories_keep_every_promise() {
     });
     let seen = RefCell::new(BTreeSet::new());
     let histories = any::<bool>().prop_flat_map(|tame| prop::collection::vec(step(tame), 1..70));
-    let result = runner.run(&histories, |steps| {
+    let play = |steps: Vec<Step>| {
         let mut run = Run::new();
         for step in steps {
             run.step(step);
@@ -45,11 +45,18 @@ fn random_histories_keep_every_promise() {
         assert_eq!(run.arbiter.poll_timeout(), None);
         seen.borrow_mut().extend(run.seen);
         Ok(())
-    });
-    result.unwrap();
+    };
+    runner.run(&histories, play).unwrap();
+    // Chance seldom asks the Origin about one source four times in a day.
+    let round = [
+        Step::Submit(order("a", "continue").irreversible().lasts(10 * MINUTE)),
+        Step::Submit(order("b", "stop").lasts(6 * SECOND)),
+        Step::Wait(25 * MINUTE),
+    ];
+    play(round.into_iter().cycle().take(12).collect()).unwrap();
     let reached = "admitted contested escalated expired flaw log lost overdue queued superseded \
         uncontested vote LocalOrigin NearerDomain Grantor Level Time Scope OriginPrecedent \
-        AgentConsensus ConsensusVote OriginDecision DailyLimit";
+        AgentConsensus ConsensusVote OriginDecision Upheld DailyLimit joined";
     for case in reached.split(' ') {
         assert!(seen.borrow().contains(case), "no history reached {case}");
     }
@@ -74,13 +81,13 @@ fn step(tame: bool) -> impl Strategy<Value = Step> {
         25 * MINUTE,
         DAY,
     ];
-    let ballots = prop::collection::vec((0..ROSTER.len(), any::<bool>()), 1..9);
+    let ballots = prop::collection::vec((0..ROSTER.len(), any::<bool>()), 3..14);
     prop_oneof![
         12 => any_order(tame).prop_map(Step::Submit),
         2 => any::<Index>().prop_map(Step::Withdraw),
         2 => (any::<Index>(), ballots).prop_map(|(on, ballots)| Step::Votes(on, ballots)),
         2 => (any::<Index>(), any::<bool>()).prop_map(|(on, side)| Step::Decide(on, side)),
-        1 => select(vec![0, 4, 6, 6]).prop_map(Step::Roster),
+        2 => select(vec![0, 4, 6, 6]).prop_map(Step::Roster),
         4 => select(pauses).prop_map(Step::Wait),
     ]
 }
@@ -222,6 +229,8 @@ impl Run {
             arrived,
             number,
         });
+        self.seen
+            .extend(self.model.joined.first().map(|_| "joined".into()));
     }
 
     /// A waiting newcomer, its conflict, and the name of the chosen side.
@@ -340,7 +349,12 @@ impl Run {
             (wait.newcomer.id, (wait.stage.into(), against))
         }));
         assert_eq!(open, expected);
-        assert!(open.keys().eq(&self.waiting));
+        let joined = model.joined.iter().map(|(held, _)| &held.id);
+        assert!(
+            BTreeSet::from_iter(open.keys().chain(joined))
+                .into_iter()
+                .eq(&self.waiting)
+        );
         assert_eq!(self.interruptions.len(), model.escalations.len());
         assert!(arbiter.poll_timeout().is_none_or(|due| due > at(model.now)));
     }

@@ -38,7 +38,7 @@ fn the_newcomer_is_ruled_afresh_when_its_last_incumbent_goes() {
 fn a_winner_must_still_beat_what_came_since() {
     let mut scene = Scene::new();
     let (incumbent, newcomer) = scene.tie();
-    let since = scene.send(order("c", "continue").level(Level::Override));
+    let since = scene.send(order("c", "start").level(Level::Override));
     scene.events();
     scene.decide(&newcomer, &newcomer);
     assert_eq!(scene.news(), ["log", "superseded", "log", "lost"]);
@@ -84,8 +84,8 @@ fn a_newcomer_displaced_by_the_waiter_that_it_freed_has_simply_lost() {
 #[test]
 fn an_incumbent_is_contested_until_its_last_rival_goes() {
     let mut scene = Scene::new();
-    let (incumbent, first) = scene.tie();
-    let second = scene.send(order("c", "stop"));
+    let [incumbent, first, second] =
+        ["a", "b", "c"].map(|sender| scene.send(order(sender, "set").value(sender)));
     assert_eq!(scene.news(), ["escalated", "contested", "escalated"]);
     let was = Standing::Pending(first.conflict_id());
     assert_eq!(scene.withdraw(&first), Some(was));

@@ -19,6 +19,8 @@ pub(super) struct Model {
     pub(super) seen: BTreeSet<String>,
     /// The grants that are revoked, expired or used up here, or whose key has ended. It only grows.
     pub(super) ended: BTreeSet<usize>,
+    /// The instructions that a vote or the Origin has been asked about.
+    questioned: BTreeSet<InstructionId>,
     revoked: BTreeSet<usize>,
     /// Each domain's newest declaration.
     declarations: BTreeMap<usize, Letter>,
@@ -263,6 +265,9 @@ impl Model {
         };
         if opposed(Phase::Live).any(beats_it) {
             vec!["conflict_lost"]
+        } else if opposed(Phase::Live).any(|other| self.questioned.contains(&other.id)) {
+            // It joins the question, or is bound by the answer, unless that has lapsed.
+            vec!["pending", "admitted", "conflict_lost"]
         } else if opposed(Phase::Live).any(|other| ties(other) && !has_rival_origin(other)) {
             // A precedent or a consensus may settle it at once.
             vec!["pending", "admitted", "conflict_lost"]
@@ -373,6 +378,7 @@ impl Model {
             _ => panic!("{task:?} cannot be {kind:?}: {verdict}"),
         };
         self.tasks[at].phase = phase;
+        self.questioned.extend((phase == Phase::Live).then_some(id));
         self.seen.insert(format!("event:{kind:?}"));
     }
 

@@ -1,0 +1,21 @@
+use std::collections::BTreeSet;
+
+use csb_envelope::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::{ConflictId, Method};
+
+/// The Origin's decision or a vote, as its winner holds it. It lasts until that instruction ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Award {
+    pub(crate) conflict: ConflictId,
+    pub(crate) method: Method,
+    /// The digests of the stances that lost.
+    pub(crate) over: BTreeSet<Digest>,
+}
+
+impl Award {
+    pub(crate) fn is_origins(&self) -> bool {
+        self.method == Method::Origin
+    }
+}
