@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use csb::conflict::{Conflict, ConflictId, ConflictLog, Party, VoterLevel};
-use csb::{Did, InstructionId, Node, Refusal};
+use csb::{Did, InstructionId, Node, Refusal, View};
 use csb_envelope::Quoted;
 use serde_json::json;
 
@@ -17,9 +17,15 @@ pub(crate) enum Command {
         /// How many settled ones
         #[arg(long, value_name = "N", default_value_t = 10)]
         settled: usize,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Show both sides of a conflict, and why it stands or was ruled as it was
-    Show { id: ConflictId },
+    Show {
+        id: ConflictId,
+        #[command(flatten)]
+        reading: Reading,
+    },
     /// Sign this agent's ballot; prints it for the executor to import
     Vote(Choice),
     /// Sign this Origin's decision; prints it for the executor to import
@@ -32,6 +38,13 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "voters")]
         clear: bool,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Reading {
+    /// See only what this principal may [default: the home's own]
+    #[arg(long = "as", value_name = "NAME")]
+    reader: Option<String>,
 }
 
 #[derive(Args)]
@@ -48,12 +61,15 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let node = context.node()?;
         match self {
-            Self::List { settled } => list(
-                &node.conflicts()?,
-                &node.settled_conflicts(settled)?,
-                context,
-            ),
-            Self::Show { id } => show(&node, id, context),
+            Self::List { settled, reading } => {
+                let view = reading.view(&node)?;
+                list(
+                    &view.conflicts()?,
+                    &view.settled_conflicts(settled)?,
+                    context,
+                )
+            }
+            Self::Show { id, reading } => show(&reading.view(&node)?, id, context),
             Self::Vote(choice) => choice.sign(&node, Node::vote, context),
             Self::Decide(choice) => choice.sign(&node, Node::decide, context),
             Self::Roster { voters, clear } => {
@@ -83,6 +99,15 @@ impl Command {
                 )
             }
         }
+    }
+}
+
+impl Reading {
+    fn view(&self, node: &Node) -> Result<View> {
+        Ok(match &self.reader {
+            Some(name) => node.view(&principal(node, name)?),
+            None => node.view(node.did()),
+        })
     }
 }
 
@@ -156,19 +181,19 @@ fn list(open: &[Conflict], settled: &[ConflictLog], context: &Context) -> Result
     context.show(&json!({"open": open, "settled": settled}), text)
 }
 
-fn show(node: &Node, id: ConflictId, context: &Context) -> Result<()> {
-    if let Some(open) = node
+fn show(view: &View, id: ConflictId, context: &Context) -> Result<()> {
+    if let Some(open) = view
         .conflicts()?
         .iter()
         .find(|conflict| conflict.id() == id)
     {
         return context.show(open, story(open, &open.stage().to_string()));
     }
-    let log = node.conflict_log(id)?;
+    let log = view.conflict_log(id)?;
     let log = log.ok_or_else(|| {
         Refusal::malformed(
-            format!("{id} is not known here"),
-            "See `csb conflict list`, at the executor's home.",
+            format!("{id} is not known here, or is sealed"),
+            "See `csb conflict list` at the executor's home, or read --as the Origin.",
         )
     })?;
     context.show(
@@ -189,7 +214,9 @@ fn story(conflict: &Conflict, outcome: &str) -> String {
         let action = format!(
             "{} {}",
             asked.action(),
-            if asked.args().is_empty() {
+            if party.has_withheld_args() {
+                "(arguments withheld)".into()
+            } else if asked.args().is_empty() {
                 String::new()
             } else {
                 json!(asked.args()).to_string()

@@ -167,7 +167,10 @@ impl Command {
                     "revoked here; it holds at an executor once that has imported this statement",
                 )
             }
-            Self::List => list(&context.node()?.delegations()?, context),
+            Self::List => {
+                let node = context.node()?;
+                list(&node.view(node.did()).delegations()?, context)
+            }
         }
     }
 }

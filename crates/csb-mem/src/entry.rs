@@ -77,6 +77,9 @@ pub struct Metadata {
     /// What that instruction asks for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instruction: Option<Instruction>,
+    /// The instruction has arguments, which this reader may not see.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub args_withheld: bool,
 }
 
 /// An edge from an [`Entry`] to an earlier entry or a delegation.

@@ -1,12 +1,42 @@
 use std::sync::Arc;
 
-use csb_envelope::{Audience, Did, Domain, Language, Timestamp};
+use csb_envelope::{Audience, Did, Domain, Instruction, Language, Timestamp};
 use serde::Serialize;
 
 use crate::{
     AuditId, Delegation, Entry, EntryId, Event, EventKind, Leaf, Life, Link, Metadata, Names,
     Policy, Seal, SealLevel, Trigger,
 };
+
+/// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
+/// Those that describe a conflict's sides are here because each side has its own readers.
+const PUBLIC_FACTS: [&str; 25] = [
+    "code",
+    "conflict_id",
+    "delegation_id",
+    "delegation_iss",
+    "executor",
+    "expires_at",
+    "grantee",
+    "identity",
+    "kind",
+    "late",
+    "legacy_grantor",
+    "legacy_id",
+    "legacy_peer",
+    "log",
+    "max_uses",
+    "outcome",
+    "overlap",
+    "requested_level",
+    "requested_scope",
+    "sandbox",
+    "side",
+    "status",
+    "summary",
+    "their_audit_id",
+    "what",
+];
 
 /// A principal reading one node's memory at one moment. It makes the views that the seals allow.
 ///
@@ -17,6 +47,9 @@ use crate::{
 /// | cold private | the Origin |
 ///
 /// The Origin is the chain's root. Where that is in another domain, any local Origin stands in.
+///
+/// A public record tells the domain who asked for which action on which resource, and how that
+/// ended. Its [content](Self::may_read_content) is left out for anyone else.
 #[derive(Clone, Debug)]
 pub struct Reader {
     did: Did,
@@ -90,14 +123,41 @@ impl Reader {
 
     /// Whether the seals let it read a record whose delegation has come to `life`.
     pub fn may_read(&self, leaf: &Leaf, event: &Event, life: &Life) -> bool {
-        let is_origin = || match event.chain.first().filter(|root| root.is_in(&self.domain)) {
-            Some(root) if root.is_origin() => *root == self.did,
-            _ => self.did.is_origin(),
-        };
-        let is_hot = !life.has_sealed(leaf, event, self.now);
-        let is_party = || self.did == self.node || event.chain.contains(&self.did);
+        let has_sealed = life.has_sealed(leaf, event, self.now);
+        self.may_read_delegation(&event.chain, leaf.is_private(), has_sealed)
+    }
+
+    /// Whether the seals let it read of a delegation along `chain`, Origin first.
+    pub fn may_read_delegation(&self, chain: &[Did], is_private: bool, has_ended: bool) -> bool {
         self.did.is_in(&self.domain)
-            && (!leaf.is_private() || is_origin() || (is_hot && is_party()))
+            && (!is_private || self.is_origin_of(chain) || (!has_ended && self.is_party_to(chain)))
+    }
+
+    /// Whether it may read the content of an instruction made along `chain`: its arguments, and all
+    /// that quotes or hashes those or its text, such as tokens, reasons and a sandbox's trail.
+    ///
+    /// That is for the chain, the node and the Origin alone, under every seal.
+    pub fn may_read_content(&self, chain: &[Did]) -> bool {
+        self.is_party_to(chain) || self.is_origin_of(chain)
+    }
+
+    /// The same for a record. One whose chain did not verify belongs to its sender.
+    pub fn may_read_content_of(&self, event: &Event) -> bool {
+        self.may_read_content(match event.chain.as_slice() {
+            [] => event.actor.as_slice(),
+            chain => chain,
+        })
+    }
+
+    fn is_party_to(&self, chain: &[Did]) -> bool {
+        self.did == self.node || chain.contains(&self.did)
+    }
+
+    fn is_origin_of(&self, chain: &[Did]) -> bool {
+        match chain.first().filter(|root| root.is_in(&self.domain)) {
+            Some(root) if root.is_origin() => *root == self.did,
+            _ => self.did.is_origin() && self.did.is_in(&self.domain),
+        }
     }
 
     /// The entry for a record. `None` if it makes no entry, or if its seal hides it.
@@ -117,6 +177,9 @@ impl Reader {
             }
         };
         let seal = self.seal(leaf, event, life);
+        let mut instruction = event.instruction.clone();
+        let args_withheld = !self.may_read_content_of(event)
+            && instruction.as_mut().is_some_and(Instruction::remove_args);
         Some(Entry {
             id: EntryId::of(leaf),
             kind: trigger.kind(),
@@ -139,7 +202,8 @@ impl Reader {
                 domain: grantor.domain(),
                 audit_ref: leaf.id(),
                 instruction_id: event.instruction_id,
-                instruction: event.instruction.clone(),
+                instruction,
+                args_withheld,
             },
             links: link.into_iter().collect(),
             seal,
@@ -175,9 +239,17 @@ impl Reader {
     }
 
     /// A record as a step of an audit trail. `None` if its seal hides it.
+    ///
+    /// What a conflict's record says of its other sides is for the caller to seal.
     pub fn step(&self, leaf: &Leaf, event: Event, life: &Life) -> Option<Step> {
-        self.may_read(leaf, &event, life)
-            .then(|| Step::new(leaf, event, &self.names, self.language))
+        if !self.may_read(leaf, &event, life) {
+            return None;
+        }
+        let mut step = Step::new(leaf, event, &self.names, self.language);
+        if !self.may_read_content_of(&step.event) {
+            withhold_content(&mut step.event);
+        }
+        Some(step)
     }
 
     fn seal(&self, leaf: &Leaf, event: &Event, life: &Life) -> Seal {
@@ -207,6 +279,25 @@ impl Reader {
             policy: self.policy.clone(),
         }
     }
+}
+
+/// Removes the content from the record of a grant or an instruction, and marks it `withheld`.
+fn withhold_content(event: &mut Event) {
+    use EventKind::{Decision, DesignFlaw, Erased, Key, Notice, Revoked, Setting, Tally, Trust};
+    let has_no_content = matches!(
+        event.kind,
+        Decision | DesignFlaw | Erased | Key | Notice | Revoked | Setting | Tally | Trust
+    );
+    if has_no_content && event.instruction.is_none() {
+        return;
+    }
+    // An invocation holds the arguments, and a grant the values that it limits them to.
+    event.tokens.clear();
+    event.instruction.as_mut().map(Instruction::remove_args);
+    event
+        .detail
+        .retain(|name, _| PUBLIC_FACTS.contains(&name.as_str()));
+    event.detail.insert("withheld".into(), true.into());
 }
 
 /// One ledger record, as an audit trail shows it (§7.4).

@@ -2,7 +2,7 @@
 
 use csb_conflict::{Conflict, ConflictId, ConflictLog, VoterLevel};
 use csb_envelope::{Code, Did, InstructionId, Refusal, json};
-use csb_mem::{AuditId, Event, EventKind};
+use csb_mem::{Event, EventKind};
 use csb_sig::{Statement, Token};
 use serde_json::json;
 
@@ -15,55 +15,20 @@ pub(crate) const DECISION: &str = "decision";
 impl Node {
     /// The conflicts that await a vote or the Origin, oldest first.
     ///
-    /// These methods are for the host, and ignore seals. Show others what [`recall`](Self::recall) gives them.
+    /// This and the next two read as the node's own principal. For another, use [`view`](Self::view).
     pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
-        let mut open: Vec<_> =
-            self.write(|step| Ok(step.state.arbiter.conflicts().cloned().collect()))?;
-        open.sort_by_key(Conflict::opened_at);
-        Ok(open)
+        self.view(self.did()).conflicts()
     }
 
     /// The logs of the latest `limit` settled conflicts, newest first.
     pub fn settled_conflicts(&self, limit: usize) -> Result<Vec<ConflictLog>, Error> {
-        self.search_logs(limit, |_| true)
+        self.view(self.did()).settled_conflicts(limit)
     }
 
-    /// How a conflict was settled, with its whole decision chain. `None` while it is open.
+    /// How a conflict was settled, with its whole decision chain. `None` while it is open, or once
+    /// a private side's grant has ended.
     pub fn conflict_log(&self, id: ConflictId) -> Result<Option<ConflictLog>, Error> {
-        Ok(self.search_logs(1, |log| log.conflict().id() == id)?.pop())
-    }
-
-    /// Reads the ledger backwards, so it takes as long as the oldest log that it returns is old.
-    fn search_logs(
-        &self,
-        limit: usize,
-        wanted: impl Fn(&ConflictLog) -> bool,
-    ) -> Result<Vec<ConflictLog>, Error> {
-        const PAGE: u16 = 1024;
-        self.tick()?;
-        let mut logs: Vec<ConflictLog> = Vec::new();
-        let mut end = self.ledger().head()?.size();
-        while end > 0 && logs.len() < limit {
-            let start = end.saturating_sub(PAGE.into());
-            let page = self
-                .ledger()
-                .records(AuditId::new(start + 1), PAGE.into())?;
-            for record in page
-                .iter()
-                .rev()
-                .filter(|record| record.leaf().id().position() <= end)
-            {
-                let log = record
-                    .event()?
-                    .and_then(|mut event| event.detail.remove("log"));
-                let log = log.and_then(|log| serde_json::from_value(log).ok());
-                // Each side has a record with the same log, and they stand together.
-                logs.extend(log.filter(|log| wanted(log) && logs.last() != Some(log)));
-            }
-            end = start;
-        }
-        logs.truncate(limit);
-        Ok(logs)
+        self.view(self.did()).conflict_log(id)
     }
 
     /// Sets who votes on the conflicts that no rule settles (§4.5). With nobody, they go to the Origin.

@@ -211,8 +211,7 @@ impl Guard {
         let caller = Caller::from_header(&self.node, &head.headers, TOKEN_HEADER).await?;
         let task = call.task_id().and_then(|id| self.tasks.find(id));
         let Owner { chain, record } = task.and_then(|task| task.owner).unwrap_or_default();
-        let may_see = blocking::call(&self.node, move |node| caller.may_see(node, &chain, record));
-        if may_see.await? {
+        if caller.may_see(&self.node, &chain, record) {
             return Ok(());
         }
         Err(Failure::from(Refusal::new(

@@ -127,6 +127,11 @@ impl Query {
         self.term(Field::Instruction, id.to_string())
     }
 
+    /// About the conflict with this id.
+    pub fn conflict(self, id: &str) -> Self {
+        self.term(Field::Conflict, id)
+    }
+
     /// Of the delegation that a grant or revocation names, or the instruction that an invocation does.
     pub fn token(self, token: &Token) -> Self {
         self.and(Condition::Token(token.clone().into()))

@@ -92,6 +92,7 @@ impl Recall {
     /// The part of its trail that is conflicts.
     ///
     /// A private conflict's `log` and `summary` are left out unless the reader may read every side.
+    /// Any log leaves out the arguments of the sides whose content the reader may not read.
     pub fn conflicts(&self, delegation: &DelegationRef, query: Query) -> Result<Page<Step>, Error> {
         self.trail(delegation, query.kind(EventKind::Conflict))
     }
@@ -146,7 +147,7 @@ impl Recall {
         let Some((leaf, mut event, life)) = moment.load(id)? else {
             return Ok(None);
         };
-        self.seal_other_sides(moment, &mut event)?;
+        self.seal_other_sides(moment, &leaf, &mut event)?;
         Ok(self.reader.step(&leaf, event, &life))
     }
 }

@@ -139,3 +139,31 @@ fn a_slip_in_a_list_of_events_acknowledges_none() {
     let rest = rivals.executor.json(&format!("events --ack {id} {id}"));
     assert_eq!(items(&rest), &items(&events)[1..]);
 }
+
+#[test]
+fn an_ended_private_grant_and_its_conflict_are_for_the_origin_alone() {
+    let mut rivals = Rivals::new();
+    rivals.agents[0].1 = rivals.origin.grant(&rivals.agents[0].0, "--private");
+    let (origin, executor) = (&rivals.origin, &rivals.executor);
+    let [_, pending] = rivals.clash("--irreversible");
+    let show = format!("conflict show {}", text(&pending["conflict_id"]));
+    executor.run(&show).ok();
+    assert_eq!(items(&executor.json("list")).len(), 2);
+
+    executor.import(origin.feed("revoke --chain -", &rivals.agents[0].1).ok());
+    assert_eq!(
+        [executor, origin].map(|home| items(&home.json("list")).len()),
+        [1, 3]
+    );
+    assert_eq!(
+        executor.json("conflict list"),
+        json!({"open": [], "settled": []})
+    );
+    executor.run(&show).fails(1, "sealed");
+    assert!(
+        executor
+            .run(&format!("{show} --as {}", origin.did))
+            .ok()
+            .contains("deploy")
+    );
+}

@@ -53,6 +53,7 @@
  * @property {string[]} [scope]
  * @property {string[]} [principals]
  * @property {{resource: string, action: string, args?: object, irreversible?: boolean}} instruction
+ * @property {boolean} [args_withheld]
  * @property {number} arrived_at
  *
  * @typedef {{rule: string, against?: string, favours: Side | null, detail: string}} Step

@@ -95,12 +95,13 @@ function conflictCard(executor, conflict) {
 }
 
 /** @param {Party} party @param {(text: string) => string} shown */
-function order({ instruction }, shown) {
+function order({ instruction, args_withheld }, shown) {
   return h(
     "p",
     { class: "order" },
     h("bdi", {}, shown(instruction.action)),
     instruction.irreversible && badge(t.irreversible, "bad"),
+    args_withheld && badge(t.argsWithheld, "warn"),
     instruction.args && h("code", { class: "line" }, shown(JSON.stringify(instruction.args))),
   );
 }

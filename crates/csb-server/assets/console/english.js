@@ -44,6 +44,7 @@ export const english = {
   favours: { incumbent: "Favours the one in force", newcomer: "Favours the one on hold" },
   from: "From",
   reach: "Authority",
+  argsWithheld: "Arguments are for its own Origin",
   irreversible: "Irreversible",
   /** @type {One} */ letPrevail: (who) => `Side with ${who}`,
   /** @type {Count} */ moreIncumbents: (n) => `And ${n} more in force.`,

@@ -36,11 +36,7 @@ pub(super) async fn result(State(api): State<Arc<Api>>, caller: Caller, id: Id) 
 async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failure> {
     let id = id.parsed()?;
     let verdict = blocking::verdict(&api.node, move |node| node.recheck(id)).await;
-    let (reader, seen) = (caller.clone(), verdict.clone());
-    let may_see = blocking::call(&api.node, move |node| {
-        reader.may_see(node, seen.principals(), seen.audit_id())
-    })
-    .await?;
+    let may_see = caller.may_see(&api.node, verdict.principals(), verdict.audit_id());
     match verdict.refusal() {
         Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
         _ if verdict.instruction_id().is_some() && may_see => Ok(verdict),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use csb_conflict::{Conflict, Party};
+use csb_conflict::Conflict;
 use csb_envelope::{Code, DelegationRef, Did, Refusal};
 use csb_mem::Step;
 use csb_node::{DelegationStatus, Error, Node};
@@ -97,7 +97,7 @@ impl Overview {
     /// What the seals let `reader` see.
     fn of(node: &Node, reader: &Did) -> Result<Self, Error> {
         let mut overview = Self::of_questions(node, reader)?;
-        let mut known = node.delegations()?;
+        let mut known = node.view(reader).delegations()?;
         // An active grant's parent is active, so any cut of this order keeps each grant's parent.
         known.sort_by_key(|known| {
             let (grant, has_ended) = (known.grant(), known.status() != DelegationStatus::Active);
@@ -111,10 +111,7 @@ impl Overview {
         let mut shown = HashSet::new();
         for known in known {
             let grant = known.grant();
-            let is_private = grant.is_private() || node.config().private;
-            if (!is_private || may_unseal(reader, grant.grantor()))
-                && grant.parent().is_none_or(|parent| shown.contains(&parent))
-            {
+            if grant.parent().is_none_or(|parent| shown.contains(&parent)) {
                 shown.insert(grant.digest());
                 overview.grants.push(Held {
                     grant: grant.clone(),
@@ -136,10 +133,8 @@ impl Overview {
                 "Only an executor's own Origins may see what awaits them.",
             )));
         }
-        let mut conflicts = node.conflicts()?;
-        conflicts.retain(|conflict| may_read(reader, conflict));
         Ok(Self {
-            conflicts,
+            conflicts: node.view(reader).conflicts()?,
             mappings: node.unconfirmed_mappings()?,
             grants: Vec::new(),
             omitted: 0,
@@ -169,18 +164,4 @@ fn cut_questions<T: Serialize>(questions: &mut Vec<T>, parts: impl Fn(&T) -> usi
         left.map(|left| room = left).is_some()
     });
     questions.truncate(MAX_QUESTIONS);
-}
-
-/// Whether the local Origin `reader` may see what is private under `root` (§7.3). Any local
-/// Origin stands in for a foreign one.
-fn may_unseal(reader: &Did, root: &Did) -> bool {
-    root == reader || !root.is_in(&reader.domain())
-}
-
-/// A conflict describes every side, so the reader must be free to see each private one.
-fn may_read(reader: &Did, conflict: &Conflict) -> bool {
-    let sides = conflict.incumbents().chain([conflict.newcomer()]);
-    let private: Vec<&Party> = sides.filter(|side| side.is_private()).collect();
-    !conflict.is_private()
-        || (!private.is_empty() && private.iter().all(|side| may_unseal(reader, side.origin())))
 }

@@ -1,12 +1,10 @@
 //! What the seals let a caller see of things that are not read from the ledger.
 //!
-//! Every Origin of the domain counts as the host, yet another's private chain is closed to it.
+//! Every Origin of the domain counts as the host, yet another's chain is closed to it.
 
-use csb_conflict::DesignFlaw;
 use csb_envelope::Did;
-use csb_mem::{AuditId, EventKind, Step};
+use csb_mem::AuditId;
 use csb_node::{Error, HostEvent, Node};
-use csb_store::Query;
 
 use super::Caller;
 
@@ -17,43 +15,20 @@ impl Caller {
     }
 
     /// Whether it may see, and so act on, the instruction of `chain` whose verdict is `record`.
-    pub(crate) fn may_see(
-        &self,
-        node: &Node,
-        chain: &[Did],
-        record: Option<AuditId>,
-    ) -> Result<bool, Error> {
-        if self.is_node(node) || chain.contains(&self.did) {
-            return Ok(true);
-        }
-        match record.filter(|_| self.is_host) {
-            Some(record) => Ok(node.recall(&self.did)?.step(record)?.is_some()),
-            None => Ok(false),
-        }
+    /// With no record there is no known instruction, and so no Origin that stands in for its own.
+    pub(crate) fn may_see(&self, node: &Node, chain: &[Did], record: Option<AuditId>) -> bool {
+        let is_known = record.is_some() || !chain.is_empty();
+        self.is_node(node) || (is_known && node.view(&self.did).reader().may_read_content(chain))
     }
 
     pub(super) fn may_see_event(&self, node: &Node, event: &HostEvent) -> Result<bool, Error> {
         match (event.verdict(), event.design_flaw()) {
             _ if self.is_node(node) => Ok(true),
-            (Some(verdict), _) => self.may_see(node, verdict.principals(), verdict.audit_id()),
-            (None, Some(flaw)) => Ok(!flaw.is_private() || self.may_see_every_side(node, flaw)?),
-            (None, None) => Ok(false),
+            (Some(verdict), _) => Ok(self.may_see(node, verdict.principals(), verdict.audit_id())),
+            (None, Some(flaw)) if flaw.is_private() => node
+                .view(&self.did)
+                .may_read_private_conflict(flaw.conflict()),
+            (None, flaw) => Ok(flaw.is_some()),
         }
-    }
-
-    /// A flaw names no chain. Its conflict is recorded along with it, and the ledger gives that
-    /// record's summary only to a reader of every side.
-    fn may_see_every_side(&self, node: &Node, flaw: &DesignFlaw) -> Result<bool, Error> {
-        let query = Query::new()
-            .kind(EventKind::Conflict)
-            .since(flaw.filed_at())
-            .until(flaw.filed_at())
-            .limit(Query::MAX_LIMIT);
-        let id = String::from(flaw.conflict());
-        let is_whole = |Step { event, .. }: &Step| {
-            event.text("conflict_id") == Some(&id) && event.text("summary").is_some()
-        };
-        let records = node.recall(&self.did)?.steps(&query)?.items;
-        Ok(records.iter().any(is_whole))
     }
 }

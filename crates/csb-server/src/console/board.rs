@@ -123,7 +123,8 @@ impl Board {
     }
 
     pub(super) fn view(&self, node: &Node) -> Result<Value, Error> {
-        let (origin, directory, home) = (node.did(), node.directory()?, node.delegations()?);
+        let (origin, directory) = (node.did(), node.directory()?);
+        let home = node.view(origin).delegations()?;
         let own = Report::new(Overview::of_questions(node, origin)?, node)?;
         let reports = self
             .seats

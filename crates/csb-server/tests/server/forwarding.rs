@@ -318,7 +318,7 @@ fn cancelling_is_for_the_chain_and_the_host_and_listing_for_the_node() {
     ];
     assert_eq!(
         callers.map(|caller| is_allowed(&world, "CancelTask", caller)),
-        [false, false, true, true, true]
+        [false, false, true, false, true]
     );
     assert_eq!(
         callers.map(|caller| is_allowed(&world, "ListTasks", caller)),

@@ -18,7 +18,8 @@ use crate::views::term::Field;
 use crate::{Error, Recall, journal};
 
 impl Recall {
-    /// One delegation's [`Bundle`], signed by `node`. `None` if the reader sees no such delegation.
+    /// One delegation's [`Bundle`], signed by `node`. `None` if the reader sees no such delegation,
+    /// or may not read its content.
     ///
     /// A bundle is not encrypted, whatever the delegation's seal.
     #[doc(hidden)]
@@ -73,8 +74,11 @@ impl Recall {
             .for_each(|(record, event)| life.observe(record.leaf(), event));
         let granted_in = life.created.map(|id| id.record());
         trail.retain(|(record, _)| Some(record.leaf().id()) >= granted_in);
-        let may_read =
-            |(record, event): &(Record, Event)| self.reader.may_read(record.leaf(), event, &life);
+        // A proof needs a record's exact bytes, so a bundle cannot leave its content out.
+        let may_read = |(record, event): &(Record, Event)| {
+            self.reader.may_read(record.leaf(), event, &life)
+                && (event.kind == EventKind::Revoked || self.reader.may_read_content_of(event))
+        };
         if bytes > Bundle::MAX_BYTES && trail.first().is_some_and(may_read) {
             return Err(Error::Invalid("the delegation's records are over the 256 MiB that a bundle holds; page through its trail".into()).into());
         }

@@ -2,29 +2,80 @@
 
 use std::collections::BTreeSet;
 
-use csb_mem::{AuditId, Event, EventKind};
+use csb_envelope::json::Value;
+use csb_envelope::{Code, Did};
+use csb_mem::{AuditId, Event, EventKind, Leaf};
 use serde::Deserialize;
 
-use crate::Recall;
 use crate::error::Fallible;
 use crate::views::Moment;
 use crate::views::select::Selector;
 use crate::views::term::Field;
+use crate::{Error, Recall};
 
 /// The facts that describe every side.
 const OF_EVERY_SIDE: [&str; 4] = ["log", "summary", "side", "flaw"];
 
+/// What comes between an action and its arguments in a sentence that 0.1.0 stored.
+const BEFORE_ARGS: &str = "\" with \"";
+
 impl Recall {
-    /// Removes from `event` what it tells of other sides, unless the reader may read them all.
-    pub(super) fn seal_other_sides(&self, moment: &Moment<'_>, event: &mut Event) -> Fallible<()> {
-        if let Some(conflict) = event.text("conflict_id")
+    /// Whether the seals let the reader read every side of the private conflict with this id.
+    pub fn may_read_private_conflict(&self, id: &str) -> Result<bool, Error> {
+        self.store
+            .view(|moment| self.may_read_every_side(moment, id))
+    }
+
+    /// Removes from `event` what it tells of other sides, as far as the reader may not read them.
+    pub(super) fn seal_other_sides(
+        &self,
+        moment: &Moment<'_>,
+        leaf: &Leaf,
+        event: &mut Event,
+    ) -> Fallible<()> {
+        if leaf.is_private()
+            && let Some(conflict) = event.text("conflict_id")
             && !self.may_read_every_side(moment, conflict)?
         {
             event
                 .detail
                 .retain(|name, _| !OF_EVERY_SIDE.contains(&name.as_str()));
         }
+        // The node is a party to every side.
+        if self.reader.did() == self.reader.node() {
+            return Ok(());
+        }
+        if event.text("code") == Some(Code::ConflictLost.as_str()) {
+            cut_before_args(event.detail.get_mut("reason"));
+        }
+        cut_before_args(event.detail.get_mut("summary"));
+        let log = event.detail.get_mut("log");
+        if let Some(log) = log.and_then(|log| log.get_mut("conflict_log")) {
+            cut_before_args(log.get_mut("resolution_detail"));
+            if let Some(newcomer) = log.get_mut("newcomer") {
+                self.withhold_args(newcomer);
+            }
+            let incumbents = log.get_mut("incumbents").and_then(Value::as_array_mut);
+            for incumbent in incumbents.into_iter().flatten() {
+                self.withhold_args(incumbent);
+            }
+        }
         Ok(())
+    }
+
+    /// `side` is one party of a conflict's log.
+    fn withhold_args(&self, side: &mut Value) {
+        let chain = side.get("principals");
+        let chain = chain.and_then(|chain| Vec::<Did>::deserialize(chain).ok());
+        if chain.is_some_and(|chain| self.reader.may_read_content(&chain)) {
+            return;
+        }
+        let instruction = side.get_mut("instruction").and_then(Value::as_object_mut);
+        if instruction.is_some_and(|instruction| instruction.remove("args").is_some())
+            && let Some(side) = side.as_object_mut()
+        {
+            side.insert("args_withheld".into(), true.into());
+        }
     }
 
     /// An erased side can no longer say who may read it, so nobody may.
@@ -46,7 +97,15 @@ impl Recall {
                 }
             }
         }
-        Ok(expected.is_subset(&found))
+        Ok(!found.is_empty() && expected.is_subset(&found))
+    }
+}
+
+fn cut_before_args(sentence: Option<&mut Value>) {
+    if let Some(Value::String(text)) = sentence
+        && let Some((start, _)) = text.split_once(BEFORE_ARGS)
+    {
+        *text = format!("{start}\" …");
     }
 }
 

@@ -3,6 +3,7 @@
 //! With `CSB_TEST_POSTGRES_URL` set, the ledger is in that database instead.
 #![cfg(test)]
 
+mod content;
 mod fixture;
 mod in_memory;
 mod meaning;
