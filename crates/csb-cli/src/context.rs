@@ -42,6 +42,15 @@ impl Context {
         Ok(Node::open(self.home()?)?)
     }
 
+    /// Warns of whatever keeps revocations and key statements from the peers. It never fails, since
+    /// the statement that has just been signed must still be printed.
+    pub(crate) fn warn_of_unsent(&self, node: &Node) {
+        let problems = node.notice_problems();
+        for problem in problems.unwrap_or_else(|error| vec![error.to_string()]) {
+            self.warn(problem);
+        }
+    }
+
     /// Prints the result: `value` for scripts, or `text` for people.
     pub(crate) fn show(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
         let warnings = std::mem::take(&mut *self.warnings());

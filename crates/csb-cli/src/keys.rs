@@ -41,6 +41,7 @@ impl Command {
                     None => node.revoke_key(&owner, kid.trim())?,
                 };
                 show_successors(&node, &owner, kid.trim(), context)?;
+                context.warn_of_unsent(&node);
                 context.issue(
                     &token,
                     "revoked here; it holds at a peer once that has imported this statement",
@@ -101,6 +102,7 @@ fn list(node: &Node, context: &Context) -> Result<()> {
 
 fn rotate(node: &Node, context: &Context) -> Result<()> {
     let rotation = node.rotate_key()?;
+    context.warn_of_unsent(node);
     context.advise(format_args!("now signing with {}", rotation.kid()));
     for known in rotation.reissue() {
         let grant = known.grant();

@@ -32,6 +32,7 @@ impl Kind {
         let has = |name| file.contains_key(name);
         Some(match () {
             () if has("trust_declaration") => Self::Statement,
+            () if csb::push::Notice::find_in(&file).is_some() => Self::Statement,
             () if has("scope_mapping") => Self::Table,
             () if has("verificationMethod") => Self::Document,
             () if has("csb_domain") => Self::Introduction,

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
 use csb::Node;
-use csb::push::{Held, NoticeId, Status};
+use csb::push::{Channels, Held, NoticeId, Status};
 use serde_json::json;
 
-use crate::context::{Context, principal, require};
+use crate::context::{Context, principal, require, tell};
 use crate::output::{one_line, or_dash, table};
 use crate::{Answer, input};
 
@@ -30,7 +30,7 @@ enum Command {
         #[arg(required = true)]
         ids: Vec<NoticeId>,
     },
-    /// Give a parked notice a fresh set of tries
+    /// Try a parked or failing notice again at once, with a fresh set of tries
     Retry { id: NoticeId },
     /// Send an urgent notice over a recipient's channels, and say how it went
     Test {
@@ -55,12 +55,16 @@ impl Args {
             "Leave it out.",
         )?;
         let node = context.node()?;
+        if node.config().notices.mistake().is_some() {
+            bail!(node.notice_problems()?.concat());
+        }
         match self.command {
             None => {
                 let recipient = self
                     .recipient
                     .map(|name| principal(&node, &name))
                     .transpose()?;
+                warn_at_once(node.notice_problems()?);
                 list(
                     &recipient.map_or_else(|| node.notices(), |did| node.poll_notices(&did))?,
                     context,
@@ -83,7 +87,7 @@ impl Args {
             Some(Command::Retry { id }) => {
                 require(
                     node.retry_notice(id)?,
-                    format_args!("{id} is not parked"),
+                    format_args!("{id} is not parked, and is not waiting for a retry"),
                     "See `csb notices`.",
                 )?;
                 context.done(format_args!("{id} will be tried again"))?;
@@ -98,6 +102,7 @@ impl Args {
                     .with_writer(std::io::stderr)
                     .init();
                 let _dispatcher = node.dispatch()?;
+                warn_at_once(node.notice_problems()?);
                 context.advise("sending notices; press Ctrl-C to stop");
                 loop {
                     std::thread::park();
@@ -105,6 +110,25 @@ impl Args {
             }
         }
         Ok(Answer::Yes)
+    }
+}
+
+/// The channels for a server, which must take revocations however many of them are broken.
+pub(crate) fn working_channels(node: &Node) -> Result<Channels> {
+    let config = &node.config().notices;
+    let (channels, mistakes) = config.working_channels(|name| std::env::var(name).ok());
+    let mistakes = mistakes.filter(|_| config.mistake().is_none());
+    warn_at_once(mistakes.map(|mistakes| {
+        format!("notices.toml: {mistakes} Such a channel sends nothing until the next start")
+    }));
+    warn_at_once(node.notice_problems()?);
+    Ok(channels)
+}
+
+/// For a command whose result is a list, or never comes, and so cannot carry warnings.
+fn warn_at_once(problems: impl IntoIterator<Item = String>) {
+    for problem in problems {
+        tell(one_line(&format!("warning: {problem}")));
     }
 }
 

@@ -162,6 +162,7 @@ impl Command {
                     }
                     None => node.revoke(&chain)?,
                 };
+                context.warn_of_unsent(&node);
                 context.issue(
                     &token,
                     "revoked here; it holds at an executor once that has imported this statement",

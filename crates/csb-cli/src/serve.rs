@@ -103,11 +103,7 @@ impl Args {
         let listener = TcpListener::bind(self.listen.trim()).await.with_context(|| {
             format!("cannot listen on {}; give --listen a free address and port, such as 127.0.0.1:0", self.listen)
         })?;
-        let channels = node
-            .config()
-            .notices
-            .channels(|name| std::env::var(name).ok());
-        let mut server = Server::new(node.clone(), channels.context("notices.toml")?)?;
+        let mut server = Server::new(node.clone(), crate::notices::working_channels(&node)?)?;
         server = self
             .rate_limit
             .into_iter()

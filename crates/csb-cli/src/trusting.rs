@@ -178,8 +178,12 @@ fn read_document(path: &Path) -> Result<DidDocument> {
 fn import(path: &Path, context: &Context) -> Result<()> {
     let text = input::text(path)?;
     let wanted = [Kind::Statement, Kind::Table, Kind::TrustList];
-    match context.node()?.import(&text) {
-        Ok(imported) => show_imported(&imported, context),
+    let node = context.node()?;
+    match node.import(&text) {
+        Ok(imported) => {
+            context.warn_of_unsent(&node);
+            show_imported(&imported, context)
+        }
         Err(csb::Error::Refused(refusal)) => {
             Err(input::blame(path, &text, &wanted, refusal).into())
         }

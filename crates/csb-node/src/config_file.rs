@@ -45,7 +45,7 @@ impl LiveConfig {
         check_no_near_miss(home)?;
         let text = read(home)?;
         let mut config = parse(home, &text)?;
-        config.notices = home.notices()?;
+        config.notices = home.notices();
         let outcome = Ok(());
         Ok(Self {
             first: Version::of(config),

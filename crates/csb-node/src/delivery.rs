@@ -1,12 +1,32 @@
 //! Handing notices out: to pollers, and to the dispatcher (DEL-008).
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use csb_envelope::{Did, Timestamp};
-use csb_push::{Channels, Dispatcher, Draft, Held, NoticeId, Outbox};
+use csb_push::{Channels, Config, Dispatcher, Draft, Held, NoticeId, Outbox};
 
 use crate::home::{Home, NOTICES};
+use crate::step::Step;
 use crate::{Error, Node};
+
+impl Home {
+    /// The home's `notices.toml`. A mistake in it must not stop a revocation, so the node opens
+    /// all the same, and [`Node::notice_problems`] tells of it.
+    pub(crate) fn notices(&self) -> Config {
+        let parsed = match self.read_text(NOTICES) {
+            Ok(text) => {
+                (text.unwrap_or_default().parse::<Config>()).map_err(|error| error.to_string())
+            }
+            Err(Error::Home { problem, .. }) => Err(problem),
+            Err(error) => Err(error.to_string()),
+        };
+        parsed.unwrap_or_else(|mistake| {
+            tracing::warn!(mistake, "{NOTICES} cannot be read, so no notice is sent");
+            Config::unreadable(mistake)
+        })
+    }
+}
 
 impl Node {
     /// Sends notices in the background over the channels of `notices.toml`, with their secrets
@@ -22,6 +42,10 @@ impl Node {
     /// Like [`dispatch`](Self::dispatch), over channels that the host has built.
     pub fn dispatch_over(&self, mut channels: Channels) -> Result<Dispatcher, Error> {
         channels.escalate_by(&Vec::from_iter(self.config().conflicts.escalation_hooks()));
+        let stale = self.read(|state| state.settled_questions())?;
+        if !stale.is_empty() {
+            self.with_outbox(|outbox| stale.iter().for_each(|id| outbox.conflict_settled(id)))?;
+        }
         Dispatcher::start(Outlet(self.clone()), channels).map_err(|error| self.notices_error(error))
     }
 
@@ -37,25 +61,61 @@ impl Node {
         )
     }
 
+    /// What keeps revocations and key statements from the peers, as one sentence for each cause:
+    /// a mistake in `notices.toml`, a peer that has no channel, or a channel that fails.
+    pub fn notice_problems(&self) -> Result<Vec<String>, Error> {
+        let config = &self.config().notices;
+        if let Some(mistake) = config.mistake() {
+            let deferred = self.read(|state| state.outbox.deferred())?;
+            return Ok(vec![format!(
+                "{} No notice is sent until the file is mended, and {deferred} statement(s) wait for that",
+                self.notices_error(mistake)
+            )]);
+        }
+        self.with_outbox(|outbox| {
+            let mut waiting: BTreeMap<&Did, Vec<&Held>> = BTreeMap::new();
+            for held in outbox
+                .undelivered()
+                .filter(|held| held.notice().must_be_applied())
+            {
+                waiting
+                    .entry(held.notice().recipient())
+                    .or_default()
+                    .push(held);
+            }
+            let problems = waiting.into_iter().filter_map(|(peer, held)| {
+                let cause = match config.has_recipient(peer) {
+                    true => held.iter().find_map(|held| held.last_error())?.into(),
+                    false => format!("it has no [[recipients]] entry in {NOTICES}"),
+                };
+                let count = held.len();
+                Some(format!(
+                    "{count} statement(s) have not reached {peer}: {cause}"
+                ))
+            });
+            problems.collect()
+        })
+    }
+
     /// Every notice that has not arrived, by recipient, then most urgent and oldest first.
     pub fn notices(&self) -> Result<Vec<Held>, Error> {
-        self.write(|step| Ok(step.state.outbox.undelivered().cloned().collect()))
+        self.with_outbox(|outbox| outbox.undelivered().cloned().collect())
     }
 
     /// The notices of one `recipient`, whom the host has authenticated. They stay until acknowledged.
     pub fn poll_notices(&self, recipient: &Did) -> Result<Vec<Held>, Error> {
-        self.write(|step| Ok(step.state.outbox.poll(recipient).cloned().collect()))
+        self.with_outbox(|outbox| outbox.poll(recipient).cloned().collect())
     }
 
     /// Takes `recipient`'s ack of a notice. Returns false if no such notice is held for them.
     pub fn ack_notice(&self, id: NoticeId, recipient: &Did) -> Result<bool, Error> {
-        self.write(|step| Ok(step.state.outbox.ack(id, recipient)))
+        self.with_outbox(|outbox| outbox.ack(id, recipient))
     }
 
-    /// Gives a parked notice a fresh set of tries, as after a channel is mended. Returns false if
-    /// there is no such notice.
+    /// Gives a fresh set of tries to a notice that is parked or waits for a retry, as after a
+    /// channel is mended. Returns false if there is no such notice.
     pub fn retry_notice(&self, id: NoticeId) -> Result<bool, Error> {
-        self.write(|step| Ok(step.state.outbox.retry(id)))
+        self.with_outbox(|outbox| outbox.retry(id))
     }
 
     /// Raises a HIGH notice for `recipient`, to try its channels.
@@ -68,6 +128,20 @@ impl Node {
             Ok(id)
         })
     }
+
+    fn with_outbox<T>(&self, change: impl FnOnce(&mut Outbox) -> T) -> Result<T, Error> {
+        csb_push::Store::write(&Outlet(self.clone()), |outbox, _| change(outbox))
+    }
+}
+
+impl Step<'_> {
+    /// Brings the outbox into line with a clock that has come back, or a file that was mended.
+    fn update_outbox(&mut self) {
+        let (node, outbox) = (self.node, &mut self.state.outbox);
+        outbox.handle_timeout(self.now);
+        outbox.readdress(&node.did, &node.config.notices, self.now);
+        self.drain();
+    }
 }
 
 /// The node as a dispatcher sees it.
@@ -77,8 +151,10 @@ impl csb_push::Store for Outlet {
     type Error = Error;
 
     fn write<T>(&self, change: impl FnOnce(&mut Outbox, Timestamp) -> T) -> Result<T, Error> {
-        self.0
-            .write(|step| Ok(change(&mut step.state.outbox, step.now)))
+        self.0.write(|step| {
+            step.update_outbox();
+            Ok(change(&mut step.state.outbox, step.now))
+        })
     }
 
     fn read<T>(&self, look: impl FnOnce(&Outbox, Timestamp) -> T) -> Result<T, Error> {
@@ -86,6 +162,12 @@ impl csb_push::Store for Outlet {
         let now = self.0.now();
         if self.0.read(|state| state.next_due(now))? <= now {
             self.0.tick()?;
+        }
+        let config = &self.0.config().notices;
+        let is_behind =
+            |outbox: &Outbox| outbox.is_ahead_of(now) || outbox.needs_readdressing(config);
+        if self.0.read(|state| is_behind(&state.outbox))? {
+            self.write(|_, _| ())?;
         }
         self.0.read(|state| look(&state.outbox, self.0.now()))
     }

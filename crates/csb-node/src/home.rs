@@ -88,12 +88,6 @@ impl Home {
         Ok(Store::open(&self.0.join(STORE), key)?)
     }
 
-    pub(crate) fn notices(&self) -> Result<csb_push::Config, Error> {
-        let text = self.read_text(NOTICES)?.unwrap_or_default();
-        text.parse()
-            .map_err(|error| Error::home(&self.0.join(NOTICES), error))
-    }
-
     /// A file that people may edit, or `None` if there is none.
     pub(crate) fn read_text(&self, name: &str) -> Result<Option<Zeroizing<String>>, Error> {
         read_text(&self.0.join(name))

@@ -1,7 +1,10 @@
 use std::fmt;
 
 use csb_envelope::json::{self, Object};
-use csb_envelope::{Code, MAX_MESSAGE_BYTES, MappingTable, Quoted, Refusal, TrustList};
+use csb_envelope::{
+    Code, Did, Digest, MAX_MESSAGE_BYTES, MappingTable, Quoted, Refusal, TrustList,
+};
+use csb_push::{Kind, Notice};
 use csb_sig::{KeyStatement, Revocation, Token};
 use csb_trust::Declaration;
 use serde::Serialize;
@@ -22,6 +25,12 @@ pub struct Imported {
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<TaskResult>,
+    /// The node that applied a token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    imported_by: Option<Did>,
+    /// The SHA-256 of that token. By these two, its sender knows that it has arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statement_hash: Option<Digest>,
 }
 
 impl Node {
@@ -36,6 +45,8 @@ impl Node {
     /// Takes in a signed statement, from anyone, since each proves itself: a revocation, endorsed
     /// document, key announcement, key revocation, trust declaration, mapping decision, ballot,
     /// Origin decision, result or receipt.
+    ///
+    /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
     pub fn import_signed(&self, text: &str) -> Result<Imported, Error> {
         self.take(text, false)
     }
@@ -56,7 +67,10 @@ impl Node {
                 Declaration::screen(text, &*self.directory()?, self.now())?;
                 json::parse_object(text.as_bytes())?
             };
-            return self.write(|step| step.take_file(&file, from_operator));
+            return match Notice::find_in(&file) {
+                Some(notice) => self.take_notice(&notice),
+                None => self.write(|step| step.take_file(&file, from_operator)),
+            };
         }
         // Mail and terminals fold a long token, and white space is never part of one.
         let mut words = text.split_whitespace();
@@ -72,7 +86,29 @@ impl Node {
             }
             _ => words.by_ref().collect::<String>().parse()?,
         };
-        self.write(|step| step.take_statement(&token))
+        self.take_token(&token)
+    }
+
+    /// Only the statement counts: it proves itself, and the rest of a notice does not.
+    fn take_notice(&self, notice: &Notice) -> Result<Imported, Error> {
+        match notice.statement() {
+            Some(statement) => self.take_token(&statement.parse()?),
+            None if notice.kind() == Kind::Test => {
+                Ok(Imported::new("test", "a test notice arrived".into()).unchanged())
+            }
+            None => Err(Error::Refused(Refusal::malformed(
+                format!("the `{}` notice carries no signed statement", notice.kind()),
+                "Send it over a channel that its recipient reads, or let them poll for it.",
+            ))),
+        }
+    }
+
+    fn take_token(&self, token: &Token) -> Result<Imported, Error> {
+        Ok(Imported {
+            imported_by: Some(self.did().clone()),
+            statement_hash: Some(Digest::of(token.as_str())),
+            ..self.write(|step| step.take_statement(token))?
+        })
     }
 }
 
@@ -130,6 +166,8 @@ impl Imported {
             changed: true,
             warnings: Vec::new(),
             result: None,
+            imported_by: None,
+            statement_hash: None,
         }
     }
 
@@ -149,7 +187,7 @@ impl Imported {
     }
 
     /// What it was: a statement's `csb_use`, `trust_declaration`, `scope_mapping`, `trust_list`,
-    /// `document` or `csb_domain`.
+    /// `document`, `csb_domain`, or `test` for a test notice.
     pub fn kind(&self) -> &str {
         &self.kind
     }

@@ -1,14 +1,33 @@
 //! Raising notices in the transaction of their cause (DEL-008).
 
-use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage};
+use std::collections::BTreeSet;
+
+use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Rule, Stage};
 use csb_envelope::Did;
-use csb_mem::EventKind;
-use csb_push::{Draft, Event, Notice, Privacy, Side};
+use csb_mem::{EventKind, Reader};
+use csb_push::{Draft, Event, Kind, Notice, Privacy, Side};
 use csb_sig::{KeyRecord, KeyState, Token};
 
 use crate::Delegation;
-use crate::state::Task;
+use crate::state::{State, Task};
 use crate::step::Step;
+
+impl State {
+    /// The conflicts that are over, though notices still ask for a vote or a decision on them.
+    pub(crate) fn settled_questions(&self) -> BTreeSet<String> {
+        let notices = self.outbox.undelivered().map(|held| held.notice());
+        let is_open = |id: &str| {
+            id.parse()
+                .is_ok_and(|id| self.arbiter.conflict(id).is_some())
+        };
+        notices
+            .filter(|notice| matches!(notice.kind(), Kind::Conflict | Kind::VoteRequested))
+            .filter_map(|notice| notice.data().get("conflict_id")?.as_str())
+            .filter(|id| !is_open(id))
+            .map(String::from)
+            .collect()
+    }
+}
 
 impl Step<'_> {
     pub(crate) fn notify_cross_domain(&mut self, task: &Task) {
@@ -38,21 +57,30 @@ impl Step<'_> {
 
     /// A queued conflict tells nobody: that is what the cooldown is for (§4.3.3).
     pub(crate) fn notify_conflict(&mut self, conflict: &Conflict) {
-        let facts = self.facts(conflict);
-        match conflict.stage() {
-            Stage::Voting { until, .. } => {
-                self.raise(
-                    &Draft::vote_requested(&facts, until),
-                    conflict.vote().into_iter().flat_map(|vote| vote.voters()),
-                );
+        if let Stage::Voting { until, .. } = conflict.stage() {
+            for voter in conflict.vote().into_iter().flat_map(|vote| vote.voters()) {
+                let facts = self.facts_for(voter, conflict);
+                self.raise(&Draft::vote_requested(&facts, until), [voter]);
             }
-            Stage::Escalated { .. } => {
-                self.raise(&Draft::conflict(&facts), &self.origins());
-                for agent in conflict.source().agents() {
-                    self.raise(&Draft::conflict(&self.facts_for(agent, conflict)), [agent]);
-                }
+            return;
+        }
+        if conflict.vote().is_some() {
+            self.state.outbox.vote_closed(&conflict.id().to_string());
+        }
+        if let Stage::Escalated { .. } = conflict.stage() {
+            for recipient in self.origins().iter().chain(conflict.source().agents()) {
+                let facts = self.facts_for(recipient, conflict);
+                self.raise(&Draft::conflict(&facts), [recipient]);
             }
-            _ => {}
+        }
+    }
+
+    /// Ends the tries of the notices that asked for a vote or a decision on a settled conflict.
+    pub(crate) fn stop_asking(&mut self, conflict: &Conflict) {
+        let was_escalated = |step: &csb_conflict::Step| step.rule() == Rule::OriginEscalation;
+        if conflict.vote().is_some() || conflict.steps().iter().any(was_escalated) {
+            let id = conflict.id().to_string();
+            self.state.outbox.conflict_settled(&id);
         }
     }
 
@@ -68,12 +96,13 @@ impl Step<'_> {
     }
 
     pub(crate) fn notify_design_flaw(&mut self, flaw: &DesignFlaw) {
-        let open = self.state.arbiter.conflict(flaw.conflict());
-        let facts = open.map_or_else(
-            || csb_push::Conflict::new(&flaw.conflict().to_string(), []),
-            |conflict| self.facts(conflict),
-        );
-        self.raise(&Draft::design_flaw(&facts), &self.origins());
+        for origin in self.origins() {
+            let facts = self.state.arbiter.conflict(flaw.conflict()).map_or_else(
+                || csb_push::Conflict::new(&flaw.conflict().to_string(), []),
+                |conflict| self.facts_for(&origin, conflict),
+            );
+            self.raise(&Draft::design_flaw(&facts), [&origin]);
+        }
     }
 
     pub(crate) fn remind_of_expiry(&mut self, known: &Delegation) {
@@ -97,15 +126,10 @@ impl Step<'_> {
 
     /// Passes a signed statement on to the configured peers, but for the one who signed it.
     pub(crate) fn tell_peers(&mut self, signer: &Did, draft: &Draft) {
-        self.raise(
-            draft,
-            self.node
-                .config
-                .notices
-                .peers()
-                .iter()
-                .filter(|peer| *peer != signer),
-        );
+        let (own, config) = (&self.node.did, &self.node.config.notices);
+        self.state
+            .outbox
+            .tell_peers(draft, signer, own, config, self.now);
     }
 
     pub(crate) fn follow_delivery(&mut self, event: Event) {
@@ -121,8 +145,14 @@ impl Step<'_> {
         };
         match &event {
             Event::Dropped { notice, rule, .. } => note("dropped", notice, rule.to_string()),
-            Event::Parked { notice, error, .. } => {
-                note("parked", notice, error.clone());
+            Event::Parked { notice, error, .. } | Event::Stalled { notice, error, .. } => {
+                let is_parked = matches!(event, Event::Parked { .. });
+                note(
+                    if is_parked { "parked" } else { "stalled" },
+                    notice,
+                    error.clone(),
+                );
+                tracing::warn!(id = %notice.id(), to = %notice.recipient(), error, "a notice has not arrived");
                 if let Some(draft) = Draft::delivery_failure(notice, error) {
                     let operator = self.node.config.notices.operator();
                     self.raise(
@@ -158,23 +188,24 @@ impl Step<'_> {
             .collect()
     }
 
-    fn facts(&self, conflict: &Conflict) -> csb_push::Conflict {
-        self.facts_for(&self.node.did, conflict)
-    }
-
     /// A conflict as `recipient` may hear of it. Another domain's agent is told only ids.
     fn facts_for(&self, recipient: &Did, conflict: &Conflict) -> csb_push::Conflict {
         let privacy =
             self.privacy(conflict.is_private() || !recipient.is_in(self.state.directory.domain()));
+        let reader = Reader::new(recipient, &self.node.did, self.now);
         let parties = std::iter::once(conflict.newcomer()).chain(conflict.incumbents());
         let sides = parties.map(|party| {
-            Side::new(
+            let side = Side::new(
                 party.id(),
                 party.sender(),
                 party.level(),
                 party.instruction(),
                 privacy,
-            )
+            );
+            match reader.may_read_content(party.principals()) {
+                true => side,
+                false => side.without_args(),
+            }
         });
         csb_push::Conflict::new(&conflict.id().to_string(), sides)
             .with_decision_chain(conflict.steps())

@@ -78,6 +78,7 @@ impl Step<'_> {
                     _ => Vec::new(),
                 };
                 self.record_sides(log.conflict(), Some(log), &unlisted, 0);
+                self.stop_asking(log.conflict());
                 self.follow_to_next_conflict(log.conflict().newcomer());
             } else {
                 self.follow_ruling(ruled);

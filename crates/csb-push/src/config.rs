@@ -31,6 +31,7 @@ pub struct Config {
     recipients: BTreeMap<Did, Recipient>,
     /// The address for subscribers, and its line.
     listen: Option<(std::net::SocketAddr, usize)>,
+    mistake: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +75,24 @@ impl FromStr for Config {
 }
 
 impl Config {
+    /// Stands in for a file that could not be read because of `mistake`, so that the host can go
+    /// on without it. It has no channels, and its outbox evicts nothing.
+    pub fn unreadable(mistake: impl ToString) -> Self {
+        Self {
+            policy: Policy {
+                capacity: usize::MAX,
+                ..Policy::default()
+            },
+            mistake: Some(mistake.to_string()),
+            ..Self::default()
+        }
+    }
+
+    /// Why the file could not be read, if this only [stands in](Self::unreadable) for it.
+    pub fn mistake(&self) -> Option<&str> {
+        self.mistake.as_deref()
+    }
+
     /// The language of notices for recipients that have none of their own.
     pub fn language(&self) -> Language {
         self.language
@@ -106,6 +125,11 @@ impl Config {
         recipients.map(|(did, recipient)| (did, recipient.channels.as_slice()))
     }
 
+    /// Whether `did` has an entry. One that lists no channel says that it polls.
+    pub fn has_recipient(&self, did: &Did) -> bool {
+        self.recipients.contains_key(did)
+    }
+
     /// Builds the channels, asking `env` for each variable that the file names. Nothing is sent.
     pub fn channels(&self, env: impl Fn(&str) -> Option<String>) -> Result<Channels, ConfigError> {
         self.channels_with(Channels::new(), env)
@@ -117,7 +141,20 @@ impl Config {
         own: Channels,
         env: impl Fn(&str) -> Option<String>,
     ) -> Result<Channels, ConfigError> {
-        connect::connect(self, own, &env)
+        match connect::connect(self, own, &env) {
+            (channels, Ok(())) => Ok(channels),
+            (_, Err(mistakes)) => Err(mistakes),
+        }
+    }
+
+    /// The channels that can be built, and what is wrong with the others. A server uses this, so
+    /// that one missing secret stops neither it nor the other channels.
+    pub fn working_channels(
+        &self,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> (Channels, Option<ConfigError>) {
+        let (channels, checked) = connect::connect(self, Channels::new(), &env);
+        (channels, checked.err())
     }
 
     fn read_recipient(&mut self, mut section: Section<'_>) {

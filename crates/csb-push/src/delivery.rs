@@ -51,7 +51,10 @@ impl Delivery {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Receipt {
-    /// The recipient acknowledged it, or its webhook replied with success.
+    /// The recipient answered that it has imported the statement. Nothing less delivers a notice
+    /// that [must be applied](Notice::must_be_applied).
+    Applied,
+    /// The recipient acknowledged it, or its webhook or bot replied with success.
     Acknowledged,
     /// A relay, such as a mail server, took it. A HIGH notice still needs its ack.
     Relayed,
@@ -77,7 +80,8 @@ impl Failure {
         }
     }
 
-    /// A failure that will recur, such as a wrong key. These notices leave this channel alone.
+    /// A failure that will recur, such as a wrong key. These notices leave this channel alone,
+    /// except those that [must be applied](Notice::must_be_applied).
     pub fn permanent(reason: impl AsRef<str>) -> Self {
         Self {
             permanent: true,

@@ -50,6 +50,7 @@ impl Dispatcher {
             finished: Vec::new(),
             stopping: None,
             failing: false,
+            has_resumed: false,
         };
         let thread = thread::Builder::new().name("csb-dispatch".into());
         Ok(Self {
@@ -103,6 +104,8 @@ struct Driver<S> {
     finished: Vec<(Arc<Delivery>, Outcome)>,
     stopping: Option<Instant>,
     failing: bool,
+    /// Whether the notices that were held up when it started have been given fresh tries.
+    has_resumed: bool,
 }
 
 impl<S: Store> Driver<S> {
@@ -134,9 +137,13 @@ impl<S: Store> Driver<S> {
 
     fn step(&mut self) -> Result<(), S::Error> {
         if self.finished.is_empty() && !self.store.read(|outbox, now| self.has_work(outbox, now))? {
+            self.has_resumed = true;
             return Ok(());
         }
         let (renewed, claimed, now) = self.store.write(|outbox, now| {
+            if !self.has_resumed {
+                outbox.resume(self.channels.routes());
+            }
             for (delivery, outcome) in &self.finished {
                 outbox.report(delivery, outcome, now);
             }
@@ -151,6 +158,7 @@ impl<S: Store> Driver<S> {
             };
             (renewed, claimed, now)
         })?;
+        self.has_resumed = true;
         self.finished.clear();
         for lease in renewed {
             self.under_way.entry(lease).and_modify(|(_, at)| *at = now);
@@ -164,6 +172,8 @@ impl<S: Store> Driver<S> {
     fn has_work(&self, outbox: &Outbox, now: Timestamp) -> bool {
         let due = |at: Option<Timestamp>| self.stopping.is_none() && at.is_some_and(|at| at <= now);
         due(outbox.poll_timeout())
+            || (self.stopping.is_none() && outbox.is_ahead_of(now))
+            || (!self.has_resumed && outbox.resumable(self.channels.routes()).next().is_some())
             || due(outbox.next_claim(self.channels.routes()))
             || self.stale(outbox, now).next().is_some()
     }

@@ -209,6 +209,23 @@ impl Draft {
         )
     }
 
+    /// What a notice that [must be applied](Notice::must_be_applied) was made from.
+    pub(crate) fn of_statement_in(notice: &Notice) -> Option<Self> {
+        let text = |name| notice.data.get(name)?.as_str();
+        let (did, statement) = (|name| text(name)?.parse().ok(), notice.statement()?);
+        Some(match notice.kind {
+            Kind::Revocation => Self::revocation(
+                &DelegationRef::new(did("delegation_iss")?, text("delegation_id")?),
+                statement,
+            ),
+            Kind::KeyAnnouncement => {
+                Self::key_announcement(&did("owner")?, text("kid")?, statement)
+            }
+            Kind::KeyRevocation => Self::key_revocation(&did("owner")?, text("kid")?, statement),
+            _ => return None,
+        })
+    }
+
     /// MEDIUM, for a key's owner: it is in its grace period (§6.4.2).
     ///
     /// However often it is raised, the outbox sends one for each day that is left.
@@ -239,7 +256,7 @@ impl Draft {
         }
     }
 
-    /// MEDIUM, for the operator: `parked` could not be delivered, because of `error`.
+    /// MEDIUM, for the operator: `parked` is parked or stalled, because of `error`.
     ///
     /// `None` when `parked` is itself such a report, so that failures cannot breed.
     pub fn delivery_failure(parked: &Notice, error: &str) -> Option<Self> {
@@ -250,10 +267,10 @@ impl Draft {
             priority: Priority::Medium,
             cause: id.to_string(),
             english: format!(
-                "Notice {id} ({kind}) did not reach {recipient}, and waits to be polled. Last error: {shown}"
+                "Notice {id} ({kind}) has not reached {recipient}, and is still held. Last error: {shown}"
             ),
             chinese: format!(
-                "通知 {id}（{kind}）未能送达 {recipient}，已暂存等待拉取。最后一次错误：{shown}"
+                "通知 {id}（{kind}）尚未送达 {recipient}，仍在暂存。最后一次错误：{shown}"
             ),
             data: json!({ "notice_id": id, "kind": kind, "recipient": recipient, "error": error }),
             reminder: None,

@@ -6,7 +6,8 @@ use crate::Notice;
 
 /// What became of a notice, for the host's records.
 ///
-/// Each notice that an outbox takes ends in exactly one `Delivered` or `Dropped`.
+/// Each notice that an outbox takes ends in exactly one `Delivered` or `Dropped`. One that ended
+/// while the clock was ahead is taken again when the clock comes back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -26,7 +27,16 @@ pub enum Event {
         /// The rule.
         rule: DropRule,
     },
-    /// Its retries are spent, and it waits to be polled.
+    /// It is HIGH and is not getting through, so someone should look. It stays in the outbox, and
+    /// the channels that failed are still tried.
+    #[non_exhaustive]
+    Stalled {
+        /// The notice.
+        notice: Notice,
+        /// The last channel and its failure.
+        error: String,
+    },
+    /// No channel is left to try, and it waits to be polled.
     #[non_exhaustive]
     Parked {
         /// The notice.

@@ -78,6 +78,26 @@ impl Notice {
     pub fn statement(&self) -> Option<&str> {
         self.data.get("statement").and_then(Value::as_str)
     }
+
+    /// Whether it carries a revocation or a key statement, and so has arrived only once its
+    /// recipient has applied that.
+    pub fn must_be_applied(&self) -> bool {
+        use Kind::{KeyAnnouncement, KeyRevocation, Revocation};
+        matches!(self.kind, Revocation | KeyAnnouncement | KeyRevocation)
+    }
+
+    /// The notice in `json`: a webhook's body, a WebSocket frame, or the notice's own JSON.
+    /// Nothing in it is verified.
+    pub fn find_in(json: &Object) -> Option<Self> {
+        let parts = json.get("message").and_then(|message| message.get("parts"));
+        let parts = parts.and_then(Value::as_array).into_iter().flatten();
+        let mut wrapped = parts
+            .filter_map(|part| part.get("data"))
+            .chain(json.get("notice"));
+        wrapped
+            .find_map(|value| Self::deserialize(value).ok())
+            .or_else(|| Self::deserialize(json).ok())
+    }
 }
 
 /// The name of a notice: `ntc_` and 32 hex digits.

@@ -6,14 +6,16 @@ use crate::{DropRule, Event, Failure, Notice, NoticeId, Policy, Priority};
 
 mod change;
 mod claim;
+mod clock;
 mod held;
+mod peers;
 mod report;
+mod retry;
 mod tables;
 
 pub use change::Change;
 use change::Effect;
 pub use held::{Held, Status};
-use held::{Progress, Stage};
 use tables::{Tables, Timer};
 
 /// Every notice that has not arrived yet, and the rules for sending it (DEL-008).
@@ -23,7 +25,8 @@ use tables::{Tables, Timer};
 /// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout).
 ///
 /// It holds at most [`Policy::capacity`] notices for each recipient, unless all are HIGH, and one
-/// row for each reminder until its grant or key ends.
+/// row for each reminder until its grant or key ends. It keeps an expired notice for another day,
+/// in case the clock [was ahead](Self::is_ahead_of).
 #[derive(Clone, Debug, Default)]
 pub struct Outbox {
     policy: Policy,
@@ -59,26 +62,16 @@ impl Outbox {
     /// was raised before or comes too late.
     pub fn raise(&mut self, notice: Notice, now: Timestamp) -> bool {
         let id = notice.id();
-        let reminder = notice.reminder.clone();
+        let reminder = notice.reminder.as_ref();
         if self.tables.held.contains_key(&id)
             || self.tables.reminders.contains_key(&id)
-            || reminder.as_ref().is_some_and(|timing| timing.until <= now)
+            || reminder.is_some_and(|timing| timing.until <= now)
         {
             return false;
         }
         // What has expired must not count against the capacity.
         self.handle_timeout(now);
-        let Some(timing) = reminder else {
-            self.hold(notice, now);
-            return true;
-        };
-        let unsent = if timing.from <= now {
-            self.hold(notice, now);
-            None
-        } else {
-            Some(Box::new(notice))
-        };
-        self.record(Effect::Remind { id, timing, unsent });
+        self.accept(notice, now);
         true
     }
 
@@ -86,6 +79,9 @@ impl Outbox {
     ///
     /// Call it for each descendant of a revoked grant too.
     pub fn cancel_reminders(&mut self, delegation: &DelegationRef) {
+        for id in self.tables.copies_of(delegation) {
+            self.record(Effect::ForgetCopy { id });
+        }
         for id in self.tables.reminders_of(delegation) {
             if let Some(notice) = self.take_unsent(id) {
                 self.dropped(notice, DropRule::Cancelled);
@@ -115,7 +111,8 @@ impl Outbox {
         self.tables.held.get(&id)
     }
 
-    /// Takes the ack of `recipient`, whom the caller has authenticated.
+    /// Takes the ack of `recipient`, whom the caller has authenticated. For a notice that
+    /// [must be applied](Notice::must_be_applied), an ack is their word that they have applied it.
     ///
     /// Returns `false` if no such notice is held for them: someone else's looks like one that is
     /// gone, and a repeated ack is harmless.
@@ -130,29 +127,21 @@ impl Outbox {
         self.delivered(id, None)
     }
 
-    /// Gives a parked or relayed notice a fresh set of tries, as after a channel is mended.
-    /// Returns `false` if there is no such notice.
-    pub fn retry(&mut self, id: NoticeId) -> bool {
-        let resting = self
-            .held(id)
-            .is_some_and(|held| held.progress.stage == Stage::Resting);
-        if resting {
-            let progress = Progress::default();
-            self.record(Effect::Progress { id, progress });
-        }
-        resting
-    }
-
     /// When [`handle_timeout`](Self::handle_timeout) next has work.
     pub fn poll_timeout(&self) -> Option<Timestamp> {
         self.tables.timers.first().map(|(at, _)| *at)
     }
 
-    /// Releases reminders, expires notices and takes back the claims of silent dispatchers.
+    /// Releases reminders, expires notices and takes back the claims of silent dispatchers. If the
+    /// clock has gone back, it first undoes what was done at the later time.
     pub fn handle_timeout(&mut self, now: Timestamp) {
+        if self.is_ahead_of(now) {
+            self.rewind(now);
+        }
         while self.poll_timeout().is_some_and(|at| at <= now) {
             match self.tables.timers.pop_first() {
-                Some((_, Timer::Expiry(id))) => self.expire(id),
+                Some((due, Timer::Expiry(id))) => self.expire(id, due, now),
+                Some((_, Timer::Copy(id))) => self.record(Effect::ForgetCopy { id }),
                 Some((_, Timer::Reminder(id))) => self.remind(id, now),
                 Some((_, Timer::Lease(channel, lease))) => {
                     let failure = Failure::retryable("the dispatcher did not report back");
@@ -186,6 +175,21 @@ impl Outbox {
         self.tables.snapshot().map(Change)
     }
 
+    /// Holds a new notice, or keeps a reminder back until its time.
+    fn accept(&mut self, notice: Notice, now: Timestamp) {
+        let id = notice.id();
+        let Some(timing) = notice.reminder.clone() else {
+            return self.hold(notice, now);
+        };
+        let unsent = if timing.from <= now {
+            self.hold(notice, now);
+            None
+        } else {
+            Some(Box::new(notice))
+        };
+        self.record(Effect::Remind { id, timing, unsent });
+    }
+
     fn hold(&mut self, notice: Notice, now: Timestamp) {
         let priority = notice.priority();
         let queue = self.tables.queues.get(notice.recipient());
@@ -208,6 +212,12 @@ impl Outbox {
         for id in victims {
             self.discard(id, DropRule::Evicted);
         }
+        self.record_hold(notice, place, now);
+    }
+
+    fn record_hold(&mut self, notice: Notice, place: u64, now: Timestamp) {
+        self.note_time(now);
+        let priority = notice.priority();
         let until = notice
             .reminder
             .as_ref()
@@ -220,18 +230,16 @@ impl Outbox {
         });
     }
 
-    fn expire(&mut self, id: NoticeId) {
-        let ended = self.held(id).is_some_and(|held| {
-            held.notice.reminder.as_ref().map(|timing| timing.until) == held.expires_at
-        });
-        self.discard(
-            id,
-            if ended {
-                DropRule::Cancelled
-            } else {
-                DropRule::Expired
-            },
-        );
+    fn expire(&mut self, id: NoticeId, due: Timestamp, now: Timestamp) {
+        let Some(notice) = self.release(id) else {
+            return;
+        };
+        let rule = match &notice.reminder {
+            Some(timing) if timing.until == due => DropRule::Cancelled,
+            _ => DropRule::Expired,
+        };
+        self.keep_copy(notice.clone(), due, now);
+        self.dropped(notice, rule);
     }
 
     /// A reminder's timer fires when it is due, and again when it need not be remembered.
@@ -239,13 +247,13 @@ impl Outbox {
         let Some(notice) = self.take_unsent(id) else {
             return self.record(Effect::Forget { id });
         };
-        let ended = notice
-            .reminder
-            .as_ref()
-            .is_some_and(|timing| timing.until <= now);
-        if ended && notice.priority() != Priority::High {
+        let timing = notice.reminder.as_ref();
+        let (from, until) = timing.map_or((now, now), |timing| (timing.from, timing.until));
+        if until <= now && notice.priority() != Priority::High {
+            self.keep_copy(notice.clone(), until, now);
             self.dropped(notice, DropRule::Cancelled);
         } else {
+            self.keep_copy(notice.clone(), from, now);
             self.hold(notice, now);
         }
     }

@@ -8,7 +8,8 @@ pub struct Policy {
     pub capacity: usize,
     /// How long a MEDIUM or LOW notice is held. Default: 24 hours.
     pub keep: Duration,
-    /// How often a HIGH notice is retried on each channel before it is parked. Default: 7.
+    /// How often a HIGH notice is retried on a channel before the failure is reported. The tries
+    /// go on for as long as the notice matters. Default: 7.
     pub high_retries: u32,
     /// How often a MEDIUM notice is retried on each channel before it is parked. Default: 3.
     pub medium_retries: u32,

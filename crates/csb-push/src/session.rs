@@ -99,6 +99,7 @@ impl Channel for Subscribers {
             .wait_timeout_while(self.roll(), ACK_WAIT, |roll| online(roll) && !acked(roll))
             .unwrap_or_else(PoisonError::into_inner);
         match (acked(&roll), online(&roll)) {
+            // The ack itself has delivered the notices.
             (true, _) => Ok(Receipt::Acknowledged),
             (_, true) => Err(Failure::retryable("the subscriber sent no ack")),
             _ => Err(Failure::retryable("the subscriber is offline")),
@@ -140,7 +141,8 @@ impl Session {
             .poll(&self.recipient)
             .filter(|held| held.expires_at().is_none_or(|end| now < end))
             .map(|held| (self.sent.get(&held.notice().id()).copied(), held.notice()))
-            .filter(|(sent, _)| sent.is_none_or(|at| now.since(at) >= RESEND))
+            // Either way, since the clock may have been ahead when it was sent.
+            .filter(|(sent, _)| sent.is_none_or(|at| now.since(at).max(at.since(now)) >= RESEND))
             .collect();
         // Repeats go last, so that a backlog without acks cannot hold up news.
         due.sort_by_key(|(sent, _)| *sent);

@@ -119,6 +119,9 @@ fn log(event: Event) {
         Event::Dropped { notice, rule } => {
             tracing::info!(id = %notice.id(), %rule, "notice dropped");
         }
+        Event::Stalled { notice, error } => {
+            tracing::warn!(id = %notice.id(), to = %notice.recipient(), error, "notice stalled");
+        }
         Event::Parked { notice, error } => {
             tracing::warn!(id = %notice.id(), to = %notice.recipient(), error, "notice parked");
         }

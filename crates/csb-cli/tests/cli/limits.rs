@@ -90,7 +90,13 @@ fn an_endless_file_in_the_home_is_named() {
         let before = fs::read(&path);
         _ = fs::remove_file(&path);
         std::os::unix::fs::symlink("/dev/zero", &path).unwrap();
-        run(&home, 64, "token").fails(2, &format!("{}: is over the limit", path.display()));
+        // A mistake in notices.toml stops only the commands for notices.
+        let line = if path.ends_with("notices.toml") {
+            "notices"
+        } else {
+            "token"
+        };
+        run(&home, 64, line).fails(2, &format!("{}: is over the limit", path.display()));
         fs::remove_file(&path).unwrap();
         before
             .iter()

@@ -7,7 +7,8 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::conflicts::Rivals;
-use crate::world::{Run, Running, World, items, text};
+use crate::serving::Served;
+use crate::world::{Home, Run, Running, World, items, outcome, text};
 
 const SECRET: &str = "a secret of over sixteen bytes";
 const WEBHOOK: &str = r#"
@@ -159,4 +160,80 @@ fn a_notice_is_listed_until_it_is_acknowledged() {
         items(&executor.json("notices")).len(),
         items(&all).len() - 1
     );
+}
+
+/// A file that lists `executor` as a peer, reached by a webhook.
+fn to_peer(executor: &Home) -> String {
+    let recipient = WEBHOOK.replace("did:csb:home:origin:yilan", &executor.did);
+    format!(
+        "peers = ['{}']\npolicy.lease = '1s'\n{recipient}",
+        executor.did
+    )
+}
+
+fn sending(origin: &Home, url: &str) -> Running {
+    let mut send = origin.command("notices send");
+    Running(
+        send.env("HOOK_URL", url)
+            .env("HOOK_SECRET", SECRET)
+            .spawn()
+            .unwrap(),
+    )
+}
+
+#[test]
+fn a_revocation_is_delivered_only_once_a_guarded_peer_has_applied_it() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let agents_port = TcpListener::bind("127.0.0.1:0").unwrap();
+    let upstream = format!("--upstream http://{}", agents_port.local_addr().unwrap());
+    let served =
+        Served::of(executor.command(&format!("{} {upstream} --require-scope docs", Served::LINE)));
+    origin.write("notices.toml", to_peer(&executor));
+    let chain = origin.grant(&agent, "");
+    origin.feed("revoke --chain -", &chain).ok();
+    let held = || origin.json(&format!("notices --for {}", executor.did))[0].clone();
+    let verdict = || executor.admit(agent.instruct(&executor, &chain, ""));
+
+    let sender = sending(&origin, &format!("http://{}/", served.address));
+    assert!((0..2000).any(|_| held()["attempts"] != 0));
+    assert!(text(&held()["last_error"]).contains("/v1/import"));
+    origin
+        .run("notices")
+        .warns("1 statement(s) have not reached");
+    assert_eq!(outcome(&verdict()), "admitted");
+    drop(sender);
+
+    let _sender = sending(&origin, &format!("http://{}/v1/import", served.address));
+    assert!((0..5000).any(|_| held().is_null()));
+    assert_eq!(outcome(&verdict()), "revoked");
+}
+
+#[test]
+fn nothing_about_notices_stops_a_revocation_and_it_goes_once_the_file_is_mended() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let chains = [(); 2].map(|()| origin.grant(&agent, ""));
+    let requests = chains
+        .each_ref()
+        .map(|chain| agent.instruct(&executor, chain, ""));
+    origin.write("notices.toml", to_peer(&executor).replace("peers", "pears"));
+    let revoked = origin.feed("revoke --chain -", &chains[0]);
+    assert!(revoked.out.starts_with("eyJ"));
+    revoked.warns("notices.toml: line 1");
+    origin.run(&format!("block {}", agent.did)).ok();
+    origin.write("notices.toml", format!("peers = ['{}']", executor.did));
+    let revoked = origin.feed("--json revoke --chain -", &chains[1]).json(0);
+    assert!(text(&revoked["warnings"][0]).contains("no [[recipients]] entry"));
+
+    // The executor's own file names a secret that is not set, and then cannot be read at all.
+    executor.write("notices.toml", WEBHOOK);
+    assert_eq!(Served::start(&executor).call("GET /healthz", "", "").0, 200);
+    executor.write("notices.toml", "[");
+    let served = Served::start(&executor);
+    origin.write("notices.toml", to_peer(&executor));
+    let _sender = sending(&origin, &format!("http://{}/v1/import", served.address));
+    let list = format!("notices --for {}", executor.did);
+    assert!((0..2000).any(|_| origin.json(&list) == json!([])));
+    for request in requests {
+        assert_eq!(outcome(&executor.admit(request)), "revoked");
+    }
 }

@@ -1,12 +1,13 @@
-//! What the records of a private conflict tell, and to whom.
+//! What records, conflicts and notices tell, and to whom.
 
-use csb_envelope::{Did, Level, Scopes};
+use csb_envelope::{Did, Instruction, Level, Scopes};
 use csb_mem::{EventKind, Step};
-use csb_node::{Node, Verdict};
-use csb_sig::{Chain, Terms};
+use csb_node::{Node, Report, Verdict};
+use csb_sig::{Chain, Constraints, Terms};
 use csb_store::Query;
+use serde_json::json;
 
-use crate::{Cast, DAY, terms};
+use crate::{Cast, DAY, name, terms};
 
 fn another_origin(cast: &Cast) -> Node {
     let other = cast
@@ -146,4 +147,155 @@ fn erasing_a_side_that_the_log_only_names_does_not_unseal_it() {
     cast.revoke(&secret);
     erase_what_has_ended(&cast);
     assert!(!sees_log());
+}
+
+fn set(cast: &Cast, holder: &Node, chain: &Chain, account: &str) -> Verdict {
+    let instruction = Instruction::new("payee", "set").unwrap();
+    let order = cast.order_for(chain, "set", "payee");
+    cast.send(
+        holder,
+        chain,
+        order.with_instruction(instruction.with_arg("account", account)),
+    )
+}
+
+/// All that `reader` can get from the executor, as text.
+fn everything(cast: &Cast, reader: &Node) -> String {
+    let (node, reader, all) = (&cast.executor, reader.did(), Query::new().limit(1000));
+    let (recall, view) = (node.recall(reader).unwrap(), node.view(reader));
+    let seen = json!([
+        recall.steps(&all).unwrap(),
+        recall.entries(&all).unwrap(),
+        recall.search("payee", &all).unwrap(),
+        view.conflicts().unwrap(),
+        view.settled_conflicts(100).unwrap(),
+        node.poll_notices(reader).unwrap(),
+    ]);
+    seen.to_string()
+}
+
+#[test]
+fn the_content_of_a_public_grant_is_for_its_chain_its_origin_and_the_executor() {
+    let cast = Cast::new();
+    let other = another_origin(&cast);
+    let limits = json!({"args.account": {"one_of": ["6222-0001", "6222-0002"]}});
+    let limits = Constraints::from_json(limits.as_object().unwrap()).unwrap();
+    let chain = cast.grant(terms(&cast.ruolan, "pay").with_constraints(limits));
+    let id = set(&cast, &cast.ruolan, &chain, "6222-0001")
+        .instruction_id()
+        .unwrap();
+    cast.executor
+        .finish(id, Report::failed("6222-0001 is closed"))
+        .unwrap();
+    let admitted = read(&cast, cast.yilan.did(), EventKind::Admitted);
+    let tokens = [&admitted[0].event.tokens[0], chain.last().unwrap().as_str()];
+    cast.revoke(&chain);
+    assert!(
+        set(&cast, &cast.ruolan, &chain, "6222-0002")
+            .refusal()
+            .is_some()
+    );
+
+    for (reader, may) in [
+        (&cast.ruolan, true),
+        (&cast.yilan, true),
+        (&cast.executor, true),
+        (&cast.axuan, false),
+        (&other, false),
+    ] {
+        let seen = everything(&cast, reader);
+        assert!(seen.contains("set payee"), "what happened is public");
+        for content in ["6222-0001", "6222-0002", "is closed", "msg_hash"]
+            .iter()
+            .chain(&tokens)
+        {
+            assert_eq!(seen.contains(content), may, "{}: {content}", reader.did());
+        }
+        assert_eq!(seen.contains(r#""withheld""#), !may);
+        let bundle = cast.executor.export(reader.did(), &name(&chain)).unwrap();
+        assert_eq!(bundle.is_some(), may);
+        let recall = cast.executor.recall(reader.did()).unwrap();
+        assert_eq!(recall.search("6222", &Query::new()).unwrap(), []);
+    }
+}
+
+#[test]
+fn each_side_of_a_conflict_keeps_its_arguments_from_the_other_and_from_the_voters() {
+    let cast = Cast::new();
+    let other = another_origin(&cast);
+    let voters = ["v0", "v1", "v2"].map(|name| {
+        let voter = cast
+            .builder()
+            .in_memory(&format!("did:csb:home:agent:{name}"));
+        voter.unwrap()
+    });
+    let roster = voters
+        .iter()
+        .map(|voter| (voter.did().clone(), csb_conflict::VoterLevel::L1));
+    cast.executor.set_roster(roster).unwrap();
+    let [_, pending] = [(&cast.ruolan, "6222-0001"), (&cast.axuan, "6222-0002")]
+        .map(|(holder, account)| set(&cast, holder, &cast.grant(terms(holder, "pay")), account));
+    let check = || {
+        for (reader, expected) in [
+            (&cast.yilan, [true, true]),
+            (&cast.ruolan, [true, false]),
+            (&cast.axuan, [false, true]),
+            (&voters[0], [false, false]),
+            (&other, [false, false]),
+        ] {
+            let seen = everything(&cast, reader);
+            assert_eq!(
+                ["6222-0001", "6222-0002"].map(|account| seen.contains(account)),
+                expected,
+                "{}",
+                reader.did()
+            );
+            assert_eq!(seen.contains("args_withheld"), expected != [true, true]);
+        }
+    };
+    check();
+    cast.clock.advance(std::time::Duration::from_secs(30));
+    let (conflict, side) = (
+        pending.conflict_id().unwrap(),
+        pending.instruction_id().unwrap(),
+    );
+    let decision = cast.yilan.decide(cast.executor.did(), conflict, side);
+    cast.executor
+        .import_signed(decision.unwrap().as_str())
+        .unwrap();
+    check();
+    assert!(
+        cast.executor
+            .view(cast.axuan.did())
+            .conflict_log(conflict)
+            .unwrap()
+            .is_some()
+    );
+}
+
+#[test]
+fn grants_and_conflicts_go_cold_for_the_executor_too() {
+    let cast = Cast::new();
+    let secret = cast.grant(terms(&cast.ruolan, "hr").private());
+    let conflict = clash(&cast, &secret, &cast.grant(terms(&cast.axuan, "pay"))).conflict_id();
+    let seen = |reader: &Node| {
+        let view = cast.executor.view(reader.did());
+        let log = view.conflict_log(conflict.unwrap()).unwrap();
+        (
+            view.delegations().unwrap().len(),
+            view.conflicts().unwrap().len(),
+            log.is_some(),
+        )
+    };
+    let readers = [&cast.yilan, &cast.executor, &cast.axuan];
+    assert_eq!(
+        readers.map(seen),
+        [(2, 1, false), (2, 1, false), (1, 0, false)]
+    );
+    cast.revoke(&secret);
+    assert_eq!(
+        readers.map(seen),
+        [(2, 0, true), (1, 0, false), (1, 0, false)]
+    );
+    assert_eq!(cast.executor.settled_conflicts(10).unwrap(), []);
 }

@@ -303,3 +303,136 @@ fn a_notice_that_cannot_be_delivered_is_parked_and_reported() {
     );
     assert!(world.executor.retry_notice(id).unwrap());
 }
+
+#[test]
+fn a_mistake_in_the_file_stops_no_revocation_and_loses_none() {
+    let peer: Did = "did:csb:home:agent:peer".parse().unwrap();
+    let endless = vec![b'#'; 2 << 20];
+    for mistaken in [&b"peer = []"[..], b"peers = [", b"\xff\xfe\xfd", &endless] {
+        let (mut world, home) = on_disk();
+        let mut save = |text: &[u8]| {
+            std::fs::write(home.path().join("notices.toml"), text).unwrap();
+            restart(&mut world, &home);
+            world.executor.clone()
+        };
+        let executor = save(mistaken);
+        let mended = format!("peers = ['{peer}']\n[[recipients]]\ndid = '{peer}'");
+        let unseen = csb_envelope::DelegationRef::new(executor.did().clone(), "del_1");
+        let revocation = executor.revoke_by_id(&unseen).unwrap();
+        let problem = executor.notice_problems().unwrap().concat();
+        assert!(
+            problem.contains("notices.toml: ") && problem.contains("1 statement"),
+            "{problem}"
+        );
+        assert!(
+            executor
+                .dispatch()
+                .unwrap_err()
+                .to_string()
+                .contains("notices.toml: ")
+        );
+
+        let executor = save(mended.as_bytes());
+        let (sender, inbox) = mpsc::channel();
+        let dispatcher = executor.dispatch_over(routed(&peer, Inbox(sender, Ok(Receipt::Applied))));
+        let notice = inbox.recv_timeout(PATIENCE).unwrap();
+        drop(dispatcher);
+        assert_eq!(notice.statement(), Some(revocation.as_str()));
+        assert_eq!(
+            (
+                executor.notices().unwrap(),
+                executor.notice_problems().unwrap()
+            ),
+            (vec![], vec![])
+        );
+    }
+}
+
+#[test]
+fn a_peer_with_no_entry_is_reported_once_and_a_full_queue_drops_no_statement() {
+    let world = with_notices("peers = ['did:csb:home:agent:peer']\npolicy.capacity = 1");
+    for _ in 0..3 {
+        world.import(world.origin.revoke(&world.grant(&world.agent)).unwrap());
+    }
+    assert_eq!(
+        world.executor.notice_problems().unwrap(),
+        [
+            "3 statement(s) have not reached did:csb:home:agent:peer: it has no [[recipients]] entry in notices.toml"
+        ]
+    );
+    assert_eq!(
+        waiting(&world.executor, world.origin.did()),
+        [(Kind::DeliveryFailure, Priority::Medium)]
+    );
+    assert_eq!(events_of(&world.executor, EventKind::Notice).len(), 1);
+}
+
+#[test]
+fn import_takes_a_notice_however_it_came_and_trusts_only_its_statement() {
+    use serde_json::json;
+    let world = with_notices("peers = ['did:csb:home:agent:peer']");
+    let peer = world.another("peer");
+    peer.pin(&world.origin.document().unwrap()).unwrap();
+    let token = world.origin.revoke(&world.grant(&world.agent)).unwrap();
+    world.import(&token);
+    let held = world.executor.poll_notices(peer.did()).unwrap().remove(0);
+    let mut forged = json!(held.notice());
+    forged["data"]["statement"] = format!("{}A", token.as_str()).into();
+    assert!(peer.import_signed(&forged.to_string()).is_err());
+
+    let frame = json!({"type": "notice", "notice": held.notice()});
+    for (form, is_news) in [(json!(held), true), (frame, false)] {
+        let imported = json!(peer.import_signed(&form.to_string()).unwrap());
+        assert_eq!(
+            ["changed", "imported_by", "statement_hash"].map(|name| &imported[name]),
+            [
+                &json!(is_news),
+                &json!(peer.did()),
+                &json!(csb_envelope::Digest::of(token.as_str()))
+            ]
+        );
+    }
+    tie(&world);
+    let question = json!(world.executor.poll_notices(world.agent.did()).unwrap()[0]);
+    let error = peer.import_signed(&question.to_string()).unwrap_err();
+    assert!(error.to_string().contains("carries no signed statement"));
+}
+
+#[test]
+fn a_poll_finds_a_notice_that_expired_while_the_clock_was_ahead() {
+    let world = World::new();
+    let id = admitted(
+        &world
+            .executor
+            .admit(world.message(&world.grant(&world.agent))),
+    );
+    world.executor.finish(id, Report::completed()).unwrap();
+    world.clock.set(START + DAY * 2);
+    world.executor.tick().unwrap();
+    world.clock.set(START + secs(1));
+    assert_eq!(
+        waiting(&world.executor, world.agent.did()),
+        [(Kind::TaskResult, Priority::Low)]
+    );
+}
+
+#[test]
+fn the_origin_is_asked_for_as_long_as_the_conflict_is_open() {
+    let world = with_notices("policy.high_retries = 0");
+    let (tie, origin) = (tie(&world), world.origin.did());
+    let status_after_a_try = || {
+        let (sender, inbox) = mpsc::channel();
+        let channels = routed(origin, Inbox(sender, Err(Failure::retryable("down"))));
+        let dispatcher = world.executor.dispatch_over(channels).unwrap();
+        while inbox.recv_timeout(PATIENCE).unwrap().kind() != Kind::Conflict {}
+        drop(dispatcher);
+        world.executor.poll_notices(origin).unwrap()[0].status()
+    };
+    assert_eq!(status_after_a_try(), csb_push::Status::Waiting);
+    let decision = world
+        .origin
+        .decide(world.executor.did(), tie.conflict, tie.incumbent);
+    world.import(decision.unwrap());
+    world.clock.advance(secs(1));
+    assert_eq!(status_after_a_try(), csb_push::Status::Parked);
+}

@@ -131,7 +131,6 @@ pub(crate) struct Reply {
     status: u16,
     retry_after: Option<Duration>,
     /// Null if the body is not JSON.
-    #[cfg_attr(not(any(feature = "feishu", feature = "wecom")), allow(dead_code))]
     pub(crate) json: serde_json::Value,
 }
 

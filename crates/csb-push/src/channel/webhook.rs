@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use csb_envelope::{Code, EXTENSION_URI, Refusal, Timestamp};
+use csb_envelope::{Code, Digest, EXTENSION_URI, Refusal, Timestamp};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
-use super::http::Endpoint;
-use crate::{Channel, ChannelTerms, Delivery, Failure, Receipt};
+use super::http::{Endpoint, Reply};
+use crate::{Channel, ChannelTerms, Delivery, Failure, Notice, Receipt};
 
 /// The secret that a webhook's sender and receiver share. Receivers verify requests with it.
 ///
@@ -109,7 +109,7 @@ impl Webhook {
 }
 
 impl Channel for Webhook {
-    /// One notice a request, so that its id is the message's and a 2xx acknowledges just it.
+    /// One notice a request, so that its id is the message's and the answer is about just it.
     fn terms(&self) -> ChannelTerms {
         ChannelTerms::batch()
     }
@@ -150,8 +150,50 @@ impl Channel for Webhook {
                     ("a2a-notification-token", token.as_str()),
                 ]);
             }
-            self.endpoint.post(&headers, &body, now)?.check_status()?;
+            judge(&self.endpoint.post(&headers, &body, now)?, notice)?;
         }
-        Ok(Receipt::Acknowledged)
+        Ok(
+            match delivery.notices().iter().any(Notice::must_be_applied) {
+                true => Receipt::Applied,
+                false => Receipt::Acknowledged,
+            },
+        )
     }
+}
+
+fn judge(reply: &Reply, notice: &Notice) -> Result<(), Failure> {
+    let text = |pointer| reply.json.pointer(pointer)?.as_str();
+    // A node's refusal code is one of a fixed list, so it repeats nothing of the request.
+    let code = text("/error/code").and_then(|code| code.parse::<Code>().ok());
+    match (reply.check_status(), code) {
+        (Err(failure), Some(code)) if failure.is_permanent() => {
+            return Err(Failure::permanent(format!(
+                "the receiver refused it with `{code}`"
+            )));
+        }
+        (status, _) => status?,
+    }
+    let is_rpc_error = reply
+        .json
+        .get("error")
+        .is_some_and(|error| !error.is_null());
+    if is_rpc_error && text("/jsonrpc").is_some() {
+        return Err(Failure::permanent(
+            "the answer is a JSON-RPC error; for a `csb serve`, end the URL with /v1/import",
+        ));
+    }
+    let Some(statement) = notice.statement().filter(|_| notice.must_be_applied()) else {
+        return Ok(());
+    };
+    if text("/statement_hash") != Some(Digest::of(statement).to_string().as_str()) {
+        return Err(Failure::permanent(
+            "the answer does not say that the statement was applied; use the peer's /v1/import",
+        ));
+    }
+    if text("/imported_by") != Some(notice.recipient().as_str()) {
+        return Err(Failure::permanent(
+            "a node other than the recipient answered; check the URL and the recipient's DID",
+        ));
+    }
+    Ok(())
 }

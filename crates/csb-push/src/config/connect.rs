@@ -12,11 +12,12 @@ use crate::channel;
 /// A line, and what is wrong on it.
 type Mistake = (usize, String);
 
+/// The channels that have no mistake, and the mistakes of the rest.
 pub(super) fn connect(
     config: &Config,
     channels: Channels,
     env: &dyn Fn(&str) -> Option<String>,
-) -> Result<Channels, ConfigError> {
+) -> (Channels, Result<(), ConfigError>) {
     let mut builder = Builder {
         config,
         env,
@@ -24,20 +25,28 @@ pub(super) fn connect(
         mistakes: Vec::new(),
     };
     for (name, declared) in &config.channels {
+        let mistakes = builder.mistakes.len();
         builder.channel(name, declared);
+        // It may have been built without its token, secret or certificates.
+        if builder.mistakes.len() > mistakes {
+            builder.channels.senders.remove(name);
+        }
     }
     builder.subscribers();
-    ConfigError::check(builder.mistakes)?;
+    let checked = ConfigError::check(builder.mistakes);
+    if let Some(mistake) = config.mistake() {
+        return (builder.channels, Err(ConfigError::of_file(mistake)));
+    }
     for (recipient, names) in config.recipients() {
         for name in names {
             let routed = builder.channels.route(recipient, name);
             debug_assert!(
-                routed,
+                routed || checked.is_err(),
                 "parsing checked each name, and each channel was built"
             );
         }
     }
-    Ok(builder.channels)
+    (builder.channels, checked)
 }
 
 /// A step gives `None` once it has noted a mistake.

@@ -9,6 +9,7 @@ pub struct ConfigError(Vec<(usize, String)>);
 
 impl ConfigError {
     /// Each mistake in the file's order: its line, from 1, and what is wrong and how to mend it.
+    /// The line is 0 where the whole file [could not be read](crate::Config::unreadable).
     pub fn mistakes(&self) -> impl Iterator<Item = (usize, &str)> {
         self.0
             .iter()
@@ -17,6 +18,10 @@ impl ConfigError {
 
     pub(super) fn single(line: usize, message: String) -> Self {
         Self(vec![(line, message)])
+    }
+
+    pub(super) fn of_file(message: &str) -> Self {
+        Self::single(0, message.into())
     }
 
     pub(super) fn check(mut mistakes: Vec<(usize, String)>) -> Result<(), Self> {
@@ -35,7 +40,10 @@ impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, (line, message)) in self.mistakes().enumerate() {
             let gap = if index == 0 { "" } else { "\n" };
-            write!(f, "{gap}line {line}: {message}")?;
+            match line {
+                0 => write!(f, "{gap}{message}")?,
+                _ => write!(f, "{gap}line {line}: {message}")?,
+            }
         }
         Ok(())
     }

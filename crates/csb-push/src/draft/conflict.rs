@@ -50,6 +50,7 @@ pub struct Side {
     id: InstructionId,
     sender: Did,
     detail: Option<(Level, Instruction)>,
+    args_withheld: bool,
 }
 
 impl Side {
@@ -73,7 +74,17 @@ impl Side {
             id,
             sender: sender.clone(),
             detail: None,
+            args_withheld: false,
         }
+    }
+
+    /// Leaves out the instruction's arguments, for a recipient who may not read them.
+    #[must_use]
+    pub fn without_args(mut self) -> Self {
+        if let Some((_, instruction)) = &mut self.detail {
+            self.args_withheld |= instruction.remove_args();
+        }
+        self
     }
 }
 
@@ -191,7 +202,9 @@ impl Draft {
 
     /// Adds a line for `side` to the text, and returns its data.
     fn tell(&mut self, side: &Side, public: bool) -> Value {
-        let Side { id, sender, detail } = side;
+        let Side {
+            id, sender, detail, ..
+        } = side;
         let Some((level, instruction)) = detail.as_ref().filter(|_| public) else {
             self.say(
                 &format!("\n- {sender} ({id})"),
@@ -203,6 +216,7 @@ impl Draft {
         let resource = Quoted::new(instruction.resource());
         // Two `set`s differ only in their arguments.
         let args = match instruction.args() {
+            _ if side.args_withheld => " {…}".into(),
             args if args.is_empty() => String::new(),
             args => format!(" {}", text::line(&json!(args).to_string())),
         };
@@ -210,6 +224,10 @@ impl Draft {
             &format!("\n- {sender} asks for {action}{args} on {resource} at level {level} ({id})"),
             &format!("\n- {sender} 要求对 {resource} 执行 {action}{args}，等级 {level}（{id}）"),
         );
-        json!({ "instruction_id": id, "sender": sender, "level": level, "instruction": instruction })
+        let mut data = json!({ "instruction_id": id, "sender": sender, "level": level, "instruction": instruction });
+        if let Some(members) = data.as_object_mut().filter(|_| side.args_withheld) {
+            members.insert("args_withheld".into(), true.into());
+        }
+        data
     }
 }

@@ -61,6 +61,24 @@ pub(super) enum Effect {
         channel: String,
         until: Timestamp,
     },
+    /// What the clock read when something was last dated by it.
+    Clock(Timestamp),
+    KeepCopy(Box<TimedOut>),
+    ForgetCopy {
+        id: NoticeId,
+    },
+    /// A statement whose peers are not known, addressed to its signer.
+    Defer(Box<Notice>),
+    ForgetDeferred,
+}
+
+/// A notice that a timer has dropped or released, kept in case the clock was ahead.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct TimedOut {
+    pub(super) notice: Notice,
+    /// When the timer was due.
+    pub(super) due: Timestamp,
+    pub(super) keep_until: Timestamp,
 }
 
 /// A dispatcher's sole right to send some notices.

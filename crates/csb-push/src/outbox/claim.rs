@@ -56,19 +56,24 @@ impl Outbox {
 
     /// Extends the lease of a delivery that is still under way. Does nothing once it has ended.
     pub fn renew(&mut self, delivery: &Delivery, now: Timestamp) {
-        if let Some(lease) = self.tables.lease(&delivery.channel, delivery.lease) {
+        if let Some(lease) = self
+            .tables
+            .lease(&delivery.channel, delivery.lease)
+            .cloned()
+        {
+            self.note_time(now);
             self.record(Effect::Lease {
                 channel: delivery.channel.clone(),
                 number: delivery.lease,
                 lease: Lease {
                     until: self.lease_end(now),
-                    ..lease.clone()
+                    ..lease
                 },
             });
         }
     }
 
-    fn lease_end(&self, now: Timestamp) -> Timestamp {
+    pub(super) fn lease_end(&self, now: Timestamp) -> Timestamp {
         now + self.policy.lease
     }
 
@@ -79,6 +84,7 @@ impl Outbox {
         lease: Lease,
         now: Timestamp,
     ) -> Delivery {
+        self.note_time(now);
         self.forget_spending(route, now);
         let (number, recipient) = (self.tables.next_lease, lease.recipient.clone());
         self.record(Effect::Lease {

@@ -4,7 +4,7 @@ use std::fmt;
 use csb_envelope::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Notice;
+use crate::{Notice, Priority};
 
 /// A notice that has not arrived, and how its delivery stands.
 ///
@@ -59,6 +59,20 @@ impl Held {
     pub fn last_error(&self) -> Option<&str> {
         self.progress.error.as_deref()
     }
+
+    /// Whether its tries go on however many have failed.
+    pub(super) fn still_matters(&self) -> bool {
+        self.notice.priority() == Priority::High && !self.progress.moot
+    }
+
+    /// Whether it is parked, relayed or waiting for a retry.
+    pub(super) fn is_held_up(&self) -> bool {
+        match self.progress.stage {
+            Stage::Waiting => self.progress.attempts > 0,
+            Stage::Leased(_) => false,
+            Stage::Resting => true,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -101,9 +115,9 @@ pub enum Status {
     Waiting,
     /// A dispatcher has claimed it.
     Sending,
-    /// It is HIGH and a mail server took it, but nobody has acknowledged it.
+    /// It is HIGH and a channel passed it on to a person, but nobody has acknowledged or applied it.
     Relayed,
-    /// Its retries are spent.
+    /// No channel is left to try.
     Parked,
 }
 
@@ -135,6 +149,33 @@ pub(super) struct Progress {
     pub(super) relayed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) error: Option<String>,
+    /// The closed channels that relayed it to a person.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) shown: Vec<String>,
+    /// Whether [`Event::Stalled`](crate::Event::Stalled) has been raised for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) stalled: bool,
+    /// Whether the question that it asks has closed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) moot: bool,
+    /// Whether its statement has gone to the peers, because its recipient is not one of them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) redirected: bool,
+}
+
+impl Progress {
+    /// Due at once, with every try back, on each channel that has not shown it already.
+    pub(super) fn restarted(&self) -> Self {
+        Self {
+            stage: Stage::Waiting,
+            not_before: Timestamp::default(),
+            attempts: 0,
+            tried: Vec::new(),
+            tries: BTreeMap::new(),
+            closed: self.shown.clone(),
+            ..self.clone()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

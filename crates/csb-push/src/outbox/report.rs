@@ -6,7 +6,8 @@ use csb_envelope::{Digest, Timestamp};
 
 use super::Outbox;
 use super::change::{Effect, Lease};
-use super::held::{Progress, Stage};
+use super::clock::TOLERANCE;
+use super::held::{Held, Progress, Stage};
 use crate::{Delivery, Event, Failure, NoticeId, Priority, Receipt};
 
 /// The longest `Retry-After` that is honoured, so that one reply cannot silence a channel for good.
@@ -25,6 +26,8 @@ impl Outbox {
     ) {
         for notice in &delivery.notices {
             let arrived = match outcome {
+                Ok(Receipt::Applied) => true,
+                Ok(_) if notice.must_be_applied() => false,
                 Ok(Receipt::Acknowledged) => true,
                 Ok(Receipt::Relayed) => notice.priority() != Priority::High,
                 Err(_) => false,
@@ -33,6 +36,13 @@ impl Outbox {
                 self.delivered(notice.id(), Some(&delivery.channel));
             }
         }
+        let outcome = match outcome {
+            // Its signature was dated by a clock that was ahead, and the next will not be.
+            Err(failure) if delivery.claimed_at.since(now) > TOLERANCE => {
+                &Err(Failure::retryable(failure.to_string()))
+            }
+            outcome => outcome,
+        };
         self.settle(&delivery.channel, delivery.lease, outcome, now);
     }
 
@@ -47,6 +57,7 @@ impl Outbox {
         let Some(lease) = self.tables.lease(channel, number).cloned() else {
             return;
         };
+        self.note_time(now);
         self.record(Effect::EndLease {
             channel: channel.into(),
             number,
@@ -89,7 +100,7 @@ impl Outbox {
             return;
         };
         let (retries, backoff) = self.retries(ended, held.progress.attempts);
-        let mut progress = ended.note(held.progress.clone(), retries);
+        let (mut progress, is_spent) = ended.note(held, retries);
         let channels = ended.lease.channels.iter();
         let open = channels.filter(|name| !progress.closed.contains(name));
         let any_open = open.clone().next().is_some();
@@ -109,11 +120,18 @@ impl Outbox {
             progress.attempts = progress.attempts.saturating_add(1);
             progress.tried.clear();
         }
-        if progress.stage == Stage::Resting && !progress.relayed {
-            self.events.push_back(Event::Parked {
-                notice: held.notice.clone(),
-                error: progress.error.clone().unwrap_or_default(),
-            });
+        let error = progress.error.clone().unwrap_or_default();
+        let is_stalled = match held.notice.must_be_applied() {
+            true => is_spent || !any_open,
+            false => is_spent && !progress.relayed,
+        };
+        if !any_open && !progress.relayed {
+            let notice = held.notice.clone();
+            self.events.push_back(Event::Parked { notice, error });
+        } else if is_stalled && !progress.stalled {
+            let notice = held.notice.clone();
+            self.events.push_back(Event::Stalled { notice, error });
+            progress.stalled = true;
         }
         self.record(Effect::Progress { id, progress });
     }
@@ -127,8 +145,10 @@ impl Outbox {
             // Tomorrow's digest would come after these notices expire, so the next one is early.
             Priority::Low => (1, self.policy.low_wait),
         };
-        // A longer `Retry-After` wins through the channel's pause.
+        // A longer `Retry-After` wins through the channel's pause. A shorter one counts only at
+        // first, or a service that is down for days could have itself called without rest.
         let asked = ended.outcome.as_ref().err().and_then(Failure::retry_after);
+        let asked = asked.filter(|_| attempt < retries);
         (retries, asked.map_or(wait, |asked| asked.min(wait)))
     }
 }
@@ -143,20 +163,34 @@ struct Try<'a> {
 }
 
 impl Try<'_> {
+    /// The progress of `held` after this try, and whether the channel is kept open although it has
+    /// failed for good or spent its `retries`.
+    ///
     /// Each channel has its own `retries`, so that one cannot spend those of another that is paused.
-    fn note(&self, mut progress: Progress, retries: u32) -> Progress {
-        let tries = progress.tries.entry(self.channel.into()).or_default();
+    fn note(&self, held: &Held, retries: u32) -> (Progress, bool) {
+        let (mut progress, channel) = (held.progress.clone(), self.channel);
+        let tries = progress.tries.entry(channel.into()).or_default();
         *tries = tries.saturating_add(1);
-        match self.outcome {
-            Err(failure) if !failure.is_permanent() && *tries <= retries => {
-                progress.tried.push(self.channel.into());
+        let Err(failure) = self.outcome else {
+            if held.notice.must_be_applied() {
+                let fault = "it showed the statement, which does not apply it";
+                progress.error = Some(format!("{channel}: {fault}"));
             }
-            _ => progress.closed.push(self.channel.into()),
+            progress.relayed = true;
+            progress.shown.push(channel.into());
+            progress.closed.push(channel.into());
+            return (progress, false);
+        };
+        let is_spent = failure.is_permanent() || *tries > retries;
+        // A peer that refuses a statement may only lack the key, which another statement brings.
+        let goes_on = !is_spent
+            || held.notice.must_be_applied()
+            || (held.still_matters() && !failure.is_permanent());
+        match goes_on {
+            true => progress.tried.push(channel.into()),
+            false => progress.closed.push(channel.into()),
         }
-        match self.outcome {
-            Ok(_) => progress.relayed = true,
-            Err(failure) => progress.error = Some(format!("{}: {failure}", self.channel)),
-        }
-        progress
+        progress.error = Some(format!("{channel}: {failure}"));
+        (progress, is_spent && goes_on)
     }
 }

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use csb_envelope::{DelegationRef, Did, Timestamp};
 
-use super::change::{Effect, Lease};
+use super::change::{Effect, Lease, TimedOut};
 use super::held::{Held, Progress, Stage};
 use crate::notice::Reminder;
 use crate::{Notice, NoticeId, Priority};
@@ -16,11 +16,16 @@ pub(super) struct Tables {
     pub(super) reminders: BTreeMap<NoticeId, (Reminder, Option<Box<Notice>>)>,
     pub(super) channels: BTreeMap<String, Usage>,
     pub(super) next_lease: u64,
+    pub(super) clock: Timestamp,
+    pub(super) copies: BTreeMap<NoticeId, TimedOut>,
+    /// Oldest first.
+    pub(super) deferred: Vec<Notice>,
 
     pub(super) queues: BTreeMap<Did, Queue>,
     pub(super) timers: BTreeSet<(Timestamp, Timer)>,
     leased: BTreeSet<(u64, NoticeId)>,
     by_delegation: BTreeSet<(DelegationRef, NoticeId)>,
+    copies_by_delegation: BTreeSet<(DelegationRef, NoticeId)>,
 }
 
 /// One recipient's notices.
@@ -29,6 +34,8 @@ pub(super) struct Queue {
     pub(super) all: BTreeMap<(Reverse<Priority>, u64), NoticeId>,
     /// Those that await a try, so that parked ones cost a dispatcher nothing.
     waiting: BTreeMap<(Priority, Timestamp, u64), NoticeId>,
+    /// Those that must be applied and have not been redirected, by place.
+    pub(super) statements: BTreeSet<(u64, NoticeId)>,
 }
 
 /// What counts against one channel's limits.
@@ -45,6 +52,7 @@ pub(super) enum Timer {
     Expiry(NoticeId),
     Reminder(NoticeId),
     Lease(String, u64),
+    Copy(NoticeId),
 }
 
 impl Tables {
@@ -109,6 +117,17 @@ impl Tables {
                 self.usage(channel).spent.retain(|(at, _), _| *at >= before);
             }
             Effect::Pause { channel, until } => self.usage(channel).paused_until = until,
+            Effect::Clock(now) => self.set_clock(now),
+            Effect::KeepCopy(copy) => {
+                let id = copy.notice.id();
+                self.forget_copy(id);
+                self.timers.insert((copy.keep_until, Timer::Copy(id)));
+                self.copies_by_delegation.extend(copy.delegation_key());
+                self.copies.insert(id, *copy);
+            }
+            Effect::ForgetCopy { id } => self.forget_copy(id),
+            Effect::Defer(notice) => self.deferred.push(*notice),
+            Effect::ForgetDeferred => self.deferred = Vec::new(),
         }
     }
 
@@ -134,7 +153,14 @@ impl Tables {
             .iter()
             .flat_map(|(name, usage)| usage.snapshot(name));
         let next_lease = (self.next_lease > 0).then_some(Effect::NextLease(self.next_lease));
-        held.chain(reminders).chain(channels).chain(next_lease)
+        let clock = (self.clock > Timestamp::default()).then_some(Effect::Clock(self.clock));
+        let copies = self.copies.values().cloned().map(Box::new);
+        let deferred = self.deferred.iter().cloned().map(Box::new);
+        (held.chain(reminders).chain(channels))
+            .chain(next_lease)
+            .chain(clock)
+            .chain(copies.map(Effect::KeepCopy))
+            .chain(deferred.map(Effect::Defer))
     }
 
     /// The notices of `recipient` that await a try, by when they may have it.
@@ -163,8 +189,11 @@ impl Tables {
     }
 
     pub(super) fn reminders_of(&self, delegation: &DelegationRef) -> Vec<NoticeId> {
-        let range = (delegation.clone(), NoticeId::MIN)..=(delegation.clone(), NoticeId::MAX);
-        self.by_delegation.range(range).map(|(_, id)| *id).collect()
+        ids_under(&self.by_delegation, delegation)
+    }
+
+    pub(super) fn copies_of(&self, delegation: &DelegationRef) -> Vec<NoticeId> {
+        ids_under(&self.copies_by_delegation, delegation)
     }
 
     pub(super) fn paused_until(&self, channel: &str) -> Timestamp {
@@ -181,6 +210,9 @@ impl Tables {
             .entry(held.notice.recipient().clone())
             .or_default();
         queue.all.insert((Reverse(priority), held.place), id);
+        if held.notice.must_be_applied() && !held.progress.redirected {
+            queue.statements.insert((held.place, id));
+        }
         match held.progress.stage {
             Stage::Waiting => {
                 queue
@@ -200,6 +232,7 @@ impl Tables {
         let (recipient, priority) = (held.notice.recipient(), held.notice.priority());
         if let Some(queue) = self.queues.get_mut(recipient) {
             queue.all.remove(&(Reverse(priority), held.place));
+            queue.statements.remove(&(held.place, id));
             queue
                 .waiting
                 .remove(&(priority, held.progress.not_before, held.place));
@@ -228,6 +261,26 @@ impl Tables {
         }
     }
 
+    fn forget_copy(&mut self, id: NoticeId) {
+        if let Some(copy) = self.copies.remove(&id) {
+            self.timers.remove(&(copy.keep_until, Timer::Copy(id)));
+            if let Some(key) = copy.delegation_key() {
+                self.copies_by_delegation.remove(&key);
+            }
+        }
+    }
+
+    /// When the clock goes back, what was sent at a later date counts against its rate from `now`.
+    fn set_clock(&mut self, now: Timestamp) {
+        if now < std::mem::replace(&mut self.clock, now) {
+            for usage in self.channels.values_mut() {
+                let later = usage.spent.split_off(&(now, 0)).into_iter();
+                let redated = later.map(|((_, number), cost)| ((now, number), cost));
+                usage.spent.extend(redated);
+            }
+        }
+    }
+
     fn end_lease(&mut self, channel: String, number: u64) {
         let usage = self.channels.get_mut(&channel);
         if let Some(lease) = usage.and_then(|usage| usage.leases.remove(&number)) {
@@ -238,6 +291,21 @@ impl Tables {
 
     fn usage(&mut self, channel: String) -> &mut Usage {
         self.channels.entry(channel).or_default()
+    }
+}
+
+fn ids_under(
+    index: &BTreeSet<(DelegationRef, NoticeId)>,
+    delegation: &DelegationRef,
+) -> Vec<NoticeId> {
+    let range = (delegation.clone(), NoticeId::MIN)..=(delegation.clone(), NoticeId::MAX);
+    index.range(range).map(|(_, id)| *id).collect()
+}
+
+impl TimedOut {
+    fn delegation_key(&self) -> Option<(DelegationRef, NoticeId)> {
+        let delegation = self.notice.reminder.as_ref()?.delegation.clone()?;
+        Some((delegation, self.notice.id()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use csb_envelope::{Did, Language, Timestamp};
+use csb_envelope::{DelegationRef, Did, Language, Timestamp};
 use csb_push::{
     Channels, Config, Draft, DropRule, Event, Failure, MemoryStore, Notice, NoticeId, Outbox,
     Priority, Receipt, Store,
@@ -31,6 +31,13 @@ pub(crate) fn notice(to: &Did, priority: Priority, text: impl ToString) -> Notic
 
 pub(crate) fn high(text: impl ToString) -> Notice {
     notice(&ann(), Priority::High, text)
+}
+
+pub(crate) fn revocation() -> Draft {
+    Draft::revocation(
+        &DelegationRef::new(agent("bob"), "del_1"),
+        "a.signed.statement",
+    )
 }
 
 pub(crate) fn events(outbox: &mut Outbox) -> Vec<Event> {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod chat;
+mod clock;
 mod config;
 mod dispatcher;
 mod drafts;
@@ -11,5 +12,6 @@ mod queue;
 mod sending;
 mod simulation;
 mod stand_in;
+mod statements;
 mod webhook;
 mod websocket;

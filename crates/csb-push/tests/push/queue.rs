@@ -58,7 +58,7 @@ fn only_the_recipient_or_the_operator_acks() {
     assert!(!outbox.ack(notices[0].id(), &ann()));
     assert!(outbox.ack_as_operator(notices[1].id()));
     assert_eq!(
-        (outbox.snapshot().count(), events(&mut outbox).len()),
+        (outbox.undelivered().count(), events(&mut outbox).len()),
         (0, 2)
     );
 }
@@ -139,7 +139,7 @@ fn a_reminder_goes_once_a_day_before_the_end_of_a_long_grant() {
     assert!(!outbox.raise(notice.clone(), T0 + 49 * HOUR));
     outbox.handle_timeout(T0 + 72 * HOUR);
     assert!(!outbox.raise(notice, T0 + 72 * HOUR));
-    assert_eq!(outbox.snapshot().count(), 0);
+    assert_eq!(outbox.snapshot().count(), 1, "the clock's reading");
 }
 
 #[test]

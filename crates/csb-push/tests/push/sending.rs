@@ -3,29 +3,34 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use csb_envelope::Timestamp;
+use csb_envelope::{Language, Timestamp};
 use csb_push::Priority::{High, Low, Medium};
 use csb_push::{
-    ChannelTerms, Delivery, Event, Failure, Outbox, Policy, Priority, Receipt, Routes, Status,
+    ChannelTerms, Conflict, Delivery, Draft, Event, Failure, Notice, Outbox, Priority, Receipt,
+    Routes, Status,
 };
 
 use crate::fixture::*;
 
-type Outcome = Result<Receipt, Failure>;
-const ACK: Outcome = Ok(Receipt::Acknowledged);
+pub(crate) type Outcome = Result<Receipt, Failure>;
+pub(crate) const ACK: Outcome = Ok(Receipt::Acknowledged);
 
-fn down() -> Outcome {
+pub(crate) fn down() -> Outcome {
     Err(Failure::retryable("down"))
 }
 
-struct Run {
-    outbox: Outbox,
-    routes: Routes,
-    now: Timestamp,
+pub(crate) struct Run {
+    pub(crate) outbox: Outbox,
+    pub(crate) routes: Routes,
+    pub(crate) now: Timestamp,
 }
 
 impl Run {
-    fn new(channels: &[&str], priority: Priority) -> Self {
+    pub(crate) fn new(channels: &[&str], priority: Priority) -> Self {
+        Self::of(channels, notice(&ann(), priority, "first"))
+    }
+
+    pub(crate) fn of(channels: &[&str], notice: Notice) -> Self {
         let mut routes = Routes::new();
         for &name in channels {
             let terms = match name {
@@ -39,7 +44,7 @@ impl Run {
             routes.add(&ann(), name, terms);
         }
         let mut outbox = Outbox::default();
-        outbox.raise(notice(&ann(), priority, "first"), T0);
+        outbox.raise(notice, T0);
         Self {
             outbox,
             routes,
@@ -47,14 +52,31 @@ impl Run {
         }
     }
 
-    fn claim(&mut self) -> Vec<Delivery> {
+    pub(crate) fn claim(&mut self) -> Vec<Delivery> {
         self.outbox.claim(&self.routes, self.now)
     }
 
     /// Plays until nothing is left to try. Gives each try's channel and time since the start.
-    fn play(&mut self, mut answer: impl FnMut(&Delivery) -> Outcome) -> Vec<(String, Duration)> {
+    pub(crate) fn play(
+        &mut self,
+        answer: impl FnMut(&Delivery) -> Outcome,
+    ) -> Vec<(String, Duration)> {
+        let tries = self.play_up_to(100, answer);
+        assert!(tries.len() < 100, "the tries never end");
+        tries
+    }
+
+    pub(crate) fn play_up_to(
+        &mut self,
+        limit: usize,
+        mut answer: impl FnMut(&Delivery) -> Outcome,
+    ) -> Vec<(String, Duration)> {
         let mut tries = Vec::new();
-        while let Some(at) = self.outbox.next_claim(&self.routes) {
+        while let Some(at) = self
+            .outbox
+            .next_claim(&self.routes)
+            .filter(|_| tries.len() < limit)
+        {
             if at > self.now {
                 assert_eq!(self.outbox.claim(&self.routes, at - MS), []);
                 self.now = at;
@@ -69,16 +91,16 @@ impl Run {
         tries
     }
 
-    fn status(&self) -> Option<Status> {
+    pub(crate) fn status(&self) -> Option<Status> {
         self.outbox.undelivered().next().map(|held| held.status())
     }
 }
 
-fn names(tries: &[(String, Duration)]) -> Vec<&str> {
+pub(crate) fn names(tries: &[(String, Duration)]) -> Vec<&str> {
     tries.iter().map(|(name, _)| name.as_str()).collect()
 }
 
-fn times(tries: &[(String, Duration)]) -> Vec<Duration> {
+pub(crate) fn times(tries: &[(String, Duration)]) -> Vec<Duration> {
     tries.iter().map(|(_, at)| *at).collect()
 }
 
@@ -118,32 +140,57 @@ fn a_batch_takes_along_later_notices_of_its_priority() {
 
 #[test]
 fn retries_back_off_with_equal_jitter_then_park() {
-    for (priority, retries) in [(High, 7), (Medium, 3)] {
-        let mut run = Run::new(&["chat"], priority);
-        let tries = times(&run.play(|_| down()));
-        assert_eq!(tries.len(), 1 + retries);
-        for (pair, attempt) in tries.windows(2).zip(0..) {
-            let full = SECOND * 2u32.pow(attempt);
-            assert!((full / 2..=full).contains(&(pair[1] - pair[0])));
-        }
-        assert!(
-            matches!(&events(&mut run.outbox)[..], [Event::Parked { error, .. }] if error == "chat: down")
-        );
-        assert_eq!(run.status(), Some(Status::Parked));
+    let mut run = Run::new(&["chat"], Medium);
+    let tries = times(&run.play(|_| down()));
+    assert_eq!(tries.len(), 4);
+    for (pair, attempt) in tries.windows(2).zip(0..) {
+        let full = SECOND * 2u32.pow(attempt);
+        assert!((full / 2..=full).contains(&(pair[1] - pair[0])));
+    }
+    assert!(
+        matches!(&events(&mut run.outbox)[..], [Event::Parked { error, .. }] if error == "chat: down")
+    );
+    assert_eq!(run.status(), Some(Status::Parked));
 
-        assert!(run.outbox.retry(notice(&ann(), priority, "first").id()));
-        assert_eq!((run.play(|_| ACK).len(), run.status()), (1, None));
+    assert!(run.outbox.retry(notice(&ann(), Medium, "first").id()));
+    assert_eq!((run.play(|_| ACK).len(), run.status()), (1, None));
+}
+
+#[test]
+fn an_urgent_notice_is_reported_once_and_tried_for_days() {
+    let mut run = Run::new(&["hook"], High);
+    run.play_up_to(7, |_| down());
+    assert_eq!(events(&mut run.outbox), []);
+    run.play_up_to(1000, |_| down());
+    assert!(
+        matches!(&events(&mut run.outbox)[..], [Event::Stalled { error, .. }] if error == "hook: down")
+    );
+    let back = run.now;
+    assert!(back > T0 + 72 * HOUR);
+    assert_eq!((run.play(|_| ACK).len(), run.status()), (1, None));
+    assert!(run.now <= back + 10 * MINUTE);
+}
+
+#[test]
+fn a_question_is_not_pressed_once_it_has_closed() {
+    let conflict = Conflict::new("conflict_1", []);
+    for draft in [
+        Draft::conflict(&conflict),
+        Draft::vote_requested(&conflict, T0),
+    ] {
+        let mut run = Run::of(&["hook"], draft.to(&ann(), Language::English));
+        run.outbox.conflict_settled("conflict_2");
+        assert_eq!(run.play_up_to(20, |_| down()).len(), 20);
+        run.outbox.conflict_settled("conflict_1");
+        assert_eq!(run.play(|_| down()).len(), 1);
+        run.outbox.resume(&run.routes);
+        assert_eq!(run.status(), Some(Status::Parked));
     }
 }
 
 #[test]
 fn backoff_stops_at_ten_minutes_and_is_spread() {
-    let mut policy = Policy::default();
-    policy.high_retries = 210;
-    let mut run = Run::new(&["chat"], High);
-    run.outbox = Outbox::new(policy);
-    run.outbox.raise(high(1), T0);
-    let tries = times(&run.play(|_| down()));
+    let tries = times(&Run::new(&["chat"], High).play_up_to(210, |_| down()));
     let waits: Vec<_> = tries[10..]
         .windows(2)
         .map(|pair| pair[1] - pair[0])
@@ -170,28 +217,31 @@ fn a_failed_digest_is_retried_once_before_it_expires() {
 #[test]
 fn retry_after_wins_whether_longer_or_shorter() {
     for wait in [100 * MS, HOUR] {
-        let tries = Run::new(&["chat"], High)
-            .play(|_| Err(Failure::retryable("busy").with_retry_after(wait)));
-        assert_eq!(times(&tries), (0..8).map(|n| wait * n).collect::<Vec<_>>());
+        let tries = Run::new(&["chat"], High).play_up_to(9, |_| {
+            Err(Failure::retryable("busy").with_retry_after(wait))
+        });
+        assert_eq!(
+            times(&tries)[..8],
+            (0..8).map(|n| wait * n).collect::<Vec<_>>()
+        );
+        assert!(
+            tries[8].1 - tries[7].1 > MINUTE,
+            "a short one counts only at first"
+        );
     }
 }
 
 #[test]
 fn a_paused_channel_holds_up_no_other() {
     let mut run = Run::new(&["chat", "hook"], High);
-    let tries = run.play(|delivery| match delivery.channel() {
+    let tries = run.play_up_to(25, |delivery| match delivery.channel() {
         "chat" => Err(Failure::retryable("busy").with_retry_after(HOUR)),
         _ => down(),
     });
-    assert_eq!(
-        names(&tries),
-        [&["chat"][..], &["hook"; 8], &["chat"; 7]].concat()
-    );
+    assert_eq!(names(&tries)[..9], [&["chat"][..], &["hook"; 8]].concat());
     assert!(tries[8].1 < 3 * MINUTE);
-    assert_eq!(
-        (run.now, run.status()),
-        (T0 + 7 * HOUR, Some(Status::Parked))
-    );
+    let second = tries[1..].iter().find(|(channel, _)| channel == "chat");
+    assert_eq!(second.unwrap().1, HOUR);
 }
 
 #[test]
@@ -212,15 +262,18 @@ fn a_notice_outlasts_the_pause_of_its_only_working_channel() {
 #[test]
 fn a_failure_falls_to_the_next_channel_at_once_and_a_permanent_one_for_good() {
     let tries =
-        Run::new(&["chat", "other", "hook"], High).play(|delivery| match delivery.channel() {
-            "other" => Err(Failure::permanent("bad key")),
-            _ => down(),
+        Run::new(&["chat", "other", "hook"], High).play_up_to(17, |delivery| {
+            match delivery.channel() {
+                "other" => Err(Failure::permanent("bad key")),
+                _ => down(),
+            }
         });
     assert_eq!(
         names(&tries)[..5],
         ["chat", "other", "hook", "chat", "hook"]
     );
-    assert_eq!((tries[2].1, tries.len()), (Duration::ZERO, 17));
+    assert_eq!(tries[2].1, Duration::ZERO);
+    assert!(!names(&tries)[2..].contains(&"other"));
 
     let mut run = Run::new(&["chat"], High);
     assert_eq!(run.play(|_| Err(Failure::permanent("bad key"))).len(), 1);
@@ -229,9 +282,9 @@ fn a_failure_falls_to_the_next_channel_at_once_and_a_permanent_one_for_good() {
 
 #[test]
 fn mail_delivers_medium_but_high_still_needs_its_ack() {
-    for (priority, status, mails) in [(Medium, None, 1), (High, Some(Status::Relayed), 1)] {
+    for (priority, status, mails) in [(Medium, None, 1), (High, Some(Status::Waiting), 1)] {
         let mut run = Run::new(&["chat", "mail"], priority);
-        let tries = run.play(|delivery| {
+        let tries = run.play_up_to(20, |delivery| {
             if delivery.channel() == "mail" {
                 Ok(Receipt::Relayed)
             } else {
@@ -243,12 +296,13 @@ fn mail_delivers_medium_but_high_still_needs_its_ack() {
             mails
         );
         assert_eq!(run.status(), status);
-        assert!(
-            !events(&mut run.outbox)
-                .iter()
-                .any(|event| matches!(event, Event::Parked { .. }))
-        );
+        let is_failure = |event: &Event| !matches!(event, Event::Delivered { .. });
+        assert!(!events(&mut run.outbox).iter().any(is_failure));
     }
+    let mut run = Run::new(&["mail"], High);
+    run.play(|_| Ok(Receipt::Relayed));
+    run.outbox.resume(&run.routes);
+    assert_eq!(run.status(), Some(Status::Relayed));
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn ten_thousand_notices_are_all_accounted_for() {
         "lost ack",
         "crashed send",
         "parked",
+        "stalled",
         "expired",
         "evicted",
         "queue_full",
@@ -330,6 +331,7 @@ impl World {
                     assert!(notice.priority() != Priority::High && self.ended.insert(notice.id()));
                     self.count(&rule.to_string());
                 }
+                Event::Stalled { .. } => self.count("stalled"),
                 _ => self.count("parked"),
             }
         }

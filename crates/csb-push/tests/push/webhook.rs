@@ -16,7 +16,7 @@ use crate::stand_in::{StandIn, URL_SECRET};
 
 const SECRET: &str = "0123456789abcdef-shared";
 
-fn hook(url: &str, settings: &str) -> Channels {
+pub(crate) fn hook(url: &str, settings: &str) -> Channels {
     let toml = format!(
         "[channels.peer]\ntype = 'webhook'\nurl_env = 'URL'\nsecret_env = 'SECRET'\ntoken_env = 'TOKEN'\n\
          {settings}\n[[recipients]]\ndid = '{}'\nchannels = ['peer']",

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use csb_push::{Dispatcher, Event, Priority, Status, Subscribers};
+use csb_push::{Dispatcher, Event, Priority, Subscribers};
 use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{Error, HandshakeError, Message, WebSocket};
@@ -68,7 +68,7 @@ fn ack(socket: &mut WebSocket<TcpStream>, id: Value) {
 }
 
 #[test]
-fn a_subscriber_that_was_offline_gets_its_parked_notice() {
+fn a_subscriber_that_was_offline_gets_its_stalled_notice() {
     let (home, hook) = (Home::new(), StandIn::always(200, "", &[]));
     let dispatcher = start(&home, &hook);
     let conflict = notice(&agent("bob"), Priority::High, 1);
@@ -76,7 +76,7 @@ fn a_subscriber_that_was_offline_gets_its_parked_notice() {
     eventually(|| {
         home.clock.advance_to(home.clock.now() + SECOND);
         dispatcher.wake();
-        home.look(|outbox| outbox.held(conflict.id()).unwrap().status()) == Status::Parked
+        !home.events.lock().unwrap().is_empty()
     });
 
     let mut socket = connect(&dispatcher, Some(BOB)).unwrap();
@@ -90,7 +90,7 @@ fn a_subscriber_that_was_offline_gets_its_parked_notice() {
     eventually(|| {
         matches!(
             home.events.lock().unwrap()[..],
-            [Event::Parked { .. }, Event::Delivered { .. }]
+            [Event::Stalled { .. }, Event::Delivered { .. }]
         )
     });
 }

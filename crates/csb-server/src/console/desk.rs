@@ -165,7 +165,12 @@ impl Desk {
             .remotes
             .get(executor)
             .ok_or_else(|| Problem::unreadable("it is not listed"))?;
-        remote.import(statement.kind(), statement.token()).await
+        let did = self
+            .board()
+            .seats
+            .get(executor)
+            .and_then(|seat| seat.did.clone());
+        remote.import(statement.token(), did.as_ref()).await
     }
 
     async fn read(self: &Arc<Self>, executor: usize) {

@@ -121,10 +121,6 @@ impl Statement {
         }
     }
 
-    pub(super) fn kind(&self) -> &str {
-        &self.kind
-    }
-
     pub(super) fn token(&self) -> &str {
         &self.token
     }

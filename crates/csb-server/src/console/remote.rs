@@ -8,7 +8,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::request::Builder;
 use axum::http::{Request, StatusCode};
-use csb_envelope::{Code, DelegationRef, Did, EXTENSION_URI, Refusal};
+use csb_envelope::{Code, DelegationRef, Did, Digest, EXTENSION_URI, Refusal};
 use csb_sig::Token;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
@@ -95,18 +95,28 @@ impl Remote {
         .await
     }
 
-    /// Hands over a statement of `kind`, which is its own credential. Returns the executor's warnings.
-    pub(super) async fn import(&self, kind: &str, statement: &str) -> Result<Vec<String>, Problem> {
+    /// Hands over a statement, which is its own credential, and returns the warnings. The answer
+    /// must name that very statement, and the `executor` if the person has said who that is.
+    pub(super) async fn import(
+        &self,
+        statement: &str,
+        executor: Option<&Did>,
+    ) -> Result<Vec<String>, Problem> {
         #[derive(Deserialize)]
         struct Imported {
-            kind: String,
+            imported_by: Did,
+            statement_hash: Digest,
             warnings: Vec<String>,
         }
         let request =
             Request::post(format!("{}/v1/import", self.url)).header(CONTENT_TYPE, "text/plain");
         let imported: Imported = self.call(request, statement.to_owned().into()).await?;
-        if imported.kind != kind {
+        if imported.statement_hash != Digest::of(statement) {
             return Err(Problem::unreadable("it says that it took something else"));
+        }
+        if let Some(executor) = executor.filter(|executor| **executor != imported.imported_by) {
+            let reason = format!("{} answered in place of {executor}", imported.imported_by);
+            return Err(Problem::unreadable(&reason));
         }
         Ok(imported
             .warnings

@@ -124,3 +124,30 @@ fn only_an_import_of_the_same_kind_is_an_arrival() {
     }
     assert_eq!(page.view()["statements"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn neither_another_executors_answer_nor_one_about_another_statement_is_an_arrival() {
+    let world = World::new();
+    let (a, b) = (world.serve("a"), world.serve("b"));
+    let chain = world.grant(&world.ruolan, "docs");
+    let page = world.console([a.unnamed().with_did(b.node.did().clone())]);
+    let problem = || page.call("revoke", reference(&chain))["deliveries"][0]["problem"].take();
+    assert!(
+        problem()["reason"]
+            .as_str()
+            .unwrap()
+            .contains("answered in place of")
+    );
+
+    let earlier = world
+        .origin
+        .revoke(&world.grant(&world.mingde, "docs"))
+        .unwrap();
+    a.forge(200, json!(b.node.import_signed(earlier.as_str()).unwrap()));
+    assert!(
+        problem()["reason"]
+            .as_str()
+            .unwrap()
+            .contains("something else")
+    );
+}

@@ -246,3 +246,57 @@ fn a_private_design_flaw_is_for_readers_of_every_side() {
         );
     }
 }
+
+#[test]
+fn no_route_gives_a_stranger_anothers_arguments() {
+    let world = World::alone();
+    let (stranger, other) = (
+        world.meet("home:agent:stranger"),
+        world.meet("home:origin:other"),
+    );
+    let set = |account: &str| {
+        let instruction = Instruction::new("payee", "set").unwrap();
+        world
+            .order("Pay")
+            .with_instruction(instruction.with_arg("account", account))
+    };
+    let verdict = world
+        .post("/v1/admit", None, world.sign(set("6222-0001")))
+        .1;
+    let rival = world
+        .post("/v1/admit", None, world.sign_as(&stranger, set("own")))
+        .1;
+    assert_eq!(rival["status"], "pending");
+    let text = |name: &str| verdict[name].as_str().unwrap();
+    let grant = world.chain.last().unwrap();
+    let paths = [
+        format!("/v1/verdict/{}", text("audit_id")),
+        format!("/v1/instruction/{}", text("instruction_id")),
+        format!("/v1/delegation/{}/audit", grant.id()),
+        format!("/v1/delegation/{}/conflicts", grant.id()),
+        format!(
+            "/v1/origin/trail?issuer={}&delegation_id={}",
+            grant.issuer(),
+            grant.id()
+        ),
+        "/v1/origin".into(),
+        "/v1/memory".into(),
+        "/v1/memory?q=payee".into(),
+        "/v1/events".into(),
+        "/v1/notices".into(),
+    ];
+    for path in paths {
+        let sees = |caller| {
+            world
+                .get(&path, Some(caller))
+                .1
+                .to_string()
+                .contains("6222-0001")
+        };
+        assert_eq!(
+            [&world.origin, &stranger, &other].map(sees),
+            [true, false, false],
+            "{path}"
+        );
+    }
+}
