@@ -141,19 +141,19 @@ impl Config {
         own: Channels,
         env: impl Fn(&str) -> Option<String>,
     ) -> Result<Channels, ConfigError> {
-        match connect::connect(self, own, &env) {
+        match connect::connect(self, own, &env, false) {
             (channels, Ok(())) => Ok(channels),
             (_, Err(mistakes)) => Err(mistakes),
         }
     }
 
     /// The channels that can be built, and what is wrong with the others. A server uses this, so
-    /// that one missing secret stops neither it nor the other channels.
+    /// that a missing secret or a taken port stops neither it nor the other channels.
     pub fn working_channels(
         &self,
         env: impl Fn(&str) -> Option<String>,
     ) -> (Channels, Option<ConfigError>) {
-        let (channels, checked) = connect::connect(self, Channels::new(), &env);
+        let (channels, checked) = connect::connect(self, Channels::new(), &env, true);
         (channels, checked.err())
     }
 

@@ -17,6 +17,7 @@ pub(super) fn connect(
     config: &Config,
     channels: Channels,
     env: &dyn Fn(&str) -> Option<String>,
+    #[cfg_attr(not(feature = "websocket"), allow(unused_variables))] tries_port: bool,
 ) -> (Channels, Result<(), ConfigError>) {
     let mut builder = Builder {
         config,
@@ -33,6 +34,18 @@ pub(super) fn connect(
         }
     }
     builder.subscribers();
+    match config.listen {
+        #[cfg(feature = "websocket")]
+        Some((address, line)) if tries_port && std::net::TcpListener::bind(address).is_err() => {
+            let fault = "this address cannot be listened on. Choose a free port.";
+            builder.mistakes.push((line, fault.into()));
+        }
+        #[cfg(feature = "websocket")]
+        Some((address, _)) => builder.channels.listen = Some(address),
+        #[cfg(not(feature = "websocket"))]
+        Some((_, line)) => builder.mistakes.push((line, NO_FEATURE.into())),
+        None => {}
+    }
     let checked = ConfigError::check(builder.mistakes);
     if let Some(mistake) = config.mistake() {
         return (builder.channels, Err(ConfigError::of_file(mistake)));
@@ -116,13 +129,6 @@ impl Builder<'_> {
             });
         }
         self.channels.add(WEBSOCKET, subscribers);
-        match self.config.listen {
-            #[cfg(feature = "websocket")]
-            Some((address, _)) => self.channels.listen = Some(address),
-            #[cfg(not(feature = "websocket"))]
-            Some((_, line)) => self.mistakes.push((line, NO_FEATURE.into())),
-            None => {}
-        }
     }
 
     #[cfg(feature = "_http")]

@@ -160,3 +160,18 @@ fn a_missing_secret_leaves_the_other_channels_working() {
     run.routes = channels.routes().clone();
     assert_eq!(run.claim()[0].channel(), "B");
 }
+
+#[test]
+fn a_taken_port_leaves_the_dispatcher_working() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let toml = format!("websocket.listen = '{}'", taken.local_addr().unwrap());
+    let (channels, mistakes) = toml.parse::<Config>().unwrap().working_channels(|_| None);
+    assert!(
+        mistakes
+            .unwrap()
+            .to_string()
+            .contains("line 1: this address")
+    );
+    let dispatcher = Dispatcher::start(Home::new().store, channels).unwrap();
+    assert_eq!(dispatcher.websocket_address(), None);
+}
