@@ -236,13 +236,12 @@ impl Step<'_> {
                 None,
             ),
         };
-        let warning = revoked.and_then(|revoked| revoked.warning());
+        let outcome = revoked.map_or(Ok(()), |revoked| revoked.check_complete());
         self.change_principal(what, principal, Some(token));
         if let Some(draft) = draft.filter(|_| owner.is_in(before.domain())) {
             self.tell_peers(&self.node.did, &draft);
         }
-        let imported = Imported::new(kind, summary);
-        Ok(warning.into_iter().fold(imported, Imported::with_warning))
+        outcome.map(|()| Imported::new(kind, summary))
     }
 
     /// Stores a principal, and ends whatever rested on a key or cap that it no longer has.

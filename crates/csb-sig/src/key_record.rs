@@ -37,10 +37,6 @@ pub(crate) struct Rotation {
     pub(crate) successor: Digest,
     pub(crate) ends_at: Timestamp,
     pub(crate) announcement: String,
-    /// The end of an overlap that began when the announcement arrived. A thief can backdate
-    /// `ends_at`, but not this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) disputable_until: Option<Timestamp>,
 }
 
 impl KeyRecord {
@@ -84,14 +80,10 @@ impl KeyRecord {
 
     /// Whether a revocation that this key signs of itself also ends its successors.
     ///
-    /// Its being revoked makes no difference, or a thief would revoke it first. Once it has ended
-    /// it speaks only for itself, so that whoever finds an old key cannot end the current one.
+    /// Its being revoked or rotated out makes no difference, since a thief would do both first. Past
+    /// its own life it speaks only for itself, so that an old key is not a danger for ever.
     pub(crate) fn can_end_successors(&self, now: Timestamp) -> bool {
-        let until = self.rotation.as_ref().map_or(Timestamp::MAX, |rotation| {
-            let disputable = rotation.disputable_until.unwrap_or_default();
-            disputable.max(rotation.ends_at)
-        });
-        !self.revoked_by_origin && !self.removed && now < until.min(self.expires_at)
+        !self.revoked_by_origin && !self.removed && now < self.expires_at
     }
 
     /// When it was revoked.

@@ -279,7 +279,6 @@ fn rotated(
             successor,
             ends_at: statement.issued_at() + directory.policy().key_overlap,
             announcement: token.to_string(),
-            disputable_until: Some(now + directory.policy().key_overlap),
         });
     }
     // A newer document that leaves the key out has the last word.

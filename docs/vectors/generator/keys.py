@@ -172,8 +172,8 @@ def successors(s: Suite) -> None:
     c.take(announcement(c, RUOLAN, new))
     c.admit(c.message(new, c.grant()), admitted())
 
-    c = s.case("a key that has ended revokes itself and not its successor")
+    c = s.case("a key that was rotated out still ends its successor")
     c.take(announcement(c, RUOLAN, new))
     c.clock(DAY)
     revoke(c, RUOLAN)
-    c.admit(c.message(new, c.grant()), admitted())
+    c.admit(c.message(new, c.grant()), refused("key_revoked"))

@@ -1,4 +1,4 @@
-use csb_envelope::{Quoted, Timestamp};
+use csb_envelope::{Code, Quoted, Refusal, Timestamp};
 use csb_sig::{KeyRecord, KeyStatement, Policy, Principal, Token};
 
 /// What a key revocation has done to a key's successors.
@@ -47,13 +47,19 @@ impl<'a> KeyRevoked<'a> {
         }
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
-        (!self.left.is_empty()).then(|| {
+    /// Fails if the revocation has left a successor that it was meant to end.
+    pub(super) fn check_complete(&self) -> Result<(), Refusal> {
+        if self.left.is_empty() {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::KeyExpired,
             format!(
-                "the key had ended, so it revoked only itself, and its successor {} still works; if a thief holds that, have an Origin revoke it, or unpin its owner",
+                "the key is revoked, but has no say over its successor {} any more, which still works",
                 kids(&self.left)
-            )
-        })
+            ),
+            "If a thief holds that key, have an Origin revoke it, or unpin its owner.",
+        ))
     }
 }
 

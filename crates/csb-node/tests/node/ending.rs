@@ -99,7 +99,25 @@ fn a_revocation_past_the_quota_keeps_its_grant_out_even_once_the_quota_is_raised
 }
 
 #[test]
-fn whoever_finds_an_ended_key_cannot_use_up_the_quota_or_end_the_successor() {
+fn a_key_revocation_that_cannot_reach_a_successor_fails() {
+    let world = World::new();
+    let key = || SecretKey::from_bytes(&[7; 32]);
+    let builder = world.builder().with_key(key());
+    let origin = builder.in_memory("did:csb:home:origin:old").unwrap();
+    world.pin(&origin);
+    world.clock.advance(DAY * 85);
+    world.import(origin.rotate_key().unwrap().announcement().unwrap());
+    world.clock.advance(DAY * 5);
+
+    let old = Identity::new(origin.did().clone(), key());
+    let token = KeyStatement::revoke(&old, origin.did(), &old.public_key(), origin.now()).unwrap();
+    let error = world.executor.import(token.as_str()).unwrap_err();
+    assert!(error.to_string().contains(&newest_kid(&origin)), "{error}");
+    admitted(&world.send(&origin, &csb_sig::Chain::new(), world.order()));
+}
+
+#[test]
+fn whoever_finds_an_ended_key_cannot_use_up_the_quota_or_revoke_a_newer_grant() {
     let world = World::with_config("quotas.unseen_revocations = 2");
     let key = || SecretKey::from_bytes(&[7; 32]);
     let origin = world
@@ -127,9 +145,6 @@ fn whoever_finds_an_ended_key_cannot_use_up_the_quota_or_end_the_successor() {
         world.executor.import(token.as_str()).unwrap_err().code(),
         Code::KeyExpired
     );
-    let token = KeyStatement::revoke(&found, origin.did(), &found.public_key(), now).unwrap();
-    let imported = world.executor.import(token.as_str()).unwrap();
-    assert!(imported.warnings()[0].contains(&newest_kid(&origin)));
     admitted(&world.executor.admit(world.message(&chain)));
     world.import(origin.revoke(&chain).unwrap());
     refused(&world.executor.admit(world.message(&chain)), Code::Revoked);

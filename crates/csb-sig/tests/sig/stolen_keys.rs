@@ -1,7 +1,9 @@
 //! Revoking a key that a thief, or its owner, has rotated.
 
 use csb_envelope::Timestamp;
-use csb_sig::{DidDocument, Directory, Identity, KeyStatement, Policy, Principal, Token};
+use csb_sig::{
+    DidDocument, Directory, Identity, KeyStatement, Policy, Principal, SecretKey, Token,
+};
 use serde_json::json;
 
 use crate::cast::*;
@@ -95,18 +97,22 @@ fn the_kept_key_lives_in_every_order_even_where_the_thief_came_first() {
 }
 
 #[test]
-fn backdating_a_rotation_does_not_shorten_the_owners_day() {
+fn an_owner_who_notices_late_still_ends_the_thiefs_key() {
     let backdated = KeyStatement::announce(&ruolan(), &key(THIEF), NOW - 2 * DAY).unwrap();
     let mut directory = after(&[&backdated]);
     assert_eq!(live(&directory, NOW), [THIEF]);
-    let now = NOW + DAY - MS;
+    let now = NOW + 60 * DAY;
     directory.import(&revocation(&ruolan(), None), now).unwrap();
     assert_eq!(live(&directory, now), [0; 0]);
 }
 
 #[test]
-fn whoever_finds_an_ended_key_cannot_end_its_successor_but_the_origin_can() {
-    let (mut directory, now) = (after(&[&rotation(STOLEN, HONEST)]), NOW + DAY);
+fn past_its_own_life_a_key_cannot_end_its_successor_but_the_origin_can() {
+    let (mut directory, rotated, now) = (after(&[]), NOW + 85 * DAY, NOW + 90 * DAY);
+    let announcement = KeyStatement::announce(&ruolan(), &key(HONEST), rotated).unwrap();
+    directory.import(&announcement, rotated).unwrap();
+    let renewed = Identity::new(origin().did().clone(), SecretKey::from_bytes(&[99; 32]));
+    directory.pin(&renewed.document(), rotated);
     let principal = directory
         .import(&revocation(&ruolan(), None), now)
         .unwrap()
@@ -114,7 +120,7 @@ fn whoever_finds_an_ended_key_cannot_end_its_successor_but_the_origin_can() {
     assert_eq!(principal.keys()[0].revoked_at(), Some(now));
     assert_eq!(principal.revocations(now).count(), 0);
     assert_eq!(live(&directory, now), [HONEST]);
-    directory.import(&revocation(&origin(), None), now).unwrap();
+    directory.import(&revocation(&renewed, None), now).unwrap();
     assert_eq!(live(&directory, now), [0; 0]);
 }
 
@@ -165,11 +171,6 @@ fn a_revocation_that_0_1_0_stored_leaves_the_successor_alone() {
         .remove("caps_by_setter")
         .unwrap();
     let old = &mut stored["keys"][0];
-    old["rotation"]
-        .as_object_mut()
-        .unwrap()
-        .remove("disputable_until")
-        .unwrap();
     (old["revoked_at"], old["revocation"]) = (json!(NOW), json!(token.as_str()));
     directory.restore(serde_json::from_value::<Principal>(stored).unwrap());
     assert_eq!(directory.import(&token, NOW), Ok(None));
