@@ -26,8 +26,12 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
     },
-    /// Print this home's DID document
-    Did,
+    /// Print this home's DID document, with the statements that a signer sends along
+    Did {
+        /// Add the statements about this chain's other principals
+        #[arg(long, value_name = "FILE")]
+        chain: Option<PathBuf>,
+    },
     /// Trust a DID document
     Pin { file: PathBuf },
     /// Stop trusting a principal's keys, until it is pinned again
@@ -70,9 +74,14 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Init { did, key } => init(did.trim(), key.as_deref(), context),
-            Self::Did => {
-                let document = context.node()?.document()?;
-                context.show(&document.to_json(), format_args!("{document:#}"))
+            Self::Did { chain } => {
+                let node = context.node()?;
+                let mut document = json!(node.document()?.to_json());
+                let statements = node.documents_for(&input::chain(chain.as_deref())?)?;
+                if let Some(members) = document.as_object_mut().filter(|_| !statements.is_empty()) {
+                    members.insert("csbStatements".into(), statements.into());
+                }
+                context.show(&document, format_args!("{document:#}"))
             }
             Self::Pin { file } => pin(&read_document(&file)?, context),
             Self::Unpin { principal: name } => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_envelope::Refusal;
+use csb_envelope::{Did, Refusal};
 use csb_mem::{Event, EventKind};
 use csb_sig::{Chain, Directory, KeyStatement, Link, Message, Order, Terms};
 
@@ -42,12 +42,8 @@ impl Node {
         if principals.is_empty() {
             principals.push(self.did().clone());
         }
-        let known = principals.iter().filter_map(|did| directory.principal(did));
-        let documents: Vec<&str> = known
-            .flat_map(|principal| principal.introductions(self.now()))
-            .collect();
         let executor = order.executor().clone();
-        let order = order.with_documents(documents.into_iter().take(KeyStatement::MAX_CARRIED));
+        let order = order.with_documents(self.documents_of(&directory, &principals));
         let links = self.verifiable(&directory, chain);
         let message = order.sign(&identity, chain, self.now())?;
 
@@ -80,6 +76,23 @@ impl Node {
             Ok(())
         })?;
         Ok(message)
+    }
+
+    /// The `documents` that a signer outside csb should send with this node's instructions under
+    /// `chain`: the endorsements and key announcements of the chain's principals, and its own.
+    pub fn documents_for(&self, chain: &Chain) -> Result<Vec<String>, Error> {
+        let (_, mut principals) = lineage(chain.grants());
+        principals.retain(|did| did != self.did());
+        principals.push(self.did().clone());
+        Ok(self.documents_of(&*self.directory()?, &principals))
+    }
+
+    fn documents_of(&self, directory: &Directory, principals: &[Did]) -> Vec<String> {
+        let known = principals.iter().filter_map(|did| directory.principal(did));
+        let all = known.flat_map(|principal| principal.introductions(self.now()));
+        all.take(KeyStatement::MAX_CARRIED)
+            .map(String::from)
+            .collect()
     }
 
     /// The grants of `chain` whose keys this node knows. A sender need not have pinned them all.

@@ -201,3 +201,30 @@ fn a_revocation_that_would_end_nothing_fails() {
         .feed("import -", forced)
         .fails(1, "another Origin issued");
 }
+
+#[test]
+fn what_only_informs_is_noted_and_cannot_be_finished() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let chain = origin.grant(&agent, "");
+    let request = agent.instruct(&executor, &chain, "--level inform");
+    let verdict = executor.feed("--json admit -", request).json(1);
+    assert_eq!(verdict["status"], "noted");
+    let id = text(&verdict["instruction_id"]);
+    assert_eq!(executor.run(&format!("recheck {id}")).status, Some(1));
+    executor
+        .run(&format!("finish {id}"))
+        .fails(1, "only informs");
+}
+
+#[test]
+fn the_clock_is_reset_on_the_record_and_no_revocation_is_lost() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    let chain = origin.grant(&agent, "");
+    executor.import(origin.feed("revoke --chain -", &chain).ok());
+    executor.run("clock reset").ok();
+    assert!(executor.run("audit log").ok().contains("clock_reset"));
+    assert_eq!(
+        executor.admit(agent.instruct(&executor, &chain, ""))["code"],
+        "revoked"
+    );
+}

@@ -237,3 +237,19 @@ fn endorsing_again_keeps_the_caps_unless_told_otherwise() {
         );
     }
 }
+
+#[test]
+fn a_document_carries_what_an_outside_signer_sends_along() {
+    let (_world, origin, agent, executor) = World::with_trio();
+    assert_eq!(agent.json("did").get("csbStatements"), None);
+    agent.run("key rotate").ok();
+    let document = agent.json("did");
+    let [announcement] = items(&document["csbStatements"]) else {
+        panic!("{document}");
+    };
+    assert_eq!(
+        executor.import(text(announcement))["kind"],
+        "key_announcement"
+    );
+    origin.pin(&agent);
+}
