@@ -10,13 +10,14 @@ use crate::{
 
 /// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
 /// Those that describe a conflict's sides are here because each side has its own readers.
-const PUBLIC_FACTS: [&str; 25] = [
+const PUBLIC_FACTS: [&str; 27] = [
     "code",
     "conflict_id",
     "delegation_id",
     "delegation_iss",
     "executor",
     "expires_at",
+    "finished",
     "grantee",
     "identity",
     "kind",
@@ -28,6 +29,7 @@ const PUBLIC_FACTS: [&str; 25] = [
     "max_uses",
     "outcome",
     "overlap",
+    "reinstated",
     "requested_level",
     "requested_scope",
     "sandbox",

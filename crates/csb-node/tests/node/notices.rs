@@ -318,7 +318,7 @@ fn a_mistake_in_the_file_stops_no_revocation_and_loses_none() {
         let executor = save(mistaken);
         let mended = format!("peers = ['{peer}']\n[[recipients]]\ndid = '{peer}'");
         let unseen = csb_envelope::DelegationRef::new(executor.did().clone(), "del_1");
-        let revocation = executor.revoke_by_id(&unseen).unwrap();
+        let revocation = executor.revoke_unseen(&unseen).unwrap();
         let problem = executor.notice_problems().unwrap().concat();
         assert!(
             problem.contains("notices.toml: ") && problem.contains("1 statement"),

@@ -49,11 +49,25 @@ impl Step<'_> {
             }
             Change::Settings(theirs) => {
                 let mut ours = Settings::clone(&state.settings);
-                ours.blocks.extend(theirs.blocks.iter().cloned());
-                ours.legacy_peers
-                    .retain(|peer| theirs.legacy_peers.contains(peer));
-                ours.local_entries
-                    .retain(|entry| theirs.local_entries.contains(entry));
+                // The Origin's signed word on mappings was imported again.
+                let Settings {
+                    blocks,
+                    legacy_peers,
+                    local_entries,
+                    revocations_lost,
+                    mappings_decided: _,
+                    mappings_confirmed: _,
+                    mappings_once_declined: _,
+                    mappings_signed: _,
+                    early_decisions: _,
+                } = &*theirs;
+                ours.blocks.extend(blocks.iter().cloned());
+                ours.legacy_peers.retain(|peer| legacy_peers.contains(peer));
+                (ours.local_entries).retain(|entry| local_entries.contains(entry));
+                for (revoker, until) in revocations_lost {
+                    let lost = ours.revocations_lost.entry(revoker.clone()).or_default();
+                    *lost = (*until).max(*lost);
+                }
                 state.change(Change::Settings(Arc::new(ours)));
             }
             // A row of uses would replace a higher count, so each grant's are spent again.
