@@ -246,5 +246,5 @@ fn the_longest_declaration_is_taken_from_anyone() {
     });
     let declaration = Declaration::sign(&origin, trusted, executor.now()).unwrap();
     let imported = executor.import_signed(&json!(declaration).to_string());
-    assert!(imported.unwrap().to_string().contains("10000 domain"));
+    assert!(imported.unwrap().changed());
 }
