@@ -29,7 +29,7 @@ const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped 
 /// `CSB_SEEDS=4-100` runs other seeds.
 #[test]
 fn three_executors_agree_with_the_model() {
-    let seeds = std::env::var("CSB_SEEDS").unwrap_or("8-10".into());
+    let seeds = std::env::var("CSB_SEEDS").unwrap_or("11-13".into());
     let (first, last) = seeds.split_once('-').unwrap();
     let mut seen = BTreeSet::new();
     for seed in first.parse().unwrap()..=last.parse().unwrap() {
