@@ -93,7 +93,11 @@ impl Constraints {
 
     pub(crate) fn validate(&self) -> Result<(), Refusal> {
         self.0.iter().try_for_each(|(field, operators)| {
-            let passable = |all: Vec<_>| {
+            let passable = |all: Vec<Condition<'_>>| {
+                let is_pattern = |it: &Condition<'_>| matches!(it, Condition::Prefix(text) if text.ends_with('*'));
+                if all.iter().any(is_pattern) {
+                    return Err("has a `*`, which a prefix does not need and would take literally".into());
+                }
                 if is_passable(field, &all) { Ok(()) } else { Err("can never be met".into()) }
             };
             conditions(field, operators).and_then(passable).map_err(|fault| {
@@ -163,12 +167,13 @@ fn conditions<'a>(field: &str, operators: &'a Value) -> Result<Vec<Condition<'a>
         .collect()
 }
 
-/// Whether some value meets all of `conditions`. If one does, so does one of their own operands.
+/// Whether some value meets all of `conditions`. If one does, so does one of their own operands,
+/// or a name just below a prefix.
 fn is_passable(field: &str, conditions: &[Condition<'_>]) -> bool {
     let operands = |condition: &Condition<'_>| match *condition {
         Condition::OneOf(options) => options.to_vec(),
         Condition::Min(bound) | Condition::Max(bound) => vec![bound.into()],
-        Condition::Prefix(prefix) => vec![prefix.into()],
+        Condition::Prefix(prefix) => vec![prefix.into(), format!("{prefix}a").into()],
     };
     conditions.iter().flat_map(operands).any(|value| {
         (value.is_string() || field.starts_with("args."))
@@ -231,7 +236,12 @@ fn same(field: &str, option: &Value, value: &Value) -> bool {
 }
 
 fn is_below(path: &str, prefix: &str) -> bool {
-    match (path.parse::<ResourcePath>(), prefix.parse()) {
+    // A bare scheme, such as `https://`, holds every URL of that scheme.
+    let scheme = prefix.strip_suffix("//").filter(|rest| rest.ends_with(':'));
+    match (
+        path.parse::<ResourcePath>(),
+        scheme.unwrap_or(prefix).parse(),
+    ) {
         (Ok(path), Ok(prefix)) => path.is_within(&prefix),
         _ => false,
     }

@@ -46,6 +46,11 @@ fn each_operator_at_its_edges() {
             ]),
         ),
         (
+            json!({"prefix": "https://"}),
+            json!(["https://example.org/a"]),
+            json!(["http://example.org/a", "https://example.org/../a"]),
+        ),
+        (
             json!({"prefix": "https://example.org/docs/"}),
             json!(["https://example.org/docs/a?b=1#c"]),
             json!([
@@ -232,4 +237,13 @@ fn only_a_resource_is_the_same_without_its_trailing_slash() {
     };
     ask("a").unwrap();
     refused(ask("b"), Code::ConstraintViolation, &["resource"]);
+}
+
+#[test]
+fn a_prefix_that_is_typed_as_a_pattern_is_not_signed() {
+    let read = |prefix| {
+        Constraints::from_json(json!({"resource": {"prefix": prefix}}).as_object().unwrap())
+    };
+    refused(read("repo/docs/*"), Code::Malformed, &["`*`"]);
+    read("https://").unwrap();
 }

@@ -203,7 +203,8 @@ fn a_misspelt_or_misplaced_limit_is_named_and_a_stored_one_still_opens() {
 #[test]
 fn a_confirmation_does_not_count_again_when_its_table_is_back() {
     let named = |id: &str| table(id, "away", &[rule("ask", "asked", "allow", false)], "deny");
-    let switches: [&dyn Fn(&mut Trust, &str, u64); 2] = [
+    type Switch<'a> = &'a dyn Fn(&mut Trust, &str, u64);
+    let switches: [Switch<'_>; 2] = [
         &|trust, id, _| trust.import_table(named(id)).unwrap(),
         &|trust, id, second| {
             _ = trust.declare(verified(
