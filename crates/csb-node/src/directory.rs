@@ -203,6 +203,13 @@ impl Step<'_> {
         let kind = token.kind().unwrap_or_default();
         let Some(principal) = KeyStatement::evaluate(token, &self.state.directory, self.now)?
         else {
+            // A key revocation that left a successor working fails each time that it comes.
+            let (directory, owner) = (&self.state.directory, token.claims().get("sub"));
+            let owner = owner.and_then(|owner| owner.as_str()?.parse().ok());
+            let revoked = (owner.and_then(|owner| directory.principal(&owner))).and_then(|known| {
+                KeyRevoked::read(token, known.keys(), known, self.now, directory.policy())
+            });
+            revoked.map_or(Ok(()), |revoked| revoked.check_complete())?;
             return Ok(
                 Imported::new(kind, "it is no newer than what is known here".into()).unchanged(),
             );

@@ -111,8 +111,10 @@ fn a_key_revocation_that_cannot_reach_a_successor_fails() {
 
     let old = Identity::new(origin.did().clone(), key());
     let token = KeyStatement::revoke(&old, origin.did(), &old.public_key(), origin.now()).unwrap();
-    let error = world.executor.import(token.as_str()).unwrap_err();
-    assert!(error.to_string().contains(&newest_kid(&origin)), "{error}");
+    for _ in 0..2 {
+        let error = world.executor.import(token.as_str()).unwrap_err();
+        assert!(error.to_string().contains(&newest_kid(&origin)), "{error}");
+    }
     admitted(&world.send(&origin, &csb_sig::Chain::new(), world.order()));
 }
 
