@@ -165,7 +165,7 @@ impl Step<'_> {
             let signer = signer.and_then(|name| self.state.directory.resolve(name).ok());
             // A blocked principal may end a key here, and may add nothing.
             if KeyStatement::of(token) != Some(KeyStatement::Revocation)
-                && signer.is_some_and(|signer| self.is_blocked(&signer, &[]))
+                && signer.is_some_and(|signer| self.check_sender_unblocked(&signer, &[]).is_err())
             {
                 continue;
             }
@@ -181,7 +181,7 @@ impl Step<'_> {
         let (invocation, chain) = match checks {
             Checks::Unauthenticated(refusal) => return self.count(refusal),
             Checks::Stale(sender, refusal) => {
-                return self.refuse_sparingly(&sender, claims, refusal);
+                return self.refuse_stale(&sender, claims, refusal);
             }
             Checks::Fresh(invocation, chain) => (invocation, chain),
         };
@@ -192,9 +192,14 @@ impl Step<'_> {
             .consume(sender, claims.nonce(), claims.issued_at(), self.now)
         {
             Ok(row) => self.state.journal(Change::Nonce(row)),
-            Err(refusal) => return self.refuse_sparingly(sender, claims, refusal),
+            Err(refusal) => return self.refuse_stale(sender, claims, refusal),
         }
 
+        let links = chain.as_ref().map_or(&[][..], VerifiedChain::links);
+        let block = self.check_sender_unblocked(sender, links).err();
+        if let Some(refusal) = block.clone().filter(|_| !self.take_sparing_record(sender)) {
+            return self.count(refusal);
+        }
         if let Some(verdict) = self.answer_retry(sender, claims) {
             return verdict;
         }
@@ -202,8 +207,9 @@ impl Step<'_> {
             Ok(chain) => chain,
             Err(refusal) => return self.refuse(sender, claims, false, refusal),
         };
-        let is_blocked = self.is_blocked(sender, chain.links());
-        if !is_blocked && let Err(refusal) = self.learn_grants(chain.links(), claims.chain()) {
+        if block.is_none()
+            && let Err(refusal) = self.learn_grants(chain.links(), claims.chain())
+        {
             return self.refuse(sender, claims, false, refusal);
         }
         let state = &self.state;
@@ -211,7 +217,6 @@ impl Step<'_> {
             chain.authorize(&invocation, &state.directory, &state.revocations, self.now);
         match authorized.and_then(|authorized| self.take_on(&authorized, request.sandbox_hint)) {
             Ok(verdict) => verdict,
-            Err(refusal) if is_blocked => self.refuse_sparingly(sender, claims, refusal),
             Err(refusal) => {
                 self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
             }
@@ -259,6 +264,7 @@ impl Step<'_> {
             audit_id: AuditId::new(0),
             phase: Phase::Admitted,
             late_report: None,
+            must_be_listed: true,
         };
         if let Some(last) = links
             .last()
@@ -271,7 +277,6 @@ impl Step<'_> {
             .last()
             .map_or(Ok(()), |last| self.state.uses.check(last))?;
         let assessment = self.localise(&mut task, links)?;
-        self.state.resources.check_listed(claims.instruction())?;
         self.make_room_for(&task)?;
 
         let (task, conflict) = self.enter(task, Some(claims.as_str()));

@@ -90,14 +90,18 @@ impl Step<'_> {
         }
     }
 
-    /// Whether a block covers `sender`, or a grant or issuer of `links`.
-    pub(crate) fn is_blocked(&self, sender: &Did, links: &[Link]) -> bool {
-        let settings = &self.state.settings;
-        !settings.blocks.is_empty() && {
-            let issuers = links.iter().map(Link::issuer);
-            let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
-            settings.block_on(&principals, links).is_some()
+    /// Checks that no block covers `sender`, or a grant or issuer of `links`.
+    pub(crate) fn check_sender_unblocked(
+        &self,
+        sender: &Did,
+        links: &[Link],
+    ) -> Result<(), Refusal> {
+        if self.state.settings.blocks.is_empty() {
+            return Ok(());
         }
+        let issuers = links.iter().map(Link::issuer);
+        let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
+        self.check_blocks(&principals, links)
     }
 
     pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {

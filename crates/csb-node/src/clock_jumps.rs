@@ -1,48 +1,70 @@
-//! What a node does when its clock goes back. [`Timeline`] says which times are in doubt.
+//! What a node does when its clock goes back. [`Timeline`](crate::state::Timeline) says
+//! which times are in doubt.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use csb_conflict::Ruling;
 use csb_envelope::{Code, Refusal, Timestamp};
-use csb_mem::EventKind;
-use csb_sig::{KeyRef, Link};
+use csb_mem::{AuditId, EventKind};
+use csb_sig::{KeyRecord, KeyRef, Link};
 
 use crate::rulings::contender;
-use crate::state::{Change, Phase, Task, Timeline};
+use crate::state::{Change, Phase, Task};
 use crate::step::Step;
 use crate::{DelegationStatus, Error, HostEventKind, Node};
 
 /// The next step of every refusal that is due to a clock which was ahead.
-const HOW_TO_RESET: &str = "Correct the executor's clock. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`).";
+const HOW_TO_RESET: &str = "Correct the executor's clock. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`), and then get a new grant.";
 
 impl Node {
     /// Tells the node that its clock is right, and that any later time which it has seen was wrong.
     ///
     /// A node whose clock goes back keeps refusing what had expired, and every token dated before
     /// the nonces that it has forgotten. After a clock ran ahead for more than five minutes, that
-    /// can shut honest senders out. This lets them in again, and reinstates the grants that have
-    /// not expired after all. Revocations, blocks and spent uses stay.
+    /// can shut honest senders out. This lets them in again, under new grants: one that expired by
+    /// the wrong clock stays expired, and so do revocations and blocks.
     ///
-    /// Check the clock first: if it is behind, this revives authority that really has ended.
+    /// Check the clock first: if it is behind, this revives keys and trust that really have ended.
     pub fn reset_clock(&self) -> Result<(), Error> {
+        let last_true = self.last_record_before_the_future()?;
         self.write(|step| {
             let (now, seen) = (step.now, step.latest());
             step.note(EventKind::Setting, "clock_reset", |event| {
                 event.with("from", seen.as_millis())
             });
-            step.state.change(Change::Time(Timeline::starting_at(now)));
+            let timeline = step.state.timeline.reset_to(now, last_true);
+            step.state.change(Change::Time(timeline));
             for row in step.state.replay.rewind(now) {
                 step.state.journal(Change::Nonce(row));
             }
             let row = step.state.uses.rewind(now);
             step.state.journal(Change::Use(row));
-            let ahead = now + std::time::Duration::from_millis(1)..=Timestamp::MAX;
+            let ahead = now + Duration::from_millis(1)..=Timestamp::MAX;
             step.reinstate_keys(&ahead);
-            step.reinstate_grants(&ahead);
+            step.cut_to_their_lifetimes();
             Ok(())
         })
+    }
+
+    /// The date of the record just before the latest run of records that are dated ahead, if any.
+    fn last_record_before_the_future(&self) -> Result<Option<Timestamp>, Error> {
+        let now = self.now() + self.config().tokens.clock_tolerance;
+        if self.read(|state| state.timeline.latest(now))? == now {
+            return Ok(None);
+        }
+        let mut has_met_future = false;
+        for position in (1..=self.ledger().head()?.size()).rev() {
+            let record = self.ledger().record(AuditId::new(position))?;
+            match record.map(|record| record.leaf().at()) {
+                Some(at) if now < at => has_met_future = true,
+                Some(at) if has_met_future => return Ok(Some(at)),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -54,17 +76,31 @@ impl Step<'_> {
 
     /// Checks that neither `links` nor the sender's `key` had ended before the clock went back.
     pub(crate) fn check_never_expired(&self, key: &KeyRef, links: &[Link]) -> Result<(), Refusal> {
-        let (state, latest) = (&self.state, self.latest());
-        let mut known = (links.iter()).filter_map(|link| state.grants.find(&link.grant().digest()));
-        let expired = known.find(|known| known.status() == DelegationStatus::Expired);
-        let mut ending = expired.map(|known| (Code::Expired, known.ends_at()));
-        if self.now < latest {
-            let keys = links.iter().map(Link::key).chain([key]);
-            let keys = keys.filter_map(|key| state.directory.standing(key, self.now).ok());
-            let grants = (links.iter()).map(|link| (Code::Expired, link.grant().expires_at()));
-            let mut ends = keys.map(|at| (Code::KeyExpired, at)).chain(grants);
-            ending = ends.find(|(_, at)| *at <= latest).or(ending);
-        }
+        let (state, now) = (&self.state, self.now);
+        let grants = links.iter().map(Link::grant).filter_map(|grant| {
+            let known = state.grants.find(&grant.digest());
+            let expired = known.filter(|known| known.status() == DelegationStatus::Expired);
+            let has_passed =
+                grant.expires_at() <= state.timeline.latest_for(grant.issued_at(), now);
+            let end = expired.map(|known| known.ends_at());
+            Some((
+                Code::Expired,
+                end.or(has_passed.then(|| grant.expires_at()))?,
+            ))
+        });
+        // With no grant, ids are spent under the sender's key, which a reset must then not revive.
+        let latest = match links {
+            [] => state
+                .timeline
+                .latest_for(state.key_record(key).map_or(now, KeyRecord::since), now),
+            _ => self.latest(),
+        };
+        let keys = (links.iter().map(Link::key).chain([key]))
+            .filter(|_| now < latest)
+            .filter_map(|key| state.key_record(key).map(KeyRecord::ends_at))
+            .filter(|at| *at <= latest)
+            .map(|at| (Code::KeyExpired, at));
+        let ending = keys.chain(grants).next();
         ending.map_or(Ok(()), |(code, at)| {
             let reason = format!(
                 "its authority ends at {at}, and the executor's clock had passed that before it went back"
@@ -81,6 +117,21 @@ impl Step<'_> {
         self.reinstate_keys(&not_yet);
         self.reinstate_grants(&not_yet);
         self.reinstate_tasks(&not_yet);
+    }
+
+    /// An instruction that was admitted by a clock far ahead would stay live until that time came.
+    fn cut_to_their_lifetimes(&mut self) {
+        for task in self.state.tasks.select(|task| task.phase.is_open()) {
+            let lifetime = task.signed().map_or(u64::MAX, |signed| signed.lifetime_ms);
+            let expires_at = self.now + Duration::from_millis(lifetime);
+            if expires_at < task.expires_at {
+                self.state.arbiter.shorten(task.id, expires_at);
+                (self.state).change(Change::Task(Arc::new(Task {
+                    expires_at,
+                    ..Task::clone(&task)
+                })));
+            }
+        }
     }
 
     fn reinstate_keys(&mut self, not_yet: &RangeInclusive<Timestamp>) {

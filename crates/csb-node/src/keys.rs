@@ -209,7 +209,7 @@ impl Node {
             return Err(Error::Refused(Refusal::new(
                 Code::KeyExpired,
                 format!("every key of {} has expired or is revoked", self.did()),
-                "Rotate to a new key, as `csb key rotate` does, and have peers pin the new document.",
+                "Check the clock. If it is right, rotate to a new key, as `csb key rotate` does, and have peers pin the new document.",
             )));
         };
         self.identity_for(&record)?.ok_or_else(|| {
@@ -263,10 +263,11 @@ impl Node {
     /// Wipes the private keys that can never sign again.
     fn discard_ended_keys(&self) -> Result<(), Error> {
         let (own, now) = (self.own_principal()?, self.now());
+        let horizon = self.read(|state| state.timeline.horizon(now))?;
         for record in own
             .keys()
             .iter()
-            .filter(|record| record.revoked_at().is_some() || record.ends_at() <= now)
+            .filter(|record| record.revoked_at().is_some() || record.ends_at() <= horizon)
         {
             self.0
                 .signers

@@ -187,9 +187,14 @@ impl Step<'_> {
         });
 
         // v0.8 has no `jti`, so every arrival is an instruction of its own.
-        let arrival = self.ledger.next_id();
+        // A restore shortens the ledger, so the next record's number alone may have been used.
+        let arrival = format!("legacy {} {}", self.ledger.next_id(), self.now);
+        let mut id = InstructionId::new(&self.node.did, &arrival);
+        while self.state.tasks.find(&id).is_some() {
+            id = InstructionId::new(&self.node.did, &id.to_string());
+        }
         let task = Task {
-            id: InstructionId::new(&self.node.did, &format!("legacy {arrival}")),
+            id,
             basis: Basis::Legacy {
                 peer: peer.into(),
                 entry: Box::new(entry),
@@ -207,8 +212,8 @@ impl Step<'_> {
             audit_id: AuditId::new(0),
             phase: Phase::Admitted,
             late_report: None,
+            must_be_listed: true,
         };
-        self.state.resources.check_listed(None)?;
         self.check_resource(&task)?;
         self.make_room_for(&task)?;
         Ok(task)

@@ -83,6 +83,8 @@ impl Node {
     }
 
     fn erase_due_by(&self, time: Timestamp) -> Result<u64, Error> {
+        // The operator may have lengthened the retention, or be in the middle of doing so.
+        self.0.config.refresh()?;
         let (replica, policy) = (&self.0.replica, &self.config().memory);
         Ok(replica.erase_due(policy, time, State::forget_erased)?)
     }

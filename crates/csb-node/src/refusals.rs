@@ -108,21 +108,27 @@ impl Step<'_> {
         self.record(event, is_private)
     }
 
-    /// Refuses a message that is stale or blocked, with a record only for the sender's first few.
-    pub(crate) fn refuse_sparingly(
+    /// Refuses a message that anyone could have sent again, with a record only for the first few.
+    pub(crate) fn refuse_stale(
         &mut self,
         sender: &Did,
         claims: &Invocation,
         refusal: Refusal,
     ) -> Verdict {
-        let recorded = self.state.tally.recorded.get(sender).copied().unwrap_or(0);
-        if recorded >= SPARING_RECORDS {
-            return self.count(refusal);
+        match self.take_sparing_record(sender) {
+            true => self.refuse(sender, claims, true, refusal),
+            false => self.count(refusal),
         }
-        self.open_tally();
-        self.state
-            .change(Change::TallyRecorded(sender.clone(), recorded + 1));
-        self.refuse(sender, claims, true, refusal)
+    }
+
+    /// Takes one of `sender`'s records for stale or blocked messages. False if none is left.
+    pub(crate) fn take_sparing_record(&mut self, sender: &Did) -> bool {
+        let recorded = self.state.tally.recorded.get(sender).copied().unwrap_or(0);
+        if recorded < SPARING_RECORDS {
+            self.open_tally();
+            (self.state).change(Change::TallyRecorded(sender.clone(), recorded + 1));
+        }
+        recorded < SPARING_RECORDS
     }
 
     /// Refuses with no record of its own, so that strangers cannot grow the ledger.

@@ -10,7 +10,7 @@ use csb_mem::EventKind;
 use csb_sig::{Grant, Invocation};
 
 use crate::Verdict;
-use crate::state::{Change, Phase, Row, SpentRow, Summary, Task};
+use crate::state::{Change, Phase, Row, SpentRow, State, Summary, Task};
 use crate::step::Step;
 
 impl Step<'_> {
@@ -58,14 +58,8 @@ impl Step<'_> {
 
     /// Drops `task` from the state, and keeps its id if it was admitted.
     pub(crate) fn forget_task(&mut self, task: &Task) {
-        if let Some(sender) = task.sender()
-            && !matches!(task.phase, Phase::Refused(_))
-        {
-            self.state.change(Change::Spent(SpentRow {
-                sender: sender.clone(),
-                until: self.authority_ends_at(task),
-                ids: vec![(task.id, summary(task))],
-            }));
+        if let Some(row) = self.state.spent_row(task) {
+            self.state.change(Change::Spent(row));
         }
         self.state.change(Change::TaskForgotten(task.id));
     }
@@ -88,19 +82,27 @@ impl Step<'_> {
     fn jti_spent_until(&self, task: &Task) -> Timestamp {
         match task.phase {
             Phase::Refused(_) => Timestamp::default(),
-            _ => self.authority_ends_at(task).max(task.kept_until()),
+            _ => self.state.authority_ends_at(task).max(task.kept_until()),
         }
+    }
+}
+
+impl State {
+    /// What must be kept of `task` so that it never runs again, if it was admitted.
+    pub(crate) fn spent_row(&self, task: &Task) -> Option<SpentRow> {
+        let was_admitted = !matches!(task.phase, Phase::Refused(_)) && !task.phase.is_pending();
+        Some(SpentRow {
+            sender: task.sender().filter(|_| was_admitted)?.clone(),
+            until: self.authority_ends_at(task),
+            ids: vec![(task.id, summary(task))],
+        })
     }
 
     /// When the grant of `task` expires or, for an Origin's own instruction, the key that signed it.
     fn authority_ends_at(&self, task: &Task) -> Timestamp {
         let end = task.signed().and_then(|signed| match signed.grant {
-            Some(grant) => Some(self.state.grants.find(&grant)?.expires_at()),
-            None => {
-                let (owner, key) = (signed.key.owner(), &signed.key);
-                let mut keys = self.state.directory.principal(owner)?.keys().iter();
-                Some(keys.find(|it| it.reference(owner) == *key)?.ends_at())
-            }
+            Some(grant) => Some(self.grants.find(&grant)?.expires_at()),
+            None => Some(self.key_record(&signed.key)?.ends_at()),
         });
         end.unwrap_or_default()
     }

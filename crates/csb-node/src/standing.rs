@@ -86,6 +86,9 @@ impl Step<'_> {
     }
 
     pub(crate) fn check_resource(&self, task: &Task) -> Result<(), Refusal> {
+        if task.must_be_listed {
+            (self.state.resources).check_listed(task.instruction.as_ref())?;
+        }
         // With no scope here it only informs, and acts on nothing.
         task.local_scopes().map_or(Ok(()), |scopes| {
             (self.state.resources).check_scopes(task.instruction.as_ref(), scopes)

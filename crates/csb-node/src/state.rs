@@ -7,8 +7,8 @@ use csb_conflict::Arbiter;
 use csb_envelope::{Code, Did, Digest, InstructionId, Timestamp};
 use csb_push::Outbox;
 use csb_sig::{
-    Directory, KeyRef, Principal, ReplayGuard, ReplayRow, Revocation, Revocations, UseCounter,
-    UseRow,
+    Directory, KeyRecord, KeyRef, Principal, ReplayGuard, ReplayRow, Revocation, Revocations,
+    UseCounter, UseRow,
 };
 use csb_trust::Trust;
 use serde::{Deserialize, Serialize};
@@ -181,6 +181,11 @@ impl State {
         if (self.timeline).is_news(&self.stored_timeline, has_records || has_changes) {
             self.change(Change::Time(self.timeline));
         }
+    }
+
+    pub(crate) fn key_record(&self, key: &KeyRef) -> Option<&KeyRecord> {
+        let mut records = self.directory.principal(key.owner())?.keys().iter();
+        records.find(|record| record.reference(key.owner()) == *key)
     }
 
     fn put_principal(&mut self, principal: Principal) {

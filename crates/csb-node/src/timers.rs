@@ -25,7 +25,7 @@ impl Node {
     /// Once an hour it also [erases](Self::erase_due) what retention has ended, as no other call does.
     /// After a leap of the clock, that waits until the clock has stayed there for five minutes.
     pub fn tick(&self) -> Result<Timestamp, Error> {
-        let (next, horizon) = self.write(|step| {
+        let (next, horizon) = self.write_by_current_config(|step| {
             let state = &step.state;
             Ok((state.next_due(step.now), state.timeline.horizon(step.now)))
         })?;
@@ -154,14 +154,7 @@ impl Step<'_> {
             if self.state.archived.contains(&key) {
                 continue;
             }
-            let directory = self.state.directory.clone();
-            let records = directory
-                .principal(key.owner())
-                .map_or(&[][..], |principal| principal.keys());
-            if let Some(record) = records
-                .iter()
-                .find(|record| record.reference(key.owner()) == key)
-            {
+            if let Some(record) = self.state.key_record(&key).cloned() {
                 self.note(EventKind::Key, "archived", |event| {
                     event
                         .with("subject", key.owner().as_str())

@@ -35,6 +35,9 @@ pub(crate) struct Task {
     /// The record of its verdict.
     pub(crate) audit_id: AuditId,
     pub(crate) phase: Phase,
+    /// Whether `[resources]` must list its resource. What 0.1.0 took on goes on without that.
+    #[serde(default)]
+    pub(crate) must_be_listed: bool,
     /// How the work ended, if the host reported that after it was stopped or had expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) late_report: Option<Box<Outcome>>,

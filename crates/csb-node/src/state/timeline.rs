@@ -26,6 +26,17 @@ pub(crate) struct Timeline {
     certain: Timestamp,
     last_reading: Timestamp,
     doubt: Option<Doubt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reset: Option<Reset>,
+}
+
+/// The operator's word that a time which had seemed certain was wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Reset {
+    /// When the clock last read true before it ran ahead.
+    last_true: Timestamp,
+    /// How far it ran.
+    reached: Timestamp,
 }
 
 /// The leaps that have not yet stood their probation.
@@ -38,12 +49,18 @@ struct Doubt {
 }
 
 impl Timeline {
-    /// A timeline that knows of no time after `now`.
-    pub(crate) fn starting_at(now: Timestamp) -> Self {
+    /// The timeline once the operator has said that `now` is the true time. `last_true` is when the
+    /// clock last read true before it ran ahead, if it did.
+    pub(crate) fn reset_to(&self, now: Timestamp, last_true: Option<Timestamp>) -> Self {
+        let reset = last_true.map(|last_true| Reset {
+            last_true: (self.reset).map_or(last_true, |earlier| earlier.last_true.max(last_true)),
+            reached: (self.reset).map_or(self.certain, |earlier| earlier.reached.max(self.certain)),
+        });
         Self {
             certain: now,
             last_reading: now,
             doubt: None,
+            reset: reset.or(self.reset),
         }
     }
 
@@ -52,7 +69,14 @@ impl Timeline {
     pub(crate) fn observe(&mut self, now: Timestamp) -> Option<RangeInclusive<Timestamp>> {
         if self.last_reading.since(now) > LONGEST_STEP {
             self.last_reading = now;
-            let doubt = self.doubt.take().filter(|doubt| doubt.has_expiries)?;
+            let doubt = self.doubt.take()?;
+            // It may have come only part of the way back.
+            self.doubt = (now.since(self.certain) > LONGEST_STEP).then_some(Doubt {
+                first_landing: now,
+                last_landing: now,
+                ..doubt
+            });
+            doubt.has_expiries.then_some(())?;
             return Some(self.latest(now) + Duration::from_millis(1)..=doubt.last_landing);
         }
         while let Some(doubt) = self.doubt
@@ -92,6 +116,14 @@ impl Timeline {
     /// The time by which authority ends: `now`, unless the clock is behind what is certain.
     pub(crate) fn latest(&self, now: Timestamp) -> Timestamp {
         now.max(self.certain)
+    }
+
+    /// Like [`latest`](Self::latest), for authority that was issued at `issued_at`. A reset does not
+    /// revive what was issued before the clock ran ahead, since the ids and uses spent under that may be forgotten.
+    pub(crate) fn latest_for(&self, issued_at: Timestamp, now: Timestamp) -> Timestamp {
+        let reset = (self.reset).filter(|reset| issued_at <= reset.last_true + LONGEST_STEP);
+        self.latest(now)
+            .max(reset.map_or(now, |reset| reset.reached))
     }
 
     /// The time by which things are forgotten and erased.

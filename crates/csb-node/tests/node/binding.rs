@@ -113,6 +113,20 @@ fn a_blocked_principal_stores_no_grant_and_few_refusals() {
 }
 
 #[test]
+fn a_blocked_principals_retries_get_few_records_too() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let send = || world.send(&world.agent, &chain, world.order().with_jti("a"));
+    admitted(&send());
+    world
+        .executor
+        .block(Block::Principal(world.agent.did().clone()))
+        .unwrap();
+    (0..30).for_each(|_| assert!(send().admitted().is_none()));
+    assert_eq!(events_of(&world.executor, EventKind::Duplicate).len(), 10);
+}
+
+#[test]
 fn the_holder_of_a_revoked_grant_stores_no_children() {
     let world = World::new();
     let root = world

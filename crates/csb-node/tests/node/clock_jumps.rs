@@ -148,12 +148,15 @@ fn the_operator_lets_in_a_sender_whose_clock_ran_ahead() {
     let spent = world.grant_uses(1);
     admitted(&world.executor.admit(world.message(&spent)));
     let before = world.grant(&world.agent);
-    admitted(&world.executor.admit(world.message(&before)));
+    let old = |world: &World| world.send(&world.agent, &before, world.order().with_jti("old"));
+    admitted(&old(&world));
 
     let ahead = START + DAY * 30;
     world.clock.set(ahead);
     let early = world.grant(&world.agent);
     admitted(&world.send(&world.agent, &early, world.order().with_jti("ahead")));
+    let long = world.order().with_lifetime(HOUR * 2);
+    let long = admitted(&world.send(&world.agent, &early, long));
     dwell(&world, ahead, 4300);
 
     world.clock.set(START + HOUR * 2);
@@ -162,16 +165,42 @@ fn the_operator_lets_in_a_sender_whose_clock_ran_ahead() {
     refused(&verdict, Code::Replayed);
     assert!(verdict.next_step().contains("csb clock reset"), "{verdict}");
 
+    world.clock.advance(secs(60));
     world.executor.reset_clock().unwrap();
-    for chain in [&chain, &once, &before] {
+    refused(&old(&world), Code::Expired);
+    for chain in [&chain, &once] {
         admitted(&world.executor.admit(world.message(chain)));
     }
-    refused(&world.executor.admit(world.message(&spent)), Code::UsedUp);
+    refused(&world.executor.admit(world.message(&spent)), Code::Expired);
     restart(&mut world, &home);
     admitted(&world.executor.admit(world.message(&chain)));
-    refused(&world.executor.admit(world.message(&spent)), Code::UsedUp);
+    refused(&world.executor.admit(world.message(&spent)), Code::Expired);
     let retry = world.send(&world.agent, &chain, world.order().with_jti("ahead"));
     assert_eq!(retry.status(), Status::Duplicate);
+    world.clock.advance(HOUR * 2);
+    refused(&world.executor.recheck(long), Code::Expired);
+}
+
+#[test]
+fn a_clock_that_comes_back_in_stages_loses_nothing() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let id = admitted(&world.executor.admit(world.message(&chain)));
+    for days in [3650, 1825, 1] {
+        dwell(&world, START + DAY * days, 20);
+    }
+    world.clock.set(START + secs(60));
+    admitted(&world.executor.recheck(id));
+    admitted(&world.executor.admit(world.message(&chain)));
+    assert_eq!(events_of(&world.executor, EventKind::Erased), []);
+}
+
+#[test]
+fn a_rotation_in_a_leap_wipes_no_key() {
+    let (world, home) = on_disk();
+    world.clock.set(START + DAY * 100);
+    world.executor.rotate_key().unwrap();
+    assert_eq!(home.path().join("keys").read_dir().unwrap().count(), 2);
 }
 
 #[test]

@@ -141,3 +141,16 @@ fn another_domains_message_keeps_its_sandbox_and_its_block() {
     world.executor.add_alias(RUOLAN, &foreigner).unwrap();
     assert_eq!(sandbox(json!(null)), Some(SandboxLevel::Isolated));
 }
+
+#[test]
+fn no_message_takes_an_earlier_ones_id_after_a_restore() {
+    let ((world, home), backup) = (crate::durability::on_disk(), tempfile::tempdir().unwrap());
+    let entry = json!({"delegations": [{"agent": "helper", "scope": ["*"], "level": "execute"}]});
+    world.executor.import(&entry.to_string()).unwrap();
+    world.executor.danger_allow_legacy("helper", true).unwrap();
+    let send = || admitted(&send(&world, "helper", json!({"expires_at": null})));
+    world.executor.backup(&backup).unwrap();
+    let before = [send(), send(), send()];
+    world.builder().restore(&backup, &home).unwrap();
+    assert!(!before.contains(&send()));
+}

@@ -162,3 +162,32 @@ fn a_misnamed_configuration_is_named() {
     }
     world.builder().open(&home).unwrap();
 }
+
+#[test]
+fn taking_a_resource_off_the_list_stops_its_instructions() {
+    let (world, home) = on_disk();
+    let file = home.path().join("config.toml");
+    fs::write(&file, table(&[("repo", "docs"), ("prod", "docs")])).unwrap();
+    let id = admitted(&touch(&world, "docs", "prod"));
+    fs::write(&file, table(&[("repo", "docs")])).unwrap();
+    assert_eq!(
+        world.executor.start(id).unwrap_err().code(),
+        Code::ScopeViolation
+    );
+}
+
+#[test]
+fn nothing_is_erased_by_a_retention_that_has_been_edited() {
+    let (world, home) = on_disk();
+    let file = home.path().join("config.toml");
+    fs::write(&file, "memory.retention = '2d'").unwrap();
+    admitted(&touch(&world, "docs", "repo"));
+    world.clock.advance(DAY * 4);
+    fs::write(&file, "memory.retention = '3650d'\nmistake = 1").unwrap();
+    assert_eq!(
+        world.executor.erase_due().unwrap_err().code(),
+        Code::Unavailable
+    );
+    fs::write(&file, "memory.retention = '3650d'").unwrap();
+    assert_eq!(world.executor.erase_due(), Ok(0));
+}

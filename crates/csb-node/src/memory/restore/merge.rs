@@ -81,6 +81,10 @@ impl Step<'_> {
                 }
             }
             Change::Task(mut task) => {
+                // The backup may lack its grant, which says how long its `jti` stays spent.
+                if let Some(row) = old.spent_row(&task) {
+                    state.change(Change::Spent(row));
+                }
                 let is_unspent = |phase: &Phase| phase.is_pending() || *phase == Phase::Admitted;
                 match state.tasks.find(&task.id) {
                     Some(ours) if ours.phase.is_open() && !is_unspent(&task.phase) => {

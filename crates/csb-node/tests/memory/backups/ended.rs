@@ -177,6 +177,11 @@ fn a_store_that_has_parted_from_the_backup_narrows_it() {
     }
     assert_eq!(cast.executor.admit(&message).code(), Some(Code::Replayed));
     assert_eq!(
+        cast.send(&cast.ruolan, &spent, order.clone()).status(),
+        Status::Duplicate
+    );
+    cast.clock.advance(std::time::Duration::from_secs(75 * 60));
+    assert_eq!(
         cast.send(&cast.ruolan, &spent, order).status(),
         Status::Duplicate
     );
