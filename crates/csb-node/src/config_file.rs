@@ -53,6 +53,11 @@ impl LiveConfig {
         })
     }
 
+    /// The home whose files it comes from, unless the host gave it.
+    pub(crate) fn home(&self) -> Option<&Home> {
+        self.file.as_ref().map(|(home, _)| home)
+    }
+
     pub(crate) fn latest(&self) -> &Arc<Config> {
         &self.latest_version().config
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use csb_envelope::{Did, Timestamp};
 use csb_push::{Channels, Config, Dispatcher, Draft, Held, NoticeId, Outbox};
 
+use crate::config_file::LiveConfig;
 use crate::home::{Home, NOTICES};
 use crate::step::Step;
 use crate::{Error, Node};
@@ -14,6 +15,14 @@ impl Home {
     /// The home's `notices.toml`. A mistake in it must not stop a revocation, so the node opens
     /// all the same, and [`Node::notice_problems`] tells of it.
     pub(crate) fn notices(&self) -> Config {
+        let config = self.read_notices();
+        if let Some(mistake) = config.mistake() {
+            tracing::warn!(mistake, "{NOTICES} cannot be read, so no notice is sent");
+        }
+        config
+    }
+
+    fn read_notices(&self) -> Config {
         let parsed = match self.read_text(NOTICES) {
             Ok(text) => {
                 (text.unwrap_or_default().parse::<Config>()).map_err(|error| error.to_string())
@@ -21,10 +30,23 @@ impl Home {
             Err(Error::Home { problem, .. }) => Err(problem),
             Err(error) => Err(error.to_string()),
         };
-        parsed.unwrap_or_else(|mistake| {
-            tracing::warn!(mistake, "{NOTICES} cannot be read, so no notice is sent");
-            Config::unreadable(mistake)
-        })
+        parsed.unwrap_or_else(Config::unreadable)
+    }
+}
+
+impl LiveConfig {
+    /// `notices.toml` as it is at this moment. A statement's peers come from this, since the file
+    /// may have gained some after the node was opened.
+    pub(crate) fn saved_notices(&self) -> Config {
+        self.home()
+            .map_or_else(|| self.notices.clone(), Home::read_notices)
+    }
+
+    /// The saved configuration, if `outbox` has statements for its peers.
+    fn mended_notices(&self, outbox: &Outbox) -> Option<Config> {
+        let is_worth_reading = outbox.deferred() > 0 || outbox.needs_readdressing(&self.notices);
+        let saved = is_worth_reading.then(|| self.saved_notices());
+        saved.filter(|saved| outbox.needs_readdressing(saved))
     }
 }
 
@@ -137,10 +159,18 @@ impl Node {
 impl Step<'_> {
     /// Brings the outbox into line with a clock that has come back, or a file that was mended.
     fn update_outbox(&mut self) {
-        let (node, outbox) = (self.node, &mut self.state.outbox);
-        outbox.handle_timeout(self.now);
-        outbox.readdress(&node.did, &node.config.notices, self.now);
+        self.state.outbox.handle_timeout(self.now);
+        self.send_waiting_statements();
         self.drain();
+    }
+
+    /// Sends the statements that a mistake in `notices.toml` has kept from the peers.
+    pub(crate) fn send_waiting_statements(&mut self) {
+        let (node, outbox) = (self.node, &mut self.state.outbox);
+        if let Some(mended) = node.config.mended_notices(outbox) {
+            outbox.readdress(&node.did, &mended, self.now);
+        }
+        outbox.send_deferred(&node.did, &node.config.notices, self.now);
     }
 }
 
@@ -163,9 +193,12 @@ impl csb_push::Store for Outlet {
         if self.0.read(|state| state.next_due(now))? <= now {
             self.0.tick()?;
         }
-        let config = &self.0.config().notices;
-        let is_behind =
-            |outbox: &Outbox| outbox.is_ahead_of(now) || outbox.needs_readdressing(config);
+        let config = &self.0.0.config;
+        let is_behind = |outbox: &Outbox| {
+            outbox.is_ahead_of(now)
+                || outbox.can_send_deferred(&config.notices)
+                || config.mended_notices(outbox).is_some()
+        };
         if self.0.read(|state| is_behind(&state.outbox))? {
             self.write(|_, _| ())?;
         }

@@ -126,7 +126,13 @@ impl Step<'_> {
 
     /// Passes a signed statement on to the configured peers, but for the one who signed it.
     pub(crate) fn tell_peers(&mut self, signer: &Did, draft: &Draft) {
-        let (own, config) = (&self.node.did, &self.node.config.notices);
+        self.send_waiting_statements();
+        let (own, saved) = (&self.node.did, self.node.config.saved_notices());
+        // A file that lists nobody may only have been moved aside.
+        let config = match saved.peers().is_empty() && saved.mistake().is_none() {
+            true => &self.node.config.notices,
+            false => &saved,
+        };
         self.state
             .outbox
             .tell_peers(draft, signer, own, config, self.now);

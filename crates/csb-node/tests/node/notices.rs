@@ -436,3 +436,50 @@ fn the_origin_is_asked_for_as_long_as_the_conflict_is_open() {
     world.clock.advance(secs(1));
     assert_eq!(status_after_a_try(), csb_push::Status::Parked);
 }
+
+#[test]
+fn a_node_that_read_the_file_earlier_keeps_no_statement_from_a_new_peer() {
+    let peer = |name| format!("did:csb:home:agent:{name}").parse::<Did>().unwrap();
+    let (old, new) = (peer("old"), peer("new"));
+    let slip = format!("peers = ['{old}', '{}']", peer("nwe"));
+    for mistaken in ["peers = [", &slip] {
+        for is_by_server in [false, true] {
+            let (mut world, home) = on_disk();
+            let mut open_with = |text: &str| {
+                std::fs::write(home.path().join("notices.toml"), text).unwrap();
+                restart(&mut world, &home);
+                world.executor.clone()
+            };
+            let server = open_with(&format!("peers = ['{old}']"));
+            let command = open_with(mistaken);
+            let revoker = if is_by_server { &server } else { &command };
+            let unseen = csb_envelope::DelegationRef::new(server.did().clone(), "del_1");
+            let revocation = revoker.revoke_unseen(&unseen).unwrap();
+            let take = |node: &Node, peer| {
+                let held = node.poll_notices(peer).unwrap();
+                assert_eq!(held.len(), 1, "{peer} after {mistaken}");
+                assert_eq!(held[0].notice().statement(), Some(revocation.as_str()));
+                assert!(node.ack_notice(held[0].notice().id(), peer).unwrap());
+            };
+            take(&server, &old);
+            assert_eq!(waiting(&server, &old), []);
+            take(&open_with(&format!("peers = ['{old}', '{new}']")), &new);
+        }
+    }
+}
+
+#[test]
+fn a_grant_that_is_reinstated_after_a_leap_of_the_clock_keeps_its_reminder() {
+    let world = World::new();
+    let terms = terms(&world.agent).with_lifetime(DAY * 3);
+    world.origin.grant(terms).unwrap();
+    world.clock.set(START + DAY * 30);
+    world.origin.tick().unwrap();
+    world.clock.set(START + secs(1));
+    assert_eq!(waiting(&world.origin, world.agent.did()), []);
+    world.clock.set(START + DAY * 2);
+    assert_eq!(
+        waiting(&world.origin, world.agent.did()),
+        [(Kind::ExpiryReminder, Priority::Medium)]
+    );
+}

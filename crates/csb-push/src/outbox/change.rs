@@ -69,6 +69,8 @@ pub(super) enum Effect {
     },
     /// A statement whose peers are not known, addressed to its signer.
     Defer(Box<Notice>),
+    /// So many of the deferred statements have gone to the peers of an earlier configuration.
+    DeferredSent(usize),
     ForgetDeferred,
 }
 

@@ -5,7 +5,7 @@ use csb_envelope::{Did, Language, Timestamp};
 use super::Outbox;
 use super::change::Effect;
 use super::held::Progress;
-use crate::{Config, Draft, Event, NoticeId};
+use crate::{Config, Draft, Event, Notice, NoticeId};
 
 const NO_RECIPIENT: &str = "the peer has no [[recipients]] entry, so nothing is sent to it";
 
@@ -25,13 +25,27 @@ impl Outbox {
             let notice = draft.to(signer, Language::default());
             return self.record(Effect::Defer(Box::new(notice)));
         }
-        self.readdress(owner, config, now);
         self.raise_for_peers(draft, [signer, owner], config, now);
     }
 
     /// How many statements wait because their peers are not known.
     pub fn deferred(&self) -> usize {
         self.tables.deferred.len()
+    }
+
+    /// Whether [`send_deferred`](Self::send_deferred) has work.
+    pub fn can_send_deferred(&self, config: &Config) -> bool {
+        !config.peers().is_empty() && self.tables.deferred_sent < self.deferred()
+    }
+
+    /// Gives the deferred statements, once, to the peers of a `config` that may be older than they
+    /// are. They stay deferred, since the mended configuration may list more peers.
+    pub fn send_deferred(&mut self, owner: &Did, config: &Config, now: Timestamp) {
+        if self.can_send_deferred(config) {
+            let unsent = self.tables.deferred.iter().skip(self.tables.deferred_sent);
+            self.raise_again(unsent.cloned().collect(), owner, config, now);
+            self.record(Effect::DeferredSent(self.deferred()));
+        }
     }
 
     /// Whether [`readdress`](Self::readdress) has work.
@@ -44,6 +58,8 @@ impl Outbox {
     /// Gives the peers in `config` the statements that an earlier configuration kept from them:
     /// those made while it had a mistake, and those that wait for someone who is not a peer, as
     /// after a slip in a DID. The latter stay for their first recipient too.
+    ///
+    /// Each is readdressed only once, so `config` must have been read after it was made.
     pub fn readdress(&mut self, owner: &Did, config: &Config, now: Timestamp) {
         if !self.needs_readdressing(config) {
             return;
@@ -61,6 +77,10 @@ impl Outbox {
         }
         notices.extend(self.tables.deferred.iter().cloned());
         self.record(Effect::ForgetDeferred);
+        self.raise_again(notices, owner, config, now);
+    }
+
+    fn raise_again(&mut self, notices: Vec<Notice>, owner: &Did, config: &Config, now: Timestamp) {
         for notice in notices {
             if let Some(draft) = Draft::of_statement_in(&notice) {
                 self.raise_for_peers(&draft, [notice.recipient(), owner], config, now);

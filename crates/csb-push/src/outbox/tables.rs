@@ -20,6 +20,7 @@ pub(super) struct Tables {
     pub(super) copies: BTreeMap<NoticeId, TimedOut>,
     /// Oldest first.
     pub(super) deferred: Vec<Notice>,
+    pub(super) deferred_sent: usize,
 
     pub(super) queues: BTreeMap<Did, Queue>,
     pub(super) timers: BTreeSet<(Timestamp, Timer)>,
@@ -127,7 +128,8 @@ impl Tables {
             }
             Effect::ForgetCopy { id } => self.forget_copy(id),
             Effect::Defer(notice) => self.deferred.push(*notice),
-            Effect::ForgetDeferred => self.deferred = Vec::new(),
+            Effect::DeferredSent(count) => self.deferred_sent = count,
+            Effect::ForgetDeferred => (self.deferred, self.deferred_sent) = (Vec::new(), 0),
         }
     }
 
@@ -161,6 +163,7 @@ impl Tables {
             .chain(clock)
             .chain(copies.map(Effect::KeepCopy))
             .chain(deferred.map(Effect::Defer))
+            .chain((self.deferred_sent > 0).then_some(Effect::DeferredSent(self.deferred_sent)))
     }
 
     /// The notices of `recipient` that await a try, by when they may have it.
