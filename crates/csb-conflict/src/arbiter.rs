@@ -5,8 +5,8 @@ use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
 
 use crate::state::{Effect, State};
 use crate::{
-    Arrival, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy, Stage,
-    VoterLevel,
+    Arrival, Awards, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy,
+    Stage, VoterLevel,
 };
 
 mod ballots;
@@ -155,8 +155,10 @@ impl Arbiter {
             && party.is_expired(now)
         {
             let party = party.clone();
+            let won = self.state.awards(party.id());
+            let awards = (!won.is_empty()).then(|| Awards(won.to_vec()));
             self.end_live(party.id());
-            self.events.push_back(Event::Expired { party });
+            self.events.push_back(Event::Expired { party, awards });
         }
         while let Some((until, forget)) = self.state.first_to_forget()
             && until <= now

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use csb_envelope::Digest;
 use serde::{Deserialize, Serialize};
@@ -19,3 +20,9 @@ impl Award {
         self.method == Method::Origin
     }
 }
+
+/// The decisions and votes that one instruction had won, for
+/// [`Arbiter::restore_awards`](crate::Arbiter::restore_awards).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Awards(pub(crate) Vec<Arc<Award>>);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use csb_envelope::Refusal;
 
-use crate::{Conflict, ConflictId, ConflictLog, DesignFlaw, Party};
+use crate::{Awards, Conflict, ConflictId, ConflictLog, DesignFlaw, Party};
 
 /// Something that the host must act on or record, from [`Arbiter::poll_event`](crate::Arbiter::poll_event).
 ///
@@ -43,6 +43,8 @@ pub enum Event {
     Expired {
         /// The instruction.
         party: Arc<Party>,
+        /// What it had won, if anything. The arbiter does not keep that.
+        awards: Option<Awards>,
     },
     /// A live instruction that nobody contested now has a rival waiting. It stays live.
     #[non_exhaustive]
@@ -97,7 +99,7 @@ impl Event {
 
     fn subject(&self) -> (Option<ConflictId>, bool) {
         let conflict = match self {
-            Self::Expired { party } => return (None, party.is_private()),
+            Self::Expired { party, .. } => return (None, party.is_private()),
             Self::DesignFlaw(flaw) => return (Some(flaw.conflict()), flaw.is_private()),
             Self::Admitted { log, .. }
             | Self::Lost { log, .. }

@@ -17,6 +17,7 @@ mod vote;
 mod wording;
 
 pub use arbiter::{Arbiter, Ruling, Standing};
+pub use award::Awards;
 pub use conflict::{Conflict, ConflictId, ConflictKind, QueueReason, Severity, Side, Stage};
 pub use contender::{Arrival, Contender, Party};
 pub use event::Event;

@@ -265,6 +265,7 @@ impl Step<'_> {
             phase: Phase::Admitted,
             late_report: None,
             must_be_listed: true,
+            awards: None,
         };
         if let Some(last) = links
             .last()

@@ -202,13 +202,16 @@ impl Step<'_> {
             phase: Phase::Admitted,
             ..task.clone()
         };
-        let Ok(live) = self.reconsider(&live) else {
+        let Ok(mut live) = self.reconsider(&live) else {
             return false;
         };
         let ruling = contender(&live).map(|it| self.state.arbiter.submit(it, self.now));
         if !matches!(ruling, None | Some(Ok(Ruling::Admitted { .. }))) {
             self.state.arbiter.withdraw(task.id, self.now);
             return false;
+        }
+        if let Some(awards) = live.awards.take() {
+            self.state.arbiter.restore_awards(task.id, awards);
         }
         (self.state).change(Change::Task(Arc::new(Task { phase, ..live })));
         true

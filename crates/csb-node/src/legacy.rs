@@ -213,6 +213,7 @@ impl Step<'_> {
             phase: Phase::Admitted,
             late_report: None,
             must_be_listed: true,
+            awards: None,
         };
         self.check_resource(&task)?;
         self.make_room_for(&task)?;

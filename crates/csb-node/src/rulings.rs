@@ -149,6 +149,19 @@ impl Step<'_> {
                 self.tell_host_of_flaw(flaw);
                 self.notify_design_flaw(flaw);
             }
+            // The task keeps what it had won, in case the clock is ahead and it is reinstated.
+            Ruled::Expired {
+                party,
+                awards: Some(awards),
+                ..
+            } => {
+                if let Some(task) = open(self, party) {
+                    self.state.change(Change::Task(Arc::new(Task {
+                        awards: Some(awards.clone()),
+                        ..Task::clone(&task)
+                    })));
+                }
+            }
             // Expiry is the task's own timer, and an overdue decision changes nothing.
             _ => {}
         }

@@ -87,7 +87,7 @@ impl Arbiter {
     ///
     /// A winning newcomer displaces the conflict's incumbents, and whatever asks for the same. It is
     /// then ruled against the rest that is live, of which the Origin knew nothing. The decision
-    /// holds for as long as the winner lives, against all but a local Origin's own instruction.
+    /// holds for as long as `side` lives, against all but a local Origin's own instruction.
     ///
     /// # Errors
     ///
@@ -118,7 +118,14 @@ impl Arbiter {
         );
         conflict.steps.push(step);
         self.set_precedents(&conflict, winner, now);
-        self.award(conflict, winner, Resolver::Origin(origin), now);
+        let named = self.party(side).cloned();
+        self.award(
+            conflict,
+            winner,
+            named.as_ref(),
+            Resolver::Origin(origin),
+            now,
+        );
         self.handle_timeout(now);
         Ok(())
     }
@@ -168,7 +175,7 @@ impl Arbiter {
         let step = Step::new(Rule::ConsensusVote, winner, detail);
         conflict.steps.push(step);
         match winner {
-            Some(winner) => self.award(conflict, winner, Resolver::Vote, now),
+            Some(winner) => self.award(conflict, winner, None, Resolver::Vote, now),
             None => self.retry_or_escalate(conflict, now),
         }
     }
@@ -243,7 +250,11 @@ impl Arbiter {
     ) -> Result<Side, Refusal> {
         let is_live = self.party(id).is_some_and(|party| !party.is_expired(now));
         let awaited = self.state.awaited_by(id).filter(|_| is_live);
-        if awaited.is_some_and(|awaited| awaited.question() == conflict.id) {
+        // A conflict shows only its first newcomer, so no other can be chosen unless it is the same.
+        if awaited.is_some_and(|awaited| {
+            awaited.question() == conflict.id
+                && awaited.newcomer.substance() == conflict.newcomer.substance()
+        }) {
             Ok(Side::Newcomer)
         } else if is_live && self.state.is_incumbent(id, conflict.id) {
             Ok(Side::Incumbent)

@@ -3,28 +3,31 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use csb_envelope::{Level, Timestamp};
+use csb_envelope::{InstructionId, Timestamp};
 
 use super::{Arbiter, Ruling};
-use crate::award::Award;
+use crate::award::{Award, Awards};
 use crate::live::Stance;
+use crate::rules::Bout;
 use crate::state::Effect;
 use crate::{Conflict, Method, Party, Rule, Side, Stage, Step};
 
 impl Arbiter {
-    /// The open conflict in which another newcomer already asks for what `newcomer` does.
+    /// The open conflict in which another newcomer already asks for what `newcomer` does, against
+    /// an incumbent of the bouts that the rules left `undecided`.
     ///
     /// A local Origin's own instruction joins none, and nor does one that has won its question.
-    pub(super) fn question_for(&self, newcomer: &Party, now: Timestamp) -> Option<Arc<Conflict>> {
-        if newcomer.level() == Level::Inform
-            || newcomer.is_local_origins_own()
-            || !self.state.awards(newcomer.id()).is_empty()
-        {
+    pub(super) fn question_for<'a>(
+        &self,
+        newcomer: &Party,
+        undecided: impl Iterator<Item = &'a Bout>,
+        now: Timestamp,
+    ) -> Option<Arc<Conflict>> {
+        if newcomer.is_local_origins_own() || !self.state.awards(newcomer.id()).is_empty() {
             return None;
         }
-        let rivals = self.hearing(newcomer, now).opposed();
-        let open: BTreeSet<_> = rivals
-            .flat_map(|rival| self.state.contests(rival.id()))
+        let open: BTreeSet<_> = undecided
+            .flat_map(|bout| self.state.contests(bout.incumbent.id()))
             .collect();
         let stance = (!open.is_empty()).then(|| Stance::of(newcomer, &self.policy))?;
         open.into_iter()
@@ -60,8 +63,17 @@ impl Arbiter {
         Ruling::Pending { conflict: question }
     }
 
-    /// Notes on each instruction of the `winner`'s side what it has prevailed over.
-    pub(super) fn uphold(&mut self, conflict: &Conflict, winner: Side, method: Method) {
+    /// Notes what the `winner`'s side has prevailed over, on each of its instructions that was chosen.
+    ///
+    /// That is the one which a decision has `named`, and any with the same substance. Ballots may
+    /// each name another incumbent, so a vote for the incumbents names none and chooses them all.
+    pub(super) fn uphold(
+        &mut self,
+        conflict: &Conflict,
+        winner: Side,
+        named: Option<&Party>,
+        method: Method,
+    ) {
         let joined = self
             .state
             .joined(conflict.id)
@@ -78,9 +90,23 @@ impl Arbiter {
             method,
             over: losers.into_iter().map(stance).collect(),
         });
-        let winners: Vec<_> = winners.into_iter().map(|winner| winner.id()).collect();
+        let winners: Vec<_> = winners
+            .into_iter()
+            .filter(|winner| named.is_none_or(|named| named.substance() == winner.substance()))
+            .map(|winner| winner.id())
+            .collect();
         for id in winners {
             self.commit(Effect::Award(id, award.clone()));
+        }
+    }
+
+    /// Gives a live instruction back what it had won when it [expired](crate::Event::Expired).
+    /// This is for a host that has submitted it again because the clock was ahead.
+    pub fn restore_awards(&mut self, id: InstructionId, awards: Awards) {
+        if self.state.live.find(id).is_some() {
+            for award in awards.0 {
+                self.commit(Effect::Award(id, award));
+            }
         }
     }
 

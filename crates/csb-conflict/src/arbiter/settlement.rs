@@ -17,14 +17,7 @@ use crate::{
 impl Arbiter {
     /// The only way to become live: by a hearing against what is live at this moment.
     pub(super) fn rule(&mut self, newcomer: Arc<Party>, now: Timestamp) -> Ruling {
-        let judgment = self.hearing(&newcomer, now).judge();
-        if let Judgment::Wins(first, others) | Judgment::Open(first, others) = &judgment
-            && let Some(question) = self.question_for(&newcomer, now)
-        {
-            let conflict = self.frame(&newcomer, first, others, now);
-            return self.join(conflict, question, now);
-        }
-        let log = match judgment {
+        let log = match self.hearing(&newcomer, now).judge() {
             Judgment::Clear(overlap) => overlap.map(|bout| {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
                 self.close(conflict, None, Resolver::Rules, &[], now)
@@ -40,23 +33,29 @@ impl Arbiter {
             }
             Judgment::Open(first, others) => {
                 let conflict = self.frame(&newcomer, &first, &others, now);
-                return self.hold(conflict, incumbents(first, others), now);
+                let undecided = std::iter::once(&first).chain(&others);
+                return match self.question_for(&newcomer, undecided, now) {
+                    Some(question) => self.join(conflict, question, now),
+                    None => self.hold(conflict, incumbents(first, others), now),
+                };
             }
         };
         self.commit(Effect::PutLive(newcomer));
         Ruling::Admitted { log }
     }
 
-    /// Gives an open conflict to `winner`, by a vote or a decision.
+    /// Gives an open conflict to `winner`, by a vote, or by a decision that has `named` one of them.
     pub(super) fn award(
         &mut self,
         mut conflict: Conflict,
         winner: Side,
+        named: Option<&Party>,
         resolver: Resolver<'_>,
         now: Timestamp,
     ) {
-        self.uphold(&conflict, winner, resolver.method());
         let party = conflict.newcomer.clone();
+        let named = (winner == Side::Newcomer).then_some(&*party).or(named);
+        self.uphold(&conflict, winner, named, resolver.method());
         if winner == Side::Incumbent {
             let log = self.close(conflict, Some(winner), resolver, &[], now);
             let refusal = wording::defeat(&party, &log);

@@ -149,7 +149,7 @@ impl Model {
                 && self.now < wait.newcomer.arrived + wait.newcomer.order.lasts
                 && bouts
                     .iter()
-                    .any(|(held, _)| wait.against.contains(&held.id))
+                    .any(|(held, bout)| *bout != Bout::Win && wait.against.contains(&held.id))
         };
         let question = self.waits.iter().filter(is_its_question);
         if let Some(question) = question.min_by_key(|wait| wait.newcomer.number)
@@ -291,12 +291,18 @@ impl Model {
     }
 
     fn award(&mut self, wait: Wait, for_newcomer: bool, by_origin: bool) {
-        let joined = self
-            .joined
-            .iter()
-            .filter(|(_, serial)| *serial == wait.serial);
+        let plain = |held: &Held| held.order.clone().lasts(0).with(|o| o.private = false);
+        let joined = self.joined.iter().filter(|(held, serial)| {
+            *serial == wait.serial && plain(held) == plain(&wait.newcomer)
+        });
+        // A decision for the incumbents names the first.
+        let named = self.live.iter().find(|held| held.id == wait.against[0]);
+        let named = named.filter(|_| by_origin && !for_newcomer).map(plain);
         for newcomer in joined.map(|(held, _)| held).chain([&wait.newcomer]) {
             for incumbent in self.incumbents(&wait) {
+                if named.as_ref().is_some_and(|it| *it != plain(&incumbent)) {
+                    continue;
+                }
                 self.awards.push(match for_newcomer {
                     true => (newcomer.id, incumbent.order, by_origin),
                     false => (incumbent.id, newcomer.order.clone(), by_origin),
@@ -306,7 +312,6 @@ impl Model {
         if !for_newcomer {
             return;
         }
-        let plain = |held: &Held| held.order.clone().lasts(0).with(|o| o.private = false);
         let beaten = Vec::from_iter(self.incumbents(&wait).iter().map(plain));
         let stays = |held: &&Held| {
             !beaten.contains(&plain(held)) || (!by_origin && self.has_won(held.id, true))

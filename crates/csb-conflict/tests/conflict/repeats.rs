@@ -4,7 +4,7 @@ use csb_conflict::VoterLevel::L1;
 use csb_conflict::{Rule, Ruling, Severity, Stage, Standing};
 use csb_envelope::Level;
 
-use crate::scene::{DAY, MINUTE, Order, SECOND, Scene, Sent, order};
+use crate::scene::{DAY, MINUTE, Order, SECOND, Scene, Sent, order, yilan};
 
 fn stop() -> Order {
     order("b", "stop")
@@ -91,7 +91,8 @@ fn a_repeat_joins_the_open_question_and_shares_its_answer() {
         let (incumbent, first) = tie(&mut scene);
         scene.wait(6 * SECOND);
         scene.events();
-        let joined = repeats().map(|repeat| scene.send(repeat));
+        let joined = [stop(), stop().value("other arguments"), order("c", "stop")]
+            .map(|repeat| scene.send(repeat.grants(2)));
         for repeat in &joined {
             assert_eq!(repeat.conflict_id(), first.conflict_id());
             assert_eq!(scene.standing(repeat), scene.standing(&first));
@@ -114,6 +115,63 @@ fn a_repeat_joins_the_open_question_and_shares_its_answer() {
             (!wins).then_some(Standing::Live)
         );
     }
+}
+
+#[test]
+fn one_that_wins_by_rule_waits_for_no_question() {
+    for (stronger, rule) in [
+        (order("c", "stop"), Rule::Grantor),
+        (stop().grants(2).level(Level::Override), Rule::Level),
+        (order("a", "stop").grants(2), Rule::Time),
+    ] {
+        let mut scene = Scene::new();
+        let (incumbent, _) = tie(&mut scene);
+        scene.wait(6 * SECOND);
+        assert_eq!(scene.send(stronger).outcome(), ("admitted", rule));
+        assert_eq!(scene.standing(&incumbent), None);
+    }
+}
+
+#[test]
+fn only_what_was_shown_can_be_chosen_and_holds_the_answer() {
+    let delete = |sender, what| order(sender, "delete").value(what);
+    for roster in [&[][..], &[L1; 3]] {
+        for (joiner, is_same) in [
+            (delete("b", "tmp"), true),
+            (delete("b", "all"), false),
+            (delete("x", "tmp"), false),
+        ] {
+            let mut scene = Scene::new().with_roster(roster);
+            scene.send(order("a", "create"));
+            let (shown, joined) = (scene.send(delete("b", "tmp")), scene.send(joiner));
+            let (id, now) = (shown.conflict_id(), scene.now);
+            let naming = scene.arbiter.clone().decide(id, &yilan(), joined.id, now);
+            assert_eq!(naming.is_ok(), is_same);
+            match roster {
+                [] => scene.decide(&shown, &shown),
+                _ => vote(&mut scene, &shown, &shown),
+            }
+            scene.withdraw(&shown);
+            scene.wait(MINUTE);
+            let expected = match is_same {
+                true => ("lost", Rule::Upheld),
+                false => ("admitted", Rule::Time),
+            };
+            assert_eq!(scene.send(order("c", "create")).outcome(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_decision_upholds_only_the_incumbent_that_it_names() {
+    let mut scene = Scene::new();
+    let named = scene.send(order("a", "continue").irreversible());
+    scene.send(order("x", "start").irreversible());
+    let loser = scene.send(stop());
+    scene.decide(&loser, &named);
+    assert_eq!(scene.send(stop()).outcome(), ("lost", Rule::Upheld));
+    scene.withdraw(&named);
+    assert_eq!(scene.send(stop()).status(), "pending");
 }
 
 #[test]

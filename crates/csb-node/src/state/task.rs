@@ -41,6 +41,9 @@ pub(crate) struct Task {
     /// How the work ended, if the host reported that after it was stopped or had expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) late_report: Option<Box<Outcome>>,
+    /// The decisions and votes that it had won when it expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) awards: Option<csb_conflict::Awards>,
 }
 
 /// What the host has reported of an instruction's work.

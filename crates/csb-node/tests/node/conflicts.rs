@@ -523,3 +523,27 @@ fn a_repeat_that_outlives_its_question_names_the_next() {
     );
     admitted(&world.executor.recheck(tie.incumbent));
 }
+
+#[test]
+fn a_decision_outlives_a_brief_leap_of_the_clock() {
+    for is_started in [false, true] {
+        let (mut world, home) = on_disk();
+        let tie = tie(&world);
+        let executor = world.executor.did();
+        let decision = world.origin.decide(executor, tie.conflict, tie.incumbent);
+        world.import(decision.unwrap());
+        if is_started {
+            world.executor.start(tie.incumbent).unwrap();
+        }
+        world.clock.set(START + DAY * 30);
+        refused(&world.executor.recheck(tie.incumbent), Code::Expired);
+        restart(&mut world, &home);
+        world.clock.set(START + secs(1));
+        admitted(&world.executor.recheck(tie.incumbent));
+
+        world.clock.advance(secs(6));
+        let again = world.send(&tie.rival, &world.grant(&tie.rival), world.order_to("stop"));
+        refused(&again, Code::ConflictLost);
+        admitted(&world.executor.recheck(tie.incumbent));
+    }
+}
