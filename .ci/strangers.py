@@ -2,10 +2,12 @@
 
 It starts the `csb` in PATH on loopback, under a memory cap of 2 GiB. Twelve
 connections post hostile 4 MiB bodies to it. Meanwhile each honest instruction must be
-admitted within a second, and a revocation must get in. Needs Linux.
+admitted within a second, a revocation must get in, and the server must stay within
+its bound on memory. Needs Linux.
 """
 
 import json
+import socket
 import statistics
 import subprocess
 import sys
@@ -21,6 +23,8 @@ from pathlib import Path
 CAP_KIB = 2 << 20
 BODY_BYTES = 4 << 20
 CONNECTIONS = 12
+MAX_PEAK_MIB = 256
+ROUTES = ["/v1/admit", "/v1/import", "/"]
 EXECUTOR = "did:csb:acme:agent:writer"
 
 
@@ -60,7 +64,16 @@ def hostile_requests(work: Path) -> list[tuple[str, bytes]]:
     items = [nested, "[" * 50 + "]" * 50, '{"b":0,"a":0}', "0.1", '"\\n"']
     bodies = [filled([{"data": ["HOLE"]}], item) for item in items]
     bodies.append(filled(["HOLE"], '{"text":""}'))
-    return [(path, body) for body in bodies for path in ["/v1/admit", "/v1/import"]]
+
+    # Padding lets dense values pass as a small share of the whole.
+    dense = '{"k":[' + ",".join(['{"a":0}'] * 50_000) + "]"
+    signed["params"]["message"]["parts"] = [{"data": "HOLE"}]
+    notice = {"id": "ntc_" + "0" * 32, "kind": "revocation", "data": "HOLE"}
+    for shape in [signed, notice, {"data": "HOLE"}, {"trust_declaration": "HOLE"}]:
+        text = json.dumps(shape)
+        padded = dense.ljust(BODY_BYTES - len(text)) + "}"
+        bodies.append(text.replace('"HOLE"', padded).encode())
+    return [(path, body) for body in bodies for path in ROUTES]
 
 
 def post(connection: HTTPConnection, path: str, body: bytes) -> tuple[int, bytes]:
@@ -108,10 +121,8 @@ def measure(work: Path, address: str, pid: int, seconds: float) -> bool:
     requests = hostile_requests(work)
     end = time.monotonic() + seconds
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        floods = [
-            pool.submit(flood, address, requests, first, end)
-            for first in range(CONNECTIONS)
-        ]
+        firsts = [n * len(requests) // CONNECTIONS for n in range(CONNECTIONS)]
+        floods = [pool.submit(flood, address, requests, first, end) for first in firsts]
         admits: list[tuple[str, float]] = []
         while not admits or time.monotonic() < end - seconds / 5:
             time.sleep(0.1)
@@ -131,13 +142,18 @@ def measure(work: Path, address: str, pid: int, seconds: float) -> bool:
     print(f"revocation: {imported} in {took:.3f} s; the next instruction: {afterwards}")
     print(f"peak resident memory: {peak} MiB" if peak else "the server died")
     is_revoked = (imported, afterwards) == ("200", "revoked")
-    return set(honest) == {"200"} and slowest < 1 and is_revoked and peak is not None
+    is_bounded = peak is not None and peak <= MAX_PEAK_MIB
+    return set(honest) == {"200"} and slowest < 1 and is_revoked and is_bounded
 
 
 def main() -> None:
     seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 20
     serve = f"ulimit -d {CAP_KIB} && exec csb --home writer serve --listen 127.0.0.1:0"
-    with tempfile.TemporaryDirectory() as folder:
+    # No hostile call is admitted, so the agent is only a port that is held.
+    agent = socket.create_server(("127.0.0.1", 0))
+    upstream = f"http://127.0.0.1:{agent.getsockname()[1]}/"
+    serve += f" --upstream {upstream} --require-scope docs"
+    with agent, tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         set_up(work)
         with subprocess.Popen(

@@ -29,10 +29,11 @@ impl Kind {
                 _ => Some(Self::Statement),
             };
         };
+        let document = json::Document::parse(text.as_bytes()).ok()?;
         let has = |name| file.contains_key(name);
         Some(match () {
             () if has("trust_declaration") => Self::Statement,
-            () if csb::push::Notice::find_in(&file).is_some() => Self::Statement,
+            () if csb::push::Notice::find_in(document.root()).is_some() => Self::Statement,
             () if has("scope_mapping") => Self::Table,
             () if has("verificationMethod") => Self::Document,
             () if has("csb_domain") => Self::Introduction,

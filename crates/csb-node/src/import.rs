@@ -1,6 +1,6 @@
 use std::fmt;
 
-use csb_envelope::json::{self, Object};
+use csb_envelope::json::{self, Document, Object};
 use csb_envelope::{
     Code, Did, Digest, MAX_MESSAGE_BYTES, MappingTable, Quoted, Refusal, TrustList,
 };
@@ -61,16 +61,7 @@ impl Node {
         }
         // No token has a bracket, so JSON after a stray comment is reported as the JSON that it is.
         if text.contains(['{', '[']) {
-            let file = if from_operator {
-                json::parse_trusted_object(text.as_bytes())?
-            } else {
-                Declaration::screen(text, &*self.directory()?, self.now())?;
-                json::parse_object(text.as_bytes())?
-            };
-            return match Notice::find_in(&file) {
-                Some(notice) => self.take_notice(&notice),
-                None => self.write(|step| step.take_file(&file, from_operator)),
-            };
+            return self.take_json(text, from_operator);
         }
         // Mail and terminals fold a long token, and white space is never part of one.
         let mut words = text.split_whitespace();
@@ -89,15 +80,34 @@ impl Node {
         self.take_token(&token)
     }
 
+    /// Of a stranger's JSON, only a declaration that has passed its screening is built.
+    fn take_json(&self, text: &str, from_operator: bool) -> Result<Imported, Error> {
+        let document = Document::parse(text.as_bytes())?;
+        if let Some((kind, statement)) = Notice::find_in(document.root()) {
+            return self.take_notice(kind, statement.as_deref());
+        }
+        if !from_operator {
+            Declaration::screen(&document, &*self.directory()?, self.now())?;
+        }
+        drop(document);
+        let file = json::parse_trusted_object(text.as_bytes())?;
+        self.write(|step| {
+            if from_operator && !file.contains_key("trust_declaration") {
+                return step.take_operators_file(&file);
+            }
+            step.take_declaration(&Declaration::from_json(&file)?)
+        })
+    }
+
     /// Only the statement counts: it proves itself, and the rest of a notice does not.
-    fn take_notice(&self, notice: &Notice) -> Result<Imported, Error> {
-        match notice.statement() {
+    fn take_notice(&self, kind: Kind, statement: Option<&str>) -> Result<Imported, Error> {
+        match statement {
             Some(statement) => self.take_token(&statement.parse()?),
-            None if notice.kind() == Kind::Test => {
+            None if kind == Kind::Test => {
                 Ok(Imported::new("test", "a test notice arrived".into()).unchanged())
             }
             None => Err(Error::Refused(Refusal::malformed(
-                format!("the `{}` notice carries no signed statement", notice.kind()),
+                format!("the `{kind}` notice carries no signed statement"),
                 "Send it over a channel that its recipient reads, or let them poll for it.",
             ))),
         }
@@ -131,15 +141,8 @@ impl Step<'_> {
         }
     }
 
-    fn take_file(&mut self, file: &Object, from_operator: bool) -> Result<Imported, Refusal> {
-        let (reason, next_step) = if file.contains_key("trust_declaration") {
-            return self.take_declaration(&Declaration::from_json(file)?);
-        } else if !from_operator {
-            (
-                "it is not a signed statement",
-                "Have the executor's operator import it.",
-            )
-        } else if file.contains_key("scope_mapping") {
+    fn take_operators_file(&mut self, file: &Object) -> Result<Imported, Refusal> {
+        let (reason, next_step) = if file.contains_key("scope_mapping") {
             return self.take_table(&MappingTable::from_json(file)?);
         } else if file.contains_key("verificationMethod") || file.contains_key("csb_domain") {
             (

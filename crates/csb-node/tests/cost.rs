@@ -75,6 +75,17 @@ fn shapes(size: usize) -> Vec<String> {
     shapes
 }
 
+/// Dense values, padded so that they pass as a small share of the whole.
+fn padded(size: usize) -> [String; 3] {
+    let dense = |share| list(r#"{"a":0}"#, size / share);
+    let spaces = " ".repeat(size);
+    [
+        format!(r#"{{"k":{}{spaces}}}"#, dense(10)),
+        format!(r#"{{"k":{},"pad":"{spaces}"}}"#, dense(4)),
+        format!("[{}{spaces}]", dense(4)),
+    ]
+}
+
 fn node(name: &str) -> Node {
     let clock = ManualClock::new(csb_envelope::Timestamp::from_secs(1_800_000_000));
     let builder = Node::builder().with_clock(clock);
@@ -117,7 +128,7 @@ fn a_message_of_any_shape_takes_at_most_ten_times_its_size() {
     ];
     // The first refusal sets up the node's tally.
     _ = executor.admit("");
-    for shape in shapes(SIZE) {
+    for shape in shapes(SIZE).into_iter().chain(padded(SIZE)) {
         for template in &templates {
             let body = template.to_string().replace(HOLE, &shape);
             let verdict = within(16 << 10, &body, |body| executor.admit(body));
@@ -215,12 +226,7 @@ fn a_statement_of_any_shape_takes_at_most_ten_times_its_size() {
         file.to_string()
     };
     let templates = ["", "/trust_declaration", "/trust_declaration/signature"].map(with_hole);
-    // Padding lets a dense value pass as a small share of the whole.
-    let padded = [12 << 10, 40 << 10].map(|size| {
-        let dense = list(&nested(r#"{"":"#, "}"), size);
-        format!(r#"[{dense},"{}"]"#, " ".repeat(10 * size))
-    });
-    for shape in shapes(SIZE / 2).into_iter().chain(padded) {
+    for shape in shapes(SIZE / 2).into_iter().chain(padded(SIZE)) {
         for template in &templates {
             let text = template.replace(HOLE, &shape);
             let outcome = within(0, &text, |text| executor.import_signed(text));
@@ -230,6 +236,33 @@ fn a_statement_of_any_shape_takes_at_most_ten_times_its_size() {
     let short = templates[1].replace(HOLE, &list(&nested(r#"{"":"#, "}"), 15_000));
     within(6 * MIB, &short, |text| executor.import_signed(text)).unwrap_err();
     within(0, &"a ".repeat(SIZE), |text| executor.import_signed(text)).unwrap_err();
+}
+
+#[test]
+fn json_that_is_no_declaration_is_not_built_for_a_stranger() {
+    let executor = node("home:agent:exec");
+    let notice = json!({
+        "id": format!("ntc_{:032}", 0), "kind": "test", "priority": "high",
+        "recipient": executor.did(), "language": "en", "text": "", "data": {"k": "?"},
+    });
+    let templates = [
+        (json!({"data": "?"}), None),
+        (json!({"message": {"parts": "?"}}), None),
+        (json!({"scope_mapping": "?"}), None),
+        (json!({"notice": notice}), Some("test")),
+        (
+            json!({"message": {"parts": [{"data": notice}]}}),
+            Some("test"),
+        ),
+        (notice, Some("test")),
+    ];
+    for shape in padded(SIZE) {
+        for (template, kind) in &templates {
+            let text = template.to_string().replace(HOLE, &shape);
+            let outcome = within(0, &text, |text| executor.import_signed(text));
+            assert_eq!(outcome.as_ref().ok().map(|it| it.kind()), *kind);
+        }
+    }
 }
 
 #[test]

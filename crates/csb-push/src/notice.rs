@@ -1,7 +1,8 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use csb_envelope::json::{Object, Value};
+use csb_envelope::json::{Object, Raw, Value};
 use csb_envelope::{DelegationRef, Did, Digest, Language, Quoted, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -86,17 +87,22 @@ impl Notice {
         matches!(self.kind, Revocation | KeyAnnouncement | KeyRevocation)
     }
 
-    /// The notice in `json`: a webhook's body, a WebSocket frame, or the notice's own JSON.
-    /// Nothing in it is verified.
-    pub fn find_in(json: &Object) -> Option<Self> {
-        let parts = json.get("message").and_then(|message| message.get("parts"));
-        let parts = parts.and_then(Value::as_array).into_iter().flatten();
-        let mut wrapped = parts
-            .filter_map(|part| part.get("data"))
-            .chain(json.get("notice"));
-        wrapped
-            .find_map(|value| Self::deserialize(value).ok())
-            .or_else(|| Self::deserialize(json).ok())
+    /// The kind and the statement of the notice in `json`: a webhook's body, a WebSocket frame, or
+    /// the notice's own JSON. Nothing in it is verified, and no other value is built.
+    #[doc(hidden)]
+    pub fn find_in(json: Raw<'_>) -> Option<(Kind, Option<Cow<'_, str>>)> {
+        let [message, notice] = json.pick(["message", "notice"]);
+        let [parts] = message.pick(["parts"]);
+        let parts = parts.get().into_iter().flat_map(Raw::items);
+        let wrapped = parts.flat_map(|part| part.pick(["data"])).chain([notice]);
+        let mut candidates = wrapped.filter_map(|member| member.get()).chain([json]);
+        candidates.find_map(|candidate| {
+            let [id, kind, data] = candidate.pick(["id", "kind", "data"]);
+            id.get()?.as_str()?.parse::<NoticeId>().ok()?;
+            let kind = Kind::deserialize(kind.get()?.shallow()).ok()?;
+            let [statement] = data.pick(["statement"]);
+            Some((kind, statement.get().and_then(Raw::as_str)))
+        })
     }
 }
 

@@ -11,22 +11,32 @@ use super::{Declaration, SIGNATURE, WRAPPER, signature, too_large};
 const MAX_UNSIGNED_BYTES: usize = 16 << 10;
 
 impl Declaration {
-    /// Refuses `text` if it is a long declaration that no Origin in `directory` has signed.
+    /// Refuses `document` unless it is a declaration that is short, or that an Origin in
+    /// `directory` has signed.
     ///
     /// Reading and verifying a declaration makes several copies of its values. Call this first on
-    /// what a stranger sent. Other JSON objects pass.
+    /// what a stranger sent.
     #[doc(hidden)]
-    pub fn screen(text: &str, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
-        if text.len() <= MAX_UNSIGNED_BYTES {
+    pub fn screen(
+        document: &Document<'_>,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let root = document.root();
+        let Some((_, inner)) = root.members().find(|(name, _)| name == WRAPPER) else {
+            return Err(Refusal::malformed(
+                "it is not a signed statement",
+                "Have the executor's operator import it.",
+            ));
+        };
+        if root.source().len() <= MAX_UNSIGNED_BYTES {
             return Ok(());
         }
-        let document = Document::parse(text.as_bytes())?;
         document.check_density()?;
-        let root = document.root();
-        let declaration = match root.members().find(|(name, _)| name == WRAPPER) {
-            None => return Ok(()),
-            Some((_, inner)) if inner.is_null() => root,
-            Some((_, inner)) => inner.object()?,
+        let declaration = if inner.is_null() {
+            root
+        } else {
+            inner.object()?
         };
         let [domain, proof] = declaration.pick(["from_domain", SIGNATURE]);
         let proof_bytes = proof.get().map_or(0, |proof| proof.source().len());
