@@ -94,10 +94,13 @@ pub(crate) fn latest_steps(
 }
 
 impl Overview {
-    /// What the seals let `reader` see.
+    /// What the seals let `reader` see. A grant's token is content, since its constraints quote
+    /// arguments.
     fn of(node: &Node, reader: &Did) -> Result<Self, Error> {
         let mut overview = Self::of_questions(node, reader)?;
-        let mut known = node.view(reader).delegations()?;
+        let view = node.view(reader);
+        let mut known = view.delegations()?;
+        known.retain(|known| view.reader().may_read_content(known.principals()));
         // An active grant's parent is active, so any cut of this order keeps each grant's parent.
         known.sort_by_key(|known| {
             let (grant, has_ended) = (known.grant(), known.status() != DelegationStatus::Active);

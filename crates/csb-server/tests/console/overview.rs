@@ -81,5 +81,6 @@ fn one_origins_private_affairs_are_absent_for_another() {
         ]
     };
     assert_eq!(seen_by(&world.origin), [1, 2, 3]);
-    assert_eq!(seen_by(&other), [0, 1, 0]);
+    // Even the public grant is absent, since its constraints may quote arguments.
+    assert_eq!(seen_by(&other), [0, 0, 0]);
 }
