@@ -10,11 +10,13 @@ use csb_sig::Token;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use self::lane::{Buffer, Lane, Room, Ticket};
+use self::lane::{Buffer, Lane, Room};
 pub(crate) use self::lane::{Purpose, SMALL_BYTES};
-use crate::server::Seat;
+pub(crate) use self::pace::Pace;
+use crate::server::{Seat, Upload};
 
 mod lane;
+mod pace;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -44,11 +46,9 @@ pub(crate) async fn receive(
     purpose: Purpose,
 ) -> Result<Received, Refusal> {
     let began = node.now();
-    let reading = collect(body, purpose);
-    let bytes = match head.extensions.get::<Seat>() {
-        Some(seat) => seat.vacated_during(reading).await?,
-        None => reading.await?,
-    };
+    let mut upload = head.extensions.get().map(Seat::vacate);
+    let bytes = collect(body, purpose, upload.as_mut()).await?;
+    upload.map_or(Ok(()), Upload::finish)?;
     Ok(Received {
         _turn: Lane::of(bytes.len(), purpose).turn(bytes.len()).await?,
         bytes,
@@ -64,21 +64,30 @@ pub(crate) async fn turn_for_token(token: &str) -> Result<Room, Refusal> {
 
 /// Reads the body of a caller who is known.
 pub(crate) async fn read(body: Body) -> Result<Bytes, Refusal> {
-    collect(body, Purpose::Other).await
+    collect(body, Purpose::Other, None).await
 }
 
 /// The bytes keep their room until the last copy of them is dropped.
-async fn collect(mut body: Body, purpose: Purpose) -> Result<Bytes, Refusal> {
+async fn collect(
+    mut body: Body,
+    purpose: Purpose,
+    mut upload: Option<&mut Upload<'_>>,
+) -> Result<Bytes, Refusal> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     check_length(declared)?;
     let reading = async {
-        let (mut buffer, ticket) = (Buffer::default(), Ticket::new());
+        let (mut buffer, mut pace) = (Buffer::default(), Pace::start());
         while !body.is_end_stream()
-            && let Some(frame) = buffer.stall(ticket, body.frame()).await?
+            && let Some(frame) = buffer.stall(pace, body.frame()).await?
         {
             let data = frame.map_err(|_| cut_short())?.into_data();
             let data = data.unwrap_or_default();
-            check_length(buffer.as_ref().len() + data.len())?;
+            let length = buffer.as_ref().len() + data.len();
+            check_length(length)?;
+            pace.count_frame(data.len());
+            if let Some(upload) = &mut upload {
+                upload.advance(length, pace)?;
+            }
             buffer.extend(&data, declared, purpose).await?;
         }
         Ok(Bytes::from_owner(buffer))

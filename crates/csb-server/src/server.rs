@@ -1,5 +1,4 @@
 use std::io;
-use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +24,8 @@ use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tower::{Layer, ServiceExt};
 
-pub(crate) use self::connections::Seat;
 use self::connections::{Connection, Connections, Place};
+pub(crate) use self::connections::{Seat, Upload};
 use self::rate::RateLimit;
 use crate::body::SMALL_BYTES;
 use crate::failure::Failure;
@@ -69,7 +68,6 @@ pub struct Server {
 /// What every connection shares.
 struct Front {
     router: Router,
-    rate_limit: RateLimit,
     connections: Arc<Connections>,
     metrics: Metrics,
     stopping: CancellationToken,
@@ -116,8 +114,7 @@ impl Server {
         let jobs = self.api.jobs.clone();
         let front = Arc::new(Front {
             router: self.router(),
-            rate_limit: RateLimit::new(self.rate_limit, self.node.clone()),
-            connections: Connections::new(),
+            connections: Connections::new(RateLimit::new(self.rate_limit, self.node.clone())),
             metrics: self.api.metrics.clone(),
             stopping: self.api.stopping.clone(),
         });
@@ -125,8 +122,8 @@ impl Server {
             loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        let (connection, place) = front.connections.enter().await;
-                        jobs.spawn(front.clone().converse(stream, peer, connection, place));
+                        let (connection, place) = front.connections.enter(peer.ip()).await;
+                        jobs.spawn(front.clone().converse(stream, connection, place));
                     }
                     // The usual cause is that something else has used up the open files.
                     Err(error) => {
@@ -185,7 +182,6 @@ impl Front {
     async fn converse(
         self: Arc<Self>,
         stream: TcpStream,
-        peer: SocketAddr,
         connection: Arc<Connection>,
         place: Place,
     ) {
@@ -197,7 +193,7 @@ impl Front {
         let service = service_fn(|request: Request<Incoming>| {
             let (front, connection) = (self.clone(), connection.clone());
             async move {
-                let answer = front.answer(request.map(Body::new), peer, &connection);
+                let answer = front.answer(request.map(Body::new), &connection);
                 let mut response = answer.await.unwrap_or_else(Failure::into_response);
                 let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
                 if front.connections.is_full() && !is_upgrade {
@@ -228,15 +224,10 @@ impl Front {
     async fn answer(
         &self,
         request: Request<Body>,
-        peer: SocketAddr,
         connection: &Arc<Connection>,
     ) -> Result<Response, Failure> {
         let mut request = unread::discard(request);
-        let is_urgent = is_urgent(&request);
-        if !is_urgent {
-            self.rate_limit.check(peer.ip())?;
-        }
-        let call = connection.begin(is_urgent)?;
+        let call = connection.begin(is_urgent(&request))?;
         request.extensions_mut().insert(call.seat());
         let Ok(response) = self.router.clone().oneshot(request).await;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -254,6 +245,8 @@ impl Front {
 
 /// Whether no limit on rate or calls may keep `request` out. Behind a proxy, the sender of a
 /// revocation shares its address with every stranger.
+///
+/// A chunked body stays urgent only until it proves long: see [`Upload::advance`].
 fn is_urgent(request: &Request<Body>) -> bool {
     match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => true,

@@ -82,6 +82,55 @@ fn connections_that_wait_keep_nobody_out() {
 }
 
 #[test]
+fn idle_connections_give_way_before_a_slow_revocation() {
+    let (world, origin, agent, executor) = World::with_trio();
+    world.save("chain", origin.grant(&agent, "--scope docs"));
+    let revocation = origin.run("revoke --chain chain").ok();
+    let served = Served::of(executor.command_after(FEW_FILES, Served::LINE));
+    let request = post("/v1/import", &revocation);
+    let mut slow = open(&served, request.strip_suffix(&revocation).unwrap());
+    let _crowd: Vec<_> = (0..70).map(|_| open(&served, "")).collect();
+    // It is behind the whole crowd, so by its answer every place has changed hands.
+    has(&get(&served, "/healthz"), "200 OK");
+    slow.write_all(revocation.as_bytes()).unwrap();
+    has(&std::io::read_to_string(slow).unwrap(), "200 OK");
+}
+
+#[test]
+fn bodies_that_keep_coming_keep_nobody_out() {
+    let (_world, _, _, executor) = World::with_trio();
+    let served = Served::of(executor.command_after(FEW_FILES, Served::LINE));
+    let start = head("POST /v1/admit", "content-length: 4000000\r\n");
+    let crowd: Vec<_> = (0..40).map(|_| open(&served, &start)).collect();
+    thread::scope(|scope| {
+        let health = scope.spawn(|| get(&served, "/healthz"));
+        while !health.is_finished() {
+            for mut stream in &crowd {
+                _ = stream.write_all(&[b' '; 1024]);
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        has(&health.join().unwrap(), "200 OK");
+    });
+}
+
+#[test]
+fn dozens_of_uploads_at_once_are_all_judged() {
+    let (_world, _, _, executor) = World::with_trio();
+    let served = Served::start(&executor);
+    for (count, length) in [(100, 400_000), (24, 3_000_000)] {
+        // It fails to parse at once.
+        let request = post("/v1/admit", &"?".repeat(length));
+        let almost = request.strip_suffix('?').unwrap();
+        let crowd: Vec<_> = (0..count).map(|_| open(&served, almost)).collect();
+        for mut stream in crowd {
+            stream.write_all(b"?").unwrap();
+            has(&std::io::read_to_string(stream).unwrap(), "invalid JSON");
+        }
+    }
+}
+
+#[test]
 fn long_calls_leave_room_for_a_revocation() {
     let upgrade = "connection: upgrade\r\nupgrade: websocket\r\nsec-websocket-version: 13\r\n\
                    sec-websocket-key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
@@ -103,8 +152,8 @@ fn large_bodies_past_the_bound_are_refused_and_small_ones_get_in() {
     let length = 4 << 20;
     let almost =
         head("POST /v1/admit", &format!("content-length: {length}\r\n")) + &" ".repeat(length - 1);
-    // 56 MiB have room for 14.
-    let crowd: Vec<_> = (0..15).map(|_| open(&served, &almost)).collect();
+    // 78 MiB have room for 19.
+    let crowd: Vec<_> = (0..20).map(|_| open(&served, &almost)).collect();
     // Any of them can be the last to get its bytes read.
     let refusal = crowd.iter().cycle().take(2000).find_map(|mut stream| {
         let (mut answer, moment) = ([0; 1024], Duration::from_millis(10));
@@ -112,7 +161,7 @@ fn large_bodies_past_the_bound_are_refused_and_small_ones_get_in() {
         let read = stream.read(&mut answer).ok()?;
         Some(String::from_utf8_lossy(&answer[..read]).into_owned())
     });
-    has(&refusal.unwrap(), "limit of 56 MiB");
+    has(&refusal.unwrap(), "limit of 78 MiB");
 
     let message = instruction(&origin, &executor);
     has(&ask(&served, &post("/v1/admit", &message)), "200 OK");
@@ -138,7 +187,7 @@ fn nested_bodies_take_little_memory_on_any_route() {
         for (path, code) in [
             ("/", "unsigned"),
             ("/v1/admit", "unsigned"),
-            ("/v1/import", "too_large"),
+            ("/v1/import", "not a signed statement"),
         ] {
             let (served, request) = (&served, post(path, &body));
             scope.spawn(move || has(&ask(served, &request), code));

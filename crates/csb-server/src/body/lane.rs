@@ -1,17 +1,19 @@
 //! The process's one bound on the memory of bodies whose senders have proved nothing yet.
 //!
-//! The memory is divided into lanes by the size of a body, so that large bodies neither take the
-//! room of small ones nor queue in front of them. The lanes have 222 MiB together. That leaves
-//! 34 of the stated 256 MiB for the read buffers of a [`Server`](crate::Server)'s connections.
+//! Bodies queue to be parsed in lanes, by their size, so that large ones do not delay small ones.
+//! Until then they are held in pools, of which the small lanes have their own. Lanes and pools have
+//! 222 MiB together. That leaves 34 of the stated 256 MiB for the read buffers of a
+//! [`Server`](crate::Server)'s connections.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep};
+
+use super::Pace;
 
 const MIB: usize = 1 << 20;
 
@@ -22,16 +24,15 @@ pub(crate) const SMALL_BYTES: usize = 32 << 10;
 const WAIT: Duration = Duration::from_secs(1);
 const LOOK: Duration = Duration::from_millis(20);
 
-// The two small lanes hold one body for each connection of a `Server`, so they refuse none.
-static STATEMENTS: Lane = Lane::new(SMALL_BYTES, 18 * MIB, 8 * MIB, Duration::ZERO);
-static SMALL: Lane = Lane::new(SMALL_BYTES, 18 * MIB, 32 * MIB, Duration::ZERO);
-static MEDIUM: Lane = Lane::new(MIB / 2, 12 * MIB, 32 * MIB, Duration::from_secs(1));
-static LARGE: Lane = Lane::new(
-    MAX_MESSAGE_BYTES,
-    56 * MIB,
-    46 * MIB,
-    Duration::from_secs(10),
-);
+// The two small pools hold one body for each connection of a `Server`, so they refuse none.
+static STATEMENT_POOL: Pool = Pool::new(18 * MIB, Duration::ZERO);
+static SMALL_POOL: Pool = Pool::new(18 * MIB, Duration::ZERO);
+static SHARED_POOL: Pool = Pool::new(78 * MIB, WAIT);
+
+static STATEMENTS: Lane = Lane::new(SMALL_BYTES, &STATEMENT_POOL, 8 * MIB);
+static SMALL: Lane = Lane::new(SMALL_BYTES, &SMALL_POOL, 32 * MIB);
+static MEDIUM: Lane = Lane::new(MIB / 2, &SHARED_POOL, 22 * MIB);
+static LARGE: Lane = Lane::new(MAX_MESSAGE_BYTES, &SHARED_POOL, 46 * MIB);
 
 /// What a body is for. Statements have a lane of their own, so that no flood of messages delays a
 /// revocation.
@@ -41,44 +42,22 @@ pub(crate) enum Purpose {
     Other,
 }
 
-/// Bytes of a lane's memory, until it is dropped.
+/// Bytes of a lane's or a pool's memory, until it is dropped.
 pub(crate) type Room = SemaphorePermit<'static>;
 
 /// The memory for the bodies of one range of sizes.
 pub(super) struct Lane {
     longest: usize,
-    bodies_bytes: usize,
-    bodies: Semaphore,
+    pool: &'static Pool,
     parsing: Semaphore,
-    /// How long a body may take to arrive before another can take its room.
-    patience: Duration,
-    /// The bodies that are waiting for their next bytes, oldest first.
-    stalled: Mutex<Stalls>,
-}
-
-/// Dropping an entry frees the body's room, and tells its reader.
-type Stalls = BTreeMap<Ticket, (Buffer, oneshot::Sender<()>)>;
-
-/// When a body began, and a number that tells it from the others.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket(Instant, u64);
-
-impl Ticket {
-    pub(super) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(Instant::now(), NEXT.fetch_add(1, Ordering::Relaxed))
-    }
 }
 
 impl Lane {
-    const fn new(longest: usize, bodies: usize, parsing: usize, patience: Duration) -> Self {
+    const fn new(longest: usize, pool: &'static Pool, parsing: usize) -> Self {
         Self {
             longest,
-            bodies_bytes: bodies,
-            bodies: Semaphore::const_new(bodies),
+            pool,
             parsing: Semaphore::const_new(parsing),
-            patience,
-            stalled: Mutex::new(BTreeMap::new()),
         }
     }
 
@@ -98,14 +77,38 @@ impl Lane {
     pub(super) async fn turn(&'static self, length: usize) -> Result<Room, Refusal> {
         let bytes = (10 * length + 6 * MIB).min(300 * length).max(MIB / 4);
         let turn = self.parsing.acquire_many(permits(bytes)).await;
-        turn.map_err(|_| self.full())
+        turn.map_err(|_| self.pool.full())
+    }
+}
+
+/// The memory that holds bodies until they are judged.
+struct Pool {
+    bytes: usize,
+    free: Semaphore,
+    /// How far a body may lag before another can take its room.
+    patience: Duration,
+    /// The bodies that are waiting for their next bytes, slowest first.
+    stalled: Mutex<Stalls>,
+}
+
+/// Dropping an entry frees the body's room, and tells its reader.
+type Stalls = BTreeMap<Pace, (Buffer, oneshot::Sender<()>)>;
+
+impl Pool {
+    const fn new(bytes: usize, patience: Duration) -> Self {
+        Self {
+            bytes,
+            free: Semaphore::const_new(bytes),
+            patience,
+            stalled: Mutex::new(BTreeMap::new()),
+        }
     }
 
     /// Takes room for a body, from the slowest of the others if there is none free.
     async fn room(&'static self, bytes: usize) -> Result<Room, Refusal> {
         let deadline = Instant::now() + WAIT;
         loop {
-            if let Ok(room) = self.bodies.try_acquire_many(permits(bytes)) {
+            if let Ok(room) = self.free.try_acquire_many(permits(bytes)) {
                 return Ok(room);
             }
             if self.drop_slowest() {
@@ -120,8 +123,9 @@ impl Lane {
 
     fn drop_slowest(&self) -> bool {
         let mut stalled = self.stalled();
-        let oldest = stalled.first_entry();
-        let slowest = oldest.filter(|entry| entry.key().0.elapsed() >= self.patience);
+        let slowest = stalled
+            .first_entry()
+            .filter(|entry| entry.key().lag() >= self.patience);
         slowest.map(|entry| entry.remove()).is_some()
     }
 
@@ -133,9 +137,8 @@ impl Lane {
         Refusal::new(
             Code::RateLimit,
             format!(
-                "the server is at its limit of {} MiB for unjudged bodies of up to {} bytes",
-                self.bodies_bytes / MIB,
-                self.longest
+                "the server is at its limit of {} MiB for unjudged bodies of this size",
+                self.bytes / MIB
             ),
             "Wait a second, sign again, and send the body at once.",
         )
@@ -152,7 +155,7 @@ fn permits(bytes: usize) -> u32 {
 #[derive(Default)]
 pub(super) struct Buffer {
     bytes: Vec<u8>,
-    paid: Option<(&'static Lane, Room)>,
+    paid: Option<(&'static Pool, Room)>,
 }
 
 impl Buffer {
@@ -172,14 +175,13 @@ impl Buffer {
                 lane.longest
             };
             let capacity = needed.next_power_of_two().min(most);
+            let pool = lane.pool;
             match &mut self.paid {
-                Some((own, room)) if std::ptr::eq(*own, lane) => {
-                    room.merge(
-                        lane.room(capacity.saturating_sub(room.num_permits()))
-                            .await?,
-                    );
+                Some((own, room)) if std::ptr::eq(*own, pool) => {
+                    let more = capacity.saturating_sub(room.num_permits());
+                    room.merge(pool.room(more).await?);
                 }
-                paid => *paid = Some((lane, lane.room(capacity).await?)),
+                paid => *paid = Some((pool, pool.room(capacity).await?)),
             }
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
@@ -190,22 +192,22 @@ impl Buffer {
     /// Awaits `next`, and lets another body take this one's room meanwhile.
     pub(super) async fn stall<T>(
         &mut self,
-        ticket: Ticket,
+        pace: Pace,
         next: impl Future<Output = T>,
     ) -> Result<T, Refusal> {
-        let Some(&(lane, _)) = self.paid.as_ref() else {
+        let Some(&(pool, _)) = self.paid.as_ref() else {
             return Ok(next.await);
         };
         let (sender, dropped) = oneshot::channel();
         let entry = (std::mem::take(self), sender);
-        lane.stalled().insert(ticket, entry);
-        let stalled = Stalled(lane, ticket);
+        pool.stalled().insert(pace, entry);
+        let stalled = Stalled(pool, pace);
         let next = tokio::select! {
             biased;
             next = next => next,
-            _ = dropped => return Err(lane.full()),
+            _ = dropped => return Err(pool.full()),
         };
-        *self = stalled.take().ok_or_else(|| lane.full())?;
+        *self = stalled.take().ok_or_else(|| pool.full())?;
         Ok(next)
     }
 }
@@ -216,8 +218,8 @@ impl AsRef<[u8]> for Buffer {
     }
 }
 
-/// Takes a body out of its lane's list, also when its caller hangs up.
-struct Stalled(&'static Lane, Ticket);
+/// Takes a body out of its pool's list, also when its caller hangs up.
+struct Stalled(&'static Pool, Pace);
 
 impl Stalled {
     fn take(&self) -> Option<Buffer> {

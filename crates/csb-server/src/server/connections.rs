@@ -2,19 +2,20 @@
 //!
 //! A call needs a [`Seat`] for as long as it is being answered, and there are fewer seats than
 //! connections. So some connections are always either waiting for their caller, or serving a short
-//! call that needs no seat. When all connections are taken, the one that has waited longest is closed.
+//! call that needs no seat. When all connections are taken, one that is waiting is closed.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use axum::body::Bytes;
 use csb_envelope::{Code, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::body::SMALL_BYTES;
+use super::rate::RateLimit;
+use crate::body::{Pace, SMALL_BYTES};
 
 const MAX_SEATS: usize = 480;
 
@@ -36,6 +37,7 @@ pub(super) struct Connections {
     max_seats: usize,
     open: Mutex<Vec<Weak<Connection>>>,
     is_full: AtomicBool,
+    rate_limit: RateLimit,
 }
 
 /// One of the server's open files, until it is dropped.
@@ -44,7 +46,7 @@ pub(super) type Place = OwnedSemaphorePermit;
 impl Connections {
     /// As many as the process's limit on open files allows. A seat may need a second file, for its
     /// connection to the agent.
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(rate_limit: RateLimit) -> Arc<Self> {
         let files = max_open_files().saturating_sub(OTHER_FILES);
         let spares = files / (2 * SEATS_PER_SPARE + 1);
         let max_seats = (spares * SEATS_PER_SPARE).clamp(SEATS_PER_SPARE, MAX_SEATS);
@@ -54,11 +56,12 @@ impl Connections {
             max_seats,
             open: Mutex::default(),
             is_full: AtomicBool::new(false),
+            rate_limit,
         })
     }
 
     /// Finds a place for a connection that has just been accepted.
-    pub(super) async fn enter(self: &Arc<Self>) -> (Arc<Connection>, Place) {
+    pub(super) async fn enter(self: &Arc<Self>, peer: IpAddr) -> (Arc<Connection>, Place) {
         let mut place = self.places.clone().try_acquire_owned().ok();
         let place = loop {
             self.is_full.store(place.is_none(), Ordering::Relaxed);
@@ -71,7 +74,8 @@ impl Connections {
         };
         let connection = Arc::new(Connection {
             all: self.clone(),
-            state: Mutex::new(State::Waiting(Instant::now())),
+            peer,
+            state: Mutex::new(State::Idle(Instant::now())),
             closed: CancellationToken::new(),
         });
         let mut open = lock(&self.open);
@@ -85,16 +89,30 @@ impl Connections {
         self.is_full.load(Ordering::Relaxed)
     }
 
+    /// Closes the connection that has been idle longest, or failing that the slowest upload.
+    ///
+    /// Uploads are spared unless they outnumber the idle connections. Past that they must give way
+    /// whatever their pace, or new connections would file through the few places that are left.
     pub(super) fn close_longest_waiting(&self) {
-        let open = lock(&self.open);
-        let waiting = open.iter().filter_map(|connection| {
-            let connection = connection.upgrade()?;
-            Some((connection.waiting_since()?, connection))
-        });
-        if let Some((since, connection)) = waiting.min_by_key(|(since, _)| *since)
-            && since.elapsed() >= PATIENCE
-        {
-            connection.closed.cancel();
+        let open: Vec<_> = lock(&self.open).iter().filter_map(Weak::upgrade).collect();
+        let (mut idle, mut uploads) = (Vec::new(), Vec::new());
+        for connection in open.iter().filter(|it| !it.closed.is_cancelled()) {
+            match *lock(&connection.state) {
+                State::Idle(since) => idle.push((since, connection)),
+                State::Uploading { began, pace } => uploads.push((began, pace, connection)),
+                State::Answering | State::Upgraded { .. } => {}
+            }
+        }
+        if uploads.len() <= idle.len() {
+            uploads.clear();
+        }
+        let now = Instant::now();
+        idle.retain(|(since, _)| now - *since >= PATIENCE);
+        uploads.retain(|(began, ..)| now - *began >= PATIENCE);
+        if let Some((_, longest)) = idle.iter().min_by_key(|(since, _)| *since) {
+            longest.closed.cancel();
+        } else if let Some((.., slowest)) = uploads.iter().min_by_key(|(_, pace, _)| *pace) {
+            slowest.closed.cancel();
         }
     }
 
@@ -114,14 +132,20 @@ impl Connections {
 
 pub(super) struct Connection {
     all: Arc<Connections>,
+    peer: IpAddr,
     state: Mutex<State>,
     /// Cancelled when the connection must give up its place.
     pub(super) closed: CancellationToken,
 }
 
 enum State {
-    /// For a request's head or body, or for the caller to take a whole answer.
-    Waiting(Instant),
+    /// Waiting for a request's head, or for the caller to take a whole answer.
+    Idle(Instant),
+    /// Waiting for the rest of a request's body.
+    Uploading {
+        began: Instant,
+        pace: Pace,
+    },
     Answering,
     /// A WebSocket, which keeps its seat until it closes.
     Upgraded {
@@ -130,23 +154,20 @@ enum State {
 }
 
 impl Connection {
-    /// Begins a call whose head has come. An urgent call never lacks a seat.
+    /// Begins a call whose head has come. An urgent call is held to no limit on rate or seats.
     pub(super) fn begin(self: &Arc<Self>, is_urgent: bool) -> Result<Call, Refusal> {
+        if !is_urgent {
+            self.all.rate_limit.check(self.peer)?;
+        }
         let seat = Seat {
             all: self.all.clone(),
+            peer: self.peer,
             is_urgent,
             connection: Arc::downgrade(self),
             permit: Arc::default(),
         };
         seat.take(is_urgent)?;
         Ok(Call(seat))
-    }
-
-    fn waiting_since(&self) -> Option<Instant> {
-        match *lock(&self.state) {
-            State::Waiting(since) if !self.closed.is_cancelled() => Some(since),
-            _ => None,
-        }
     }
 }
 
@@ -167,8 +188,8 @@ impl Drop for Call {
     fn drop(&mut self) {
         if let Some(connection) = self.0.connection.upgrade() {
             let mut state = lock(&connection.state);
-            if matches!(*state, State::Answering) {
-                *state = State::Waiting(Instant::now());
+            if !matches!(*state, State::Upgraded { .. }) {
+                *state = State::Idle(Instant::now());
             }
         }
     }
@@ -178,23 +199,23 @@ impl Drop for Call {
 #[derive(Clone)]
 pub(crate) struct Seat {
     all: Arc<Connections>,
+    peer: IpAddr,
     is_urgent: bool,
     connection: Weak<Connection>,
     permit: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
 }
 
 impl Seat {
-    /// Gives the seat up while `reading` waits for the caller, so that slow bodies fill no seats.
-    pub(crate) async fn vacated_during(
-        &self,
-        reading: impl Future<Output = Result<Bytes, Refusal>>,
-    ) -> Result<Bytes, Refusal> {
+    /// Gives the seat up while the body arrives, so that slow bodies fill no seats.
+    pub(crate) fn vacate(&self) -> Upload<'_> {
         *lock(&self.permit) = None;
-        self.set(State::Waiting(Instant::now()));
-        let body = reading.await?;
-        // The length of a chunked body is known only now.
-        self.take(self.is_urgent && body.len() <= SMALL_BYTES)?;
-        Ok(body)
+        let (began, pace) = (Instant::now(), Pace::start());
+        self.set(State::Uploading { began, pace });
+        Upload {
+            seat: self,
+            began,
+            is_urgent: self.is_urgent,
+        }
     }
 
     /// An urgent call is not counted.
@@ -208,6 +229,31 @@ impl Seat {
         if let Some(connection) = self.connection.upgrade() {
             *lock(&connection.state) = state;
         }
+    }
+}
+
+/// A call whose body is arriving.
+pub(crate) struct Upload<'a> {
+    seat: &'a Seat,
+    began: Instant,
+    is_urgent: bool,
+}
+
+impl Upload<'_> {
+    /// Notes that `length` bytes have come. A body that proves long counts towards the rate limit.
+    pub(crate) fn advance(&mut self, length: usize, pace: Pace) -> Result<(), Refusal> {
+        let Self { seat, began, .. } = *self;
+        seat.set(State::Uploading { began, pace });
+        if self.is_urgent && length > SMALL_BYTES {
+            self.is_urgent = false;
+            seat.all.rate_limit.check(seat.peer)?;
+        }
+        Ok(())
+    }
+
+    /// Takes a seat again, once the body is whole.
+    pub(crate) fn finish(self) -> Result<(), Refusal> {
+        self.seat.take(self.is_urgent)
     }
 }
 

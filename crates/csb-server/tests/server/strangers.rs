@@ -86,6 +86,15 @@ fn a_revocation_and_a_health_check_pass_the_rate_limit() {
     assert_eq!(world.get("/metrics", None).0, 429);
     assert_eq!(world.post("/v1/import", None, "junk").0, 400);
     assert_eq!(world.post("/v1/import", None, " ".repeat(40_000)).0, 429);
+    for (length, status) in [(4, 400), (40_000, 429)] {
+        let mut wire = Wire::to(&world.url);
+        wire.post("/v1/import", "transfer-encoding: chunked\r\n");
+        wire.send(&format!(
+            "{length:x}\r\n{}\r\n0\r\n\r\n",
+            "j".repeat(length)
+        ));
+        assert_eq!(wire.answer().0, status);
+    }
     assert_eq!(world.get("/healthz", None).0, 200);
     world.revoke();
 }
