@@ -61,7 +61,7 @@ impl Engine {
     /// Begins the one transaction that may write, waiting for any other replica to end its own.
     pub(crate) fn write(&self) -> Fallible<Transaction> {
         match self {
-            Self::Sqlite(pool) => sqlite::checked(pool.write()?),
+            Self::Sqlite(pool) => sqlite::upgraded(pool.write()?),
             Self::Backlog(backlog) => backlog.begin(true),
             #[cfg(feature = "postgres")]
             Self::Postgres(pool) => postgres::Transaction::write(pool).map(Transaction::Postgres),

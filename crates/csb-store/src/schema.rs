@@ -7,7 +7,10 @@ use crate::error::{Failure, Fallible};
 use crate::pool::Transaction;
 
 /// SQLite's `user_version`, or PostgreSQL's `format`. It covers the tables and everything stored in them.
-pub(crate) const FORMAT: u32 = 1;
+///
+/// Format 2 has the tables of format 1, and more kinds of state. The first write marks a store as
+/// format 2, so that an earlier release, which would drop that state, refuses it.
+pub(crate) const FORMAT: u32 = 2;
 
 /// The `user_version` of a file whose store has been moved. No release will ever write to it.
 const MOVED: u32 = 0x7fff_ffff;
@@ -86,10 +89,8 @@ pub(crate) fn mark_moved(transaction: &Transaction) -> Fallible<()> {
 }
 
 pub(crate) fn check(connection: &Connection) -> Fallible<()> {
-    if (
-        pragma(connection, "application_id")?,
-        pragma(connection, "user_version")?,
-    ) == (APPLICATION, FORMAT)
+    if pragma(connection, "application_id")? == APPLICATION
+        && (1..=FORMAT).contains(&pragma(connection, "user_version")?)
     {
         return Ok(());
     }
@@ -99,6 +100,16 @@ pub(crate) fn check(connection: &Connection) -> Fallible<()> {
 /// Runs in every transaction too, since a newer release may upgrade a store that is open here.
 pub(crate) fn check_not_newer(connection: &Connection) -> Fallible<()> {
     check_version(pragma(connection, "user_version")?)
+}
+
+/// Like [`check_not_newer`], in a transaction that may write, which marks an older store as current.
+pub(crate) fn upgrade(connection: &Connection) -> Fallible<()> {
+    let version = pragma(connection, "user_version")?;
+    check_version(version)?;
+    if (1..FORMAT).contains(&version) {
+        connection.pragma_update(None, "user_version", FORMAT)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn check_version(version: u32) -> Fallible<()> {

@@ -331,3 +331,22 @@ fn a_shared_directory_is_not_made_a_home() {
         0o1777
     );
 }
+
+#[test]
+fn the_first_write_marks_an_older_store_so_that_its_release_refuses_it() {
+    let (mut world, home) = on_disk();
+    let version = || -> u32 {
+        let file = rusqlite::Connection::open(home.path().join("csb.db")).unwrap();
+        file.query_row("PRAGMA user_version", [], |row| row.get(0))
+            .unwrap()
+    };
+    sql(home.path(), "PRAGMA user_version = 1");
+    restart(&mut world, &home);
+    assert_eq!((world.executor.blocks().unwrap().len(), version()), (0, 1));
+    admitted(
+        &world
+            .executor
+            .admit(world.message(&world.grant(&world.agent))),
+    );
+    assert_eq!(version(), 2);
+}

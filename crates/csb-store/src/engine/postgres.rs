@@ -40,8 +40,10 @@ impl Transaction {
         let sql = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
              SET LOCAL idle_in_transaction_session_timeout = {};
-             LOCK TABLE format IN EXCLUSIVE MODE",
-            pool.at.timeout.as_millis() * 2
+             LOCK TABLE format IN EXCLUSIVE MODE;
+             UPDATE format SET version = {format} WHERE version < {format}",
+            pool.at.timeout.as_millis() * 2,
+            format = schema::FORMAT,
         );
         Self::begin(pool, false, &sql)
     }

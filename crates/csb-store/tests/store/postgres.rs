@@ -123,13 +123,13 @@ fn a_damaged_store_is_not_moved() {
 fn a_newer_format_is_refused_with_every_row_untouched() {
     let home = Home::new();
     let schema = Schema::of(home.folder.path());
-    schema.sql("UPDATE format SET version = 2");
+    schema.sql("UPDATE format SET version = 99");
     for outcome in [
         home.replica.write(|notes, _| notes.add("note")),
         home.store.rotate_data_key(START).map(drop),
         schema.open(&home.path("views"), &home.key).map(drop),
     ] {
-        assert!(matches!(outcome, Err(Error::NewerFormat { found: 2, .. })));
+        assert!(matches!(outcome, Err(Error::NewerFormat { found: 99, .. })));
     }
     assert!(Store::create_postgres(&schema.place(), &home.path("views"), &home.key).is_err());
     assert_eq!(

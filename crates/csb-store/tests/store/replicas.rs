@@ -190,10 +190,10 @@ fn a_newer_format_is_refused_with_every_byte_untouched() {
         newer
             .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, left_in_the_log)
             .unwrap();
-        newer.pragma_update(None, "user_version", 2).unwrap();
+        newer.pragma_update(None, "user_version", 99).unwrap();
         assert!(matches!(
             count(&replica),
-            Err(Error::NewerFormat { found: 2, .. })
+            Err(Error::NewerFormat { found: 99, .. })
         ));
         assert!(matches!(store.head(), Err(Error::NewerFormat { .. })));
         drop((store, replica));
@@ -208,8 +208,8 @@ fn a_newer_format_is_refused_with_every_byte_untouched() {
         assert!(matches!(
             Store::open(&path, &key),
             Err(Error::NewerFormat {
-                found: 2,
-                supported: 1,
+                found: 99,
+                supported: 2,
                 ..
             })
         ));
