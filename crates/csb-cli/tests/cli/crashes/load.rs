@@ -242,10 +242,8 @@ impl Load {
                 Kind::Replay(id) => (id, &["replayed"]),
                 Kind::Revocation(request) => {
                     assert_eq!(answer["kind"], "revocation");
-                    assert_eq!(
-                        outcome(&served.call("POST /v1/admit", "", request).1),
-                        "revoked"
-                    );
+                    let (_, verdict) = served.call("POST /v1/admit", "", request);
+                    assert_eq!(outcome(&verdict), "revoked", "{verdict}");
                     continue;
                 }
             };
