@@ -131,7 +131,17 @@ impl InstructionId {
     pub fn new(sender: &Did, jti: &str) -> Self {
         let digest = Digest::of_all(&[sender.as_str().as_bytes(), &[0], jti.as_bytes()]);
         let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
-        Self(u128::from_be_bytes(half))
+        Self::from_bytes(half)
+    }
+
+    /// The id with these bytes.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_be_bytes(bytes))
+    }
+
+    /// The bytes of the id, which sort as ids do.
+    pub const fn to_bytes(self) -> [u8; 16] {
+        self.0.to_be_bytes()
     }
 }
 
