@@ -37,9 +37,8 @@ impl Node {
             });
             let timeline = step.state.timeline.reset_to(now, last_true);
             step.state.change(Change::Time(timeline));
-            for row in step.state.replay.rewind(now) {
-                step.state.journal(Change::Nonce(row));
-            }
+            let row = step.state.replay.rewind(now);
+            step.state.journal(Change::Nonce(row));
             let row = step.state.uses.rewind(now);
             step.state.journal(Change::Use(row));
             let ahead = now + Duration::from_millis(1)..=Timestamp::MAX;

@@ -331,7 +331,7 @@ impl csb_store::State for State {
             )
             .chain(self.replay.rows().map(Change::Nonce))
             .chain(self.uses.rows().map(Change::Use))
-            .chain(self.revocations.iter().cloned().map(Change::Revocation))
+            .chain(self.revocations.iter().map(Change::Revocation))
             .chain(
                 self.unseen_revocations
                     .iter()

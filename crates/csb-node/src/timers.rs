@@ -194,8 +194,8 @@ impl Step<'_> {
     fn do_chores(&mut self) {
         self.state.last_chores = self.now;
         let horizon = self.state.timeline.horizon(self.now);
-        self.state.replay.prune(horizon);
-        self.state.uses.prune(horizon);
+        while self.state.replay.prune(horizon) {}
+        while self.state.uses.prune(horizon) {}
         self.state.tasks.shrink();
         self.state.grants.shrink();
         self.state.sent.shrink();

@@ -1,9 +1,19 @@
-use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
+use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::Policy;
+
+/// How many nonces a new one can push out. Two for one works off a backlog without a pause.
+const FORGOTTEN_PER_NONCE: usize = 2;
+
+/// How many nonces and issuers one call of [`ReplayGuard::prune`] deals with.
+const PRUNE_BATCH: usize = 16;
+
+/// The longest that pruning leaves an issuer alone, so that a new policy reaches idle issuers too.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// Remembers nonces, so that no token passes twice (§6.3).
 ///
@@ -14,49 +24,85 @@ use crate::Policy;
 #[derive(Clone, Debug)]
 pub struct ReplayGuard {
     policy: Policy,
-    issuers: HashMap<Did, Window>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Window {
+    issuers: Table<Did, Issuer>,
+    issuer_count: Single<u64>,
     /// The newest `iat` under which each nonce was seen.
-    seen: HashMap<Fingerprint, Timestamp>,
-    arrivals: VecDeque<Arrival>,
-    /// Those that came while the clock was ahead. They wait here, so that later ones can be forgotten.
-    ahead: Vec<Arrival>,
-    floor: Option<Timestamp>,
+    seen: Table<(IssuerId, Fingerprint), Timestamp>,
+    /// Each issuer's nonces, by their place in its queue.
+    queues: Table<(IssuerId, u64), Arrival>,
+    /// Those that came while the clock was ahead, by `iat`. They wait here, so that later ones can
+    /// be forgotten.
+    ahead: Table<(IssuerId, Timestamp, Fingerprint), Arrival>,
+    /// When pruning next looks at each issuer. No answer depends on these times.
+    visits: Table<(Timestamp, Did)>,
+    /// The time to which each [`rewind`](Self::rewind) lowered the floors, in order.
+    rewinds: Table<u64, Timestamp>,
 }
 
+type IssuerId = u64;
 type Fingerprint = (u64, u64);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Issuer {
+    id: IssuerId,
+    /// Its queue has the places `front..back`.
+    front: u64,
+    back: u64,
+    floor: Option<Timestamp>,
+    /// How many rewinds `floor` reflects.
+    rewinds: u64,
+    /// Its time in `visits`.
+    visit: Option<Timestamp>,
+}
+
+impl Issuer {
+    fn held(&self) -> usize {
+        usize::try_from(self.back.saturating_sub(self.front)).unwrap_or(usize::MAX)
+    }
+}
+
+/// A nonce, its token's `iat`, and when it came.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Arrival(Fingerprint, Timestamp, Timestamp);
 
-/// One piece of a [`ReplayGuard`]'s memory, for a host that stores it.
+/// One piece of a [`ReplayGuard`]'s memory, to copy to another guard.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReplayRow(Did, Row);
+pub struct ReplayRow(Option<Did>, Row);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Row {
     Seen(Arrival),
     Floor(Timestamp),
-    /// The floor comes down to this time.
+    /// The floor comes down to this time. With no issuer, every floor does.
     Rewound(Timestamp),
 }
 
 impl ReplayGuard {
-    /// A guard that has seen nothing.
+    /// A guard in memory that has seen nothing.
     pub fn new(policy: Policy) -> Self {
+        Self::in_tables(policy, &Tables::in_memory())
+    }
+
+    /// The guard whose memory is in `tables`, under the letter `n`.
+    pub fn in_tables(policy: Policy, tables: &Tables) -> Self {
+        let part = tables.part(b'n');
         Self {
             policy,
-            issuers: HashMap::new(),
+            issuers: part.table(0),
+            issuer_count: part.single(1),
+            seen: part.table(2),
+            queues: part.table(3),
+            ahead: part.table(4),
+            visits: part.table(5),
+            rewinds: part.table(6),
         }
     }
 
     /// Spends the `nonce` of a token whose signature and `iat` have been checked.
     ///
-    /// Store the returned row before acting, and [`restore`](Self::restore) it after a restart.
+    /// Unless the guard's tables are stored, store the returned row before acting, and
+    /// [`restore`](Self::restore) it after a restart.
     pub fn consume(
         &mut self,
         issuer: &Did,
@@ -64,142 +110,266 @@ impl ReplayGuard {
         issued_at: Timestamp,
         now: Timestamp,
     ) -> Result<ReplayRow, Refusal> {
-        let fingerprint = fingerprint(nonce);
-        let window = self.issuers.entry(issuer.clone()).or_default();
-        window.make_room(now, &self.policy);
-        let lifetime = self
-            .policy
-            .nonce_lifetime
-            .max(self.policy.clock_tolerance * 3);
-        if (window.seen.get(&fingerprint)).is_some_and(|used| now.since(*used) < lifetime) {
+        let arrival = Arrival(fingerprint(nonce), issued_at, now);
+        self.update(issuer, |guard, known| {
+            let has_room = guard.make_room(known, now);
+            let last_used = guard.seen.get(&(known.id, arrival.0));
+            guard.check_unused(issuer, known, last_used, arrival)?;
+            if !has_room {
+                return Err(Refusal::new(
+                    Code::RateLimit,
+                    format!("{issuer} has {} nonces that are still fresh", known.held()),
+                    "Slow down, and sign again in a few seconds.",
+                ));
+            }
+            guard.remember(known, last_used, arrival);
+            Ok(ReplayRow(Some(issuer.clone()), Row::Seen(arrival)))
+        })
+    }
+
+    /// Adds a row of another guard.
+    pub fn restore(&mut self, ReplayRow(issuer, row): ReplayRow) {
+        match (issuer, row) {
+            (Some(issuer), row) => self.update(&issuer, |guard, known| match row {
+                Row::Floor(floor) => known.floor = known.floor.max(Some(floor)),
+                Row::Rewound(to) => known.floor = known.floor.min(Some(to)),
+                Row::Seen(arrival @ Arrival(fingerprint, _, seen_at)) => {
+                    guard.make_room(known, seen_at);
+                    let last_used = guard.seen.get(&(known.id, fingerprint));
+                    guard.remember(known, last_used, arrival);
+                }
+            }),
+            (None, Row::Rewound(to)) => self.rewinds.insert(self.rewind_count(), to),
+            (None, Row::Seen(_) | Row::Floor(_)) => {}
+        }
+    }
+
+    /// Rows from which [`restore`](Self::restore) rebuilds this guard.
+    pub fn rows(&self) -> impl Iterator<Item = ReplayRow> {
+        self.issuers.iter().flat_map(|(issuer, stored)| {
+            let Issuer { id, floor, .. } = self.rewound(stored);
+            let queue = self.queues.range((id, 0)..=(id, u64::MAX));
+            let arrivals = queue.map(|(_, arrival)| arrival).chain(self.ahead_of(id));
+            let rows = floor.map(Row::Floor).into_iter();
+            rows.chain(arrivals.map(Row::Seen))
+                .map(move |row| ReplayRow(Some(issuer.clone()), row))
+        })
+    }
+
+    /// Lowers every floor that a clock which ran ahead has left above `now`.
+    ///
+    /// A token that was signed and forgotten in that time could pass again when its date comes.
+    pub fn rewind(&mut self, now: Timestamp) -> ReplayRow {
+        let row = ReplayRow(None, Row::Rewound(now - self.policy.clock_tolerance));
+        self.restore(row.clone());
+        row
+    }
+
+    /// Forgets a few of the nonces that are older than [`Policy::nonce_lifetime`], or beyond
+    /// [`Policy::nonce_capacity`]. Returns whether more is due.
+    ///
+    /// What is forgotten raises a floor, so give it only a time that is sure to have come.
+    pub fn prune(&mut self, now: Timestamp) -> bool {
+        let mut budget = PRUNE_BATCH;
+        while let Some((visit, ())) = self.visits.first().filter(|((at, _), ())| *at <= now) {
+            if budget == 0 {
+                return true;
+            }
+            budget -= 1;
+            self.update(&visit.1, |guard, known| {
+                while guard.prune_one(known, now) && budget > 0 {
+                    budget -= 1;
+                }
+                known.visit = guard.next_visit(known, now);
+            });
+        }
+        false
+    }
+
+    /// The earliest time at which [`prune`](Self::prune) has work. It can be called any time later.
+    pub fn next_prune(&self) -> Option<Timestamp> {
+        self.visits.first().map(|((at, _), ())| at)
+    }
+
+    /// Runs `change` on an issuer's row, and writes the row and its visit if they have changed.
+    fn update<T>(&mut self, issuer: &Did, change: impl FnOnce(&mut Self, &mut Issuer) -> T) -> T {
+        let stored = self.issuers.get(issuer);
+        let mut known = match stored {
+            Some(stored) => self.rewound(stored),
+            None => self.new_issuer(),
+        };
+        let visit = known.visit;
+        let outcome = change(self, &mut known);
+        if known.visit != visit {
+            if let Some(at) = visit {
+                self.visits.remove(&(at, issuer.clone()));
+            }
+            if let Some(at) = known.visit {
+                self.visits.insert((at, issuer.clone()), ());
+            }
+        }
+        if stored != Some(known) {
+            self.issuers.insert(issuer.clone(), known);
+        }
+        outcome
+    }
+
+    fn new_issuer(&mut self) -> Issuer {
+        let id = self.issuer_count.get();
+        self.issuer_count.set(id + 1);
+        Issuer {
+            id,
+            rewinds: self.rewind_count(),
+            ..Issuer::default()
+        }
+    }
+
+    fn rewind_count(&self) -> u64 {
+        let last = self.rewinds.iter().next_back();
+        last.map_or(0, |(number, _)| number + 1)
+    }
+
+    /// `issuer`, with its floor lowered by the rewinds that came after its row was written.
+    fn rewound(&self, mut issuer: Issuer) -> Issuer {
+        for (number, to) in self.rewinds.range(issuer.rewinds..) {
+            issuer.floor = issuer.floor.min(Some(to));
+            issuer.rewinds = number + 1;
+        }
+        issuer
+    }
+
+    fn check_unused(
+        &self,
+        issuer: &Did,
+        known: &Issuer,
+        last_used: Option<Timestamp>,
+        Arrival(_, issued_at, now): Arrival,
+    ) -> Result<(), Refusal> {
+        let policy = &self.policy;
+        let lifetime = policy.nonce_lifetime.max(policy.clock_tolerance * 3);
+        if last_used.is_some_and(|used| now.since(used) < lifetime) {
             return Err(Refusal::new(
                 Code::Replayed,
                 format!("{issuer} has already used this nonce"),
                 "To retry, sign again with a new nonce and the same `jti`.",
             ));
         }
-        if let Some(floor) = window.floor.filter(|floor| issued_at <= *floor) {
-            return Err(Refusal::new(
+        match known.floor.filter(|floor| issued_at <= *floor) {
+            Some(floor) => Err(Refusal::new(
                 Code::Replayed,
                 format!(
                     "nonces of {issuer} up to {floor} are forgotten, and the clock has gone back since"
                 ),
                 "Correct the executor's clock, then sign again. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`).",
-            ));
-        }
-        if window.arrivals.len() >= self.policy.max_nonces {
-            return Err(Refusal::new(
-                Code::RateLimit,
-                format!(
-                    "{issuer} has {} nonces that are still fresh",
-                    window.arrivals.len()
-                ),
-                "Slow down, and sign again in a few seconds.",
-            ));
-        }
-        let arrival = Arrival(fingerprint, issued_at, now);
-        window.remember(arrival);
-        Ok(ReplayRow(issuer.clone(), Row::Seen(arrival)))
-    }
-
-    /// Takes back a stored row.
-    pub fn restore(&mut self, ReplayRow(issuer, row): ReplayRow) {
-        let window = self.issuers.entry(issuer).or_default();
-        match row {
-            Row::Floor(floor) => window.floor = window.floor.max(Some(floor)),
-            Row::Rewound(to) => window.floor = window.floor.min(Some(to)),
-            Row::Seen(arrival @ Arrival(_, _, seen_at)) => {
-                window.make_room(seen_at, &self.policy);
-                window.remember(arrival);
-            }
+            )),
+            None => Ok(()),
         }
     }
 
-    /// Rows from which [`restore`](Self::restore) rebuilds this guard.
-    pub fn rows(&self) -> impl Iterator<Item = ReplayRow> {
-        self.issuers.iter().flat_map(|(issuer, window)| {
-            let rows = window
-                .floor
-                .map(Row::Floor)
-                .into_iter()
-                .chain((window.arrivals.iter().chain(&window.ahead).copied()).map(Row::Seen));
-            rows.map(|row| ReplayRow(issuer.clone(), row))
-        })
+    fn remember(&mut self, issuer: &mut Issuer, last_used: Option<Timestamp>, arrival: Arrival) {
+        let Arrival(fingerprint, issued_at, now) = arrival;
+        if last_used < Some(issued_at) {
+            self.seen.insert((issuer.id, fingerprint), issued_at);
+        }
+        self.push_back(issuer, arrival);
+        let visit = self.visit_for(issuer, arrival, now);
+        issuer.visit = Some(issuer.visit.map_or(visit, |planned| planned.min(visit)));
     }
 
-    /// Lowers every floor that a clock which ran ahead has left above `now`. Returns the rows to store.
-    ///
-    /// A token that was signed and forgotten in that time could pass again when its date comes.
-    pub fn rewind(&mut self, now: Timestamp) -> Vec<ReplayRow> {
-        let to = now - self.policy.clock_tolerance;
-        // Every issuer gets a row, since another replica may have pruned further than this one.
-        let rows = self.issuers.keys();
-        let rows: Vec<_> = rows
-            .map(|did| ReplayRow(did.clone(), Row::Rewound(to)))
-            .collect();
-        rows.iter().cloned().for_each(|row| self.restore(row));
-        rows
-    }
-
-    /// Forgets the nonces that are older than [`Policy::nonce_lifetime`].
-    ///
-    /// What is forgotten raises a floor, so give it only a time that is sure to have come.
-    pub fn prune(&mut self, now: Timestamp) {
-        for window in self.issuers.values_mut() {
-            let due = window.ahead.extract_if(.., |arrival| arrival.1 <= now);
-            window.arrivals.extend(due);
-            window.forget_while(now, &self.policy, |Arrival(_, _, seen_at), held| {
-                held > self.policy.nonce_capacity
-                    || now.since(seen_at) >= self.policy.nonce_lifetime
-            });
-            if window.arrivals.len() < window.arrivals.capacity() / 4 {
-                window.arrivals.shrink_to_fit();
-                window.seen.shrink_to_fit();
+    /// Takes a few nonces off a queue that is too long. Returns whether another may join it.
+    fn make_room(&mut self, issuer: &mut Issuer, now: Timestamp) -> bool {
+        for _ in 0..FORGOTTEN_PER_NONCE {
+            let is_full = issuer.held() >= self.policy.max_nonces;
+            if !is_full && issuer.held() <= self.policy.nonce_capacity {
+                return true;
+            }
+            match self.front(issuer) {
+                Some(oldest) if self.too_old_from(oldest) <= now => self.forget(issuer, oldest),
+                Some(oldest @ Arrival(fingerprint, issued_at, _))
+                    if issued_at.since(now) > self.policy.clock_tolerance =>
+                {
+                    self.pop_front(issuer);
+                    let key = (issuer.id, issued_at, fingerprint);
+                    self.ahead.insert(key, oldest);
+                }
+                _ => return !is_full,
             }
         }
-    }
-}
-
-impl Window {
-    fn remember(&mut self, arrival: Arrival) {
-        let Arrival(fingerprint, issued_at, _) = arrival;
-        let newest = self.seen.entry(fingerprint).or_default();
-        *newest = issued_at.max(*newest);
-        self.arrivals.push_back(arrival);
+        true
     }
 
-    fn make_room(&mut self, now: Timestamp, policy: &Policy) {
-        self.forget_while(now, policy, |_, held| {
-            held > policy.nonce_capacity || held >= policy.max_nonces
-        });
-    }
-
-    /// Forgets the oldest nonces, while `is_due` says so of each and of how many are held.
-    fn forget_while(
-        &mut self,
-        now: Timestamp,
-        policy: &Policy,
-        is_due: impl Fn(Arrival, usize) -> bool,
-    ) {
-        while let Some(&arrival @ Arrival(fingerprint, issued_at, _)) = self.arrivals.front() {
-            if issued_at.since(now) > policy.clock_tolerance {
-                self.ahead.extend(self.arrivals.pop_front());
-                continue;
-            }
-            let could_pass = now.since(issued_at) <= policy.clock_tolerance;
-            if could_pass || !is_due(arrival, self.arrivals.len()) {
-                return;
-            }
-            self.arrivals.pop_front();
-            self.floor = self.floor.max(Some(issued_at));
-            if self
-                .seen
-                .get(&fingerprint)
-                .is_some_and(|newest| *newest <= issued_at)
-            {
-                self.seen.remove(&fingerprint);
-            }
+    /// Forgets one nonce, or queues one whose date has come. Returns whether either was due.
+    fn prune_one(&mut self, issuer: &mut Issuer, now: Timestamp) -> bool {
+        let oldest = self.front(issuer);
+        if let Some(oldest) = oldest.filter(|oldest| self.kept_until(issuer, *oldest) <= now) {
+            self.forget(issuer, oldest);
+            return true;
         }
+        let waiting = self.ahead_of(issuer.id).next();
+        match waiting {
+            Some(arrival @ Arrival(fingerprint, issued_at, _)) if issued_at <= now => {
+                self.ahead.remove(&(issuer.id, issued_at, fingerprint));
+                self.push_back(issuer, arrival);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn next_visit(&self, issuer: &Issuer, now: Timestamp) -> Option<Timestamp> {
+        let oldest = self.front(issuer);
+        let for_oldest = oldest.map(|oldest| self.visit_for(issuer, oldest, now));
+        let for_waiting = self.ahead_of(issuer.id).next().map(|waiting| waiting.1);
+        for_oldest.into_iter().chain(for_waiting).min()
+    }
+
+    fn visit_for(&self, issuer: &Issuer, arrival: Arrival, now: Timestamp) -> Timestamp {
+        let latest = now.max(arrival.2) + LONGEST_WAIT;
+        self.kept_until(issuer, arrival).min(latest)
+    }
+
+    /// When `arrival` can be forgotten, once it is at the front of the queue.
+    fn kept_until(&self, issuer: &Issuer, arrival: Arrival) -> Timestamp {
+        let too_old = self.too_old_from(arrival);
+        match issuer.held() > self.policy.nonce_capacity {
+            true => too_old,
+            false => too_old.max(arrival.2 + self.policy.nonce_lifetime),
+        }
+    }
+
+    /// The first moment at which the token of `arrival` cannot pass.
+    fn too_old_from(&self, Arrival(_, issued_at, _): Arrival) -> Timestamp {
+        issued_at + self.policy.clock_tolerance + Duration::from_millis(1)
+    }
+
+    /// Forgets the nonce at the front of the queue.
+    fn forget(&mut self, issuer: &mut Issuer, Arrival(fingerprint, issued_at, _): Arrival) {
+        self.pop_front(issuer);
+        issuer.floor = issuer.floor.max(Some(issued_at));
+        let key = (issuer.id, fingerprint);
+        if self.seen.get(&key).is_some_and(|last| last <= issued_at) {
+            self.seen.remove(&key);
+        }
+    }
+
+    fn front(&self, issuer: &Issuer) -> Option<Arrival> {
+        self.queues.get(&(issuer.id, issuer.front))
+    }
+
+    fn pop_front(&mut self, issuer: &mut Issuer) {
+        self.queues.remove(&(issuer.id, issuer.front));
+        issuer.front += 1;
+    }
+
+    fn push_back(&mut self, issuer: &mut Issuer, arrival: Arrival) {
+        self.queues.insert((issuer.id, issuer.back), arrival);
+        issuer.back += 1;
+    }
+
+    fn ahead_of(&self, id: IssuerId) -> impl Iterator<Item = Arrival> {
+        let start = |id| (id, Timestamp::default(), (0, 0));
+        let waiting = self.ahead.range(start(id)..start(id + 1));
+        waiting.map(|(_, arrival)| arrival)
     }
 }
 

@@ -1,7 +1,6 @@
-use std::collections::HashMap;
-
 use csb_envelope::json;
 use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
+use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::{Directory, Identity, Link, Principal, Statement, Token};
@@ -93,6 +92,11 @@ impl Revocation {
                     || links.iter().any(|link| *link.issuer() == self.revoker))
         })
     }
+
+    /// Whether it ends all that `other` ends, which has the same revoker and delegation.
+    fn covers(&self, other: &Self) -> bool {
+        self.ended_key.is_none() || self.ended_key == other.ended_key
+    }
 }
 
 /// The delegation that a revocation names.
@@ -123,34 +127,51 @@ pub(crate) fn not_in_force(refusal: Refusal) -> Refusal {
 
 /// Every revocation that an executor has seen. It only grows, so none can undo another.
 #[derive(Clone, Debug, Default)]
-pub struct Revocations(HashMap<DelegationRef, Vec<Revocation>>);
+pub struct Revocations {
+    /// By delegation and revoker, so that strangers who revoke a grant do not slow its check. No
+    /// row's revoker is `None`, which is where a delegation's rows begin.
+    rows: Table<(DelegationRef, Option<Did>), Vec<Revocation>>,
+    has_any: Single<bool>,
+}
 
 impl Revocations {
-    /// An empty set.
+    /// An empty set in memory.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// The set that is in `tables`, under the letter `r`.
+    pub fn in_tables(tables: &Tables) -> Self {
+        let part = tables.part(b'r');
+        Self {
+            rows: part.table(0),
+            has_any: part.single(1),
+        }
+    }
+
     /// Adds a revocation. Returns false if its revoker had already revoked that delegation.
     pub fn insert(&mut self, revocation: Revocation) -> bool {
-        let is_new = !self.contains(&revocation);
-        if is_new {
-            self.0
-                .entry(revocation.delegation.clone())
-                .or_default()
-                .push(revocation);
+        let mut known = self.by(&revocation.revoker, &revocation.delegation);
+        if known.iter().any(|known| known.covers(&revocation)) {
+            return false;
         }
-        is_new
+        let Revocation {
+            delegation,
+            revoker,
+            ..
+        } = revocation.clone();
+        known.push(revocation);
+        self.rows.insert((delegation, Some(revoker)), known);
+        if !self.has_any.get() {
+            self.has_any.set(true);
+        }
+        true
     }
 
     /// Whether the same revoker has revoked the same delegation.
     pub fn contains(&self, revocation: &Revocation) -> bool {
-        let says_as_much = |known: &Revocation| {
-            known.revoker == revocation.revoker
-                && (known.ended_key.is_none() || known.ended_key == revocation.ended_key)
-        };
-        let all = self.0.get(&revocation.delegation);
-        all.is_some_and(|all| all.iter().any(says_as_much))
+        let known = self.by(&revocation.revoker, &revocation.delegation);
+        known.iter().any(|known| known.covers(revocation))
     }
 
     /// Like [`Revocation::verify`], but one that is in this set passes even if its key has ended
@@ -163,29 +184,41 @@ impl Revocations {
     ) -> Result<Revocation, Refusal> {
         let known = || {
             let statement = Statement::identify(token, Revocation::KIND, directory).ok()?;
-            let all = self.0.get(&named(&statement, directory).ok()?)?;
-            let is_it = |known: &&Revocation| {
-                known.revoker == *statement.issuer() && known.ended_key.is_none()
-            };
-            all.iter().find(is_it).cloned()
+            let known = self.by(statement.issuer(), &named(&statement, directory).ok()?);
+            known.into_iter().find(|known| known.ended_key.is_none())
         };
         Revocation::verify(token, directory, now).or_else(|refusal| known().ok_or(refusal))
     }
 
     /// Every revocation, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = &Revocation> {
-        self.0.values().flatten()
+    pub fn iter(&self) -> impl Iterator<Item = Revocation> {
+        self.rows.iter().flat_map(|(_, revocations)| revocations)
+    }
+
+    fn by(&self, revoker: &Did, delegation: &DelegationRef) -> Vec<Revocation> {
+        let key = (delegation.clone(), Some(revoker.clone()));
+        self.rows.get(&key).unwrap_or_default()
+    }
+
+    /// The earliest revocation that counts against the last of `links`.
+    fn against(&self, links: &[Link]) -> Option<Revocation> {
+        let last = links.last().filter(|_| self.has_any.get())?;
+        let delegation = last.delegation();
+        let ((next, _), _) = self.rows.range((delegation.clone(), None)..).next()?;
+        if next != delegation {
+            return None;
+        }
+        let revokers = links.iter().map(Link::issuer);
+        revokers
+            .chain([last.grant().holder()])
+            .flat_map(|revoker| self.by(revoker, &delegation))
+            .filter(|revocation| revocation.counts_against(links))
+            .min_by_key(Revocation::revoked_at)
     }
 
     /// Checks the last of `links` alone.
     pub(crate) fn check(&self, links: &[Link]) -> Result<(), Refusal> {
-        let last = links.last().filter(|_| !self.0.is_empty());
-        let candidates = last.and_then(|last| self.0.get(&last.delegation()));
-        match candidates
-            .into_iter()
-            .flatten()
-            .find(|revocation| revocation.counts_against(links))
-        {
+        match self.against(links) {
             Some(revocation) => Err(Refusal::new(
                 Code::Revoked,
                 format!(

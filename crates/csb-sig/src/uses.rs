@@ -1,7 +1,7 @@
-use std::collections::HashMap;
 use std::time::Duration;
 
 use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal, Timestamp};
+use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::Link;
@@ -12,10 +12,11 @@ use crate::Link;
 /// so a clock that steps back does not refill the grant.
 #[derive(Clone, Debug, Default)]
 pub struct UseCounter {
-    counts: HashMap<DelegationRef, Count>,
-    floors: HashMap<Did, Timestamp>,
+    counts: Table<DelegationRef, Count>,
+    by_expiry: Table<(Timestamp, DelegationRef)>,
+    floors: Table<Did, Timestamp>,
     /// When the clock was last found to have been ahead. The floors spare grants issued since.
-    rewound_at: Option<Timestamp>,
+    rewound_at: Single<Option<Timestamp>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ struct Count {
     expires_at: Timestamp,
 }
 
-/// One piece of a [`UseCounter`]'s memory, for a host that stores it.
+/// One piece of a [`UseCounter`]'s memory, to copy to another counter.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UseRow(Row);
 
@@ -38,10 +39,22 @@ enum Row {
 
 impl UseCounter {
     const KEPT: Duration = Duration::from_secs(24 * 3600);
+    const PRUNE_BATCH: usize = 16;
 
-    /// A counter that has seen nothing.
+    /// A counter in memory that has seen nothing.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The counter whose memory is in `tables`, under the letter `u`.
+    pub fn in_tables(tables: &Tables) -> Self {
+        let part = tables.part(b'u');
+        Self {
+            counts: part.table(0),
+            by_expiry: part.table(1),
+            floors: part.table(2),
+            rewound_at: part.single(3),
+        }
     }
 
     /// How often `delegation` has been used, if its uses are limited.
@@ -55,11 +68,12 @@ impl UseCounter {
         let Some(limit) = grant.max_uses() else {
             return Ok(());
         };
-        let is_spared = self
-            .rewound_at
-            .is_some_and(|at| at.as_secs() <= grant.issued_at().as_secs());
-        let floor = self.floors.get(link.issuer()).filter(|_| !is_spared);
-        if floor.is_some_and(|floor| grant.expires_at() <= *floor) {
+        let is_spared = || {
+            let rewound_at = self.rewound_at.get();
+            rewound_at.is_some_and(|at| at.as_secs() <= grant.issued_at().as_secs())
+        };
+        let floor = self.floors.get(link.issuer());
+        if floor.is_some_and(|floor| grant.expires_at() <= floor) && !is_spared() {
             return Err(Refusal::new(
                 Code::UsedUp,
                 format!(
@@ -82,7 +96,7 @@ impl UseCounter {
         ))
     }
 
-    /// Spends a use of `link`. Returns the row to store, if its uses are limited.
+    /// Spends a use of `link`. Returns the changed row, if its uses are limited.
     pub fn spend(&mut self, link: &Link) -> Option<UseRow> {
         self.adjust(link, |used| used.saturating_add(1))
     }
@@ -94,55 +108,78 @@ impl UseCounter {
 
     fn adjust(&mut self, link: &Link, change: fn(u64) -> u64) -> Option<UseRow> {
         link.grant().max_uses()?;
-        let count = self.counts.entry(link.delegation()).or_default();
+        let delegation = link.delegation();
+        let old = self.counts.get(&delegation);
+        let mut count = old.unwrap_or_default();
         count.used = change(count.used);
         count.expires_at = count.expires_at.max(link.grant().expires_at());
-        Some(UseRow(Row::Count(link.delegation(), *count)))
+        self.replace_count(&delegation, old, count);
+        Some(UseRow(Row::Count(delegation, count)))
+    }
+
+    fn replace_count(&mut self, delegation: &DelegationRef, old: Option<Count>, new: Count) {
+        if old.map(|old| old.expires_at) != Some(new.expires_at) {
+            if let Some(old) = old {
+                self.by_expiry.remove(&(old.expires_at, delegation.clone()));
+            }
+            self.by_expiry
+                .insert((new.expires_at, delegation.clone()), ());
+        }
+        self.counts.insert(delegation.clone(), new);
+    }
+
+    fn raise_floor(&mut self, issuer: &Did, floor: Timestamp) {
+        if self.floors.get(issuer) < Some(floor) {
+            self.floors.insert(issuer.clone(), floor);
+        }
     }
 
     /// Lets grants that are issued from `now` on be used, whatever floors a clock that ran ahead has
-    /// left. Returns the row to store. The caller must itself keep an expired grant expired.
+    /// left. The caller must itself keep an expired grant expired.
     pub fn rewind(&mut self, now: Timestamp) -> UseRow {
-        self.rewound_at = Some(now);
+        self.rewound_at.set(Some(now));
         UseRow(Row::Rewound(now))
     }
 
-    /// Takes back a stored row.
+    /// Takes a row of another counter. A count replaces the one that is here.
     pub fn restore(&mut self, row: UseRow) {
         match row.0 {
-            Row::Count(delegation, count) => drop(self.counts.insert(delegation, count)),
-            Row::Rewound(at) => self.rewound_at = Some(at),
-            Row::Floor(issuer, floor) => {
-                let known = self.floors.entry(issuer).or_default();
-                *known = floor.max(*known);
+            Row::Count(delegation, count) => {
+                self.replace_count(&delegation, self.counts.get(&delegation), count);
             }
+            Row::Rewound(at) => self.rewound_at.set(Some(at)),
+            Row::Floor(issuer, floor) => self.raise_floor(&issuer, floor),
         }
     }
 
     /// Rows from which [`restore`](Self::restore) rebuilds this counter.
     pub fn rows(&self) -> impl Iterator<Item = UseRow> {
-        let counts = self
-            .counts
-            .iter()
-            .map(|(delegation, count)| Row::Count(delegation.clone(), *count));
-        let floors = self
-            .floors
-            .iter()
-            .map(|(issuer, floor)| Row::Floor(issuer.clone(), *floor));
+        let (counts, floors) = (self.counts.iter(), self.floors.iter());
         counts
-            .chain(floors)
-            .chain(self.rewound_at.map(Row::Rewound))
+            .map(|(delegation, count)| Row::Count(delegation, count))
+            .chain(floors.map(|(issuer, floor)| Row::Floor(issuer, floor)))
+            .chain(self.rewound_at.get().map(Row::Rewound))
             .map(UseRow)
     }
 
-    /// Drops the counts of grants that expired over a day ago.
-    pub fn prune(&mut self, now: Timestamp) {
-        for (delegation, count) in self
-            .counts
-            .extract_if(|_, count| now >= count.expires_at + Self::KEPT)
-        {
-            let floor = self.floors.entry(delegation.issuer().clone()).or_default();
-            *floor = count.expires_at.max(*floor);
+    /// Drops a few counts of grants that expired over a day ago. Returns whether more are due.
+    pub fn prune(&mut self, now: Timestamp) -> bool {
+        let keys = self.by_expiry.iter().map(|(key, ())| key);
+        let due: Vec<_> = keys
+            .take_while(|(expires_at, _)| *expires_at + Self::KEPT <= now)
+            .take(Self::PRUNE_BATCH + 1)
+            .collect();
+        for key @ (expires_at, delegation) in due.iter().take(Self::PRUNE_BATCH) {
+            self.by_expiry.remove(key);
+            self.counts.remove(delegation);
+            self.raise_floor(delegation.issuer(), *expires_at);
         }
+        due.len() > Self::PRUNE_BATCH
+    }
+
+    /// The earliest time at which [`prune`](Self::prune) has work. It can be called any time later.
+    pub fn next_prune(&self) -> Option<Timestamp> {
+        let ((expires_at, _), ()) = self.by_expiry.first()?;
+        Some(expires_at + Self::KEPT)
     }
 }

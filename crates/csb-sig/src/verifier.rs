@@ -82,7 +82,7 @@ impl Verifier {
 
     /// Frees what is no longer needed. Call it now and then.
     pub fn prune(&mut self, now: Timestamp) {
-        self.replay.prune(now);
-        self.uses.prune(now);
+        while self.replay.prune(now) {}
+        while self.uses.prune(now) {}
     }
 }

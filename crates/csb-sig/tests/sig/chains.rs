@@ -324,6 +324,30 @@ fn a_spent_use_survives_storage_pruning_and_a_clock_that_steps_back() {
 }
 
 #[test]
+fn stored_uses_are_dropped_in_batches_a_day_after_their_grants() {
+    let directory = verifier().directory_mut().clone();
+    let storage = std::sync::Arc::new(csb_table::MemoryStorage::default());
+    let open = || UseCounter::in_tables(&csb_table::Tables::stored(storage.clone()));
+    let terms = terms(&ruolan()).with_audience(executor()).with_max_uses(1);
+    let link = |_| {
+        let chain = Chain::grant(&origin(), &terms, NOW).unwrap();
+        Link::verify(chain.last().unwrap(), &directory, NOW).unwrap()
+    };
+    let links: Vec<_> = (0..20).map(link).collect();
+    for link in &links {
+        open().spend(link);
+        refused(open().check(link), Code::UsedUp, &["1 of 1"]);
+    }
+    let due = links[0].grant().expires_at() + DAY;
+    assert_eq!(open().next_prune(), Some(due));
+    assert_eq!((open().prune(due - MS), open().rows().count()), (false, 20));
+    assert_eq!((open().prune(due), open().rows().count()), (true, 4 + 1));
+    assert_eq!((open().prune(due), open().rows().count()), (false, 1));
+    assert_eq!(open().next_prune(), None);
+    refused(open().check(&links[0]), Code::UsedUp, &["clock"]);
+}
+
+#[test]
 fn a_chain_is_private_if_any_of_its_grants_is() {
     for (above, below) in [(false, false), (true, false), (false, true)] {
         let parent = root(json!({"private": above}));

@@ -97,6 +97,30 @@ fn a_revocation_is_authenticated_and_never_expires() {
 }
 
 #[test]
+fn strangers_who_revoke_a_grant_do_not_slow_its_check() {
+    let directory = verifier().directory_mut().clone();
+    let storage = std::sync::Arc::new(csb_table::MemoryStorage::default());
+    let open = || Revocations::in_tables(&csb_table::Tables::stored(storage.clone()));
+    let chain = csb_sig::Chain::grant(&origin(), &terms(&ruolan()), NOW).unwrap();
+    let links = [csb_sig::Link::verify(chain.last().unwrap(), &directory, NOW).unwrap()];
+    let revoke = |revoker: &str| {
+        let row =
+            json!({"delegation": links[0].delegation(), "revoker": revoker, "revoked_at": NOW});
+        assert!(open().insert(serde_json::from_value(row).unwrap()));
+    };
+    let check = || {
+        let before = storage.operations();
+        let outcome = csb_sig::Link::standing(&links, &directory, &open(), NOW);
+        (outcome.is_ok(), storage.operations() - before)
+    };
+    assert_eq!(check(), (true, 1));
+    (0..100).for_each(|n| revoke(&format!("did:csb:home:agent:{n}")));
+    assert_eq!(check(), (true, 4));
+    revoke(ruolan().did().as_str());
+    assert_eq!(check(), (false, 4));
+}
+
+#[test]
 fn a_revocation_counts_however_far_ahead_it_is_dated() {
     for dates in [
         json!({"iat": T + 8}),
