@@ -126,12 +126,10 @@ fn check_assessment(trust: &Trust, scopes: &Scopes) {
         Duration::from_secs(600),
     );
     if let Some(assessment) = accepted(trust.assess(&chain, &MappingFunctions::new(), START)) {
-        let own = trust
-            .declaration(trust.local_domain())
-            .unwrap()
-            .declaration();
+        let own = trust.declaration(trust.local_domain()).unwrap();
         assert!(
-            own.trusted_domains()
+            own.declaration()
+                .trusted_domains()
                 .iter()
                 .any(|entry| entry.expires_at() > START)
         );

@@ -238,7 +238,7 @@ impl Step<'_> {
         let confirmed = trust
             .confirmation(&decision.source, &decision.scope)
             .filter(|given| table.is_some_and(|table| table.digest() == given.table()));
-        if confirmed.map(Confirmation::target) == decision.target.as_ref() {
+        if confirmed.as_ref().map(Confirmation::target) == decision.target.as_ref() {
             return imported;
         }
         imported.with_warning(

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use csb_envelope::{Domain, MappingTable, Scope, Timestamp};
-use csb_trust::{Confirmation, DomainSettings, Trust, TrustPath, TrustedDomain, Unconfirmed};
+use csb_envelope::{Domain, Scope, Timestamp};
+use csb_trust::{Confirmation, DomainSettings, TrustGraph, TrustPath, Unconfirmed};
 use serde::Serialize;
 
 use crate::state::{Reliance, Settings};
@@ -70,7 +70,10 @@ struct Survey {
     known: BTreeSet<Domain>,
     blocked: BTreeSet<Domain>,
     unconfirmed: BTreeMap<Domain, Vec<Unconfirmed>>,
-    trust: Trust,
+    graph: TrustGraph,
+    domain_settings: BTreeMap<Domain, DomainSettings>,
+    /// The id of each table in force, and its confirmations.
+    tables: BTreeMap<Domain, (String, Vec<Confirmation>)>,
     settings: Arc<Settings>,
     now: Timestamp,
 }
@@ -85,12 +88,25 @@ impl Step<'_> {
             })
             .collect();
         let pinned = self.state.directory.principals();
-        let known = trust
-            .declarations()
-            .flat_map(|held| held.declaration().trusted_domains())
-            .map(TrustedDomain::domain)
-            .chain(trust.tables().map(MappingTable::source_domain))
-            .chain(trust.all_settings().map(|(domain, _)| domain))
+        let graph = trust.graph();
+        let domain_settings: BTreeMap<_, _> = trust.all_settings().collect();
+        let mapped: BTreeSet<_> = (trust.tables())
+            .map(|table| table.source_domain().clone())
+            .collect();
+        let confirmations: Vec<_> = trust.confirmations().collect();
+        let tables = mapped.iter().filter_map(|source| {
+            let table = trust.table_for(source, self.now)?;
+            let all = confirmations.iter();
+            let confirmed = all.filter(|given| given.table() == table.digest());
+            Some((
+                source.clone(),
+                (table.id().into(), confirmed.cloned().collect()),
+            ))
+        });
+        let known = graph
+            .listed_domains()
+            .chain(&mapped)
+            .chain(domain_settings.keys())
             .chain(&blocked)
             .cloned()
             .chain(pinned.map(|known| known.did().domain()))
@@ -100,7 +116,9 @@ impl Step<'_> {
             known,
             blocked,
             unconfirmed: self.unconfirmed_by_domain(),
-            trust: trust.clone(),
+            graph,
+            domain_settings,
+            tables: tables.collect(),
             settings: self.state.settings.clone(),
             now: self.now,
         }
@@ -123,15 +141,10 @@ impl Survey {
     fn view_of(&self, domain: &Domain) -> DomainView {
         let is_blocked = |domain: &Domain| self.blocked.contains(domain);
         let path = self
-            .trust
-            .path_avoiding(domain, Some(&is_blocked), self.now)
-            .ok();
-        let table = self.trust.table_for(domain, self.now);
-        let confirmed = table.into_iter().flat_map(|table| {
-            let all = self.trust.confirmations();
-            all.filter(|given| given.table() == table.digest())
-        });
-        let confirmed: Vec<Confirmation> = confirmed.cloned().collect();
+            .graph
+            .path_avoiding(domain, Some(&is_blocked), self.now);
+        let (table, confirmed) = self.tables.get(domain).cloned().unzip();
+        let confirmed = confirmed.unwrap_or_default();
         let mut declined = BTreeSet::from_iter(self.settings.declined_scopes(domain));
         declined.retain(|scope| {
             table.is_some() && confirmed.iter().all(|given| given.scope() != scope)
@@ -141,8 +154,12 @@ impl Survey {
             hops: path.as_ref().map(TrustPath::hops),
             trusted_until: path.as_ref().map(TrustPath::expires_at),
             blocked: is_blocked(domain),
-            settings: self.trust.settings(domain),
-            table: table.map(|table| table.id().into()),
+            settings: self
+                .domain_settings
+                .get(domain)
+                .copied()
+                .unwrap_or_default(),
+            table,
             confirmed,
             declined: declined.into_iter().collect(),
             unconfirmed: self.unconfirmed.get(domain).cloned().unwrap_or_default(),

@@ -173,7 +173,7 @@ impl Step<'_> {
                 Quoted::new(name)
             )
         }));
-        if self.state.trust.table_for(source, self.now) != Some(table) {
+        if self.state.trust.table_for(source, self.now).as_deref() != Some(table) {
             warnings.push(format!(
                 "it is not in force: the declaration names another table for {source}"
             ));
@@ -192,7 +192,7 @@ impl Step<'_> {
         let dropped = self
             .state
             .trust
-            .drop_declarations(|held| directory.is_discredited(held.signer()));
+            .drop_declarations(|signer| directory.is_discredited(signer));
         for domain in &dropped {
             self.note(EventKind::Trust, "declaration_dropped", |event| {
                 event.with("domain", domain.as_str())

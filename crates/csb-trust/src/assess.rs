@@ -161,12 +161,13 @@ impl Assessor<'_> {
         let source = origin.domain();
         let Some(table) = trust.table_for(&source, self.now) else {
             self.say(match trust.named_table(&source, self.now) {
-                Some(id) => format!("The declaration names the mapping table {} for {source}, and none by that id has been imported for it.", Quoted::new(id)),
+                Some(id) => format!("The declaration names the mapping table {} for {source}, and none by that id has been imported for it.", Quoted::new(&id)),
                 None => format!("No mapping table has been imported for {source}."),
             });
             self.only_inform();
             return Ok(());
         };
+        let table = &*table;
         self.say(format!(
             "The mapping table {} applies.",
             Quoted::new(table.id())

@@ -61,7 +61,8 @@ pub struct Declaration(Arc<Parsed>);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Parsed {
-    object: Object,
+    /// The signed object. As text it takes a tenth of the memory that its values take.
+    text: Box<str>,
     from_domain: Domain,
     issued_at: Timestamp,
     replaces: Option<Timestamp>,
@@ -134,7 +135,7 @@ impl Declaration {
             trusted: members.required("trusted_domains", trusted_domains)?,
             key_id: key_id.into(),
             signature,
-            object: object.clone(),
+            text: serde_json::to_string(object).map_err(unreadable)?.into(),
         })))
     }
 
@@ -155,12 +156,12 @@ impl Declaration {
         now: Timestamp,
     ) -> Result<VerifiedDeclaration, Refusal> {
         let Parsed {
-            object,
             from_domain,
             key_id,
             signature,
             ..
         } = &*self.0;
+        let object = &self.object().map_err(unreadable)?;
         let signer = directory
             .verify_origin(from_domain, key_id, &signed_bytes(object)?, signature, now)
             .and_then(|signer| check_near_misses(object).map(|()| signer))
@@ -169,6 +170,10 @@ impl Declaration {
             declaration: self.clone(),
             signer,
         })
+    }
+
+    fn object(&self) -> serde_json::Result<Object> {
+        serde_json::from_str(&self.0.text)
     }
 
     /// Checks that it is not dated further ahead of `now` than the directory's clock tolerance.
@@ -259,7 +264,8 @@ impl FromStr for Declaration {
 
 impl Serialize for Declaration {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([(WRAPPER, &self.0.object)])
+        let object = self.object().map_err(serde::ser::Error::custom)?;
+        serializer.collect_map([(WRAPPER, object)])
     }
 }
 
@@ -337,6 +343,13 @@ fn trusted_domains(value: &Value) -> Result<Vec<TrustedDomain>, Refusal> {
         ));
     }
     Ok(trusted)
+}
+
+fn unreadable(error: serde_json::Error) -> Refusal {
+    Refusal::malformed(
+        format!("the declaration cannot be kept as JSON: {error}"),
+        "Leave out its deeply nested members, and sign it again.",
+    )
 }
 
 fn too_large(reason: String) -> Refusal {

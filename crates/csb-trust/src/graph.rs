@@ -1,9 +1,11 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use csb_envelope::{Domain, Timestamp};
+use csb_envelope::{Digest, Domain, Timestamp};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::TrustedDomain;
+use crate::{TrustPath, TrustedDomain};
 
 /// Who declares trust in whom: an index over the declarations in force.
 ///
@@ -13,16 +15,45 @@ use crate::TrustedDomain;
 /// crosses each edge at most once.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
+    /// The domains that have a declaration, by their place in `nodes`.
     index: HashMap<Domain, usize>,
     nodes: Vec<Node>,
-    /// Slots of domains that nothing mentions any more, so that memory follows the declarations.
+    /// The places of declarations that are gone.
     vacant: Vec<usize>,
+    /// The edges into each domain that declares nothing. Most are such, and a path can only end there.
+    leaves: HashMap<Domain, SmallVec<[Edge; 1]>>,
+}
+
+/// What a search needs of one entry: its domain, hops, hop limit and expiry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Terms(Domain, u8, u8, Timestamp);
+
+impl Terms {
+    pub(crate) fn of(entry: &TrustedDomain) -> Self {
+        let (domain, hops) = (entry.domain().clone(), entry.trust_level().hops());
+        Self(domain, hops, entry.max_hops(), entry.expires_at())
+    }
+
+    /// Terms that name `domain` and never count.
+    pub(crate) fn withheld(domain: &Domain) -> Self {
+        Self(domain.clone(), 1, 0, Timestamp::default())
+    }
+
+    pub(crate) fn digest(all: &[Self]) -> Digest {
+        let mut bytes = Vec::new();
+        for Self(domain, hops, max_hops, expires_at) in all {
+            bytes.extend(domain.as_str().bytes().chain([0, *hops, *max_hops]));
+            bytes.extend(expires_at.as_millis().to_be_bytes());
+        }
+        Digest::of(bytes)
+    }
 }
 
 #[derive(Clone, Debug)]
 struct Node {
     domain: Domain,
-    declares: bool,
+    trusts: Arc<[Terms]>,
+    digest: Digest,
     /// Sorted by the declaring domain, so that replicas choose alike among equal paths. The
     /// first dozen lie inline, which saves a search a cache miss for most domains.
     trusted_by: SmallVec<[Edge; 12]>,
@@ -43,31 +74,6 @@ impl Edge {
     }
 }
 
-/// The shortest line of declarations from the executor's domain to another (§5.2.2).
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TrustPath {
-    domains: Vec<Domain>,
-    hops: u8,
-    expires_at: Timestamp,
-}
-
-impl TrustPath {
-    /// The domains on the way, the executor's first. Each declares trust in the next.
-    pub fn domains(&self) -> &[Domain] {
-        &self.domains
-    }
-
-    /// The distance. An `indirect` declaration counts as two hops.
-    pub fn hops(&self) -> u8 {
-        self.hops
-    }
-
-    /// When the first of its declarations expires.
-    pub fn expires_at(&self) -> Timestamp {
-        self.expires_at
-    }
-}
-
 /// One question to the graph.
 pub(crate) struct Search<'a> {
     pub(crate) from: &'a Domain,
@@ -83,71 +89,100 @@ pub(crate) enum Found {
 }
 
 impl Graph {
-    /// Adds the edges of `from`, which has none.
-    pub(crate) fn link<'a>(
-        &mut self,
-        from: &Domain,
-        trusted: impl Iterator<Item = &'a TrustedDomain>,
-    ) {
-        let source = self.intern(from);
-        if let Some(node) = self.nodes.get_mut(source) {
-            node.declares = true;
+    pub(crate) fn has_declaration_of(&self, domain: &Domain) -> bool {
+        self.index.contains_key(domain)
+    }
+
+    /// Every domain that a declaration lists, in no order.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = &Domain> {
+        let nodes = self.nodes.iter().filter(|node| !node.trusted_by.is_empty());
+        nodes.map(|node| &node.domain).chain(self.leaves.keys())
+    }
+
+    /// Adds the declaration of `domain`, which has none here.
+    pub(crate) fn link(&mut self, domain: &Domain, trusts: Arc<[Terms]>, digest: Digest) {
+        let source = self.vacant.pop().unwrap_or(self.nodes.len());
+        let Ok(from) = source.try_into() else {
+            return;
+        };
+        let trusted_by = self.leaves.remove(domain).into_iter().flatten();
+        let node = Node {
+            domain: domain.clone(),
+            trusts: trusts.clone(),
+            digest,
+            trusted_by: trusted_by.collect(),
+        };
+        match self.nodes.get_mut(source) {
+            Some(slot) => *slot = node,
+            None => self.nodes.push(node),
         }
-        for entry in trusted {
-            let target = self.intern(entry.domain());
-            let place = self.place(target, from);
-            if let (Err(place), Some(node), Ok(from)) =
-                (place, self.nodes.get_mut(target), source.try_into())
-            {
-                let edge = Edge {
-                    from,
-                    hops: entry.trust_level().hops(),
-                    max_hops: entry.max_hops(),
-                    expires_at: entry.expires_at(),
-                };
-                node.trusted_by.insert(place, edge);
+        self.index.insert(domain.clone(), source);
+        for &Terms(ref target, hops, max_hops, expires_at) in &*trusts {
+            let Err(place) = self.place(self.trusted_by(target), domain) else {
+                continue;
+            };
+            let edge = Edge {
+                from,
+                hops,
+                max_hops,
+                expires_at,
+            };
+            match self.node_mut(target) {
+                Some(node) => node.trusted_by.insert(place, edge),
+                None => (self.leaves.entry(target.clone()).or_default()).insert(place, edge),
             }
         }
     }
 
-    /// Undoes [`link`](Self::link).
-    pub(crate) fn unlink<'a>(
-        &mut self,
-        from: &Domain,
-        trusted: impl Iterator<Item = &'a TrustedDomain>,
-    ) {
-        for entry in trusted {
-            let Some(&target) = self.index.get(entry.domain()) else {
+    /// Keeps the declarations that `is_wanted` picks, by their domain and the digest of their terms.
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&Domain, Digest) -> bool) {
+        let nodes = self.index.values().filter_map(|at| self.nodes.get(*at));
+        let unwanted: Vec<_> = nodes
+            .filter(|node| !is_wanted(&node.domain, node.digest))
+            .map(|node| (node.domain.clone(), node.trusts.clone()))
+            .collect();
+        for (domain, trusts) in unwanted {
+            self.unlink(&domain, &trusts);
+        }
+    }
+
+    fn unlink(&mut self, domain: &Domain, trusts: &[Terms]) {
+        for Terms(target, ..) in trusts {
+            let Ok(place) = self.place(self.trusted_by(target), domain) else {
                 continue;
             };
-            if let (Ok(place), Some(node)) = (self.place(target, from), self.nodes.get_mut(target))
-            {
+            if let Some(node) = self.node_mut(target) {
                 node.trusted_by.remove(place);
+            } else if let Some(edges) = self.leaves.get_mut(target) {
+                edges.remove(place);
+                if edges.is_empty() {
+                    self.leaves.remove(target);
+                }
             }
-            self.release(target);
         }
-        if let Some(&source) = self.index.get(from) {
-            if let Some(node) = self.nodes.get_mut(source) {
-                node.declares = false;
+        if let Some(node) = self.node_mut(domain) {
+            node.trusts = Arc::default();
+            let edges = std::mem::take(&mut node.trusted_by);
+            if !edges.is_empty() {
+                self.leaves
+                    .insert(domain.clone(), edges.into_iter().collect());
             }
-            self.release(source);
         }
+        self.vacant.extend(self.index.remove(domain));
     }
 
     /// The shortest path that keeps to `max_hops` and to every declaration's own limit, or `None`
     /// if there is no path at all.
     pub(crate) fn search(&self, search: &Search<'_>, max_hops: u8) -> Option<Found> {
         if search.from == search.to {
-            return Some(Found::Path(TrustPath {
-                domains: vec![search.from.clone()],
-                hops: 0,
-                expires_at: Timestamp::MAX,
-            }));
+            return Some(Found::Path(TrustPath::within(search.from)));
         }
-        let (start, end) = (*self.index.get(search.from)?, *self.index.get(search.to)?);
+        let start = *self.index.get(search.from)?;
+        // A leaf takes the place after the last node.
+        let end = *self.index.get(search.to).unwrap_or(&self.nodes.len());
         // For each domain: the fewest hops to the end so far, and the next domain on that way.
-        let mut distance = vec![None; self.nodes.len()];
-        let mut onward = vec![end; self.nodes.len()];
+        let mut distance = vec![None; self.nodes.len() + 1];
+        let mut onward = vec![end; self.nodes.len() + 1];
         *distance.get_mut(end)? = Some(0);
         // An edge costs one hop or two, so three queues do the work of a heap.
         let mut queues = [vec![end], Vec::new(), Vec::new()];
@@ -171,7 +206,7 @@ impl Graph {
                     *known = Some(hops);
                     *onward.get_mut(from)? = at;
                     match edge.hops {
-                        1 if from == start => return self.trace(start, end, &onward, hops),
+                        1 if from == start => return self.trace(start, end, &onward, hops, search),
                         1 => next.push(from),
                         _ => after.push(from),
                     }
@@ -180,7 +215,7 @@ impl Graph {
             queues.rotate_left(1);
         }
         if let Some(hops) = *distance.get(start)? {
-            return self.trace(start, end, &onward, hops);
+            return self.trace(start, end, &onward, hops, search);
         }
         let followed = distance
             .iter()
@@ -222,29 +257,39 @@ impl Graph {
     }
 
     /// Nobody's trust reaches a blocked domain, and so none passes through it.
-    fn edges_into(&self, at: usize, search: &Search<'_>) -> impl Iterator<Item = &Edge> {
+    fn edges_into<'a>(&'a self, at: usize, search: &Search<'a>) -> impl Iterator<Item = &'a Edge> {
         let now = search.now;
-        let edges: &[Edge] = match self.nodes.get(at) {
-            Some(node) if !search.blocked.is_some_and(|blocked| blocked(&node.domain)) => {
-                &node.trusted_by
-            }
-            _ => &[],
-        };
+        let (domain, edges) = self.at(at, search);
+        let is_blocked = search.blocked.is_some_and(|blocked| blocked(domain));
+        let edges = if is_blocked { &[] } else { edges };
         edges.iter().filter(move |edge| now < edge.expires_at)
     }
 
-    fn trace(&self, start: usize, end: usize, onward: &[usize], hops: u8) -> Option<Found> {
-        let mut domains = vec![self.nodes.get(start)?.domain.clone()];
+    /// The domain at one place of a search, and the edges into it.
+    fn at<'a>(&'a self, at: usize, search: &Search<'a>) -> (&'a Domain, &'a [Edge]) {
+        match self.nodes.get(at) {
+            Some(node) => (&node.domain, &node.trusted_by),
+            None => (search.to, self.trusted_by(search.to)),
+        }
+    }
+
+    fn trace(
+        &self,
+        start: usize,
+        end: usize,
+        onward: &[usize],
+        hops: u8,
+        search: &Search<'_>,
+    ) -> Option<Found> {
+        let mut domains = vec![search.from.clone()];
         let mut expires_at = Timestamp::MAX;
         let mut at = start;
         while at != end {
             let next = *onward.get(at)?;
-            let node = self.nodes.get(next)?;
-            let edge = node
-                .trusted_by
-                .get(self.place(next, domains.last()?).ok()?)?;
+            let (domain, edges) = self.at(next, search);
+            let edge = edges.get(self.place(edges, domains.last()?).ok()?)?;
             expires_at = expires_at.min(edge.expires_at);
-            domains.push(node.domain.clone());
+            domains.push(domain.clone());
             at = next;
         }
         Some(Found::Path(TrustPath {
@@ -254,38 +299,20 @@ impl Graph {
         }))
     }
 
-    /// Where the edge from `from` is, or belongs, among those into `target`.
-    fn place(&self, target: usize, from: &Domain) -> Result<usize, usize> {
+    /// Where the edge from `from` is, or belongs, among `edges`.
+    fn place(&self, edges: &[Edge], from: &Domain) -> Result<usize, usize> {
         let name = |edge: &Edge| self.nodes.get(edge.source()).map(|node| &node.domain);
-        let node = self.nodes.get(target).ok_or(0_usize)?;
-        node.trusted_by.binary_search_by_key(&Some(from), name)
+        edges.binary_search_by_key(&Some(from), name)
     }
 
-    fn intern(&mut self, domain: &Domain) -> usize {
-        if let Some(&known) = self.index.get(domain) {
-            return known;
+    fn trusted_by(&self, domain: &Domain) -> &[Edge] {
+        match self.index.get(domain).and_then(|at| self.nodes.get(*at)) {
+            Some(node) => &node.trusted_by,
+            None => self.leaves.get(domain).map_or(&[], |edges| edges),
         }
-        let node = Node {
-            domain: domain.clone(),
-            declares: false,
-            trusted_by: SmallVec::new(),
-        };
-        let at = self.vacant.pop().unwrap_or(self.nodes.len());
-        match self.nodes.get_mut(at) {
-            Some(slot) => *slot = node,
-            None => self.nodes.push(node),
-        }
-        self.index.insert(domain.clone(), at);
-        at
     }
 
-    fn release(&mut self, at: usize) {
-        if let Some(node) = self.nodes.get(at)
-            && !node.declares
-            && node.trusted_by.is_empty()
-        {
-            self.index.remove(&node.domain);
-            self.vacant.push(at);
-        }
+    fn node_mut(&mut self, domain: &Domain) -> Option<&mut Node> {
+        self.nodes.get_mut(*self.index.get(domain)?)
     }
 }

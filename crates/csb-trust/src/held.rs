@@ -14,9 +14,10 @@ use crate::{Declaration, TrustedDomain, VerifiedDeclaration};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Held {
     /// The newest declaration, unless it was dropped.
+    #[serde(with = "stored")]
     pub(crate) newest: Option<VerifiedDeclaration>,
     /// Its date, which outlives it, so that no older one comes back.
     pub(crate) issued_at: Timestamp,
@@ -39,6 +40,23 @@ pub(crate) struct Narrowing {
 }
 
 impl Held {
+    /// `newest` in force, as far as `narrowing` lets it.
+    pub(crate) fn new(newest: VerifiedDeclaration, narrowing: Narrowing) -> Self {
+        Self {
+            issued_at: newest.declaration.issued_at(),
+            newest: Some(newest),
+            narrowing,
+        }
+    }
+
+    pub(crate) fn with_narrowing(&self, narrowing: Narrowing) -> Self {
+        Self {
+            newest: self.newest.clone(),
+            issued_at: self.issued_at,
+            narrowing,
+        }
+    }
+
     /// The date that a declaration must beat to become the newest.
     pub(crate) fn as_of(&self) -> Timestamp {
         self.issued_at.max(self.narrowing.outranks)
@@ -56,7 +74,7 @@ impl Held {
         self.in_force(self.newest.as_ref()?.declaration.entry_for(domain)?)
     }
 
-    fn in_force<'a>(&'a self, entry: &'a TrustedDomain) -> Option<&'a TrustedDomain> {
+    pub(crate) fn in_force<'a>(&'a self, entry: &'a TrustedDomain) -> Option<&'a TrustedDomain> {
         let narrowed = self.narrowing.entries.get(entry.domain());
         narrowed.map_or(Some(entry), Option::as_ref)
     }
@@ -210,4 +228,29 @@ fn chosen_at(entry: &TrustedDomain, issued_at: Timestamp) -> Option<Timestamp> {
 /// As much of `entry` as `other` allows.
 fn narrowed(entry: &TrustedDomain, other: &Declaration) -> Option<TrustedDomain> {
     Some(entry.narrowed_by(other.entry_for(entry.domain())?))
+}
+
+/// Reading a [`VerifiedDeclaration`] checks no signature, so the type has no public serde form.
+mod stored {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::VerifiedDeclaration;
+
+    pub(super) fn serialize<S: Serializer>(
+        newest: &Option<VerifiedDeclaration>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let parts = newest.as_ref().map(|it| (&it.declaration, &it.signer));
+        parts.serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<VerifiedDeclaration>, D::Error> {
+        let parts = Option::deserialize(deserializer)?;
+        Ok(parts.map(|(declaration, signer)| VerifiedDeclaration {
+            declaration,
+            signer,
+        }))
+    }
 }

@@ -1,20 +1,23 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use csb_envelope::{
-    Code, Domain, Mapped, MappingFunctions, MappingTable, Quoted, Refusal, Scope, Timestamp,
+    Code, Digest, Domain, Mapped, MappingFunctions, MappingTable, Quoted, Refusal, Scope, Timestamp,
 };
+use csb_table::{Table, Tables};
 
 use crate::change::Row;
-use crate::graph::{Found, Graph, Search};
+use crate::declarations::Declarations;
 use crate::held::{Held, Narrowing};
-use crate::tables::Tables;
+use crate::mappings::Mappings;
 use crate::{
-    Assessment, ChainFacts, Change, Confirmation, DomainSettings, Policy, TrustPath, TrustedDomain,
-    VerifiedDeclaration, assess,
+    Assessment, ChainFacts, Change, Confirmation, DomainSettings, Policy, VerifiedDeclaration,
+    assess,
 };
 
 mod declaring;
+mod paths;
+
+pub use paths::TrustGraph;
 
 /// Everything that one domain knows about others (DEL-005), and so what their chains get there.
 ///
@@ -24,10 +27,9 @@ mod declaring;
 pub struct Trust {
     local: Domain,
     policy: Policy,
-    declarations: BTreeMap<Domain, Held>,
-    graph: Graph,
-    tables: Tables,
-    settings: BTreeMap<Domain, DomainSettings>,
+    declarations: Declarations,
+    mappings: Mappings,
+    settings: Table<Domain, DomainSettings>,
     changes: Option<Vec<Change>>,
 }
 
@@ -47,15 +49,21 @@ pub enum Declared {
 }
 
 impl Trust {
-    /// The view from `local`, which trusts nobody yet.
+    /// The view from `local`, in memory, which trusts nobody yet.
     pub fn new(local: Domain, policy: Policy) -> Self {
+        Self::in_tables(local, policy, &Tables::in_memory())
+    }
+
+    /// The view from `local` that is in `tables`, under the letter `t`. The policy may differ from
+    /// one opening to the next, but `local` must not.
+    pub fn in_tables(local: Domain, policy: Policy, tables: &Tables) -> Self {
+        let part = tables.part(b't');
         Self {
             local,
             policy,
-            declarations: BTreeMap::new(),
-            graph: Graph::default(),
-            tables: Tables::default(),
-            settings: BTreeMap::new(),
+            declarations: Declarations::in_tables(part),
+            mappings: Mappings::in_tables(part),
+            settings: part.table(8),
             changes: None,
         }
     }
@@ -81,12 +89,6 @@ impl Trust {
         assess::chain(self, chain, functions, now)
     }
 
-    /// The shortest path of unexpired declarations from the local domain to `domain` that keeps
-    /// to every hop limit.
-    pub fn path_to(&self, domain: &Domain, now: Timestamp) -> Result<TrustPath, Refusal> {
-        self.path_avoiding(domain, None, now)
-    }
-
     /// Takes a mapping table, in place of any with the same source domain and id. A confirmation
     /// lapses for good once another table is in force. Show the operator the table's
     /// [`warnings`](MappingTable::warnings).
@@ -103,20 +105,23 @@ impl Trust {
                 "Make `target_domain` this domain and `source_domain` the foreign one.",
             ));
         }
-        if self.tables.find(table.source_domain(), None) != Some(&table) {
-            self.commit_and_lapse([Row::Table(Arc::new(table))]);
+        let source = table.source_domain().clone();
+        if self.mappings.find(&source, None) != Some(table.digest()) {
+            self.lapsing(&[&source], |trust| {
+                trust.commit(Row::Table(Arc::new(table)))
+            });
         }
         Ok(())
     }
 
     /// Removes a table and its confirmations. Returns whether there was one.
     pub fn remove_table(&mut self, source: &Domain, id: &str) -> bool {
-        let found = self.tables.find(source, Some(id)).is_some();
+        let found = self.mappings.find(source, Some(id)).is_some();
         if found {
-            self.commit_and_lapse([Row::TableRemoved {
-                domain: source.clone(),
-                id: id.into(),
-            }]);
+            let (domain, id) = (source.clone(), id.into());
+            self.lapsing(&[source], |trust| {
+                trust.commit(Row::TableRemoved { domain, id })
+            });
         }
         found
     }
@@ -176,7 +181,7 @@ impl Trust {
                 )));
             }
         }
-        self.commit(Row::Confirmation(Confirmation::new(table, scope, target)));
+        self.commit(Row::Confirmation(Confirmation::new(&table, scope, target)));
         Ok(())
     }
 
@@ -203,48 +208,45 @@ impl Trust {
     }
 
     /// The newest declaration of `domain`, unless it was dropped.
-    pub fn declaration(&self, domain: &Domain) -> Option<&VerifiedDeclaration> {
-        self.declarations.get(domain)?.newest.as_ref()
+    pub fn declaration(&self, domain: &Domain) -> Option<VerifiedDeclaration> {
+        self.declarations.held(domain).newest.clone()
     }
 
     /// Each domain's newest declaration, in the order of the domains.
-    pub fn declarations(&self) -> impl Iterator<Item = &VerifiedDeclaration> {
-        self.declarations
-            .values()
-            .filter_map(|held| held.newest.as_ref())
+    pub fn declarations(&self) -> impl Iterator<Item = VerifiedDeclaration> {
+        let all = self.declarations.all();
+        all.filter_map(|(_, held)| held.newest.clone())
     }
 
     /// The table that counts for `source` at `now`: the one that the local declaration names for
     /// it or, where that names none, its newest.
-    pub fn table_for(&self, source: &Domain, now: Timestamp) -> Option<&MappingTable> {
-        self.tables.find(source, self.named_table(source, now))
+    pub fn table_for(&self, source: &Domain, now: Timestamp) -> Option<Arc<MappingTable>> {
+        self.mappings.table(self.digest_for(source, now)?)
     }
 
     /// Every table, by source domain and then oldest first.
-    pub fn tables(&self) -> impl Iterator<Item = &MappingTable> {
-        self.tables.all().map(Arc::as_ref)
+    pub fn tables(&self) -> impl Iterator<Item = Arc<MappingTable>> {
+        self.mappings.all()
     }
 
     /// The operator's settings for `domain`.
     pub fn settings(&self, domain: &Domain) -> DomainSettings {
-        self.settings.get(domain).copied().unwrap_or_default()
+        self.settings.get(domain).unwrap_or_default()
     }
 
     /// Every domain whose settings are not the default.
-    pub fn all_settings(&self) -> impl Iterator<Item = (&Domain, DomainSettings)> {
-        self.settings
-            .iter()
-            .map(|(domain, settings)| (domain, *settings))
+    pub fn all_settings(&self) -> impl Iterator<Item = (Domain, DomainSettings)> {
+        self.settings.iter()
     }
 
     /// The Origin's confirmation for `source`'s `scope`.
-    pub fn confirmation(&self, source: &Domain, scope: &Scope) -> Option<&Confirmation> {
-        self.tables.confirmation(source, scope)
+    pub fn confirmation(&self, source: &Domain, scope: &Scope) -> Option<Confirmation> {
+        self.mappings.confirmation(source, scope)
     }
 
     /// Every confirmation that has not lapsed, by domain and scope.
-    pub fn confirmations(&self) -> impl Iterator<Item = &Confirmation> {
-        self.tables.confirmations()
+    pub fn confirmations(&self) -> impl Iterator<Item = Confirmation> {
+        self.mappings.confirmations().into_iter()
     }
 
     /// The changes since the last call, if [`with_journal`](Self::with_journal) is on.
@@ -261,35 +263,35 @@ impl Trust {
             Row::Declaration {
                 declaration,
                 signer,
-            } => self.hold(declaration.domain().clone(), |held| {
+            } => self.apply_to_held(declaration.domain().clone(), |held| {
                 held.issued_at = declaration.issued_at();
                 held.newest = Some(VerifiedDeclaration {
                     declaration,
                     signer,
                 });
             }),
-            Row::DeclarationDropped { domain, issued_at } => self.hold(domain, |held| {
+            Row::DeclarationDropped { domain, issued_at } => self.apply_to_held(domain, |held| {
                 (held.newest, held.issued_at) = (None, issued_at);
             }),
             Row::Narrowing { domain, narrowing } => {
-                self.hold(domain, |held| held.narrowing = *narrowing);
+                self.apply_to_held(domain, |held| held.narrowing = *narrowing);
             }
-            Row::Table(table) => self.tables.put(table),
-            Row::TableRemoved { domain, id } => self.tables.retire(&domain, &id, None),
+            Row::Table(table) => self.mappings.put(table),
+            Row::TableRemoved { domain, id } => self.mappings.retire(&domain, &id, None),
             Row::Settings { domain, settings } if settings == DomainSettings::default() => {
                 self.settings.remove(&domain);
             }
             Row::Settings { domain, settings } => {
                 self.settings.insert(domain, settings);
             }
-            Row::Confirmation(confirmation) => self.tables.confirm(confirmation),
-            Row::ConfirmationRemoved { domain, scope } => self.tables.unconfirm(domain, scope),
+            Row::Confirmation(confirmation) => self.mappings.confirm(confirmation),
+            Row::ConfirmationRemoved { domain, scope } => self.mappings.unconfirm(&domain, &scope),
         }
     }
 
     /// The changes that, applied in order, rebuild this state in a new `Trust`.
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
-        let declarations = self.declarations.iter().flat_map(|(domain, held)| {
+        let declarations = self.declarations.all().flat_map(|(domain, held)| {
             let newest = match held.newest.clone() {
                 Some(VerifiedDeclaration {
                     declaration,
@@ -314,67 +316,22 @@ impl Trust {
             settings,
         });
         declarations
-            .chain(self.tables.all().cloned().map(Row::Table))
-            .chain(self.confirmations().cloned().map(Row::Confirmation))
+            .chain(self.mappings.all().map(Row::Table))
+            .chain(self.confirmations().map(Row::Confirmation))
             .chain(settings)
             .map(Change)
     }
 
-    /// Like [`path_to`](Self::path_to), with no way to or through a `blocked` domain.
-    #[doc(hidden)]
-    pub fn path_avoiding(
-        &self,
-        domain: &Domain,
-        blocked: Option<&dyn Fn(&Domain) -> bool>,
-        now: Timestamp,
-    ) -> Result<TrustPath, Refusal> {
-        let (local, max_hops) = (&self.local, self.policy.max_hops());
-        let search = Search {
-            from: local,
-            to: domain,
-            now,
-            blocked,
-        };
-        let found = self.graph.search(&search, max_hops);
-        if let Some(Found::Path(path)) = found {
-            return Ok(path);
-        }
-        if let Some(Found::TooFar) = found {
-            return Err(Refusal::new(
-                Code::ChainLimit,
-                format!(
-                    "every path of trust from {local} to {domain} is longer than {max_hops} hops \
-                     or than a declaration's `max_delegation_hops`"
-                ),
-                "Ask the executor's Origin to declare direct trust in that domain.",
-            ));
-        }
-        let reason = match self.own_entry(domain) {
-            _ if blocked.is_some_and(|blocked| blocked(domain)) => {
-                format!("{local} has blocked {domain}")
-            }
-            Some(entry) => format!(
-                "the trust of {local} in {domain} expired at {}",
-                entry.expires_at()
-            ),
-            None => format!("no path of unexpired declarations leads from {local} to {domain}"),
-        };
-        Err(Refusal::new(
-            Code::TrustInsufficient,
-            reason,
-            "Ask the executor's Origin to declare trust in that domain.",
-        ))
-    }
-
     /// Only the local declaration can name a table. What other domains name is their own affair.
-    pub(crate) fn named_table(&self, source: &Domain, now: Timestamp) -> Option<&str> {
-        self.own_entry(source)
-            .filter(|entry| now < entry.expires_at())?
-            .table_id()
+    pub(crate) fn named_table(&self, source: &Domain, now: Timestamp) -> Option<String> {
+        let entry = self.declarations.own_entry(source)?;
+        let id = entry.table_id().filter(|_| now < entry.expires_at());
+        id.map(Into::into)
     }
 
-    fn own_entry(&self, domain: &Domain) -> Option<&TrustedDomain> {
-        self.declarations.get(&self.local)?.entry(domain)
+    fn digest_for(&self, source: &Domain, now: Timestamp) -> Option<Digest> {
+        let id = self.named_table(source, now);
+        self.mappings.find(source, id.as_deref())
     }
 
     fn commit(&mut self, row: Row) {
@@ -385,35 +342,55 @@ impl Trust {
         self.apply(change);
     }
 
+    /// Makes a `change` that may put other tables in force for `sources`.
+    fn lapsing(&mut self, sources: &[&Domain], change: impl FnOnce(&mut Self)) {
+        sources
+            .iter()
+            .for_each(|source| self.lapse_confirmations(source));
+        change(self);
+        sources
+            .iter()
+            .for_each(|source| self.lapse_confirmations(source));
+    }
+
     /// Removes each confirmation whose table is not in force, so that none counts again when its
     /// table is back. A table that the declaration names is its own, even once the entry has expired.
-    fn lapse_confirmations(&mut self) {
-        let has_lapsed = |given: &&Confirmation| {
-            let table = self.table_for(given.source_domain(), Timestamp::default());
-            table.map(MappingTable::digest) != Some(given.table())
-        };
-        let lapsed: Vec<_> = self.confirmations().filter(has_lapsed).cloned().collect();
-        for given in lapsed {
-            self.withdraw_confirmation(given.source_domain(), given.scope());
+    fn lapse_confirmations(&mut self, source: &Domain) {
+        let given = self.mappings.confirmations_for(source);
+        if given.is_empty() {
+            return;
+        }
+        let in_force = self.digest_for(source, Timestamp::default());
+        for lapsed in given.iter().filter(|given| Some(given.table()) != in_force) {
+            self.withdraw_confirmation(source, lapsed.scope());
         }
     }
 
-    /// Commits `rows`, which may put another table in force.
-    fn commit_and_lapse(&mut self, rows: impl IntoIterator<Item = Row>) {
-        self.lapse_confirmations();
-        rows.into_iter().for_each(|row| self.commit(row));
-        self.lapse_confirmations();
+    fn apply_to_held(&mut self, domain: Domain, change: impl FnOnce(&mut Held)) {
+        let before = self.declarations.held(&domain);
+        let mut after = Held::clone(&before);
+        change(&mut after);
+        let after = Arc::new(after);
+        let changed = self.changed_own_entries(&domain, &before, &after);
+        self.declarations.put(&domain, &after, &changed);
     }
 
-    /// Changes what is held of `domain`'s declarations, and keeps the graph in step.
-    fn hold(&mut self, domain: Domain, change: impl FnOnce(&mut Held)) {
-        let held = self.declarations.entry(domain.clone()).or_default();
-        if held.newest.is_some() {
-            self.graph.unlink(&domain, held.entries());
+    /// The domains for which the local declaration says something else, if `domain` is the local one.
+    fn changed_own_entries<'a>(
+        &self,
+        domain: &Domain,
+        before: &'a Held,
+        after: &'a Held,
+    ) -> Vec<&'a Domain> {
+        if *domain != self.local {
+            return Vec::new();
         }
-        change(held);
-        if held.newest.is_some() {
-            self.graph.link(&domain, held.entries());
-        }
+        let gone = before
+            .entries()
+            .filter(|old| after.entry(old.domain()).is_none());
+        let new = after
+            .entries()
+            .filter(|new| before.entry(new.domain()) != Some(new));
+        gone.chain(new).map(|entry| entry.domain()).collect()
     }
 }

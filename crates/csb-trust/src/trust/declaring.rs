@@ -1,10 +1,12 @@
 //! Signing declarations, and taking them in.
 
+use std::sync::Arc;
+
 use csb_envelope::{Domain, Refusal, Timestamp};
-use csb_sig::{Directory, Identity};
+use csb_sig::{Directory, Identity, KeyRef};
 
 use crate::change::Row;
-use crate::held::{Held, Narrowing};
+use crate::held::Held;
 use crate::{Declaration, Declared, Trust, TrustUpdate, TrustedDomain, VerifiedDeclaration};
 
 impl Trust {
@@ -19,54 +21,45 @@ impl Trust {
         now: Timestamp,
     ) -> Result<TrustUpdate, Refusal> {
         let verified = declaration.verify_any_date(directory, now)?;
-        let before = self.held(declaration.domain());
+        let before = self.declarations.held(declaration.domain());
         // One that directly follows the newest is no further ahead than what is held already.
         let is_early = declaration.check_begun(directory, now).is_err()
             && declaration.issued_at() > before.next_issued_at(now);
-        let declared = if is_early {
-            self.store(&verified, false, before.with_early(&verified, now));
-            None
-        } else if before.is_replaced_by(declaration, now) {
-            self.store(&verified, true, before.under_newer(&verified));
-            Some(Declared::Accepted)
+        let (after, declared) = if is_early {
+            let narrowing = before.with_early(&verified, now);
+            (before.with_narrowing(narrowing), None)
         } else {
-            Some(self.declare(verified.clone()))
+            let replaces = before.is_replaced_by(declaration, now);
+            let (after, declared) = outcome(&before, &verified, replaces);
+            (after, Some(declared))
         };
-        let after = self.held(declaration.domain());
+        let after = self.store(declaration.domain(), &before, after);
         Ok(TrustUpdate::between(&before, &after, verified, declared))
     }
 
     /// Like [`import_declaration`](Self::import_declaration), for one that is verified already.
     pub fn declare(&mut self, verified: VerifiedDeclaration) -> Declared {
-        let held = self.held(verified.declaration.domain());
-        if held.is_older_than(&verified.declaration) {
-            self.store(&verified, true, held.under_newer(&verified));
-            return Declared::Accepted;
-        }
-        self.store(&verified, false, held.with_stale(&verified));
-        Declared::Stale {
-            newest: held.as_of(),
-        }
+        let domain = verified.declaration.domain();
+        let before = self.declarations.held(domain);
+        let (after, declared) = outcome(&before, &verified, false);
+        self.store(domain, &before, after);
+        declared
     }
 
-    /// Drops the declarations that `unwanted` picks, such as those whose key is revoked, and
+    /// Drops the declarations whose signing key `unwanted` picks, such as one that is revoked, and
     /// returns their domains. Only a newer declaration takes the place of one.
-    pub fn drop_declarations(
-        &mut self,
-        mut unwanted: impl FnMut(&VerifiedDeclaration) -> bool,
-    ) -> Vec<Domain> {
-        let dropped: Vec<_> = self
-            .declarations()
-            .filter(|held| unwanted(held))
-            .map(|held| held.declaration.clone())
+    pub fn drop_declarations(&mut self, mut unwanted: impl FnMut(&KeyRef) -> bool) -> Vec<Domain> {
+        let signers = self.declarations.signers();
+        let dropped: Vec<_> = signers
+            .filter_map(|(domain, signer)| unwanted(&signer).then_some(domain))
             .collect();
-        if !dropped.is_empty() {
-            self.commit_and_lapse(dropped.iter().map(|old| Row::DeclarationDropped {
-                domain: old.domain().clone(),
-                issued_at: old.issued_at(),
-            }));
+        for domain in &dropped {
+            let before = self.declarations.held(domain);
+            let mut after = Held::clone(&before);
+            after.newest = None;
+            self.store(domain, &before, after);
         }
-        dropped.iter().map(|old| old.domain().clone()).collect()
+        dropped
     }
 
     /// Signs the local domain's next declaration: the domains that it trusts now, and `trusted`.
@@ -76,7 +69,7 @@ impl Trust {
         trusted: TrustedDomain,
         now: Timestamp,
     ) -> Result<Declaration, Refusal> {
-        let held = self.held(&self.local);
+        let held = self.declarations.held(&self.local);
         // Executors take no trust from a declaration dated far ahead, so this one goes back to `now`.
         let replaces = held.is_far_ahead(now).then(|| held.as_of());
         let issued_at = replaces.map_or(held.next_issued_at(now), |_| now);
@@ -92,36 +85,62 @@ impl Trust {
         domain: &Domain,
         now: Timestamp,
     ) -> Result<Declaration, Refusal> {
-        let held = self.held(&self.local);
+        let held = self.declarations.held(&self.local);
         Declaration::sign(origin, others(&held, domain, now), held.next_issued_at(now))
     }
 
     /// The date for the local domain's next declaration: `now`, unless that would be stale.
     pub fn next_issued_at(&self, now: Timestamp) -> Timestamp {
-        self.held(&self.local).next_issued_at(now)
+        self.declarations.held(&self.local).next_issued_at(now)
     }
 
-    fn held(&self, domain: &Domain) -> Held {
-        self.declarations.get(domain).cloned().unwrap_or_default()
+    fn store(&mut self, domain: &Domain, before: &Held, after: Held) -> Arc<Held> {
+        let after = Arc::new(after);
+        if *after != *before {
+            self.journal(domain, before, &after);
+            let changed = self.changed_own_entries(domain, before, &after);
+            self.lapsing(&changed, |trust| {
+                trust.declarations.put(domain, &after, &changed)
+            });
+        }
+        after
     }
 
-    fn store(&mut self, verified: &VerifiedDeclaration, is_newest: bool, narrowing: Narrowing) {
-        let domain = verified.declaration.domain().clone();
-        let is_local = domain == self.local;
-        let newest = is_newest.then(|| Row::Declaration {
-            declaration: verified.declaration.clone(),
-            signer: verified.signer.clone(),
+    fn journal(&mut self, domain: &Domain, before: &Held, after: &Held) {
+        let newest = (after.newest != before.newest).then(|| match after.newest.clone() {
+            Some(VerifiedDeclaration {
+                declaration,
+                signer,
+            }) => Row::Declaration {
+                declaration,
+                signer,
+            },
+            None => Row::DeclarationDropped {
+                domain: domain.clone(),
+                issued_at: after.issued_at,
+            },
         });
-        let narrowing = (narrowing != self.held(&domain).narrowing).then(|| Row::Narrowing {
-            domain,
-            narrowing: narrowing.into(),
+        let narrowing = (after.narrowing != before.narrowing).then(|| Row::Narrowing {
+            domain: domain.clone(),
+            narrowing: after.narrowing.clone().into(),
         });
-        let rows = newest.into_iter().chain(narrowing);
-        match is_local {
-            true => self.commit_and_lapse(rows),
-            false => rows.for_each(|row| self.commit(row)),
+        if let Some(changes) = &mut self.changes {
+            changes.extend(newest.into_iter().chain(narrowing).map(crate::Change));
         }
     }
+}
+
+/// What is held once `new` is taken in. It becomes the newest if it is newer, or `replaces` that.
+fn outcome(held: &Held, new: &VerifiedDeclaration, replaces: bool) -> (Held, Declared) {
+    if replaces || held.is_older_than(&new.declaration) {
+        let after = Held::new(new.clone(), held.under_newer(new));
+        return (after, Declared::Accepted);
+    }
+    let newest = held.as_of();
+    (
+        held.with_narrowing(held.with_stale(new)),
+        Declared::Stale { newest },
+    )
 }
 
 /// The unexpired entries of `held` for every domain but `domain`.

@@ -278,9 +278,9 @@ fn the_origin_settles_a_tie_which_stays_restricted() {
 #[test]
 fn a_confirmation_lapses_for_good_when_the_table_changes() {
     let mut trust = line();
-    let original = trust.table_for(&domain("a"), NOW).unwrap().clone();
+    let original = trust.table_for(&domain("a"), NOW).unwrap();
     confirm(&mut trust, "ask", "asked").unwrap();
-    trust.import_table(original.clone()).unwrap();
+    trust.import_table((*original).clone()).unwrap();
     assert!(!waits(&trust, "ask"));
     let asking = [rule("ask", "asked", "allow", false)];
     trust
@@ -290,7 +290,7 @@ fn a_confirmation_lapses_for_good_when_the_table_changes() {
     trust
         .import_table(table("m", "a", &asking, "deny"))
         .unwrap();
-    trust.import_table(original).unwrap();
+    trust.import_table((*original).clone()).unwrap();
     assert!(waits(&trust, "ask"));
     assert_eq!(trust.confirmations().count(), 0);
 }

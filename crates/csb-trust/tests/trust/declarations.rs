@@ -240,7 +240,7 @@ fn the_newest_replaces_its_own_domains_and_no_others() {
 #[test]
 fn dropping_a_declaration_does_not_let_an_older_one_back() {
     let mut trust = home(&[("home", &[direct("a")]), ("a", &[direct("b")])]);
-    let dropped = trust.drop_declarations(|held| held.signer().owner() == origin("a").did());
+    let dropped = trust.drop_declarations(|key| key.owner() == origin("a").did());
     assert_eq!(dropped, [domain("a")]);
     assert!(trust.declaration(&domain("a")).is_none());
     assert!(matches!(

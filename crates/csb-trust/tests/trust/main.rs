@@ -8,5 +8,6 @@ mod paths;
 mod properties;
 #[cfg(feature = "wasm")]
 mod runner;
+mod stored;
 mod withdrawals;
 mod world;

@@ -118,9 +118,7 @@ fn functions() -> MappingFunctions {
 fn perform(trust: &mut Trust, step: &Step) {
     match step.clone() {
         Step::Declare(from, entries, at) => drop(trust.declare(verified(from, &entries, at))),
-        Step::Drop(name) => {
-            drop(trust.drop_declarations(|held| held.signer().owner().is_in(&domain(name))))
-        }
+        Step::Drop(name) => drop(trust.drop_declarations(|key| key.owner().is_in(&domain(name)))),
         Step::Table(source, id, rules, default) => trust
             .import_table(table(id, source, &rules, default))
             .unwrap(),
