@@ -4,6 +4,8 @@
 mod assess;
 mod assessment;
 mod change;
+#[cfg(feature = "wasm")]
+mod compile_cost;
 mod declaration;
 mod declarations;
 mod graph;

@@ -7,6 +7,7 @@ use wasmi::{
     Store, TrapCode, TypedResumableCall,
 };
 
+use crate::compile_cost::{self, Rejection};
 use crate::memory_budget::MemoryBudget;
 use crate::{Cause, Guard};
 
@@ -50,7 +51,7 @@ pub struct WasmTask<'a> {
 }
 
 impl<'a> WasmTask<'a> {
-    /// The largest module. It bounds the time and memory that compiling takes.
+    /// The largest module. A smaller one is refused too, if it is shaped to be costly to compile.
     pub const MAX_MODULE_BYTES: usize = 1 << 20;
 
     /// A task that runs `module`, in the binary format.
@@ -121,12 +122,17 @@ impl<'a> WasmTask<'a> {
                 Self::MAX_MODULE_BYTES
             ));
         }
-        Module::new(engine, self.module).map_err(|error| {
-            format!(
-                "the module does not compile: {}",
-                Quoted::new(&error.to_string())
-            )
-        })
+        let invalid = |error: &dyn fmt::Display| {
+            let text = error.to_string();
+            format!("the module does not compile: {}", Quoted::new(&text))
+        };
+        compile_cost::check(self.module).map_err(|rejection| match rejection {
+            Rejection::Invalid(error) => invalid(&error),
+            Rejection::TooCostly(excess) => {
+                format!("the module is too costly to compile: it has {excess}")
+            }
+        })?;
+        Module::new(engine, self.module).map_err(|error| invalid(&error))
     }
 }
 

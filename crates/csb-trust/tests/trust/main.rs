@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod assessment;
+#[cfg(feature = "wasm")]
+mod costly_modules;
 mod declarations;
 mod guard;
 mod paths;
