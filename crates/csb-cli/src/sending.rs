@@ -202,7 +202,7 @@ impl TermsArgs {
             .transpose()?;
         let mut constraints = Constraints::from_json(&given.unwrap_or_default())?;
         if let Some(prefix) = &self.resource {
-            let given = constraints.as_json().get("resource");
+            let given = constraints.as_json().remove("resource");
             require(
                 given.is_none_or(|operators| operators.get("prefix").is_none()),
                 "--resource and --constraints both give a prefix for the resource",

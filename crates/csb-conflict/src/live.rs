@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use csb_envelope::{Digest, InstructionId, Level, Timestamp, json};
+use csb_envelope::{Digest, InstructionId, Level, Timestamp};
 
 use crate::{Party, Policy};
 
@@ -113,11 +113,8 @@ impl Stance {
         let instruction = party.instruction();
         let mut stance = Self::first(topic(party, instruction.action()));
         if policy.is_exclusive(instruction.action()) {
-            // By JCS, `1` and `1.0` are one argument. Args that have no such form oppose all others.
-            stance.args = match json::canonical(instruction.args()) {
-                Ok(args) => Digest::of(args),
-                Err(_) => Digest::of(party.id().to_string()),
-            };
+            // By JCS, `1` and `1.0` are one argument.
+            stance.args = instruction.args_digest();
         }
         stance
     }

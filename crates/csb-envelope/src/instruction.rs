@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{self, Members, Object, Value};
+use crate::json::{self, Compact, Members, Object, Value};
 use crate::{Did, Digest, Quoted, Refusal, Resource};
 
 /// What an invocation asks for, in a form that constraints and conflict rules can check.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// Cloning is cheap, and it takes little more memory than its JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Instruction {
     resource: Resource,
     action: Arc<str>,
-    #[serde(default, skip_serializing_if = "Object::is_empty")]
-    args: Object,
+    #[serde(default, skip_serializing_if = "Compact::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(with = "Object"))]
+    args: Compact,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     irreversible: bool,
 }
@@ -35,7 +38,7 @@ impl Instruction {
         Ok(Self {
             resource,
             action: action.into(),
-            args: Object::new(),
+            args: Compact::default(),
             irreversible: false,
         })
     }
@@ -61,7 +64,7 @@ impl Instruction {
             json::object(args)
         })?;
         Ok(Self {
-            args: args.cloned().unwrap_or_default(),
+            args: args.map(Compact::of).unwrap_or_default(),
             irreversible: members
                 .optional("irreversible", json::flag)?
                 .unwrap_or(false),
@@ -75,7 +78,9 @@ impl Instruction {
     /// Adds an argument, which constraints name as `args.<name>`.
     #[must_use]
     pub fn with_arg(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.args.insert(name.into(), value.into());
+        let mut args = self.args();
+        args.insert(name.into(), value.into());
+        self.args = Compact::of(&args);
         self
     }
 
@@ -91,6 +96,15 @@ impl Instruction {
         !std::mem::take(&mut self.args).is_empty()
     }
 
+    /// A copy with no arguments.
+    #[must_use]
+    pub fn without_args(&self) -> Self {
+        Self {
+            args: Compact::default(),
+            ..self.clone()
+        }
+    }
+
     /// What is acted on.
     pub fn resource(&self) -> &Resource {
         &self.resource
@@ -101,9 +115,25 @@ impl Instruction {
         &self.action
     }
 
-    /// The arguments, if any.
-    pub fn args(&self) -> &Object {
-        &self.args
+    /// The arguments, if any. Each call builds them anew.
+    pub fn args(&self) -> Object {
+        self.args.to_object()
+    }
+
+    /// The argument called `name`.
+    pub fn arg(&self, name: &str) -> Option<Value> {
+        self.args.get(name)
+    }
+
+    /// Whether it has any argument.
+    pub fn has_args(&self) -> bool {
+        !self.args.is_empty()
+    }
+
+    /// SHA-256 of the JCS form of the arguments, in which `1` and `1.0` are the same.
+    pub fn args_digest(&self) -> Digest {
+        // Hashing fails only on a number that is not finite, and JSON has none.
+        json::digest_in_order(&self.args.document().root()).unwrap_or_else(|_| Digest::of([]))
     }
 
     /// Whether it cannot be undone.

@@ -11,11 +11,14 @@ pub use serde_json::{Map, Value};
 use crate::{Code, Quoted, Refusal, Scopes, Timestamp};
 
 mod check;
+mod compact;
 mod document;
 mod flat;
 mod jcs;
 mod lazy;
 
+#[doc(hidden)]
+pub use compact::Compact;
 #[doc(hidden)]
 pub use document::{Document, Member, Raw};
 #[doc(hidden)]

@@ -86,7 +86,7 @@ impl Chain {
             |above| match child.constraints().first_wider(above.constraints()) {
                 Some(field) => Err(broken(format!(
                     "the new grant widens its constraint on {}",
-                    Quoted::new(field)
+                    Quoted::new(&field)
                 ))),
                 None => Ok(()),
             },

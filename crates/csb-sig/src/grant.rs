@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use csb_envelope::json::{self, Members};
+use csb_envelope::json::{self, Compact, Members};
 use csb_envelope::{
     Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
 };
@@ -75,7 +75,7 @@ impl Grant {
                 .unwrap_or(false),
             max_uses,
             private: members.optional("private", json::flag)?.unwrap_or(false),
-            constraints: Constraints(constraints.cloned().unwrap_or_default()),
+            constraints: Constraints(constraints.map(Compact::of).unwrap_or_default()),
             claims,
             jws,
         })))

@@ -144,7 +144,7 @@ impl Terms {
             ),
             (
                 "constraints",
-                (!constraints.is_empty()).then(|| constraints.clone().into()),
+                (!constraints.is_empty()).then(|| constraints.into()),
             ),
         ];
         claims.extend(

@@ -170,6 +170,27 @@ impl<'a> Raw<'a> {
         }
     }
 
+    /// Builds the value, which can take 200 times the size of its text.
+    pub fn to_value(self) -> Value {
+        match self.first_byte() {
+            Some(b'[') => self.items().map(Self::to_value).collect(),
+            Some(b'{') => self.to_object().into(),
+            _ => self.shallow(),
+        }
+    }
+
+    /// Builds the members, if it is an object.
+    pub fn to_object(self) -> Object {
+        let build = |(name, value): (Cow<'_, str>, Self)| (name.into(), value.to_value());
+        self.members().map(build).collect()
+    }
+
+    /// The member `name`, if it is an object that has one.
+    pub fn member(self, name: &str) -> Option<Self> {
+        self.members()
+            .find_map(|(own, value)| (own == name).then_some(value))
+    }
+
     /// The items, if it is an array.
     pub fn items(self) -> impl Iterator<Item = Self> + Clone {
         self.children(self.is_array())

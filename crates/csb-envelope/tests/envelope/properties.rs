@@ -1,6 +1,8 @@
 //! Seeded properties.
 
-use csb_envelope::{Audience, Carrier, Envelope, Part, Resource, Scope, TrustList};
+use csb_envelope::{
+    Audience, Carrier, Digest, Envelope, Instruction, Part, Resource, Scope, TrustList,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -55,6 +57,18 @@ proptest! {
     fn any_part_survives_any_carrier(data in any_json(), text in any::<String>(), carrier in select(Carrier::ALL)) {
         let parts = [Part::data(data), Part::raw(text.as_bytes()).with_filename(&text), Part::text(text)];
         prop_assert_eq!(Envelope::new(carrier, "m", &parts).unwrap().shared_parts().to_vec(), parts);
+    }
+
+    #[test]
+    fn arguments_are_written_and_hashed_as_their_tree_is(a in any_json(), b in any_json()) {
+        // JCS puts these two names in the other order.
+        let args = json!({"\u{ff5e}": a, "🌸": b, "n": [1.0, 1, u64::MAX]});
+        let stored = format!(r#"{{"resource":"r","action":"set","args":{args}}}"#);
+        let instruction: Instruction = serde_json::from_str(&stored).unwrap();
+        prop_assert_eq!(serde_json::to_string(&instruction).unwrap(), stored);
+        prop_assert_eq!(instruction.args_digest(), Digest::of(csb_envelope::json::canonical(&args).unwrap()));
+        prop_assert_eq!(Value::from(instruction.args()), args);
+        prop_assert_eq!(instruction.without_args(), Instruction::new("r", "set").unwrap());
     }
 
     #[test]
