@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use self::row::{Row, Value};
 use crate::backlog::Backlog;
-use crate::error::Fallible;
+use crate::error::{Failure, Fallible};
 use crate::pool::{self, Pool};
 
 #[derive(Clone, Debug)]
@@ -42,29 +42,56 @@ impl Engine {
             Self::Backlog(backlog) => backlog.begin(false),
             #[cfg(feature = "postgres")]
             Self::Postgres(pool) => {
-                postgres::Transaction::read(pool, true).map(Transaction::Postgres)
+                postgres::Transaction::read(pool, true, &[]).map(Transaction::Postgres)
             }
         }
     }
 
     /// [`read`](Self::read) for a replica, whose verdicts must not queue behind queries.
     pub(crate) fn read_at_once(&self) -> Fallible<Transaction> {
+        self.read_at_once_with(&[])
+    }
+
+    /// [`read_at_once`](Self::read_at_once), for a caller that knows its first reads.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    pub(crate) fn read_at_once_with(&self, ahead: &[Ahead<'_>]) -> Fallible<Transaction> {
         match self {
             Self::Sqlite(_) | Self::Backlog(_) => self.read(),
             #[cfg(feature = "postgres")]
             Self::Postgres(pool) => {
-                postgres::Transaction::read(pool, false).map(Transaction::Postgres)
+                postgres::Transaction::read(pool, false, ahead).map(Transaction::Postgres)
             }
         }
     }
 
     /// Begins the one transaction that may write, waiting for any other replica to end its own.
     pub(crate) fn write(&self) -> Fallible<Transaction> {
+        self.write_with(&[])
+    }
+
+    /// [`write`](Self::write), for a caller that knows its first reads.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    pub(crate) fn write_with(&self, ahead: &[Ahead<'_>]) -> Fallible<Transaction> {
         match self {
             Self::Sqlite(pool) => sqlite::upgraded(pool.write()?),
             Self::Backlog(backlog) => backlog.begin(true),
             #[cfg(feature = "postgres")]
-            Self::Postgres(pool) => postgres::Transaction::write(pool).map(Transaction::Postgres),
+            Self::Postgres(pool) => {
+                postgres::Transaction::write(pool, ahead).map(Transaction::Postgres)
+            }
+        }
+    }
+
+    /// [`write_with`](Self::write_with), or `None` at once if another replica has the write lock.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    pub(crate) fn try_write(&self, ahead: &[Ahead<'_>]) -> Fallible<Option<Transaction>> {
+        match self {
+            Self::Sqlite(pool) => pool.try_write()?.map(sqlite::upgraded).transpose(),
+            Self::Backlog(_) => self.write().map(Some),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(pool) => {
+                Ok(postgres::Transaction::try_write(pool, ahead)?.map(Transaction::Postgres))
+            }
         }
     }
 
@@ -107,7 +134,7 @@ impl Engine {
         }
     }
 
-    /// Whether a commit that failed may have been made, with only its answer lost.
+    /// Whether the ledger is on a database server.
     pub(crate) fn is_remote(&self) -> bool {
         !matches!(self, Self::Sqlite(_) | Self::Backlog(_))
     }
@@ -132,8 +159,14 @@ pub(crate) enum Transaction {
 }
 
 impl Transaction {
+    /// Runs a statement that gives no rows. Across a network it travels with the next query or the
+    /// commit, and its failure is theirs.
     pub(crate) fn execute(&self, sql: &'static str, values: &[Value<'_>]) -> Fallible<()> {
-        self.query(sql, values, &mut |_| Ok(true))
+        match self {
+            Self::Sqlite(transaction) => sqlite::query(transaction, sql, values, &mut |_| Ok(true)),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(transaction) => transaction.execute(sql, values),
+        }
     }
 
     /// Reads the row of a query that gives one at most.
@@ -173,17 +206,21 @@ impl Transaction {
                 })
             }
             #[cfg(feature = "postgres")]
-            Self::Postgres(transaction) => transaction.scan(scan, &after, left, visit),
+            Self::Postgres(transaction) => transaction.scan(scan, after, left, visit),
         }
     }
 
-    /// Runs a statement that gives no rows, for each of `rows`.
+    /// Like [`execute`](Self::execute), for each of `rows`.
     pub(crate) fn execute_each<'a, R: AsRef<[Value<'a>]>>(
         &self,
         bulk: &Bulk,
         rows: impl IntoIterator<Item = R>,
     ) -> Fallible<()> {
-        self.query_each(bulk, rows, |_| Ok(()))
+        match self {
+            Self::Sqlite(_) => self.query_each(bulk, rows, |_| Ok(())),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(transaction) => transaction.execute_all(bulk.all, rows.into_iter()),
+        }
     }
 
     /// Runs a statement for each of `rows`, and visits what they give in no particular order.
@@ -205,11 +242,43 @@ impl Transaction {
 
     /// Returns once the commit is on disk.
     pub(crate) fn commit(self) -> Fallible<()> {
+        match self.try_commit()? {
+            Commit::Made => Ok(()),
+            Commit::Unanswered(failure) => Err(failure),
+        }
+    }
+
+    /// [`commit`](Self::commit), for a caller that can look into a lost answer. After an error,
+    /// nothing was committed.
+    pub(crate) fn try_commit(self) -> Fallible<Commit> {
         match self {
-            Self::Sqlite(transaction) => transaction.commit(),
+            Self::Sqlite(transaction) => transaction.commit().map(|()| Commit::Made),
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.commit(),
         }
+    }
+
+    /// Runs `write` and commits. Across a network `write` may first guess that some keys are free,
+    /// to save the round trip that asks. If one is taken, its writes are undone and it runs again.
+    pub(crate) fn commit_guessing(
+        self,
+        mut write: impl FnMut(&Self, FreeKeys) -> Fallible<()>,
+    ) -> Fallible<Commit> {
+        #[cfg(feature = "postgres")]
+        if let Self::Postgres(transaction) = &self {
+            transaction.begin_attempt();
+            match write(&self, FreeKeys::Guess).and_then(|()| transaction.commit_attempt()) {
+                Err(_) if transaction.undo_collision()? => {}
+                outcome => return outcome,
+            }
+        }
+        write(&self, FreeKeys::Ask)?;
+        self.try_commit()
+    }
+
+    /// Whether each query costs a round trip.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.file().is_none()
     }
 
     /// The transaction as SQLite's own, if it is.
@@ -226,6 +295,53 @@ impl Transaction {
             Self::Sqlite(transaction) => sqlite::query(transaction, sql, values, visit),
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.query(sql, values, visit),
+        }
+    }
+}
+
+/// How a commit ended, if it did not fail.
+#[must_use]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+pub(crate) enum Commit {
+    Made,
+    /// The server's answer was lost, so the commit may or may not have been made.
+    Unanswered(Failure),
+}
+
+/// How a writer in [`Transaction::commit_guessing`] is to learn that a key is free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FreeKeys {
+    Guess,
+    Ask,
+}
+
+/// A read that a transaction will make before it writes.
+///
+/// It is a hint, and changes no answer. An engine across a network sends it with BEGIN, so that
+/// the same call on the transaction costs no round trip.
+#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+pub(crate) struct Ahead<'a> {
+    sql: &'static str,
+    values: Vec<Value<'a>>,
+    limit: Option<usize>,
+}
+
+impl<'a> Ahead<'a> {
+    /// A call of [`Transaction::one`] or [`Transaction::exists`].
+    pub(crate) fn one(sql: &'static str, values: &[Value<'a>]) -> Self {
+        Self {
+            sql,
+            values: values.into(),
+            limit: None,
+        }
+    }
+
+    /// The first page of a [`Transaction::scan`] that wants a page or more.
+    pub(crate) fn scan(scan: &Scan, after: Value<'a>) -> Self {
+        Self {
+            sql: scan.sql,
+            values: vec![after],
+            limit: Some(scan.page),
         }
     }
 }

@@ -11,6 +11,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use crate::error::{Failure, Fallible};
 use crate::{Error, schema};
 
+const LOCK_WAIT_MS: i32 = 10_000;
+
 /// Makes an empty file that only its owner can read. SQLite gives its log the same mode.
 pub(crate) fn create(path: &Path) -> io::Result<()> {
     let mut options = OpenOptions::new();
@@ -56,7 +58,7 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 /// Opens a ledger's file, refusing a newer format before anything could write to it.
 pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
-    let connection = open_known::<10_000>(path)?;
+    let connection = open_known::<LOCK_WAIT_MS>(path)?;
     // On macOS only `fullfsync` reaches the disk. Erasure and key rotation need `secure_delete`.
     connection.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
@@ -80,13 +82,31 @@ pub(crate) fn open_known<const WAIT_MS: i32>(path: &Path) -> Fallible<Connection
 fn open<const WAIT_MS: i32>(path: &Path) -> Fallible<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut connection = Connection::open_with_flags(path, flags)?;
-    // SQLite's own back-off reaches 100 ms, and a busy neighbour would take every turn.
+    wait_for_locks::<WAIT_MS>(&mut connection)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+/// SQLite's own back-off reaches 100 ms, and a busy neighbour would take every turn.
+fn wait_for_locks<const WAIT_MS: i32>(connection: &mut Connection) -> rusqlite::Result<()> {
     connection.busy_handler(Some(|attempts| {
         std::thread::sleep(Duration::from_millis(1));
         attempts < WAIT_MS
-    }))?;
-    connection.set_prepared_statement_cache_capacity(64);
-    Ok(connection)
+    }))
+}
+
+/// Runs `attempt` on a ledger's connection, or returns `None` where it would wait for a lock.
+pub(crate) fn without_waiting<T>(
+    connection: &mut Connection,
+    attempt: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Fallible<Option<T>> {
+    connection.busy_timeout(Duration::ZERO)?;
+    let outcome = attempt(connection);
+    wait_for_locks::<LOCK_WAIT_MS>(connection)?;
+    match outcome {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
 }
 
 pub(crate) fn use_log(connection: &Connection) -> Fallible<()> {
@@ -129,7 +149,7 @@ pub(crate) fn start_over(path: &Path) -> Fallible<()> {
 
 /// Empties a file, however damaged, in a way that others who have it open will notice.
 pub(crate) fn reset(path: &Path) -> Fallible<()> {
-    let connection = open::<10_000>(path)?;
+    let connection = open::<LOCK_WAIT_MS>(path)?;
     // SQLite keeps the journal mode only if it has tried to read the schema first.
     drop(connection.prepare("SELECT 1 FROM sqlite_schema"));
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, true)?;

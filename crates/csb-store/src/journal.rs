@@ -8,7 +8,7 @@ use csb_mem::{Frontier, Keyring, TreeHead};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::engine::{Bulk, Row, Scan, Transaction, Value};
+use crate::engine::{Ahead, Bulk, Row, Scan, Transaction, Value};
 use crate::error::{Failure, Fallible};
 use crate::{Error, State};
 
@@ -19,6 +19,8 @@ const CHANGES_PER_PART: usize = 512;
 
 /// The low bits of a step count the commits of one [era](Cursor::era).
 const STEP_BITS: u32 = 44;
+
+const HOLDS: &str = "SELECT 1 FROM journal WHERE step = ?1 AND mark = ?2";
 
 pub(crate) const COMMITS: Scan = Scan {
     sql: "SELECT step, mark, size, root, changes FROM journal WHERE step > ?1 ORDER BY step",
@@ -145,10 +147,15 @@ pub(crate) fn latest(transaction: &Transaction, keys: &Keyring) -> Fallible<Curs
 
 /// Whether the journal still has the row at `cursor`, so that reading can go on from there.
 pub(crate) fn holds(transaction: &Transaction, cursor: &Cursor) -> Fallible<bool> {
-    transaction.exists(
-        "SELECT 1 FROM journal WHERE step = ?1 AND mark = ?2",
-        &[cursor.step.into(), cursor.mark.into()],
-    )
+    transaction.exists(HOLDS, &[cursor.step.into(), cursor.mark.into()])
+}
+
+/// What [`holds`] and [`follow`] read.
+pub(crate) fn ahead(cursor: &Cursor) -> [Ahead<'static>; 2] {
+    [
+        Ahead::one(HOLDS, &[cursor.step.into(), cursor.mark.into()]),
+        Ahead::scan(&COMMITS, cursor.step.into()),
+    ]
 }
 
 /// Applies the commits after `cursor`.

@@ -1,10 +1,13 @@
 //! The ledger's rows.
 
+mod tail;
+
 use std::collections::{HashMap, HashSet};
 
 use csb_envelope::{Digest, Timestamp};
 use csb_mem::{AuditId, Auditor, Event, Frontier, Keyring, Leaf, Record, Thread, Tree, TreeHead};
 
+pub(crate) use self::tail::Tail;
 use crate::engine::{Bulk, Row, Scan, Transaction, Value};
 use crate::error::{Failure, Fallible};
 use crate::journal;
@@ -46,6 +49,10 @@ pub(crate) struct Finished {
 pub(crate) type Latest = HashMap<Thread, (AuditId, Digest)>;
 
 impl Draft {
+    fn thread(&self) -> Option<Thread> {
+        self.event.delegations.last().map(Thread::of)
+    }
+
     /// Makes it the next leaf of `tree`, and the latest of its delegation.
     pub(crate) fn finish(
         &self,
@@ -54,7 +61,7 @@ impl Draft {
         latest: &mut Latest,
     ) -> Fallible<Finished> {
         let id = AuditId::new(tree.size() + 1);
-        let thread = self.event.delegations.last().map(Thread::of);
+        let thread = self.thread();
         let previous = thread.and_then(|thread| latest.get(&thread).copied());
         let record = Record::new(id, self.at, &self.event, self.private, previous)?;
         let (leaf, payload) = (*record.leaf(), record.payload().unwrap_or_default());
@@ -80,18 +87,28 @@ pub(crate) fn append(
     tree: &mut Frontier,
     drafts: &[Draft],
 ) -> Fallible<()> {
-    let threads = drafts
+    let mut latest = links(transaction, drafts.iter().filter_map(Draft::thread))?;
+    insert(transaction, &finish(drafts, keys, tree, &mut latest)?)
+}
+
+fn finish(
+    drafts: &[Draft],
+    keys: &Keyring,
+    tree: &mut Frontier,
+    latest: &mut Latest,
+) -> Fallible<Vec<Finished>> {
+    drafts
         .iter()
-        .filter_map(|draft| draft.event.delegations.last().map(Thread::of));
-    let mut latest = latest_of(transaction, threads)?
+        .map(|draft| draft.finish(keys, tree, latest))
+        .collect()
+}
+
+/// What the next record of each of `threads` links to, if anything.
+fn links(transaction: &Transaction, threads: impl Iterator<Item = Thread>) -> Fallible<Latest> {
+    Ok(latest_of(transaction, threads)?
         .into_iter()
         .map(|(thread, leaf)| (thread, (leaf.id(), leaf.hash())))
-        .collect();
-    let records: Fallible<Vec<_>> = drafts
-        .iter()
-        .map(|draft| draft.finish(keys, tree, &mut latest))
-        .collect();
-    insert(transaction, &records?)
+        .collect())
 }
 
 pub(crate) fn insert(transaction: &Transaction, records: &[Finished]) -> Fallible<()> {

@@ -98,7 +98,22 @@ impl Pool {
         self.begin("BEGIN IMMEDIATE")
     }
 
+    /// [`write`](Self::write) on a ledger, or `None` at once if another connection is writing.
+    pub(crate) fn try_write(self: &Arc<Self>) -> Fallible<Option<Transaction>> {
+        let mut transaction = self.borrow()?;
+        let connection = transaction.connection.as_mut().ok_or_else(ended)?;
+        let begin = |it: &Connection| it.prepare_cached("BEGIN IMMEDIATE")?.execute([]);
+        Ok(file::without_waiting(connection, begin)?.map(|_| transaction))
+    }
+
     fn begin(self: &Arc<Self>, sql: &str) -> Fallible<Transaction> {
+        let transaction = self.borrow()?;
+        transaction.sql(sql)?.execute([])?;
+        Ok(transaction)
+    }
+
+    /// Takes a connection, on which nothing has begun yet.
+    fn borrow(self: &Arc<Self>) -> Fallible<Transaction> {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let must_wait = |idle: &mut Vec<_>| idle.is_empty() && self.file.is_none();
         let free = self
@@ -111,12 +126,10 @@ impl Pool {
             (None, Some((path, connect))) => connect(path)?,
             (None, None) => return Err(Error::unavailable("its one connection is gone").into()),
         };
-        let transaction = Transaction {
+        Ok(Transaction {
             pool: self.clone(),
             connection: Some(connection),
-        };
-        transaction.sql(sql)?.execute([])?;
-        Ok(transaction)
+        })
     }
 }
 
@@ -130,10 +143,7 @@ pub(crate) struct Transaction {
 
 impl Transaction {
     pub(crate) fn connection(&self) -> Fallible<&Connection> {
-        Ok(self
-            .connection
-            .as_ref()
-            .ok_or_else(|| Error::unavailable("the transaction has ended"))?)
+        Ok(self.connection.as_ref().ok_or_else(ended)?)
     }
 
     pub(crate) fn sql(&self, sql: &str) -> Fallible<CachedStatement<'_>> {
@@ -167,4 +177,8 @@ impl Drop for Transaction {
             self.pool.returned.notify_one();
         }
     }
+}
+
+fn ended() -> Error {
+    Error::unavailable("the transaction has ended")
 }

@@ -18,7 +18,7 @@ use crate::{Checks, Error, Store, copy, journal, schema, views};
 /// Where in PostgreSQL a store is, and how to reach it. No error or `Debug` shows the password.
 #[derive(Clone)]
 pub struct Postgres {
-    pub(crate) config: postgres::Config,
+    pub(crate) config: tokio_postgres::Config,
     pub(crate) tls: MakeRustlsConnect,
     pub(crate) schema: String,
     pub(crate) timeout: Duration,

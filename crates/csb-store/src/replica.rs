@@ -3,17 +3,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use csb_envelope::Timestamp;
-use csb_mem::{AuditId, Event, Frontier, Keyring};
+use csb_mem::{AuditId, Event, Keyring};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::backlog::{self, Backlog};
-use crate::engine::{Engine, Transaction};
+use crate::engine::{Ahead, Commit, Engine, Transaction, Value};
 use crate::error::{Failure, Fallible};
 use crate::journal::{self, Cursor};
-use crate::ledger::{self, Draft};
+use crate::ledger::{Draft, Tail};
 use crate::witness::Point;
-use crate::{Error, Store};
+use crate::{Error, Store, keys};
 
 /// A working [`State`] held in memory, kept durable and in step with every other replica of a
 /// [`Store`], in this process or another.
@@ -137,7 +137,7 @@ struct Inner<S> {
 struct Synced {
     cursor: Cursor,
     keys: Arc<Keyring>,
-    tree: Frontier,
+    tail: Tail,
     /// A point that `cursor` is known to have grown from.
     witnessed: Option<Point>,
 }
@@ -218,8 +218,10 @@ impl<S: State> Replica<S> {
         if let Some(batch) = inner.batch.take() {
             return self.join(inner, batch, |state, _| query(state));
         }
-        let sync =
-            |inner: &mut Inner<S>| inner.sync(&self.store, &self.store.engine.read_at_once()?);
+        let sync = |inner: &mut Inner<S>| {
+            let transaction = self.store.engine.read_at_once_with(&inner.ahead())?;
+            inner.sync(&self.store, &transaction)
+        };
         inner.synced = Some(self.reach(&mut inner, sync)?);
         Ok(query(&inner.state))
     }
@@ -299,12 +301,12 @@ impl<S: State> Inner<S> {
         if self.synced.is_none() {
             self.synced = Some(self.sync(store, &store.engine.read_at_once()?)?);
         }
-        let transaction = store.engine.write()?;
+        let mut ahead = self.ahead();
+        ahead.extend(self.synced.as_ref().and_then(|synced| synced.tail.ahead()));
+        let transaction = store.engine.write_with(&ahead)?;
         let mut synced = self.sync(store, &transaction)?;
-        if synced.tree.size() != synced.cursor.head.size() {
-            synced.tree = ledger::frontier(&transaction, synced.cursor.head)?;
-        }
-        let mut appender = Appender::after(synced.tree.size());
+        synced.tail.catch_up(&transaction, synced.cursor.head)?;
+        let mut appender = Appender::after(synced.tail.size());
         // Another process of this home may have made the commit that is lost, so each batch asks.
         if let Some(point) = store
             .witnessed()?
@@ -322,6 +324,13 @@ impl<S: State> Inner<S> {
         })
     }
 
+    /// What [`sync`](Self::sync) reads.
+    fn ahead(&self) -> Vec<Ahead<'static>> {
+        let mut ahead = vec![Ahead::scan(&keys::KEYS, Value::FIRST)];
+        ahead.extend(self.synced.iter().flat_map(|it| journal::ahead(&it.cursor)));
+        ahead
+    }
+
     fn sync(&mut self, store: &Store, transaction: &Transaction) -> Fallible<Synced> {
         let keys = store.keys.ring(transaction)?;
         let mut synced = match self.synced.take() {
@@ -333,7 +342,7 @@ impl<S: State> Inner<S> {
                 self.state.reset();
                 Synced {
                     cursor: journal::load(transaction, &keys, |change| self.state.apply(change))?,
-                    tree: Frontier::new(),
+                    tail: Tail::default(),
                     witnessed: None,
                     keys,
                 }
@@ -361,24 +370,31 @@ impl Batch {
         let Synced {
             cursor,
             keys,
-            tree,
+            tail,
             witnessed,
         } = &mut self.synced;
-        ledger::append(&self.transaction, keys, tree, &self.appender.drafts)?;
-        if let Some(era) = self.appender.new_era_after {
-            cursor.begin_era_after(era);
-        }
-        if self.appender.must_fold {
-            // The snapshot has the changes, and one of them may hold what another has erased.
-            journal::append::<()>(&self.transaction, keys, cursor, &[], tree.head())?;
-            journal::fold(&self.transaction, keys, cursor, state)?;
-        } else {
-            journal::append(&self.transaction, keys, cursor, &changes, tree.head())?;
-            journal::compact_if_due(&self.transaction, keys, cursor, state)?;
-        }
-        match self.transaction.commit() {
-            Err(failure) if store.engine.is_remote() => confirm(store, cursor, failure)?,
-            outcome => outcome?,
+        let (before, appender) = (*cursor, &self.appender);
+        let commit = tail.commit(
+            self.transaction,
+            keys,
+            &appender.drafts,
+            |transaction, head| {
+                *cursor = before;
+                if let Some(era) = appender.new_era_after {
+                    cursor.begin_era_after(era);
+                }
+                if appender.must_fold {
+                    // The snapshot has the changes, and one of them may hold what another has erased.
+                    journal::append::<()>(transaction, keys, cursor, &[], head)?;
+                    journal::fold(transaction, keys, cursor, state)
+                } else {
+                    journal::append(transaction, keys, cursor, &changes, head)?;
+                    journal::compact_if_due(transaction, keys, cursor, state)
+                }
+            },
+        );
+        if let Commit::Unanswered(failure) = commit? {
+            confirm(store, cursor, failure)?;
         }
         // A store that was rolled back must not outgrow what its witness saw.
         if let Some(witness) = &store.witness

@@ -3,92 +3,183 @@
 //! A writer holds an exclusive lock on the table `format`, which orders the commits of every
 //! replica and holds up no reader. It reads at READ COMMITTED, so it sees every commit that had
 //! the lock before it. A reader sees one snapshot.
+//!
+//! Every replica waits while one holds the lock, so a transaction spends few round trips. The reads
+//! that it names [`Ahead`] travel with BEGIN, and its writes wait for the next query or the commit.
 
 mod connection;
 mod pool;
+mod session;
+mod values;
 
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::{fmt, iter};
 
-use ::postgres::error::SqlState;
-use ::postgres::types::Type;
+use tokio_postgres::error::SqlState;
 
-use self::connection::{Connection, Fault, Parameter};
+use self::connection::Fault;
 use self::pool::Lease;
 pub(crate) use self::pool::Pool;
-use super::{Row, Scan, Value, Visit};
+use self::session::{Answer, Parameter, Request};
+use self::values::parameter;
+pub(super) use self::values::value;
+use super::{Ahead, Commit, Row, Scan, Value, Visit};
 use crate::error::{Failure, Fallible};
 use crate::{Error, schema};
 
-/// The most rows, and about the most bytes, that go in one statement.
-const BULK_ROWS: usize = 2048;
-const BULK_BYTES: usize = 4 << 20;
+type Rows = Vec<tokio_postgres::Row>;
 
-#[derive(Debug)]
-pub(crate) struct Transaction(Lease);
+pub(crate) struct Transaction {
+    lease: Lease,
+    /// The answers that came with BEGIN. Each is given once, and none after a write.
+    read_ahead: RefCell<Vec<(Query, Rows)>>,
+    /// The writes that are yet to be sent, and their size.
+    queue: RefCell<(Vec<Request>, usize)>,
+    /// Whether a write has failed because its key was taken.
+    has_collided: Cell<bool>,
+}
+
+#[derive(PartialEq)]
+struct Query {
+    sql: Cow<'static, str>,
+    values: Vec<Value<'static>>,
+}
+
+impl Query {
+    /// `limit` is for a [`Scan`], which has one value.
+    fn new(sql: &'static str, values: &[Value<'_>], limit: Option<usize>) -> Self {
+        let values = values.iter().cloned().map(Value::into_owned);
+        Self {
+            sql: limit.map_or(sql.into(), |_| format!("{sql} LIMIT ?2").into()),
+            values: values.chain(limit.map(|it| (it as u64).into())).collect(),
+        }
+    }
+
+    fn request(&self) -> Request {
+        let parameters = self.values.iter().map(parameter).collect();
+        Request::Statement(self.sql.clone(), parameters)
+    }
+}
 
 impl Transaction {
-    pub(super) fn read(pool: &Arc<Pool>, is_query: bool) -> Fallible<Self> {
-        Self::begin(
-            pool,
-            is_query,
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        )
+    pub(super) fn read(pool: &Arc<Pool>, is_query: bool, ahead: &[Ahead<'_>]) -> Fallible<Self> {
+        let sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        Self::checked(pool, Self::begin(pool, is_query, sql, ahead))
     }
 
-    pub(super) fn write(pool: &Arc<Pool>) -> Fallible<Self> {
-        // The server ends a replica that freezes with the lock, so that the others go on.
-        let sql = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED;
-             SET LOCAL idle_in_transaction_session_timeout = {};
-             LOCK TABLE format IN EXCLUSIVE MODE;
-             UPDATE format SET version = {format} WHERE version < {format}",
-            pool.at.timeout.as_millis() * 2,
-            format = schema::FORMAT,
-        );
-        Self::begin(pool, false, &sql)
+    pub(super) fn write(pool: &Arc<Pool>, ahead: &[Ahead<'_>]) -> Fallible<Self> {
+        Self::checked(pool, Self::begin(pool, false, &lock(pool, ""), ahead))
     }
 
-    fn begin(pool: &Arc<Pool>, is_query: bool, sql: &str) -> Fallible<Self> {
-        let (lease, version) = pool
-            .begin(is_query, &format!("{sql}; SELECT version FROM format"))
-            .map_err(|fault| match fault.state() {
-                Some(&SqlState::UNDEFINED_TABLE) => Error::Unavailable(format!(
-                    "the schema `{}` holds no csb store that this user can see, so the URL or the schema's name may be mistaken",
-                    pool.at.schema
-                )).into(),
-                _ => Failure::from(fault),
-            })?;
-        let version = version.and_then(|version| version.parse().ok());
+    pub(super) fn try_write(pool: &Arc<Pool>, ahead: &[Ahead<'_>]) -> Fallible<Option<Self>> {
+        match Self::begin(pool, false, &lock(pool, "NOWAIT"), ahead) {
+            Err(fault) if fault.state() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(None),
+            begun => Self::checked(pool, begun).map(Some),
+        }
+    }
+
+    /// Runs `sql` and the reads in one round trip. Returns the store's format too.
+    fn begin(
+        pool: &Arc<Pool>,
+        is_query: bool,
+        sql: &str,
+        ahead: &[Ahead<'_>],
+    ) -> Result<(Self, Option<u32>), Fault> {
+        let queries: Vec<_> = ahead
+            .iter()
+            .map(|read| Query::new(read.sql, &read.values, read.limit))
+            .collect();
+        let requests = || {
+            let begin = Request::Script(format!("{sql}; SELECT version FROM format").into());
+            iter::once(begin)
+                .chain(queries.iter().map(Query::request))
+                .collect()
+        };
+        let (lease, answers) = match pool.begin(is_query, requests) {
+            // A store of another format may lack what the reads name, and its format says more.
+            Err(fault)
+                if !ahead.is_empty()
+                    && matches!(
+                        fault.state(),
+                        Some(&SqlState::UNDEFINED_TABLE | &SqlState::UNDEFINED_COLUMN)
+                    ) =>
+            {
+                return Self::begin(pool, is_query, sql, &[]);
+            }
+            begun => begun?,
+        };
+        let mut answers = answers.into_iter();
+        let version = answers.next().and_then(|answer| answer.text?.parse().ok());
+        let read_ahead = iter::zip(queries, answers.map(|answer| answer.rows)).collect();
+        Ok((Self::new(lease, read_ahead), version))
+    }
+
+    fn checked(pool: &Pool, begun: Result<(Self, Option<u32>), Fault>) -> Fallible<Self> {
+        let (transaction, version) = begun.map_err(|fault| match fault.state() {
+            Some(&SqlState::UNDEFINED_TABLE) => Error::Unavailable(format!(
+                "the schema `{}` holds no csb store that this user can see, so the URL or the schema's name may be mistaken",
+                pool.at.schema
+            )).into(),
+            _ => Failure::from(fault),
+        })?;
         schema::check_version(
             version.ok_or_else(|| Failure::damaged("its `format` table was edited"))?,
         )?;
-        Ok(Self(lease))
+        Ok(transaction)
+    }
+
+    fn new(lease: Lease, read_ahead: Vec<(Query, Rows)>) -> Self {
+        Self {
+            lease,
+            read_ahead: RefCell::new(read_ahead),
+            queue: RefCell::default(),
+            has_collided: Cell::new(false),
+        }
     }
 
     /// Nobody else sees the tables until the commit, so this needs no lock.
     pub(super) fn create(pool: &Arc<Pool>) -> Fallible<Self> {
         let name = &pool.at.schema;
-        let (lease, current) = pool.begin(
-            false,
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT current_schema()",
-        )?;
+        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT current_schema()";
+        let (lease, mut current) = pool.begin(false, || vec![Request::Script(begin.into())])?;
         // Even with IF NOT EXISTS, making a schema takes a right that its owner may lack.
-        let make = match current {
+        let make = match current.pop().and_then(|answer| answer.text) {
             Some(_) => String::new(),
             None => format!("CREATE SCHEMA \"{name}\";"),
         };
-        let made = lease.connection()?.batch(format!(
+        let transaction = Self::new(lease, Vec::new());
+        let made = transaction.send(Request::Script(format!(
             "{make} CREATE TABLE format (version BIGINT PRIMARY KEY); INSERT INTO format VALUES ({}); {}",
             schema::FORMAT,
             schema::for_postgres()
-        ));
+        ).into()));
         match made {
-            Ok(_) => Ok(Self(lease)),
+            Ok(_) => Ok(transaction),
             Err(fault) if fault.state() == Some(&SqlState::DUPLICATE_TABLE) => Err(Error::Invalid(format!(
                 "the schema `{name}` has a store's tables already, and they are never overwritten; name another schema, or drop that one if nothing uses it"
             )).into()),
             Err(fault) => Err(fault.into()),
         }
+    }
+
+    pub(super) fn execute(&self, sql: &'static str, values: &[Value<'_>]) -> Fallible<()> {
+        let bytes = values.iter().map(values::size).sum();
+        self.enqueue(sql, values.iter().map(parameter).collect(), bytes)
+    }
+
+    /// Gives `sql` an array for each column of `rows`.
+    pub(super) fn execute_all<'a, R: AsRef<[Value<'a>]>>(
+        &self,
+        sql: &'static str,
+        rows: impl Iterator<Item = R>,
+    ) -> Fallible<()> {
+        let mut rows = rows.peekable();
+        while let Some((arrays, bytes)) = values::arrays(&mut rows)? {
+            self.enqueue(sql, arrays, bytes)?;
+        }
+        Ok(())
     }
 
     pub(super) fn query(
@@ -97,10 +188,7 @@ impl Transaction {
         values: &[Value<'_>],
         visit: Visit<'_>,
     ) -> Fallible<()> {
-        let rows = self
-            .connection()?
-            .query(sql, values.iter().map(parameter).collect())?;
-        for row in &rows {
+        for row in &self.rows(&Query::new(sql, values, None))? {
             if !visit(&Row::Postgres(row))? {
                 break;
             }
@@ -112,20 +200,18 @@ impl Transaction {
     pub(super) fn scan(
         &self,
         scan: &Scan,
-        after: &Value<'_>,
+        mut after: Value<'_>,
         mut left: usize,
         mut visit: impl FnMut(&Row<'_>) -> Fallible<()>,
     ) -> Fallible<()> {
-        let (sql, mut after) = (format!("{} LIMIT ?2", scan.sql), parameter(after));
         loop {
             let page = scan.page.min(left);
-            let limit = parameter(&(page as u64).into());
-            let rows = self.connection()?.query(sql.clone(), vec![after, limit])?;
+            let rows = self.rows(&Query::new(scan.sql, &[after], Some(page)))?;
             rows.iter().try_for_each(|row| visit(&Row::Postgres(row)))?;
             left = left.saturating_sub(rows.len());
             match rows.last() {
                 Some(last) if rows.len() == page && left > 0 => {
-                    after = parameter(&Row::Postgres(last).value(scan.key)?);
+                    after = Row::Postgres(last).value(scan.key)?.into_owned();
                 }
                 _ => return Ok(()),
             }
@@ -140,81 +226,102 @@ impl Transaction {
         visit: Visit<'_>,
     ) -> Fallible<()> {
         let mut rows = rows.peekable();
-        while let Some(first) = rows.peek() {
-            let mut columns: Vec<_> = first.as_ref().iter().map(Column::like).collect();
-            let mut bytes = 0;
-            for row in rows.by_ref().take(BULK_ROWS) {
-                for (column, value) in columns.iter_mut().zip(row.as_ref()) {
-                    bytes += column.push(value)?;
-                }
-                if bytes >= BULK_BYTES {
-                    break;
-                }
-            }
-            let columns = columns.into_iter().map(Column::into_parameter).collect();
-            for row in &self.connection()?.query(sql, columns)? {
+        while let Some((arrays, _)) = values::arrays(&mut rows)? {
+            for row in &self.send(Request::Statement(sql.into(), arrays))?.rows {
                 visit(&Row::Postgres(row))?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn commit(self) -> Fallible<()> {
-        Ok(self.0.commit()?)
+    pub(super) fn commit(self) -> Fallible<Commit> {
+        self.end("COMMIT")
     }
 
-    fn connection(&self) -> Result<&Connection, Fault> {
-        self.0.connection()
+    /// Marks where [`undo_collision`](Self::undo_collision) goes back to.
+    pub(super) fn begin_attempt(&self) {
+        let savepoint = Request::Script("SAVEPOINT attempt".into());
+        self.queue.borrow_mut().0.push(savepoint);
     }
-}
 
-enum Column {
-    Integers(Vec<i64>),
-    Bytes(Vec<Option<Vec<u8>>>),
-}
+    /// If a write has failed, so does RELEASE. The server then skips COMMIT, and keeps the lock.
+    pub(super) fn commit_attempt(&self) -> Fallible<Commit> {
+        self.end("RELEASE attempt; COMMIT")
+    }
 
-impl Column {
-    fn like(value: &Value<'_>) -> Self {
-        match value {
-            Value::Integer(_) => Self::Integers(Vec::new()),
-            Value::Bytes(_) | Value::Null => Self::Bytes(Vec::new()),
+    /// Undoes the attempt, if it failed because a key was taken. Returns whether it did.
+    pub(super) fn undo_collision(&self) -> Fallible<bool> {
+        if !self.has_collided.take() {
+            return Ok(false);
         }
+        self.lease.connection()?.recover();
+        // Sent alone, since the server prepares no statement in a transaction that has failed.
+        self.send(Request::Script("ROLLBACK TO attempt".into()))?;
+        Ok(true)
     }
 
-    /// Returns the value's size.
-    fn push(&mut self, value: &Value<'_>) -> Fallible<usize> {
-        match (self, value) {
-            (Self::Integers(column), Value::Integer(integer)) => column.push(*integer),
-            (Self::Bytes(column), Value::Null) => column.push(None),
-            (Self::Bytes(column), Value::Bytes(bytes)) => {
-                column.push(Some(bytes.to_vec()));
-                return Ok(bytes.len());
+    fn end(&self, sql: &'static str) -> Fallible<Commit> {
+        match self.send(Request::Script(sql.into())) {
+            Ok(_) => {
+                self.lease.mark_committed();
+                Ok(Commit::Made)
             }
-            _ => return Err(Failure::damaged("a column holds values of two types")),
+            Err(fault) if fault.is_refusal() => Err(fault.into()),
+            Err(fault) => Ok(Commit::Unanswered(fault.into())),
         }
-        Ok(8)
     }
 
-    fn into_parameter(self) -> Parameter {
-        match self {
-            Self::Integers(column) => Box::new(column),
-            Self::Bytes(column) => Box::new(column),
+    fn rows(&self, query: &Query) -> Result<Rows, Fault> {
+        let mut read_ahead = self.read_ahead.borrow_mut();
+        match read_ahead.iter().position(|(read, _)| read == query) {
+            Some(index) => Ok(read_ahead.swap_remove(index).1),
+            None => Ok(self.send(query.request())?.rows),
         }
+    }
+
+    /// Sends the queue once it is large, which bounds its memory and keeps it inside the timeout.
+    fn enqueue(&self, sql: &'static str, parameters: Vec<Parameter>, bytes: usize) -> Fallible<()> {
+        const MAX_STATEMENTS: usize = 256;
+        self.read_ahead.borrow_mut().clear();
+        let write = Request::Statement(sql.into(), parameters);
+        let mut queue = self.queue.borrow_mut();
+        queue.1 += bytes;
+        if queue.1 < values::MAX_BYTES && queue.0.len() < MAX_STATEMENTS {
+            queue.0.push(write);
+            return Ok(());
+        }
+        drop(queue);
+        self.send(write)?;
+        Ok(())
+    }
+
+    /// Sends the queue and then `last` in one round trip, and returns the answer to `last`.
+    fn send(&self, last: Request) -> Result<Answer, Fault> {
+        let (mut requests, _) = self.queue.take();
+        requests.push(last);
+        let answers = self.lease.connection()?.run(requests);
+        let is_collision = |fault: &Fault| fault.state() == Some(&SqlState::UNIQUE_VIOLATION);
+        self.has_collided
+            .set(answers.as_ref().is_err_and(is_collision));
+        Ok(answers?.pop().unwrap_or_default())
     }
 }
 
-fn parameter(value: &Value<'_>) -> Parameter {
-    match value {
-        Value::Integer(integer) => Box::new(*integer),
-        Value::Bytes(bytes) => Box::new(bytes.to_vec()),
-        Value::Null => Box::new(None::<Vec<u8>>),
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
     }
 }
 
-pub(super) fn value(row: &::postgres::Row, column: usize) -> Option<Value<'_>> {
-    if *row.columns().get(column)?.type_() == Type::INT8 {
-        return row.try_get(column).ok().map(Value::Integer);
-    }
-    let bytes: Option<&[u8]> = row.try_get(column).ok()?;
-    Some(bytes.map_or(Value::Null, Value::from))
+/// Begins a transaction that holds the write lock.
+fn lock(pool: &Pool, wait: &str) -> String {
+    // The server ends a replica that freezes with the lock, so that the others go on.
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED;
+         SET LOCAL idle_in_transaction_session_timeout = {};
+         LOCK TABLE format IN EXCLUSIVE MODE {wait};
+         UPDATE format SET version = {format} WHERE version < {format}",
+        pool.at.timeout.as_millis() * 2,
+        format = schema::FORMAT,
+    )
 }

@@ -9,7 +9,7 @@ use crate::error::{Failure, Fallible};
 pub(crate) enum Row<'a> {
     Sqlite(&'a rusqlite::Row<'a>),
     #[cfg(feature = "postgres")]
-    Postgres(&'a postgres::Row),
+    Postgres(&'a tokio_postgres::Row),
 }
 
 impl Row<'_> {
@@ -50,7 +50,7 @@ fn mistyped() -> Failure {
     Failure::damaged("a column holds a value of the wrong type or size")
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Value<'a> {
     Integer(i64),
     Bytes(Cow<'a, [u8]>),

@@ -3,8 +3,8 @@
 use std::env;
 
 use percent_encoding::percent_decode_str;
-use postgres::Config;
-use postgres::config::{ChannelBinding, TargetSessionAttrs};
+use tokio_postgres::Config;
+use tokio_postgres::config::{ChannelBinding, TargetSessionAttrs};
 use zeroize::Zeroizing;
 
 use super::tls::Wanted;

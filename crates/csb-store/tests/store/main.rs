@@ -13,6 +13,8 @@ mod postgres;
 mod queries;
 mod replicas;
 #[cfg(feature = "postgres")]
+mod round_trips;
+#[cfg(feature = "postgres")]
 mod server;
 mod tampering;
 mod upkeep;

@@ -9,7 +9,8 @@ use std::thread;
 use super::bare_url;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
+/// How the last request of a commit ends.
+const COMMIT: &[u8] = b"COMMIT\0";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -82,7 +83,7 @@ impl Relay {
             pump(client, |bytes| {
                 self.requests.fetch_add(1, Ordering::SeqCst);
                 let mut mode = self.mode.lock().unwrap();
-                match (*mode, bytes == COMMIT) {
+                match (*mode, bytes.ends_with(COMMIT)) {
                     (Mode::Closed, _) => return false,
                     (Mode::Silent, _) | (Mode::SilentFromCommit, true) => {
                         *mode = Mode::Silent;

@@ -3,38 +3,32 @@
 //! The client has no timeout for an answer, and its runtime panics if it is used or dropped inside
 //! another. On its own thread it meets no other runtime, and a caller can stop waiting for it.
 
-use std::borrow::Cow;
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{fmt, iter, thread};
 
-use postgres::error::SqlState;
-use postgres::types::ToSql;
-use postgres::{Client, Row, SimpleQueryMessage, Statement};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio_postgres::error::{Severity, SqlState};
 
+use super::session::{Answer, Request, Session};
 use crate::error::Failure;
 use crate::{Error, Postgres};
 
-pub(super) type Parameter = Box<dyn ToSql + Send + Sync>;
-
-type Job = Box<dyn FnOnce(&mut Session) + Send>;
+enum Job {
+    Run(Vec<Request>, Sender<Result<Vec<Answer>, Fault>>),
+    RollBack,
+}
 
 /// Dropping it closes the connection once the server has answered, and does not wait for that.
 #[derive(Debug)]
 pub(super) struct Connection {
-    jobs: Sender<Job>,
+    jobs: UnboundedSender<Job>,
     timeout: Duration,
-    /// After any fault the connection is given up, which rolls its transaction back.
+    /// After a fault the connection is given up, which rolls its transaction back.
     has_failed: Cell<bool>,
-}
-
-struct Session {
-    client: Client,
-    statements: HashMap<Cow<'static, str>, Statement>,
 }
 
 impl Connection {
@@ -50,96 +44,75 @@ impl Connection {
             .tcp_user_timeout(at.timeout * 2);
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
 
-        let ((jobs, queue), (reply, answer)) = (mpsc::channel::<Job>(), mpsc::channel());
+        let ((jobs, queue), (reply, answer)) = (unbounded_channel(), mpsc::channel());
         let connection = Self {
             jobs,
             timeout: at.timeout,
             has_failed: Cell::new(false),
         };
-        let serve = move || {
-            let client = config.connect(at.tls.clone());
-            match client
-                .and_then(|mut client| client.batch_execute(&settings(&at)).map(|()| client))
-            {
-                Ok(client) => {
-                    _ = reply.send(Ok(()));
-                    let mut session = Session {
-                        client,
-                        statements: HashMap::new(),
-                    };
-                    queue.into_iter().for_each(|job| job(&mut session));
-                }
-                Err(error) => _ = reply.send(Err(error)),
+        let run = move || {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            match runtime.enable_all().build() {
+                Ok(runtime) => runtime.block_on(async {
+                    match Session::open(&config, &at).await {
+                        Ok(session) => {
+                            _ = reply.send(Ok(()));
+                            serve(session, queue).await;
+                        }
+                        Err(error) => _ = reply.send(Err(Fault::Client(error))),
+                    }
+                }),
+                Err(error) => _ = reply.send(Err(Fault::other(error))),
             }
         };
         thread::Builder::new()
             .name("csb-postgres".into())
-            .spawn(serve)
+            .spawn(run)
             .map_err(Fault::other)?;
         wait(&answer, each.saturating_mul(hosts)).map(|()| connection)
     }
 
-    /// Runs statements in one round trip, and returns the first value that they give.
-    pub(super) fn batch(&self, sql: String) -> Result<Option<String>, Fault> {
-        self.call(move |session| {
-            let messages = session.client.simple_query(&sql)?;
-            Ok(messages.iter().find_map(|message| match message {
-                SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(Into::into),
-                _ => None,
-            }))
-        })
-    }
-
-    /// Runs a statement whose parameters are written as SQLite has them.
-    pub(super) fn query(
-        &self,
-        sql: impl Into<Cow<'static, str>>,
-        parameters: Vec<Parameter>,
-    ) -> Result<Vec<Row>, Fault> {
-        let sql = sql.into();
-        self.call(move |Session { client, statements }| {
-            let statement = match statements.get(&sql) {
-                Some(statement) => statement,
-                None => {
-                    let statement = client.prepare(&sql.replace('?', "$"))?;
-                    statements.entry(sql).or_insert(statement)
-                }
-            };
-            let parameters: Vec<_> = parameters.iter().map(|value| &**value as _).collect();
-            client.query(statement, &parameters)
-        })
-    }
-
-    /// Does not wait. If it fails, so will the next statement.
-    pub(super) fn roll_back(&self) {
-        _ = self.jobs.send(Box::new(|session| {
-            _ = session.client.batch_execute("ROLLBACK")
-        }));
-    }
-
-    pub(super) fn has_failed(&self) -> bool {
-        self.has_failed.get()
-    }
-
-    fn call<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Session) -> Result<T, postgres::Error> + Send + 'static,
-    ) -> Result<T, Fault> {
+    /// Runs `requests` in one round trip, and returns an answer for each.
+    pub(super) fn run(&self, requests: Vec<Request>) -> Result<Vec<Answer>, Fault> {
         // Above all, COMMIT after an error would roll back and report success.
         if self.has_failed() {
             return Err(Fault::other("an earlier statement failed"));
         }
         let (reply, answer) = mpsc::channel();
-        _ = self
-            .jobs
-            .send(Box::new(move |session| _ = reply.send(job(session))));
+        _ = self.jobs.send(Job::Run(requests, reply));
         wait(&answer, self.timeout).inspect_err(|_| self.has_failed.set(true))
+    }
+
+    /// Keeps the connection after a refusal that was expected. The caller must roll back next.
+    pub(super) fn recover(&self) {
+        self.has_failed.set(false);
+    }
+
+    /// Does not wait. If it fails, so will the next statement.
+    pub(super) fn roll_back(&self) {
+        _ = self.jobs.send(Job::RollBack);
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.has_failed.get()
     }
 }
 
-fn wait<T>(answer: &Receiver<Result<T, postgres::Error>>, timeout: Duration) -> Result<T, Fault> {
+async fn serve(mut session: Session, mut jobs: UnboundedReceiver<Job>) {
+    while let Some(job) = jobs.recv().await {
+        match job {
+            Job::Run(requests, reply) => {
+                _ = reply.send(session.run(&requests).await.map_err(Fault::Client));
+            }
+            Job::RollBack => session.roll_back().await,
+        }
+    }
+    session.close().await;
+}
+
+fn wait<T>(answer: &Receiver<Result<T, Fault>>, timeout: Duration) -> Result<T, Fault> {
     match answer.recv_timeout(timeout) {
-        Ok(outcome) => outcome.map_err(Fault::Client),
+        Ok(outcome) => outcome,
         Err(mpsc::RecvTimeoutError::Timeout) => {
             Err(Fault::other(format_args!("no answer in {timeout:?}")))
         }
@@ -147,25 +120,9 @@ fn wait<T>(answer: &Receiver<Result<T, postgres::Error>>, timeout: Duration) -> 
     }
 }
 
-/// What the store relies on, whatever the server's defaults are.
-///
-/// The server's timeouts are the shorter, so that it can say why. Every statement goes by a key,
-/// and without `enable_seqscan` a plan made while a table was small would go on reading all of it.
-fn settings(at: &Postgres) -> String {
-    let (schema, millis) = (&at.schema, at.timeout.as_millis());
-    format!(
-        "SET search_path = \"{schema}\"; SET lock_timeout = {}; SET statement_timeout = {};
-         SET idle_in_transaction_session_timeout = 0; SET enable_seqscan = off; SET jit = off;
-         SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
-             WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)",
-        millis * 8 / 10,
-        millis * 9 / 10
-    )
-}
-
 #[derive(Debug)]
 pub(super) enum Fault {
-    Client(postgres::Error),
+    Client(tokio_postgres::Error),
     Other(String),
 }
 
@@ -179,6 +136,18 @@ impl Fault {
             Self::Client(error) => error.code(),
             Self::Other(_) => None,
         }
+    }
+
+    /// Whether the server refused a statement, and so has not committed its transaction.
+    pub(super) fn is_refusal(&self) -> bool {
+        let Self::Client(error) = self else {
+            return false;
+        };
+        // A pooler that has lost its server reports that in class 08, and knows no more than we do.
+        error.as_db_error().is_some_and(|error| {
+            error.parsed_severity() == Some(Severity::Error)
+                && !error.code().code().starts_with("08")
+        })
     }
 
     /// Whether a new connection might do better, as it will not at a lock that is held.

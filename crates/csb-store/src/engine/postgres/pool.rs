@@ -1,8 +1,10 @@
 //! The connections to one server.
 
+use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::connection::{Connection, Fault};
+use super::session::{Answer, Request};
 use crate::Postgres;
 
 /// Replicas and writers are not counted, so that no number of queries keeps a verdict from its connection.
@@ -36,19 +38,26 @@ impl Pool {
         })
     }
 
-    /// Begins a transaction with `sql`, and returns the value that it gives.
+    /// Begins a transaction with `requests`, and returns their answers.
     ///
     /// An idle connection may be from before an outage, so its failure is not yet the server's.
     pub(super) fn begin(
         self: &Arc<Self>,
         is_query: bool,
-        sql: &str,
-    ) -> Result<(Lease, Option<String>), Fault> {
+        requests: impl Fn() -> Vec<Request>,
+    ) -> Result<(Lease, Vec<Answer>), Fault> {
         let mut lease = self.lease(is_query)?;
+        let run = |connection: &Connection| {
+            connection.run(requests()).inspect_err(|fault| {
+                if !fault.is_of_connection() {
+                    connection.recover();
+                }
+            })
+        };
         if let Some(connection) = &lease.connection {
-            match connection.batch(sql.into()) {
+            match run(connection) {
                 Err(fault) if fault.is_of_connection() => self.shelf().idle.clear(),
-                outcome => return outcome.map(|value| (lease, value)),
+                outcome => return outcome.map(|answers| (lease, answers)),
             }
         }
         if Arc::strong_count(&self.at) > MAX_THREADS {
@@ -56,9 +65,8 @@ impl Pool {
                 "too many connections are waiting for an answer",
             ));
         }
-        let connection = lease.connection.insert(Connection::open(self.at.clone())?);
-        let value = connection.batch(sql.into())?;
-        Ok((lease, value))
+        let answers = run(lease.connection.insert(Connection::open(self.at.clone())?))?;
+        Ok((lease, answers))
     }
 
     fn lease(self: &Arc<Self>, is_query: bool) -> Result<Lease, Fault> {
@@ -75,7 +83,7 @@ impl Pool {
             pool: self.clone(),
             connection: shelf.idle.pop(),
             is_query,
-            is_committed: false,
+            is_committed: Cell::new(false),
         })
     }
 
@@ -90,7 +98,7 @@ pub(super) struct Lease {
     pool: Arc<Pool>,
     connection: Option<Connection>,
     is_query: bool,
-    is_committed: bool,
+    is_committed: Cell<bool>,
 }
 
 impl Lease {
@@ -100,10 +108,9 @@ impl Lease {
             .ok_or_else(|| Fault::other("the transaction has ended"))
     }
 
-    pub(super) fn commit(mut self) -> Result<(), Fault> {
-        self.connection()?.batch("COMMIT".into())?;
-        self.is_committed = true;
-        Ok(())
+    /// Notes that there is nothing to roll back.
+    pub(super) fn mark_committed(&self) {
+        self.is_committed.set(true);
     }
 }
 
@@ -115,7 +122,7 @@ impl Drop for Lease {
             // What broke one has most likely broken all, and each could cost a timeout to find out.
             Some(connection) if connection.has_failed() => shelf.idle.clear(),
             Some(connection) if shelf.idle.len() < MAX_IDLE => {
-                if !self.is_committed {
+                if !self.is_committed.get() {
                     connection.roll_back();
                 }
                 shelf.idle.push(connection);
