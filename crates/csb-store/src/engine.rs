@@ -134,6 +134,14 @@ impl Engine {
         }
     }
 
+    /// Lets the write-ahead log start over, between two transactions of a long read.
+    pub(crate) fn yield_to_flusher(&self) -> Fallible<()> {
+        match self {
+            Self::Sqlite(pool) => pool.yield_to_flusher(),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the ledger is on a database server.
     pub(crate) fn is_remote(&self) -> bool {
         !matches!(self, Self::Sqlite(_) | Self::Backlog(_))

@@ -60,9 +60,10 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
     let connection = open_known::<LOCK_WAIT_MS>(path)?;
     // On macOS only `fullfsync` reaches the disk. Erasure and key rotation need `secure_delete`.
+    // Checkpoints are left to the flusher, and to the last connection that closes.
     connection.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -8192;",
+         PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 0;",
     )?;
     Ok(connection)
 }
@@ -128,14 +129,38 @@ pub(crate) fn use_log(connection: &Connection) -> Fallible<()> {
     Err(Error::unavailable("its file system does not support SQLite's write-ahead log").into())
 }
 
-/// Moves the log into the file, in one of SQLite's modes. Returns whether all of it was moved.
+/// A write-ahead log, as a [`checkpoint`] left it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Log {
+    /// Whether a lock kept the checkpoint from finishing.
+    pub(crate) is_busy: bool,
+    pub(crate) pages: i64,
+    moved: i64,
+}
+
+impl Log {
+    /// How many of its pages the main file lacks.
+    pub(crate) fn left(self) -> i64 {
+        self.pages - self.moved
+    }
+
+    pub(crate) fn is_moved(self) -> bool {
+        !self.is_busy && self.left() == 0
+    }
+}
+
+/// Moves the log into the file, in one of SQLite's modes. `NOOP` only looks.
 ///
 /// SQLite reports that it was kept from finishing in the row, and not as an error.
-pub(crate) fn checkpoint(connection: &Connection, mode: &str) -> Fallible<bool> {
+pub(crate) fn checkpoint(connection: &Connection, mode: &str) -> Fallible<Log> {
     let sql = format!("PRAGMA wal_checkpoint({mode})");
-    let (is_busy, frames, moved): (bool, i64, i64) =
-        connection.query_row(&sql, [], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
-    Ok(!is_busy && frames == moved)
+    Ok(connection.query_row(&sql, [], |row| {
+        Ok(Log {
+            is_busy: row.get(0)?,
+            pages: row.get(1)?,
+            moved: row.get(2)?,
+        })
+    })?)
 }
 
 /// Leaves an empty database at `path`, in place of a wrecked or missing one.

@@ -2,20 +2,20 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{CachedStatement, Connection};
 
 use crate::Error;
 use crate::error::Fallible;
 use crate::file;
-use crate::flusher::Flusher;
+use crate::flusher::{self, Flusher};
 
 /// A file gets as many connections as there are callers. A store in memory has one, taken in turn.
 #[derive(Debug)]
 pub(crate) struct Pool {
     file: Option<(PathBuf, Connect)>,
-    /// Only a ledger's file has one.
+    /// A store in memory has none.
     flusher: Option<Flusher>,
     idle: Mutex<Vec<Connection>>,
     returned: Condvar,
@@ -32,21 +32,15 @@ impl Pool {
     /// The connections to `path`, which is not opened until one is needed.
     pub(crate) fn of_file(path: PathBuf, connect: Connect) -> Arc<Self> {
         Arc::new(Self {
+            flusher: Some(Flusher::new(&path)),
             file: Some((path, connect)),
-            flusher: None,
             idle: Mutex::default(),
             returned: Condvar::new(),
         })
     }
 
-    /// The connections to a ledger, whose log is moved into its file whenever commits pause.
     pub(crate) fn of_ledger(path: PathBuf) -> Arc<Self> {
-        Arc::new(Self {
-            flusher: Some(Flusher::new(&path)),
-            file: Some((path, file::connect)),
-            idle: Mutex::default(),
-            returned: Condvar::new(),
-        })
+        Self::of_file(path, file::connect)
     }
 
     pub(crate) fn of_one(connection: Connection) -> Arc<Self> {
@@ -76,7 +70,7 @@ impl Pool {
         for _ in 0..Self::TURNS {
             // The first step does most of the work, and holds up no writer.
             file::checkpoint(&connection, "PASSIVE")?;
-            if file::checkpoint(&connection, "TRUNCATE")? {
+            if file::checkpoint(&connection, "TRUNCATE")?.is_moved() {
                 return Ok(());
             }
             std::thread::sleep(Self::TURN);
@@ -86,6 +80,20 @@ impl Pool {
             path.display()
         ))
         .into())
+    }
+
+    /// Leaves a writer's flusher a moment to start a long log over, between two parts of a long read.
+    pub(crate) fn yield_to_flusher(self: &Arc<Self>) -> Fallible<()> {
+        const TICKS: usize = 20;
+        let idle = self.borrow()?;
+        for _ in 0..TICKS {
+            let log = file::checkpoint(idle.connection()?, "NOOP")?;
+            if log.pages < flusher::LONG_LOG || log.is_moved() {
+                break;
+            }
+            std::thread::sleep(flusher::TICK);
+        }
+        Ok(())
     }
 
     /// Begins a transaction that sees one moment of the store, and holds up no writer of a file.
@@ -129,6 +137,7 @@ impl Pool {
         Ok(Transaction {
             pool: self.clone(),
             connection: Some(connection),
+            began: Instant::now(),
         })
     }
 }
@@ -139,6 +148,7 @@ pub(crate) struct Transaction {
     pool: Arc<Pool>,
     /// `None` only while it is being dropped.
     connection: Option<Connection>,
+    began: Instant,
 }
 
 impl Transaction {
@@ -151,8 +161,11 @@ impl Transaction {
     }
 
     pub(crate) fn commit(self) -> Fallible<()> {
+        let start = Instant::now();
         self.sql("COMMIT")?.execute([])?;
-        self.pool.flush_when_idle();
+        if let Some(flusher) = &self.pool.flusher {
+            flusher.after_commit(start.elapsed());
+        }
         Ok(())
     }
 }
@@ -167,6 +180,10 @@ impl Drop for Transaction {
                 .prepare_cached("ROLLBACK")
                 .and_then(|mut sql| sql.execute([]))
                 .is_ok();
+        // The log may have grown behind a long read, by a process that has ended since.
+        if self.began.elapsed() >= flusher::IDLE {
+            self.pool.flush_when_idle();
+        }
         let mut idle = self
             .pool
             .idle

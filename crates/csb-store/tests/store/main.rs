@@ -6,6 +6,7 @@
 mod content;
 mod fixture;
 mod in_memory;
+mod log;
 mod meaning;
 mod model;
 #[cfg(feature = "postgres")]
