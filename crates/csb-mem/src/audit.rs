@@ -16,12 +16,24 @@ pub struct Auditor {
     /// The records that have no payload and that no erasure has listed yet, 64 to a word.
     unexplained: BTreeMap<u64, u64>,
     erased: u64,
+    /// How many records came before the first that it sees.
+    skipped: u64,
 }
 
 impl Auditor {
     /// An auditor that has seen no record.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An auditor that takes the records of `tree` on trust, and sees those after them.
+    #[doc(hidden)]
+    pub fn after(tree: Frontier) -> Self {
+        Self {
+            skipped: tree.size(),
+            tree,
+            ..Self::default()
+        }
     }
 
     /// Checks the next record, and the `subtree` hash that was stored with it.
@@ -44,7 +56,10 @@ impl Auditor {
         let before = leaf
             .thread()
             .and_then(|thread| self.last.insert(thread, link));
-        if before != leaf.previous().map(|previous| self.link(previous)) {
+        let previous = leaf
+            .previous()
+            .filter(|(id, _)| id.position() > self.skipped);
+        if before != previous.map(|previous| self.link(previous)) {
             return Err(Error::damaged(
                 expected,
                 "does not follow its delegation's previous record",

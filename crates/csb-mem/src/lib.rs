@@ -49,4 +49,4 @@ pub use trusted_keys::TrustedKeys;
 
 // For the other csb crates, and outside the public API.
 #[doc(hidden)]
-pub use {cipher::IndexKey, cipher::Keyring, erasure::Erasure, record::Thread};
+pub use {cipher::IndexKey, cipher::Keyring, erasure::Erasure, record::Recorder, record::Thread};

@@ -49,6 +49,15 @@ impl Frontier {
         subtree
     }
 
+    /// What [`push`](Self::push) returned for the leaf at `position`, if that is on the tree's edge.
+    #[doc(hidden)]
+    pub fn subtree(&self, position: u64) -> Option<Digest> {
+        let bit = position.trailing_zeros();
+        let is_on_edge = self.size.checked_shr(bit)? == position >> bit;
+        let peak = self.peaks.get(position.count_ones() as usize - 1);
+        peak.copied().filter(|_| is_on_edge)
+    }
+
     /// How many leaves the tree has.
     pub fn size(&self) -> u64 {
         self.size

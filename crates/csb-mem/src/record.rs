@@ -18,6 +18,63 @@ pub struct Record {
     payload: Option<Vec<u8>>,
 }
 
+/// Writes one record after another into the same buffer, and draws their salts many at a time.
+#[derive(Default)]
+pub struct Recorder {
+    salts: Vec<[u8; SALT_BYTES]>,
+    /// How many salts were drawn last. It doubles, so that a few records draw few.
+    drawn: usize,
+    payload: Vec<u8>,
+}
+
+impl Recorder {
+    /// The leaf and payload of [`Record::new`]. `previous` gives the last leaf of a [`Thread`].
+    pub fn write(
+        &mut self,
+        id: AuditId,
+        at: Timestamp,
+        event: &Event,
+        private: bool,
+        previous: impl FnOnce(Thread) -> Option<(AuditId, Digest)>,
+    ) -> Result<(Leaf, &[u8]), Error> {
+        let salt = self.salt()?;
+        self.payload.clear();
+        // Room for an event with one token, so that most are written without growing.
+        self.payload.reserve(2048);
+        self.payload.extend(salt);
+        serde_json::to_writer(&mut self.payload, event).map_err(Error::system)?;
+        let thread = event.delegations.last().map(Thread::of);
+        let leaf = Leaf {
+            id,
+            at,
+            private,
+            erasure: event.kind == EventKind::Erased,
+            thread,
+            previous: thread.and_then(previous),
+            commitment: Digest::of(&self.payload),
+        };
+        Ok((leaf, &self.payload))
+    }
+
+    fn salt(&mut self) -> Result<[u8; SALT_BYTES], Error> {
+        loop {
+            if let Some(salt) = self.salts.pop() {
+                return Ok(salt);
+            }
+            self.drawn = (self.drawn * 2).clamp(1, 128);
+            let mut salts = vec![[0; SALT_BYTES]; self.drawn];
+            getrandom::fill(salts.as_flattened_mut()).map_err(Error::system)?;
+            self.salts = salts;
+        }
+    }
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recorder").finish_non_exhaustive()
+    }
+}
+
 impl Record {
     /// Writes `event` as the record `id`. `previous` is the last leaf of the event's [`Thread`].
     pub fn new(
@@ -27,23 +84,11 @@ impl Record {
         private: bool,
         previous: Option<(AuditId, Digest)>,
     ) -> Result<Self, Error> {
-        // Room for an event with one token, so that most are written without growing.
-        let mut payload = Vec::with_capacity(2048);
-        payload.resize(SALT_BYTES, 0);
-        getrandom::fill(&mut payload).map_err(Error::system)?;
-        serde_json::to_writer(&mut payload, event).map_err(Error::system)?;
-        let leaf = Leaf {
-            id,
-            at,
-            private,
-            erasure: event.kind == EventKind::Erased,
-            thread: event.delegations.last().map(Thread::of),
-            previous,
-            commitment: Digest::of(&payload),
-        };
+        let mut recorder = Recorder::default();
+        let (leaf, _) = recorder.write(id, at, event, private, |_| previous)?;
         Ok(Self {
-            leaf,
-            payload: Some(payload),
+            leaf: Leaf { previous, ..leaf },
+            payload: Some(recorder.payload),
         })
     }
 

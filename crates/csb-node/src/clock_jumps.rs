@@ -56,7 +56,10 @@ impl Node {
         }
         let mut has_met_future = false;
         for position in (1..=self.ledger().head()?.size()).rev() {
-            let record = self.ledger().record(AuditId::new(position))?;
+            let record = match self.ledger().record(AuditId::new(position)) {
+                Err(csb_store::Error::Dropped { .. }) => break,
+                record => record?,
+            };
             match record.map(|record| record.leaf().at()) {
                 Some(at) if now < at => has_met_future = true,
                 Some(at) if has_met_future => return Ok(Some(at)),

@@ -15,6 +15,9 @@ pub(crate) async fn call<T: Send + 'static>(
         Ok(Err(Error::Store(csb_store::Error::Invalid(fault)))) => {
             Err(Refusal::malformed(fault, "Correct the query."))
         }
+        Ok(Err(Error::Store(dropped @ csb_store::Error::Dropped { .. }))) => Err(
+            Refusal::malformed(dropped.to_string(), "Ask for a later record."),
+        ),
         Ok(Err(error)) => Err(unavailable(&error)),
         Err(panic) => Err(unavailable(&panic)),
     }

@@ -47,9 +47,10 @@ impl Store {
     }
 
     pub(crate) fn copy(&self, from: &Transaction, to: &Path) -> Fallible<()> {
+        from.dropped().require_all()?;
         match from {
             // The open transaction keeps SQLite from starting over whenever someone commits.
-            Transaction::Sqlite(from) => {
+            Transaction::Sqlite(from) | Transaction::Backlog(from, _) => {
                 self.copy_pages(&Backup::new(from.connection()?, &mut file::connect(to)?)?)
             }
             #[cfg(feature = "postgres")]

@@ -9,12 +9,13 @@ mod row;
 mod sqlite;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 pub(crate) use self::row::{Row, Value};
 use crate::backlog::Backlog;
 use crate::error::{Failure, Fallible};
+use crate::ledger::Dropped;
 use crate::pool::{self, Pool};
 
 #[derive(Clone, Debug)]
@@ -162,6 +163,8 @@ impl Engine {
 #[derive(Debug)]
 pub(crate) enum Transaction {
     Sqlite(pool::Transaction),
+    /// SQLite in memory, and what its ledger has dropped.
+    Backlog(pool::Transaction, Arc<Dropped>),
     #[cfg(feature = "postgres")]
     Postgres(postgres::Transaction),
 }
@@ -171,7 +174,9 @@ impl Transaction {
     /// commit, and its failure is theirs.
     pub(crate) fn execute(&self, sql: &'static str, values: &[Value<'_>]) -> Fallible<()> {
         match self {
-            Self::Sqlite(transaction) => sqlite::query(transaction, sql, values, &mut |_| Ok(true)),
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => {
+                sqlite::query(transaction, sql, values, &mut |_| Ok(true))
+            }
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.execute(sql, values),
         }
@@ -207,7 +212,7 @@ impl Transaction {
         let mut left = limit.unwrap_or(usize::MAX);
         match self {
             _ if left == 0 => Ok(()),
-            Self::Sqlite(transaction) => {
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => {
                 sqlite::query(transaction, scan.sql, &[after], &mut |row| {
                     left -= 1;
                     visit(row).map(|()| left > 0)
@@ -225,7 +230,7 @@ impl Transaction {
         rows: impl IntoIterator<Item = R>,
     ) -> Fallible<()> {
         match self {
-            Self::Sqlite(_) => self.query_each(bulk, rows, |_| Ok(())),
+            Self::Sqlite(_) | Self::Backlog(..) => self.query_each(bulk, rows, |_| Ok(())),
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.execute_all(bulk.all, rows.into_iter()),
         }
@@ -240,7 +245,7 @@ impl Transaction {
     ) -> Fallible<()> {
         let visit: Visit<'_> = &mut |row| visit(row).map(|()| true);
         match self {
-            Self::Sqlite(transaction) => rows
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => rows
                 .into_iter()
                 .try_for_each(|row| sqlite::query(transaction, bulk.each, row.as_ref(), visit)),
             #[cfg(feature = "postgres")]
@@ -260,7 +265,9 @@ impl Transaction {
     /// nothing was committed.
     pub(crate) fn try_commit(self) -> Fallible<Commit> {
         match self {
-            Self::Sqlite(transaction) => transaction.commit().map(|()| Commit::Made),
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => {
+                transaction.commit().map(|()| Commit::Made)
+            }
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.commit(),
         }
@@ -284,6 +291,23 @@ impl Transaction {
         self.try_commit()
     }
 
+    /// Makes it a transaction of a ledger in memory, whose rows begin after `dropped`.
+    pub(crate) fn after(self, dropped: Arc<Dropped>) -> Self {
+        match self {
+            Self::Sqlite(transaction) => Self::Backlog(transaction, dropped),
+            other => other,
+        }
+    }
+
+    /// The oldest records, if the ledger keeps only its newest.
+    pub(crate) fn dropped(&self) -> &Dropped {
+        static NONE: LazyLock<Dropped> = LazyLock::new(Dropped::default);
+        match self {
+            Self::Backlog(_, dropped) => dropped,
+            _ => &NONE,
+        }
+    }
+
     /// Whether each query costs a round trip.
     pub(crate) fn is_remote(&self) -> bool {
         self.file().is_none()
@@ -292,7 +316,7 @@ impl Transaction {
     /// The transaction as SQLite's own, if it is.
     pub(crate) fn file(&self) -> Option<&pool::Transaction> {
         match self {
-            Self::Sqlite(transaction) => Some(transaction),
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => Some(transaction),
             #[cfg(feature = "postgres")]
             Self::Postgres(_) => None,
         }
@@ -300,7 +324,9 @@ impl Transaction {
 
     fn query(&self, sql: &'static str, values: &[Value<'_>], visit: Visit<'_>) -> Fallible<()> {
         match self {
-            Self::Sqlite(transaction) => sqlite::query(transaction, sql, values, visit),
+            Self::Sqlite(transaction) | Self::Backlog(transaction, _) => {
+                sqlite::query(transaction, sql, values, visit)
+            }
             #[cfg(feature = "postgres")]
             Self::Postgres(transaction) => transaction.query(sql, values, visit),
         }

@@ -35,6 +35,15 @@ pub enum Error {
         "a view disagrees with the ledger: {0}; keep a copy as evidence, and rebuild the views"
     )]
     ViewDamaged(String),
+    /// A node in memory has [dropped](crate::Store::dropped) records that this needs.
+    #[error(
+        "the records before {first_kept} have been dropped, since a node in memory keeps only its newest; ask for later ones, or give the node a home, which keeps them all"
+    )]
+    #[non_exhaustive]
+    Dropped {
+        /// The oldest record that the ledger still has.
+        first_kept: csb_mem::AuditId,
+    },
     /// What was asked for cannot be done as asked.
     #[error("{0}")]
     Invalid(String),

@@ -1,5 +1,7 @@
 //! The ledger's rows.
 
+mod draft;
+mod dropped;
 mod tail;
 
 use std::collections::{HashMap, HashSet};
@@ -7,6 +9,9 @@ use std::collections::{HashMap, HashSet};
 use csb_envelope::{Digest, Timestamp};
 use csb_mem::{AuditId, Auditor, Event, Frontier, Keyring, Leaf, Record, Thread, Tree, TreeHead};
 
+pub(crate) use self::draft::{Draft, Finished};
+use self::draft::{Latest, finish};
+pub(crate) use self::dropped::Dropped;
 pub(crate) use self::tail::Tail;
 use crate::engine::{Bulk, Row, Scan, Transaction, Value};
 use crate::error::{Failure, Fallible};
@@ -29,57 +34,6 @@ pub(crate) const PUT_THREADS: Bulk = Bulk {
           ON CONFLICT (thread) DO UPDATE SET position = excluded.position",
 };
 
-/// A record that is yet to be written.
-#[derive(Debug)]
-pub(crate) struct Draft {
-    pub(crate) at: Timestamp,
-    pub(crate) event: Event,
-    pub(crate) private: bool,
-}
-
-/// A record as it is stored.
-#[derive(Debug)]
-pub(crate) struct Finished {
-    leaf: Leaf,
-    subtree: Digest,
-    payload: Box<[u8]>,
-}
-
-/// The id and hash of each delegation's latest record.
-pub(crate) type Latest = HashMap<Thread, (AuditId, Digest)>;
-
-impl Draft {
-    fn thread(&self) -> Option<Thread> {
-        self.event.delegations.last().map(Thread::of)
-    }
-
-    /// Makes it the next leaf of `tree`, and the latest of its delegation.
-    pub(crate) fn finish(
-        &self,
-        keys: &Keyring,
-        tree: &mut Frontier,
-        latest: &mut Latest,
-    ) -> Fallible<Finished> {
-        let id = AuditId::new(tree.size() + 1);
-        let thread = self.thread();
-        let previous = thread.and_then(|thread| latest.get(&thread).copied());
-        let record = Record::new(id, self.at, &self.event, self.private, previous)?;
-        let (leaf, payload) = (*record.leaf(), record.payload().unwrap_or_default());
-        let payload = if self.private {
-            keys.seal(&context(id), payload)?.into()
-        } else {
-            payload.into()
-        };
-        let hash = leaf.hash();
-        latest.extend(thread.map(|thread| (thread, (id, hash))));
-        Ok(Finished {
-            leaf,
-            subtree: tree.push(hash),
-            payload,
-        })
-    }
-}
-
 /// Writes `drafts` in three statements, however many they are.
 pub(crate) fn append(
     transaction: &Transaction,
@@ -91,18 +45,6 @@ pub(crate) fn append(
     insert(transaction, &finish(drafts, keys, tree, &mut latest)?)
 }
 
-fn finish(
-    drafts: &[Draft],
-    keys: &Keyring,
-    tree: &mut Frontier,
-    latest: &mut Latest,
-) -> Fallible<Vec<Finished>> {
-    drafts
-        .iter()
-        .map(|draft| draft.finish(keys, tree, latest))
-        .collect()
-}
-
 /// What the next record of each of `threads` links to, if anything.
 fn links(transaction: &Transaction, threads: impl Iterator<Item = Thread>) -> Fallible<Latest> {
     Ok(latest_of(transaction, threads)?
@@ -111,7 +53,7 @@ fn links(transaction: &Transaction, threads: impl Iterator<Item = Thread>) -> Fa
         .collect())
 }
 
-pub(crate) fn insert(transaction: &Transaction, records: &[Finished]) -> Fallible<()> {
+pub(crate) fn insert(transaction: &Transaction, records: &[Finished<'_>]) -> Fallible<()> {
     let rows = records.iter().map(|record| {
         [
             record.leaf.id().position().into(),
@@ -131,6 +73,17 @@ pub(crate) fn insert(transaction: &Transaction, records: &[Finished]) -> Fallibl
             .iter()
             .map(|(thread, id)| [thread.as_bytes().into(), id.position().into()]),
     )
+}
+
+/// Deletes the first `count` records of a ledger in memory, and the rows that name them.
+pub(crate) fn delete_oldest(transaction: &Transaction, count: u64) -> Fallible<()> {
+    [
+        "DELETE FROM ledger WHERE position <= ?1",
+        "DELETE FROM threads WHERE position <= ?1",
+        "DELETE FROM erasing WHERE position <= ?1",
+    ]
+    .into_iter()
+    .try_for_each(|sql| transaction.execute(sql, &[count.into()]))
 }
 
 /// Commits a record of the store's own, which changes no working state.
@@ -182,17 +135,27 @@ pub(crate) fn frontier_at(transaction: &Transaction, size: u64) -> Fallible<Fron
     Frontier::resume(size, |position| {
         subtrees
             .remove(&position)
-            .ok_or_else(|| removed(AuditId::new(position)).into())
+            .map_or_else(|| dropped_subtree(transaction, position), Ok)
     })
 }
 
+/// The subtree of a record that has no row.
+fn dropped_subtree(transaction: &Transaction, position: u64) -> Fallible<Digest> {
+    let subtree = transaction.dropped().tree.subtree(position);
+    subtree.ok_or_else(|| absent(transaction, AuditId::new(position)))
+}
+
 /// Whether the ledger, whose head is `head`, has grown from `earlier`.
+///
+/// A ledger in memory only ever grows, so a head of its own from before the records that it keeps
+/// counts. For a head from outside, first call [`Dropped::require_head`].
 pub(crate) fn extends(
     transaction: &Transaction,
     earlier: TreeHead,
     head: TreeHead,
 ) -> Fallible<bool> {
     Ok(earlier == head
+        || earlier.size() < transaction.dropped().count()
         || (earlier.size() < head.size()
             && frontier_at(transaction, earlier.size())?.head() == earlier))
 }
@@ -205,15 +168,14 @@ impl Tree for Hashes<'_> {
 
     fn leaf(&mut self, position: u64) -> Fallible<Digest> {
         let id = AuditId::new(position);
-        Ok(leaf(self.0, id)?.ok_or_else(|| removed(id))?.hash())
+        Ok(leaf(self.0, id)?.ok_or_else(|| absent(self.0, id))?.hash())
     }
 
     fn subtree(&mut self, position: u64) -> Fallible<Digest> {
         let sql = "SELECT subtree FROM ledger WHERE position = ?1";
         let subtree = self.0.one(sql, &[position.into()], |row| row.array(0))?;
-        Ok(Digest::from_bytes(
-            subtree.ok_or_else(|| removed(AuditId::new(position)))?,
-        ))
+        let subtree = subtree.map(Digest::from_bytes);
+        subtree.map_or_else(|| dropped_subtree(self.0, position), Ok)
     }
 }
 
@@ -246,6 +208,7 @@ pub(crate) fn records(
     first: AuditId,
     limit: usize,
 ) -> Fallible<Vec<Record>> {
+    transaction.dropped().require(first.max(AuditId::new(1)))?;
     let mut records = Vec::new();
     scan(transaction, keys, first, Some(limit), |record, _| {
         records.push(record);
@@ -290,7 +253,8 @@ fn read_record(row: &Row<'_>, keys: &Keyring) -> Fallible<(Record, Digest)> {
     ))
 }
 
-/// Follows a delegation's hash links back from its latest record, while `visit` says to go on.
+/// Follows a delegation's hash links back from its latest record, while `visit` says to go on and
+/// the records are kept.
 pub(crate) fn walk_back(
     transaction: &Transaction,
     keys: &Keyring,
@@ -298,7 +262,7 @@ pub(crate) fn walk_back(
     mut visit: impl FnMut(Record) -> Fallible<bool>,
 ) -> Fallible<()> {
     let mut next = latest(transaction, thread)?.map(|leaf| (leaf.id(), leaf.hash()));
-    while let Some((id, hash)) = next {
+    while let Some((id, hash)) = next.filter(|(id, _)| !transaction.dropped().includes(*id)) {
         let record = record(transaction, keys, id)?.ok_or_else(|| removed(id))?;
         if record.leaf().hash() != hash {
             return Err(csb_mem::Error::damaged(
@@ -441,6 +405,14 @@ fn not_latest(id: AuditId) -> csb_mem::Error {
         id,
         "is not the latest of the delegation that the `threads` table says",
     )
+}
+
+/// Why the record `id`, which the ledger's head covers, has no row.
+fn absent(transaction: &Transaction, id: AuditId) -> Failure {
+    match transaction.dropped() {
+        dropped if dropped.includes(id) => dropped.error().into(),
+        _ => removed(id).into(),
+    }
 }
 
 pub(crate) fn removed(id: AuditId) -> csb_mem::Error {

@@ -21,7 +21,8 @@ use crate::{Cursor, Error, Page, Query, Store};
 /// A store's memory, as one [`Reader`] may see it (§7.2).
 ///
 /// Each call sees every commit that returned before it. Seals apply before counting and paging,
-/// so what is hidden looks like what is absent.
+/// so what is hidden looks like what is absent. A node in memory lists and counts only the records
+/// that it [keeps](Store::dropped).
 #[derive(Clone, Debug)]
 pub struct Recall {
     store: Store,
@@ -53,10 +54,13 @@ impl Recall {
 
     /// One delegation's state.
     pub fn delegation(&self, delegation: &DelegationRef) -> Result<Option<Delegation>, Error> {
-        Ok(self
-            .delegations(&Query::new().delegation(delegation).limit(1))?
-            .items
-            .pop())
+        let mut page = self.delegations(&Query::new().delegation(delegation).limit(1))?;
+        if page.items.is_empty() {
+            // Its grant may be among the records that a ledger in memory has dropped.
+            self.store
+                .read(|ledger, _| ledger.dropped().require_all())?;
+        }
+        Ok(page.items.pop())
     }
 
     /// The delegations whose grants meet `query`.
@@ -104,6 +108,7 @@ impl Recall {
         load: impl Fn(&Moment<'_>, AuditId) -> Fallible<Option<T>>,
     ) -> Result<Option<T>, Error> {
         self.store.view(|moment| {
+            moment.ledger.dropped().require(id)?;
             let listed = Selector::either(Field::Record, "").bits(
                 &moment.rows,
                 Order::Ascending,
@@ -125,6 +130,10 @@ impl Recall {
     ) -> Result<Page<T>, Error> {
         let (limit, selector) = (query.checked_limit()?, query.selector(&self.reader, base)?);
         self.store.view(|moment| {
+            if let (Order::Ascending, Some(after)) = (query.order, query.after) {
+                // Going on from there would skip records without a word.
+                moment.ledger.dropped().require_head(after.position())?;
+            }
             let mut ids = selector.take(&moment.rows, query.order, query.after, limit + 1)?;
             let has_more = ids.len() > limit;
             ids.truncate(limit);

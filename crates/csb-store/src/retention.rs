@@ -103,7 +103,7 @@ impl Store {
         let cutoff = now - policy.retention;
         // A young ledger needs no views to answer.
         let is_young = self
-            .record(AuditId::new(1))?
+            .read(|ledger, keys| ledger::record(ledger, keys, ledger.dropped().first_kept()))?
             .is_none_or(|first| first.leaf().at() > cutoff && first.leaf().at() <= now);
         let count = if is_young {
             0

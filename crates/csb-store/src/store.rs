@@ -3,7 +3,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use csb_envelope::DelegationRef;
-use csb_mem::{AuditId, DataKey, Keyring, Progress, Proof, Reader, Record, Thread, TreeHead};
+use csb_mem::{
+    AuditId, DataKey, EventKind, Keyring, Progress, Proof, Reader, Record, Thread, TreeHead,
+};
 use rusqlite::Connection;
 
 use crate::engine::{Engine, Transaction};
@@ -117,7 +119,10 @@ impl Store {
 
     /// One record.
     pub fn record(&self, id: AuditId) -> Result<Option<Record>, Error> {
-        self.read(|transaction, keys| ledger::record(transaction, keys, id))
+        self.read(|transaction, keys| {
+            transaction.dropped().require(id)?;
+            ledger::record(transaction, keys, id)
+        })
     }
 
     /// Up to `limit` records in order, starting at `first`.
@@ -132,7 +137,13 @@ impl Store {
             ledger::walk_back(transaction, keys, Thread::of(delegation), |record| {
                 records.push(record);
                 Ok(true)
-            })
+            })?;
+            // Only its grant shows that a trail did not begin among the dropped records.
+            let oldest = records.last().filter(|it| it.leaf().previous().is_none());
+            match oldest.map(Record::event).transpose()?.flatten() {
+                Some(event) if event.kind == EventKind::Granted => Ok(()),
+                _ => transaction.dropped().require_all(),
+            }
         })?;
         records.reverse();
         Ok(records)
@@ -140,12 +151,16 @@ impl Store {
 
     /// Proves that the record `id` is under `head`, which is this ledger's, now or earlier.
     pub fn prove_inclusion(&self, id: AuditId, head: TreeHead) -> Result<Proof, Error> {
-        self.prove(head, |hashes| Proof::inclusion(hashes, id, head.size()))
+        self.prove(head, |hashes| {
+            hashes.0.dropped().require(id)?;
+            Proof::inclusion(hashes, id, head.size())
+        })
     }
 
     /// Proves that the ledger has only grown from its first `earlier` records to `head`.
     pub fn prove_consistency(&self, earlier: u64, head: TreeHead) -> Result<Proof, Error> {
         self.prove(head, |hashes| {
+            hashes.0.dropped().require_head(earlier)?;
             Proof::consistency(hashes, earlier, head.size())
         })
     }
@@ -156,6 +171,7 @@ impl Store {
         make: impl FnOnce(&mut Hashes<'_>) -> Fallible<Proof>,
     ) -> Result<Proof, Error> {
         self.read(|transaction, keys| {
+            transaction.dropped().require_head(head.size())?;
             if !ledger::extends(transaction, head, journal::head(transaction, keys)?)? {
                 return Err(Error::Invalid(
                     "that size and root were never this ledger's; use one of its own checkpoints"

@@ -49,8 +49,15 @@ pub struct Audit {
     pub delegations: u64,
     /// How many payloads retention has erased.
     pub erased: u64,
+    /// How many of the oldest records a node in memory has [dropped](Store::dropped) unchecked.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dropped: u64,
     /// How many records the views cover so far.
     pub indexed: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Store {
@@ -97,8 +104,12 @@ impl Store {
         keys: &Keyring,
         checks: &Checks,
     ) -> Fallible<Audit> {
-        let (head, mut auditor) = (journal::head(ledger, keys)?, Auditor::new());
+        let (head, dropped) = (journal::head(ledger, keys)?, ledger.dropped());
+        let mut auditor = Auditor::after(dropped.tree.clone());
         let mut earlier = checks.earlier.clone();
+        for head in &earlier {
+            dropped.require_head(head.size())?;
+        }
         earlier.sort_by_key(TreeHead::size);
         let mut earlier = earlier.into_iter().peekable();
         let mut compare = |auditor: &Auditor, size: u64| {
@@ -112,7 +123,8 @@ impl Store {
             }
             Ok(())
         };
-        compare(&auditor, 0)?;
+        compare(&Auditor::new(), 0)?;
+        compare(&auditor, dropped.count())?;
         ledger::scan(ledger, keys, AuditId::new(0), None, |record, subtree| {
             auditor.check(&record, subtree)?;
             let size = record.leaf().id().position();
@@ -137,6 +149,7 @@ impl Store {
             head,
             delegations: auditor.threads(),
             erased: auditor.erased(),
+            dropped: dropped.count(),
             indexed: 0,
         })
     }

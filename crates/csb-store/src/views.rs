@@ -25,7 +25,10 @@ use csb_mem::{AuditId, Event, IndexKey, Keyring, Leaf, Life, Thread, TreeHead};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use self::rows::{Rows, Table, in_views};
+use crate::backlog::Backlog;
+use crate::engine::Engine;
 use crate::error::{Failure, Fallible};
+use crate::ledger::Dropped;
 use crate::pool::{Pool, Transaction};
 use crate::{Error, Store, engine, file, journal, ledger, schema};
 
@@ -40,7 +43,22 @@ pub(crate) struct Moment<'a> {
     lives: RefCell<HashMap<Thread, (RangeInclusive<u64>, Life)>>,
 }
 
-impl Moment<'_> {
+impl<'a> Moment<'a> {
+    fn new(
+        rows: Rows<'a>,
+        ledger: &'a engine::Transaction,
+        keys: &'a Keyring,
+        head: TreeHead,
+    ) -> Self {
+        Self {
+            rows,
+            ledger,
+            keys,
+            head,
+            lives: RefCell::default(),
+        }
+    }
+
     /// A record, and what has become of its delegation. `None` if it is absent or erased.
     pub(crate) fn load(&self, id: AuditId) -> Fallible<Option<(Leaf, Event, Life)>> {
         if id.position() > self.head.size() {
@@ -123,6 +141,9 @@ impl Store {
         &self,
         query: impl FnOnce(&Moment<'_>) -> Fallible<T>,
     ) -> Result<T, Error> {
+        if let Engine::Backlog(backlog) = &self.engine {
+            return Ok(self.view_in_memory(backlog, query)?);
+        }
         let mut wanted = u64::MAX;
         loop {
             let views = in_views(|| self.views.read())?;
@@ -131,65 +152,103 @@ impl Store {
             let (keys, head) = (self.keys.ring(&ledger)?, journal::claimed_head(&ledger)?);
             let key = index_key(&keys)?;
             wanted = wanted.min(head.size());
-            if let Some(coverage) = coverage.filter(|coverage| coverage.is_under(&key))
+            if let Some(coverage) = coverage.filter(|coverage| coverage.is_under(&key, 0))
                 && coverage.head.size() >= wanted
                 && ledger::extends(&ledger, coverage.head, head)?
             {
                 let rows = Rows::new(&views, &key, 0);
-                return Ok(query(&Moment {
-                    rows,
-                    ledger: &ledger,
-                    keys: &keys,
-                    head: coverage.head,
-                    lives: RefCell::default(),
-                })?);
+                return Ok(query(&Moment::new(rows, &ledger, &keys, coverage.head))?);
             }
             drop((ledger, views));
-            self.index_batch(wanted)?;
+            let views = in_views(|| self.views.write())?;
+            let done = self.index_batch(&views, None, wanted)?;
+            in_views(|| views.commit())?;
+            self.report("indexing", done, wanted);
         }
     }
 
-    /// Indexes the next records, up to `wanted`. It takes no lock that a commit needs.
-    fn index_batch(&self, wanted: u64) -> Fallible<()> {
+    /// Keeps one moment of the ledger throughout, since writers could drop its records faster than
+    /// they are indexed.
+    fn view_in_memory<T>(
+        &self,
+        backlog: &Backlog,
+        query: impl FnOnce(&Moment<'_>) -> Fallible<T>,
+    ) -> Fallible<T> {
         let views = in_views(|| self.views.write())?;
-        let coverage = Coverage::read(&views)?;
-        let (keys, head, is_ours) = self.read(|ledger, keys| {
+        let ledger = backlog.begin_long_read(self)?;
+        let (keys, head) = (self.keys.ring(&ledger)?, journal::claimed_head(&ledger)?);
+        let (key, dropped) = (index_key(&keys)?, ledger.dropped().count());
+        while !Coverage::read(&views)?
+            .is_some_and(|it| it.is_under(&key, dropped) && it.head == head)
+        {
+            let done = self.index_batch(&views, Some(&ledger), head.size())?;
+            self.report("indexing", done, head.size());
+        }
+        let answer = query(&Moment::new(
+            Rows::new(&views, &key, 0),
+            &ledger,
+            &keys,
+            head,
+        ));
+        in_views(|| views.commit()).and(answer)
+    }
+
+    /// Indexes the next records, up to `wanted`, and returns the last that it took. It takes no lock
+    /// that a commit needs. Unless a moment of the ledger is `held`, each read takes its own.
+    fn index_batch(
+        &self,
+        views: &Transaction,
+        held: Option<&engine::Transaction>,
+        wanted: u64,
+    ) -> Fallible<u64> {
+        let coverage = Coverage::read(views)?;
+        let (keys, head, is_ours) = self.read_in(held, |ledger, keys| {
             let head = journal::head(ledger, keys)?;
             let is_ours = coverage
                 .as_ref()
                 .map(|coverage| ledger::extends(ledger, coverage.head, head));
             Ok((keys.clone(), head, is_ours.transpose()?.unwrap_or(false)))
         })?;
-        let key = index_key(&keys)?;
-        let (done, sum) = match coverage.filter(|coverage| coverage.is_under(&key)) {
+        let (key, none) = (index_key(&keys)?, Dropped::default());
+        let dropped = held.map_or(&none, engine::Transaction::dropped);
+        let (done, sum) = match coverage.filter(|it| it.is_under(&key, dropped.count())) {
             // Making them again would destroy the only sign that the ledger was cut.
             Some(coverage) if !is_ours => return Err(coverage.foreign(head)),
             Some(coverage) => (coverage.head.size(), coverage.sum(&keys)?),
             None => {
-                rows::clear(&views)?;
+                rows::clear(views)?;
                 if is_ours {
-                    // A replica on another machine rotated the key, or a rotation was cut short.
-                    vectors::reseal(&views, &keys)?;
+                    // A replica on another machine rotated the key, a rotation was cut short, or a
+                    // ledger in memory has dropped records.
+                    vectors::remove_oldest(views, dropped.count())?;
+                    vectors::reseal(views, &keys)?;
                 } else {
-                    vectors::clear(&views)?;
+                    vectors::clear(views)?;
                 }
-                (0, 0)
+                (dropped.count(), 0)
             }
         };
 
-        let mut rows = Rows::new(&views, &key, sum);
+        let mut rows = Rows::new(views, &key, sum);
         let wanted = wanted.min(head.size());
-        let done = indexer::index(&mut rows, done, wanted, |first, limit| {
+        let done = indexer::index(&mut rows, dropped, done, wanted, |first, limit| {
             self.report("indexing", first.position() - 1, wanted);
-            Ok(self.records(first, limit)?)
+            self.read_in(held, |it, keys| ledger::records(it, keys, first, limit))
         })?;
-        let head = self
-            .read(|ledger, _| ledger::frontier_at(ledger, done))?
-            .head();
-        Coverage::write(&views, &keys, head, rows.sum())?;
-        in_views(|| views.commit())?;
-        self.report("indexing", done, wanted);
-        Ok(())
+        let tree = self.read_in(held, |ledger, _| ledger::frontier_at(ledger, done))?;
+        Coverage::write(views, &keys, dropped.count(), tree.head(), rows.sum())?;
+        Ok(done)
+    }
+
+    fn read_in<T>(
+        &self,
+        held: Option<&engine::Transaction>,
+        query: impl FnOnce(&engine::Transaction, &Keyring) -> Fallible<T>,
+    ) -> Fallible<T> {
+        match held {
+            Some(ledger) => query(ledger, &*self.keys.ring(ledger)?),
+            None => Ok(self.read(query)?),
+        }
     }
 }
 
@@ -217,9 +276,15 @@ impl Coverage {
         })
     }
 
-    fn write(views: &Transaction, keys: &Keyring, head: TreeHead, sum: u128) -> Fallible<()> {
+    fn write(
+        views: &Transaction,
+        keys: &Keyring,
+        dropped: u64,
+        head: TreeHead,
+        sum: u128,
+    ) -> Fallible<()> {
         let sealed = keys.seal(&Self::context(head), &sum.to_be_bytes())?;
-        let (check, root) = (Self::key_check(&index_key(keys)?), head.root());
+        let (check, root) = (Self::key_check(&index_key(keys)?, dropped), head.root());
         in_views(|| {
             views.sql("DELETE FROM coverage")?.execute([])?;
             let row = params![check, head.size(), root.as_bytes(), sealed];
@@ -230,9 +295,9 @@ impl Coverage {
         })
     }
 
-    /// False once the data key has been rotated.
-    pub(crate) fn is_under(&self, key: &IndexKey) -> bool {
-        self.key_check == Self::key_check(key)
+    /// False once the data key has been rotated, or a ledger in memory has `dropped` more records.
+    pub(crate) fn is_under(&self, key: &IndexKey, dropped: u64) -> bool {
+        self.key_check == Self::key_check(key, dropped)
     }
 
     pub(crate) fn sum(&self, keys: &Keyring) -> Fallible<u128> {
@@ -251,8 +316,11 @@ impl Coverage {
         ))
     }
 
-    fn key_check(key: &IndexKey) -> [u8; 16] {
-        key.blind(&[b"check"])
+    fn key_check(key: &IndexKey, dropped: u64) -> [u8; 16] {
+        match dropped {
+            0 => key.blind(&[b"check"]),
+            _ => key.blind(&[b"check", &dropped.to_be_bytes()]),
+        }
     }
 
     fn context(head: TreeHead) -> Vec<u8> {

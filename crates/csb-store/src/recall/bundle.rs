@@ -29,6 +29,8 @@ impl Recall {
         node: &Identity,
     ) -> Result<Option<Bundle>, Error> {
         let gathered = self.store.view(|moment| {
+            // The records of the keys that a bundle is checked with are among the first to go.
+            moment.ledger.dropped().require_all()?;
             let head = journal::head(moment.ledger, moment.keys)?;
             Ok(self
                 .exhibits(moment, delegation, head)?

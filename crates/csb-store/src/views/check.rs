@@ -32,7 +32,7 @@ impl Truth<'_> {
         deep: bool,
     ) -> Fallible<u64> {
         let (key, size) = (index_key(self.keys)?, coverage.head.size());
-        if !coverage.is_under(&key) {
+        if !coverage.is_under(&key, self.ledger.dropped().count()) {
             // No query will use them.
             return Ok(0);
         }
@@ -75,9 +75,10 @@ impl Truth<'_> {
         let scratch = Connection::open("")?;
         scratch.execute_batch("PRAGMA cache_size = -16384")?;
         let (scratch, key) = (pool_of_one(scratch)?.write()?, index_key(self.keys)?);
-        let (mut rows, mut done) = (Rows::new(&scratch, &key, 0), 0);
+        let dropped = self.ledger.dropped();
+        let (mut rows, mut done) = (Rows::new(&scratch, &key, 0), dropped.count());
         while done < size {
-            done = indexer::index(&mut rows, done, size, |first, limit| {
+            done = indexer::index(&mut rows, dropped, done, size, |first, limit| {
                 self.store
                     .report("making the views again", first.position() - 1, size);
                 ledger::records(self.ledger, self.keys, first, limit)

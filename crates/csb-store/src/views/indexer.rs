@@ -11,7 +11,7 @@ use super::select::Selector;
 use super::term::{self, Field};
 use super::{lives, vectors};
 use crate::error::Fallible;
-use crate::ledger;
+use crate::ledger::{self, Dropped};
 
 /// A batch ends at about this many bytes in memory. Large ones rewrite fewer pages in all.
 const BATCH_BYTES: usize = 48 << 20;
@@ -22,6 +22,7 @@ const CHUNK: u64 = 256;
 /// Indexes one batch of the records after `done`, up to `wanted`. Returns the last that it took.
 pub(super) fn index(
     rows: &mut Rows<'_>,
+    dropped: &Dropped,
     mut done: u64,
     wanted: u64,
     mut read: impl FnMut(AuditId, usize) -> Fallible<Vec<Record>>,
@@ -37,6 +38,9 @@ pub(super) fn index(
                 .next()
                 .filter(|record| record.leaf().id().position() == done);
             let record = record.ok_or_else(|| ledger::removed(AuditId::new(done)))?;
+            if let Some(life) = dropped.lives.get(&record.leaf().id()) {
+                lives::carry_over(rows, &record, life)?;
+            }
             batch.add(rows, &record)?;
             if let Some(erasure) = Erasure::of(&record)? {
                 std::mem::take(&mut batch).write(rows)?;
@@ -174,15 +178,11 @@ impl Batch {
 fn write_times(rows: &mut Rows<'_>, times: &[(u64, Timestamp)]) -> Fallible<()> {
     for run in times.chunk_by(|a, b| a.0 / 64 == b.0 / 64) {
         let word = run.first().map_or(0, |(position, _)| position / 64);
-        // There is no record 0, but its place keeps the others at theirs.
-        let gap = run
-            .first()
-            .filter(|(position, _)| *position == 1)
-            .map(|_| 0);
-        let added = gap
-            .into_iter()
-            .chain(run.iter().map(|(_, at)| at.as_millis()));
+        let place = run.first().map_or(0, |(position, _)| position % 64);
         rows.update(Table::Times, 0, word, |old| {
+            // There is no record 0, and others may be dropped. Their places keep the rest at theirs.
+            let gap = (old.len() as u64 / 8..place).map(|_| 0);
+            let added = gap.chain(run.iter().map(|(_, at)| at.as_millis()));
             old.iter()
                 .copied()
                 .chain(added.flat_map(u64::to_be_bytes))

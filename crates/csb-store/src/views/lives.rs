@@ -1,6 +1,6 @@
 //! Each delegation's [`Life`], stored under the position of the record that began it.
 
-use csb_mem::{AuditId, Life, Thread};
+use csb_mem::{AuditId, Life, Record, Thread};
 
 use super::rows::{Order, Rows, Table};
 use crate::error::{Failure, Fallible};
@@ -31,6 +31,17 @@ pub(super) fn put(rows: &mut Rows<'_>, thread: Thread, since: u64, life: &Life) 
     ])
     .to_string();
     rows.update(Table::Lives, key(rows, thread), since, |_| value.into())
+}
+
+/// Has the delegation of `record` go on from `life`, if its earlier records have been dropped.
+pub(super) fn carry_over(rows: &mut Rows<'_>, record: &Record, life: &Life) -> Fallible<()> {
+    let id = record.leaf().id();
+    match record.leaf().thread().zip(record.payload()) {
+        Some((thread, _)) if *life != Life::default() && find(rows, thread, id)?.is_none() => {
+            put(rows, thread, id.position(), life)
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn read(value: &[u8]) -> Fallible<Life> {

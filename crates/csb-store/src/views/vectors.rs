@@ -105,6 +105,13 @@ pub(super) fn remove(views: &Transaction, ids: impl Iterator<Item = AuditId>) ->
     })
 }
 
+pub(super) fn remove_oldest(views: &Transaction, count: u64) -> Fallible<()> {
+    in_views(|| {
+        let sql = "DELETE FROM vectors WHERE position <= ?1";
+        Ok(views.sql(sql)?.execute([count]).map(drop)?)
+    })
+}
+
 pub(crate) fn clear(views: &Transaction) -> Fallible<()> {
     in_views(|| {
         Ok(views

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod content;
+mod dropping;
 mod fixture;
 mod in_memory;
 mod log;
