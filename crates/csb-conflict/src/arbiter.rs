@@ -1,18 +1,21 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
+use csb_envelope::{Code, Did, InstructionId, Level, Refusal, Resource, Timestamp};
+use csb_table::Tables;
 
 use crate::state::{Effect, State};
 use crate::{
-    Arrival, Awards, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy,
-    Stage, VoterLevel,
+    Arrival, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy, Severity,
+    VoterLevel,
 };
 
 mod ballots;
 mod escalation;
+mod opening;
 mod repeats;
 mod settlement;
+mod timers;
 
 /// Keeps one executor's live instructions free of contradiction (DEL-004).
 ///
@@ -20,7 +23,8 @@ mod settlement;
 /// same calls give the same results. The arbiter does no I/O and reads no clock. After each call
 /// that takes `now`, drain [`poll_event`](Self::poll_event) and arrange to call
 /// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout). A call that
-/// returns an error has changed nothing; any other also fires the timers that are due.
+/// returns an error has changed nothing; any other also fires a bounded number of the timers
+/// that are due.
 ///
 /// It holds the live instructions, the open conflicts, and at most `max_sources` rows each of
 /// escalation counts, precedents and filed flaws, which all expire.
@@ -31,9 +35,6 @@ pub struct Arbiter {
     state: State,
     events: VecDeque<Event>,
     journal: Option<Vec<Change>>,
-    /// Conflicts that lost an incumbent or their question during this call, in their newcomers'
-    /// order of arrival.
-    disturbed: BTreeMap<u64, ConflictId>,
 }
 
 impl Arbiter {
@@ -42,13 +43,20 @@ impl Arbiter {
 
     /// An arbiter for `executor`. The Origins of its domain decide what rules and votes cannot.
     pub fn new(executor: Did, policy: Policy) -> Self {
+        Self::in_tables(executor, policy, &Tables::in_memory())
+    }
+
+    /// An arbiter whose whole state is the rows of `tables`, under the letter `c`.
+    ///
+    /// It reads nothing yet, and between calls it keeps only the events and changes that are not
+    /// yet taken. The rows do not depend on `policy`. On stored tables, a clone has the same rows.
+    pub fn in_tables(executor: Did, policy: Policy, tables: &Tables) -> Self {
         Self {
             executor,
             policy,
-            state: State::default(),
+            state: State::open(tables),
             events: VecDeque::new(),
             journal: None,
-            disturbed: BTreeMap::new(),
         }
     }
 
@@ -65,15 +73,16 @@ impl Arbiter {
     ///
     /// `expired` if its time is up, and `replayed` if its id is live or pending.
     pub fn submit(&mut self, contender: Contender, now: Timestamp) -> Result<Ruling, Refusal> {
-        let id = contender.id();
-        if contender.expires_at() <= now {
+        let (id, expires_at) = (contender.party().id(), contender.party().expires_at());
+        if expires_at <= now {
             return Err(Refusal::new(
                 Code::Expired,
-                format!("{id} expired at {}", contender.expires_at()),
+                format!("{id} expired at {expires_at}"),
                 "Send it again with a later expiry.",
             ));
         }
-        if self.party(id).is_some_and(|held| !held.is_expired(now)) {
+        let held = self.party(id);
+        if held.as_ref().is_some_and(|held| !held.is_expired(now)) {
             return Err(Refusal::new(
                 Code::Replayed,
                 format!("{id} is already live or pending"),
@@ -81,17 +90,33 @@ impl Arbiter {
             ));
         }
         self.handle_timeout(now);
-        let party = contender.arrive(now, self.state.sequence.saturating_add(1));
+        if held.is_some() {
+            self.expire(id, now);
+        }
+        let party = contender.arrive(now, self.state.next_sequence());
         let ruling = self.rule(Arc::new(party), now);
+        if ruling
+            .conflict()
+            .is_none_or(|it| it.severity == Severity::Low)
+        {
+            return Ok(ruling);
+        }
         let mark = self.events.len();
         self.handle_timeout(now);
         Ok(self.retract(id, mark).unwrap_or(ruling))
     }
 
+    /// Whether `contender` is opposed to anything that is live at `now`. If not, it would be
+    /// admitted, and would displace nothing.
+    pub fn has_rivals(&self, contender: &Contender, now: Timestamp) -> bool {
+        let party = contender.party();
+        party.level() > Level::Inform && self.hearing(party, now).opposed().next().is_some()
+    }
+
     /// Notes the arrival of an instruction that cannot be submitted yet, so that waiting does not
     /// make it newer than those sent after it. Give the result to that one instruction only.
     pub fn keep_place(&mut self, now: Timestamp) -> Arrival {
-        let sequence = self.state.sequence.saturating_add(1);
+        let sequence = self.state.next_sequence();
         self.commit(Effect::Sequence(sequence));
         Arrival { at: now, sequence }
     }
@@ -107,16 +132,17 @@ impl Arbiter {
     /// Ends several instructions at one stroke. Use this for a revocation: withdrawn one by one, a
     /// revoked incumbent could make way for a newcomer that is revoked too.
     pub fn withdraw_all(&mut self, ids: impl IntoIterator<Item = InstructionId>, now: Timestamp) {
-        let (live, others): (Vec<_>, Vec<_>) = ids
-            .into_iter()
-            .partition(|id| self.state.live.find(*id).is_some());
-        for id in live {
-            self.end_live(id);
+        let mut others = Vec::new();
+        for id in ids {
+            match self.state.live.place_of(id) {
+                Some(place) => self.end_live(place, now),
+                None => others.push(id),
+            }
         }
         for id in others {
-            if let Some(conflict) = self.state.awaited_by(id).cloned() {
-                self.lapse(&conflict, "the newcomer was withdrawn", now);
-                self.forget_awards(&conflict.newcomer);
+            if let Some(conflict) = self.state.awaited_by(id) {
+                self.lapse(conflict, "the newcomer was withdrawn", now);
+                self.forget_awards(id);
             }
         }
         self.handle_timeout(now);
@@ -129,61 +155,13 @@ impl Arbiter {
             return;
         };
         let party = Arc::new(party.expiring_at(expires_at));
-        let awaited = self.state.awaited_by(id).map(|conflict| conflict.id);
-        let involved = self.state.contests(id).chain(awaited);
-        let conflicts: Vec<_> = involved
-            .filter_map(|id| self.conflict(id).cloned())
-            .collect();
-        for mut conflict in conflicts {
-            let sides = conflict
-                .incumbents
-                .iter_mut()
-                .chain([&mut conflict.newcomer]);
-            sides
-                .filter(|side| side.id() == id)
-                .for_each(|side| *side = party.clone());
-            self.commit(Effect::PutConflict(Arc::new(conflict)));
-        }
-        if awaited.is_none() {
-            self.commit(Effect::PutLive(party));
-        }
-    }
-
-    /// Fires every timer that is due at `now`. Calling it early or late does no harm.
-    pub fn handle_timeout(&mut self, now: Timestamp) {
-        while let Some(party) = self.state.live.first_to_expire()
-            && party.is_expired(now)
-        {
-            let party = party.clone();
-            let won = self.state.awards(party.id());
-            let awards = (!won.is_empty()).then(|| Awards(won.to_vec()));
-            self.end_live(party.id());
-            self.events.push_back(Event::Expired { party, awards });
-        }
-        while let Some((until, forget)) = self.state.first_to_forget()
-            && until <= now
-        {
-            self.commit(forget);
-        }
-        loop {
-            if let Some((_, id)) = self.disturbed.pop_first() {
-                self.revisit(id, now);
-            } else if let Some(conflict) = self.state.first_due()
-                && conflict.due_at() <= now
-            {
-                self.advance(&conflict.clone(), now);
-            } else {
-                break;
-            }
-        }
-    }
-
-    /// When [`handle_timeout`](Self::handle_timeout) next has something to do.
-    pub fn poll_timeout(&self) -> Option<Timestamp> {
-        let expiry = self.state.live.first_to_expire().map(|p| p.expires_at());
-        let conflict = self.state.first_due().map(|conflict| conflict.due_at());
-        let bookkeeping = self.state.first_to_forget().map(|(until, _)| until);
-        [expiry, conflict, bookkeeping].into_iter().flatten().min()
+        self.commit(match self.state.awaited_by(id) {
+            Some(conflict) => Effect::PutConflict(Arc::new(Conflict {
+                newcomer: party,
+                ..conflict
+            })),
+            None => Effect::PutLive(party),
+        });
     }
 
     /// The next event. Events are kept until they are polled.
@@ -197,41 +175,55 @@ impl Arbiter {
 
     /// How an instruction stands. `None` if it has ended, or was never submitted.
     pub fn standing(&self, id: InstructionId) -> Option<Standing> {
-        match self.state.live.find(id) {
-            Some(_) if self.state.is_contested(id) => Some(Standing::Contested),
+        let State { live, open, .. } = &self.state;
+        match live.place_of(id) {
+            Some(place) if self.state.waits.is_contested(place) => Some(Standing::Contested),
             Some(_) => Some(Standing::Live),
-            None => Some(Standing::Pending(self.state.awaited_by(id)?.question())),
+            None => Some(Standing::Pending(open.question_of(open.awaited_by(id)?)?)),
         }
     }
 
     /// A live or pending instruction.
-    pub fn party(&self, id: InstructionId) -> Option<&Party> {
-        let pending = || self.state.awaited_by(id).map(|c| &c.newcomer);
-        self.state.live.find(id).or_else(pending).map(Arc::as_ref)
+    pub fn party(&self, id: InstructionId) -> Option<Arc<Party>> {
+        self.state.party(id)
     }
 
-    /// The live instructions, by id.
-    pub fn live(&self) -> impl ExactSizeIterator<Item = &Party> {
-        self.state.live.iter().map(Arc::as_ref)
+    /// The live instructions, by id. It reads them all at once.
+    pub fn live(&self) -> impl ExactSizeIterator<Item = Arc<Party>> {
+        Vec::from_iter(self.state.live.iter()).into_iter()
+    }
+
+    /// The latest time of arrival among the live instructions on `resource`.
+    pub fn last_arrival_on(&self, resource: &Resource) -> Option<Timestamp> {
+        let (place, _) = self.state.live.arrivals_on(resource).next()?;
+        Some(self.state.live.at(place)?.arrived_at())
     }
 
     /// The open conflicts, by id. A repeat that has joined one makes no further entry.
-    pub fn conflicts(&self) -> impl Iterator<Item = &Conflict> {
-        let conflicts = self.state.conflicts().map(Arc::as_ref);
+    pub fn conflicts(&self) -> impl Iterator<Item = Arc<Conflict>> {
+        let conflicts = self.state.open.iter().map(Arc::new);
         conflicts.filter(|conflict| conflict.question() == conflict.id)
     }
 
+    /// The same conflicts, oldest first, each read only when it is asked for. To go on after a
+    /// page, give the `opened_at` and the id of its `last` conflict, which need not still be open.
+    pub fn conflicts_after(
+        &self,
+        last: Option<(Timestamp, ConflictId)>,
+    ) -> impl Iterator<Item = Arc<Conflict>> {
+        (self.state.open.questions_after(last)).filter_map(|id| self.conflict(id))
+    }
+
     /// An open conflict.
-    pub fn conflict(&self, id: ConflictId) -> Option<&Conflict> {
-        self.state.conflict(id).map(Arc::as_ref)
+    pub fn conflict(&self, id: ConflictId) -> Option<Arc<Conflict>> {
+        self.state.open.find(id).map(Arc::new)
     }
 
     /// The newcomer of an open conflict, then each of its incumbents that is still live. Recheck
     /// their chains, and withdraw the revoked ones, before passing on a ballot or a decision.
-    pub fn involved(&self, id: ConflictId) -> impl Iterator<Item = &Party> {
-        let newcomer = self.conflict(id).map(Conflict::newcomer);
-        let incumbents = self.state.incumbents(id).map(Arc::as_ref);
-        newcomer.into_iter().chain(incumbents)
+    pub fn involved(&self, id: ConflictId) -> impl Iterator<Item = Arc<Party>> {
+        let newcomer = self.state.open.newcomer(id);
+        newcomer.into_iter().chain(self.state.incumbents(id))
     }
 
     /// The policy in force.
@@ -240,8 +232,8 @@ impl Arbiter {
     }
 
     /// The voters for votes yet to open.
-    pub fn roster(&self) -> impl Iterator<Item = (&Did, VoterLevel)> {
-        self.state.roster.iter().map(|(did, trust)| (did, *trust))
+    pub fn roster(&self) -> impl Iterator<Item = (Did, VoterLevel)> {
+        self.state.roster()
     }
 
     /// The changes since the last call; none without [`with_journal`](Self::with_journal).
@@ -254,7 +246,7 @@ impl Arbiter {
 
     /// Replays another replica's change, without recording it or raising events.
     pub fn apply(&mut self, change: Change) {
-        self.state.apply(change.0, &self.policy);
+        self.state.apply(change.0);
     }
 
     /// Changes that rebuild this state in a new arbiter. Events not yet polled are not part of it.
@@ -266,17 +258,7 @@ impl Arbiter {
         if let Some(journal) = &mut self.journal {
             journal.push(Change(effect.clone()));
         }
-        self.state.apply(effect, &self.policy);
-    }
-
-    /// Moves on a conflict whose timer has fired.
-    fn advance(&mut self, conflict: &Conflict, now: Timestamp) {
-        match conflict.stage {
-            _ if conflict.newcomer.is_expired(now) => self.expire(conflict, now),
-            Stage::Voting { .. } => self.close_vote(conflict.clone(), now),
-            Stage::Queued { .. } => self.retry_or_escalate(conflict.clone(), now),
-            _ => self.mark_overdue(conflict.clone()),
-        }
+        self.state.apply(effect);
     }
 
     /// A newcomer that displaces an incumbent frees those who waited on it, and one of them may

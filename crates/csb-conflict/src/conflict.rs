@@ -1,10 +1,13 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use csb_envelope::{Did, Digest, Quoted, Refusal, Timestamp};
+use csb_table::Key;
 use serde::{Deserialize, Serialize};
 
+use crate::state::Waiter;
 use crate::{Party, Source, Step, Vote, wording};
 
 /// One newcomer against the live instructions in its way, as things stood at one moment.
@@ -32,11 +35,27 @@ pub struct Conflict {
     #[serde(rename = "archived_as_design_flaw")]
     pub(crate) design_flaw: bool,
     pub(crate) private: bool,
+    #[serde(skip)]
+    pub(crate) unlisted: Unlisted,
+}
+
+/// The sides that an event carries with a conflict. They are not part of its JSON, so they make no
+/// two conflicts unequal.
+#[derive(Clone, Debug, Default, Eq)]
+pub(crate) struct Unlisted(pub(crate) Vec<Arc<Party>>);
+
+impl PartialEq for Unlisted {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Conflict {
     /// The most incumbents that one conflict describes.
     pub(crate) const MAX_SHOWN: usize = 8;
+
+    /// The most incumbents that an open conflict contests at a time.
+    pub const MAX_INCUMBENTS: usize = 32;
 
     /// The name that ballots and decisions give.
     pub fn id(&self) -> ConflictId {
@@ -79,7 +98,14 @@ impl Conflict {
         self.incumbents.iter().map(Arc::as_ref)
     }
 
-    /// How many incumbents there were at the opening.
+    /// The sides that it does not describe: the incumbents after the eighth, and the repeats that
+    /// end with a beaten incumbent. Only the events that open, renew or log the conflict have them.
+    pub fn unlisted(&self) -> impl Iterator<Item = &Party> {
+        self.unlisted.0.iter().map(Arc::as_ref)
+    }
+
+    /// How many incumbents there were at the opening. With [`MAX_INCUMBENTS`](Self::MAX_INCUMBENTS)
+    /// of them, further instructions may oppose the newcomer too.
     pub fn incumbent_count(&self) -> usize {
         self.incumbent_count
     }
@@ -107,11 +133,38 @@ impl Conflict {
     /// The conflict for a reader who may see the arguments of only some sides.
     #[must_use]
     pub fn with_args_of(mut self, may_read: impl Fn(&Party) -> bool) -> Self {
-        let sides = self.incumbents.iter_mut().chain([&mut self.newcomer]);
+        let incumbents = self.incumbents.iter_mut().chain(&mut self.unlisted.0);
+        let sides = incumbents.chain([&mut self.newcomer]);
         for side in sides.filter(|side| !may_read(side)) {
             Arc::make_mut(side).withhold_args();
         }
         self
+    }
+
+    /// A copy that describes `incumbents`, and carries no other side.
+    pub(crate) fn with_incumbents(&self, incumbents: Vec<Arc<Party>>) -> Self {
+        Self {
+            incumbents,
+            unlisted: Unlisted::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Adds those of `sides` that it does not have yet to its unlisted ones.
+    pub(crate) fn carry(&mut self, sides: impl IntoIterator<Item = Arc<Party>>) {
+        let known = self.incumbents().chain(self.unlisted());
+        let mut known = BTreeSet::from_iter(known.map(Party::id));
+        let others = sides.into_iter().filter(|side| known.insert(side.id()));
+        self.unlisted.0.extend(others);
+    }
+
+    /// Whether it had no room for another incumbent, so that it may not know all of its rivals.
+    pub(crate) fn is_full(&self) -> bool {
+        self.incumbent_count >= Self::MAX_INCUMBENTS
+    }
+
+    pub(crate) fn waiter(&self) -> Waiter {
+        (self.newcomer.sequence(), self.id)
     }
 
     /// The conflict whose vote or decision settles this one: itself, unless it has joined another.
@@ -151,6 +204,9 @@ impl fmt::Display for Conflict {
 pub struct ConflictId(u128);
 
 impl ConflictId {
+    pub(crate) const LOWEST: Self = Self(0);
+    pub(crate) const HIGHEST: Self = Self(u128::MAX);
+
     /// The executor's `sequence` never repeats, so a retried `jti` meets a new conflict, which no
     /// earlier ballot or decision names. The time does the same for an arbiter that lost its state.
     pub(crate) fn new(executor: &Did, sequence: u64, now: Timestamp, sides: [&Party; 2]) -> Self {
@@ -161,6 +217,16 @@ impl ConflictId {
         ));
         let half = digest.as_bytes().first_chunk().copied();
         Self(u128::from_be_bytes(half.unwrap_or_default()))
+    }
+}
+
+impl Key for ConflictId {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.0.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Key::read(bytes).map(Self)
     }
 }
 

@@ -1,6 +1,13 @@
 use csb_envelope::{Did, Instruction, InstructionId, Level, Scopes, Timestamp};
 use serde::{Deserialize, Serialize};
 
+/// An instruction's order of arrival and its id. An id can come again after it has ended, so rows
+/// refer to an instruction by both.
+pub(crate) type Place = (u64, InstructionId);
+
+pub(crate) const LOWEST_ID: InstructionId = InstructionId::from_bytes([0; 16]);
+pub(crate) const HIGHEST_ID: InstructionId = InstructionId::from_bytes([u8::MAX; 16]);
+
 /// An instruction whose authority the host has verified, ready for
 /// [`Arbiter::submit`](crate::Arbiter::submit).
 #[derive(Clone, Debug)]
@@ -76,12 +83,9 @@ impl Contender {
         self
     }
 
-    pub(crate) fn id(&self) -> InstructionId {
-        self.0.id
-    }
-
-    pub(crate) fn expires_at(&self) -> Timestamp {
-        self.0.expires_at
+    /// The instruction, which has no place in the order of arrival yet.
+    pub(crate) fn party(&self) -> &Party {
+        &self.0
     }
 
     pub(crate) fn arrive(self, arrived_at: Timestamp, sequence: u64) -> Party {
@@ -201,6 +205,10 @@ impl Party {
         self.sequence
     }
 
+    pub(crate) fn place(&self) -> Place {
+        (self.sequence, self.id)
+    }
+
     /// The grantor's rank; less is higher.
     pub(crate) fn rank(&self) -> (u8, u8) {
         (self.hops, self.grants)
@@ -243,7 +251,7 @@ impl Party {
     pub(crate) fn substance(&self) -> impl Eq + std::hash::Hash {
         let authority = (&self.origin, self.rank(), self.level, &self.scopes);
         let asked = &self.instruction;
-        let request = (asked.action(), asked.args(), asked.is_irreversible());
+        let request = (asked.action(), asked.args_digest(), asked.is_irreversible());
         (&self.sender, authority, request)
     }
 }

@@ -70,20 +70,13 @@ pub enum Event {
     Queued(Arc<Conflict>),
     /// The decision period has passed. The newcomer stays pending.
     Overdue(Arc<Conflict>),
+    /// All the incumbents of a conflict have ended, and it goes on against others that ask for the
+    /// same. This follows only a conflict with [`Conflict::MAX_INCUMBENTS`]. Nobody is asked again.
+    Renewed(Arc<Conflict>),
     /// File this with the design committee (§4.7).
     DesignFlaw(DesignFlaw),
     /// Keep this log: the arbiter does not. Each conflict is logged once, when it is settled.
     Logged(Arc<ConflictLog>),
-    /// The sides that a conflict has besides those that it describes, for csb-node's ledger. It
-    /// follows the event that opens or logs the conflict, if there are any.
-    #[doc(hidden)]
-    #[non_exhaustive]
-    Unlisted {
-        /// The incumbents after the eighth, and the repeats that end with a beaten incumbent.
-        parties: Vec<Arc<Party>>,
-        /// The conflict.
-        conflict: Arc<Conflict>,
-    },
 }
 
 impl Event {
@@ -107,7 +100,7 @@ impl Event {
             | Self::Uncontested { log, .. }
             | Self::Logged(log) => log.conflict(),
             Self::Contested { conflict, .. }
-            | Self::Unlisted { conflict, .. }
+            | Self::Renewed(conflict)
             | Self::VoteOpened(conflict)
             | Self::Escalated(conflict)
             | Self::Queued(conflict)

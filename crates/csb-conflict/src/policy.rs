@@ -66,6 +66,11 @@ impl Policy {
         self.exclusive_actions.contains(action)
     }
 
+    /// Whether anything could be opposed to an instruction with this action.
+    pub(crate) fn is_opposable(&self, action: &str) -> bool {
+        self.is_exclusive(action) || self.opposites.contains_key(action)
+    }
+
     /// The channels that `escalation_hook` names, for the host that delivers escalations.
     pub fn escalation_hooks(&self) -> impl Iterator<Item = &str> {
         self.escalation_hooks.iter().map(String::as_str)

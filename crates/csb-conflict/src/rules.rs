@@ -9,9 +9,16 @@ use std::time::Duration;
 use csb_envelope::{Level, Scope, Timestamp};
 
 use crate::award::Award;
-use crate::live::Stance;
+use crate::stance::stance;
 use crate::state::State;
-use crate::{ConflictId, ConflictKind, Method, Party, Policy, Rule, Severity, Side, Source};
+use crate::{
+    Conflict, ConflictId, ConflictKind, Method, Party, Policy, Rule, Severity, Side, Source,
+};
+
+mod crowd;
+
+/// How many of the latest arrivals on a resource are searched for one that has not expired.
+const MAX_NEIGHBOURS: usize = 16;
 
 /// One newcomer before the rules, at one moment.
 pub(crate) struct Hearing<'a> {
@@ -21,6 +28,7 @@ pub(crate) struct Hearing<'a> {
     now: Timestamp,
     /// How many other agents oppose the newcomer. Only a tie needs the count.
     opponents: OnceCell<usize>,
+    may_wait: OnceCell<bool>,
 }
 
 /// What the rules make of a newcomer. Of several bouts, the gravest comes first.
@@ -33,6 +41,10 @@ pub(crate) enum Judgment {
     Loses(Bout),
     /// None beats it, and the rules cannot part it from these.
     Open(Bout, Vec<Bout>),
+    /// A crowd opposes it, and the rules cannot part it from this incumbent of an open question.
+    Behind(Bout, Arc<Conflict>),
+    /// Its sender has too many pending for it to wait, or to be heard against a whole crowd.
+    OverLimit(Bout),
 }
 
 /// The newcomer against one incumbent.
@@ -92,24 +104,48 @@ impl<'a> Hearing<'a> {
             newcomer,
             now,
             opponents: OnceCell::new(),
+            may_wait: OnceCell::new(),
         }
     }
 
-    /// A newcomer must beat every opposed incumbent, so one defeat ends the hearing.
+    /// A newcomer must beat every opposed incumbent, so one defeat ends the hearing. So do as many
+    /// undecided bouts as a conflict takes, or a single one if the newcomer may not wait.
     pub(crate) fn judge(&self) -> Judgment {
-        let Some(latest) = self.state.live.latest_beside(self.newcomer) else {
+        let resource = self.newcomer.instruction().resource();
+        let mut arrivals = self.state.live.arrivals_on(resource).peekable();
+        if arrivals.peek().is_none() {
             return Judgment::Clear(None);
-        };
-        if self.newcomer.level() == Level::Inform {
-            return Judgment::Clear(self.overlap(latest));
         }
+        let mut opposed = self.opposed().peekable();
+        if self.newcomer.level() == Level::Inform || opposed.peek().is_none() {
+            // One neighbour stands for all, so that a busy resource costs one log for each arrival.
+            let neighbour = opposed.next().or_else(|| {
+                let mut latest = arrivals.take(MAX_NEIGHBOURS);
+                let (place, _) = latest.find(|(_, expiry)| self.now < *expiry)?;
+                self.state.live.at(place)
+            });
+            return Judgment::Clear(neighbour.map(|neighbour| self.overlap(neighbour)));
+        }
+        let may_wait = self.may_wait();
         let (mut won, mut open) = (Vec::new(), Vec::new());
-        for incumbent in self.opposed() {
+        for (heard, incumbent) in opposed.enumerate() {
+            if heard == Conflict::MAX_INCUMBENTS {
+                if !may_wait && !self.newcomer.is_local_origins_own() {
+                    return Judgment::OverLimit(self.bout(incumbent));
+                }
+                if let Some(judgment) = self.judge_by_earlier_conflicts() {
+                    return judgment;
+                }
+            }
+            if open.len() == Conflict::MAX_INCUMBENTS {
+                break;
+            }
             let bout = self.bout(incumbent);
-            match bout.findings.last().and_then(|(_, side)| *side) {
+            match bout.winner() {
                 Some(Side::Incumbent) => return Judgment::Loses(bout),
                 Some(Side::Newcomer) => won.push(bout),
-                None => open.push(bout),
+                None if may_wait => open.push(bout),
+                None => return Judgment::OverLimit(bout),
             }
         }
         if let Some((first, others)) = gravest_first(open) {
@@ -117,34 +153,45 @@ impl<'a> Hearing<'a> {
         } else if let Some((first, others)) = gravest_first(won) {
             Judgment::Wins(first, others)
         } else {
-            Judgment::Clear(self.overlap(latest))
+            Judgment::Clear(None)
         }
     }
 
     /// The unexpired instructions above `inform` that the newcomer opposes.
-    pub(crate) fn opposed(&self) -> impl Iterator<Item = &'a Arc<Party>> + use<'a> {
-        let now = self.now;
-        let opposed = self.state.live.opposed_to(self.newcomer, self.policy);
-        opposed.filter(move |incumbent| !incumbent.is_expired(now))
+    pub(crate) fn opposed(&self) -> impl Iterator<Item = Arc<Party>> + use<'a> {
+        (self.state.live).opposed_to(self.newcomer, self.policy, self.now)
     }
 
-    /// One neighbour stands for all, so that a busy resource costs one log for each arrival.
-    fn overlap(&self, latest: &Arc<Party>) -> Option<Bout> {
-        let incumbent = self.opposed().next().unwrap_or(latest);
+    /// A local Origin's own instruction joins no question, and nor does one that has won its own.
+    pub(crate) fn may_join(&self) -> bool {
+        !self.newcomer.is_local_origins_own() && !self.state.winners.contains(self.newcomer.id())
+    }
+
+    /// Whether the sender has room for another pending instruction, or this one is pending already.
+    fn may_wait(&self) -> bool {
+        let open = &self.state.open;
+        *self.may_wait.get_or_init(|| {
+            open.count_from(self.newcomer.sender()) < self.policy.max_pending_per_sender
+                || open.awaited_by(self.newcomer.id()).is_some()
+        })
+    }
+
+    fn overlap(&self, incumbent: Arc<Party>) -> Bout {
         let informs = self.newcomer.level().min(incumbent.level()) == Level::Inform;
-        (!incumbent.is_expired(self.now)).then(|| Bout {
-            incumbent: incumbent.clone(),
-            kind: kind(self.newcomer, incumbent),
+        Bout {
+            kind: kind(self.newcomer, &incumbent),
+            incumbent,
             grade: if informs {
                 Grade::Inform
             } else {
                 Grade::Unopposed
             },
             findings: Vec::new(),
-        })
+        }
     }
 
-    fn bout(&self, incumbent: &Arc<Party>) -> Bout {
+    fn bout(&self, party: Arc<Party>) -> Bout {
+        let incumbent = &*party;
         let kind = kind(self.newcomer, incumbent);
         let grade = grade(self.newcomer, incumbent, kind);
         let ruled = self.upheld(incumbent, grade).or_else(|| {
@@ -160,14 +207,14 @@ impl<'a> Hearing<'a> {
             *side == Some(Side::Incumbent) || matches!(finding, Finding::Upheld(_, Method::Origin))
         };
         if grade == Grade::Opposed
-            && self.state.is_upheld_by_origin(incumbent.id())
+            && self.state.winners.is_upheld_by_origin(incumbent.id())
             && !self.newcomer.is_local_origins_own()
             && !findings.last().is_some_and(may_displace)
         {
             (grade, findings) = (Grade::Upheld, Vec::new());
         }
         Bout {
-            incumbent: incumbent.clone(),
+            incumbent: party,
             kind,
             grade,
             findings,
@@ -179,16 +226,16 @@ impl<'a> Hearing<'a> {
     /// None binds a local Origin's own instruction, and a vote binds nothing in a high conflict.
     fn upheld(&self, incumbent: &Party, grade: Grade) -> Option<(Finding, Side)> {
         let won = |side, winner: &Party, loser: &Party| {
-            let awards = self.state.awards(winner.id());
+            let awards = self.state.winners.awards(winner.id());
             if awards.is_empty() || loser.is_local_origins_own() {
                 return None;
             }
-            let stance = Stance::of(loser, self.policy).digest();
-            let binds = |award: &&Arc<Award>| {
+            let stance = stance(loser, self.policy);
+            let binds = |award: &Arc<Award>| {
                 award.over.contains(&stance) && (award.is_origins() || grade == Grade::Opposed)
             };
             let award = awards
-                .iter()
+                .into_iter()
                 .filter(binds)
                 .max_by_key(|award| award.is_origins())?;
             Some((award, side))
@@ -220,7 +267,8 @@ impl<'a> Hearing<'a> {
         if difference.is_none() {
             let side = self.precedent(incumbent);
             findings.push((Finding::Plain(Rule::OriginPrecedent), side));
-            if side.is_none() {
+            // Consensus can only defeat a newcomer, and a tie already ends one that may not wait.
+            if side.is_none() && self.may_wait() {
                 findings.push(self.consensus());
             }
         }
@@ -230,8 +278,8 @@ impl<'a> Hearing<'a> {
     /// Whether the newcomer cannot displace `incumbent` merely by being later. Otherwise an agent
     /// could get round a question, or its answer, by waiting and then asking for something else.
     fn outlasts_time(&self, incumbent: &Party) -> bool {
-        let id = incumbent.id();
-        (self.state.is_contested(id) || !self.state.awards(id).is_empty())
+        let state = self.state;
+        (state.waits.is_contested(incumbent.place()) || state.winners.contains(incumbent.id()))
             && self.newcomer.sender() != incumbent.sender()
             && !self.newcomer.is_local_origins_own()
     }
@@ -279,15 +327,16 @@ impl<'a> Hearing<'a> {
     fn precedent(&self, incumbent: &Party) -> Option<Side> {
         let source = Source::of(self.newcomer, [incumbent]).digest();
         let chosen = self.state.precedents.current(&source, self.now)?.value;
-        let is_chosen = |party| Stance::of(party, self.policy).digest() == chosen;
+        let is_chosen = |party| stance(party, self.policy) == chosen;
         Side::with_more(is_chosen(self.newcomer), is_chosen(incumbent))
     }
 
     /// Opposed instructions are never both live, so the newcomer is always alone on its side.
     fn consensus(&self) -> (Finding, Option<Side>) {
         let opponents = *self.opponents.get_or_init(|| {
-            let senders = self.opposed().map(|incumbent| incumbent.sender());
-            let others = senders.filter(|sender| *sender != self.newcomer.sender());
+            let senders = self.opposed().take(Conflict::MAX_INCUMBENTS);
+            let senders = senders.map(|incumbent| incumbent.sender().clone());
+            let others = senders.filter(|sender| sender != self.newcomer.sender());
             others.collect::<BTreeSet<_>>().len()
         });
         let agreed = opponents > 1
@@ -295,6 +344,12 @@ impl<'a> Hearing<'a> {
             && share(opponents, opponents + 1) >= self.policy.consensus_threshold;
         let side = agreed.then_some(Side::Incumbent);
         (Finding::Consensus { opponents }, side)
+    }
+}
+
+impl Bout {
+    fn winner(&self) -> Option<Side> {
+        self.findings.last().and_then(|(_, side)| *side)
     }
 }
 

@@ -1,13 +1,29 @@
-use std::collections::{BTreeMap, BTreeSet};
+//! Everything that an arbiter remembers, as rows of tables.
+
 use std::sync::Arc;
 
 use csb_envelope::{Did, Digest, InstructionId, Timestamp};
+use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::award::Award;
-use crate::expiring::{Expiring, Row};
-use crate::live::Live;
-use crate::{Conflict, ConflictId, Party, Policy, Side, Stage, VoterLevel};
+use crate::contender::Place;
+use crate::{Conflict, ConflictId, Party, Side, Stage, VoterLevel};
+
+mod expiring;
+mod live;
+mod open;
+mod waits;
+mod winners;
+
+pub(crate) use expiring::Row;
+pub(crate) use waits::{Awaited, Turn, Waiter};
+
+use expiring::Expiring;
+use live::Live;
+use open::Open;
+use waits::Waits;
+use winners::Winners;
 
 /// One effect on an [`Arbiter`](crate::Arbiter)'s state, to be stored and replayed in order.
 ///
@@ -23,12 +39,14 @@ pub(crate) enum Effect {
     Sequence(u64),
     Voter(Did, Option<VoterLevel>),
     PutLive(Arc<Party>),
-    /// Also removes it from the conflicts that contest it, and forgets its awards.
+    /// Also forgets its awards.
     RemoveLive(InstructionId),
     PutConflict(Arc<Conflict>),
     /// Also ends its contests.
     RemoveConflict(ConflictId),
     Contest(ConflictId, InstructionId),
+    /// Only in a snapshot: a contest whose incumbent has ended.
+    EndedContest(ConflictId, Place),
     Ballot(ConflictId, Did, Side),
     Escalations(Digest, Option<Row<Vec<Timestamp>>>),
     Cooldown(Digest, Option<Row<()>>),
@@ -36,18 +54,20 @@ pub(crate) enum Effect {
     Flaw(Digest, Option<Row<()>>),
     Award(InstructionId, Arc<Award>),
     ForgetAwards(InstructionId),
+    Turn(Turn, Option<Timestamp>),
+    Round(u64),
 }
 
-/// Everything that an arbiter remembers. Only [`State::apply`] writes to it, so a replica that is
-/// given the same effects is the same.
-#[derive(Clone, Debug, Default)]
+/// Only [`State::apply`] writes to it, so a replica that is given the same effects is the same.
+#[derive(Clone, Debug)]
 pub(crate) struct State {
     /// The last number given to an arrival or a conflict.
-    pub(crate) sequence: u64,
-    pub(crate) roster: BTreeMap<Did, VoterLevel>,
+    sequence: Single<u64>,
+    roster: Table<Did, VoterLevel>,
     pub(crate) live: Live,
-    conflicts: BTreeMap<ConflictId, Arc<Conflict>>,
-    incumbents: BTreeMap<ConflictId, BTreeSet<InstructionId>>,
+    pub(crate) open: Open,
+    pub(crate) waits: Waits,
+    pub(crate) winners: Winners,
     /// By source: when it interrupted the Origin, oldest first.
     pub(crate) escalations: Expiring<Vec<Timestamp>>,
     /// By triggering agent.
@@ -56,137 +76,132 @@ pub(crate) struct State {
     pub(crate) precedents: Expiring<Digest>,
     /// By source.
     pub(crate) flaws: Expiring<()>,
-    /// By live or pending instruction: what it has won, oldest first.
-    awards: BTreeMap<InstructionId, Vec<Arc<Award>>>,
-
-    // Indexes of `conflicts` and `incumbents`.
-    contests: BTreeMap<InstructionId, BTreeSet<ConflictId>>,
-    by_newcomer: BTreeMap<InstructionId, ConflictId>,
-    by_sender: BTreeMap<Did, BTreeSet<ConflictId>>,
-    by_due: BTreeMap<(Timestamp, u64), ConflictId>,
-    by_question: BTreeMap<ConflictId, BTreeSet<ConflictId>>,
+    /// When the first row of those four ends, so that asking costs one read.
+    next_to_forget: Single<Option<Timestamp>>,
 }
 
 impl State {
-    pub(crate) fn apply(&mut self, effect: Effect, policy: &Policy) {
+    pub(crate) fn open(tables: &Tables) -> Self {
+        let part = tables.part(b'c');
+        Self {
+            sequence: part.single(0),
+            roster: part.table(1),
+            next_to_forget: part.single(2),
+            live: Live::open(part),
+            open: Open::open(part),
+            waits: Waits::open(part),
+            winners: Winners::open(part),
+            escalations: Expiring::open(part, [50, 51, 52]),
+            cooldowns: Expiring::open(part, [53, 54, 55]),
+            precedents: Expiring::open(part, [56, 57, 58]),
+            flaws: Expiring::open(part, [59, 60, 61]),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, effect: Effect) {
         match effect {
-            Effect::Sequence(sequence) => self.sequence = self.sequence.max(sequence),
-            Effect::Voter(voter, Some(trust)) => drop(self.roster.insert(voter, trust)),
-            Effect::Voter(voter, None) => drop(self.roster.remove(&voter)),
+            Effect::Sequence(sequence) => self.count_to(sequence),
+            Effect::Voter(voter, Some(trust)) => self.roster.insert(voter, trust),
+            Effect::Voter(voter, None) => self.roster.remove(&voter),
             Effect::PutLive(party) => {
-                self.sequence = self.sequence.max(party.sequence());
-                self.live.insert(party, policy);
+                self.count_to(party.sequence());
+                if self.live.remove(party.id()) {
+                    self.open.redescribe(&party);
+                }
+                self.live.insert(party);
             }
             Effect::RemoveLive(id) => {
-                self.live.remove(id, policy);
-                self.awards.remove(&id);
-                for conflict in self.contests.remove(&id).unwrap_or_default() {
-                    unlink(&mut self.incumbents, &conflict, &id);
+                self.live.remove(id);
+                self.winners.remove(id);
+            }
+            Effect::PutConflict(conflict) => {
+                self.open.put(&conflict);
+                if let Stage::Joined { question } = conflict.stage {
+                    (self.waits).add(conflict.waiter(), Awaited::Question(question));
                 }
             }
-            Effect::PutConflict(conflict) => self.put_conflict(conflict),
             Effect::RemoveConflict(id) => {
-                self.take_conflict(id);
-                for incumbent in self.incumbents.remove(&id).unwrap_or_default() {
-                    unlink(&mut self.contests, &incumbent, &id);
+                if let Some((waiter, question)) = self.open.remove(id) {
+                    self.waits.remove(waiter, question);
                 }
             }
             Effect::Contest(conflict, id) => {
-                self.incumbents.entry(conflict).or_default().insert(id);
-                self.contests.entry(id).or_default().insert(conflict);
-            }
-            Effect::Ballot(id, voter, side) => {
-                let conflict = self.conflicts.get_mut(&id).map(Arc::make_mut);
-                if let Some(vote) = conflict.and_then(|conflict| conflict.vote.as_mut()) {
-                    vote.cast(voter, side);
+                if let Some(place) = self.live.place_of(id) {
+                    self.contest(conflict, place);
                 }
             }
-            Effect::Escalations(source, row) => self.escalations.set(source, row),
-            Effect::Cooldown(agent, row) => self.cooldowns.set(agent, row),
-            Effect::Precedent(source, row) => self.precedents.set(source, row),
-            Effect::Flaw(source, row) => self.flaws.set(source, row),
-            Effect::Award(id, award) => self.awards.entry(id).or_default().push(award),
-            Effect::ForgetAwards(id) => drop(self.awards.remove(&id)),
+            Effect::EndedContest(conflict, place) => self.contest(conflict, place),
+            Effect::Ballot(id, voter, side) => self.open.cast(id, voter, side),
+            Effect::Escalations(source, row) => self.remember(|it| it.escalations.set(source, row)),
+            Effect::Cooldown(agent, row) => self.remember(|it| it.cooldowns.set(agent, row)),
+            Effect::Precedent(source, row) => self.remember(|it| it.precedents.set(source, row)),
+            Effect::Flaw(source, row) => self.remember(|it| it.flaws.set(source, row)),
+            Effect::Award(id, award) => {
+                if let Some(winner) = self.party(id) {
+                    self.winners.add(&winner, award);
+                }
+            }
+            Effect::ForgetAwards(id) => self.winners.remove(id),
+            Effect::Turn(turn, since) => self.waits.set_turn(turn, since),
+            Effect::Round(round) => self.waits.set_round(round),
         }
     }
 
     pub(crate) fn snapshot(&self) -> impl Iterator<Item = Effect> {
-        let roster = self.roster.iter();
-        let contests = self.incumbents.iter().flat_map(|(conflict, incumbents)| {
-            incumbents.iter().map(|id| Effect::Contest(*conflict, *id))
+        let contests = self.waits.contests().map(|(conflict, place)| {
+            match self.live.place_of(place.1) == Some(place) {
+                true => Effect::Contest(conflict, place.1),
+                false => Effect::EndedContest(conflict, place),
+            }
         });
         let escalations = self.escalations.rows();
         let (cooldowns, precedents) = (self.cooldowns.rows(), self.precedents.rows());
-        let awards = self
-            .awards
-            .iter()
-            .flat_map(|(id, awards)| awards.iter().map(|award| Effect::Award(*id, award.clone())));
-        std::iter::once(Effect::Sequence(self.sequence))
-            .chain(roster.map(|(voter, trust)| Effect::Voter(voter.clone(), Some(*trust))))
-            .chain(self.live.iter().cloned().map(Effect::PutLive))
-            .chain(self.conflicts().cloned().map(Effect::PutConflict))
+        let round = Some(self.waits.round()).filter(|round| *round > 0);
+        std::iter::once(Effect::Sequence(self.sequence.get()))
+            .chain((self.roster()).map(|(voter, trust)| Effect::Voter(voter, Some(trust))))
+            .chain(self.live.iter().map(Effect::PutLive))
+            .chain(self.open.iter().map(Arc::new).map(Effect::PutConflict))
             .chain(contests)
             .chain(escalations.map(|(key, row)| Effect::Escalations(key, row)))
             .chain(cooldowns.map(|(key, row)| Effect::Cooldown(key, row)))
             .chain(precedents.map(|(key, row)| Effect::Precedent(key, row)))
             .chain(self.flaws.rows().map(|(key, row)| Effect::Flaw(key, row)))
-            .chain(awards)
+            .chain((self.winners.iter()).map(|(id, award)| Effect::Award(id, award)))
+            .chain((self.waits.turns()).map(|(turn, since)| Effect::Turn(turn, Some(since))))
+            .chain(round.map(Effect::Round))
     }
 
-    pub(crate) fn conflict(&self, id: ConflictId) -> Option<&Arc<Conflict>> {
-        self.conflicts.get(&id)
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.sequence.get().saturating_add(1)
     }
 
-    pub(crate) fn conflicts(&self) -> impl Iterator<Item = &Arc<Conflict>> {
-        self.conflicts.values()
+    pub(crate) fn roster(&self) -> impl Iterator<Item = (Did, VoterLevel)> {
+        self.roster.iter()
+    }
+
+    /// A live or pending instruction.
+    pub(crate) fn party(&self, id: InstructionId) -> Option<Arc<Party>> {
+        let pending = || self.open.newcomer(self.open.awaited_by(id)?);
+        self.live.find(id).or_else(pending)
     }
 
     /// The conflict whose newcomer is `id`.
-    pub(crate) fn awaited_by(&self, id: InstructionId) -> Option<&Arc<Conflict>> {
-        self.conflict(*self.by_newcomer.get(&id)?)
+    pub(crate) fn awaited_by(&self, id: InstructionId) -> Option<Conflict> {
+        self.open.find(self.open.awaited_by(id)?)
     }
 
-    /// The incumbents of `conflict` that are still live.
-    pub(crate) fn incumbents(&self, conflict: ConflictId) -> impl Iterator<Item = &Arc<Party>> {
-        let ids = self.incumbents.get(&conflict).into_iter().flatten();
-        ids.filter_map(|id| self.live.find(*id))
+    /// The incumbents of `conflict` that are still live, by id.
+    pub(crate) fn incumbents(&self, conflict: ConflictId) -> impl Iterator<Item = Arc<Party>> {
+        (self.waits.incumbents(conflict)).filter_map(|place| self.live.at(place))
     }
 
-    /// The conflicts in which `id` is an incumbent.
-    pub(crate) fn contests(&self, id: InstructionId) -> impl Iterator<Item = ConflictId> {
-        self.contests.get(&id).into_iter().flatten().copied()
+    pub(crate) fn has_incumbent(&self, conflict: ConflictId, now: Timestamp) -> bool {
+        self.incumbents(conflict).any(|it| !it.is_expired(now))
     }
 
-    /// The conflicts whose newcomers have joined `question`.
-    pub(crate) fn joined(&self, question: ConflictId) -> impl Iterator<Item = &Arc<Conflict>> {
-        let ids = self.by_question.get(&question).into_iter().flatten();
-        ids.filter_map(|id| self.conflict(*id))
-    }
-
-    pub(crate) fn awards(&self, id: InstructionId) -> &[Arc<Award>] {
-        self.awards.get(&id).map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn is_upheld_by_origin(&self, id: InstructionId) -> bool {
-        self.awards(id).iter().any(|award| award.is_origins())
-    }
-
-    pub(crate) fn is_incumbent(&self, id: InstructionId, conflict: ConflictId) -> bool {
-        let contests = self.contests.get(&id);
-        contests.is_some_and(|contests| contests.contains(&conflict))
-    }
-
-    pub(crate) fn is_contested(&self, id: InstructionId) -> bool {
-        self.contests.contains_key(&id)
-    }
-
-    pub(crate) fn pending_from(&self, sender: &Did) -> usize {
-        self.by_sender.get(sender).map_or(0, BTreeSet::len)
-    }
-
-    /// The conflict whose timer fires first; of several, the one whose newcomer came first.
-    pub(crate) fn first_due(&self) -> Option<&Arc<Conflict>> {
-        self.conflict(*self.by_due.values().next()?)
+    /// When the next row of bookkeeping ends.
+    pub(crate) fn next_to_forget(&self) -> Option<Timestamp> {
+        self.next_to_forget.get()
     }
 
     /// The next row of bookkeeping to end, and the effect that forgets it.
@@ -205,40 +220,22 @@ impl State {
         .min_by_key(|(until, _)| *until)
     }
 
-    fn put_conflict(&mut self, conflict: Arc<Conflict>) {
-        let (id, newcomer) = (conflict.id, &conflict.newcomer);
-        self.take_conflict(id);
-        self.by_newcomer.insert(newcomer.id(), id);
-        let sender = newcomer.sender().clone();
-        self.by_sender.entry(sender).or_default().insert(id);
-        let due = (conflict.due_at(), newcomer.sequence());
-        self.by_due.insert(due, id);
-        if let Stage::Joined { question } = conflict.stage {
-            self.by_question.entry(question).or_default().insert(id);
-        }
-        self.conflicts.insert(id, conflict);
+    fn remember(&mut self, write: impl FnOnce(&mut Self)) {
+        write(self);
+        let next = self.first_to_forget().map(|(until, _)| until);
+        self.next_to_forget.set(next);
     }
 
-    fn take_conflict(&mut self, id: ConflictId) {
-        if let Some(conflict) = self.conflicts.remove(&id) {
-            let newcomer = &conflict.newcomer;
-            self.by_newcomer.remove(&newcomer.id());
-            unlink(&mut self.by_sender, newcomer.sender(), &id);
-            let due = (conflict.due_at(), newcomer.sequence());
-            self.by_due.remove(&due);
-            if let Stage::Joined { question } = conflict.stage {
-                unlink(&mut self.by_question, &question, &id);
-            }
+    fn count_to(&mut self, sequence: u64) {
+        if sequence > self.sequence.get() {
+            self.sequence.set(sequence);
         }
     }
-}
 
-/// Removes `value` from the set at `key`, and the set once it is empty.
-fn unlink<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
-    if let Some(values) = index.get_mut(key) {
-        values.remove(value);
-        if values.is_empty() {
-            index.remove(key);
+    fn contest(&mut self, conflict: ConflictId, incumbent: Place) {
+        if let Some(newcomer) = self.open.newcomer(conflict) {
+            let waiter = (newcomer.sequence(), conflict);
+            self.waits.add(waiter, Awaited::Incumbent(incumbent));
         }
     }
 }

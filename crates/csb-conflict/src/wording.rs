@@ -5,7 +5,7 @@
 use csb_envelope::{Code, Quoted, Refusal};
 
 use crate::rules::{self, Bout, Difference, Finding, Grade};
-use crate::{Conflict, ConflictLog, Method, Party, Rule, Severity, Side, Step};
+use crate::{Conflict, ConflictLog, Method, Party, Rule, Severity, Side, Stage, Step};
 
 /// The decision chain of one bout. Each comparison gives the newcomer first.
 pub(crate) fn steps<'a>(newcomer: &'a Party, bout: &'a Bout) -> impl Iterator<Item = Step> {
@@ -97,7 +97,9 @@ fn sides(conflict: &Conflict) -> [String; 2] {
         incumbents += " (other arguments)";
     }
     if conflict.incumbent_count > 1 {
-        incumbents += &format!(" and {} more", conflict.incumbent_count - 1);
+        let is_partial = conflict.is_full() && conflict.stage != Stage::Settled;
+        let least = if is_partial { "at least " } else { "" };
+        incumbents += &format!(" and {least}{} more", conflict.incumbent_count - 1);
     }
     [newcomer, incumbents]
 }

@@ -48,13 +48,7 @@ impl Node {
 
     /// Who votes, and with what trust level.
     pub fn roster(&self) -> Result<Vec<(Did, VoterLevel)>, Error> {
-        self.read(|state| {
-            state
-                .arbiter
-                .roster()
-                .map(|(did, level)| (did.clone(), level))
-                .collect()
-        })
+        self.read(|state| state.arbiter.roster().collect())
     }
 
     /// Signs this agent's ballot for the instruction `side`, for `executor` to [import](Self::import).
@@ -119,7 +113,7 @@ impl Step<'_> {
             .filter_map(|party| self.state.tasks.find(&party.id()));
         self.review_each(involved.cloned().collect());
         let open = self.state.arbiter.conflict(conflict);
-        let is_private = open.is_some_and(Conflict::is_private);
+        let is_private = open.as_deref().is_some_and(Conflict::is_private);
         if kind == BALLOT {
             self.state.arbiter.vote(conflict, chooser, side, self.now)?;
         } else {

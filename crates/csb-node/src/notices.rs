@@ -99,7 +99,7 @@ impl Step<'_> {
         for origin in self.origins() {
             let facts = self.state.arbiter.conflict(flaw.conflict()).map_or_else(
                 || csb_push::Conflict::new(&flaw.conflict().to_string(), []),
-                |conflict| self.facts_for(&origin, conflict),
+                |conflict| self.facts_for(&origin, &conflict),
             );
             self.raise(&Draft::design_flaw(&facts), [&origin]);
         }

@@ -66,18 +66,11 @@ impl Step<'_> {
     }
 
     pub(crate) fn follow_rulings(&mut self) {
-        let mut ahead = None;
-        while let Some(ruled) = ahead.take().or_else(|| self.state.arbiter.poll_event()) {
-            // A log's sides are recorded as one run, so its unlisted ones are needed at once.
+        while let Some(ruled) = self.state.arbiter.poll_event() {
             if let Ruled::Logged(log) = &ruled
                 && log.conflict().severity() != Severity::Low
             {
-                ahead = self.state.arbiter.poll_event();
-                let unlisted = match ahead.take_if(|next| matches!(next, Ruled::Unlisted { .. })) {
-                    Some(Ruled::Unlisted { parties, .. }) => parties,
-                    _ => Vec::new(),
-                };
-                self.record_sides(log.conflict(), Some(log), &unlisted, 0);
+                self.record_sides(log.conflict(), Some(log));
                 self.stop_asking(log.conflict());
                 self.follow_to_next_conflict(log.conflict().newcomer());
             } else {
@@ -135,12 +128,10 @@ impl Step<'_> {
                 }
             }
             Ruled::VoteOpened(conflict) | Ruled::Escalated(conflict) | Ruled::Queued(conflict) => {
-                self.record_sides(conflict, None, &[], 0);
+                self.record_sides(conflict, None);
                 self.notify_conflict(conflict);
             }
-            Ruled::Unlisted {
-                conflict, parties, ..
-            } => self.record_sides(conflict, None, parties, self.sides(listed(conflict)).len()),
+            Ruled::Renewed(conflict) => self.record_sides(conflict, None),
             Ruled::DesignFlaw(flaw) => {
                 let event = Event::new(EventKind::DesignFlaw)
                     .with("what", "filed")
@@ -207,23 +198,17 @@ impl Step<'_> {
             .collect()
     }
 
-    /// Records `conflict` for its listed and `unlisted` sides, but for the first `recorded`.
-    fn record_sides(
-        &mut self,
-        conflict: &Conflict,
-        log: Option<&ConflictLog>,
-        unlisted: &[Arc<Party>],
-        recorded: usize,
-    ) {
+    /// Records `conflict` for its listed and unlisted sides, as one run.
+    fn record_sides(&mut self, conflict: &Conflict, log: Option<&ConflictLog>) {
         let summary = format!(
             "{conflict}; {}",
             log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
         );
         // The log names every sender, so a copy for each would grow with the square.
         let mut logs = std::iter::repeat_n(log, self.sides(listed(conflict)).len()).flatten();
-        let sides = self.sides(listed(conflict).chain(unlisted.iter().map(Arc::as_ref)));
-        let count = sides.len().saturating_sub(recorded);
-        for (task, number) in sides.into_iter().skip(recorded).zip(1_usize..) {
+        let sides = self.sides(listed(conflict).chain(conflict.unlisted()));
+        let count = sides.len();
+        for (task, number) in sides.into_iter().zip(1_usize..) {
             // Lets a reader notice that retention has erased a side.
             let side = conflict.is_private().then(|| json!([number, count]));
             let event = self

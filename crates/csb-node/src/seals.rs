@@ -53,7 +53,12 @@ impl View {
         let open: Vec<_> = self.node.write(|step| {
             let open = step.state.arbiter.conflicts();
             Ok(open
-                .map(|open| (open.clone(), self.may_read_sides(step.state, open)))
+                .map(|open| {
+                    (
+                        Conflict::clone(&open),
+                        self.may_read_sides(step.state, &open),
+                    )
+                })
                 .collect())
         })?;
         let mut shown = Vec::new();
@@ -100,12 +105,8 @@ impl View {
             };
             (self.reader).may_read_delegation(side.principals(), side.is_private(), has_ended)
         };
-        let sides = || {
-            state
-                .arbiter
-                .involved(conflict.id())
-                .chain(conflict.incumbents())
-        };
+        let involved = Vec::from_iter(state.arbiter.involved(conflict.id()));
+        let sides = || involved.iter().map(|it| &**it).chain(conflict.incumbents());
         (!conflict.is_private() || sides().any(Party::is_private)).then(|| sides().all(may_read))
     }
 

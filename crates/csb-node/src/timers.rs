@@ -87,6 +87,9 @@ impl Step<'_> {
         }
         // The arbiter goes first, since it knows why an instruction that waited has ended.
         self.state.arbiter.handle_timeout(self.now);
+        for task in self.state.tasks.due_to_end(self.now) {
+            self.state.arbiter.expire(task.id, self.now);
+        }
         self.state.outbox.handle_timeout(self.now);
         self.drain();
         self.expire_tasks();

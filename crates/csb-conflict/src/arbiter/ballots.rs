@@ -6,10 +6,9 @@ use std::sync::Arc;
 use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
 
 use super::Arbiter;
-use crate::expiring::Row;
-use crate::live::Stance;
 use crate::log::Resolver;
-use crate::state::Effect;
+use crate::stance::stance;
+use crate::state::{Effect, Row};
 use crate::{
     Conflict, ConflictId, Party, Rule, Severity, Side, Source, Stage, Step, Vote, VoterLevel,
 };
@@ -43,7 +42,7 @@ impl Arbiter {
                 ));
             }
         }
-        let old = self.state.roster.clone();
+        let old = BTreeMap::from_iter(self.state.roster());
         for voter in old.keys().filter(|voter| !roster.contains_key(voter)) {
             self.commit(Effect::Voter(voter.clone(), None));
         }
@@ -70,14 +69,14 @@ impl Arbiter {
         now: Timestamp,
     ) -> Result<(), Refusal> {
         let open = self.open_conflict(conflict, now)?;
-        self.check_voter(open, voter, now)?;
-        let side = self.side_named(open, side, now)?;
+        self.check_voter(&open, voter, now)?;
+        let side = self.side_named(&open, side, now)?;
         self.commit(Effect::Ballot(conflict, voter.clone(), side));
-        if let Some(open) = self.conflict(conflict)
+        if let Some(open) = self.state.open.find(conflict)
             && let Some(vote) = &open.vote
             && vote.tally().is_final(&self.policy)
         {
-            self.close_vote(open.clone(), now);
+            self.close_vote(open, now);
         }
         self.handle_timeout(now);
         Ok(())
@@ -108,9 +107,8 @@ impl Arbiter {
                 "Ask an Origin of the executor's domain to decide.",
             ));
         }
-        let open = self.open_conflict(conflict, now)?;
-        let winner = self.side_named(open, side, now)?;
-        let mut conflict = open.clone();
+        let mut conflict = self.open_conflict(conflict, now)?;
+        let winner = self.side_named(&conflict, side, now)?;
         let step = Step::new(
             Rule::OriginDecision,
             Some(winner),
@@ -118,11 +116,11 @@ impl Arbiter {
         );
         conflict.steps.push(step);
         self.set_precedents(&conflict, winner, now);
-        let named = self.party(side).cloned();
+        let named = self.party(side);
         self.award(
             conflict,
             winner,
-            named.as_ref(),
+            named.as_deref(),
             Resolver::Origin(origin),
             now,
         );
@@ -137,13 +135,22 @@ impl Arbiter {
         incumbents: &[Arc<Party>],
         now: Timestamp,
     ) -> bool {
-        let (policy, roster) = (&self.policy, &self.state.roster);
-        if conflict.severity == Severity::High || !policy.vote_enabled || roster.is_empty() {
+        let policy = &self.policy;
+        if conflict.severity == Severity::High || !policy.vote_enabled {
+            return false;
+        }
+        let roster = BTreeMap::from_iter(self.state.roster());
+        if roster.is_empty() {
+            return false;
+        }
+        if conflict.is_full() {
+            let detail = "not held, as a voter may have a stake in a rival beyond these";
+            (conflict.steps).push(Step::new(Rule::ConsensusVote, None, detail));
             return false;
         }
         let parties = incumbents.iter().chain([&conflict.newcomer]);
         let parties = parties.flat_map(|party| party.stakeholders()).collect();
-        let vote = Vote::open(roster, &parties, policy);
+        let vote = Vote::open(&roster, &parties, policy);
         let (voters, needed) = (vote.tally().voters, policy.vote_min_ballots);
         if voters < needed {
             let detail = format!("not held, as it needs {needed} weighted voters and has {voters}");
@@ -162,7 +169,7 @@ impl Arbiter {
         let counted = tally.winner(&self.policy);
         // The Origin may have decided another conflict for an incumbent while this vote was open.
         let is_upheld = (self.state.incumbents(conflict.id))
-            .any(|incumbent| self.state.is_upheld_by_origin(incumbent.id()));
+            .any(|incumbent| self.state.winners.is_upheld_by_origin(incumbent.id()));
         let winner = counted.filter(|side| *side == Side::Incumbent || !is_upheld);
         let detail = match counted {
             Some(_) if winner.is_none() => {
@@ -187,10 +194,10 @@ impl Arbiter {
         for incumbent in self.state.incumbents(conflict.id) {
             let chosen = match winner {
                 Side::Newcomer => newcomer,
-                Side::Incumbent => incumbent,
+                Side::Incumbent => &incumbent,
             };
-            let source = Source::of(newcomer, [&**incumbent]).digest();
-            precedents.insert(source, Stance::of(chosen, &self.policy).digest());
+            let source = Source::of(newcomer, [&*incumbent]).digest();
+            precedents.insert(source, stance(chosen, &self.policy));
         }
         let (until, limit) = (now + self.policy.precedent_window, self.policy.max_sources);
         for (source, value) in precedents {
@@ -201,9 +208,9 @@ impl Arbiter {
         }
     }
 
-    fn open_conflict(&self, id: ConflictId, now: Timestamp) -> Result<&Conflict, Refusal> {
-        let contested = self.state.incumbents(id).any(|p| !p.is_expired(now));
-        self.conflict(id)
+    fn open_conflict(&self, id: ConflictId, now: Timestamp) -> Result<Conflict, Refusal> {
+        let contested = self.state.has_incumbent(id, now);
+        (self.state.open.find(id))
             .filter(|conflict| contested && !conflict.newcomer.is_expired(now))
             .ok_or_else(|| {
                 Refusal::new(
@@ -218,7 +225,7 @@ impl Arbiter {
         let id = conflict.id;
         let is_open = matches!(conflict.stage, Stage::Voting { until } if now < until);
         let is_party = || {
-            let mut parties = self.involved(id).chain(conflict.incumbents());
+            let mut parties = self.involved(id).chain(conflict.incumbents.iter().cloned());
             parties.any(|party| party.stakeholders().any(|did| did == voter))
         };
         let (code, reason) = match &conflict.vote {
@@ -248,15 +255,15 @@ impl Arbiter {
         id: InstructionId,
         now: Timestamp,
     ) -> Result<Side, Refusal> {
-        let is_live = self.party(id).is_some_and(|party| !party.is_expired(now));
-        let awaited = self.state.awaited_by(id).filter(|_| is_live);
+        let named = self.party(id).filter(|party| !party.is_expired(now));
+        let awaited = self.state.awaited_by(id).filter(|_| named.is_some());
         // A conflict shows only its first newcomer, so no other can be chosen unless it is the same.
         if awaited.is_some_and(|awaited| {
             awaited.question() == conflict.id
                 && awaited.newcomer.substance() == conflict.newcomer.substance()
         }) {
             Ok(Side::Newcomer)
-        } else if is_live && self.state.is_incumbent(id, conflict.id) {
+        } else if named.is_some_and(|it| self.state.waits.is_incumbent(it.place(), conflict.id)) {
             Ok(Side::Incumbent)
         } else {
             Err(Refusal::malformed(

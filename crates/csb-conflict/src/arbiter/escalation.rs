@@ -5,9 +5,8 @@ use std::time::Duration;
 use csb_envelope::{Digest, Timestamp};
 
 use super::{Arbiter, Ruling};
-use crate::expiring::Row;
 use crate::rules::Judgment;
-use crate::state::Effect;
+use crate::state::{Effect, Row};
 use crate::{Conflict, DesignFlaw, Event, FlawCause, QueueReason, Rule, Side, Stage, Step};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -50,11 +49,11 @@ impl Arbiter {
     /// after a decision on the same source.
     pub(super) fn retry_or_escalate(&mut self, conflict: Conflict, now: Timestamp) {
         let party = conflict.newcomer.clone();
-        if let Judgment::Open(..) = self.hearing(&party, now).judge() {
+        if let Judgment::Open(..) | Judgment::Behind(..) = self.hearing(&party, now).judge() {
             let ruling = self.escalate(conflict, now);
             self.report(party, ruling, None);
         } else {
-            let log = self.lapse(&conflict, "the rules can now settle it", now);
+            let log = self.lapse(conflict, "the rules can now settle it", now);
             self.rule_afresh(party, log, now);
         }
     }
@@ -112,7 +111,7 @@ impl Arbiter {
 
     fn escalations_today(&self, source: &Digest, now: Timestamp) -> Vec<Timestamp> {
         let row = self.state.escalations.current(source, now);
-        let times = row.into_iter().flat_map(|row| &row.value).copied();
+        let times = row.into_iter().flat_map(|row| row.value);
         times.filter(|time| now < *time + DAY).collect()
     }
 

@@ -41,13 +41,14 @@ fn a_conflict_with_a_crowd_has_a_short_log_and_small_changes() {
     let conflict = newcomer.conflict();
     assert_eq!(
         (conflict.incumbents().count(), conflict.incumbent_count()),
-        (8, 500)
+        (8, 32)
     );
-    assert_eq!(scene.arbiter.involved(conflict.id()).count(), 501);
+    assert_eq!(scene.arbiter.involved(conflict.id()).count(), 33);
     scene.decide(&newcomer, &newcomer);
     let news = scene.news();
     let count = |name| news.iter().filter(|event| **event == name).count();
-    assert_eq!([count("log"), count("superseded")], [1, 500]);
+    // The decision ends its own incumbents, and the ruling after it ends the rest.
+    assert_eq!([count("log"), count("superseded")], [2, 500]);
     for change in scene.arbiter.take_changes() {
         assert!(serde_json::to_vec(&change).unwrap().len() < 8000);
     }
@@ -76,12 +77,12 @@ fn finished_instructions_free_their_memory() {
     assert_eq!(scene.arbiter.poll_timeout(), None);
     assert_eq!(
         scene.arbiter.snapshot().count(),
-        4,
-        "a counter and the roster"
+        5,
+        "two counters and the roster"
     );
     assert!(usage.bytes_max > 3_000_000, "{usage:?}");
     // Each emptied B-tree keeps its root.
-    assert!(usage.bytes_current < 16_000, "{usage:?}");
+    assert!(usage.bytes_current < 24_000, "{usage:?}");
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! The stored form of a change is a promise: `journal.jsonl` may grow, and never be rewritten.
 
-use csb_conflict::{Change, Stage, Standing};
+use csb_conflict::{Arbiter, Change, Stage, Standing};
 use csb_envelope::json::Value;
 
 use crate::scene::{Scene, agent, at, order, yilan};
 
 #[test]
 fn a_stored_journal_still_replays() {
-    let mut arbiter = Scene::new().arbiter;
+    replay_on(Scene::new().arbiter);
+    replay_on(Scene::stored().0.arbiter);
+}
+
+fn replay_on(mut arbiter: Arbiter) {
     for line in include_str!("journal.jsonl").lines() {
         let change: Change = serde_json::from_str(line).unwrap();
         let stored: Value = serde_json::from_str(line).unwrap();
@@ -15,9 +19,8 @@ fn a_stored_journal_still_replays() {
         arbiter.apply(change);
     }
     assert_eq!(arbiter.poll_event(), None);
-    let voting =
-        |conflict: &&csb_conflict::Conflict| matches!(conflict.stage(), Stage::Voting { .. });
-    let conflict = arbiter.conflicts().find(voting).unwrap().clone();
+    let voting = (arbiter.conflicts()).find(|it| matches!(it.stage(), Stage::Voting { .. }));
+    let conflict = voting.unwrap();
     let (id, newcomer) = (conflict.id(), conflict.newcomer().id());
     assert!(arbiter.vote(id, &agent("v0"), newcomer, at(0)).is_err());
     arbiter.decide(id, &yilan(), newcomer, at(0)).unwrap();

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bounds;
+mod crowds;
 mod escalation;
 mod journal;
 mod log;
@@ -11,5 +12,6 @@ mod properties;
 mod repeats;
 mod rules;
 mod scene;
+mod tables;
 mod vote;
 mod waiting;

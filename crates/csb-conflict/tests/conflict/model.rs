@@ -21,6 +21,8 @@ pub(crate) struct Wait {
     pub(crate) stage: &'static str,
     /// Tells it from a later wait of the same newcomer.
     serial: usize,
+    /// The rounds in which it is looked at again, one for each ending of an incumbent.
+    rounds: BTreeSet<u64>,
     due: u64,
     source: Source,
     /// Each voter's weight, and whether it chose the newcomer.
@@ -42,6 +44,10 @@ pub(crate) struct Model {
     /// Each winner, what it prevailed over, and whether the Origin said so.
     awards: Vec<(InstructionId, Order, bool)>,
     waits_opened: usize,
+    /// What ends in one round frees its waiters in the next.
+    round: u64,
+    /// By the serial of a wait that has closed: the round of those who joined it.
+    closed: BTreeMap<usize, u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,30 +114,45 @@ impl Model {
         loop {
             let live = Vec::from_iter(self.live.iter().map(|held| held.id));
             for wait in &mut self.waits {
+                if wait.against.iter().any(|id| !live.contains(id)) {
+                    wait.rounds.insert(self.round + 1);
+                }
                 wait.against.retain(|id| live.contains(id));
             }
-            let freed = self.waits.iter().filter(|wait| wait.against.is_empty());
-            let next = freed.min_by_key(|wait| wait.newcomer.number);
+            for (_, serial) in &self.joined {
+                if self.waits.iter().all(|wait| wait.serial != *serial) {
+                    self.closed.entry(*serial).or_insert(self.round + 1);
+                }
+            }
+            let freed = (self.waits.iter()).filter_map(|w| Some((*w.rounds.first()?, &w.newcomer)));
             let released = (self.joined.iter())
-                .filter(|(_, serial)| self.waits.iter().all(|wait| wait.serial != *serial))
-                .map(|(held, _)| held)
-                .filter(|held| next.is_none_or(|wait| held.number < wait.newcomer.number))
-                .min_by_key(|held| held.number);
-            if let Some(repeat) = released.cloned() {
-                self.joined.retain(|(held, _)| held.id != repeat.id);
-                self.rule(repeat);
+                .filter_map(|(held, serial)| Some((*self.closed.get(serial)?, held)));
+            let turn = freed
+                .chain(released)
+                .min_by_key(|(round, held)| (*round, held.number));
+            if let Some((round, held)) = turn.map(|(round, held)| (round, held.clone())) {
+                self.round = round;
+                let wait = self.waits.iter_mut().find(|w| w.newcomer.id == held.id);
+                if let Some(wait) = wait.filter(|wait| !wait.against.is_empty()) {
+                    wait.rounds.remove(&round);
+                    continue;
+                }
+                self.waits.retain(|wait| wait.newcomer.id != held.id);
+                self.joined.retain(|(other, _)| other.id != held.id);
+                if now < held.arrived + held.order.lasts {
+                    self.rule(held);
+                }
                 continue;
             }
             let due_at = |wait: &Wait| wait.due.min(end(wait));
             let due = self.waits.iter().filter(|wait| due_at(wait) <= now);
-            let next = next.or(due.min_by_key(|wait| (due_at(wait), wait.newcomer.number)));
+            let next = due.min_by_key(|wait| (due_at(wait), wait.newcomer.number));
             let Some(id) = next.map(|wait| wait.newcomer.id) else {
                 return;
             };
             let wait = self.take(id);
             match wait.stage {
                 _ if end(&wait) <= now => {}
-                _ if wait.against.is_empty() => self.rule(wait.newcomer),
                 "voting" => self.close_vote(wait),
                 "queued" => self.reconsider(wait),
                 _ => self.keep(wait, "overdue", u64::MAX),
@@ -175,6 +196,7 @@ impl Model {
             newcomer,
             stage: "",
             serial: self.waits_opened,
+            rounds: BTreeSet::new(),
             due: 0,
             voters: BTreeMap::new(),
         };

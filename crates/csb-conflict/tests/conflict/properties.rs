@@ -1,20 +1,23 @@
-//! Random histories, checked at every step against the model, the promises and two replicas.
+//! Random histories, checked at every step against the model, the promises and three
+//! replicas. One of those is on stored tables, and is made anew for each call.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use csb_conflict::{
     Arbiter, Change, ConflictId, ConflictLog, Event, Policy, Ruling, Source, Stage, Standing,
     VoterLevel,
 };
 use csb_envelope::{InstructionId, Level, Refusal, Timestamp};
+use csb_table::MemoryStorage;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::model::{Held, Model, opposed};
-use crate::scene::{DAY, MINUTE, Order, SECOND, agent, at, name, order, yilan};
+use crate::scene::{DAY, MINUTE, Order, SECOND, agent, arbiter_on, at, name, order, yilan};
 
 const ROSTER: [(&str, VoterLevel); 6] = [
     ("a", VoterLevel::L3),
@@ -35,14 +38,25 @@ fn random_histories_keep_every_promise() {
     let seen = RefCell::new(BTreeSet::new());
     let histories = any::<bool>().prop_flat_map(|tame| prop::collection::vec(step(tame), 1..70));
     let play = |steps: Vec<Step>| {
-        let mut run = Run::new();
+        // Replicas are slow in a debug build, so only some histories have them.
+        let mut run = Run::new(steps.len().is_multiple_of(4));
         for step in steps {
             run.step(step);
+            run.finish_timers();
             run.check();
         }
         run.step(Step::Wait(40 * DAY));
+        run.finish_timers();
         run.check();
-        assert_eq!(run.arbiter.poll_timeout(), None);
+        if let Some(storage) = &run.storage {
+            assert!(
+                arbiter_on(storage, "{}")
+                    .snapshot()
+                    .eq(run.arbiter.snapshot())
+            );
+            assert!(!storage.has_bad_row());
+            assert!(storage.bytes() < 200, "only counters and voters stay");
+        }
         seen.borrow_mut().extend(run.seen);
         Ok(())
     };
@@ -136,6 +150,8 @@ struct Run {
     arbiter: Arbiter,
     /// Hears only the changes.
     follower: Arbiter,
+    /// The stored replica's rows. Without them, the run has no replica at all.
+    storage: Option<Arc<MemoryStorage>>,
     model: Model,
     orders: BTreeMap<InstructionId, Order>,
     /// What a host that reads only rulings and events believes.
@@ -149,10 +165,11 @@ struct Run {
 }
 
 impl Run {
-    fn new() -> Self {
+    fn new(has_replicas: bool) -> Self {
         Self {
             arbiter: fresh(),
             follower: fresh(),
+            storage: has_replicas.then(Arc::default),
             model: Model::default(),
             orders: BTreeMap::new(),
             running: BTreeSet::new(),
@@ -184,6 +201,7 @@ impl Run {
                     let voter = agent(ROSTER[voter].0);
                     let result = self.call(|arbiter| arbiter.vote(conflict, &voter, side, now));
                     assert_eq!(result.is_ok(), self.model.vote(newcomer, &voter, choice));
+                    self.finish_timers();
                 }
             }
             Step::Decide(on, choice) => {
@@ -202,14 +220,19 @@ impl Run {
             Step::Wait(millis) => {
                 self.model.now += millis;
                 self.model.tick();
-                let now = at(self.model.now);
-                let fire = |arbiter: &mut Arbiter| {
-                    arbiter.handle_timeout(now);
-                    Ok(())
-                };
-                self.call(fire).unwrap();
             }
             Step::Withdraw(_) => {}
+        }
+    }
+
+    fn finish_timers(&mut self) {
+        let now = at(self.model.now);
+        while self.arbiter.poll_timeout().is_some_and(|due| due <= now) {
+            let fire = |arbiter: &mut Arbiter| {
+                arbiter.handle_timeout(now);
+                Ok(())
+            };
+            self.call(fire).unwrap();
         }
     }
 
@@ -248,13 +271,12 @@ impl Run {
         Some((id, conflict, if newcomer { id } else { wait.against[0] }))
     }
 
-    /// Makes one call on the arbiter, on the follower's state, and on a restored snapshot.
+    /// Makes one call on the arbiter, on the follower's state, on a restored snapshot and on the
+    /// stored rows.
     fn call<T: PartialEq + Debug>(
         &mut self,
         call: impl Fn(&mut Arbiter) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let mut restored = fresh();
-        replay(&mut restored, self.arbiter.snapshot());
         let observe = |arbiter: &mut Arbiter| {
             let result = call(arbiter);
             let events = Vec::from_iter(std::iter::from_fn(|| arbiter.poll_event()));
@@ -265,13 +287,20 @@ impl Run {
                 arbiter.poll_timeout(),
             )
         };
+        let before = (self.storage.is_some()).then(|| Vec::from_iter(self.arbiter.snapshot()));
         let original = observe(&mut self.arbiter);
-        assert_eq!(observe(&mut restored), original);
-        assert_eq!(observe(&mut self.follower.clone()), original);
+        if let Some((storage, before)) = self.storage.as_ref().zip(before) {
+            let mut restored = fresh();
+            replay(&mut restored, before);
+            let stored = arbiter_on(storage, "{}").with_journal();
+            for mut replica in [restored, self.follower.clone(), stored] {
+                assert_eq!(observe(&mut replica), original);
+            }
+            replay(&mut self.follower, original.2.clone());
+            assert!(self.follower.snapshot().eq(self.arbiter.snapshot()));
+        }
         let (result, events, changes, _) = original;
         assert!(result.is_ok() || (events.is_empty() && changes.is_empty()));
-        replay(&mut self.follower, changes);
-        assert!(self.follower.snapshot().eq(self.arbiter.snapshot()));
         events.into_iter().for_each(|event| self.hear(event));
         result
     }

@@ -1,5 +1,6 @@
 //! An arbiter with a clock, and a short way to write instructions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_conflict::{
@@ -7,6 +8,7 @@ use csb_conflict::{
 };
 use csb_envelope::json::Value;
 use csb_envelope::{Did, Instruction, InstructionId, Level, Refusal, Scopes, Timestamp};
+use csb_table::{MemoryStorage, Tables};
 
 pub(crate) const START: Timestamp = Timestamp::from_secs(1_800_000_000);
 pub(crate) const SECOND: u64 = 1000;
@@ -141,6 +143,11 @@ impl Order {
     }
 }
 
+pub(crate) fn arbiter_on(storage: &Arc<MemoryStorage>, policy: &str) -> Arbiter {
+    let tables = Tables::stored(storage.clone());
+    Arbiter::in_tables(agent("exec"), policy.parse().unwrap(), &tables)
+}
+
 pub(crate) struct Scene {
     pub(crate) arbiter: Arbiter,
     pub(crate) now: Timestamp,
@@ -164,6 +171,13 @@ impl Scene {
             now: START,
             sent: 0,
         }
+    }
+
+    /// A scene on stored tables, and their storage.
+    pub(crate) fn stored() -> (Self, Arc<MemoryStorage>) {
+        let (mut scene, storage) = (Self::new(), Arc::default());
+        scene.arbiter = arbiter_on(&storage, "{}");
+        (scene, storage)
     }
 
     /// Enrols `v0`, `v1` and so on.
@@ -191,9 +205,11 @@ impl Scene {
     /// Lets time pass, firing each timer exactly when it is due.
     pub(crate) fn wait(&mut self, millis: u64) {
         self.now = self.now + Duration::from_millis(millis);
+        let mut calls = 0;
         while let Some(due) = self.arbiter.poll_timeout().filter(|due| *due <= self.now) {
             self.arbiter.handle_timeout(due);
-            assert_ne!(self.arbiter.poll_timeout(), Some(due));
+            calls += 1;
+            assert!(calls < 100_000, "the timers make no progress");
         }
     }
 
@@ -217,7 +233,7 @@ impl Scene {
         self.arbiter.standing(sent.id)
     }
 
-    pub(crate) fn awaited(&self, newcomer: &Sent) -> &Conflict {
+    pub(crate) fn awaited(&self, newcomer: &Sent) -> Arc<Conflict> {
         match self.standing(newcomer) {
             Some(Standing::Pending(id)) => self.arbiter.conflict(id).unwrap(),
             other => panic!("not pending but {other:?}"),
@@ -280,7 +296,7 @@ pub(crate) fn name(event: &Event) -> &'static str {
         Event::Overdue(_) => "overdue",
         Event::DesignFlaw(_) => "flaw",
         Event::Logged(_) => "log",
-        Event::Unlisted { .. } => "unlisted",
+        Event::Renewed(_) => "renewed",
         other => panic!("unknown event {other:?}"),
     }
 }

@@ -178,7 +178,7 @@ fn a_bad_roster_leaves_the_old_one() {
     );
     let twice = arbiter.set_roster([(agent("x"), L1), (agent("x"), L3)]);
     assert_eq!(twice.unwrap_err().code(), Code::Malformed);
-    assert!(arbiter.roster().eq([(&agent("v0"), L2)]));
+    assert!(arbiter.roster().eq([(agent("v0"), L2)]));
     assert_eq!("L2".parse::<VoterLevel>().unwrap().to_string(), "L2");
     assert!("L4".parse::<VoterLevel>().is_err());
 }

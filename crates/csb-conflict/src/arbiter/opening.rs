@@ -1,0 +1,151 @@
+//! Opens conflicts: describes one, and makes its newcomer wait for a vote or the Origin.
+
+use std::sync::Arc;
+
+use csb_envelope::Timestamp;
+
+use super::{Arbiter, Ruling};
+use crate::rules::{Bout, Judgment};
+use crate::stance::stance;
+use crate::state::Effect;
+use crate::{
+    Conflict, ConflictId, ConflictKind, Event, FlawCause, Party, Rule, Severity, Source, Stage,
+    Step, wording,
+};
+
+impl Arbiter {
+    /// Names and describes a new conflict, and files it if it is one of boundaries.
+    pub(super) fn frame(
+        &mut self,
+        newcomer: &Arc<Party>,
+        first: &Bout,
+        others: &[Bout],
+        now: Timestamp,
+    ) -> Conflict {
+        let sequence = self.state.next_sequence();
+        self.commit(Effect::Sequence(sequence));
+        let id = ConflictId::new(&self.executor, sequence, now, [newcomer, &first.incumbent]);
+        let mut conflict = describe(id, now, newcomer, first, others);
+        self.file_if_of_boundaries(&mut conflict, now);
+        conflict
+    }
+
+    /// Makes the newcomer wait for a vote or the Origin.
+    pub(super) fn hold(
+        &mut self,
+        mut conflict: Conflict,
+        incumbents: Vec<Arc<Party>>,
+        now: Timestamp,
+    ) -> Ruling {
+        conflict.carry(incumbents.iter().cloned());
+        if conflict.is_full() {
+            let detail = format!(
+                "a conflict takes {} incumbents at a time, and any more that ask for the same \
+                 end too if the newcomer prevails",
+                Conflict::MAX_INCUMBENTS
+            );
+            conflict.steps.push(Step::new(Rule::Repeat, None, detail));
+        }
+        let ruling = if self.prepare_vote(&mut conflict, &incumbents, now) {
+            self.wait(conflict, Some(Event::VoteOpened))
+        } else {
+            self.escalate(conflict, now)
+        };
+        if let Ruling::Pending { conflict } = &ruling {
+            self.contest(conflict, incumbents);
+        }
+        ruling
+    }
+
+    /// Carries a full conflict whose incumbents have all ended over to the next ones, so that the
+    /// Origin is not asked again and those who joined stay where they are. Returns false if the
+    /// question has changed: the rules can settle it, or an incumbent asks for something new.
+    pub(super) fn renew(&mut self, old: &Conflict, now: Timestamp) -> bool {
+        if !old.is_full() || old.vote.is_some() || old.question() != old.id {
+            return false;
+        }
+        let Judgment::Open(first, others) = self.hearing(&old.newcomer, now).judge() else {
+            return false;
+        };
+        let mut conflict = describe(old.id, old.opened_at, &old.newcomer, &first, &others);
+        let incumbents = incumbents(first, others);
+        let shown = Vec::from_iter(old.incumbents().map(|it| stance(it, &self.policy)));
+        if !(incumbents.iter()).all(|it| shown.contains(&stance(it, &self.policy))) {
+            return false;
+        }
+        let history = old.steps.iter().filter(|step| step.against().is_none());
+        conflict.steps.extend(history.cloned());
+        (conflict.stage, conflict.design_flaw) = (old.stage, old.design_flaw);
+        conflict.private |= old.private;
+        conflict.carry(incumbents.iter().cloned());
+        self.file_if_of_boundaries(&mut conflict, now);
+        self.commit(Effect::RemoveConflict(old.id));
+        if let Ruling::Pending { conflict } = self.wait(conflict, Some(Event::Renewed)) {
+            self.contest(&conflict, incumbents);
+        }
+        true
+    }
+
+    /// Stores a conflict at its new stage.
+    pub(super) fn wait(
+        &mut self,
+        conflict: Conflict,
+        event: Option<fn(Arc<Conflict>) -> Event>,
+    ) -> Ruling {
+        let conflict = Arc::new(conflict);
+        self.commit(Effect::PutConflict(conflict.clone()));
+        self.events
+            .extend(event.map(|event| event(conflict.clone())));
+        Ruling::Pending { conflict }
+    }
+
+    fn contest(&mut self, conflict: &Arc<Conflict>, incumbents: Vec<Arc<Party>>) {
+        for party in incumbents {
+            let newly = !self.state.waits.is_contested(party.place());
+            self.commit(Effect::Contest(conflict.id, party.id()));
+            if newly {
+                let conflict = conflict.clone();
+                self.events.push_back(Event::Contested { party, conflict });
+            }
+        }
+    }
+
+    fn file_if_of_boundaries(&mut self, conflict: &mut Conflict, now: Timestamp) {
+        if conflict.kind == ConflictKind::Boundary && conflict.severity > Severity::Low {
+            self.file_flaw(conflict, FlawCause::ScopeBoundary, now);
+        }
+    }
+}
+
+pub(super) fn incumbents(first: Bout, others: Vec<Bout>) -> Vec<Arc<Party>> {
+    let bouts = std::iter::once(first).chain(others);
+    bouts.map(|bout| bout.incumbent).collect()
+}
+
+fn describe(
+    id: ConflictId,
+    opened_at: Timestamp,
+    newcomer: &Arc<Party>,
+    first: &Bout,
+    others: &[Bout],
+) -> Conflict {
+    let bouts = std::iter::once(first).chain(others);
+    let shown = bouts.clone().take(Conflict::MAX_SHOWN);
+    let mut incumbents = bouts.map(|bout| &*bout.incumbent);
+    Conflict {
+        id,
+        kind: first.kind,
+        severity: first.grade.severity(),
+        source: Source::of(newcomer, incumbents.clone()),
+        opened_at,
+        stage: Stage::Settled,
+        newcomer: newcomer.clone(),
+        incumbents: shown.clone().map(|bout| bout.incumbent.clone()).collect(),
+        incumbent_count: 1 + others.len(),
+        steps: shown.flat_map(|b| wording::steps(newcomer, b)).collect(),
+        vote: None,
+        design_flaw: false,
+        private: newcomer.is_private() || incumbents.any(Party::is_private),
+        unlisted: Default::default(),
+    }
+}

@@ -1,0 +1,64 @@
+//! What each live or pending instruction has won.
+
+use std::sync::Arc;
+
+use csb_envelope::InstructionId;
+use csb_table::{Part, Table};
+
+use crate::Party;
+use crate::award::Award;
+use crate::contender::{HIGHEST_ID, LOWEST_ID};
+use crate::stance::{Name, resource_name};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Winners {
+    /// Each winner's resource, and its awards, oldest first.
+    rows: Table<InstructionId, (Name, Vec<Arc<Award>>)>,
+    by_resource: Table<(Name, InstructionId)>,
+}
+
+impl Winners {
+    pub(super) fn open(part: Part<'_>) -> Self {
+        Self {
+            rows: part.table(40),
+            by_resource: part.table(41),
+        }
+    }
+
+    pub(super) fn add(&mut self, winner: &Party, award: Arc<Award>) {
+        let (id, resource) = (winner.id(), resource_name(winner));
+        let mut awards = self.awards(id);
+        awards.push(award);
+        self.rows.insert(id, (resource, awards));
+        self.by_resource.insert((resource, id), ());
+    }
+
+    pub(super) fn remove(&mut self, id: InstructionId) {
+        if let Some((resource, _)) = self.rows.take(&id) {
+            self.by_resource.remove(&(resource, id));
+        }
+    }
+
+    pub(crate) fn awards(&self, id: InstructionId) -> Vec<Arc<Award>> {
+        self.rows.get(&id).unwrap_or_default().1
+    }
+
+    pub(crate) fn contains(&self, id: InstructionId) -> bool {
+        self.rows.contains(&id)
+    }
+
+    pub(crate) fn is_upheld_by_origin(&self, id: InstructionId) -> bool {
+        self.awards(id).iter().any(|award| award.is_origins())
+    }
+
+    /// The winners on the resource of `party`.
+    pub(crate) fn beside(&self, party: &Party) -> impl Iterator<Item = InstructionId> {
+        let resource = resource_name(party);
+        let all = (resource, LOWEST_ID)..=(resource, HIGHEST_ID);
+        self.by_resource.range(all).map(|((_, id), ())| id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (InstructionId, Arc<Award>)> {
+        (self.rows.iter()).flat_map(|(id, (_, won))| won.into_iter().map(move |it| (id, it)))
+    }
+}
