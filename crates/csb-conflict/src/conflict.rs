@@ -7,7 +7,6 @@ use csb_envelope::{Did, Digest, Quoted, Refusal, Timestamp};
 use csb_table::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::state::Waiter;
 use crate::{Party, Source, Step, Vote, wording};
 
 /// One newcomer against the live instructions in its way, as things stood at one moment.
@@ -193,6 +192,9 @@ impl fmt::Display for Conflict {
     }
 }
 
+/// An open conflict, sorted by its newcomer's order of arrival.
+pub(crate) type Waiter = (u64, ConflictId);
+
 /// The name of one conflict at one executor: `conflict_` and 32 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(
@@ -376,7 +378,7 @@ pub enum Stage {
     },
     /// The Origin, past the decision period.
     Overdue,
-    /// Another conflict, whose newcomer asks for the same thing.
+    /// Another conflict, whose newcomer asks for the same thing or contests the same crowd.
     #[non_exhaustive]
     Joined {
         /// The conflict that the vote or the Origin is asked about.

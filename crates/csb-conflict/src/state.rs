@@ -17,7 +17,7 @@ mod waits;
 mod winners;
 
 pub(crate) use expiring::Row;
-pub(crate) use waits::{Awaited, Turn, Waiter};
+pub(crate) use waits::{Awaited, Turn};
 
 use expiring::Expiring;
 use live::Live;

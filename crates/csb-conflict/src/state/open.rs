@@ -8,7 +8,7 @@ use csb_envelope::{Did, Digest, InstructionId, Timestamp};
 use csb_table::{Part, Table};
 use serde::{Deserialize, Serialize};
 
-use super::waits::Waiter;
+use crate::conflict::Waiter;
 use crate::contender::Place;
 use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, args_digest, name, resource_name};
 use crate::{Conflict, ConflictId, Party, Policy, Side};

@@ -3,17 +3,15 @@
 //! Any number of conflicts can wait on one incumbent or one question. Its end therefore writes one
 //! [`Turn`], which then moves along those conflicts, one for each step of the timer.
 
-use std::ops::Bound::{self, Excluded, Included};
+use std::ops::Bound::{Excluded, Included};
 
 use csb_envelope::{InstructionId, Timestamp};
 use csb_table::{Key, Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::ConflictId;
+use crate::conflict::Waiter;
 use crate::contender::{HIGHEST_ID, LOWEST_ID, Place};
-
-/// An open conflict, sorted by its newcomer's order of arrival.
-pub(crate) type Waiter = (u64, ConflictId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,7 +108,7 @@ impl Waits {
 
     /// The first to wait on `awaited`, or the first after `last`.
     pub(crate) fn next_waiter(&self, awaited: Awaited, last: Option<Waiter>) -> Option<Waiter> {
-        let from: Bound<_> = last.map_or(Included((0, ConflictId::LOWEST)), Excluded);
+        let from = last.map_or(Included((0, ConflictId::LOWEST)), Excluded);
         let to = Included((awaited, (u64::MAX, ConflictId::HIGHEST)));
         let mut rest = self.waiters.range((from.map(|from| (awaited, from)), to));
         rest.next().map(|((_, waiter), ())| waiter)
