@@ -7,6 +7,7 @@ mod cache;
 mod clock_jumps;
 mod confirmations;
 mod conflicts;
+mod crowds;
 mod domains;
 mod durability;
 mod ending;
