@@ -87,14 +87,14 @@ impl State {
             sequence: part.single(0),
             roster: part.table(1),
             next_to_forget: part.single(2),
-            live: Live::open(part),
-            open: Open::open(part),
-            waits: Waits::open(part),
-            winners: Winners::open(part),
-            escalations: Expiring::open(part, [50, 51, 52]),
-            cooldowns: Expiring::open(part, [53, 54, 55]),
-            precedents: Expiring::open(part, [56, 57, 58]),
-            flaws: Expiring::open(part, [59, 60, 61]),
+            live: Live::in_part(part),
+            open: Open::in_part(part),
+            waits: Waits::in_part(part),
+            winners: Winners::in_part(part),
+            escalations: Expiring::in_part(part, [50, 51, 52]),
+            cooldowns: Expiring::in_part(part, [53, 54, 55]),
+            precedents: Expiring::in_part(part, [56, 57, 58]),
+            flaws: Expiring::in_part(part, [59, 60, 61]),
         }
     }
 

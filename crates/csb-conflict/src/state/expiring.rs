@@ -17,7 +17,7 @@ pub(crate) struct Row<T> {
 }
 
 impl<T: csb_table::Row> Expiring<T> {
-    pub(super) fn open(part: Part<'_>, [rows, by_end, count]: [u8; 3]) -> Self {
+    pub(super) fn in_part(part: Part<'_>, [rows, by_end, count]: [u8; 3]) -> Self {
         Self {
             rows: part.table(rows),
             by_end: part.table(by_end),

@@ -37,7 +37,7 @@ type List = Option<(Name, Option<Digest>)>;
 type Listing = (Timestamp, Option<Digest>);
 
 impl Live {
-    pub(super) fn open(part: Part<'_>) -> Self {
+    pub(super) fn in_part(part: Part<'_>) -> Self {
         Self {
             parties: part.table(10),
             sequences: part.table(11),

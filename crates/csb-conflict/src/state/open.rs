@@ -41,7 +41,7 @@ struct Row {
 }
 
 impl Open {
-    pub(super) fn open(part: Part<'_>) -> Self {
+    pub(super) fn in_part(part: Part<'_>) -> Self {
         Self {
             rows: part.table(20),
             described: part.table(21),

@@ -37,7 +37,7 @@ pub(crate) struct Waits {
 }
 
 impl Waits {
-    pub(super) fn open(part: Part<'_>) -> Self {
+    pub(super) fn in_part(part: Part<'_>) -> Self {
         Self {
             waiters: part.table(30),
             incumbents: part.table(31),

@@ -18,7 +18,7 @@ pub(crate) struct Winners {
 }
 
 impl Winners {
-    pub(super) fn open(part: Part<'_>) -> Self {
+    pub(super) fn in_part(part: Part<'_>) -> Self {
         Self {
             rows: part.table(40),
             by_resource: part.table(41),

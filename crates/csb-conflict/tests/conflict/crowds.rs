@@ -25,7 +25,9 @@ fn cost(
 }
 
 /// A crowd, and what opposes it: the same each time, or something else each time.
-fn rivalries() -> [(Order, fn(usize) -> Order); 2] {
+type Rivalry = (Order, fn(usize) -> Order);
+
+fn rivalries() -> [Rivalry; 2] {
     [
         (order("a", "continue"), |_| order("b", "stop")),
         (order("a", "set").value("old"), |n| {
