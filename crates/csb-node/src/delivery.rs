@@ -1,6 +1,5 @@
 //! Handing notices out: to pollers, and to the dispatcher (DEL-008).
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use csb_envelope::{Did, Timestamp};
@@ -95,22 +94,12 @@ impl Node {
             )]);
         }
         self.with_outbox(|outbox| {
-            let mut waiting: BTreeMap<&Did, Vec<&Held>> = BTreeMap::new();
-            for held in outbox
-                .undelivered()
-                .filter(|held| held.notice().must_be_applied())
-            {
-                waiting
-                    .entry(held.notice().recipient())
-                    .or_default()
-                    .push(held);
-            }
-            let problems = waiting.into_iter().filter_map(|(peer, held)| {
-                let cause = match config.has_recipient(peer) {
-                    true => held.iter().find_map(|held| held.last_error())?.into(),
+            let problems = outbox.backlogs().filter_map(|backlog| {
+                let (peer, count) = (backlog.recipient, backlog.statements);
+                let cause = match config.has_recipient(&peer) {
+                    true => backlog.last_error?,
                     false => format!("it has no [[recipients]] entry in {NOTICES}"),
                 };
-                let count = held.len();
                 Some(format!(
                     "{count} statement(s) have not reached {peer}: {cause}"
                 ))
@@ -121,12 +110,12 @@ impl Node {
 
     /// Every notice that has not arrived, by recipient, then most urgent and oldest first.
     pub fn notices(&self) -> Result<Vec<Held>, Error> {
-        self.with_outbox(|outbox| outbox.undelivered().cloned().collect())
+        self.with_outbox(|outbox| outbox.undelivered().collect())
     }
 
     /// The notices of one `recipient`, whom the host has authenticated. They stay until acknowledged.
     pub fn poll_notices(&self, recipient: &Did) -> Result<Vec<Held>, Error> {
-        self.with_outbox(|outbox| outbox.poll(recipient).cloned().collect())
+        self.with_outbox(|outbox| outbox.poll(recipient).collect())
     }
 
     /// Takes `recipient`'s ack of a notice. Returns false if no such notice is held for them.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Rule, Stage};
 use csb_envelope::Did;
 use csb_mem::{EventKind, Reader};
-use csb_push::{Draft, Event, Kind, Notice, Privacy, Side};
+use csb_push::{Draft, Event, Notice, Privacy, Side};
 use csb_sig::{KeyRecord, KeyState, Token};
 
 use crate::Delegation;
@@ -15,17 +15,12 @@ use crate::step::Step;
 impl State {
     /// The conflicts that are over, though notices still ask for a vote or a decision on them.
     pub(crate) fn settled_questions(&self) -> BTreeSet<String> {
-        let notices = self.outbox.undelivered().map(|held| held.notice());
         let is_open = |id: &str| {
             id.parse()
                 .is_ok_and(|id| self.arbiter.conflict(id).is_some())
         };
-        notices
-            .filter(|notice| matches!(notice.kind(), Kind::Conflict | Kind::VoteRequested))
-            .filter_map(|notice| notice.data().get("conflict_id")?.as_str())
-            .filter(|id| !is_open(id))
-            .map(String::from)
-            .collect()
+        let asked = self.outbox.conflicts_asked_about();
+        asked.filter(|id| !is_open(id)).collect()
     }
 }
 

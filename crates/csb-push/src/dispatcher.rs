@@ -12,6 +12,8 @@ use crate::{Channels, Delivery, Failure, Outbox, Receipt, Store};
 
 /// How often the store is asked for work. Other processes raise notices too, and cannot wake us.
 const TICK: Duration = Duration::from_millis(100);
+/// The rest after a write, in which other writers get their turn.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 /// A send that runs this long is taken as hung: its lease lapses, and its notices move on.
 const MAX_SEND: Duration = Duration::from_secs(120);
 /// How long stopping waits for sends that are under way.
@@ -118,6 +120,12 @@ impl<S: Store> Driver<S> {
                 tracing::warn!(%error, "cannot reach the notices' store; trying until it is back");
             }
             self.failing = result.is_err();
+            // The outbox works in batches, so a step that had work may have left some.
+            let wait = if matches!(result, Ok(true)) {
+                BETWEEN_BATCHES
+            } else {
+                TICK
+            };
             let idle = self.under_way.is_empty() && self.finished.is_empty();
             if self
                 .stopping
@@ -125,7 +133,7 @@ impl<S: Store> Driver<S> {
             {
                 return;
             }
-            for signal in inbox.recv_timeout(TICK).into_iter().chain(inbox.try_iter()) {
+            for signal in inbox.recv_timeout(wait).into_iter().chain(inbox.try_iter()) {
                 match signal {
                     Signal::Wake => {}
                     Signal::Stop => self.stopping = Some(Instant::now()),
@@ -135,10 +143,11 @@ impl<S: Store> Driver<S> {
         }
     }
 
-    fn step(&mut self) -> Result<(), S::Error> {
+    /// Returns whether there was work.
+    fn step(&mut self) -> Result<bool, S::Error> {
         if self.finished.is_empty() && !self.store.read(|outbox, now| self.has_work(outbox, now))? {
             self.has_resumed = true;
-            return Ok(());
+            return Ok(false);
         }
         let (renewed, claimed, now) = self.store.write(|outbox, now| {
             if !self.has_resumed {
@@ -166,14 +175,14 @@ impl<S: Store> Driver<S> {
         for delivery in claimed {
             self.launch(Arc::new(delivery));
         }
-        Ok(())
+        Ok(true)
     }
 
     fn has_work(&self, outbox: &Outbox, now: Timestamp) -> bool {
         let due = |at: Option<Timestamp>| self.stopping.is_none() && at.is_some_and(|at| at <= now);
         due(outbox.poll_timeout())
             || (self.stopping.is_none() && outbox.is_ahead_of(now))
-            || (!self.has_resumed && outbox.resumable(self.channels.routes()).next().is_some())
+            || (!self.has_resumed && outbox.may_resume(self.channels.routes()))
             || due(outbox.next_claim(self.channels.routes()))
             || self.stale(outbox, now).next().is_some()
     }

@@ -73,8 +73,19 @@ impl Draft {
         expires_at: Timestamp,
         policy: &Policy,
     ) -> Option<Self> {
+        (expires_at.since(issued_at) > policy.reminder_lead).then(|| {
+            Self::expiry_between(delegation, expires_at - policy.reminder_lead, expires_at)
+        })
+    }
+
+    /// The reminder of a grant's end, which is due at `from`.
+    pub(crate) fn expiry_between(
+        delegation: &DelegationRef,
+        from: Timestamp,
+        expires_at: Timestamp,
+    ) -> Self {
         let (id, issuer) = (Quoted::new(delegation.id()), delegation.issuer());
-        (expires_at.since(issued_at) > policy.reminder_lead).then(|| Self {
+        Self {
             kind: Kind::ExpiryReminder,
             priority: Priority::Medium,
             cause: format!("{issuer}\0{expires_at}\0{}", delegation.id()),
@@ -90,11 +101,11 @@ impl Draft {
                 "expires_at": expires_at,
             }),
             reminder: Some(Reminder {
-                from: expires_at - policy.reminder_lead,
+                from,
                 until: expires_at,
                 delegation: Some(delegation.clone()),
             }),
-        })
+        }
     }
 
     /// MEDIUM, for the executor's Origin: a foreign instruction arrived (§8.2.3).

@@ -26,7 +26,7 @@ pub use dispatcher::Dispatcher;
 pub use draft::{Conflict, Draft, Privacy, Side};
 pub use event::{DropRule, Event};
 pub use notice::{Kind, Notice, NoticeId, Priority};
-pub use outbox::{Change, Held, Outbox, Status};
+pub use outbox::{Backlog, Change, Cursor, Held, Outbox, Status};
 pub use policy::Policy;
 pub use route::{ChannelTerms, Routes};
 pub use session::{Session, Subscribers};

@@ -3,7 +3,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{Object, Raw, Value};
-use csb_envelope::{DelegationRef, Did, Digest, Language, Quoted, Refusal, Timestamp};
+use csb_envelope::{
+    DelegationRef, Did, Digest, InstructionId, Language, Quoted, Refusal, Timestamp,
+};
+use csb_table::Key;
 use serde::{Deserialize, Serialize};
 
 use crate::text;
@@ -87,6 +90,24 @@ impl Notice {
         matches!(self.kind, Revocation | KeyAnnouncement | KeyRevocation)
     }
 
+    /// The grant whose end it warns of.
+    pub(crate) fn reminded_delegation(&self) -> Option<DelegationRef> {
+        self.reminder.as_ref()?.delegation.clone()
+    }
+
+    /// The conflict on which it asks for a vote or a decision.
+    pub(crate) fn conflict_asked_about(&self) -> Option<&str> {
+        let asks = matches!(self.kind, Kind::Conflict | Kind::VoteRequested);
+        self.data.get("conflict_id").filter(|_| asks)?.as_str()
+    }
+
+    /// The sides of the conflict that it tells of.
+    pub(crate) fn quoted_instructions(&self) -> impl Iterator<Item = InstructionId> {
+        let sides = self.data.get("sides").and_then(Value::as_array);
+        let sides = sides.into_iter().flatten();
+        sides.filter_map(|side| side.get("instruction_id")?.as_str()?.parse().ok())
+    }
+
     /// The kind and the statement of the notice in `json`: a webhook's body, a WebSocket frame, or
     /// the notice's own JSON. Nothing in it is verified, and no other value is built.
     #[doc(hidden)]
@@ -126,6 +147,16 @@ impl NoticeId {
         let digest = Digest::of(format!("{kind}\0{recipient}\0{cause}"));
         let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
         Self(u128::from_be_bytes(half))
+    }
+}
+
+impl Key for NoticeId {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.0.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        u128::read(bytes).map(Self)
     }
 }
 
@@ -192,6 +223,29 @@ pub enum Priority {
 
 impl Priority {
     pub(crate) const URGENT_FIRST: [Self; 3] = [Self::High, Self::Medium, Self::Low];
+
+    /// Its byte in a stored key.
+    pub(crate) fn rank(self) -> u8 {
+        match self {
+            Self::Low => 0,
+            Self::Medium => 1,
+            Self::High => 2,
+        }
+    }
+
+    pub(crate) fn from_rank(rank: u8) -> Option<Self> {
+        Self::URGENT_FIRST.into_iter().find(|it| it.rank() == rank)
+    }
+}
+
+impl Key for Priority {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.rank().write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Self::from_rank(u8::read(bytes)?)
+    }
 }
 
 /// Shows the name on the wire.

@@ -1,13 +1,20 @@
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use csb_envelope::{DelegationRef, Did, Timestamp};
+use csb_table::Tables;
 
+use crate::notice::Reminder;
 use crate::{DropRule, Event, Failure, Notice, NoticeId, Policy, Priority};
 
 mod change;
 mod claim;
 mod clock;
+mod erasure;
 mod held;
+mod lane;
+mod list;
+mod page;
 mod peers;
 mod report;
 mod retry;
@@ -16,7 +23,12 @@ mod tables;
 pub use change::Change;
 use change::Effect;
 pub use held::{Held, Status};
-use tables::{Tables, Timer};
+pub use page::Cursor;
+pub use peers::Backlog;
+use tables::{OutboxTables, Timer};
+
+/// The most items that one call takes from work that can be of any size.
+const BATCH: usize = 16;
 
 /// Every notice that has not arrived yet, and the rules for sending it (DEL-008).
 ///
@@ -27,20 +39,38 @@ use tables::{Tables, Timer};
 /// It holds at most [`Policy::capacity`] notices for each recipient, unless all are HIGH, and one
 /// row for each reminder until its grant or key ends. It keeps an expired notice for another day,
 /// in case the clock [was ahead](Self::is_ahead_of).
-#[derive(Clone, Debug, Default)]
+///
+/// No call's work grows with the number of notices or reminders. Long jobs go on in batches, and
+/// the call that says when they are due keeps saying so until they are done.
+#[derive(Clone, Debug)]
 pub struct Outbox {
     policy: Policy,
-    tables: Tables,
+    tables: OutboxTables,
     events: VecDeque<Event>,
     journal: Option<Vec<Change>>,
 }
 
+impl Default for Outbox {
+    fn default() -> Self {
+        Self::new(Policy::default())
+    }
+}
+
 impl Outbox {
-    /// An empty outbox.
+    /// An empty outbox in memory.
     pub fn new(policy: Policy) -> Self {
+        Self::in_tables(policy, &Tables::in_memory())
+    }
+
+    /// The outbox whose whole state is in `tables`, under the letter `o`. Opening it reads nothing.
+    ///
+    /// Only its events wait outside them. A clone of an outbox in a storage has the same rows.
+    pub fn in_tables(policy: Policy, tables: &Tables) -> Self {
         Self {
             policy,
-            ..Self::default()
+            tables: OutboxTables::open(tables),
+            events: VecDeque::new(),
+            journal: None,
         }
     }
 
@@ -63,15 +93,17 @@ impl Outbox {
     pub fn raise(&mut self, notice: Notice, now: Timestamp) -> bool {
         let id = notice.id();
         let reminder = notice.reminder.as_ref();
-        if self.tables.held.contains_key(&id)
-            || self.tables.reminders.contains_key(&id)
-            || reminder.is_some_and(|timing| timing.until <= now)
-        {
+        if reminder.is_some_and(|it| it.until <= now || self.tables.reminders.contains(id, it)) {
             return false;
         }
-        // What has expired must not count against the capacity.
-        self.handle_timeout(now);
-        self.accept(notice, now);
+        // A reminder for later touches no queue, which keeps a new grant cheap.
+        if reminder.is_none_or(|timing| timing.from <= now) {
+            if self.tables.queues.contains(id) {
+                return false;
+            }
+            self.handle_timeout(now);
+        }
+        self.accept(Arc::new(notice), now);
         true
     }
 
@@ -79,36 +111,18 @@ impl Outbox {
     ///
     /// Call it for each descendant of a revoked grant too.
     pub fn cancel_reminders(&mut self, delegation: &DelegationRef) {
-        for id in self.tables.copies_of(delegation) {
+        for id in self.tables.copies.of_delegation(delegation) {
             self.record(Effect::ForgetCopy { id });
         }
-        for id in self.tables.reminders_of(delegation) {
-            if let Some(notice) = self.take_unsent(id) {
+        for reminder in self.tables.reminders.of_delegation(delegation) {
+            let id = reminder.id;
+            if let Some(notice) = reminder.unsent() {
+                self.mark_sent(id, reminder.timing);
                 self.dropped(notice, DropRule::Cancelled);
             } else if self.held(id).is_some_and(|held| held.expires_at.is_some()) {
                 self.discard(id, DropRule::Cancelled);
             }
         }
-    }
-
-    /// Every notice that has not arrived, by recipient, then most urgent and oldest first.
-    /// Reminders appear once their time has come.
-    pub fn undelivered(&self) -> impl Iterator<Item = &Held> {
-        let recipients = self.tables.queues.keys();
-        recipients.flat_map(|recipient| self.poll(recipient))
-    }
-
-    /// The notices of one recipient, most urgent and oldest first. They stay until acknowledged.
-    pub fn poll<'a>(&'a self, recipient: &Did) -> impl Iterator<Item = &'a Held> + use<'a> {
-        let queue = self.tables.queues.get(recipient).into_iter();
-        queue
-            .flat_map(|queue| queue.all.values())
-            .filter_map(|id| self.held(*id))
-    }
-
-    /// The notice `id`, if it has not arrived.
-    pub fn held(&self, id: NoticeId) -> Option<&Held> {
-        self.tables.held.get(&id)
     }
 
     /// Takes the ack of `recipient`, whom the caller has authenticated. For a notice that
@@ -129,26 +143,23 @@ impl Outbox {
 
     /// When [`handle_timeout`](Self::handle_timeout) next has work.
     pub fn poll_timeout(&self) -> Option<Timestamp> {
-        self.tables.timers.first().map(|(at, _)| *at)
+        self.tables.timers.next_due()
     }
 
     /// Releases reminders, expires notices and takes back the claims of silent dispatchers. If the
     /// clock has gone back, it first undoes what was done at the later time.
+    ///
+    /// Each call does one batch. While work is left, [`poll_timeout`](Self::poll_timeout) is in the
+    /// past, or the outbox [is ahead](Self::is_ahead_of).
     pub fn handle_timeout(&mut self, now: Timestamp) {
-        if self.is_ahead_of(now) {
-            self.rewind(now);
+        if self.is_ahead_of(now) && !self.rewind(now) {
+            return;
         }
-        while self.poll_timeout().is_some_and(|at| at <= now) {
-            match self.tables.timers.pop_first() {
-                Some((due, Timer::Expiry(id))) => self.expire(id, due, now),
-                Some((_, Timer::Copy(id))) => self.record(Effect::ForgetCopy { id }),
-                Some((_, Timer::Reminder(id))) => self.remind(id, now),
-                Some((_, Timer::Lease(channel, lease))) => {
-                    let failure = Failure::retryable("the dispatcher did not report back");
-                    self.settle(&channel, lease, &Err(failure), now);
-                }
-                None => {}
-            }
+        for _ in 0..BATCH {
+            match self.tables.timers.pop_due(now) {
+                Some(timer) => self.fire(timer, now),
+                None => break,
+            };
         }
     }
 
@@ -175,8 +186,28 @@ impl Outbox {
         self.tables.snapshot().map(Change)
     }
 
+    /// `None` if the timer's row cannot be read.
+    fn fire(&mut self, timer: Timer, now: Timestamp) -> Option<()> {
+        match timer {
+            Timer::Expiry(number) => self.expire(self.tables.queues.at(number)?, now),
+            Timer::Copy(number) => {
+                let id = self.tables.copies.at(number)?.notice.id();
+                self.record(Effect::ForgetCopy { id });
+            }
+            Timer::Reminder(number) => {
+                let reminder = self.tables.reminders.at(number)?;
+                self.remind(reminder.id, reminder.unsent(), reminder.timing, now);
+            }
+            Timer::Lease(channel, lease) => {
+                let failure = Failure::retryable("the dispatcher did not report back");
+                self.settle(&channel, lease, &Err(failure), now);
+            }
+        }
+        Some(())
+    }
+
     /// Holds a new notice, or keeps a reminder back until its time.
-    fn accept(&mut self, notice: Notice, now: Timestamp) {
+    fn accept(&mut self, notice: Arc<Notice>, now: Timestamp) {
         let id = notice.id();
         let Some(timing) = notice.reminder.clone() else {
             return self.hold(notice, now);
@@ -185,25 +216,22 @@ impl Outbox {
             self.hold(notice, now);
             None
         } else {
-            Some(Box::new(notice))
+            Some(notice)
         };
         self.record(Effect::Remind { id, timing, unsent });
     }
 
-    fn hold(&mut self, notice: Notice, now: Timestamp) {
-        let priority = notice.priority();
-        let queue = self.tables.queues.get(notice.recipient());
-        let place = queue.map_or(0, |queue| queue.next_place(priority));
-        let excess =
-            (queue.map_or(0, |queue| queue.all.len()) + 1).saturating_sub(self.policy.capacity);
+    fn hold(&mut self, notice: Arc<Notice>, now: Timestamp) {
+        let (recipient, priority) = (notice.recipient(), notice.priority());
+        if self.excess_of(recipient) > 0 {
+            self.expire_oldest(recipient, now);
+        }
+        let (queues, excess) = (&self.tables.queues, self.excess_of(recipient));
+        let place = queues.next_place(recipient, priority);
         let victims: Vec<_> = [Priority::Low, Priority::Medium]
             .into_iter()
             .filter(|lower| *lower <= priority)
-            .flat_map(|lower| {
-                queue
-                    .into_iter()
-                    .flat_map(move |queue| queue.oldest_first(lower))
-            })
+            .flat_map(|lower| queues.oldest_first(recipient, lower))
             .take(excess)
             .collect();
         if victims.len() < excess && priority != Priority::High {
@@ -215,7 +243,23 @@ impl Outbox {
         self.record_hold(notice, place, now);
     }
 
-    fn record_hold(&mut self, notice: Notice, place: u64, now: Timestamp) {
+    /// How many notices of `recipient` must go to make room for one more.
+    fn excess_of(&self, recipient: &Did) -> usize {
+        (self.tables.queues.len_of(recipient) + 1).saturating_sub(self.policy.capacity)
+    }
+
+    /// What has expired must not count against the capacity, even while the timers are behind.
+    fn expire_oldest(&mut self, recipient: &Did, now: Timestamp) {
+        for priority in [Priority::Low, Priority::Medium] {
+            let oldest = self.tables.queues.oldest_first(recipient, priority).next();
+            let oldest = oldest.and_then(|id| self.held(id));
+            if let Some(held) = oldest.filter(|held| held.has_expired(now)) {
+                self.expire(held, now);
+            }
+        }
+    }
+
+    fn record_hold(&mut self, notice: Arc<Notice>, place: u64, now: Timestamp) {
         self.note_time(now);
         let priority = notice.priority();
         let until = notice
@@ -223,17 +267,16 @@ impl Outbox {
             .as_ref()
             .map_or(Timestamp::MAX, |timing| timing.until);
         self.record(Effect::Hold {
-            notice: Box::new(notice),
+            notice,
             place,
             raised_at: now,
             expires_at: (priority != Priority::High).then(|| until.min(now + self.policy.keep)),
         });
     }
 
-    fn expire(&mut self, id: NoticeId, due: Timestamp, now: Timestamp) {
-        let Some(notice) = self.release(id) else {
-            return;
-        };
+    fn expire(&mut self, held: Held, now: Timestamp) {
+        let (notice, due) = (held.notice, held.expires_at.unwrap_or(now));
+        self.record(Effect::Release { id: notice.id() });
         let rule = match &notice.reminder {
             Some(timing) if timing.until == due => DropRule::Cancelled,
             _ => DropRule::Expired,
@@ -243,12 +286,19 @@ impl Outbox {
     }
 
     /// A reminder's timer fires when it is due, and again when it need not be remembered.
-    fn remind(&mut self, id: NoticeId, now: Timestamp) {
-        let Some(notice) = self.take_unsent(id) else {
-            return self.record(Effect::Forget { id });
+    fn remind(
+        &mut self,
+        id: NoticeId,
+        unsent: Option<Arc<Notice>>,
+        timing: Reminder,
+        now: Timestamp,
+    ) {
+        let Some(notice) = unsent else {
+            let delegation = timing.delegation;
+            return self.record(Effect::Forget { id, delegation });
         };
-        let timing = notice.reminder.as_ref();
-        let (from, until) = timing.map_or((now, now), |timing| (timing.from, timing.until));
+        let (from, until) = (timing.from, timing.until);
+        self.mark_sent(id, timing);
         if until <= now && notice.priority() != Priority::High {
             self.keep_copy(notice.clone(), until, now);
             self.dropped(notice, DropRule::Cancelled);
@@ -258,22 +308,16 @@ impl Outbox {
         }
     }
 
-    fn take_unsent(&mut self, id: NoticeId) -> Option<Notice> {
-        let (timing, unsent) = self.tables.reminders.get(&id)?.clone();
-        let notice = unsent?;
-        self.record(Effect::Remind {
-            id,
-            timing,
-            unsent: None,
-        });
-        Some(*notice)
+    fn mark_sent(&mut self, id: NoticeId, timing: Reminder) {
+        let unsent = None;
+        self.record(Effect::Remind { id, timing, unsent });
     }
 
     fn delivered(&mut self, id: NoticeId, channel: Option<&str>) -> bool {
         let Some(notice) = self.release(id) else {
             return false;
         };
-        let channel = channel.map(String::from);
+        let (notice, channel) = (Arc::unwrap_or_clone(notice), channel.map(String::from));
         self.events.push_back(Event::Delivered { notice, channel });
         true
     }
@@ -284,12 +328,13 @@ impl Outbox {
         }
     }
 
-    fn dropped(&mut self, notice: Notice, rule: DropRule) {
+    fn dropped(&mut self, notice: Arc<Notice>, rule: DropRule) {
+        let notice = Arc::unwrap_or_clone(notice);
         self.events.push_back(Event::Dropped { notice, rule });
     }
 
-    fn release(&mut self, id: NoticeId) -> Option<Notice> {
-        let notice = self.held(id)?.notice.clone();
+    fn release(&mut self, id: NoticeId) -> Option<Arc<Notice>> {
+        let notice = self.held(id)?.notice;
         self.record(Effect::Release { id });
         Some(notice)
     }

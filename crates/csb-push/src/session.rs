@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -7,13 +7,17 @@ use csb_envelope::json::{self, Members};
 use csb_envelope::{Did, Digest, Refusal, Timestamp};
 use serde_json::json;
 
-use crate::{Channel, ChannelTerms, Delivery, Failure, NoticeId, Outbox, Receipt, Store};
+use crate::{Channel, ChannelTerms, Cursor, Delivery, Failure, NoticeId, Outbox, Receipt, Store};
 
 /// How long a delivery waits for a connected subscriber's ack before the next channel is tried.
 const ACK_WAIT: Duration = Duration::from_secs(10);
 /// How long a session waits for an ack before it sends a notice again.
 const RESEND: Duration = Duration::from_secs(30);
 const FRAMES_AT_ONCE: usize = 64;
+/// How many of its recipient's notices a session looks at in one poll.
+const WINDOW: usize = 256;
+/// How many of the newest HIGH notices go ahead of a backlog that is longer than the window.
+const NEWS_AT_ONCE: usize = 16;
 const ACKS_REMEMBERED: usize = 1024;
 
 /// The recipients that may subscribe to their notices, and those connected now. Clones share it.
@@ -55,6 +59,8 @@ impl Subscribers {
             subscribers: self.clone(),
             recipient: recipient.clone(),
             sent: BTreeMap::new(),
+            window_after: None,
+            seen: BTreeSet::new(),
         }
     }
 
@@ -122,6 +128,10 @@ pub struct Session {
     subscribers: Subscribers,
     recipient: Did,
     sent: BTreeMap<NoticeId, Timestamp>,
+    /// Where the window starts. It moves through a long queue, and then starts again.
+    window_after: Option<Cursor>,
+    /// The notices that were held during this pass through the queue.
+    seen: BTreeSet<NoticeId>,
 }
 
 impl Session {
@@ -136,23 +146,44 @@ impl Session {
     /// The text frames to send now: `{"type":"notice","message_id":…,"notice":…}`, most urgent
     /// first. Call it a few times a second. A notice comes again every 30 seconds until its ack.
     pub fn poll(&mut self, outbox: &Outbox, now: Timestamp) -> Vec<String> {
-        self.sent.retain(|id, _| outbox.held(*id).is_some());
-        let mut due: Vec<_> = outbox
-            .poll(&self.recipient)
-            .filter(|held| held.expires_at().is_none_or(|end| now < end))
-            .map(|held| (self.sent.get(&held.notice().id()).copied(), held.notice()))
-            // Either way, since the clock may have been ahead when it was sent.
-            .filter(|(sent, _)| sent.is_none_or(|at| now.since(at).max(at.since(now)) >= RESEND))
-            .collect();
+        let window = outbox.ids_after(&self.recipient, self.window_after.as_ref());
+        let (cursors, window): (Vec<_>, Vec<_>) = window.take(WINDOW).unzip();
+        let newest = outbox.newest_high(&self.recipient).take(NEWS_AT_ONCE);
+        let news = newest.filter(|id| !self.sent.contains_key(id) && !window.contains(id));
+        let mut ids: Vec<_> = news.collect();
+        ids.reverse();
+        ids.extend(window);
+        self.seen.extend(&ids);
+
+        // Either way, since the clock may have been ahead when it was sent.
+        let is_recent = |at: &Timestamp| now.since(*at).max(at.since(now)) < RESEND;
+        ids.retain(|id| !self.sent.get(id).is_some_and(is_recent));
         // Repeats go last, so that a backlog without acks cannot hold up news.
-        due.sort_by_key(|(sent, _)| *sent);
-        due.into_iter()
+        ids.sort_by_key(|id| self.sent.get(id).copied());
+        let due = ids.iter().filter_map(|id| outbox.held(*id));
+        let mut frames = Vec::new();
+        for held in due
+            .filter(|held| !held.has_expired(now))
             .take(FRAMES_AT_ONCE)
-            .map(|(_, notice)| {
-                self.sent.insert(notice.id(), now);
-                json!({ "type": "notice", "message_id": notice.id(), "notice": notice }).to_string()
-            })
-            .collect()
+        {
+            let (id, notice) = (held.notice().id(), held.notice());
+            self.sent.insert(id, now);
+            frames
+                .push(json!({ "type": "notice", "message_id": id, "notice": notice }).to_string());
+        }
+        if frames.len() < FRAMES_AT_ONCE || ids.len() == FRAMES_AT_ONCE {
+            self.move_window(cursors.into_iter().nth(WINDOW - 1));
+        }
+        frames
+    }
+
+    /// Moves the window past `last`. With `None` the pass is over, and what has gone is forgotten.
+    fn move_window(&mut self, last: Option<Cursor>) {
+        if last.is_none() {
+            let seen = std::mem::take(&mut self.seen);
+            self.sent.retain(|id, _| seen.contains(id));
+        }
+        self.window_after = last;
     }
 
     /// Handles a subscriber's text frame, `{"type":"ack","message_id":…}`, and returns the reply:

@@ -53,6 +53,11 @@ impl Erased {
         self.instructions.contains(&id)
     }
 
+    /// The instructions whose records are being erased, in no order.
+    pub fn instructions(&self) -> impl Iterator<Item = InstructionId> {
+        self.instructions.iter().copied()
+    }
+
     /// Whether retention has run out for something that ended at `ended`.
     pub fn is_due(&self, ended: Timestamp) -> bool {
         ended <= self.cutoff

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{InstructionId, Refusal};
-use csb_push::{Held, Notice};
+use csb_envelope::Refusal;
 use csb_store::Erased;
 
 use crate::state::{Change, Phase, State, Task};
@@ -32,25 +31,14 @@ impl State {
             self.change(Change::HostEvent(event));
         }
 
-        let must_go = |held: &&Held| {
-            let is_quoting = quoted_in(held.notice()).any(|id| erased.includes(id));
-            held.notice().statement().is_none() && (is_quoting || erased.is_due(held.raised_at()))
-        };
-        let notices = self.outbox.undelivered().filter(must_go);
-        for id in notices.map(|held| held.notice().id()).collect::<Vec<_>>() {
-            self.outbox.ack_as_operator(id);
+        for id in erased.instructions() {
+            self.outbox.erase_quotes_of(id);
         }
+        while self
+            .outbox
+            .erase_oldest(|raised_at| erased.is_due(raised_at))
+        {}
     }
-}
-
-/// The instructions whose content a notice of a conflict gives.
-fn quoted_in(notice: &Notice) -> impl Iterator<Item = InstructionId> {
-    let sides = notice
-        .data()
-        .get("sides")
-        .and_then(|sides| sides.as_array());
-    let sides = sides.into_iter().flatten();
-    sides.filter_map(|side| side.get("instruction_id")?.as_str()?.parse().ok())
 }
 
 fn without_content(task: &Task) -> Arc<Task> {

@@ -1,7 +1,10 @@
-use csb_envelope::{Did, Timestamp};
+use std::sync::Arc;
+
+use csb_envelope::{DelegationRef, Did, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::held::Progress;
+use super::page::Cursor;
 use crate::notice::Reminder;
 use crate::{Notice, NoticeId, Priority};
 
@@ -16,7 +19,7 @@ pub struct Change(pub(super) Effect);
 #[serde(rename_all = "snake_case")]
 pub(super) enum Effect {
     Hold {
-        notice: Box<Notice>,
+        notice: Arc<Notice>,
         place: u64,
         raised_at: Timestamp,
         expires_at: Option<Timestamp>,
@@ -31,10 +34,14 @@ pub(super) enum Effect {
     Remind {
         id: NoticeId,
         timing: Reminder,
-        unsent: Option<Box<Notice>>,
+        unsent: Option<Arc<Notice>>,
     },
+    /// Forgets a reminder. In 0.1.0's form, which names no delegation, this misses a grant's
+    /// reminder. Its own timer is due by then and forgets it, or a `Remind` follows and replaces it.
     Forget {
         id: NoticeId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        delegation: Option<DelegationRef>,
     },
     Lease {
         channel: String,
@@ -68,16 +75,19 @@ pub(super) enum Effect {
         id: NoticeId,
     },
     /// A statement whose peers are not known, addressed to its signer.
-    Defer(Box<Notice>),
+    Defer(Arc<Notice>),
     /// So many of the deferred statements have gone to the peers of an earlier configuration.
     DeferredSent(usize),
     ForgetDeferred,
+    ForgetOldestDeferred(usize),
+    /// How far [`resume`](crate::Outbox::resume) has got, or `None` once it is through.
+    ResumedTo(Option<Cursor>),
 }
 
 /// A notice that a timer has dropped or released, kept in case the clock was ahead.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct TimedOut {
-    pub(super) notice: Notice,
+    pub(super) notice: Arc<Notice>,
     /// When the timer was due.
     pub(super) due: Timestamp,
     pub(super) keep_until: Timestamp,

@@ -4,13 +4,14 @@
 //! The outbox notes the latest time that it has used, and keeps a copy of each notice that a timer
 //! acts on. When the clock reads earlier again, it takes those back and brings the dates forward.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::Timestamp;
 
-use super::Outbox;
 use super::change::{Effect, Lease, TimedOut};
 use super::held::Held;
+use super::{BATCH, Outbox};
 use crate::{Notice, Status};
 
 /// A smaller step back changes nothing, since replicas' clocks differ a little.
@@ -23,18 +24,18 @@ impl Outbox {
     /// Whether the clock has gone back. [`handle_timeout`](Self::handle_timeout) then has work,
     /// whatever [`poll_timeout`](Self::poll_timeout) says.
     pub fn is_ahead_of(&self, now: Timestamp) -> bool {
-        self.tables.clock.since(now) > TOLERANCE
+        self.tables.clock.get().since(now) > TOLERANCE
     }
 
     /// Call this before recording any date that is reckoned from `now`.
     pub(super) fn note_time(&mut self, now: Timestamp) {
-        if now.since(self.tables.clock) >= Duration::from_secs(1) {
+        if now.since(self.tables.clock.get()) >= Duration::from_secs(1) {
             self.record(Effect::Clock(now));
         }
     }
 
     /// Keeps `notice`, on which a timer that was `due` is about to act.
-    pub(super) fn keep_copy(&mut self, notice: Notice, due: Timestamp, now: Timestamp) {
+    pub(super) fn keep_copy(&mut self, notice: Arc<Notice>, due: Timestamp, now: Timestamp) {
         self.note_time(now);
         self.record(Effect::KeepCopy(Box::new(TimedOut {
             notice,
@@ -43,44 +44,45 @@ impl Outbox {
         })));
     }
 
-    pub(super) fn rewind(&mut self, now: Timestamp) {
-        self.record(Effect::Clock(now));
+    /// Undoes one batch, and returns whether that was the last. The outbox is ahead until then.
+    pub(super) fn rewind(&mut self, now: Timestamp) -> bool {
         self.rewind_channels(now);
-        let is_ahead = |held: &&Held| held.raised_at.max(held.progress.not_before) > now;
-        let ahead = self.tables.held.values().filter(is_ahead).cloned();
-        for held in ahead.collect::<Vec<_>>() {
+        let ahead: Vec<_> = self.tables.queues.dated_after(now).take(BATCH).collect();
+        let early = self.tables.copies.early(now).take(BATCH - ahead.len());
+        let early: Vec<_> = early.collect();
+        let is_last = ahead.len() + early.len() < BATCH;
+        for held in ahead {
             self.rewind_notice(held, now);
         }
-        let is_early = |copy: &&TimedOut| copy.due > now;
-        let early = self.tables.copies.values().filter(is_early).cloned();
-        for TimedOut { notice, .. } in early.collect::<Vec<_>>() {
+        for TimedOut { notice, .. } in early {
             let id = notice.id();
             self.record(Effect::ForgetCopy { id });
             self.record(Effect::Release { id });
-            self.record(Effect::Forget { id });
             self.accept(notice, now);
         }
+        if is_last {
+            self.record(Effect::Clock(now));
+        }
+        is_last
     }
 
     /// A service that still wants a pause will ask for it again.
     fn rewind_channels(&mut self, now: Timestamp) {
-        let (until, mut effects) = (self.lease_end(now), Vec::new());
-        for (channel, usage) in &self.tables.channels {
-            effects.extend((usage.paused_until > now).then(|| Effect::Pause {
-                channel: channel.clone(),
-                until: now,
-            }));
-            let too_long = usage.leases.iter().filter(|(_, lease)| lease.until > until);
-            effects.extend(too_long.map(|(&number, lease)| Effect::Lease {
-                channel: channel.clone(),
-                number,
-                lease: Lease {
-                    until,
-                    ..lease.clone()
-                },
-            }));
+        let (until, usage) = (self.lease_end(now), &self.tables.channels);
+        let paused = usage.pauses.iter().filter(|(_, until)| *until > now);
+        let pauses = paused.map(|(channel, _)| Effect::Pause {
+            channel,
+            until: now,
+        });
+        let too_long = usage.leases.iter().filter(|(_, lease)| lease.until > until);
+        let leases = too_long.map(|((channel, number), lease)| Effect::Lease {
+            channel,
+            number,
+            lease: Lease { until, ..lease },
+        });
+        for effect in pauses.chain(leases).collect::<Vec<_>>() {
+            self.record(effect);
         }
-        effects.into_iter().for_each(|effect| self.record(effect));
     }
 
     /// Its tries do not count, since a receiver refuses a signature that is dated ahead.

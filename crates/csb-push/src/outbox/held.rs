@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use csb_envelope::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
@@ -16,7 +17,7 @@ use crate::{Notice, Priority};
     schemars(with = "Listed", rename = "HeldNotice")
 )]
 pub struct Held {
-    pub(super) notice: Notice,
+    pub(super) notice: Arc<Notice>,
     /// Its turn among the recipient's notices of this priority.
     pub(super) place: u64,
     pub(super) raised_at: Timestamp,
@@ -58,6 +59,11 @@ impl Held {
     /// The last channel that failed, and why.
     pub fn last_error(&self) -> Option<&str> {
         self.progress.error.as_deref()
+    }
+
+    /// Whether its time is up, though its timer may not have run yet.
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|end| end <= now)
     }
 
     /// Whether its tries go on however many have failed.

@@ -1,13 +1,27 @@
 //! Getting each statement to every peer, whatever the configuration was when it was made (§6.4).
 
+use std::sync::Arc;
+
 use csb_envelope::{Did, Language, Timestamp};
 
-use super::Outbox;
 use super::change::Effect;
-use super::held::Progress;
-use crate::{Config, Draft, Event, Notice, NoticeId};
+use super::held::{Held, Progress};
+use super::{BATCH, Outbox};
+use crate::{Config, Draft, Event, Notice};
 
 const NO_RECIPIENT: &str = "the peer has no [[recipients]] entry, so nothing is sent to it";
+
+/// The statements that one recipient has not applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Whom they are for.
+    pub recipient: Did,
+    /// How many there are.
+    pub statements: usize,
+    /// The [last error](Held::last_error) among the oldest of them, which are tried first.
+    pub last_error: Option<String>,
+}
 
 impl Outbox {
     /// Raises `draft`, which carries a statement, for each peer in `config` but its `signer` and
@@ -23,9 +37,20 @@ impl Outbox {
     ) {
         if config.mistake().is_some() {
             let notice = draft.to(signer, Language::default());
-            return self.record(Effect::Defer(Box::new(notice)));
+            return self.record(Effect::Defer(Arc::new(notice)));
         }
         self.raise_for_peers(draft, [signer, owner], config, now);
+    }
+
+    /// Each recipient for whom a notice that [must be applied](Notice::must_be_applied) is held.
+    pub fn backlogs(&self) -> impl Iterator<Item = Backlog> {
+        let queues = &self.tables.queues;
+        (queues.statement_counts.iter()).map(|(recipient, statements)| Backlog {
+            last_error: (queues.statements_for(&recipient).take(BATCH))
+                .find_map(|held| held.progress.error),
+            recipient,
+            statements,
+        })
     }
 
     /// How many statements wait because their peers are not known.
@@ -35,16 +60,19 @@ impl Outbox {
 
     /// Whether [`send_deferred`](Self::send_deferred) has work.
     pub fn can_send_deferred(&self, config: &Config) -> bool {
-        !config.peers().is_empty() && self.tables.deferred_sent < self.deferred()
+        !config.peers().is_empty() && self.deferred() > self.tables.deferred.sent.get()
     }
 
     /// Gives the deferred statements, once, to the peers of a `config` that may be older than they
     /// are. They stay deferred, since the mended configuration may list more peers.
+    ///
+    /// Each call sends one batch.
     pub fn send_deferred(&mut self, owner: &Did, config: &Config, now: Timestamp) {
         if self.can_send_deferred(config) {
-            let unsent = self.tables.deferred.iter().skip(self.tables.deferred_sent);
-            self.raise_again(unsent.cloned().collect(), owner, config, now);
-            self.record(Effect::DeferredSent(self.deferred()));
+            let sent = self.tables.deferred.sent.get();
+            let unsent: Vec<_> = self.tables.deferred.after(sent).take(BATCH).collect();
+            self.record(Effect::DeferredSent(sent + unsent.len()));
+            self.raise_again(unsent, owner, config, now);
         }
     }
 
@@ -60,27 +88,37 @@ impl Outbox {
     /// after a slip in a DID. The latter stay for their first recipient too.
     ///
     /// Each is readdressed only once, so `config` must have been read after it was made.
+    /// Each call readdresses one batch.
     pub fn readdress(&mut self, owner: &Did, config: &Config, now: Timestamp) {
         if !self.needs_readdressing(config) {
             return;
         }
         let mut notices = Vec::new();
-        for id in self.misaddressed(config).collect::<Vec<_>>() {
-            if let Some(held) = self.held(id) {
-                notices.push(held.notice.clone());
-                let progress = Progress {
-                    redirected: true,
-                    ..held.progress.clone()
-                };
-                self.record(Effect::Progress { id, progress });
-            }
+        for held in self.misaddressed(config).take(BATCH).collect::<Vec<_>>() {
+            let progress = Progress {
+                redirected: true,
+                ..held.progress
+            };
+            let id = held.notice.id();
+            self.record(Effect::Progress { id, progress });
+            notices.push(held.notice);
         }
-        notices.extend(self.tables.deferred.iter().cloned());
-        self.record(Effect::ForgetDeferred);
+        let deferred = self.tables.deferred.after(0).take(BATCH - notices.len());
+        let deferred: Vec<_> = deferred.collect();
+        if !deferred.is_empty() {
+            self.record(Effect::ForgetOldestDeferred(deferred.len()));
+        }
+        notices.extend(deferred);
         self.raise_again(notices, owner, config, now);
     }
 
-    fn raise_again(&mut self, notices: Vec<Notice>, owner: &Did, config: &Config, now: Timestamp) {
+    fn raise_again(
+        &mut self,
+        notices: Vec<Arc<Notice>>,
+        owner: &Did,
+        config: &Config,
+        now: Timestamp,
+    ) {
         for notice in notices {
             if let Some(draft) = Draft::of_statement_in(&notice) {
                 self.raise_for_peers(&draft, [notice.recipient(), owner], config, now);
@@ -88,12 +126,11 @@ impl Outbox {
         }
     }
 
-    fn misaddressed(&self, config: &Config) -> impl Iterator<Item = NoticeId> {
-        let peers = config.peers();
-        let queues = self.tables.queues.iter();
-        queues
-            .filter(|(recipient, _)| !peers.contains(recipient))
-            .flat_map(|(_, queue)| queue.statements.iter().map(|(_, id)| *id))
+    fn misaddressed(&self, config: &Config) -> impl Iterator<Item = Held> {
+        let queues = &self.tables.queues;
+        (queues.recipients_of_unredirected())
+            .filter(|recipient| !config.peers().contains(recipient))
+            .flat_map(|recipient| queues.unredirected_for(&recipient))
     }
 
     fn raise_for_peers(
@@ -105,9 +142,9 @@ impl Outbox {
     ) {
         for peer in config.peers().iter().filter(|peer| !except.contains(peer)) {
             let notice = draft.to(peer, config.language_of(peer));
-            let queue = self.tables.queues.get(peer);
-            let is_first = queue.is_none_or(|queue| queue.statements.is_empty());
-            if self.raise(notice.clone(), now) && is_first && !config.has_recipient(peer) {
+            let is_first_unsendable = !config.has_recipient(peer)
+                && self.tables.queues.unredirected_for(peer).next().is_none();
+            if self.raise(notice.clone(), now) && is_first_unsendable {
                 let error = NO_RECIPIENT.into();
                 self.events.push_back(Event::Stalled { notice, error });
             }

@@ -54,7 +54,7 @@ impl Outbox {
         outcome: &Result<Receipt, Failure>,
         now: Timestamp,
     ) {
-        let Some(lease) = self.tables.lease(channel, number).cloned() else {
+        let Some(lease) = self.tables.channels.lease(channel, number) else {
             return;
         };
         self.note_time(now);
@@ -73,6 +73,7 @@ impl Outbox {
         if let Some(wait) = outcome.as_ref().err().and_then(Failure::retry_after) {
             let until = self
                 .tables
+                .channels
                 .paused_until(channel)
                 .max(now + wait.min(MAX_PAUSE));
             self.record(Effect::Pause {
@@ -90,7 +91,7 @@ impl Outbox {
             jitter,
             now,
         };
-        for id in self.tables.leased_under(number) {
+        for id in self.tables.queues.leased_under(number) {
             self.move_on(id, &ended);
         }
     }
@@ -100,13 +101,13 @@ impl Outbox {
             return;
         };
         let (retries, backoff) = self.retries(ended, held.progress.attempts);
-        let (mut progress, is_spent) = ended.note(held, retries);
+        let (mut progress, is_spent) = ended.note(&held, retries);
         let channels = ended.lease.channels.iter();
         let open = channels.filter(|name| !progress.closed.contains(name));
         let any_open = open.clone().next().is_some();
         let next_untried = open
             .filter(|name| !progress.tried.contains(name))
-            .map(|name| self.tables.paused_until(name))
+            .map(|name| self.tables.channels.paused_until(name))
             .min();
         progress.stage = if any_open {
             Stage::Waiting
@@ -126,10 +127,10 @@ impl Outbox {
             false => is_spent && !progress.relayed,
         };
         if !any_open && !progress.relayed {
-            let notice = held.notice.clone();
+            let notice = held.notice().clone();
             self.events.push_back(Event::Parked { notice, error });
         } else if is_stalled && !progress.stalled {
-            let notice = held.notice.clone();
+            let notice = held.notice().clone();
             self.events.push_back(Event::Stalled { notice, error });
             progress.stalled = true;
         }

@@ -11,6 +11,7 @@ mod fixture;
 mod queue;
 mod sending;
 mod simulation;
+mod size;
 mod stand_in;
 mod statements;
 mod webhook;

@@ -1,6 +1,7 @@
 //! Days of traffic with outages, lost acks, crashes and restarts, from a seed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{DelegationRef, Did, Language, Timestamp};
@@ -8,6 +9,7 @@ use csb_push::{
     Change, ChannelTerms, Delivery, Draft, Event, Failure, NoticeId, Outbox, Policy, Priority,
     Receipt, Routes,
 };
+use csb_table::{MemoryStorage, Tables};
 use fastrand::Rng;
 
 use crate::fixture::*;
@@ -36,7 +38,7 @@ fn ten_thousand_notices_are_all_accounted_for() {
 }
 
 #[test]
-fn replicas_and_snapshots_behave_as_the_original_at_every_step() {
+fn replicas_snapshots_and_stored_tables_behave_as_the_original_at_every_step() {
     for seed in 0..2 {
         assert!(World::run(seed, 80, true).tally["delivered"] > 0);
     }
@@ -59,6 +61,8 @@ struct World {
     /// The last snapshot and every change since, as JSON.
     disk: Vec<String>,
     replica: Option<Outbox>,
+    /// The rows of a twin that is opened anew for each step.
+    stored: Tables,
     raised: BTreeMap<NoticeId, Priority>,
     /// What recipients really saw, whatever the outbox believes.
     arrived: BTreeSet<NoticeId>,
@@ -153,6 +157,7 @@ impl World {
             outbox: restore(&[]),
             disk: Vec::new(),
             replica: mirrored.then(Outbox::default),
+            stored: Tables::stored(Arc::new(MemoryStorage::default())),
             raised: BTreeMap::new(),
             arrived: BTreeSet::new(),
             ended: BTreeSet::new(),
@@ -299,6 +304,7 @@ impl World {
             [
                 replica.clone().with_journal(),
                 restore(&lines(self.outbox.snapshot())),
+                Outbox::in_tables(Policy::default(), &self.stored).with_journal(),
             ]
         });
         let result = change(&mut self.outbox, self.now);
