@@ -72,7 +72,7 @@ impl Home {
         }
     }
 
-    /// The mean over 128,000 admits, which is long enough to include the snapshots.
+    /// The mean over 128,000 admits.
     fn rate(&self) -> f64 {
         20.0 / (0..20).map(|_| self.batch(CALLERS, 6400)).sum::<f64>()
     }

@@ -1,3 +1,7 @@
+//! What the operator sets in `config.toml`.
+
+pub(crate) mod resources;
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
@@ -20,7 +24,7 @@ pub struct Config {
     /// The scope that an instruction needs for a resource, by the longest prefix that matches.
     ///
     /// Once it lists anything, all else is refused, unless it has the catch-all key `*`.
-    #[serde(deserialize_with = "crate::resources::deserialize")]
+    #[serde(deserialize_with = "resources::deserialize")]
     pub resources: BTreeMap<Resource, Scope>,
     /// What one principal can make the node hold.
     pub quotas: Quotas,
@@ -64,7 +68,7 @@ impl FromStr for Config {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Quotas {
-    /// Unexpired instructions per sender: 100,000.
+    /// Unexpired instructions per sender: 1,000,000.
     pub instructions: usize,
     /// Unexpired grants per issuer: 100,000.
     pub grants: usize,
@@ -88,7 +92,7 @@ pub struct Quotas {
 impl Default for Quotas {
     fn default() -> Self {
         Self {
-            instructions: 100_000,
+            instructions: 1_000_000,
             grants: 100_000,
             revocations: 200_000,
             unseen_revocations: 100_000,

@@ -2,6 +2,8 @@ use std::path::{Path, PathBuf};
 
 use csb_envelope::{Code, Refusal};
 
+use crate::engine::verdict::unavailable;
+
 /// Why a node could not do what was asked. [`Node::admit`](crate::Node::admit) gives a verdict instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -49,14 +51,7 @@ impl Error {
     pub(crate) fn into_refusal(self) -> Refusal {
         match self {
             Self::Refused(refusal) => refusal,
-            failure => {
-                tracing::error!(%failure, "could not record a verdict");
-                Refusal::new(
-                    Code::Unavailable,
-                    failure.to_string(),
-                    "Do not act on it. Once the executor is back, sign again with the same `jti`.",
-                )
-            }
+            failure => unavailable(failure),
         }
     }
 }

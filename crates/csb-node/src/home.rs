@@ -1,5 +1,8 @@
 //! The files of a home, which only its owner can read.
 
+pub(crate) mod config_file;
+#[cfg(feature = "postgres")]
+pub(crate) mod database;
 mod unfinished;
 
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -13,7 +16,7 @@ use csb_store::Store;
 use zeroize::Zeroizing;
 
 pub(crate) use self::unfinished::{Making, names_in};
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) const DID: &str = "did";
 pub(crate) const STORE: &str = "csb.db";

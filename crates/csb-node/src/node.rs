@@ -1,40 +1,79 @@
+//! The shell around the engine. It reads the clock and the files, signs, takes the locks and commits.
+//!
+//! `steps` is the only way to the state. Each other module is one group of [`Node`]'s methods.
+
+mod admitting;
+mod backup;
+pub(crate) mod builder;
+mod conflicts;
+#[cfg(feature = "postgres")]
+mod database;
+mod delivery;
+mod directory;
+mod domains;
+mod events;
+mod granting;
+mod importing;
+pub(crate) mod keys;
+mod memory;
+mod reporting;
+mod requests;
+pub(crate) mod restore;
+mod revoking;
+pub(crate) mod sandbox;
+mod settings;
+mod steps;
+pub(crate) mod view;
+
+use self::builder::Builder;
+use self::keys::Signers;
+use self::steps::Stored;
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
-use csb_envelope::{Did, MappingFunctions, Refusal, Timestamp};
+use csb_envelope::{Did, Timestamp};
 use csb_sig::{Directory, GrantCache};
 use csb_store::{Replica, Store};
 
-use crate::config_file::LiveConfig;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::engine::state::tally::Refusals;
+use crate::error::Error;
 use crate::home::Home;
-use crate::keys::Signers;
-use crate::state::State;
-use crate::step::Step;
-use crate::{Builder, Clock, Config, Error};
+use crate::home::config_file::LiveConfig;
 
 /// One principal's side of the protocol: it grants, instructs, and [admits](Self::admit).
+///
+/// An executor drives it in this order:
+///
+/// 1. [`pin`](Self::pin) the principals whose keys it trusts.
+/// 2. [`admit`](Self::admit) each request, and act only on an admitted verdict.
+/// 3. [`start`](Self::start) the work, [`recheck`](Self::recheck) before each step that cannot be
+///    undone, and [`finish`](Self::finish) it.
+/// 4. Meanwhile, [`import`](Self::import) revocations, act on [`events`](Self::events), and call
+///    [`tick`](Self::tick) when it says to.
 ///
 /// Every method blocks until what it did is recorded, and needs no async runtime. A node is
 /// `Send + Sync`, and its clones share it.
 #[derive(Clone)]
-pub struct Node(pub(crate) Arc<Shared>);
+pub struct Node(Arc<Shared>);
 
-pub(crate) struct Shared {
-    pub(crate) did: Did,
-    pub(crate) config: LiveConfig,
-    pub(crate) clock: Box<dyn Clock>,
-    pub(crate) functions: MappingFunctions,
-    pub(crate) home: Option<Home>,
-    pub(crate) signers: Signers,
-    pub(crate) grant_cache: GrantCache,
-    pub(crate) replica: Replica<State>,
-    /// The directory as last seen, so that signatures are checked with no lock held. Whatever is
-    /// decided from it counts only if the state still holds this very `Arc`.
-    pub(crate) directory: RwLock<Arc<Directory>>,
+struct Shared {
+    did: Did,
+    config: LiveConfig,
+    clock: Box<dyn Clock>,
+    home: Option<Home>,
+    signers: Signers,
+    grant_cache: GrantCache,
+    replica: Replica<Stored>,
+    /// The directory as last seen, so that signatures are checked with no lock held.
+    directory: RwLock<Arc<Directory>>,
+    /// Refusals that needed no commit. The next step takes them to the store.
+    refusals: Mutex<Refusals>,
     /// The hour in which this process last ran retention.
-    pub(crate) retention_period: AtomicU64,
+    retention_period: AtomicU64,
 }
 
 impl Node {
@@ -78,69 +117,6 @@ impl Node {
     /// The raw ledger, private records included. Keep it from anyone but the operator.
     pub fn ledger(&self) -> &Store {
         self.0.replica.store()
-    }
-
-    /// Fires the timers that are due, runs `change`, and commits both.
-    ///
-    /// What `change` did is committed even if it then refuses, so it checks before it changes.
-    pub(crate) fn write<T>(
-        &self,
-        change: impl FnOnce(&mut Step<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, Error> {
-        let outcome = self.0.replica.write(|state, ledger| {
-            let mut step = Step {
-                node: &self.0,
-                now: self.now(),
-                state,
-                ledger,
-            };
-            let first_record = step.ledger.next_id();
-            step.follow_clock();
-            step.fire_timers();
-            step.follow_config();
-            let outcome = change(&mut step);
-            step.drain();
-            (step.state).store_timeline(step.ledger.next_id() != first_record);
-            self.publish(step.state);
-            outcome
-        });
-        Ok(outcome??)
-    }
-
-    /// Like [`write`](Self::write), for a question about an instruction that is already taken on.
-    ///
-    /// It first takes any edit of `config.toml`. A mistaken one stops no work that is under way.
-    pub(crate) fn write_by_current_config<T>(
-        &self,
-        change: impl FnOnce(&mut Step<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, Error> {
-        _ = self.0.config.refresh();
-        self.write(change)
-    }
-
-    pub(crate) fn read<T>(&self, query: impl FnOnce(&State) -> T) -> Result<T, Error> {
-        Ok(self.0.replica.read(|state| {
-            self.publish(state);
-            query(state)
-        })?)
-    }
-
-    pub(crate) fn last_seen_directory(&self) -> Arc<Directory> {
-        self.0
-            .directory
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-    }
-
-    fn publish(&self, state: &State) {
-        if !Arc::ptr_eq(&self.last_seen_directory(), &state.directory) {
-            *self
-                .0
-                .directory
-                .write()
-                .unwrap_or_else(PoisonError::into_inner) = state.directory.clone();
-        }
     }
 }
 

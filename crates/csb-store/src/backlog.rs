@@ -176,8 +176,7 @@ impl Copied {
             None => journal::latest(transaction, keys)?,
         };
         transaction.execute("DELETE FROM journal WHERE step > ?1", &[before.step.into()])?;
-        let mut cursor = *self.before_note.insert(before);
-        journal::append::<()>(transaction, keys, &mut cursor, &[], head)
+        journal::append_head(transaction, keys, self.before_note.insert(before), head)
     }
 }
 

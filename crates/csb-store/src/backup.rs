@@ -61,7 +61,8 @@ impl Store {
                     file::connect,
                 ))
                 .create()?;
-                crate::copy::tables(from, &to, |done| self.report("copying", done, size))?;
+                let keys = self.keys.ring(from)?;
+                crate::copy::tables(from, &keys, &to, |done| self.report("copying", done, size))?;
                 to.commit()
             }
         }

@@ -1,11 +1,21 @@
 //! Copies a store from one engine to another, byte for byte.
 
+use csb_mem::Keyring;
+
 use crate::engine::{Bulk, Scan, Transaction, Value};
 use crate::error::Fallible;
-use crate::{journal, keys, ledger, retention};
+use crate::{earlier, journal, keys, ledger, retention, tree};
 
-/// Each table: how to read it and from where, its number of columns, and how to write it.
-const TABLES: [(Scan, Value<'static>, usize, Bulk); 6] = [
+/// How to read a table and from where, its number of columns, and how to write it.
+type Table = (Scan, Value<'static>, usize, Bulk);
+
+const PAGES: Table = (tree::PAGES, Value::FIRST, 3, tree::PUT_PAGES);
+
+/// What formats 1 and 2 have in place of [`PAGES`].
+const SNAPSHOT: Table = (earlier::PARTS, Value::FIRST, 4, earlier::PUT_PARTS);
+
+/// The tables that every format has.
+const TABLES: [Table; 5] = [
     (ledger::RECORDS, Value::FIRST, 4, ledger::PUT_RECORDS),
     (
         Scan { sql: "SELECT thread, position FROM threads WHERE thread > ?1 ORDER BY thread", key: 0, page: 1024 },
@@ -17,11 +27,6 @@ Value::FIRST_BYTES, 2,
             all: "INSERT INTO journal
                   SELECT * FROM unnest(?1::int8[], ?2::int8[], ?3::int8[], ?4::bytea[], ?5::bytea[])",
     }),
-    (journal::PARTS, Value::FIRST, 4, Bulk {
-            each: "INSERT INTO snapshot VALUES (?1, ?2, ?3, ?4)",
-            all: "INSERT INTO snapshot
-                  SELECT * FROM unnest(?1::int8[], ?2::int8[], ?3::int8[], ?4::bytea[])",
-    }),
     (keys::KEYS, Value::FIRST, 2, Bulk {
             each: "INSERT INTO data_keys VALUES (?1, ?2)",
             all: "INSERT INTO data_keys SELECT * FROM unnest(?1::int8[], ?2::bytea[])",
@@ -32,10 +37,20 @@ Value::FIRST_BYTES, 2,
     ),
 ];
 
-/// Fills the empty tables of `to`. `report` is told how many rows are done; the records go first.
-pub(crate) fn tables(from: &Transaction, to: &Transaction, report: impl Fn(u64)) -> Fallible<()> {
+/// Fills the empty tables of `to`, and gives it the format of `from`. `report` is told how many
+/// rows are done; the records go first.
+pub(crate) fn tables(
+    from: &Transaction,
+    keys: &Keyring,
+    to: &Transaction,
+    report: impl Fn(u64),
+) -> Fallible<()> {
+    let state = match journal::latest(from, keys)?.layout {
+        Some(_) => PAGES,
+        None => earlier::restore_tables(to).map(|()| SNAPSHOT)?,
+    };
     let mut done = 0;
-    for (scan, first, columns, put) in TABLES {
+    for (scan, first, columns, put) in TABLES.into_iter().chain([state]) {
         let mut rows = Vec::new();
         from.scan(&scan, first, None, |row| {
             let values = (0..columns).map(|column| Ok(row.value(column)?.into_owned()));

@@ -49,11 +49,6 @@ impl Engine {
     }
 
     /// [`read`](Self::read) for a replica, whose verdicts must not queue behind queries.
-    pub(crate) fn read_at_once(&self) -> Fallible<Transaction> {
-        self.read_at_once_with(&[])
-    }
-
-    /// [`read_at_once`](Self::read_at_once), for a caller that knows its first reads.
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub(crate) fn read_at_once_with(&self, ahead: &[Ahead<'_>]) -> Fallible<Transaction> {
         match self {
@@ -74,7 +69,7 @@ impl Engine {
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub(crate) fn write_with(&self, ahead: &[Ahead<'_>]) -> Fallible<Transaction> {
         match self {
-            Self::Sqlite(pool) => sqlite::upgraded(pool.write()?),
+            Self::Sqlite(pool) => sqlite::checked(pool.write()?),
             Self::Backlog(backlog) => backlog.begin(true),
             #[cfg(feature = "postgres")]
             Self::Postgres(pool) => {
@@ -87,7 +82,7 @@ impl Engine {
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub(crate) fn try_write(&self, ahead: &[Ahead<'_>]) -> Fallible<Option<Transaction>> {
         match self {
-            Self::Sqlite(pool) => pool.try_write()?.map(sqlite::upgraded).transpose(),
+            Self::Sqlite(pool) => pool.try_write()?.map(sqlite::checked).transpose(),
             Self::Backlog(_) => self.write().map(Some),
             #[cfg(feature = "postgres")]
             Self::Postgres(pool) => {

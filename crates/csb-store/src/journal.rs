@@ -1,26 +1,26 @@
-//! The working state on disk: a snapshot, and a journal of the commits since.
+//! The journal: one sealed row for each recent commit.
 //!
-//! A commit appends one row here and needs no index, whatever it changes. Both tables are sealed
-//! whole, so the working state of private delegations needs no handling of its own.
+//! A row holds the commit's changes to the working state, the root of the tree under them, and the
+//! ledger's head. A commit appends one row and needs no index, whatever it changes.
+
+mod effects;
 
 use csb_envelope::Digest;
 use csb_mem::{Frontier, Keyring, TreeHead};
-use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub(crate) use self::effects::{COMMIT_BYTES, Changes, Effects, Layout, Sweep};
+use crate::Error;
 use crate::engine::{Ahead, Bulk, Row, Scan, Transaction, Value};
+use crate::entries::Entries;
 use crate::error::{Failure, Fallible};
-use crate::{Error, State};
-
-/// A journal this small is never worth a snapshot.
-const MIN_JOURNAL_BYTES: u64 = 256 << 10;
-
-const CHANGES_PER_PART: usize = 512;
 
 /// The low bits of a step count the commits of one [era](Cursor::era).
 const STEP_BITS: u32 = 44;
 
 const HOLDS: &str = "SELECT 1 FROM journal WHERE step = ?1 AND mark = ?2";
+
+/// A commit of format 1 or 2 is a JSON list of changes. This one has none.
+const NO_EARLIER_CHANGES: &[u8] = b"[]";
 
 pub(crate) const COMMITS: Scan = Scan {
     sql: "SELECT step, mark, size, root, changes FROM journal WHERE step > ?1 ORDER BY step",
@@ -28,21 +28,15 @@ pub(crate) const COMMITS: Scan = Scan {
     page: 128,
 };
 
-pub(crate) const PARTS: Scan = Scan {
-    sql: "SELECT part, step, last, changes FROM snapshot WHERE part > ?1 ORDER BY part",
-    key: 0,
-    page: 8,
-};
-
-/// How far a replica has read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One commit, as a place in the journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cursor {
     pub(crate) step: u64,
     /// Random, so that a restored store which reached the same step is not taken for this one.
-    mark: u32,
+    mark: u64,
     pub(crate) head: TreeHead,
-    /// How much more the journal may grow before a snapshot is worth considering.
-    slack: u64,
+    /// `None` in a store of format 1 or 2.
+    pub(crate) layout: Option<Layout>,
 }
 
 impl Cursor {
@@ -52,22 +46,56 @@ impl Cursor {
         self.step >> STEP_BITS
     }
 
-    /// Numbers the next commit as the first of an era after this one and after `other`. The
-    /// journal must then be [folded](fold), since it has a gap.
+    /// Numbers the next commit as the first of an era after this one and after `other`. That commit
+    /// must delete every earlier one, since it leaves a gap.
     pub(crate) fn begin_era_after(&mut self, other: u64) {
         self.step = (self.era().max(other) + 1) << STEP_BITS;
     }
 
-    fn read(row: &Row<'_>, slack: u64) -> Fallible<Self> {
+    /// The next commit, before it has changed anything.
+    pub(crate) fn next(&self) -> Fallible<Effects> {
+        let mut layout = self.layout.clone().unwrap_or_default();
+        layout.add_to_tail(COMMIT_BYTES);
+        Ok(Effects {
+            mark: getrandom::u64().map_err(Error::unavailable)? >> 1,
+            previous_mark: self.mark,
+            layout,
+            flushed_from: None,
+            changes: Changes::Rows(Entries::default()),
+        })
+    }
+
+    /// Reads a row's place and its sealed content, but not its layout.
+    pub(crate) fn open(keys: &Keyring, row: &Row<'_>) -> Fallible<(Self, Vec<u8>)> {
+        let cursor = Self::claimed(row)?;
+        let content = keys.open(&cursor.context(), &row.bytes(4)?);
+        let content = content.map_err(|_| damaged(cursor.step, "was edited"))?;
+        Ok((cursor, content))
+    }
+
+    /// Reads a row of format 3.
+    fn read(keys: &Keyring, row: &Row<'_>) -> Fallible<(Self, Effects)> {
+        let (cursor, content) = Self::open(keys, row)?;
+        cursor.with_effects(&content)
+    }
+
+    fn with_effects(mut self, content: &[u8]) -> Fallible<(Self, Effects)> {
+        let effects = Effects::parse(self.mark, content);
+        let effects = effects.ok_or_else(|| damaged(self.step, "cannot be read"))?;
+        self.layout = Some(effects.layout.clone());
+        Ok((self, effects))
+    }
+
+    fn claimed(row: &Row<'_>) -> Fallible<Self> {
         Ok(Self {
             step: row.integer(0)?,
             mark: row.integer(1)?,
             head: TreeHead::new(row.integer(2)?, Digest::from_bytes(row.array(3)?)),
-            slack,
+            layout: None,
         })
     }
 
-    /// Binds a row's changes to its place, and makes the head as trustworthy as the data key.
+    /// Binds a row's content to its place, and makes the head as trustworthy as the data key.
     fn context(&self) -> Vec<u8> {
         format!(
             "journal {} {} {} {}",
@@ -79,50 +107,82 @@ impl Cursor {
         .into_bytes()
     }
 
-    fn open(&self, keys: &Keyring, row: &Row<'_>) -> Fallible<Vec<u8>> {
-        keys.open(&self.context(), &row.bytes(4)?)
-            .map_err(|_| Failure::damaged(format!("step {} of its journal was edited", self.step)))
-    }
-
-    fn read_checked(keys: &Keyring, row: &Row<'_>) -> Fallible<Self> {
-        let cursor = Self::read(row, 0)?;
-        cursor.open(keys, row).map(|_| cursor)
+    fn insert(&self, transaction: &Transaction, keys: &Keyring, content: &[u8]) -> Fallible<()> {
+        let root = self.head.root();
+        let row = [
+            self.step.into(),
+            self.mark.into(),
+            self.head.size().into(),
+            root.as_bytes().into(),
+            keys.seal(&self.context(), content)?.into(),
+        ];
+        transaction.execute("INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)", &row)
     }
 }
 
 /// Writes the first row, so that there is always a latest one.
 pub(crate) fn start(transaction: &Transaction, keys: &Keyring) -> Fallible<()> {
-    let head = Frontier::new().head();
-    let mut cursor = Cursor {
+    let before = Cursor {
         step: 0,
         mark: 0,
-        head,
-        slack: 0,
+        head: Frontier::new().head(),
+        layout: None,
     };
-    append::<()>(transaction, keys, &mut cursor, &[], head)
+    let mut effects = before.next()?;
+    effects.layout.oldest = 1;
+    append(transaction, keys, &before, &effects, before.head).map(drop)
 }
 
-pub(crate) fn append<C: Serialize>(
+/// Writes the commit after `latest`, which leaves the ledger at `head`.
+pub(crate) fn append(
     transaction: &Transaction,
     keys: &Keyring,
-    cursor: &mut Cursor,
-    changes: &[C],
+    latest: &Cursor,
+    effects: &Effects,
+    head: TreeHead,
+) -> Fallible<Cursor> {
+    let cursor = Cursor {
+        step: latest.step + 1,
+        mark: effects.mark,
+        head,
+        layout: Some(effects.layout.clone()),
+    };
+    cursor.insert(transaction, keys, &effects.to_bytes())?;
+    Ok(cursor)
+}
+
+/// Writes a commit that changes no working state, and keeps the store in the format that it has.
+pub(crate) fn append_head(
+    transaction: &Transaction,
+    keys: &Keyring,
+    latest: &Cursor,
     head: TreeHead,
 ) -> Fallible<()> {
-    cursor.step += 1;
-    cursor.mark = getrandom::u32().map_err(Error::unavailable)?;
-    cursor.head = head;
-    let sealed = seal(keys, &cursor.context(), changes)?;
-    cursor.slack = cursor.slack.saturating_sub(sealed.len() as u64);
-    let root = head.root();
-    let row = [
-        cursor.step.into(),
-        cursor.mark.into(),
-        head.size().into(),
-        root.as_bytes().into(),
-        sealed.into(),
-    ];
-    transaction.execute("INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)", &row)
+    let effects = latest.next()?;
+    if latest.layout.is_some() {
+        return append(transaction, keys, latest, &effects, head).map(drop);
+    }
+    let cursor = Cursor {
+        step: latest.step + 1,
+        mark: effects.mark & u64::from(u32::MAX),
+        head,
+        layout: None,
+    };
+    cursor.insert(transaction, keys, NO_EARLIER_CHANGES)
+}
+
+/// Deletes the commits before `step`, whose changes the tree must hold.
+pub(crate) fn delete_before(
+    transaction: &Transaction,
+    layout: &mut Layout,
+    step: u64,
+) -> Fallible<()> {
+    if layout.oldest < step {
+        let sql = "DELETE FROM journal WHERE step >= ?1 AND step < ?2";
+        transaction.execute(sql, &[layout.oldest.into(), step.into()])?;
+        (layout.oldest, layout.kept) = (step, layout.kept.max(step));
+    }
+    Ok(())
 }
 
 /// The ledger's head after the latest commit.
@@ -134,15 +194,18 @@ pub(crate) fn head(transaction: &Transaction, keys: &Keyring) -> Fallible<TreeHe
 pub(crate) fn claimed_head(transaction: &Transaction) -> Fallible<TreeHead> {
     let sql = "SELECT step, mark, size, root FROM journal ORDER BY step DESC LIMIT 1";
     transaction
-        .one(sql, &[], |row| Ok(Cursor::read(row, 0)?.head))?
+        .one(sql, &[], |row| Ok(Cursor::claimed(row)?.head))?
         .ok_or_else(empty)
 }
 
 pub(crate) fn latest(transaction: &Transaction, keys: &Keyring) -> Fallible<Cursor> {
     let sql = "SELECT step, mark, size, root, changes FROM journal ORDER BY step DESC LIMIT 1";
-    transaction
-        .one(sql, &[], |row| Cursor::read_checked(keys, row))?
-        .ok_or_else(empty)
+    let latest = transaction.one(sql, &[], |row| Cursor::open(keys, row))?;
+    let (cursor, content) = latest.ok_or_else(empty)?;
+    if content.starts_with(b"[") {
+        return Ok(cursor);
+    }
+    Ok(cursor.with_effects(&content)?.0)
 }
 
 /// Whether the journal still has the row at `cursor`, so that reading can go on from there.
@@ -158,127 +221,62 @@ pub(crate) fn ahead(cursor: &Cursor) -> [Ahead<'static>; 2] {
     ]
 }
 
-/// Applies the commits after `cursor`.
-pub(crate) fn follow<C: DeserializeOwned>(
+/// Shows `visit` each commit after `cursor`, and moves `cursor` to the last.
+pub(crate) fn follow(
     transaction: &Transaction,
     keys: &Keyring,
     cursor: &mut Cursor,
-    mut apply: impl FnMut(C),
+    mut visit: impl FnMut(&Cursor, &Effects),
 ) -> Fallible<()> {
-    transaction.scan(&COMMITS, cursor.step.into(), None, |row| {
-        let next = Cursor::read(row, cursor.slack)?;
-        if next.step != cursor.step + 1 {
-            return Err(missing(cursor.step + 1));
-        }
-        let changes = next.open(keys, row)?;
-        parse(&changes)?.into_iter().for_each(&mut apply);
-        *cursor = Cursor {
-            slack: cursor.slack.saturating_sub(changes.len() as u64),
-            ..next
-        };
-        Ok(())
+    let (after, mark) = (cursor.step, Some(cursor.mark));
+    read_after(transaction, keys, after, mark, |next, effects| {
+        visit(&next, effects);
+        *cursor = next;
     })
 }
 
-/// Applies the snapshot, and returns the cursor to [`follow`] from.
-pub(crate) fn load<C: DeserializeOwned>(
+/// Shows `visit` each commit whose changes the tree may lack, as `latest` tells.
+pub(crate) fn read_tail(
     transaction: &Transaction,
     keys: &Keyring,
-    mut apply: impl FnMut(C),
-) -> Fallible<Cursor> {
-    let (mut step, mut is_whole, mut part) = (1, true, 0);
-    transaction.scan(&PARTS, Value::FIRST, None, |row| {
-        (step, is_whole) = (row.integer(1)?, row.integer::<i64>(2)? != 0);
-        let changes = keys.open(&part_context(step, part, is_whole), &row.bytes(3)?);
-        let changes = changes.map_err(|_| Failure::damaged("its snapshot was edited"))?;
-        parse(&changes)?.into_iter().for_each(&mut apply);
-        part += 1;
-        Ok(())
-    })?;
-    if !is_whole {
-        return Err(Failure::damaged("its snapshot was cut short"));
-    }
-
-    let sql = "SELECT step, mark, size, root, changes FROM journal WHERE step = ?1";
-    transaction
-        .one(sql, &[step.into()], |row| Cursor::read_checked(keys, row))?
-        .ok_or_else(|| missing(step))
-}
-
-/// Takes a snapshot once the journal has outgrown the last one.
-///
-/// So loading costs at most twice the state's size, and snapshots at most double what is written.
-pub(crate) fn compact_if_due(
-    transaction: &Transaction,
-    keys: &Keyring,
-    cursor: &mut Cursor,
-    state: &impl State,
+    latest: &Layout,
+    mut visit: impl FnMut(&Effects),
 ) -> Fallible<()> {
-    if cursor.slack > 0 {
-        return Ok(());
-    }
-    let sql = "SELECT coalesce(max(step), 0), coalesce(sum(length(changes)), 0) FROM snapshot";
-    let (base, snapshot_bytes): (u64, u64) = transaction
-        .one(sql, &[], |row| Ok((row.integer(0)?, row.integer(1)?)))?
-        .unwrap_or_default();
-    let sql = "SELECT coalesce(sum(length(changes)), 0) FROM journal WHERE step > ?1";
-    let journal_bytes: u64 = transaction
-        .one(sql, &[base.into()], |row| row.integer(0))?
-        .unwrap_or_default();
-    cursor.slack = snapshot_bytes
-        .max(MIN_JOURNAL_BYTES)
-        .saturating_sub(journal_bytes);
-    if cursor.slack == 0 {
-        cursor.slack = snapshot(transaction, keys, cursor.step, state)?.max(MIN_JOURNAL_BYTES);
-        // The rows since the previous snapshot stay, so that other replicas need not start over.
-        transaction.execute("DELETE FROM journal WHERE step < ?1", &[base.into()])?;
-    }
-    Ok(())
+    read_after(transaction, keys, latest.flushed, None, |_, it| visit(it))
 }
 
-/// Takes a snapshot at the latest commit, `cursor`, and deletes every earlier commit with whatever
-/// it held. Other replicas load the state afresh.
-pub(crate) fn fold(
-    transaction: &Transaction,
-    keys: &Keyring,
-    cursor: &mut Cursor,
-    state: &impl State,
-) -> Fallible<()> {
-    cursor.slack = snapshot(transaction, keys, cursor.step, state)?.max(MIN_JOURNAL_BYTES);
-    transaction.execute("DELETE FROM journal WHERE step < ?1", &[cursor.step.into()])
-}
-
-fn snapshot(
-    transaction: &Transaction,
-    keys: &Keyring,
-    step: u64,
-    state: &impl State,
-) -> Fallible<u64> {
-    transaction.execute("DELETE FROM snapshot", &[])?;
-    let (mut changes, mut bytes) = (state.snapshot().peekable(), 0);
-    for part in 0.. {
-        let chunk: Vec<_> = changes.by_ref().take(CHANGES_PER_PART).collect();
-        let last = changes.peek().is_none();
-        let sealed = seal(keys, &part_context(step, part, last), &chunk)?;
-        bytes += sealed.len() as u64;
-        let row = [
-            part.into(),
-            step.into(),
-            u64::from(last).into(),
-            sealed.into(),
-        ];
-        transaction.execute("INSERT INTO snapshot VALUES (?1, ?2, ?3, ?4)", &row)?;
-        if last {
-            break;
+/// Checks that the journal has the commits that `latest` says it has, and no others.
+pub(crate) fn check(transaction: &Transaction, keys: &Keyring, latest: &Layout) -> Fallible<()> {
+    transaction.scan(&COMMITS, Value::FIRST, Some(1), |row| {
+        match row.integer::<u64>(0)? {
+            step if step < latest.oldest => Err(damaged(step, "was put back")),
+            _ => Ok(()),
         }
-    }
-    Ok(bytes)
+    })?;
+    let before = latest.oldest.saturating_sub(1);
+    read_after(transaction, keys, before, None, |_, _| {})
 }
 
-/// Checks that the working state would load, whatever its type.
-pub(crate) fn check(transaction: &Transaction, keys: &Keyring) -> Fallible<()> {
-    let mut cursor = load(transaction, keys, drop::<IgnoredAny>)?;
-    follow(transaction, keys, &mut cursor, drop::<IgnoredAny>)
+/// Reads the commits after `step`, whose `mark` may be known. They must form one chain.
+fn read_after(
+    transaction: &Transaction,
+    keys: &Keyring,
+    mut step: u64,
+    mut mark: Option<u64>,
+    mut visit: impl FnMut(Cursor, &Effects),
+) -> Fallible<()> {
+    transaction.scan(&COMMITS, step.into(), None, |row| {
+        if row.integer::<u64>(0)? != step + 1 {
+            return Err(missing(step + 1));
+        }
+        let (cursor, effects) = Cursor::read(keys, row)?;
+        if mark.is_some_and(|mark| mark != effects.previous_mark) {
+            return Err(damaged(step, "was replaced"));
+        }
+        (step, mark) = (cursor.step, Some(cursor.mark));
+        visit(cursor, &effects);
+        Ok(())
+    })
 }
 
 /// Seals some of the commits after `step` under the newest key. Returns the last, if any.
@@ -294,8 +292,8 @@ pub(crate) fn reseal(
     };
     let (mut last, mut resealed) = (None, Vec::new());
     transaction.scan(&COMMITS, step.into(), Some(256), |row| {
-        let cursor = Cursor::read(row, 0)?;
-        let sealed = keys.seal(&cursor.context(), &cursor.open(keys, row)?)?;
+        let (cursor, content) = Cursor::open(keys, row)?;
+        let sealed = keys.seal(&cursor.context(), &content)?;
         resealed.push([cursor.step.into(), sealed.into()]);
         last = Some(cursor.step);
         Ok(())
@@ -304,44 +302,14 @@ pub(crate) fn reseal(
     Ok(last)
 }
 
-/// Seals one part of the snapshot under the newest key. Returns whether there is such a part.
-pub(crate) fn reseal_part(transaction: &Transaction, keys: &Keyring, part: u64) -> Fallible<bool> {
-    let sql = "SELECT step, last, changes FROM snapshot WHERE part = ?1";
-    let sealed = transaction.one(sql, &[part.into()], |row| {
-        let context = part_context(row.integer(0)?, part, row.integer::<i64>(1)? != 0);
-        Ok(keys.seal(&context, &keys.open(&context, &row.bytes(2)?)?)?)
-    })?;
-    let Some(sealed) = sealed else {
-        return Ok(false);
-    };
-    transaction.execute(
-        "UPDATE snapshot SET changes = ?2 WHERE part = ?1",
-        &[part.into(), sealed.into()],
-    )?;
-    Ok(true)
-}
-
-fn part_context(step: u64, part: u64, last: bool) -> Vec<u8> {
-    format!("snapshot {step} {part} {last}").into_bytes()
-}
-
-fn seal<C: Serialize>(keys: &Keyring, context: &[u8], changes: &[C]) -> Fallible<Vec<u8>> {
-    Ok(keys.seal(
-        context,
-        &serde_json::to_vec(changes).map_err(Error::unavailable)?,
-    )?)
-}
-
-fn parse<C: DeserializeOwned>(json: &[u8]) -> Fallible<Vec<C>> {
-    // The parser's message could quote private data.
-    serde_json::from_slice(json)
-        .map_err(|_| Failure::damaged("its journal holds a change that cannot be read"))
-}
-
 fn empty() -> Failure {
     Failure::damaged("its journal is empty")
 }
 
-fn missing(step: u64) -> Failure {
-    Failure::damaged(format!("step {step} of its journal was removed"))
+pub(crate) fn missing(step: u64) -> Failure {
+    damaged(step, "was removed")
+}
+
+fn damaged(step: u64, how: &str) -> Failure {
+    Failure::damaged(format!("step {step} of its journal {how}"))
 }

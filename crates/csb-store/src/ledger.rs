@@ -93,7 +93,7 @@ pub(crate) fn append_alone(
     at: Timestamp,
     event: Event,
 ) -> Fallible<TreeHead> {
-    let mut cursor = journal::latest(transaction, keys)?;
+    let cursor = journal::latest(transaction, keys)?;
     let mut tree = frontier(transaction, cursor.head)?;
     let draft = Draft {
         at,
@@ -101,7 +101,7 @@ pub(crate) fn append_alone(
         private: false,
     };
     append(transaction, keys, &mut tree, &[draft])?;
-    journal::append::<()>(transaction, keys, &mut cursor, &[], tree.head())?;
+    journal::append_head(transaction, keys, &cursor, tree.head())?;
     Ok(tree.head())
 }
 

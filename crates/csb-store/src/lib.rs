@@ -6,13 +6,16 @@ mod backup;
 mod copies;
 #[cfg(feature = "postgres")]
 mod copy;
+mod earlier;
 mod engine;
+mod entries;
 mod error;
 mod file;
 mod flusher;
 mod journal;
 mod keys;
 mod ledger;
+mod paged;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -23,7 +26,10 @@ mod restore;
 mod retention;
 mod rotation;
 mod schema;
+mod span;
+mod state;
 mod store;
+mod tree;
 mod verify;
 mod views;
 mod witness;
@@ -39,8 +45,10 @@ pub use verify::{Audit, Checks};
 #[doc(hidden)]
 pub use self::postgres::Postgres;
 #[doc(hidden)]
-pub use replica::{Appender, Replica, State};
+pub use replica::{Appender, Replica};
 #[doc(hidden)]
 pub use restore::{Former, Restoring};
 #[doc(hidden)]
 pub use retention::Erased;
+#[doc(hidden)]
+pub use state::State;

@@ -124,7 +124,7 @@ impl Store {
             moved.engine.write()?
         } else {
             let target = moved.engine.create()?;
-            copy::tables(&source, &target, |done| {
+            copy::tables(&source, &keys, &target, |done| {
                 self.report("copying", done, latest.head.size())
             })?;
             target

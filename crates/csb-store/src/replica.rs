@@ -1,178 +1,117 @@
+mod appender;
+mod batch;
+mod local;
+mod upkeep;
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use csb_envelope::Timestamp;
-use csb_mem::{AuditId, Event, Keyring};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
+pub use self::appender::Appender;
+use self::batch::Batch;
+use self::local::{Local, Reading};
+pub(crate) use self::upkeep::leave_a_gap;
 use crate::backlog::{self, Backlog};
-use crate::engine::{Ahead, Commit, Engine, Transaction, Value};
-use crate::error::{Failure, Fallible};
-use crate::journal::{self, Cursor};
-use crate::ledger::{Draft, Tail};
-use crate::witness::Point;
-use crate::{Error, Store, keys};
+use crate::engine::Engine;
+use crate::error::Fallible;
+use crate::paged::Paged;
+use crate::{Error, State, Store};
 
-/// A working [`State`] held in memory, kept durable and in step with every other replica of a
-/// [`Store`], in this process or another.
+/// A working [`State`], kept durable and in step with every other replica of a [`Store`], in this
+/// process or another.
 ///
 /// Each call first applies what the others have committed, so all of them see one order of
 /// events. Writers that arrive together share one commit, and none returns before it is on disk.
-/// If a commit fails, the state is read afresh from the store on the next call.
+/// If a read of a row or a commit fails, every caller in that commit gets the error, nothing is
+/// stored, and the next call starts again from the store.
+///
+/// A store of format 1 or 2 is read as it is. The first write migrates it, in one transaction.
 #[derive(Debug)]
 pub struct Replica<S> {
     store: Store,
-    /// Where records go, if the state is not journalled.
+    /// Where records go, if the state is in memory.
     backlog: Option<Arc<Backlog>>,
+    /// The storage under the state's tables. Only a holder of `inner` uses it.
+    paged: Arc<Paged>,
     inner: Mutex<Inner<S>>,
+    /// Tells callers that [`Inner::is_locking`] has become false.
+    lock_settled: Condvar,
+    /// Whether that writer has got the lock, and needs `inner`. Readers then wait for its batch,
+    /// since every other process is waiting too.
+    has_lock: AtomicBool,
     /// Callers queued for `inner`. While there are any, an open batch is left for them to close.
     queued: AtomicUsize,
+    /// The readers among them. While there are any, a server's transaction is left for them.
+    queued_readers: AtomicUsize,
+    /// How many transactions readers have begun.
+    readings: AtomicUsize,
     /// How often the store could not be reached. Callers that were queued meanwhile share that
     /// failure, where otherwise each would wait out a timeout in turn.
     outages: AtomicUsize,
 }
 
-/// What a [`Replica`] keeps. It changes only by values that can be stored and replayed.
-pub trait State {
-    /// One effect, such as a row put or removed. Replaying it must need no clock or policy.
-    type Change: Serialize + DeserializeOwned;
-
-    /// Forgets everything, including changes not yet taken.
-    fn reset(&mut self);
-
-    /// Replays a change that was stored earlier.
-    fn apply(&mut self, change: Self::Change);
-
-    /// Hands over the changes made since the last call.
-    fn take_changes(&mut self) -> Vec<Self::Change>;
-
-    /// Changes that would rebuild the whole state from nothing.
-    fn snapshot(&self) -> impl Iterator<Item = Self::Change>;
-}
-
-/// The state of a replica that only writes records.
-impl State for () {
-    type Change = ();
-
-    fn reset(&mut self) {}
-
-    fn apply(&mut self, (): ()) {}
-
-    fn take_changes(&mut self) -> Vec<()> {
-        Vec::new()
-    }
-
-    fn snapshot(&self) -> impl Iterator<Item = ()> {
-        std::iter::empty()
-    }
-}
-
-/// Takes the ledger records of a [`Replica::write`].
-#[derive(Debug)]
-pub struct Appender {
-    committed: u64,
-    drafts: Vec<Draft>,
-    is_rolled_back: bool,
-    must_fold: bool,
-    new_era_after: Option<u64>,
-}
-
-impl Appender {
-    pub(crate) fn after(committed: u64) -> Self {
-        Self {
-            committed,
-            drafts: Vec::new(),
-            is_rolled_back: false,
-            must_fold: false,
-            new_era_after: None,
-        }
-    }
-
-    pub(crate) fn drafts(&self) -> &[Draft] {
-        &self.drafts
-    }
-
-    /// Adds a record, and returns the id that it will have. A `private` one is stored encrypted.
-    pub fn append(&mut self, at: Timestamp, event: Event, private: bool) -> AuditId {
-        self.drafts.push(Draft { at, event, private });
-        AuditId::new(self.committed + self.drafts.len() as u64)
-    }
-
-    /// The id that the next record will have.
-    pub fn next_id(&self) -> AuditId {
-        AuditId::new(self.committed + self.drafts.len() as u64 + 1)
-    }
-
-    /// Whether the store has lost commits that its witness saw. It can still be written.
-    pub fn is_rolled_back(&self) -> bool {
-        self.is_rolled_back
-    }
-
-    /// Makes this commit store the whole state afresh, and delete every earlier form of it.
-    pub fn fold_journal(&mut self) {
-        self.must_fold = true;
-    }
-
-    /// Like [`fold_journal`](Self::fold_journal), and declares that the store is meant to be as it
-    /// is, whatever a witness saw in the eras up to `era`.
-    pub fn begin_era_after(&mut self, era: u64) {
-        self.fold_journal();
-        self.new_era_after = self.new_era_after.max(Some(era));
-    }
-}
-
 #[derive(Debug)]
 struct Inner<S> {
-    state: S,
-    /// `None` when `state` cannot be trusted to match the store.
-    synced: Option<Synced>,
+    local: Local<S>,
     batch: Option<Batch>,
-    /// The latest failure to reach the store, until it is reached again.
-    outage: Option<Error>,
+    /// The latest of the `readings`, which serves each reader that came before it began.
+    reading: Option<Reading>,
+    /// Whether a writer is waiting for the database's write lock. It does not hold `inner`
+    /// meanwhile, so that readers go on. Other writers wait for its batch.
+    is_locking: bool,
+    /// The latest failure to read the store, until it is read again.
+    read_outage: Option<Error>,
+    /// The latest failure to get the write lock, until a writer gets it.
+    lock_outage: Option<Error>,
 }
 
-#[derive(Debug)]
-struct Synced {
-    cursor: Cursor,
-    keys: Arc<Keyring>,
-    tail: Tail,
-    /// A point that `cursor` is known to have grown from.
-    witnessed: Option<Point>,
-}
+type Guard<'a, S> = MutexGuard<'a, Inner<S>>;
 
-/// Writes that share one transaction. It owns `Synced`, so only a commit can give that back.
-#[derive(Debug)]
-struct Batch {
-    transaction: Transaction,
-    synced: Synced,
-    appender: Appender,
-    members: usize,
-    outcome: Arc<OnceLock<Result<(), Error>>>,
+/// What a writer does while another process has the write lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Patience {
+    Wait,
+    GiveUp,
 }
 
 impl<S: State> Replica<S> {
     const MAX_BATCH: usize = 256;
     const SPINS: usize = 1000;
+    /// About how long a database server takes to grant a lock that is free.
+    const FREE_LOCK: Duration = Duration::from_millis(5);
 
-    /// A replica of `store`. It loads `state` on first use.
+    /// A replica of `store`. It attaches `state` to the store's tables on first use.
     pub fn new(store: Store, state: S) -> Self {
+        let paged = Arc::<Paged>::default();
+        let local = Local {
+            state,
+            paged: paged.clone(),
+            synced: None,
+        };
         Self {
             store,
             backlog: None,
+            paged,
             inner: Mutex::new(Inner {
-                state,
-                synced: None,
+                local,
                 batch: None,
-                outage: None,
+                reading: None,
+                is_locking: false,
+                read_outage: None,
+                lock_outage: None,
             }),
+            lock_settled: Condvar::new(),
+            has_lock: AtomicBool::new(false),
             queued: AtomicUsize::new(0),
+            queued_readers: AtomicUsize::new(0),
+            readings: AtomicUsize::new(0),
             outages: AtomicUsize::new(0),
         }
     }
 
-    /// The only replica of a new store in memory.
+    /// The only replica of a new store in memory. `state` keeps the tables that it comes with, and
+    /// is neither attached nor refreshed.
     ///
     /// It keeps no journal, so a write costs no transaction. With nothing to load `state` from, it
     /// fails every call once a write has panicked.
@@ -191,101 +130,175 @@ impl<S: State> Replica<S> {
         &self.store
     }
 
-    /// Runs `change` alone on the current state, and commits its changes and records together.
+    /// Runs `change` alone on the current state, and commits its rows and records together.
     ///
     /// Whatever `change` did is committed, whatever it returns. It must not use the store.
     pub fn write<T>(&self, change: impl FnOnce(&mut S, &mut Appender) -> T) -> Result<T, Error> {
-        if let Some(backlog) = &self.backlog {
-            let state = &mut self.lock_briefly()?.state;
-            let value = backlog.append(&self.store, |appender| change(state, appender))?;
-            state.take_changes();
-            return Ok(value);
-        }
-        let mut inner = self.lock()?;
-        let batch = match inner.batch.take() {
-            Some(batch) => batch,
-            None => self.reach(&mut inner, |inner| inner.begin(&self.store))?,
-        };
-        self.join(inner, batch, change)
+        let value = self.write_with(Patience::Wait, change)?;
+        value.ok_or_else(|| Error::unavailable("another writer kept it locked"))
+    }
+
+    /// Like [`write`](Self::write), or `None` at once if another process has the write lock.
+    pub fn try_write<T>(
+        &self,
+        change: impl FnOnce(&mut S, &mut Appender) -> T,
+    ) -> Result<Option<T>, Error> {
+        self.write_with(Patience::GiveUp, change)
     }
 
     /// Runs `query` on the current state. What it sees is on disk by the time this returns.
+    ///
+    /// It takes no write lock, and does not wait for a writer that is waiting for one.
     pub fn read<T>(&self, query: impl FnOnce(&S) -> T) -> Result<T, Error> {
-        if self.backlog.is_some() {
-            return self.write(|state, _| query(state));
-        }
-        let mut inner = self.lock()?;
-        if let Some(batch) = inner.batch.take() {
-            return self.join(inner, batch, |state, _| query(state));
-        }
-        let sync = |inner: &mut Inner<S>| {
-            let transaction = self.store.engine.read_at_once_with(&inner.ahead())?;
-            inner.sync(&self.store, &transaction)
-        };
-        inner.synced = Some(self.reach(&mut inner, sync)?);
-        Ok(query(&inner.state))
+        self.read_with(false, |state, _| query(state))
     }
 
-    /// Locks a state in memory, whose writes take less time than putting a thread to sleep.
-    fn lock_briefly(&self) -> Result<MutexGuard<'_, Inner<S>>, Error> {
-        for _ in 0..Self::SPINS {
-            if let Ok(inner) = self.inner.try_lock() {
-                return Ok(inner);
-            }
-            std::hint::spin_loop();
-        }
-        self.inner.lock().map_err(|_| backlog::lost())
+    /// Like [`read`](Self::read), and tells `query` whether the store was
+    /// [rolled back](Appender::is_rolled_back).
+    pub fn read_checked<T>(&self, query: impl FnOnce(&S, bool) -> T) -> Result<T, Error> {
+        self.read_with(true, query)
     }
 
-    fn lock(&self) -> Result<MutexGuard<'_, Inner<S>>, Error> {
-        let outages = self.outages.load(Ordering::SeqCst);
-        self.queued.fetch_add(1, Ordering::SeqCst);
-        // A panic leaves `synced` empty wherever the state might be half changed.
-        let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
-        self.queued.fetch_sub(1, Ordering::SeqCst);
-        match &inner.outage {
-            Some(failure) if self.outages.load(Ordering::SeqCst) != outages => Err(failure.clone()),
-            _ => Ok(inner),
-        }
-    }
-
-    /// Runs `attempt` with no batch open, so a caller that shares its failure leaves none unclosed.
-    fn reach<T>(
+    fn write_with<T>(
         &self,
-        inner: &mut Inner<S>,
-        attempt: impl FnOnce(&mut Inner<S>) -> Fallible<T>,
-    ) -> Result<T, Error> {
-        let outcome = attempt(inner).map_err(Error::from);
-        inner.outage = outcome.as_ref().err().cloned();
-        if inner.outage.is_some() {
-            self.outages.fetch_add(1, Ordering::SeqCst);
-        }
-        outcome
+        patience: Patience,
+        change: impl FnOnce(&mut S, &mut Appender) -> T,
+    ) -> Result<Option<T>, Error> {
+        let Some(backlog) = &self.backlog else {
+            return self.in_batch(patience, |local, batch| batch.run(local, change));
+        };
+        let state = &mut self.lock_briefly()?.local.state;
+        let value = backlog.append(&self.store, |appender| change(state, appender))?;
+        Ok(Some(value))
     }
 
+    fn read_with<T>(
+        &self,
+        asks_witness: bool,
+        query: impl FnOnce(&S, bool) -> T,
+    ) -> Result<T, Error> {
+        let as_member = |state: &mut S, is_rolled_back| query(state, is_rolled_back);
+        if self.backlog.is_some() {
+            return self.write(|state, _| as_member(state, false));
+        }
+        let readings = self.readings.load(Ordering::SeqCst);
+        self.queued_readers.fetch_add(1, Ordering::SeqCst);
+        let (mut inner, has_outage) = self.enter(|inner| self.give_way_to_locker(inner));
+        self.queued_readers.fetch_sub(1, Ordering::SeqCst);
+        let reading = inner.reading.take().filter(|reading| {
+            self.readings.load(Ordering::SeqCst) != readings
+                && (!asks_witness || reading.is_rolled_back.is_some())
+        });
+        if let Some(batch) = inner.batch.take() {
+            return self.join(inner, batch, |local, batch| {
+                batch.run(local, |state, it| as_member(state, it.is_rolled_back))
+            });
+        }
+        if let Some(failure) = inner.read_outage.clone().filter(|_| has_outage) {
+            return Err(failure);
+        }
+        let reading = reading.map_or_else(|| self.begin_reading(&mut inner, asks_witness), Ok)?;
+        let outcome = inner.local.read(reading, as_member);
+        let (reading, value) = self.note_outage(&mut inner.read_outage, outcome)?;
+        if self.store.engine.is_remote() && self.queued_readers.load(Ordering::SeqCst) > 0 {
+            inner.reading = Some(reading);
+        }
+        Ok(value)
+    }
+
+    fn begin_reading(&self, inner: &mut Inner<S>, asks_witness: bool) -> Result<Reading, Error> {
+        self.readings.fetch_add(1, Ordering::SeqCst);
+        let reading = inner.local.begin_reading(&self.store, asks_witness);
+        self.note_outage(&mut inner.read_outage, reading)
+    }
+
+    /// Runs `member` in the open batch, or else in a new one. `None` if `patience` runs out.
+    fn in_batch<T>(
+        &self,
+        patience: Patience,
+        member: impl FnOnce(&mut Local<S>, Batch) -> Fallible<(Batch, T)>,
+    ) -> Result<Option<T>, Error> {
+        let (mut inner, has_outage) = self.enter(|inner| self.wait_for_locker(inner, patience));
+        if let Some(batch) = inner.batch.take() {
+            return self.join(inner, batch, member).map(Some);
+        }
+        let outage = inner.lock_outage.as_ref().or(inner.read_outage.as_ref());
+        if let Some(failure) = outage.filter(|_| has_outage) {
+            return Err(failure.clone());
+        }
+        if inner.is_locking {
+            return Ok(None);
+        }
+        // Loading an earlier format can be long, so it comes before the lock that others wait on.
+        if inner.local.synced.is_none() {
+            self.begin_reading(&mut inner, false)?;
+        }
+        let (mut inner, batch) = self.begin(inner, patience);
+        match self.note_outage(&mut inner.lock_outage, batch)? {
+            Some(batch) => self.join(inner, batch, member).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Gets the database's write lock, and lets go of `inner` if that means waiting.
+    fn begin<'a>(
+        &'a self,
+        mut inner: Guard<'a, S>,
+        patience: Patience,
+    ) -> (Guard<'a, S>, Fallible<Option<Batch>>) {
+        let (engine, from) = (&self.store.engine, inner.local.cursor());
+        let mut ahead = local::ahead(&self.store, from.as_ref());
+        ahead.extend(inner.local.synced.as_ref().and_then(|it| it.tail.ahead()));
+        let mut transaction = match patience {
+            // Asking twice would cost a round trip.
+            Patience::Wait if engine.is_remote() => Ok(None),
+            _ => engine.try_write(&ahead),
+        };
+        if patience == Patience::Wait && matches!(transaction, Ok(None)) {
+            inner.is_locking = true;
+            drop(inner);
+            transaction = engine.write_with(&ahead).map(Some);
+            self.has_lock.store(true, Ordering::SeqCst);
+            inner = self.lock();
+            self.has_lock.store(false, Ordering::SeqCst);
+            inner.is_locking = false;
+            self.lock_settled.notify_all();
+        }
+        inner.reading = None;
+        let begin = |it| Batch::begin(&self.store, &mut inner.local, it, from);
+        let batch = transaction.and_then(|it| it.map(begin).transpose());
+        if let Ok(Some(_)) = batch {
+            inner.read_outage = None;
+        }
+        (inner, batch)
+    }
+
+    /// Runs `member` in `batch`, and commits unless another caller is queued to do so.
     fn join<T>(
         &self,
-        mut inner: MutexGuard<'_, Inner<S>>,
-        mut batch: Batch,
-        change: impl FnOnce(&mut S, &mut Appender) -> T,
+        mut inner: Guard<'_, S>,
+        batch: Batch,
+        member: impl FnOnce(&mut Local<S>, Batch) -> Fallible<(Batch, T)>,
     ) -> Result<T, Error> {
         let outcome = batch.outcome.clone();
-        let run = catch_unwind(AssertUnwindSafe(|| {
-            let value = change(&mut inner.state, &mut batch.appender);
+        let run = catch_unwind(AssertUnwindSafe(|| -> Fallible<T> {
+            let (mut batch, value) = member(&mut inner.local, batch)?;
             batch.members += 1;
             if batch.members < Self::MAX_BATCH && self.queued.load(Ordering::SeqCst) > 0 {
                 inner.batch = Some(batch);
             } else {
-                let committed = batch
-                    .commit(&self.store, &mut inner.state)
-                    .map(|synced| inner.synced = Some(synced));
-                outcome.get_or_init(|| committed.map_err(Error::from));
+                inner.local.synced = Some(batch.commit(&self.store, &self.paged)?);
+                outcome.get_or_init(|| Ok(()));
             }
-            value
+            Ok(value)
         }));
         drop(inner);
         match run {
-            Ok(value) => outcome.wait().clone().map(|()| value),
+            Ok(Ok(value)) => outcome.wait().clone().map(|()| value),
+            Ok(Err(failure)) => {
+                outcome.get_or_init(|| Err(failure.0.clone()));
+                Err(failure.0)
+            }
             Err(panic) => {
                 outcome
                     .get_or_init(|| Err(Error::unavailable("a write in the same commit panicked")));
@@ -293,138 +306,62 @@ impl<S: State> Replica<S> {
             }
         }
     }
-}
 
-impl<S: State> Inner<S> {
-    fn begin(&mut self, store: &Store) -> Fallible<Batch> {
-        // A load can be long, so it comes before the write lock that other processes wait on.
-        if self.synced.is_none() {
-            self.synced = Some(self.sync(store, &store.engine.read_at_once()?)?);
-        }
-        let mut ahead = self.ahead();
-        ahead.extend(self.synced.as_ref().and_then(|synced| synced.tail.ahead()));
-        let transaction = store.engine.write_with(&ahead)?;
-        let mut synced = self.sync(store, &transaction)?;
-        synced.tail.catch_up(&transaction, synced.cursor.head)?;
-        let mut appender = Appender::after(synced.tail.size());
-        // Another process of this home may have made the commit that is lost, so each batch asks.
-        if let Some(point) = store
-            .witnessed()?
-            .filter(|it| synced.witnessed != Some(*it))
-        {
-            appender.is_rolled_back = point.is_lost(&transaction, &synced.cursor)?;
-            synced.witnessed = (!appender.is_rolled_back).then_some(point);
-        }
-        Ok(Batch {
-            appender,
-            transaction,
-            synced,
-            members: 0,
-            outcome: Arc::default(),
-        })
+    /// Queues for `inner`, and then for whatever `wait` waits for. The caller must join any open
+    /// batch. Also returns whether there was an outage meanwhile.
+    fn enter<'a>(
+        &'a self,
+        wait: impl FnOnce(Guard<'a, S>) -> Guard<'a, S>,
+    ) -> (Guard<'a, S>, bool) {
+        let outages = self.outages.load(Ordering::SeqCst);
+        self.queued.fetch_add(1, Ordering::SeqCst);
+        let inner = wait(self.lock());
+        self.queued.fetch_sub(1, Ordering::SeqCst);
+        (inner, self.outages.load(Ordering::SeqCst) != outages)
     }
 
-    /// What [`sync`](Self::sync) reads.
-    fn ahead(&self) -> Vec<Ahead<'static>> {
-        let mut ahead = vec![Ahead::scan(&keys::KEYS, Value::FIRST)];
-        ahead.extend(self.synced.iter().flat_map(|it| journal::ahead(&it.cursor)));
-        ahead
+    fn give_way_to_locker<'a>(&self, inner: Guard<'a, S>) -> Guard<'a, S> {
+        let has_lock = |_: &mut _| self.has_lock.load(Ordering::SeqCst);
+        let inner = self.lock_settled.wait_while(inner, has_lock);
+        inner.unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn sync(&mut self, store: &Store, transaction: &Transaction) -> Fallible<Synced> {
-        let keys = store.keys.ring(transaction)?;
-        let mut synced = match self.synced.take() {
-            // Another replica may have rotated the data key.
-            Some(synced) if journal::holds(transaction, &synced.cursor)? => {
-                Synced { keys, ..synced }
-            }
-            _ => {
-                self.state.reset();
-                Synced {
-                    cursor: journal::load(transaction, &keys, |change| self.state.apply(change))?,
-                    tail: Tail::default(),
-                    witnessed: None,
-                    keys,
-                }
-            }
+    fn wait_for_locker<'a>(&self, inner: Guard<'a, S>, patience: Patience) -> Guard<'a, S> {
+        let (settled, is_locking) = (&self.lock_settled, |it: &mut Inner<S>| it.is_locking);
+        if patience == Patience::Wait {
+            let inner = settled.wait_while(inner, is_locking);
+            return inner.unwrap_or_else(PoisonError::into_inner);
+        }
+        let inner = settled.wait_timeout_while(inner, Self::FREE_LOCK, is_locking);
+        inner.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Keeps a failure to reach the store in `outage`, for the callers that are queued.
+    fn note_outage<T>(&self, outage: &mut Option<Error>, outcome: Fallible<T>) -> Result<T, Error> {
+        let outcome = outcome.map_err(Error::from);
+        *outage = match &outcome {
+            Err(failure @ Error::Unavailable(_)) => Some(failure.clone()),
+            _ => None,
         };
-        journal::follow(transaction, &synced.keys, &mut synced.cursor, |change| {
-            self.state.apply(change)
-        })?;
-        Ok(synced)
+        if outage.is_some() {
+            self.outages.fetch_add(1, Ordering::SeqCst);
+        }
+        outcome
     }
-}
 
-impl Batch {
-    fn commit(mut self, store: &Store, state: &mut impl State) -> Fallible<Synced> {
-        let changes = state.take_changes();
-        if changes.is_empty() && self.appender.drafts.is_empty() && !self.appender.must_fold {
-            return Ok(self.synced);
-        }
-        let _span = tracing::debug_span!(
-            "commit",
-            writers = self.members,
-            records = self.appender.drafts.len()
-        )
-        .entered();
-        let Synced {
-            cursor,
-            keys,
-            tail,
-            witnessed,
-        } = &mut self.synced;
-        let (before, appender) = (*cursor, &self.appender);
-        let commit = tail.commit(
-            self.transaction,
-            keys,
-            &appender.drafts,
-            |transaction, head| {
-                *cursor = before;
-                if let Some(era) = appender.new_era_after {
-                    cursor.begin_era_after(era);
-                }
-                if appender.must_fold {
-                    // The snapshot has the changes, and one of them may hold what another has erased.
-                    journal::append::<()>(transaction, keys, cursor, &[], head)?;
-                    journal::fold(transaction, keys, cursor, state)
-                } else {
-                    journal::append(transaction, keys, cursor, &changes, head)?;
-                    journal::compact_if_due(transaction, keys, cursor, state)
-                }
-            },
-        );
-        if let Commit::Unanswered(failure) = commit? {
-            confirm(store, cursor, failure)?;
-        }
-        // A store that was rolled back must not outgrow what its witness saw.
-        if let Some(witness) = &store.witness
-            && (!self.appender.is_rolled_back || self.appender.new_era_after.is_some())
-        {
-            witness.advance(*witnessed.insert(Point::of(cursor)));
-        }
-        Ok(self.synced)
+    fn lock(&self) -> Guard<'_, S> {
+        // A panic leaves `synced` empty wherever the state might be half changed.
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-/// Finds out whether a commit whose answer was lost, with `failure`, was made all the same.
-///
-/// Whoever gets the write lock knows that it has ended, one way or the other. A commit of nothing
-/// on top of it then shows that it is as durable as any, since one can be seen before a standby has it.
-fn confirm(store: &Store, commit: &Cursor, failure: Failure) -> Fallible<()> {
-    let is_made = store.write(|transaction, keys| {
-        if !journal::holds(transaction, commit)? {
-            return Ok(false);
+    /// Locks a state in memory, whose writes take less time than putting a thread to sleep.
+    fn lock_briefly(&self) -> Result<Guard<'_, S>, Error> {
+        for _ in 0..Self::SPINS {
+            if let Ok(inner) = self.inner.try_lock() {
+                return Ok(inner);
+            }
+            std::hint::spin_loop();
         }
-        let mut latest = journal::latest(transaction, keys)?;
-        let head = latest.head;
-        journal::append::<()>(transaction, keys, &mut latest, &[], head).map(|()| true)
-    });
-    match (is_made, failure.0) {
-        (Ok(true), _) => Ok(()),
-        (_, Error::Unavailable(cause)) => Err(Error::unavailable(format_args!(
-            "a commit was not answered, and may have been made ({cause})"
-        ))
-        .into()),
-        (_, other) => Err(other.into()),
+        self.inner.lock().map_err(|_| backlog::lost())
     }
 }

@@ -5,7 +5,7 @@
 
 mod replaced;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use csb_envelope::{InstructionId, Timestamp};
 use csb_mem::{AuditId, Erasure, EventKind, Keyring, Leaf, Life, Policy, Thread};
@@ -16,7 +16,7 @@ use crate::views::Moment;
 use crate::views::rows::Order;
 use crate::views::select::Selector;
 use crate::views::term::{self, Field};
-use crate::{Error, Replica, State, Store, ledger};
+use crate::{Error, Replica, State, Store, ledger, replica};
 
 /// How many records are looked at for one erasure.
 const CANDIDATES: usize = 32_768;
@@ -44,18 +44,24 @@ struct Group {
 #[derive(Debug)]
 pub struct Erased {
     cutoff: Timestamp,
-    instructions: HashSet<InstructionId>,
+    /// In order, and each once.
+    instructions: Vec<InstructionId>,
 }
 
 impl Erased {
-    /// Whether records of the instruction `id` are among what is being erased.
-    pub fn includes(&self, id: InstructionId) -> bool {
-        self.instructions.contains(&id)
+    /// The instructions whose records are among what is being erased, in order.
+    pub fn instructions(&self) -> &[InstructionId] {
+        &self.instructions
     }
 
-    /// The instructions whose records are being erased, in no order.
-    pub fn instructions(&self) -> impl Iterator<Item = InstructionId> {
-        self.instructions.iter().copied()
+    /// Whether `id` is one of the [`instructions`](Self::instructions).
+    pub fn includes(&self, id: InstructionId) -> bool {
+        self.instructions.binary_search(&id).is_ok()
+    }
+
+    /// Retention has run out for whatever ended at this time or before.
+    pub fn cutoff(&self) -> Timestamp {
+        self.cutoff
     }
 
     /// Whether retention has run out for something that ended at `ended`.
@@ -67,17 +73,20 @@ impl Erased {
 impl<S: State> Replica<S> {
     /// [`Store::erase_due`], and has `forget` remove what is erased from the working state, whose
     /// earlier forms are then deleted.
+    ///
+    /// `forget` does a bounded batch, and returns true while it has more. Each call is a commit of
+    /// its own. After a failure, the next erasure shows `forget` the same instructions again.
     pub fn erase_due(
         &self,
         policy: &Policy,
         now: Timestamp,
-        forget: impl Fn(&mut S, &Erased),
+        mut forget: impl FnMut(&mut S, &Erased) -> bool,
     ) -> Result<u64, Error> {
-        self.store().erase(policy, now, &|erased| {
-            self.write(|state, ledger| {
-                forget(state, erased);
-                ledger.fold_journal();
-            })
+        self.store().erase(policy, now, |erased| {
+            while self.write(|state, _| forget(state, erased))? {
+                replica::leave_a_gap();
+            }
+            self.drop_old_values()
         })
     }
 }
@@ -90,14 +99,14 @@ impl Store {
     /// are kept. Backups are not touched. If it fails, the next call finishes its work.
     #[doc(hidden)]
     pub fn erase_due(&self, policy: &Policy, now: Timestamp) -> Result<u64, Error> {
-        self.erase(policy, now, &|_| Ok(()))
+        self.erase(policy, now, |_| Ok(()))
     }
 
     fn erase(
         &self,
         policy: &Policy,
         now: Timestamp,
-        forget: &dyn Fn(&Erased) -> Result<(), Error>,
+        forget: impl FnOnce(&Erased) -> Result<(), Error>,
     ) -> Result<u64, Error> {
         if policy.retention < Policy::SHORTEST {
             return Err(Error::Invalid(
@@ -142,17 +151,14 @@ impl Store {
         Ok(count)
     }
 
-    fn instructions_in(
-        &self,
-        erasures: &[(Leaf, Erasure)],
-    ) -> Result<HashSet<InstructionId>, Error> {
+    fn instructions_in(&self, erasures: &[(Leaf, Erasure)]) -> Result<Vec<InstructionId>, Error> {
         self.read(|transaction, keys| {
-            let mut instructions = HashSet::new();
+            let mut instructions = BTreeSet::new();
             for id in erasures.iter().flat_map(|(_, erasure)| erasure.ids()) {
                 let record = readable(ledger::record(transaction, keys, id))?.flatten();
                 instructions.extend(record.and_then(|record| record.event().ok()??.instruction_id));
             }
-            Ok(instructions)
+            Ok(instructions.into_iter().collect())
         })
     }
 

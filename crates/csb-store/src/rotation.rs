@@ -4,7 +4,7 @@ use csb_mem::{Event, EventKind};
 use crate::error::Fallible;
 use crate::views::rows::in_views;
 use crate::views::vectors;
-use crate::{Error, Store, journal, ledger};
+use crate::{Error, Store, journal, ledger, state};
 
 impl Store {
     /// Seals everything under a new data key, destroys the older ones, and returns its number.
@@ -55,9 +55,9 @@ impl Store {
                 .write(|transaction, keys| journal::reseal(transaction, keys, step))?
                 .unwrap_or(u64::MAX);
         }
-        let mut part = 0;
-        while self.write(|transaction, keys| journal::reseal_part(transaction, keys, part))? {
-            part += 1;
+        let mut next = Some(0);
+        while let Some(place) = next {
+            next = self.write(|transaction, keys| state::reseal(transaction, keys, place))?;
         }
         vectors::reseal(&views, &self.read(|_, keys| Ok(keys.clone()))?)?;
         in_views(|| views.commit())?;

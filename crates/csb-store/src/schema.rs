@@ -2,15 +2,14 @@
 
 use rusqlite::Connection;
 
-use crate::Error;
 use crate::error::{Failure, Fallible};
 use crate::pool::Transaction;
+use crate::{Error, engine};
 
 /// SQLite's `user_version`, or PostgreSQL's `format`. It covers the tables and everything stored in them.
 ///
-/// Format 2 has the tables of format 1, and more kinds of state. The first write marks a store as
-/// format 2, so that an earlier release, which would drop that state, refuses it.
-pub(crate) const FORMAT: u32 = 2;
+/// Formats 1 and 2 have a table `snapshot` in place of `pages`: see [`earlier`](crate::earlier).
+pub(crate) const FORMAT: u32 = 3;
 
 /// The `user_version` of a file whose store has been moved. No release will ever write to it.
 const MOVED: u32 = 0x7fff_ffff;
@@ -34,20 +33,12 @@ const TABLES: &str = "
         position INTEGER NOT NULL
     ) STRICT, WITHOUT ROWID;
 
-    -- One row per commit: its sealed changes to the working state, and the ledger's head after it.
+    -- One row per recent commit: its sealed changes to the working state, and the ledger's head after it.
     CREATE TABLE journal (
         step INTEGER PRIMARY KEY,
         mark INTEGER NOT NULL,
         size INTEGER NOT NULL,
         root BLOB NOT NULL,
-        changes BLOB NOT NULL
-    ) STRICT;
-
-    -- The whole working state as of one step, in sealed parts.
-    CREATE TABLE snapshot (
-        part INTEGER PRIMARY KEY,
-        step INTEGER NOT NULL,
-        last INTEGER NOT NULL,
         changes BLOB NOT NULL
     ) STRICT;
 
@@ -63,9 +54,26 @@ const TABLES: &str = "
     ) STRICT;
 ";
 
+/// The working state's tree, in sealed pages. A page's version is the mark of the commit that wrote it.
+const PAGES: &str = "
+    CREATE TABLE pages (
+        id INTEGER PRIMARY KEY,
+        version INTEGER NOT NULL,
+        sealed BLOB NOT NULL
+    ) STRICT";
+
+/// The same table in PostgreSQL, where a replica also asks for the pages that some commits wrote.
+const POSTGRES_PAGES: [&str; 3] = [
+    "CREATE TABLE pages (id BIGINT PRIMARY KEY, version BIGINT NOT NULL, sealed BYTEA NOT NULL)",
+    "CREATE INDEX ON pages (version)",
+    // Keeps a page in its row, where otherwise any value over 2 KB goes to a second table.
+    "ALTER TABLE pages ALTER sealed SET STORAGE MAIN",
+];
+
 pub(crate) fn create(transaction: &Transaction) -> Fallible<()> {
     let connection = transaction.connection()?;
     connection.execute_batch(TABLES)?;
+    connection.execute_batch(PAGES)?;
     connection.pragma_update(None, "application_id", APPLICATION)?;
     connection.pragma_update(None, "user_version", FORMAT)?;
     Ok(())
@@ -79,6 +87,28 @@ pub(crate) fn for_postgres() -> String {
         .replace(", WITHOUT ROWID", "")
         .replace("INTEGER", "BIGINT")
         .replace("BLOB", "BYTEA")
+        + &POSTGRES_PAGES.join(";")
+}
+
+/// Adds the table `pages` to a store of an earlier format, and marks the store as [`FORMAT`].
+pub(crate) fn add_pages(transaction: &engine::Transaction) -> Fallible<()> {
+    let Some(file) = transaction.file() else {
+        alter(transaction, &POSTGRES_PAGES)?;
+        return transaction.execute("UPDATE format SET version = ?1", &[FORMAT.into()]);
+    };
+    let connection = file.connection()?;
+    connection.execute_batch(PAGES)?;
+    Ok(connection.pragma_update(None, "user_version", FORMAT)?)
+}
+
+/// Runs `statements` that change the tables. They go as queries, which are never queued, since a
+/// server prepares a statement before it runs those in the queue.
+pub(crate) fn alter(
+    transaction: &engine::Transaction,
+    statements: &[&'static str],
+) -> Fallible<()> {
+    let run = |sql: &&'static str| transaction.exists(sql, &[]).map(drop);
+    statements.iter().try_for_each(run)
 }
 
 #[cfg(feature = "postgres")]
@@ -100,16 +130,6 @@ pub(crate) fn check(connection: &Connection) -> Fallible<()> {
 /// Runs in every transaction too, since a newer release may upgrade a store that is open here.
 pub(crate) fn check_not_newer(connection: &Connection) -> Fallible<()> {
     check_version(pragma(connection, "user_version")?)
-}
-
-/// Like [`check_not_newer`], in a transaction that may write, which marks an older store as current.
-pub(crate) fn upgrade(connection: &Connection) -> Fallible<()> {
-    let version = pragma(connection, "user_version")?;
-    check_version(version)?;
-    if (1..FORMAT).contains(&version) {
-        connection.pragma_update(None, "user_version", FORMAT)?;
-    }
-    Ok(())
 }
 
 pub(crate) fn check_version(version: u32) -> Fallible<()> {

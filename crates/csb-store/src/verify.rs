@@ -6,7 +6,7 @@ use crate::error::{Failure, Fallible};
 use crate::views::Coverage;
 use crate::views::check::Truth;
 use crate::views::rows::in_views;
-use crate::{Error, Store, journal, ledger, witness};
+use crate::{Error, Store, journal, ledger, state, witness};
 
 /// What [`Store::audit`] checks beyond what it always does.
 #[derive(Clone, Debug, Default)]
@@ -143,7 +143,7 @@ impl Store {
             )));
         }
         ledger::check_threads(ledger, &auditor)?;
-        journal::check(ledger, keys)?;
+        state::check(ledger, keys)?;
         self.report("checking the ledger", head.size(), head.size());
         Ok(Audit {
             head,

@@ -3,7 +3,6 @@
 
 mod assess;
 mod assessment;
-mod change;
 #[cfg(feature = "wasm")]
 mod compile_cost;
 mod declaration;
@@ -26,7 +25,6 @@ mod trusted_domain;
 mod update;
 
 pub use assessment::{Assessment, ChainFacts, Unconfirmed};
-pub use change::Change;
 pub use declaration::{Declaration, VerifiedDeclaration};
 pub use guard::Guard;
 pub use identity::mapped_identity;
@@ -37,6 +35,6 @@ pub use policy::{Policy, SandboxPolicy};
 pub use runner::{HostCall, WasmTask};
 pub use settings::DomainSettings;
 pub use trail::{Cause, Trail, TrailEntry};
-pub use trust::{Declared, Trust, TrustGraph};
+pub use trust::{Change, Declared, Trust, TrustGraph};
 pub use trusted_domain::{TrustLevel, TrustedDomain};
 pub use update::TrustUpdate;

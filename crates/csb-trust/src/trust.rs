@@ -5,18 +5,18 @@ use csb_envelope::{
 };
 use csb_table::{Table, Tables};
 
-use crate::change::Row;
 use crate::declarations::Declarations;
-use crate::held::{Held, Narrowing};
+use crate::held::Held;
 use crate::mappings::Mappings;
 use crate::{
-    Assessment, ChainFacts, Change, Confirmation, DomainSettings, Policy, VerifiedDeclaration,
-    assess,
+    Assessment, ChainFacts, Confirmation, DomainSettings, Policy, VerifiedDeclaration, assess,
 };
 
+mod change;
 mod declaring;
 mod paths;
 
+pub use change::Change;
 pub use paths::TrustGraph;
 
 /// Everything that one domain knows about others (DEL-005), and so what their chains get there.
@@ -30,7 +30,6 @@ pub struct Trust {
     declarations: Declarations,
     mappings: Mappings,
     settings: Table<Domain, DomainSettings>,
-    changes: Option<Vec<Change>>,
 }
 
 /// What [`Trust::declare`] did with a declaration.
@@ -64,15 +63,7 @@ impl Trust {
             declarations: Declarations::in_tables(part),
             mappings: Mappings::in_tables(part),
             settings: part.table(8),
-            changes: None,
         }
-    }
-
-    /// Keeps every later change for [`take_changes`](Self::take_changes).
-    #[must_use]
-    pub fn with_journal(mut self) -> Self {
-        self.changes.get_or_insert_default();
-        self
     }
 
     /// What a verified chain gets here at `now`, and why. It changes nothing, so call it again to
@@ -107,9 +98,7 @@ impl Trust {
         }
         let source = table.source_domain().clone();
         if self.mappings.find(&source, None) != Some(table.digest()) {
-            self.lapsing(&[&source], |trust| {
-                trust.commit(Row::Table(Arc::new(table)))
-            });
+            self.lapsing(&[&source], |trust| trust.mappings.put(Arc::new(table)));
         }
         Ok(())
     }
@@ -118,10 +107,7 @@ impl Trust {
     pub fn remove_table(&mut self, source: &Domain, id: &str) -> bool {
         let found = self.mappings.find(source, Some(id)).is_some();
         if found {
-            let (domain, id) = (source.clone(), id.into());
-            self.lapsing(&[source], |trust| {
-                trust.commit(Row::TableRemoved { domain, id })
-            });
+            self.lapsing(&[source], |trust| trust.mappings.retire(source, id, None));
         }
         found
     }
@@ -139,10 +125,7 @@ impl Trust {
             ));
         }
         if self.settings(domain) != settings {
-            self.commit(Row::Settings {
-                domain: domain.clone(),
-                settings,
-            });
+            self.put_settings(domain.clone(), settings);
         }
         Ok(())
     }
@@ -181,7 +164,8 @@ impl Trust {
                 )));
             }
         }
-        self.commit(Row::Confirmation(Confirmation::new(&table, scope, target)));
+        self.mappings
+            .confirm(Confirmation::new(&table, scope, target));
         Ok(())
     }
 
@@ -189,10 +173,7 @@ impl Trust {
     pub fn withdraw_confirmation(&mut self, source: &Domain, scope: &Scope) -> bool {
         let found = self.confirmation(source, scope).is_some();
         if found {
-            self.commit(Row::ConfirmationRemoved {
-                domain: source.clone(),
-                scope: scope.clone(),
-            });
+            self.mappings.unconfirm(source, scope);
         }
         found
     }
@@ -249,79 +230,6 @@ impl Trust {
         self.mappings.confirmations().into_iter()
     }
 
-    /// The changes since the last call, if [`with_journal`](Self::with_journal) is on.
-    pub fn take_changes(&mut self) -> Vec<Change> {
-        self.changes
-            .as_mut()
-            .map(std::mem::take)
-            .unwrap_or_default()
-    }
-
-    /// Replays another replica's change, without recording it.
-    pub fn apply(&mut self, change: Change) {
-        match change.0 {
-            Row::Declaration {
-                declaration,
-                signer,
-            } => self.apply_to_held(declaration.domain().clone(), |held| {
-                held.issued_at = declaration.issued_at();
-                held.newest = Some(VerifiedDeclaration {
-                    declaration,
-                    signer,
-                });
-            }),
-            Row::DeclarationDropped { domain, issued_at } => self.apply_to_held(domain, |held| {
-                (held.newest, held.issued_at) = (None, issued_at);
-            }),
-            Row::Narrowing { domain, narrowing } => {
-                self.apply_to_held(domain, |held| held.narrowing = *narrowing);
-            }
-            Row::Table(table) => self.mappings.put(table),
-            Row::TableRemoved { domain, id } => self.mappings.retire(&domain, &id, None),
-            Row::Settings { domain, settings } if settings == DomainSettings::default() => {
-                self.settings.remove(&domain);
-            }
-            Row::Settings { domain, settings } => {
-                self.settings.insert(domain, settings);
-            }
-            Row::Confirmation(confirmation) => self.mappings.confirm(confirmation),
-            Row::ConfirmationRemoved { domain, scope } => self.mappings.unconfirm(&domain, &scope),
-        }
-    }
-
-    /// The changes that, applied in order, rebuild this state in a new `Trust`.
-    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
-        let declarations = self.declarations.all().flat_map(|(domain, held)| {
-            let newest = match held.newest.clone() {
-                Some(VerifiedDeclaration {
-                    declaration,
-                    signer,
-                }) => Row::Declaration {
-                    declaration,
-                    signer,
-                },
-                None => Row::DeclarationDropped {
-                    domain: domain.clone(),
-                    issued_at: held.issued_at,
-                },
-            };
-            let narrowing = (held.narrowing != Narrowing::default()).then(|| Row::Narrowing {
-                domain: domain.clone(),
-                narrowing: held.narrowing.clone().into(),
-            });
-            std::iter::once(newest).chain(narrowing)
-        });
-        let settings = self.all_settings().map(|(domain, settings)| Row::Settings {
-            domain: domain.clone(),
-            settings,
-        });
-        declarations
-            .chain(self.mappings.all().map(Row::Table))
-            .chain(self.confirmations().map(Row::Confirmation))
-            .chain(settings)
-            .map(Change)
-    }
-
     /// Only the local declaration can name a table. What other domains name is their own affair.
     pub(crate) fn named_table(&self, source: &Domain, now: Timestamp) -> Option<String> {
         let entry = self.declarations.own_entry(source)?;
@@ -334,12 +242,12 @@ impl Trust {
         self.mappings.find(source, id.as_deref())
     }
 
-    fn commit(&mut self, row: Row) {
-        let change = Change(row);
-        if let Some(changes) = &mut self.changes {
-            changes.push(change.clone());
+    fn put_settings(&mut self, domain: Domain, settings: DomainSettings) {
+        if settings == DomainSettings::default() {
+            self.settings.remove(&domain);
+        } else {
+            self.settings.insert(domain, settings);
         }
-        self.apply(change);
     }
 
     /// Makes a `change` that may put other tables in force for `sources`.
@@ -364,15 +272,6 @@ impl Trust {
         for lapsed in given.iter().filter(|given| Some(given.table()) != in_force) {
             self.withdraw_confirmation(source, lapsed.scope());
         }
-    }
-
-    fn apply_to_held(&mut self, domain: Domain, change: impl FnOnce(&mut Held)) {
-        let before = self.declarations.held(&domain);
-        let mut after = Held::clone(&before);
-        change(&mut after);
-        let after = Arc::new(after);
-        let changed = self.changed_own_entries(&domain, &before, &after);
-        self.declarations.put(&domain, &after, &changed);
     }
 
     /// The domains for which the local declaration says something else, if `domain` is the local one.

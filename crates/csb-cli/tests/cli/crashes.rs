@@ -3,7 +3,6 @@
 mod commands;
 mod load;
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
@@ -17,14 +16,14 @@ use crate::world::{Home, Running, World};
 
 const CLIENTS: usize = 4;
 
-/// Each home takes its share of the kills, since a start takes longer as its state grows.
+/// Each home takes its share of the kills, so that some come while its state is small.
 const HOMES: u64 = 5;
 const KILLS_EACH: usize = 40;
 
 #[test]
 #[ignore = "slow; .ci/crashes runs it"]
 fn two_hundred_kills_lose_nothing_and_admit_nothing_twice() {
-    let (mut answers, mut cut_off, mut snapshots, mut at_snapshot) = (0, 0, BTreeSet::new(), 0);
+    let (mut answers, mut cut_off, mut with_pages) = (0, 0, 0);
     for seed in 0..HOMES {
         let world = World::new();
         let home = world.home("home:agent:exec");
@@ -36,15 +35,11 @@ fn two_hundred_kills_lose_nothing_and_admit_nothing_twice() {
             }
             let served = Served::start(&home);
             // Only now that the server has recovered the store is it looked at.
-            let (step, is_due) = last_snapshot(&home);
-            snapshots.extend(step.map(|step| (seed, step)));
-            at_snapshot += usize::from(is_due);
+            with_pages += usize::from(has_pages(&home));
 
             let (count, delay) = (random.below(12), random.below(15_000));
             cut_off += drive(&served, &load, |answered| {
-                // It goes after so many answers, or sooner if it is about to take a snapshot.
-                let mut answers = answered.iter().take(usize::try_from(count).unwrap() + 1);
-                answers.any(|()| last_snapshot(&home).1);
+                answered.iter().nth(usize::try_from(count).unwrap());
                 thread::sleep(Duration::from_micros(delay));
                 served.kill();
             });
@@ -52,11 +47,10 @@ fn two_hundred_kills_lose_nothing_and_admit_nothing_twice() {
         let load = load.get_mut().unwrap();
         answers += load.check(&home, &Served::start(&home));
     }
-    let snapshots = snapshots.len();
     println!(
-        "{answers} answers, {cut_off} calls cut off, {snapshots} snapshots, {at_snapshot} kills with one due"
+        "{answers} answers, {cut_off} calls cut off, {with_pages} kills of a store with pages"
     );
-    assert!(snapshots > 0 && at_snapshot > 0);
+    assert!(with_pages > 0);
 }
 
 /// Has the clients call until the server is gone, and returns how many calls got no answer.
@@ -81,16 +75,14 @@ fn drive(served: &Served, load: &Mutex<Load>, kill: impl FnOnce(mpsc::Receiver<(
     load.lock().unwrap().unanswered()
 }
 
-/// The step of the latest snapshot, and whether one more large commit would take another.
-fn last_snapshot(home: &Home) -> (Option<i64>, bool) {
-    let sql =
-        "SELECT base, (SELECT sum(length(changes)) FROM journal WHERE step > coalesce(base, 0))
-               + ?1 >= max(coalesce(size, 0), 256 << 10)
-               FROM (SELECT max(step) base, sum(length(changes)) size FROM snapshot)";
+/// Whether the state has outgrown the journal's tail, so that commits write pages.
+fn has_pages(home: &Home) -> bool {
     let store = rusqlite::Connection::open(home.path.join("csb.db")).unwrap();
-    let read =
-        |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get::<_, Option<_>>(1)? == Some(true)));
-    store.query_row(sql, [2 * load::BULK], read).unwrap()
+    store
+        .prepare("SELECT 1 FROM pages")
+        .unwrap()
+        .exists([])
+        .unwrap()
 }
 
 #[test]
@@ -110,7 +102,7 @@ fn a_full_disk_gives_unavailable_and_service_resumes() {
         load.note(call, answer)
     };
     for round in 0..12 {
-        // What is left free decides where in a commit, a snapshot or a checkpoint space runs out.
+        // What is left free decides where in a commit or a checkpoint space runs out.
         let mut file = File::create(&ballast).unwrap();
         let full = io::copy(&mut io::repeat(1).take(256 << 20), &mut file).unwrap_err();
         assert_eq!(full.kind(), ErrorKind::StorageFull);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use csb_envelope::Did;
 
 use super::{CONFIG, DATABASE, DID, Home, KEYS, NOTICES, STORE, STORE_KEY, WITNESS};
-use crate::Error;
+use crate::error::Error;
 
 /// What is being made.
 #[derive(Clone, Copy, Debug)]

@@ -16,15 +16,17 @@ fn conflict_records(world: &World) -> usize {
     events_of(&world.executor, EventKind::Conflict).len()
 }
 
-/// Ticks until no timer is due, and returns the most conflict records that one tick made.
+/// Writes until no timer is due, and returns the most conflict records that one commit made.
 fn finish_timers(world: &World) -> usize {
     let (mut most, mut total) = (0, conflict_records(world));
     loop {
-        let next = world.executor.tick().unwrap();
+        // Any write fires one batch of timers, where a tick would fire many.
+        world.executor.ack_event(u64::MAX).unwrap();
         let before = std::mem::replace(&mut total, conflict_records(world));
         most = most.max(total - before);
-        if next > world.executor.now() {
-            return most;
+        if total == before {
+            world.executor.tick().unwrap();
+            return most.max(conflict_records(world) - total);
         }
     }
 }

@@ -54,7 +54,7 @@ fn nonces_jtis_uses_and_events_survive_a_restart() {
 }
 
 #[test]
-fn everything_survives_the_journal_being_folded_into_snapshots() {
+fn everything_survives_its_move_from_the_journal_into_pages() {
     let (mut world, home) = on_disk();
     let (chain, revoked) = (world.grant(&world.agent), world.grant(&world.agent));
     let first = world
@@ -70,7 +70,7 @@ fn everything_survives_the_journal_being_folded_into_snapshots() {
     let bulky = Instruction::new("bulk", "update")
         .unwrap()
         .with_arg("pad", "x".repeat(8000));
-    for _ in 0..80 {
+    for _ in 0..160 {
         admitted(&world.send(
             &world.agent,
             &chain,
@@ -330,23 +330,4 @@ fn a_shared_directory_is_not_made_a_home() {
         shared.path().metadata().unwrap().permissions().mode() & 0o7777,
         0o1777
     );
-}
-
-#[test]
-fn the_first_write_marks_an_older_store_so_that_its_release_refuses_it() {
-    let (mut world, home) = on_disk();
-    let version = || -> u32 {
-        let file = rusqlite::Connection::open(home.path().join("csb.db")).unwrap();
-        file.query_row("PRAGMA user_version", [], |row| row.get(0))
-            .unwrap()
-    };
-    sql(home.path(), "PRAGMA user_version = 1");
-    restart(&mut world, &home);
-    assert_eq!((world.executor.blocks().unwrap().len(), version()), (0, 1));
-    admitted(
-        &world
-            .executor
-            .admit(world.message(&world.grant(&world.agent))),
-    );
-    assert_eq!(version(), 2);
 }

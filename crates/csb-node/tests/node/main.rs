@@ -23,5 +23,6 @@ mod revoking;
 mod samples;
 mod sandboxes;
 mod simulation;
+mod size;
 mod timing;
 mod world;

@@ -173,7 +173,7 @@ fn a_public_record_does_not_name_a_private_neighbour() {
 }
 
 #[test]
-fn refusals_are_tallied_and_chores_done_after_the_clock_steps_back() {
+fn refusals_are_tallied_after_the_clock_steps_back() {
     let world = World::new();
     world.clock.advance(DAY * 30);
     refused(&world.executor.admit("{"), Code::Malformed);
@@ -186,7 +186,7 @@ fn refusals_are_tallied_and_chores_done_after_the_clock_steps_back() {
     world.clock.advance(secs(60));
     let next = world.executor.tick().unwrap();
     assert_eq!(events_of(&world.executor, EventKind::Tally).len(), 2);
-    assert_eq!(next, START + secs(600));
+    assert_eq!(next, START + secs(60 + 600));
 }
 
 #[test]

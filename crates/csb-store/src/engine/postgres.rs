@@ -319,9 +319,7 @@ fn lock(pool: &Pool, wait: &str) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED;
          SET LOCAL idle_in_transaction_session_timeout = {};
-         LOCK TABLE format IN EXCLUSIVE MODE {wait};
-         UPDATE format SET version = {format} WHERE version < {format}",
+         LOCK TABLE format IN EXCLUSIVE MODE {wait}",
         pool.at.timeout.as_millis() * 2,
-        format = schema::FORMAT,
     )
 }

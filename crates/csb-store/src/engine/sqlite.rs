@@ -12,11 +12,6 @@ pub(super) fn checked(transaction: pool::Transaction) -> Fallible<Transaction> {
     Ok(Transaction::Sqlite(transaction))
 }
 
-pub(super) fn upgraded(transaction: pool::Transaction) -> Fallible<Transaction> {
-    schema::upgrade(transaction.connection()?)?;
-    Ok(Transaction::Sqlite(transaction))
-}
-
 pub(super) fn create(transaction: pool::Transaction) -> Fallible<Transaction> {
     schema::create(&transaction)?;
     Ok(Transaction::Sqlite(transaction))

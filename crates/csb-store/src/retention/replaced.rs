@@ -10,7 +10,7 @@ use csb_mem::{AuditId, Record, Thread};
 
 use crate::error::{Fallible, readable};
 use crate::views::term;
-use crate::{Store, journal, ledger};
+use crate::{Store, journal, ledger, state};
 
 /// The records of a replaced store that must go.
 #[derive(Default)]
@@ -42,10 +42,7 @@ impl Store {
         let due = self.due_in(replaced, cutoff)?;
         replaced.erase_at_once([due.expired, due.unreadable].concat(), now)?;
         replaced.write(|transaction, keys| {
-            let mut cursor = journal::latest(transaction, keys)?;
-            let head = cursor.head;
-            journal::append::<()>(transaction, keys, &mut cursor, &[], head)?;
-            journal::fold(transaction, keys, &mut cursor, &())?;
+            state::clear(transaction, keys)?;
             transaction.execute("DELETE FROM erasing", &[])
         })
     }

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use csb_envelope::{DelegationRef, Did, Instruction, Level, Scopes, Timestamp};
-use csb_mem::{AuditId, DataKey, Event, EventKind, Reader, TreeHead};
+use csb_mem::{AuditId, DataKey, Event, EventKind, Keyring, Reader, TreeHead};
 use csb_store::{Error, Query, Recall, Replica, State, Store};
+use csb_table::{Table, Tables};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -136,6 +137,32 @@ impl Home {
             .collect()
     }
 
+    /// The data keys, as someone who has the store's key can open them.
+    pub(crate) fn data_keys(&self) -> Keyring {
+        let open = |sealed: &Vec<u8>| {
+            (1..9).find_map(|number: u32| {
+                let key = self
+                    .key
+                    .open(format!("data key {number}").as_bytes(), sealed);
+                Some((number, DataKey::from_bytes(&key.ok()?)?))
+            })
+        };
+        let rows = self.blobs("csb.db", "SELECT sealed FROM data_keys");
+        rows.iter().map(|row| open(row).unwrap()).collect()
+    }
+
+    /// The first column of each row that `sql` gives, which is a number.
+    pub(crate) fn numbers(&self, sql: &str) -> Vec<u64> {
+        let sql =
+            format!("WITH found (n) AS ({sql}) SELECT CAST(CAST(n AS TEXT) AS BLOB) FROM found");
+        let parse = |text| String::from_utf8(text).unwrap().parse().unwrap();
+        self.blobs("csb.db", &sql).into_iter().map(parse).collect()
+    }
+
+    pub(crate) fn number(&self, sql: &str) -> u64 {
+        self.numbers(sql)[0]
+    }
+
     /// Whether any file of the store, logs included, or any row on its server has `bytes` in it.
     pub(crate) fn holds(&self, bytes: impl AsRef<[u8]>) -> bool {
         #[cfg(feature = "postgres")]
@@ -190,14 +217,16 @@ pub(crate) fn doing(mut event: Event, action: &str, resource: &str) -> Event {
     event
 }
 
-/// A list that only grows.
+/// A list that only grows, and a map.
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
-    pub(crate) all: Vec<String>,
-    fresh: Vec<Note>,
+    list: Table<u64, Note>,
+    pub(crate) map: Table<String, String>,
+    /// The map's version at the latest refresh.
+    pub(crate) refreshed: u64,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Note(String);
 
 impl Serialize for Note {
@@ -210,33 +239,37 @@ impl Serialize for Note {
 }
 
 impl Notes {
+    pub(crate) fn count(&self) -> u64 {
+        self.list.iter().next_back().map_or(0, |(last, _)| last + 1)
+    }
+
     pub(crate) fn add(&mut self, text: impl Into<String>) {
-        let text = text.into();
-        self.all.push(text.clone());
-        self.fresh.push(Note(text));
+        self.list.insert(self.count(), Note(text.into()));
     }
 }
 
 impl State for Notes {
-    type Change = Note;
+    type Earlier = String;
 
-    fn reset(&mut self) {
-        *self = Self::default();
+    fn attach(&mut self, tables: &Tables) {
+        let part = tables.part(b'T');
+        (self.list, self.map) = (part.table(0), part.table(1));
     }
 
-    fn apply(&mut self, note: Note) {
-        self.all.push(note.0);
+    fn refresh(&mut self) {
+        self.refreshed = self.map.version();
     }
 
-    fn take_changes(&mut self) -> Vec<Note> {
-        std::mem::take(&mut self.fresh)
+    fn upgrade(&mut self, note: String) {
+        self.add(note);
     }
 
-    fn snapshot(&self) -> impl Iterator<Item = Note> {
-        self.all.iter().cloned().map(Note)
+    fn finish_upgrade(&mut self) {
+        self.map.insert("upgraded".into(), self.count().to_string());
     }
 }
 
 pub(crate) fn notes(replica: &Replica<Notes>) -> Vec<String> {
-    replica.read(|notes| notes.all.clone()).unwrap()
+    let all = |notes: &Notes| notes.list.iter().map(|(_, note)| note.0).collect();
+    replica.read(all).unwrap()
 }

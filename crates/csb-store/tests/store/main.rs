@@ -9,7 +9,9 @@ mod fixture;
 mod in_memory;
 mod log;
 mod meaning;
+mod migration;
 mod model;
+mod pages;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queries;

@@ -14,7 +14,7 @@ use crate::fixture::{Home, Notes, START, event, named, notes};
 /// Writes the next number, so a lost or repeated step shows.
 fn count(replica: &Replica<Notes>) -> Result<AuditId, Error> {
     replica.write(|notes, ledger| {
-        let number = notes.all.len();
+        let number = notes.count();
         notes.add(number.to_string());
         ledger.append(
             START,
@@ -89,34 +89,52 @@ fn writers_that_arrive_together_share_a_commit() {
 }
 
 #[test]
-fn snapshots_bound_the_journal_and_lose_nothing() {
+fn a_reader_and_a_hasty_writer_do_not_wait_for_another_process() {
     let home = Home::new();
-    let (close, behind) = (home.another(), home.another());
-    assert!(notes(&behind).is_empty());
-    for round in 0..12 {
-        home.replica
-            .write(|notes, _| (0..300).for_each(|n| notes.add(format!("{round} {n:0500}"))))
-            .unwrap();
-        assert_eq!(close.read(|notes| notes.all.len()), Ok(300 * (round + 1)));
-    }
-    assert!(
-        home.blobs("csb.db", "SELECT root FROM journal WHERE step = 1")
-            .is_empty()
-    );
-    assert_eq!(notes(&behind), notes(&home.replica));
-    assert_eq!(notes(&home.another()), notes(&home.replica));
+    count(&home.replica).unwrap();
+    let (other, (held, release)) = (home.another(), (Barrier::new(2), Barrier::new(2)));
+    let hasty = || home.replica.try_write(|notes, _| notes.add("3"));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            other.write(|notes, _| {
+                notes.add("1");
+                _ = (held.wait(), release.wait());
+            })
+        });
+        held.wait();
+        let alone = hasty();
+        let patient = scope.spawn(|| count(&home.replica).unwrap());
+        let beside: Vec<_> = (0..20)
+            .map(|_| (hasty(), home.replica.read(Notes::count)))
+            .collect();
+        let was_waiting = !patient.is_finished();
+        release.wait();
+        assert_eq!((alone, was_waiting), (Ok(None), true));
+        assert_eq!(beside, vec![(Ok(None), Ok(1)); 20]);
+    });
+    assert_eq!(hasty(), Ok(Some(())));
+    assert_eq!(notes(&other), numbers(4));
+}
 
-    home.store.rotate_data_key(START).unwrap();
-    assert_eq!(notes(&home.another()), notes(&behind));
-    home.sql("csb.db", "DELETE FROM snapshot WHERE last = 1");
-    assert!(
-        home.store
-            .verify()
-            .unwrap_err()
-            .to_string()
-            .contains("its snapshot was cut short")
+#[test]
+fn a_checked_read_sees_a_rollback_until_a_new_era_begins() {
+    let home = Home::new();
+    let store = home.store.clone().with_witness(&home.path("witness"));
+    let replica = Replica::new(store, Notes::default());
+    let check = || replica.read_checked(|notes, is_rolled_back| (notes.count(), is_rolled_back));
+    count(&replica).unwrap();
+    count(&replica).unwrap();
+    assert_eq!(check(), Ok((2, false)));
+    home.sql(
+        "csb.db",
+        "DELETE FROM journal WHERE size = 2; DELETE FROM ledger WHERE position = 2;
+         UPDATE threads SET position = 1",
     );
-    assert!(home.another().read(|_| ()).is_err());
+    assert_eq!(check(), Ok((1, true)));
+    replica.write(|_, it| it.begin_era_after(0)).unwrap();
+    assert_eq!(check(), Ok((1, false)));
+    assert_eq!(notes(&home.another()), numbers(1));
+    replica.store().verify().unwrap();
 }
 
 #[test]
@@ -130,7 +148,7 @@ fn a_write_that_fails_or_panics_leaves_nothing() {
             assert_ne!(note, "panic");
         })
     };
-    assert!(matches!(attempt("unwritable"), Err(Error::Unavailable(_))));
+    assert!(matches!(attempt("unwritable"), Err(Error::Damaged(_))));
     assert!(catch_unwind(AssertUnwindSafe(|| attempt("panic"))).is_err());
     home.spoil("INSERT ON journal", "true");
     assert!(attempt("refused by the database").is_err());
@@ -209,7 +227,7 @@ fn a_newer_format_is_refused_with_every_byte_untouched() {
             Store::open(&path, &key),
             Err(Error::NewerFormat {
                 found: 99,
-                supported: 2,
+                supported: 3,
                 ..
             })
         ));

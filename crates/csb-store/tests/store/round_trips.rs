@@ -137,3 +137,41 @@ fn a_replica_that_fell_far_behind_forgets_the_links_that_it_knew() {
     write(&home.replica, &[(Admitted, "a")]);
     assert_eq!(home.store.trail(&named("a")).unwrap().len(), 3);
 }
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn the_pages_that_another_replica_wrote_come_with_its_commits() {
+    let home = Home::new();
+    let counted = Counted::of(&home);
+    for round in 1..=6 {
+        let add = |notes: &mut Notes| (0..800).for_each(|_| notes.add("x".repeat(200)));
+        home.replica.write(|notes, _| add(notes)).unwrap();
+        let read_all = |it: &_| assert_eq!(notes(it).len(), 3 + 800 * round);
+        assert_eq!(counted.trips(read_all), 1);
+    }
+    assert!(home.number("SELECT count(*) FROM pages") > 100);
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn readers_that_arrive_together_share_a_round_trip_and_miss_no_commit() {
+    let home = Home::new();
+    let counted = Counted::of(&home);
+    let committed = AtomicUsize::new(3);
+    let read = |replica: &Replica<Notes>| {
+        for _ in 0..25 {
+            let before = committed.load(Ordering::SeqCst) as u64;
+            assert!(replica.read(Notes::count).unwrap() >= before);
+        }
+    };
+    let trips = counted.trips(|replica| {
+        thread::scope(|scope| {
+            (0..16).for_each(|_| _ = scope.spawn(|| read(replica)));
+            for _ in 0..10 {
+                write(&home.replica, &[]);
+                committed.fetch_add(1, Ordering::SeqCst);
+            }
+        });
+    });
+    assert!(trips < 16 * 25, "{trips}");
+}

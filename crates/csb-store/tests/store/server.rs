@@ -66,7 +66,7 @@ impl Schema {
     pub(crate) fn holds(&self, bytes: &[u8]) -> bool {
         let values = self.blobs(
             "SELECT leaf || coalesce(payload, '') FROM ledger UNION ALL SELECT changes FROM journal
-             UNION ALL SELECT changes FROM snapshot UNION ALL SELECT sealed FROM data_keys",
+             UNION ALL SELECT sealed FROM pages UNION ALL SELECT sealed FROM data_keys",
         );
         values
             .iter()

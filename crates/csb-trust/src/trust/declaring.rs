@@ -5,7 +5,6 @@ use std::sync::Arc;
 use csb_envelope::{Domain, Refusal, Timestamp};
 use csb_sig::{Directory, Identity, KeyRef};
 
-use crate::change::Row;
 use crate::held::Held;
 use crate::{Declaration, Declared, Trust, TrustUpdate, TrustedDomain, VerifiedDeclaration};
 
@@ -97,36 +96,12 @@ impl Trust {
     fn store(&mut self, domain: &Domain, before: &Held, after: Held) -> Arc<Held> {
         let after = Arc::new(after);
         if *after != *before {
-            self.journal(domain, before, &after);
             let changed = self.changed_own_entries(domain, before, &after);
             self.lapsing(&changed, |trust| {
                 trust.declarations.put(domain, &after, &changed)
             });
         }
         after
-    }
-
-    fn journal(&mut self, domain: &Domain, before: &Held, after: &Held) {
-        let newest = (after.newest != before.newest).then(|| match after.newest.clone() {
-            Some(VerifiedDeclaration {
-                declaration,
-                signer,
-            }) => Row::Declaration {
-                declaration,
-                signer,
-            },
-            None => Row::DeclarationDropped {
-                domain: domain.clone(),
-                issued_at: after.issued_at,
-            },
-        });
-        let narrowing = (after.narrowing != before.narrowing).then(|| Row::Narrowing {
-            domain: domain.clone(),
-            narrowing: after.narrowing.clone().into(),
-        });
-        if let Some(changes) = &mut self.changes {
-            changes.extend(newest.into_iter().chain(narrowing).map(crate::Change));
-        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Random histories, checked against a naive model and against replicas.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{Code, Level, MappingFunctions, Refusal, SandboxLevel, Scopes, Timestamp};
-use csb_trust::{
-    Assessment, ChainFacts, Change, DomainSettings, Policy, Trust, TrustLevel, TrustedDomain,
-};
+use csb_table::{MemoryStorage, Tables};
+use csb_trust::{Assessment, ChainFacts, DomainSettings, Policy, Trust, TrustLevel, TrustedDomain};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -285,12 +285,6 @@ impl Model {
     }
 }
 
-fn replay(replica: &mut Trust, changes: impl IntoIterator<Item = Change>) {
-    for change in changes {
-        replica.apply(serde_json::from_str(&serde_json::to_string(&change).unwrap()).unwrap());
-    }
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128,
@@ -317,29 +311,26 @@ proptest! {
                 }
             }
         }
-        assert_eq!(trust.take_changes(), []);
     }
 
     #[test]
-    fn replicas_behave_as_the_original(steps in vec(step(), 10..30), queries in vec(query(), 6), cut in 0..30_usize) {
-        let fresh = || Trust::new(domain("home"), Policy::default()).with_journal();
-        let (mut trust, mut follower, mut restored) = (fresh(), fresh(), fresh());
-        for (index, step) in steps.iter().enumerate() {
+    fn replicas_behave_as_the_original(steps in vec(step(), 10..30), queries in vec(query(), 6)) {
+        let tables = Tables::stored(Arc::new(MemoryStorage::default()));
+        let open = || Trust::in_tables(domain("home"), Policy::default(), &tables);
+        let (mut trust, mut replicas) = (home(&[]), [open(), open()]);
+        for step in &steps {
             perform(&mut trust, step);
-            replay(&mut follower, trust.take_changes());
-            assert_eq!(follower.take_changes(), []);
-            // The restored one takes over from a snapshot, and then works on its own.
-            perform(&mut restored, step);
-            if index == cut % steps.len() {
-                restored = fresh();
-                replay(&mut restored, trust.snapshot());
-            }
-            for replica in [&follower, &restored] {
-                assert!(replica.snapshot().eq(trust.snapshot()));
+            replicas.reverse();
+            perform(&mut replicas[0], step);
+            for replica in &replicas {
                 for query in &queries {
                     assert_eq!(ask(replica, query), ask(&trust, query));
                 }
             }
         }
+        assert!(open().declarations().eq(trust.declarations()));
+        assert!(open().tables().eq(trust.tables()));
+        assert!(open().confirmations().eq(trust.confirmations()));
+        assert!(open().all_settings().eq(trust.all_settings()));
     }
 }

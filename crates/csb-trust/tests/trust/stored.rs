@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use csb_envelope::{Level, Scopes};
 use csb_table::{ByteRange, MemoryStorage, Storage, TableId, Tables};
 use csb_trust::{Declared, Policy, Trust, TrustedDomain};
+use serde_json::json;
 
 use crate::world::*;
 
@@ -155,4 +156,38 @@ fn copies_in_memory_go_their_own_ways() {
     declare(&mut other, "a", &[direct("c")], 0);
     assert_eq!((hops(&one, "b"), hops(&one, "c")), (Some(2), None));
     assert_eq!((hops(&other, "b"), hops(&other, "c")), (None, Some(2)));
+}
+
+#[test]
+fn each_change_of_an_older_journal_is_applied() {
+    let storage = Arc::default();
+    let apply = |change| {
+        open(&storage).apply(serde_json::from_value(change).unwrap());
+        open(&storage)
+    };
+    let a = domain("a");
+    let own = verified("home", &[direct("a"), direct("b")], NOW);
+    apply(json!({"declaration": {"declaration": own.declaration(), "signer": own.signer()}}));
+    let narrowing = json!({"entries": {"did:csb:b": null}});
+    let trust = apply(json!({"narrowing": {"domain": domain("home"), "narrowing": narrowing}}));
+    assert_eq!((hops(&trust, "a"), hops(&trust, "b")), (Some(1), None));
+
+    let mapping = table("m", "a", &[rule("docs", "wiki", "allow", false)], "deny");
+    apply(json!({"table": mapping}));
+    let given =
+        json!({"source_domain": a, "scope": "docs", "target": "wiki", "table": mapping.digest()});
+    let trust = apply(json!({"confirmation": given}));
+    let assessment = assess(&trust, &["a"], Level::Execute, &["docs"]).unwrap();
+    assert_eq!(assessment.scopes(), Some(&Scopes::new(["wiki"]).unwrap()));
+    let trust = apply(json!({"confirmation_removed": {"domain": a, "scope": "docs"}}));
+    assert_eq!(trust.confirmations().count(), 0);
+    let trust = apply(json!({"table_removed": {"domain": a, "id": "m"}}));
+    assert_eq!(trust.tables().count(), 0);
+    let trust = apply(json!({"settings": {"domain": a, "settings": {"cap_grants": true}}}));
+    assert!(trust.settings(&a).caps_grants());
+
+    let mut trust =
+        apply(json!({"declaration_dropped": {"domain": domain("home"), "issued_at": NOW}}));
+    assert_ne!(trust.declare(own), Declared::Accepted);
+    assert_eq!(hops(&trust, "a"), None);
 }

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use csb_envelope::{Code, MappingFunctions, Timestamp, json};
 use csb_sig::Identity;
-use csb_trust::{Declaration, Policy, Trust, TrustUpdate, TrustedDomain};
+use csb_trust::{Declaration, Trust, TrustUpdate, TrustedDomain};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -19,18 +19,11 @@ fn second() -> Identity {
     identity("did:csb:home:origin:second")
 }
 
-/// Imports `declaration`, and then goes on from a stored copy of the state.
 fn take(trust: &mut Trust, declaration: &Declaration, now: Timestamp) -> TrustUpdate {
     let directory = directory(&[&origin("home"), &second()]);
-    let update = trust
+    trust
         .import_declaration(declaration, &directory, now)
-        .unwrap();
-    let mut copy = Trust::new(domain("home"), Policy::default());
-    for change in trust.snapshot() {
-        copy.apply(serde_json::from_value(json!(change)).unwrap());
-    }
-    *trust = copy;
-    update
+        .unwrap()
 }
 
 fn trusted(trust: &Trust) -> Vec<&'static str> {
@@ -76,7 +69,7 @@ fn a_withdrawal_holds_in_either_order_until_that_domain_is_declared_again() {
     );
     for order in [[&withdrawal, &other], [&other, &withdrawal]] {
         // The second executor never saw the domain trusted.
-        for mut executor in [start.clone(), home(&[])] {
+        for mut executor in [start.clone(), stored_home()] {
             for declaration in order.into_iter().chain([&repeated]) {
                 take(&mut executor, declaration, at(9));
             }
@@ -109,7 +102,7 @@ fn narrowed_terms_hold_and_an_import_says_what_changed() {
 
 #[test]
 fn with_undated_entries_only_the_origin_that_withdrew_gives_trust_back() {
-    let (a, b, mut executor) = (origin("home"), second(), home(&[]));
+    let (a, b, mut executor) = (origin("home"), second(), stored_home());
     let steps: [(_, &[&str], &[&str]); 5] = [
         (&a, &["away"], &["away"]),
         (&a, &[], &[]),
@@ -215,7 +208,8 @@ fn a_confirmation_does_not_count_again_when_its_table_is_back() {
         },
     ];
     for switch in switches {
-        let mut trust = home(&[("home", &[direct("away")])]);
+        let mut trust = stored_home();
+        let _ = trust.declare(verified("home", &[direct("away")], NOW));
         for id in ["second", "first"] {
             trust.import_table(named(id)).unwrap();
         }

@@ -1,11 +1,13 @@
 //! Domains with real keys, seen from `home`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{
     Did, Digest, Domain, Level, MappingFunctions, MappingTable, Refusal, Scopes, Timestamp,
 };
 use csb_sig::{Directory, Identity, SecretKey};
+use csb_table::{MemoryStorage, Tables};
 use csb_trust::{
     Assessment, ChainFacts, Declaration, Declared, Policy, Trust, TrustedDomain,
     VerifiedDeclaration,
@@ -67,6 +69,12 @@ pub(crate) fn home_with(policy: Policy, declarations: &[(&str, &[TrustedDomain])
         );
     }
     trust
+}
+
+/// The view from `home` on empty stored tables, so that each row is written out and read back.
+pub(crate) fn stored_home() -> Trust {
+    let tables = Tables::stored(Arc::new(MemoryStorage::default()));
+    Trust::in_tables(domain("home"), Policy::default(), &tables)
 }
 
 pub(crate) fn rule(source: &str, target: &str, effect: &str, auto_map: bool) -> Value {

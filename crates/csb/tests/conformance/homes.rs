@@ -1,6 +1,7 @@
 //! The homes in `tests/homes/`, one from each release, which every later release must open.
 
 mod copies;
+mod migration;
 mod writer;
 
 use std::fs;
@@ -22,7 +23,7 @@ use crate::{items, listing, read, read_json, text};
 const NOW: Timestamp = Timestamp::from_secs(1_800_000_000);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// One story was lived twice: before the store's snapshot, and in the journal after it.
+/// One story was lived twice: once long before the home was closed, and once in its journal's tail.
 const HALVES: [&str; 2] = ["early", "late"];
 
 #[test]

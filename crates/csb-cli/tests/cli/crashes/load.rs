@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use crate::serving::Served;
 use crate::world::{Home, outcome, text};
 
-/// The size of a large instruction's arguments. Those are soon forgotten, so that the journal
-/// outgrows the state and snapshots come often.
-pub(super) const BULK: u32 = 10_000;
+/// The size of a large instruction's arguments. Those fill the journal, so that commits write pages,
+/// and are soon forgotten, so that commits free them.
+const BULK: u32 = 10_000;
 
 const CONFIG: &str = "tokens.clock_tolerance = '10m'\nquotas.retry_window = '0s'";
 

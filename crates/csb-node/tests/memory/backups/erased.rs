@@ -7,32 +7,52 @@ use csb_mem::DataKey;
 use csb_node::HostEventKind;
 use csb_sig::Chain;
 use csb_store::{Checks, Replica, State, Store};
+use csb_table::{Key, Table, Tables};
 use serde_json::Value;
 
 use crate::{Cast, DAY, terms};
 
 const SECRET: &str = "DE89370400440532013000";
 
-/// Every change that a store's snapshot and journal would replay, as text.
+/// The rows of a store's working state, whatever their types.
 #[derive(Default)]
-struct Replayed(String);
+struct AnyRows(Tables);
 
-impl State for Replayed {
-    type Change = Value;
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct AnyKey(Vec<u8>);
 
-    fn reset(&mut self) {}
-
-    fn apply(&mut self, change: Value) {
-        self.0 += &change.to_string();
+impl Key for AnyKey {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.extend(&self.0);
     }
 
-    fn take_changes(&mut self) -> Vec<Value> {
-        Vec::new()
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self(std::mem::take(bytes).into()))
+    }
+}
+
+impl AnyRows {
+    fn contain(&self, text: &str) -> bool {
+        let mut ids = (b'a'..=b'z').flat_map(|letter| (0..64).map(move |number| (letter, number)));
+        ids.any(|(letter, number)| {
+            let table: Table<AnyKey, Value> = self.0.part(letter).table(number);
+            table.iter().any(|(_, row)| row.to_string().contains(text))
+        })
+    }
+}
+
+impl State for AnyRows {
+    type Earlier = ();
+
+    fn attach(&mut self, tables: &Tables) {
+        self.0 = tables.clone();
     }
 
-    fn snapshot(&self) -> impl Iterator<Item = Value> {
-        std::iter::empty()
-    }
+    fn refresh(&mut self) {}
+
+    fn upgrade(&mut self, (): ()) {}
+
+    fn finish_upgrade(&mut self) {}
 }
 
 impl Cast {
@@ -78,8 +98,8 @@ impl Cast {
     fn state_has_secret(&self, file: &str) -> bool {
         let key = DataKey::from_bytes(&fs::read(self.path("home/store.key")).unwrap()).unwrap();
         let store = Store::open(&self.path("home").join(file), &key).unwrap();
-        let replica = Replica::new(store, Replayed::default());
-        replica.read(|state| state.0.contains(SECRET)).unwrap()
+        let replica = Replica::new(store, AnyRows::default());
+        replica.read(|state| state.contain(SECRET)).unwrap()
     }
 
     fn data_key(&self, file: &str) -> Vec<u8> {

@@ -120,12 +120,12 @@ fn a_replica_that_is_cut_off_with_the_lock_does_not_keep_it() {
 
 #[test]
 #[ignore = "needs .ci/postgres"]
-fn a_verdict_takes_nine_round_trips() {
+fn a_verdict_takes_two_round_trips() {
     let (world, _home, relay, node) = relayed();
     let chain = world.grant(&world.agent);
     // The first ones also prepare the statements.
     (0..2).for_each(|_| _ = admitted(&node.admit(world.message(&chain))));
     let before = relay.requests();
     admitted(&node.admit(world.message(&chain)));
-    assert_eq!(relay.requests() - before, 9);
+    assert_eq!(relay.requests() - before, 2);
 }

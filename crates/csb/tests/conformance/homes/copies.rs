@@ -29,30 +29,33 @@ fn each_backup_opens_and_restores_whole() {
 
 #[cfg(feature = "postgres")]
 mod postgres {
-    use std::process::Command;
-
     use super::*;
 
     #[test]
     #[ignore = "needs .ci/postgres"]
     fn each_dump_loads_and_opens_whole() {
         for stored in stored_copies() {
-            let load = Command::new("psql")
-                .args(["--no-psqlrc", "--set", "ON_ERROR_STOP=1", "--command"])
-                .arg(format!("DROP SCHEMA IF EXISTS {SCHEMA} CASCADE"))
-                .arg("--file")
-                .arg(stored.join("dump.sql"))
-                .arg(std::env::var(URL).unwrap())
-                .output()
-                .unwrap();
-            assert!(load.status.success(), "{load:?}");
-            let home = copy(&stored.join("replica"));
-            assert_whole(&stored, &World::open(&home));
+            assert_whole(&stored, &World::open(&load_dump(&stored)));
         }
     }
 }
 
-fn assert_whole(stored: &Path, world: &World) {
+/// Loads the dump in `stored` afresh, and returns a home for it.
+#[cfg(feature = "postgres")]
+pub(super) fn load_dump(stored: &Path) -> TempDir {
+    let load = std::process::Command::new("psql")
+        .args(["--no-psqlrc", "--set", "ON_ERROR_STOP=1", "--command"])
+        .arg(format!("DROP SCHEMA IF EXISTS {SCHEMA} CASCADE"))
+        .arg("--file")
+        .arg(stored.join("dump.sql"))
+        .arg(std::env::var(URL).unwrap())
+        .output()
+        .unwrap();
+    assert!(load.status.success(), "{load:?}");
+    copy(&stored.join("replica"))
+}
+
+pub(super) fn assert_whole(stored: &Path, world: &World) {
     let expected = read_json(stored.join("observed.json"));
     assert_within(&expected, &observe(world), &stored.display().to_string());
     refuses_what_it_refused(world, HALVES[0], &read_json(stored.join("facts.json")));
@@ -60,14 +63,14 @@ fn assert_whole(stored: &Path, world: &World) {
     assert!(audit.unwrap().erased > 0);
 }
 
-fn stored_copies() -> Vec<PathBuf> {
+pub(super) fn stored_copies() -> Vec<PathBuf> {
     let folders = stored_homes().into_iter().map(|home| home.join("copies"));
     let copies: Vec<_> = folders.filter(|folder| folder.exists()).collect();
     assert!(!copies.is_empty());
     copies
 }
 
-fn copy(stored: &Path) -> TempDir {
+pub(super) fn copy(stored: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();
     copy_files(stored, copy.path());
     copy

@@ -46,10 +46,9 @@ fn write_this_versions_home() {
     let grant = child.last().unwrap();
     let delegation = DelegationRef::new(grant.issuer().parse().unwrap(), grant.id());
     let bundle = node.export(origin.did(), &delegation).unwrap().unwrap();
-    let snapshot = fill_journal(node, home.path());
+    fill_journal(node, home.path());
     facts[late] = story(&world, &origin, late);
     node.rotate_key().unwrap();
-    assert_eq!(snapshot_step(home.path()), Some(snapshot));
 
     let files = [
         ("facts.json", format!("{facts:#}\n")),
@@ -310,26 +309,21 @@ fn abroad(world: &World, origin: &Node, half: &str, facts: &mut Value) {
     facts["foreign"] = json!(grant);
 }
 
-/// Settings are journalled whole, so changing large ones brings a snapshot on with few records.
-fn fill_journal(node: &Node, home: &Path) -> u64 {
+/// Writes until the story so far has left the journal for the pages. Settings are one row, so
+/// changing large ones does that with few records.
+fn fill_journal(node: &Node, home: &Path) {
     let entry = json!({"agent": "filler", "scope": ["x".repeat(16_000)], "level": "inform"});
     node.import(&json!({"delegations": [entry]}).to_string())
         .unwrap();
-    let before = snapshot_step(home);
-    while snapshot_step(home) == before {
+    let store = rusqlite::Connection::open(home.join("csb.db")).unwrap();
+    let step = |sql| -> u64 { store.query_row(sql, [], |row| row.get(0)).unwrap() };
+    let last = step("SELECT max(step) FROM journal");
+    while step("SELECT min(step) FROM journal") <= last {
         for allow in [true, false] {
             node.danger_allow_legacy("filler", allow).unwrap();
         }
     }
     node.remove_local_entries("filler").unwrap();
-    snapshot_step(home).unwrap()
-}
-
-fn snapshot_step(home: &Path) -> Option<u64> {
-    let store = rusqlite::Connection::open(home.join("csb.db")).unwrap();
-    store
-        .query_row("SELECT max(step) FROM snapshot", [], |row| row.get(0))
-        .unwrap()
 }
 
 fn meet(world: &World, peer: Node) -> Node {

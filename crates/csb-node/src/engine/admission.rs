@@ -1,0 +1,300 @@
+//! The verdict on a message whose signatures have been checked.
+
+mod legacy;
+mod refusals;
+mod retries;
+
+use super::phase::{Transition, expired};
+use super::request::{Checked, pass_over};
+use super::standing::Localised;
+use std::sync::Arc;
+
+use csb_conflict::Contender;
+use csb_envelope::{Code, Did, Part, Quoted, Refusal, SandboxLevel, Timestamp};
+use csb_sig::{Authorized, KeyStatement, Link, Token, VerifiedChain, VerifiedInvocation};
+
+use crate::engine::Engine;
+use crate::engine::request::{Checks, Request};
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::grants::Includes;
+use crate::engine::state::task::{Basis, Phase, Signed, Task};
+use crate::engine::verdict::Verdict;
+
+impl State {
+    /// The refusal of a request that would change nothing and get no record, so needs no step.
+    pub(crate) fn refusal_to_count(&self, checked: &Checked, now: Timestamp) -> Option<Refusal> {
+        if !Arc::ptr_eq(&checked.directory, self.directory()) || checked.first_news.is_some() {
+            return None;
+        }
+        match &checked.checks {
+            Checks::Unauthenticated(refusal) => Some(refusal.clone()),
+            Checks::Stale(sender, refusal) => {
+                let is_counted =
+                    !self.tally.has_record_for(sender) && self.tally_ends_at(now) > Some(now);
+                is_counted.then(|| refusal.clone())
+            }
+            Checks::Fresh(..) => None,
+        }
+    }
+
+    /// Whether the arbiter could rule against `invocation` for a rival that a review is about to stop.
+    fn must_await_reviews(&self, invocation: &VerifiedInvocation, now: Timestamp) -> bool {
+        let (sender, claims) = (invocation.sender(), invocation.claims());
+        !self.reviews.is_empty()
+            && claims.instruction().is_some_and(|instruction| {
+                let (level, expires_at) = (claims.level(), claims.expires_at());
+                let contender = Contender::new(
+                    invocation.id(),
+                    sender.clone(),
+                    sender.clone(),
+                    level,
+                    instruction.clone(),
+                    expires_at,
+                );
+                self.arbiter.has_rivals(&contender, now)
+            })
+    }
+
+    /// Checks that the id of `last` is enough to tell which grant its holder meant.
+    fn check_id_is_unambiguous(&self, last: &Link) -> Result<(), Refusal> {
+        let mut namesakes = self.grants.including(Includes::Held(last.grant()));
+        if namesakes.all(|known| known.link.issuer() == last.issuer()) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::BrokenChain,
+            format!(
+                "two issuers have given the sender a grant {}, and the invocation does not say which it means",
+                Quoted::new(last.grant().id())
+            ),
+            "Sign the last grant's `iss` as `delegation_iss`.",
+        ))
+    }
+
+    /// The checks that belong to this executor. `known` is what it holds of the chain's grants.
+    fn check_local_policy(
+        &self,
+        authorized: &Authorized,
+        known: &[Arc<Delegation>],
+        sandbox_hint: Option<SandboxLevel>,
+        now: Timestamp,
+    ) -> Result<Localised, Refusal> {
+        let (invocation, links) = (authorized.invocation(), authorized.links());
+        let claims = invocation.claims();
+        // Its dates were checked on arrival, and it may have waited for the lock since.
+        if authorized.expires_at() <= now {
+            return Err(expired(authorized.expires_at()));
+        }
+        self.check_never_expired(invocation.key(), links, known, now)?;
+        let task = self.task_for(authorized, sandbox_hint)?;
+        if let Some(last) = links
+            .last()
+            .filter(|_| claims.delegation_issuer().is_none())
+        {
+            self.check_id_is_unambiguous(last)?;
+        }
+        self.settings().check_blocks(task.principals(), links)?;
+        links.last().map_or(Ok(()), |last| self.uses.check(last))?;
+        self.localise(task, links, now)
+    }
+
+    fn task_for(
+        &self,
+        authorized: &Authorized,
+        sandbox_hint: Option<SandboxLevel>,
+    ) -> Result<Task, Refusal> {
+        let invocation = authorized.invocation();
+        let claims = invocation.claims();
+        let basis = Basis::Signed(Signed {
+            key: invocation.key().clone(),
+            grant: authorized.links().last().map(|link| link.grant().digest()),
+            principals: authorized.principals().into(),
+            lifetime_ms: (claims.expires_at().as_millis())
+                .saturating_sub(claims.issued_at().as_millis()),
+            sandbox_hint,
+        });
+        let no_hash = || Refusal::malformed("`msg_hash` is not a hash", "Sign again.");
+        let mut task = Task::new(
+            invocation.id(),
+            basis,
+            claims.msg_hash().ok_or_else(no_hash)?,
+            claims.level(),
+            claims.scopes().clone(),
+            authorized.expires_at(),
+            self.config.quotas.retry_window,
+        );
+        task.instruction = claims.instruction().cloned();
+        task.private = claims.chain().is_private();
+        Ok(task)
+    }
+
+    /// An event or a spent id is never dropped, so their quotas hold back new instructions instead.
+    fn check_sender_quotas(&self, sender: Option<&Did>) -> Result<(), Refusal> {
+        let (quotas, waiting) = (&self.config.quotas, self.host_events.count(sender));
+        if waiting >= quotas.host_events {
+            return Err(Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "the host has not acknowledged {waiting} events about this sender's instructions"
+                ),
+                "Have the executor's host act on its events and acknowledge them, as `csb events --ack` does.",
+            ));
+        }
+        match sender.filter(|sender| self.instructions.spent_by(sender) >= quotas.spent_ids) {
+            None => Ok(()),
+            Some(sender) => Err(Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "{sender} has had {} instructions admitted under authority that still lives",
+                    quotas.spent_ids
+                ),
+                "Send under grants that expire sooner, or have the executor's operator raise `quotas.spent_ids`.",
+            )),
+        }
+    }
+}
+
+impl Engine<'_> {
+    /// Gives `request` its verdict. If it opposes an instruction while reviews are unfinished, it
+    /// gets none: finish those, and ask again.
+    pub(crate) fn admit(&mut self, request: &Request, checked: &Checked) -> Option<Verdict> {
+        let is_current = |engine: &Self| Arc::ptr_eq(&checked.directory, engine.state.directory());
+        let first_news = if is_current(self) {
+            checked.first_news
+        } else {
+            Some(0)
+        };
+        let news = first_news.and_then(|first| request.documents.get(first..));
+        self.take_documents(news.unwrap_or_default());
+        let again =
+            (!is_current(self)).then(|| request.verify(self.state.directory(), &self.state.did));
+
+        if let Err(refusal) = self.check_not_rolled_back() {
+            return Some(Verdict::refused(refusal, None));
+        }
+        Some(match again.as_ref().unwrap_or(&checked.checks) {
+            Checks::Unauthenticated(refusal) => self.refuse_without_record(refusal.clone()),
+            Checks::Stale(sender, refusal) => {
+                self.refuse_stale(sender, &request.invocation, refusal.clone())
+            }
+            Checks::Fresh(invocation, Ok(_))
+                if self.state.must_await_reviews(invocation, self.now) =>
+            {
+                return None;
+            }
+            Checks::Fresh(invocation, chain) => self.admit_fresh(request, invocation, chain),
+        })
+    }
+
+    /// Each document proves itself, whoever carried it.
+    fn take_documents(&mut self, documents: &[Token]) {
+        for token in documents {
+            let signer = token.claims().get("iss").and_then(|name| name.as_str());
+            let signer = signer.and_then(|name| self.state.directory().resolve(name).ok());
+            // A blocked principal may end a key here, and may add nothing.
+            if KeyStatement::of(token) != Some(KeyStatement::Revocation)
+                && signer.is_some_and(|signer| {
+                    self.state
+                        .settings()
+                        .check_sender_unblocked(&signer, &[])
+                        .is_err()
+                })
+            {
+                continue;
+            }
+            _ = self.take_key_statement(token).inspect_err(pass_over);
+        }
+    }
+
+    fn admit_fresh(
+        &mut self,
+        request: &Request,
+        invocation: &VerifiedInvocation,
+        chain: &Result<VerifiedChain, Refusal>,
+    ) -> Verdict {
+        let (sender, claims) = (invocation.sender(), &*request.invocation);
+        let nonces = &mut self.state.nonces;
+        if let Err(refusal) = nonces.consume(sender, claims.nonce(), claims.issued_at(), self.now) {
+            return self.refuse_stale(sender, claims, refusal);
+        }
+
+        let links = chain.as_ref().map_or(&[][..], VerifiedChain::links);
+        let block = self
+            .state
+            .settings()
+            .check_sender_unblocked(sender, links)
+            .err();
+        if let Some(refusal) = &block
+            && !self.state.tally.take_record_for(sender, self.now)
+        {
+            return self.refuse_without_record(refusal.clone());
+        }
+        if let Some(verdict) = self.answer_retry(invocation) {
+            return verdict;
+        }
+        let learnt = chain
+            .as_ref()
+            .map_err(Refusal::clone)
+            .and_then(|chain| match block {
+                Some(_) => Ok((chain, Vec::new())),
+                None => Ok((chain, self.learn_grants(links, claims.chain())?)),
+            });
+        let (chain, known) = match learnt {
+            Ok(learnt) => learnt,
+            Err(refusal) => return self.refuse(sender, claims, false, refusal),
+        };
+
+        let (state, now) = (&*self.state, self.now);
+        let localised = chain
+            .authorize(invocation, state.directory(), &state.revocations, now)
+            .and_then(|authorized| {
+                state.check_local_policy(&authorized, &known, request.sandbox_hint, now)
+            });
+        let parts = invocation.parts().clone();
+        let verdict = localised.and_then(|it| self.take_in(it, Some(claims.as_str()), parts));
+        verdict.unwrap_or_else(|refusal| {
+            self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
+        })
+    }
+
+    /// Makes room for an instruction that has passed every check, has it ruled on, and stores it.
+    fn take_in(
+        &mut self,
+        localised: Localised,
+        invocation: Option<&str>,
+        parts: Arc<[Part]>,
+    ) -> Result<Verdict, Refusal> {
+        let (sender, quota) = (
+            localised.task.sender(),
+            self.state.config.quotas.instructions,
+        );
+        self.state.check_sender_quotas(sender)?;
+        if let Some(expired) = self
+            .state
+            .instructions
+            .check_room(sender, quota, self.now)?
+        {
+            let expired = self.expire_if_due(expired);
+            self.state.forget_task(&expired);
+        }
+
+        let needs_notice = localised.needs_notice;
+        let (task, placement) = self.submit_to_arbiter(localised);
+        let conflict = placement.conflict;
+        let (task, _) = self.set_phase(task, Transition::Arrive(placement, invocation));
+        if needs_notice && !matches!(task.phase(), Phase::Refused(_)) {
+            self.notify_cross_domain(&task);
+        }
+        Ok(Verdict::of(task, Some(parts)).in_conflict(conflict))
+    }
+
+    /// Fires the timer of `task` ahead of the others that are due.
+    fn expire_if_due(&mut self, task: Task) -> Task {
+        if !task.phase().is_open() || self.now < task.expires_at {
+            return task;
+        }
+        self.expire(task.id);
+        self.state.instructions.find(task.id).unwrap_or(task)
+    }
+}

@@ -1,0 +1,161 @@
+//! How a node stands towards other domains, for its operator.
+
+use csb_trust::TrustGraph;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use csb_envelope::{Domain, Scope, Timestamp};
+use csb_trust::{Confirmation, DomainSettings, TrustPath, Unconfirmed};
+use serde::Serialize;
+
+use crate::engine::state::State;
+use crate::engine::state::instructions::Reliance;
+use crate::engine::state::settings::{Block, Settings};
+
+/// How many waiting instructions are looked at under one lock.
+const BATCH: usize = 64;
+
+/// How a node stands towards one foreign domain.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DomainView {
+    /// The domain.
+    pub domain: Domain,
+    /// How far away it is, if any path of trust leads to it.
+    pub hops: Option<u8>,
+    /// When that path expires.
+    pub trusted_until: Option<Timestamp>,
+    /// Whether the operator has blocked it.
+    pub blocked: bool,
+    /// The operator's settings for it.
+    pub settings: DomainSettings,
+    /// The id of the mapping table in force.
+    pub table: Option<String>,
+    /// The mappings of that table that the Origin has confirmed.
+    pub confirmed: Vec<Confirmation>,
+    /// The scopes of that table that the Origin has declined, and has not confirmed since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declined: Vec<Scope>,
+    /// The mappings that pending instructions wait on.
+    pub unconfirmed: Vec<Unconfirmed>,
+}
+
+/// A copy of what the views are made from. Each costs a search, which then holds up no verdict.
+pub(crate) struct Survey {
+    /// Every foreign domain that the node has a key, declaration, table, setting or block for.
+    pub(crate) known: BTreeSet<Domain>,
+    graph: TrustGraph,
+    domain_settings: BTreeMap<Domain, DomainSettings>,
+    /// The id of each table in force, and its confirmations.
+    tables: BTreeMap<Domain, (String, Vec<Confirmation>)>,
+    settings: Arc<Settings>,
+    now: Timestamp,
+}
+
+impl State {
+    pub(crate) fn survey(&self, now: Timestamp) -> Survey {
+        let (trust, graph) = (&self.trust, self.trust.graph());
+        let blocked = self
+            .settings()
+            .blocks
+            .iter()
+            .filter_map(|block| match block {
+                Block::Domain(domain) => Some(domain),
+                _ => None,
+            });
+        let domain_settings: BTreeMap<_, _> = trust.all_settings().collect();
+        let mapped: BTreeSet<_> = trust
+            .tables()
+            .map(|table| table.source_domain().clone())
+            .collect();
+        let confirmations: Vec<_> = trust.confirmations().collect();
+        let tables = mapped.iter().filter_map(|source| {
+            let table = trust.table_for(source, now)?;
+            let confirmed = confirmations
+                .iter()
+                .filter(|given| given.table() == table.digest());
+            Some((
+                source.clone(),
+                (table.id().into(), confirmed.cloned().collect()),
+            ))
+        });
+        let known = (graph.listed_domains().chain(&mapped))
+            .chain(domain_settings.keys())
+            .chain(blocked)
+            .cloned()
+            .chain(
+                self.directory()
+                    .principals()
+                    .map(|known| known.did().domain()),
+            )
+            .filter(|domain| domain != trust.local_domain())
+            .collect();
+        Survey {
+            known,
+            graph,
+            domain_settings,
+            tables: tables.collect(),
+            settings: self.settings().clone(),
+            now,
+        }
+    }
+
+    /// The mappings that a batch of the instructions after the one numbered `after` wait for, and
+    /// the number to go on from if more may follow.
+    pub(crate) fn unconfirmed_after(
+        &self,
+        after: u64,
+        now: Timestamp,
+    ) -> (Vec<Unconfirmed>, Option<u64>) {
+        let (mut found, mut last) = (Vec::new(), None);
+        for (number, task) in self
+            .instructions
+            .tagged(Reliance::Mapping.tag(), after)
+            .take(BATCH)
+        {
+            last = Some(number);
+            if now < task.expires_at {
+                found.extend(self.unconfirmed(&task, now));
+            }
+        }
+        (found, last)
+    }
+}
+
+impl Survey {
+    /// The view of `domain`, given all the mappings that instructions wait for.
+    pub(crate) fn view_of(&self, domain: &Domain, unconfirmed: &[Unconfirmed]) -> DomainView {
+        let is_blocked = |domain: &Domain| {
+            self.settings
+                .blocks
+                .contains(&Block::Domain(domain.clone()))
+        };
+        let path = self
+            .graph
+            .path_avoiding(domain, Some(&is_blocked), self.now);
+        let (table, confirmed) = self.tables.get(domain).cloned().unzip();
+        let confirmed = confirmed.unwrap_or_default();
+        let mut declined = BTreeSet::from_iter(self.settings.declined_scopes(domain));
+        declined.retain(|scope| {
+            table.is_some() && confirmed.iter().all(|given| given.scope() != scope)
+        });
+        let unconfirmed = unconfirmed
+            .iter()
+            .filter(|open| open.source_domain() == domain);
+        DomainView {
+            domain: domain.clone(),
+            hops: path.as_ref().map(TrustPath::hops),
+            trusted_until: path.as_ref().map(TrustPath::expires_at),
+            blocked: is_blocked(domain),
+            settings: self
+                .domain_settings
+                .get(domain)
+                .copied()
+                .unwrap_or_default(),
+            table,
+            confirmed,
+            declined: declined.into_iter().collect(),
+            unconfirmed: unconfirmed.cloned().collect(),
+        }
+    }
+}

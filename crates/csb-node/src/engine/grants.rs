@@ -1,0 +1,236 @@
+//! How a grant begins and ends at this node.
+
+use std::sync::Arc;
+
+use csb_envelope::{Code, Did, Digest, Refusal};
+use csb_mem::{DelegationStatus, Event, EventKind};
+use csb_sig::{Chain, Grant, Link};
+
+use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::engine::state::delegation::{Delegation, lineage};
+
+/// How many refusals and retries a trail takes after its grant has ended. Without a bound, the
+/// former holder could swell it past what a bundle holds.
+const LATE_RECORDS: u32 = 100;
+
+impl Engine<'_> {
+    /// Records each of `links`, the verified grants of `chain`, that is new here, and returns what
+    /// the node holds of each. It stops after one that is revoked, whose holder could otherwise fill
+    /// the store with grants that count for nothing.
+    pub(super) fn learn_grants(
+        &mut self,
+        links: &[Link],
+        chain: &Chain,
+    ) -> Result<Vec<Arc<Delegation>>, Refusal> {
+        let mut learnt: Vec<Arc<Delegation>> = Vec::with_capacity(links.len());
+        for link in links {
+            let above = || learnt.iter().map(|known| known.digest()).collect();
+            let known = match self.state.grants.find(link.grant().digest()) {
+                Some(known)
+                    if known.above.len() >= learnt.len() && known.link.key() == link.key() =>
+                {
+                    known
+                }
+                Some(known) => self.put_grant(Delegation {
+                    link: link.clone(),
+                    above: above(),
+                    ..Delegation::clone(&known)
+                }),
+                None => self.learn_grant(link, above(), chain)?,
+            };
+            let is_revoked = known.status == DelegationStatus::Revoked;
+            learnt.push(known);
+            if is_revoked {
+                break;
+            }
+        }
+        Ok(learnt)
+    }
+
+    fn learn_grant(
+        &mut self,
+        link: &Link,
+        above: Vec<Digest>,
+        chain: &Chain,
+    ) -> Result<Arc<Delegation>, Refusal> {
+        let grant = link.grant();
+        let mut down_to_it = chain.grants().split_inclusive(|above| above == grant);
+        let grants = down_to_it.next().unwrap_or_default();
+        let (lineage, principals) = lineage(grants);
+        self.state.check_room_to_revoke(&principals, grant)?;
+        let quota = self.state.config.quotas.grants;
+        if let Some(expired) = self
+            .state
+            .grants
+            .check_room(link.issuer(), quota, self.now)?
+        {
+            if expired.is_active() {
+                self.end_grant(&expired, DelegationStatus::Expired, |event| event);
+            }
+            self.state.grants.remove(expired.digest());
+        }
+        let known = Delegation {
+            link: link.clone(),
+            above,
+            lineage,
+            principals,
+            private: grants.iter().any(Grant::is_private),
+            ends_at: grant.expires_at(),
+            status: DelegationStatus::Active,
+            late_records: 0,
+            blocked: false,
+        };
+        Ok(self.begin_grant(known, |event| event))
+    }
+
+    /// Makes active again a grant that expired by a wrong clock. In the ledger it begins anew.
+    pub(crate) fn reinstate_grant(&mut self, known: &Delegation) {
+        let active = Delegation {
+            status: DelegationStatus::Active,
+            late_records: 0,
+            ..known.clone()
+        };
+        // One that was issued by that clock cannot be recorded before its own date.
+        if known.grant().issued_at() <= self.now + self.state.config.tokens.clock_tolerance {
+            self.begin_grant(active, |event| event.with("reinstated", true));
+        }
+    }
+
+    /// Writes the record that begins a grant, and ends it at once if it is already revoked.
+    fn begin_grant(
+        &mut self,
+        mut known: Delegation,
+        describe: impl FnOnce(Event) -> Event,
+    ) -> Arc<Delegation> {
+        let standing = self.state.grant_standing(&known, self.now);
+        known.ends_at = *standing.as_ref().unwrap_or(&known.ends_at);
+
+        let grant = known.grant();
+        let event = known
+            .event(EventKind::Granted, &self.state.did)
+            .with_token(grant.as_str())
+            .with("expires_at", grant.expires_at().as_millis())
+            .with("kind", grant.kind().as_str())
+            .with("max_uses", grant.max_uses())
+            .with("grantee", grant.grantee());
+        self.record(describe(event), known.private);
+        self.remind_of_expiry(&known);
+        match standing {
+            Ok(_) => self.put_grant(known),
+            Err((status, why)) => {
+                self.end_grant(&known, status, |event| event.with("reason", why.reason()))
+            }
+        }
+    }
+
+    /// Checks a grant again, and returns whether that has ended it. `cause` is the revoker and the
+    /// statement that prompt the check.
+    pub(super) fn review_grant(
+        &mut self,
+        known: &Delegation,
+        cause: Option<&(Did, String)>,
+    ) -> bool {
+        if !known.is_active() {
+            return false;
+        }
+        let standing = self.state.grant_standing(known, self.now);
+        match &standing {
+            Ok(ends_at) if *ends_at == known.ends_at => {}
+            Ok(ends_at) => {
+                _ = self.put_grant(Delegation {
+                    ends_at: *ends_at,
+                    ..known.clone()
+                })
+            }
+            Err((status, why)) => {
+                self.end_grant(known, *status, |event| {
+                    let event = event.with("reason", why.reason());
+                    match cause.filter(|_| *status == DelegationStatus::Revoked) {
+                        Some((revoker, token)) => event.by(revoker).with_token(token),
+                        None => event,
+                    }
+                });
+            }
+        }
+        standing.is_err()
+    }
+
+    /// Writes the one record that ends a grant.
+    pub(super) fn end_grant(
+        &mut self,
+        known: &Delegation,
+        status: DelegationStatus,
+        describe: impl FnOnce(Event) -> Event,
+    ) -> Arc<Delegation> {
+        let kind = match status {
+            DelegationStatus::Revoked => EventKind::Revoked,
+            DelegationStatus::Expired => EventKind::Expired,
+            _ => EventKind::Completed,
+        };
+        let event = describe(known.event(kind, &self.state.did));
+        self.record(event.with("status", status.as_str()), known.private);
+        self.state.outbox.cancel_reminders(&known.reference());
+        self.put_grant(Delegation {
+            status,
+            ..known.clone()
+        })
+    }
+
+    /// Takes a place in the trail of the grant `digest` for a refusal or a retry. Returns false if
+    /// none is left.
+    pub(super) fn take_place_in_trail(&mut self, digest: Digest) -> bool {
+        let Some(ended) = self
+            .state
+            .grants
+            .find(digest)
+            .filter(|known| !known.is_active())
+        else {
+            return true;
+        };
+        let has_room = ended.late_records < LATE_RECORDS;
+        if has_room {
+            self.put_grant(Delegation {
+                late_records: ended.late_records + 1,
+                ..Delegation::clone(&ended)
+            });
+        }
+        has_room
+    }
+
+    fn put_grant(&mut self, known: Delegation) -> Arc<Delegation> {
+        let known = Arc::new(known);
+        self.state.grants.put(known.clone());
+        known
+    }
+}
+
+impl State {
+    /// A revocation is kept for good, and to refuse one that counts would leave its grant in force.
+    /// So the quotas of `principals` are held against `grant`, which is new here.
+    fn check_room_to_revoke(&self, principals: &[Did], grant: &Grant) -> Result<(), Refusal> {
+        let quotas = &self.config.quotas;
+        let refuse = |reason, next_step| Err(Refusal::new(Code::RateLimit, reason, next_step));
+        for did in principals.iter().filter(|did| **did != self.did) {
+            let (quota, count) = (quotas.revocations, self.revocations_by.get(did));
+            if count > 0 && count >= quota {
+                return refuse(
+                    format!("{did} has {quota} revocations here, so no new grant may involve it"),
+                    "Have the executor's operator raise `quotas.revocations`, and let grants expire.",
+                );
+            }
+            if let Some(lost) = self.settings().revocations_lost.get(did)
+                && (self.unseen_revocations_by.get(did) >= quotas.unseen_revocations
+                    || grant.issued_at() <= *lost)
+            {
+                return refuse(
+                    format!(
+                        "a revocation by {did} was past its quota here, and may have been of this grant"
+                    ),
+                    "Have the executor's operator raise `quotas.unseen_revocations`, and then issue the grant again.",
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+use std::fmt;
+
+use csb_envelope::{Did, Digest};
+use csb_sig::Token;
+use serde::Serialize;
+
+use crate::engine::task_result::TaskResult;
+
+/// What [`import`](crate::Node::import) or [`pin`](crate::Node::pin) made of its input. It displays as one line.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Imported {
+    kind: String,
+    summary: String,
+    changed: bool,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<TaskResult>,
+    /// The node that applied a token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    imported_by: Option<Did>,
+    /// The SHA-256 of that token. By these two, its sender knows that it has arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statement_hash: Option<Digest>,
+}
+
+impl Imported {
+    pub(crate) fn new(kind: &str, summary: String) -> Self {
+        Self {
+            kind: kind.into(),
+            summary,
+            changed: true,
+            warnings: Vec::new(),
+            result: None,
+            imported_by: None,
+            statement_hash: None,
+        }
+    }
+
+    /// Names the node `by` that applied `token`.
+    pub(crate) fn acknowledging(self, by: &Did, token: &Token) -> Self {
+        Self {
+            imported_by: Some(by.clone()),
+            statement_hash: Some(Digest::of(token.as_str())),
+            ..self
+        }
+    }
+
+    pub(crate) fn unchanged(mut self) -> Self {
+        self.changed = false;
+        self
+    }
+
+    pub(crate) fn with_warning(mut self, warning: String) -> Self {
+        self.warnings.push(warning);
+        self
+    }
+
+    pub(crate) fn with_result(mut self, result: TaskResult) -> Self {
+        self.result = Some(result);
+        self
+    }
+
+    /// What it was: a statement's `csb_use`, `trust_declaration`, `scope_mapping`, `trust_list`,
+    /// `document`, `csb_domain`, or `test` for a test notice.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// False if the node already had it, or something newer.
+    pub fn changed(&self) -> bool {
+        self.changed
+    }
+
+    /// What the operator should know, such as the entries that were skipped.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// What an executor's result says.
+    pub fn result(&self) -> Option<&TaskResult> {
+        self.result.as_ref()
+    }
+}
+
+impl fmt::Display for Imported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}{}",
+            self.summary,
+            if self.changed {
+                ""
+            } else {
+                " (nothing changed)"
+            }
+        )
+    }
+}

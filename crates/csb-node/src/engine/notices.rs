@@ -1,0 +1,259 @@
+//! Raising notices in the commit of their cause (DEL-008).
+
+use csb_push::Event;
+use std::collections::BTreeSet;
+
+use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Rule, Stage};
+use csb_envelope::Did;
+use csb_mem::{EventKind, Reader};
+use csb_push::{Draft, Notice, Privacy, Side};
+use csb_sig::{KeyRecord, KeyState, Token};
+
+use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::task::{Phase, Task};
+
+impl State {
+    /// Whether a mended configuration could give the outbox's statements somewhere to go.
+    pub(crate) fn may_need_readdressing(&self) -> bool {
+        self.outbox.deferred() > 0 || self.outbox.needs_readdressing(&self.config.notices)
+    }
+
+    /// The conflicts that are over, though notices still ask for a vote or a decision on them.
+    pub(crate) fn settled_questions(&self) -> BTreeSet<String> {
+        let is_open = |id: &str| {
+            id.parse()
+                .is_ok_and(|id| self.arbiter.conflict(id).is_some())
+        };
+        let asked = self.outbox.conflicts_asked_about();
+        asked.filter(|id| !is_open(id)).collect()
+    }
+}
+
+impl Engine<'_> {
+    pub(crate) fn notify_cross_domain(&mut self, task: &Task) {
+        if let Some(sender) = task.sender() {
+            let pending = *task.phase() == Phase::AwaitingMapping;
+            let draft = Draft::cross_domain_request(
+                task.id,
+                sender,
+                &task.scopes,
+                task.level,
+                pending,
+                self.privacy(task.private),
+            );
+            self.raise(&draft, &self.origins());
+        }
+    }
+
+    pub(crate) fn notify_result(&mut self, task: &Task, status: &str, result: Option<&Token>) {
+        let draft = Draft::task_result(
+            task.id,
+            status,
+            result.map(Token::as_str),
+            self.privacy(task.private),
+        );
+        self.raise(&draft, task.sender());
+    }
+
+    /// A queued conflict tells nobody: that is what the cooldown is for (§4.3.3).
+    pub(crate) fn notify_conflict(&mut self, conflict: &Conflict) {
+        if let Stage::Voting { until, .. } = conflict.stage() {
+            for voter in conflict.vote().into_iter().flat_map(|vote| vote.voters()) {
+                let facts = self.facts_for(voter, conflict);
+                self.raise(&Draft::vote_requested(&facts, until), [voter]);
+            }
+            return;
+        }
+        if conflict.vote().is_some() {
+            self.state.outbox.vote_closed(&conflict.id().to_string());
+        }
+        if let Stage::Escalated { .. } = conflict.stage() {
+            for recipient in self.origins().iter().chain(conflict.source().agents()) {
+                let facts = self.facts_for(recipient, conflict);
+                self.raise(&Draft::conflict(&facts), [recipient]);
+            }
+        }
+    }
+
+    /// Ends the tries of the notices that asked for a vote or a decision on a settled conflict.
+    pub(crate) fn stop_asking(&mut self, conflict: &Conflict) {
+        let was_escalated = |step: &csb_conflict::Step| step.rule() == Rule::OriginEscalation;
+        if conflict.vote().is_some() || conflict.steps().iter().any(was_escalated) {
+            let id = conflict.id().to_string();
+            self.state.outbox.conflict_settled(&id);
+        }
+    }
+
+    pub(crate) fn notify_loser(&mut self, loser: &Party, log: &ConflictLog) {
+        let facts = self.facts_for(loser.sender(), log.conflict());
+        let draft = match log.conflict().kind() {
+            ConflictKind::Time if loser.id() != log.conflict().newcomer().id() => {
+                Draft::superseded(&facts, loser.id())
+            }
+            _ => Draft::conflict_lost(&facts, loser.id()),
+        };
+        self.raise(&draft, [loser.sender()]);
+    }
+
+    pub(crate) fn notify_design_flaw(&mut self, flaw: &DesignFlaw) {
+        for origin in self.origins() {
+            let facts = self.state.arbiter.conflict(flaw.conflict()).map_or_else(
+                || csb_push::Conflict::new(&flaw.conflict().to_string(), []),
+                |conflict| self.facts_for(&origin, &conflict),
+            );
+            self.raise(&Draft::design_flaw(&facts), [&origin]);
+        }
+    }
+
+    pub(crate) fn remind_of_expiry(&mut self, known: &Delegation) {
+        let grant = known.grant();
+        let draft = Draft::expiry_reminder(
+            &known.reference(),
+            grant.issued_at(),
+            known.ends_at(),
+            self.state.config.notices.policy(),
+        );
+        if let Some(draft) = draft {
+            self.raise(&draft, [grant.holder(), grant.grantor()]);
+        }
+    }
+
+    pub(crate) fn remind_to_rotate(&mut self, key: &KeyRecord) {
+        let own = &self.state.did.clone();
+        let draft = Draft::key_rotation_reminder(own, key.kid(), key.ends_at(), self.now);
+        self.raise(&draft, self.origins().iter().chain([own]));
+    }
+
+    /// Has a signed statement passed on to the peers, but for its `signer`.
+    pub(super) fn pass_on(&mut self, signer: Did, draft: Draft) {
+        self.for_peers.push((signer, draft));
+    }
+
+    /// Whether this step has statements for [`tell_peers`](Self::tell_peers).
+    pub(crate) fn has_statements_for_peers(&self) -> bool {
+        !self.for_peers.is_empty()
+    }
+
+    /// Raises this step's statements for the peers. `saved` is the configuration as it is on disk,
+    /// which may have gained peers since the node was opened.
+    pub(crate) fn tell_peers(&mut self, saved: &csb_push::Config) {
+        self.send_waiting_statements(self.state.may_need_readdressing().then_some(saved));
+        let State {
+            did,
+            config,
+            outbox,
+            ..
+        } = &mut *self.state;
+        // A file that lists nobody may only have been moved aside.
+        let config = match saved.peers().is_empty() && saved.mistake().is_none() {
+            true => &config.notices,
+            false => saved,
+        };
+        for (signer, draft) in self.for_peers.drain(..) {
+            outbox.tell_peers(&draft, &signer, did, config, self.now);
+        }
+    }
+
+    /// Sends the statements that a mistake in the configuration has kept from the peers.
+    pub(super) fn send_waiting_statements(&mut self, saved: Option<&csb_push::Config>) {
+        let State {
+            did,
+            config,
+            outbox,
+            ..
+        } = &mut *self.state;
+        if let Some(mended) = saved.filter(|saved| outbox.needs_readdressing(saved)) {
+            outbox.readdress(did, mended, self.now);
+        }
+        outbox.send_deferred(did, &config.notices, self.now);
+    }
+
+    pub(crate) fn follow_delivery(&mut self, event: Event) {
+        let mut note = |what, notice: &Notice, cause: String| {
+            self.note(EventKind::Notice, what, |event| {
+                let event = event
+                    .with("notice_id", notice.id().to_string())
+                    .with("notice_kind", notice.kind().to_string());
+                event
+                    .with("recipient", notice.recipient().as_str())
+                    .with("reason", cause)
+            });
+        };
+        match &event {
+            Event::Dropped { notice, rule, .. } => note("dropped", notice, rule.to_string()),
+            Event::Parked { notice, error, .. } | Event::Stalled { notice, error, .. } => {
+                let is_parked = matches!(event, Event::Parked { .. });
+                note(
+                    if is_parked { "parked" } else { "stalled" },
+                    notice,
+                    error.clone(),
+                );
+                tracing::warn!(id = %notice.id(), to = %notice.recipient(), error, "a notice has not arrived");
+                if let Some(draft) = Draft::delivery_failure(notice, error) {
+                    let operator = self.state.config.notices.operator().cloned();
+                    self.raise(
+                        &draft,
+                        &operator.map_or_else(|| self.origins(), |operator| vec![operator]),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn raise<'d>(&mut self, draft: &Draft, recipients: impl IntoIterator<Item = &'d Did>) {
+        for recipient in recipients {
+            self.state.outbox.raise(
+                draft.to(recipient, self.state.config.notices.language_of(recipient)),
+                self.now,
+            );
+        }
+    }
+
+    /// The Origins of this domain that are pinned here.
+    fn origins(&self) -> Vec<Did> {
+        let directory = self.state.directory();
+        let is_pinned =
+            |key: &KeyRecord| key.state(self.now, directory.policy()) != KeyState::Withdrawn;
+        let local = directory
+            .principals()
+            .filter(|known| known.did().is_origin() && known.did().is_in(directory.domain()));
+        local
+            .filter(|origin| origin.keys().iter().any(is_pinned))
+            .map(|origin| origin.did().clone())
+            .collect()
+    }
+
+    /// A conflict as `recipient` may hear of it. Another domain's agent is told only ids.
+    fn facts_for(&self, recipient: &Did, conflict: &Conflict) -> csb_push::Conflict {
+        let privacy = self
+            .privacy(conflict.is_private() || !recipient.is_in(self.state.directory().domain()));
+        let reader = Reader::new(recipient, &self.state.did, self.now);
+        let parties = std::iter::once(conflict.newcomer()).chain(conflict.incumbents());
+        let sides = parties.map(|party| {
+            let side = Side::new(
+                party.id(),
+                party.sender(),
+                party.level(),
+                party.instruction(),
+                privacy,
+            );
+            match reader.may_read_content(party.principals()) {
+                true => side,
+                false => side.without_args(),
+            }
+        });
+        csb_push::Conflict::new(&conflict.id().to_string(), sides)
+            .with_decision_chain(conflict.steps())
+    }
+
+    fn privacy(&self, private: bool) -> Privacy {
+        if private || self.state.config.private {
+            Privacy::Private
+        } else {
+            Privacy::Public
+        }
+    }
+}

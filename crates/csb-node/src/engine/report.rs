@@ -1,0 +1,44 @@
+use csb_envelope::Digest;
+
+use crate::engine::state::task::Outcome;
+
+/// How an instruction ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub(super) failure: Option<String>,
+    pub(super) output: Option<Digest>,
+}
+
+impl Report {
+    const MAX_REASON_CHARS: usize = 1024;
+
+    /// It was carried out.
+    pub fn completed() -> Self {
+        Self {
+            failure: None,
+            output: None,
+        }
+    }
+
+    /// It failed or was declined. The first 1,024 characters of `reason` go into the ledger.
+    pub fn failed(reason: &str) -> Self {
+        Self {
+            failure: Some(reason.chars().take(Self::MAX_REASON_CHARS).collect()),
+            output: None,
+        }
+    }
+
+    /// Binds what it produced to the signed result. Only the hash is kept.
+    #[must_use]
+    pub fn with_output(mut self, output: impl AsRef<[u8]>) -> Self {
+        self.output = Some(Digest::of(output));
+        self
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        Outcome {
+            failed: self.failure.is_some(),
+            output: self.output,
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Ending what a change has left without authority.
+//!
+//! A revocation, a block or a change of keys or trust is one row, and holds from the commit that
+//! stores it. A review then finds the grants and instructions that it ends, a batch at a time, and
+//! writes their records and the host's events.
+
+use super::phase::Transition;
+use super::standing::Finding;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use csb_envelope::{Domain, InstructionId, Scope, Timestamp};
+
+use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::host_events::HostEventKind;
+use crate::engine::state::instructions::Reliance;
+use crate::engine::state::reviews::{Cursor, Review, Subject};
+use crate::engine::state::settings::Settings;
+use crate::engine::state::task::Task;
+
+/// How many things a review checks in the step that begins it.
+pub(super) const FIRST_BATCH: usize = 32;
+
+/// One thing that a review must check.
+#[expect(clippy::large_enum_variant, reason = "it lives for one turn of a loop")]
+enum Item {
+    Grant(Arc<Delegation>),
+    Task(Task),
+}
+
+impl State {
+    /// The next thing for `review` to check. The review's cursor moves past it.
+    fn next_item(&self, review: &mut Review) -> Option<Item> {
+        let cursor = &mut review.cursor;
+        let task_with = |tag, cursor: &mut Cursor| {
+            let (number, task) = self.instructions.tagged(tag, cursor.task).next()?;
+            cursor.task = number;
+            Some(Item::Task(task))
+        };
+        match &review.subject {
+            Subject::AwaitingRuling => {
+                let before = (cursor.task > 0).then_some(cursor.task);
+                let (number, task) = self
+                    .instructions
+                    .last_tagged(Reliance::Ruling.tag(), before)?;
+                cursor.task = number;
+                Some(Item::Task(task))
+            }
+            Subject::Instructions(tag) => task_with(*tag, cursor),
+            Subject::Declined { through, .. } => {
+                task_with(Reliance::Mapping.tag(), cursor).filter(|_| cursor.task <= *through)
+            }
+            Subject::Grants { tag, .. } => {
+                let last = cursor.grant;
+                let task =
+                    last.and_then(|(_, digest)| task_with(Reliance::Grant(digest).tag(), cursor));
+                task.or_else(|| {
+                    let after = last.map_or(0, |(number, _)| number);
+                    let (number, known) = self.grants.tagged(*tag, after).next()?;
+                    (cursor.grant, cursor.task) = (Some((number, known.digest())), 0);
+                    Some(Item::Grant(known))
+                })
+            }
+            Subject::Everything => {
+                let (timer, task) = self
+                    .instructions
+                    .open((cursor.expiry, cursor.task))
+                    .next()?;
+                (cursor.expiry, cursor.task) = timer;
+                Some(Item::Task(task))
+            }
+        }
+    }
+
+    /// How many things a review of `subject` would check, counting no further than `limit`.
+    fn size_of(&self, subject: &Subject, limit: usize) -> usize {
+        let mut review = Review::from(subject.clone());
+        std::iter::from_fn(|| self.next_item(&mut review))
+            .take(limit)
+            .count()
+    }
+
+    /// Whether `task` waits for the Origin to confirm the mapping of `scope` from `source`.
+    pub(super) fn awaits_mapping_of(
+        &self,
+        task: &Task,
+        source: &Domain,
+        scope: &Scope,
+        now: Timestamp,
+    ) -> bool {
+        let unconfirmed = self.unconfirmed(task, now);
+        unconfirmed
+            .iter()
+            .any(|open| (open.source_domain(), open.scope()) == (source, scope))
+    }
+}
+
+impl Engine<'_> {
+    /// Begins to review `subjects`. A short review is over when this returns.
+    pub(super) fn review(&mut self, subjects: impl IntoIterator<Item = Subject>) {
+        let (mut size, was_reviewing) = (0, !self.state.reviews.is_empty());
+        for subject in subjects {
+            let items = self.state.size_of(&subject, FIRST_BATCH + 1);
+            if items > 0 {
+                size += items;
+                self.state.reviews.put(subject.into());
+            }
+        }
+        if size > FIRST_BATCH || (size > 0 && was_reviewing) {
+            self.state.reviews.put(Subject::AwaitingRuling.into());
+        }
+        if size > 0 {
+            self.has_begun_review = true;
+            self.continue_reviews(FIRST_BATCH);
+        }
+    }
+
+    /// Reviews the open instructions that rest on `reliance`.
+    pub(super) fn review_reliant(&mut self, reliance: Reliance<'_>) {
+        self.review([Subject::Instructions(reliance.tag())]);
+    }
+
+    /// Changes the settings, and stops whatever they no longer allow.
+    pub(crate) fn change_settings(&mut self, edit: impl FnOnce(&mut Settings)) {
+        let before = self.state.settings().clone();
+        self.state.settings.edit(edit);
+        if !Arc::ptr_eq(&before, self.state.settings()) {
+            self.review([Subject::Everything]);
+        }
+    }
+
+    /// Checks up to `batch` more things for the reviews that are unfinished.
+    pub(super) fn continue_reviews(&mut self, mut batch: usize) {
+        let mut tasks = Vec::new();
+        while let Some(mut review) = self.state.reviews.first() {
+            let mut ahead = review.clone();
+            while let Some(item) = self.state.next_item(&mut ahead) {
+                if batch == 0 {
+                    self.state.reviews.put(review);
+                    return self.review_tasks(tasks);
+                }
+                (batch, review.cursor) = (batch - 1, ahead.cursor);
+                match (item, &review.subject) {
+                    (Item::Grant(known), Subject::Grants { cause, .. }) => {
+                        _ = self.review_grant(&known, cause.as_ref())
+                    }
+                    (
+                        Item::Task(task),
+                        Subject::Declined {
+                            source,
+                            scope,
+                            refusal,
+                            ..
+                        },
+                    ) => {
+                        if self.state.awaits_mapping_of(&task, source, scope, self.now) {
+                            self.set_phase(
+                                task,
+                                Transition::Stop(refusal.clone(), HostEventKind::Refused, None),
+                            );
+                        }
+                    }
+                    (Item::Task(task), _) => tasks.push(task.id),
+                    (Item::Grant(_), _) => {}
+                }
+            }
+            self.state.reviews.remove(&review);
+        }
+        self.review_tasks(tasks);
+    }
+
+    /// Stops those of `ids` that have lost their authority, and moves on those that need wait no longer.
+    pub(super) fn review_tasks(&mut self, ids: impl IntoIterator<Item = InstructionId>) {
+        let (mut expired, mut confirmed) = (Vec::new(), BTreeMap::new());
+        for id in ids {
+            let Some(task) = self.state.instructions.find(id) else {
+                continue;
+            };
+            match self.state.examine(&task, self.now) {
+                Finding::Unchanged => {}
+                Finding::Expired => expired.push(id),
+                Finding::LostAuthority(why) => {
+                    _ = self.set_phase(task, Transition::Stop(why, HostEventKind::Revoked, None))
+                }
+                Finding::Amended(task) => self.amend(&task),
+                Finding::Confirmed(fresh) => _ = confirmed.insert((task.audit_id, id), fresh),
+            }
+        }
+        self.follow_events();
+        expired.into_iter().for_each(|id| self.expire(id));
+        confirmed
+            .into_values()
+            .for_each(|fresh| self.resubmit(fresh));
+    }
+
+    /// Stores an open task whose expiry may have come forward.
+    pub(super) fn amend(&mut self, task: &Task) {
+        self.state.arbiter.shorten(task.id, task.expires_at);
+        self.state.instructions.update(task);
+    }
+}

@@ -1,0 +1,68 @@
+//! What a node keeps of the grants and instructions that it signs itself.
+
+use csb_envelope::{Did, Refusal};
+use csb_mem::{Event, EventKind};
+use csb_sig::{Chain, Link, Message};
+
+use crate::engine::Engine;
+use crate::engine::state::delegation::lineage;
+use crate::engine::state::sent::Sent;
+use crate::engine::state::task::Task;
+
+impl Engine<'_> {
+    /// Checks that nothing known here has ended `links`, the grants of `chain` that this node can
+    /// verify, and records the new ones.
+    pub(crate) fn check_and_learn(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
+        Link::standing(
+            links,
+            self.state.directory(),
+            &self.state.revocations,
+            self.now,
+        )?;
+        self.learn_grants(links, chain).map(drop)
+    }
+
+    /// Records that this node sends `message` to `executor`, and keeps enough to check its result.
+    pub(crate) fn record_sent(&mut self, message: &Message, executor: &Did) {
+        let invocation = message.invocation();
+        let (delegations, mut chain) = lineage(invocation.chain().grants());
+        if chain.is_empty() {
+            chain.push(self.state.did.clone());
+        }
+        let is_foreign = chain.iter().any(|did| !did.is_in(&executor.domain()));
+        let mut event = Event::new(EventKind::Sent)
+            .by(&self.state.did)
+            .with_token(invocation.as_str())
+            .with("executor", executor.as_str())
+            .with(
+                "msg_hash",
+                invocation.msg_hash().map(|hash| hash.to_string()),
+            )
+            .with("expires_at", invocation.expires_at().as_millis());
+        (event.delegations, event.chain, event.cross_domain) =
+            (delegations.clone(), chain.clone(), is_foreign);
+        (event.scope, event.level) = (Some(invocation.scopes().clone()), Some(invocation.level()));
+        (event.instruction_id, event.instruction) =
+            (Some(message.id()), invocation.instruction().cloned());
+
+        let private = invocation.chain().is_private();
+        let window = match is_foreign {
+            true => Task::REPORT_WINDOW,
+            false => self.state.config.quotas.retry_window,
+        };
+        let audit_id = self.record(event, private);
+        self.state.sent.put(Sent {
+            id: message.id(),
+            executor: executor.clone(),
+            msg_hash: invocation.msg_hash(),
+            level: invocation.level(),
+            delegations,
+            chain,
+            private,
+            audit_id,
+            forget_at: invocation.expires_at() + window,
+            result: None,
+            finished_late: false,
+        });
+    }
+}

@@ -1,0 +1,397 @@
+//! Whether a grant or an instruction has its authority at this moment.
+//!
+//! Admission, rechecks and reviews all ask here. The answers come from the keys, revocations, blocks
+//! and trust as they stand, so they are right even while a review has yet to record an ending.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use csb_envelope::{
+    Code, Did, Domain, InstructionId, Level, LocalEntry, Quoted, Refusal, SandboxLevel, Scopes,
+    Timestamp,
+};
+use csb_mem::DelegationStatus;
+use csb_sig::{KeyRecord, KeyRef, Link};
+use csb_trust::{Assessment, ChainFacts, Unconfirmed};
+
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::settings::Block;
+use crate::engine::state::task::{Basis, Local, Phase, Signed, Task};
+
+/// A task on the terms that this executor would give it now.
+pub(super) struct Localised {
+    pub(super) task: Task,
+    /// Whether it must wait for the Origin to confirm a mapping.
+    pub(super) awaits_mapping: bool,
+    /// Whether it comes from another domain, on terms that the Origin should hear of.
+    pub(super) needs_notice: bool,
+}
+
+/// What has become of an open instruction since it was last looked at.
+pub(super) enum Finding {
+    Unchanged,
+    Expired,
+    LostAuthority(Refusal),
+    /// Its expiry or its distance has changed, and is as in this copy.
+    Amended(Task),
+    /// The mapping that it waited for is confirmed.
+    Confirmed(Localised),
+}
+
+impl State {
+    /// The time by which authority ends. It does not go back with the clock.
+    pub(crate) fn latest(&self, now: Timestamp) -> Timestamp {
+        self.time.timeline().latest(now)
+    }
+
+    pub(crate) fn task(&self, id: InstructionId) -> Result<Task, Refusal> {
+        self.instructions.find(id).ok_or_else(|| {
+            Refusal::new(
+                Code::Expired,
+                format!("{id} is not held here: it was refused on arrival, ended long ago, or never came"),
+                "Only an admitted or pending instruction is followed. For any other, read the ledger at its verdict's `audit_id`.",
+            )
+        })
+    }
+
+    pub(super) fn grant_of(&self, task: &Task) -> Option<Arc<Delegation>> {
+        self.grants.find(task.grant()?)
+    }
+
+    pub(super) fn examine(&self, task: &Task, now: Timestamp) -> Finding {
+        if !task.phase().is_open() {
+            return Finding::Unchanged;
+        }
+        if task.expires_at <= now {
+            return Finding::Expired;
+        }
+        let current = match task.phase() {
+            Phase::AwaitingMapping => match self.reassess(task, now) {
+                Ok(fresh) if !fresh.awaits_mapping => return Finding::Confirmed(fresh),
+                fresh => fresh.map(|fresh| fresh.task),
+            },
+            _ => self.check_keeps_terms(task, now),
+        };
+        match current {
+            Err(refusal) => Finding::LostAuthority(refusal),
+            Ok(current)
+                if (current.expires_at, current.hops()) == (task.expires_at, task.hops()) =>
+            {
+                Finding::Unchanged
+            }
+            Ok(current) => Finding::Amended(current),
+        }
+    }
+
+    /// The host holds the first verdict, so an instruction keeps all that it had, or stops. Returns
+    /// it with its present expiry and distance.
+    pub(super) fn check_keeps_terms(&self, task: &Task, now: Timestamp) -> Result<Task, Refusal> {
+        let fresh = self.reassess(task, now)?.task;
+        let keeps_scopes = task.local_scopes().is_none_or(|had| {
+            (fresh.local_scopes()).is_some_and(|has| has.first_uncovered(had).is_none())
+        });
+        if !keeps_scopes
+            || fresh.local_level() < task.local_level()
+            || fresh.sandbox() < task.sandbox()
+        {
+            return Err(gets_less());
+        }
+        let mut kept = task.clone();
+        kept.expires_at = fresh.expires_at;
+        if let (Some(kept), Some(fresh)) = (&mut kept.local, &fresh.local) {
+            kept.hops = fresh.hops;
+        }
+        Ok(kept)
+    }
+
+    /// Runs again every check that can change, and returns the task as it would be taken on now.
+    pub(super) fn reassess(&self, task: &Task, now: Timestamp) -> Result<Localised, Refusal> {
+        let signed = match &task.basis {
+            Basis::Signed(signed) => signed,
+            Basis::Legacy {
+                peer,
+                entry,
+                domains,
+            } => {
+                self.check_local_entry(peer, entry, now)?;
+                self.settings().check_domains_unblocked(domains)?;
+                let localised = self.localise(task.clone(), &[], now)?;
+                return match self.legacy_sandbox(domains) {
+                    Some(allowed) if Some(allowed) < task.sandbox() => Err(gets_less()),
+                    _ => Ok(localised),
+                };
+            }
+        };
+        let (directory, links) = (self.directory(), self.grants.links_to(signed.grant)?);
+        let key_ends = directory.standing(&signed.key, now)?;
+        let chain_ends = Link::standing(&links, directory, &self.revocations, now)?;
+        let sender = signed.key.owner();
+        let grantor = signed.principals.first().unwrap_or(sender);
+        directory.check_caps(sender, grantor, &task.scopes, task.level)?;
+        self.settings().check_blocks(&signed.principals, &links)?;
+
+        let mut fresh = task.clone();
+        fresh.expires_at = task.expires_at.min(key_ends).min(chain_ends);
+        self.localise(fresh, &links, now)
+    }
+
+    /// Applies the trust in other domains, and the node's table of resources.
+    pub(super) fn localise(
+        &self,
+        mut task: Task,
+        links: &[Link],
+        now: Timestamp,
+    ) -> Result<Localised, Refusal> {
+        let assessment = self.assess(&task, links, now)?;
+        if let Some(assessment) = &assessment {
+            task.local = Some(Box::new(Local {
+                level: assessment.level(),
+                scopes: assessment.scopes().cloned(),
+                sandbox: assessment.sandbox(),
+                hops: assessment.hops(),
+                arrival: task.local.as_ref().and_then(|local| local.arrival),
+                reason: assessment.steps().join(" "),
+            }));
+            let trusted_until = assessment.trusted_until().unwrap_or(Timestamp::MAX);
+            task.expires_at = task.expires_at.min(trusted_until);
+        }
+        if task.must_be_listed {
+            self.resources.check_listed(task.instruction.as_ref())?;
+        }
+        // With no scope here it only informs, and acts on nothing.
+        if let Some(scopes) = task.local_scopes() {
+            self.resources
+                .check_scopes(task.instruction.as_ref(), scopes)?;
+        }
+        Ok(Localised {
+            task,
+            awaits_mapping: assessment
+                .as_ref()
+                .is_some_and(|it| !it.unconfirmed().is_empty()),
+            needs_notice: assessment.is_some_and(|it| !it.is_auto_approved()),
+        })
+    }
+
+    /// The mappings that `task` waits for.
+    pub(super) fn unconfirmed(&self, task: &Task, now: Timestamp) -> Vec<Unconfirmed> {
+        let links = self.grants.links_to(task.grant());
+        let assessment = links.and_then(|links| self.assess(task, &links, now));
+        assessment
+            .ok()
+            .flatten()
+            .map(|it| it.unconfirmed().into())
+            .unwrap_or_default()
+    }
+
+    /// What a chain from `domain` that asks for `scopes` at `level` would get here.
+    pub(crate) fn explain(
+        &self,
+        domain: &Domain,
+        scopes: &Scopes,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<Assessment, Refusal> {
+        let origin: [Did; 1] = [format!("{domain}:origin:any").parse()?];
+        self.settings().check_blocks(&origin, &[])?;
+        self.assess_facts(ChainFacts::new(&origin, level, scopes, Duration::ZERO), now)
+    }
+
+    /// `None` for an instruction that is unsigned, or whose chain is all of this domain.
+    fn assess(
+        &self,
+        task: &Task,
+        links: &[Link],
+        now: Timestamp,
+    ) -> Result<Option<Assessment>, Refusal> {
+        let domain = self.directory().domain();
+        let is_foreign = |signed: &&Signed| signed.principals.iter().any(|did| !did.is_in(domain));
+        let Some(signed) = task.signed().filter(is_foreign) else {
+            return Ok(None);
+        };
+        let longest = links
+            .iter()
+            .map(|link| link.grant().expires_at().since(link.grant().issued_at()))
+            .max();
+        let lifetime = Duration::from_millis(signed.lifetime_ms);
+        let facts = ChainFacts::new(&signed.principals, task.level, &task.scopes, lifetime)
+            .with_longest_grant(longest.unwrap_or_default())
+            .with_sandbox_hint(signed.sandbox_hint);
+        self.assess_facts(facts, now).map(Some)
+    }
+
+    fn assess_facts(&self, facts: ChainFacts<'_>, now: Timestamp) -> Result<Assessment, Refusal> {
+        let settings = self.settings();
+        let blocked = |domain: &Domain| settings.blocks.contains(&Block::Domain(domain.clone()));
+        let declined = |domain: &Domain| settings.declined_scopes(domain);
+        let facts = facts.with_blocked(&blocked).with_declined(&declined);
+        self.trust.assess(&facts, &self.functions, self.latest(now))
+    }
+
+    /// Checks that neither `links` nor the sender's `key` had ended before the clock went back.
+    /// `known` is what the node holds of each link.
+    pub(super) fn check_never_expired(
+        &self,
+        key: &KeyRef,
+        links: &[Link],
+        known: &[Arc<Delegation>],
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let timeline = self.time.timeline();
+        let grants = known.iter().filter_map(|known| {
+            let grant = known.grant();
+            let has_passed = grant.expires_at() <= timeline.latest_for(grant.issued_at(), now);
+            let end = (known.status == DelegationStatus::Expired).then_some(known.ends_at);
+            Some((
+                Code::Expired,
+                end.or(has_passed.then(|| grant.expires_at()))?,
+            ))
+        });
+        // With no grant, ids are spent under the sender's key, which a reset must then not revive.
+        let latest = match links {
+            [] => timeline.latest_for(self.keys.record(key).map_or(now, KeyRecord::since), now),
+            _ => timeline.latest(now),
+        };
+        let keys = (links.iter().map(Link::key).chain([key]))
+            .filter(|_| now < latest)
+            .filter_map(|key| self.keys.record(key).map(KeyRecord::ends_at))
+            .filter(|at| *at <= latest)
+            .map(|at| (Code::KeyExpired, at));
+        let ending = keys.chain(grants).next();
+        ending.map_or(Ok(()), |(code, at)| {
+            let reason = format!(
+                "its authority ends at {at}, and the executor's clock had passed that before it went back"
+            );
+            Err(Refusal::new(code, reason, HOW_TO_RESET))
+        })
+    }
+
+    /// When an active grant will end, or else how it has ended and why.
+    pub(super) fn grant_standing(
+        &self,
+        known: &Delegation,
+        now: Timestamp,
+    ) -> Result<Timestamp, (DelegationStatus, Refusal)> {
+        let links = self.grants.links(known);
+        let standing = links
+            .and_then(|links| Link::standing(&links, self.directory(), &self.revocations, now));
+        standing.or_else(|refusal| match refusal.code() {
+            Code::Revoked | Code::KeyRevoked => Err((DelegationStatus::Revoked, refusal)),
+            Code::Expired | Code::KeyExpired => Err((DelegationStatus::Expired, refusal)),
+            // A cap or an unpinned key holds a grant back, but the operator can lift either.
+            _ => Ok(known.ends_at),
+        })
+    }
+
+    /// A page of the grants after the one numbered `after`, as they stand at `now`, and the number
+    /// to go on from if more follow.
+    pub(crate) fn delegations_after(
+        &self,
+        after: u64,
+        limit: usize,
+        now: Timestamp,
+    ) -> (Vec<Delegation>, Option<u64>) {
+        let mut rows = self.grants.after(after).peekable();
+        let (mut page, mut last, is_under_review) = (Vec::new(), after, !self.reviews.is_empty());
+        for (number, known) in rows.by_ref().take(limit) {
+            last = number;
+            if known.kept_until() <= now {
+                continue;
+            }
+            let mut known = Arc::unwrap_or_clone(known);
+            if known.is_active() && known.ends_at <= now {
+                known.status = DelegationStatus::Expired;
+            } else if known.is_active() && is_under_review {
+                match self.grant_standing(&known, now) {
+                    Ok(ends_at) => known.ends_at = ends_at,
+                    Err((status, _)) => known.status = status,
+                }
+            }
+            let block = self
+                .settings()
+                .block_on(&known.principals, known.lineage.iter().cloned());
+            known.blocked = block.is_some();
+            page.push(known);
+        }
+        (page, rows.peek().map(|_| last))
+    }
+
+    /// What can change after a legacy instruction was admitted.
+    pub(super) fn check_local_entry(
+        &self,
+        peer: &str,
+        entry: &LocalEntry,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if !self.is_legacy_peer(peer) || !self.settings().local_entries.contains(entry) {
+            return Err(Refusal::new(
+                Code::Revoked,
+                format!(
+                    "the operator has withdrawn the local entry, or legacy mode, of {}",
+                    Quoted::new(peer)
+                ),
+                "Send it signed, under a grant.",
+            ));
+        }
+        self.settings()
+            .check_blocks(&self.principals_of(peer, entry), &[])?;
+        let expires_at = entry.expires_at().unwrap_or(Timestamp::MAX);
+        check_until("the local entry", expires_at, self.latest(now))
+    }
+
+    /// The tightest sandbox that the operator has set for any of `domains`.
+    pub(super) fn legacy_sandbox(&self, domains: &[Domain]) -> Option<SandboxLevel> {
+        let default = self.config.domains.sandbox().default_level();
+        let of = |domain| self.trust.settings(domain).sandbox().unwrap_or(default);
+        domains.iter().map(of).min()
+    }
+
+    /// The principals that the names of `peer` and its grantor stand for here, if any.
+    pub(super) fn principals_of(&self, peer: &str, entry: &LocalEntry) -> Vec<Did> {
+        let names = entry.grantor().into_iter().chain([peer]);
+        names
+            .filter_map(|name| self.directory().resolve(name).ok())
+            .collect()
+    }
+
+    pub(super) fn is_legacy_peer(&self, peer: &str) -> bool {
+        let mut allowed = self.settings().legacy_peers.iter();
+        allowed.any(|allowed| self.same_name(allowed, peer))
+    }
+
+    /// Whether two names are equal, or are aliases of one principal.
+    pub(super) fn same_name(&self, a: &str, b: &str) -> bool {
+        let directory = self.directory();
+        a == b
+            || directory
+                .resolve(a)
+                .is_ok_and(|did| Ok(did) == directory.resolve(b))
+    }
+}
+
+/// The next step of every refusal that is due to a clock which was ahead.
+const HOW_TO_RESET: &str = "Correct the executor's clock. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`), and then get a new grant.";
+
+pub(super) fn check_until(
+    what: &str,
+    expires_at: Timestamp,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    if now < expires_at {
+        return Ok(());
+    }
+    let reason = format!("{what} expired {} s ago", now.since(expires_at).as_secs());
+    Err(Refusal::new(
+        Code::Expired,
+        reason,
+        "Ask its issuer for a new one.",
+    ))
+}
+
+fn gets_less() -> Refusal {
+    Refusal::new(
+        Code::TrustInsufficient,
+        "the executor now gives this domain less than the instruction was admitted with",
+        "Send it again, to be judged on the new terms.",
+    )
+}

@@ -1,0 +1,156 @@
+//! The working state: all that a verdict depends on.
+//!
+//! Each part keeps its rows in tables of its own, under one letter, and is the only code that
+//! writes them. The letters and the rows' JSON are a stored format.
+
+mod counts;
+pub(crate) mod delegation;
+pub(crate) mod grants;
+pub(crate) mod host_events;
+pub(crate) mod instructions;
+pub(crate) mod keys;
+pub(crate) mod reviews;
+pub(crate) mod rows;
+pub(crate) mod sent;
+pub(crate) mod settings;
+pub(crate) mod tally;
+pub(crate) mod task;
+pub(crate) mod time;
+pub(crate) mod timeline;
+
+use std::sync::Arc;
+
+use csb_conflict::Arbiter;
+use csb_envelope::{Did, MappingFunctions, Timestamp};
+use csb_push::Outbox;
+use csb_sig::{Directory, ReplayGuard, Revocation, Revocations, UseCounter};
+use csb_table::Tables;
+use csb_trust::Trust;
+
+use crate::config::Config;
+use crate::config::resources::ResourceTable;
+use crate::engine::state::counts::Counts;
+use crate::engine::state::grants::Grants;
+use crate::engine::state::host_events::EventQueue;
+use crate::engine::state::instructions::Instructions;
+use crate::engine::state::keys::Keys;
+use crate::engine::state::reviews::Reviews;
+use crate::engine::state::sent::SentInstructions;
+use crate::engine::state::settings::{Settings, StoredSettings};
+use crate::engine::state::tally::Tally;
+use crate::engine::state::time::Time;
+
+/// One node's state, and the set-up that it is judged by.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) did: Did,
+    pub(crate) config: Arc<Config>,
+    pub(crate) functions: MappingFunctions,
+    pub(crate) resources: ResourceTable,
+    pub(super) tables: Tables,
+
+    pub(crate) keys: Keys,
+    pub(crate) settings: StoredSettings,
+    pub(crate) time: Time,
+    pub(crate) nonces: ReplayGuard,
+    pub(crate) uses: UseCounter,
+    pub(crate) revocations: Revocations,
+    /// How many of `revocations` each principal has signed.
+    pub(crate) revocations_by: Counts<Did>,
+    /// How many of those named a grant that had not been seen here.
+    pub(crate) unseen_revocations_by: Counts<Did>,
+    pub(crate) grants: Grants,
+    pub(crate) instructions: Instructions,
+    pub(crate) sent: SentInstructions,
+    pub(crate) reviews: Reviews,
+    pub(crate) tally: Tally,
+    pub(crate) host_events: EventQueue,
+    pub(crate) trust: Trust,
+    pub(crate) arbiter: Arbiter,
+    pub(crate) outbox: Outbox,
+    /// When this process last reminded anyone to rotate the node's key. It is not stored.
+    pub(crate) last_rotation_reminder: Timestamp,
+}
+
+impl State {
+    /// The state that `tables` hold. Call [`refresh`](Self::refresh) before using a stored one.
+    pub(crate) fn new(
+        did: Did,
+        config: Arc<Config>,
+        functions: MappingFunctions,
+        tables: Tables,
+    ) -> Self {
+        Self {
+            resources: ResourceTable::new(&config.resources),
+            keys: Keys::new(did.domain(), config.tokens.clone(), tables.part(b'k')),
+            settings: StoredSettings::new(tables.part(b's')),
+            time: Time::new(tables.part(b'w')),
+            nonces: ReplayGuard::in_tables(config.tokens.clone(), &tables),
+            uses: UseCounter::in_tables(&tables),
+            revocations: Revocations::in_tables(&tables),
+            revocations_by: Counts::new(tables.part(b'q').table(0)),
+            unseen_revocations_by: Counts::new(tables.part(b'q').table(1)),
+            grants: Grants::new(tables.part(b'g')),
+            instructions: Instructions::new(tables.part(b'i')),
+            sent: SentInstructions::new(tables.part(b'm')),
+            reviews: Reviews::new(tables.part(b'v')),
+            tally: Tally::new(tables.part(b'j')),
+            host_events: EventQueue::new(tables.part(b'e')),
+            trust: Trust::in_tables(did.domain(), config.domains.clone(), &tables),
+            arbiter: Arbiter::in_tables(did.clone(), config.conflicts.clone(), &tables),
+            outbox: Outbox::in_tables(config.notices.policy().clone(), &tables),
+            last_rotation_reminder: Timestamp::default(),
+            did,
+            config,
+            functions,
+            tables,
+        }
+    }
+
+    /// The state of the same node that `tables` hold.
+    pub(crate) fn on(&self, tables: Tables) -> Self {
+        Self::new(
+            self.did.clone(),
+            self.config.clone(),
+            self.functions.clone(),
+            tables,
+        )
+    }
+
+    /// Opens every part again under `config`. Only a stored state keeps its rows, and only such a
+    /// node has a configuration that changes.
+    pub(crate) fn reconfigure(&mut self, config: Arc<Config>) {
+        let mut fresh = Self::new(
+            self.did.clone(),
+            config,
+            self.functions.clone(),
+            self.tables.clone(),
+        );
+        std::mem::swap(&mut fresh.time, &mut self.time);
+        fresh.refresh();
+        *self = fresh;
+    }
+
+    /// Reloads the parts that are held in memory, if another replica has changed their rows.
+    pub(crate) fn refresh(&mut self) {
+        self.keys.refresh();
+        self.settings.refresh();
+        self.time.refresh();
+    }
+
+    pub(crate) fn directory(&self) -> &Arc<Directory> {
+        self.keys.directory()
+    }
+
+    pub(crate) fn settings(&self) -> &Arc<Settings> {
+        self.settings.get()
+    }
+
+    /// Stores a revocation, and counts it against its signer's quota if it is new.
+    pub(crate) fn add_revocation(&mut self, revocation: Revocation) {
+        let revoker = revocation.revoker().clone();
+        if self.revocations.insert(revocation) {
+            self.revocations_by.increment(revoker);
+        }
+    }
+}

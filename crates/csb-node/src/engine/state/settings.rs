@@ -1,0 +1,203 @@
+//! What the operator and the Origin have set.
+
+use csb_table::Part;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use csb_envelope::{Code, DelegationRef, Did, Domain, LocalEntry, Refusal, Scope, Timestamp};
+use csb_sig::{EarlyStatements, KeyRef, Link};
+use csb_table::Single;
+use serde::{Deserialize, Serialize};
+
+/// Something that an executor refuses on its own say, whatever others declare (§5.5.3).
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Block {
+    /// Every chain that includes this grant. The code is `revoked`.
+    Delegation(DelegationRef),
+    /// Every chain that includes this principal. The code is `revoked`.
+    Principal(Did),
+    /// Every chain with a principal of this domain, or trusted only through it. The code is
+    /// `trust_insufficient`.
+    Domain(Domain),
+}
+
+impl Block {
+    fn refusal(&self) -> Refusal {
+        let code = match self {
+            Self::Domain(_) => Code::TrustInsufficient,
+            _ => Code::Revoked,
+        };
+        let next_step = "Ask the executor's operator to lift the block.";
+        Refusal::new(code, format!("the executor has blocked {self}"), next_step)
+    }
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Delegation(delegation) => write!(f, "the grant {delegation}"),
+            Self::Principal(did) => did.fmt(f),
+            Self::Domain(domain) => domain.fmt(f),
+        }
+    }
+}
+
+/// The settings are small and change seldom, so they are one row, and are also held in memory.
+#[derive(Debug)]
+pub(crate) struct StoredSettings {
+    row: Single<Arc<Settings>>,
+    /// The row as of one version.
+    loaded: (Arc<Settings>, Option<u64>),
+}
+
+impl StoredSettings {
+    pub(super) fn new(part: Part<'_>) -> Self {
+        Self {
+            row: part.single(0),
+            loaded: Default::default(),
+        }
+    }
+
+    pub(super) fn refresh(&mut self) {
+        let version = Some(self.row.version());
+        if self.loaded.1 != version {
+            self.loaded = (self.row.get(), version);
+        }
+    }
+
+    pub(super) fn get(&self) -> &Arc<Settings> {
+        &self.loaded.0
+    }
+
+    /// Changes the settings, and gives what `edit` returns. It stops no instruction.
+    pub(crate) fn edit<T>(&mut self, edit: impl FnOnce(&mut Settings) -> T) -> T {
+        let mut settings = Settings::clone(self.get());
+        let value = edit(&mut settings);
+        if settings != **self.get() {
+            let settings = Arc::new(settings);
+            self.row.set(settings.clone());
+            self.loaded = (settings, Some(self.row.version()));
+        }
+        value
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Settings {
+    pub(crate) blocks: BTreeSet<Block>,
+    pub(crate) legacy_peers: BTreeSet<String>,
+    pub(crate) local_entries: Vec<LocalEntry>,
+    /// The date of the Origin's latest word on each mapping, so that an earlier one cannot return.
+    pub(crate) mappings_decided: BTreeMap<Domain, BTreeMap<Scope, Timestamp>>,
+    /// The key behind each confirmation, which falls if that key is discredited.
+    pub(crate) mappings_confirmed: BTreeMap<Domain, BTreeMap<Scope, KeyRef>>,
+    /// The scopes that were declined and then confirmed. The decline holds again if the
+    /// confirmation falls or lapses.
+    pub(crate) mappings_once_declined: BTreeMap<Domain, BTreeSet<Scope>>,
+    /// The date of the last decision on each mapping that this node signed, for any executor.
+    pub(crate) mappings_signed: BTreeMap<Domain, BTreeMap<Scope, Timestamp>>,
+    /// The mapping decisions that arrived long before their dates.
+    pub(crate) early_decisions: EarlyStatements,
+    /// For each principal, until when a grant may have been issued that it revoked past its quota.
+    pub(crate) revocations_lost: BTreeMap<Did, Timestamp>,
+}
+
+impl Settings {
+    /// The first block that covers any of `principals` or `delegations`.
+    pub(crate) fn block_on(
+        &self,
+        principals: &[Did],
+        delegations: impl IntoIterator<Item = DelegationRef>,
+    ) -> Option<Block> {
+        if self.blocks.is_empty() {
+            return None;
+        }
+        let of_principals = principals
+            .iter()
+            .flat_map(|did| [Block::Principal(did.clone()), Block::Domain(did.domain())]);
+        (delegations.into_iter().map(Block::Delegation))
+            .chain(of_principals)
+            .find(|candidate| self.blocks.contains(candidate))
+    }
+
+    pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
+        let block = self.block_on(principals, links.iter().map(Link::delegation));
+        block.map_or(Ok(()), |block| Err(block.refusal()))
+    }
+
+    /// Checks that no block covers `sender`, or a grant or issuer of `links`.
+    pub(crate) fn check_sender_unblocked(
+        &self,
+        sender: &Did,
+        links: &[Link],
+    ) -> Result<(), Refusal> {
+        if self.blocks.is_empty() {
+            return Ok(());
+        }
+        let issuers = links.iter().map(Link::issuer);
+        let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
+        self.check_blocks(&principals, links)
+    }
+
+    pub(crate) fn check_domains_unblocked(&self, domains: &[Domain]) -> Result<(), Refusal> {
+        let mut blocks = domains.iter().cloned().map(Block::Domain);
+        let block = blocks.find(|block| self.blocks.contains(block));
+        block.map_or(Ok(()), |block| Err(block.refusal()))
+    }
+
+    /// The date of the Origin's latest word on `source`'s `scope`.
+    pub(crate) fn decided(&self, source: &Domain, scope: &Scope) -> Option<Timestamp> {
+        self.mappings_decided.get(source)?.get(scope).copied()
+    }
+
+    /// The date of the latest word on `source`'s `scope` that this node has taken in or signed.
+    pub(crate) fn decided_or_signed(&self, source: &Domain, scope: &Scope) -> Option<Timestamp> {
+        let signed = self
+            .mappings_signed
+            .get(source)
+            .and_then(|all| all.get(scope));
+        self.decided(source, scope).max(signed.copied())
+    }
+
+    /// Notes a confirmation by the key `signer`, or with `None` a decline.
+    pub(crate) fn decide(
+        &mut self,
+        source: &Domain,
+        scope: &Scope,
+        signer: Option<KeyRef>,
+        dated: Timestamp,
+    ) {
+        if signer.is_some() && self.declined_scopes(source).contains(scope) {
+            let declined = self.mappings_once_declined.entry(source.clone());
+            declined.or_default().insert(scope.clone());
+        }
+        let signers = self.mappings_confirmed.entry(source.clone()).or_default();
+        match signer {
+            Some(key) => signers.insert(scope.clone(), key),
+            None => signers.remove(scope),
+        };
+        let dates = self.mappings_decided.entry(source.clone()).or_default();
+        dates.insert(scope.clone(), dated);
+    }
+
+    /// The scopes of `source` that map only while a confirmation is in force.
+    pub(crate) fn declined_scopes(&self, source: &Domain) -> Vec<Scope> {
+        let confirmed = self.mappings_confirmed.get(source);
+        let decided = self.mappings_decided.get(source).into_iter();
+        decided
+            .flat_map(BTreeMap::keys)
+            .filter(|scope| confirmed.is_none_or(|all| !all.contains_key(scope)))
+            .chain(
+                self.mappings_once_declined
+                    .get(source)
+                    .into_iter()
+                    .flatten(),
+            )
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,285 @@
+//! One instruction that the node has taken on, and the phases that it passes through.
+
+use std::time::Duration;
+
+use csb_conflict::ConflictId;
+use csb_envelope::{
+    Code, Did, Digest, Domain, Instruction, InstructionId, Level, LocalEntry, Refusal,
+    SandboxLevel, Scopes, Timestamp,
+};
+use csb_mem::AuditId;
+use csb_sig::KeyRef;
+use serde::{Deserialize, Serialize};
+
+/// An instruction that the node has taken on: all that is needed to check it again, but not its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) id: InstructionId,
+    pub(crate) basis: Basis,
+    pub(crate) msg_hash: Digest,
+    /// What was asked for, in the sender's own names.
+    pub(crate) level: Level,
+    pub(crate) scopes: Scopes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) instruction: Option<Instruction>,
+    /// What a cross-domain instruction gets here instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) local: Option<Box<Local>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) private: bool,
+    /// Whether the sender has signed for its own record of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) receipted: bool,
+    pub(crate) expires_at: Timestamp,
+    pub(crate) forget_at: Timestamp,
+    /// The record of its verdict.
+    pub(crate) audit_id: AuditId,
+    phase: Phase,
+    /// Whether `[resources]` must list its resource. What 0.1.0 took on goes on without that.
+    #[serde(default)]
+    pub(crate) must_be_listed: bool,
+    /// How the work ended, if the host reported that after it was stopped or had expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) late_report: Option<Box<Outcome>>,
+    /// The decisions and votes that it had won when it expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) awards: Option<csb_conflict::Awards>,
+}
+
+/// What the host has reported of an instruction's work.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub(crate) failed: bool,
+    pub(crate) output: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Basis {
+    Signed(Signed),
+    Legacy {
+        peer: String,
+        entry: Box<LocalEntry>,
+        /// The other domains that it came from or through.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        domains: Vec<Domain>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Signed {
+    pub(crate) key: KeyRef,
+    /// The last grant's digest, which fixes the whole chain. `None` for an Origin's own instruction.
+    pub(crate) grant: Option<Digest>,
+    pub(crate) principals: Vec<Did>,
+    pub(crate) lifetime_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sandbox_hint: Option<SandboxLevel>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Local {
+    pub(crate) level: Level,
+    pub(crate) scopes: Option<Scopes>,
+    pub(crate) sandbox: Option<SandboxLevel>,
+    pub(crate) hops: u8,
+    pub(crate) reason: String,
+    /// Its place before the arbiter, if it had to wait for a mapping.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) arrival: Option<csb_conflict::Arrival>,
+}
+
+/// Where an instruction is in its life. Only `Engine::set_phase` moves it on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    AwaitingMapping,
+    AwaitingRuling(ConflictId),
+    /// It was never live, so its `jti` is free and it spent no use.
+    Refused(Refusal),
+    Admitted,
+    Started,
+    /// Its time ran out before the host reported on it.
+    Lapsed,
+    Stopped(Refusal),
+    Finished(Outcome),
+}
+
+csb_envelope::wire_enum! {
+    /// How an instruction stands at its executor, as a [`TaskResult`](crate::TaskResult) tells it.
+    ///
+    /// The order is that in which an instruction can pass through them.
+    #[non_exhaustive]
+    pub enum TaskStatus as "task's status" {
+        /// It awaits a person or a vote.
+        Pending = "pending",
+        /// It was pending, and then refused.
+        Refused = "refused",
+        /// It is live, and may have started.
+        Admitted = "admitted",
+        /// It lost a conflict, its authority or its time before it finished.
+        Stopped = "stopped",
+        /// The host reports that it succeeded.
+        Completed = "completed",
+        /// The host reports that it failed.
+        Failed = "failed",
+    }
+}
+
+impl Phase {
+    pub(crate) fn is_pending(&self) -> bool {
+        matches!(self, Self::AwaitingMapping | Self::AwaitingRuling(_))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_pending() || matches!(self, Self::Admitted | Self::Started)
+    }
+}
+
+impl Outcome {
+    pub(crate) fn status(self) -> TaskStatus {
+        match self.failed {
+            true => TaskStatus::Failed,
+            false => TaskStatus::Completed,
+        }
+    }
+}
+
+impl Task {
+    /// How long the two ends of a cross-domain instruction, or of one that was cut off, may take
+    /// to report on it.
+    pub(crate) const REPORT_WINDOW: Duration = Duration::from_secs(24 * 3600);
+
+    /// A local task with no `instruction`, which has passed no check of this executor yet.
+    pub(crate) fn new(
+        id: InstructionId,
+        basis: Basis,
+        msg_hash: Digest,
+        level: Level,
+        scopes: Scopes,
+        expires_at: Timestamp,
+        retry_window: Duration,
+    ) -> Self {
+        Self {
+            id,
+            basis,
+            msg_hash,
+            level,
+            scopes,
+            instruction: None,
+            local: None,
+            private: false,
+            receipted: false,
+            expires_at,
+            forget_at: expires_at + retry_window,
+            audit_id: AuditId::new(0),
+            phase: Phase::Admitted,
+            must_be_listed: true,
+            late_report: None,
+            awards: None,
+        }
+    }
+
+    pub(crate) fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    /// A copy in another phase. To move a stored instruction on, use `Engine::set_phase`.
+    pub(crate) fn in_phase(self, phase: Phase) -> Self {
+        Self { phase, ..self }
+    }
+
+    pub(crate) fn without_instruction(&self) -> Self {
+        Self {
+            instruction: None,
+            ..self.clone()
+        }
+    }
+
+    /// A copy without what retention erases. It keeps its id and how it ended.
+    pub(crate) fn erased(&self) -> Self {
+        let mut task = self.without_instruction();
+        // A reason can quote arguments, as that of a lost conflict does.
+        if let Phase::Refused(refusal) | Phase::Stopped(refusal) = &mut task.phase {
+            let reason = "retention has erased the reason";
+            *refusal = Refusal::new(refusal.code(), reason, "Send a new instruction.");
+        }
+        task
+    }
+
+    /// When the node may forget it, once it has ended.
+    pub(crate) fn kept_until(&self) -> Timestamp {
+        match self.local.is_some() || matches!(self.phase, Phase::Stopped(_)) {
+            true => self.forget_at.max(self.expires_at + Self::REPORT_WINDOW),
+            false => self.forget_at,
+        }
+    }
+
+    /// A copy as it stands once the host has reported `outcome`. What had ended stays ended.
+    pub(crate) fn finished(&self, outcome: Outcome) -> Self {
+        let mut task = self.clone();
+        match task.phase {
+            Phase::Lapsed | Phase::Stopped(_) => task.late_report = Some(outcome.into()),
+            _ => task.phase = Phase::Finished(outcome),
+        }
+        task
+    }
+
+    pub(crate) fn status(&self) -> TaskStatus {
+        match self.phase {
+            Phase::AwaitingMapping | Phase::AwaitingRuling(_) => TaskStatus::Pending,
+            Phase::Refused(_) => TaskStatus::Refused,
+            Phase::Admitted | Phase::Started => TaskStatus::Admitted,
+            Phase::Lapsed | Phase::Stopped(_) => TaskStatus::Stopped,
+            Phase::Finished(outcome) => outcome.status(),
+        }
+    }
+
+    pub(crate) fn check_runnable(&self) -> Result<(), Refusal> {
+        if self.local_level() > Level::Inform {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::LevelExceeded,
+            "the instruction only informs",
+            "Take note, and run nothing.",
+        ))
+    }
+
+    pub(crate) fn signed(&self) -> Option<&Signed> {
+        match &self.basis {
+            Basis::Signed(signed) => Some(signed),
+            Basis::Legacy { .. } => None,
+        }
+    }
+
+    pub(crate) fn sender(&self) -> Option<&Did> {
+        self.signed().map(|signed| signed.key.owner())
+    }
+
+    pub(crate) fn grant(&self) -> Option<Digest> {
+        self.signed()?.grant
+    }
+
+    pub(crate) fn principals(&self) -> &[Did] {
+        self.signed().map_or(&[], |signed| &signed.principals)
+    }
+
+    pub(crate) fn local_level(&self) -> Level {
+        self.local.as_ref().map_or(self.level, |local| local.level)
+    }
+
+    pub(crate) fn local_scopes(&self) -> Option<&Scopes> {
+        self.local
+            .as_ref()
+            .map_or(Some(&self.scopes), |local| local.scopes.as_ref())
+    }
+
+    pub(crate) fn hops(&self) -> u8 {
+        self.local.as_ref().map_or(0, |local| local.hops)
+    }
+
+    pub(crate) fn sandbox(&self) -> Option<SandboxLevel> {
+        self.local.as_ref()?.sandbox
+    }
+}

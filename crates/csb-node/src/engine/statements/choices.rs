@@ -1,0 +1,81 @@
+//! The signed ballots and decisions that settle conflicts (DEL-004).
+
+use crate::engine::reviews::FIRST_BATCH;
+use csb_conflict::{Conflict, ConflictId};
+use csb_envelope::{Code, Did, InstructionId, Refusal, json};
+use csb_mem::{Event, EventKind};
+use csb_sig::{Statement, Token};
+
+use crate::engine::Engine;
+use crate::engine::imported::Imported;
+
+pub(crate) const BALLOT: &str = "ballot";
+pub(crate) const DECISION: &str = "decision";
+
+impl Engine<'_> {
+    pub(crate) fn take_choice(&mut self, kind: &str, token: &Token) -> Result<Imported, Refusal> {
+        let statement = Statement::verify(token, kind, self.state.directory(), self.now)?
+            .addressed_to(&self.state.did)?;
+        let (chooser, members) = (statement.issuer(), statement.members());
+        let conflict: ConflictId = members.required("conflict_id", json::parsed)?;
+        let side: InstructionId = members.required("side", json::parsed)?;
+        self.state
+            .settings()
+            .check_blocks(std::slice::from_ref(chooser), &[])?;
+
+        // A decision may come late, and counts only for a side that still has its authority.
+        let involved = self.state.arbiter.involved(conflict).take(FIRST_BATCH);
+        self.review_tasks(involved.map(|party| party.id()).collect::<Vec<_>>());
+        let open = self.state.arbiter.conflict(conflict);
+        let is_private = open.as_deref().is_some_and(Conflict::is_private);
+        if kind == BALLOT {
+            self.state.arbiter.vote(conflict, chooser, side, self.now)?;
+        } else {
+            self.state
+                .arbiter
+                .decide(conflict, chooser, side, self.now)?;
+        }
+        self.record(choice(kind, chooser, conflict, side, token), is_private);
+        let outcome = self
+            .state
+            .arbiter
+            .conflict(conflict)
+            .map_or("settled".into(), |open| open.stage().to_string());
+        Ok(Imported::new(
+            kind,
+            format!("counted the {kind} of {chooser} on {conflict}, which is {outcome}"),
+        ))
+    }
+}
+
+/// The record of a ballot or a decision.
+pub(crate) fn choice(
+    kind: &str,
+    chooser: &Did,
+    conflict: ConflictId,
+    side: InstructionId,
+    token: &Token,
+) -> Event {
+    let event = Event::new(EventKind::Decision)
+        .by(chooser)
+        .with_token(token.as_str())
+        .with("what", kind);
+    event
+        .with("conflict_id", String::from(conflict))
+        .with("side", side.to_string())
+}
+
+/// Requires that `who` is an Origin of `executor`'s domain.
+pub(crate) fn check_origin(who: &Did, executor: &Did, act: &str) -> Result<(), Refusal> {
+    if who.is_origin() && who.is_in(&executor.domain()) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::UntrustedRoot,
+        format!(
+            "{who} is not an Origin of {}, so it cannot {act}",
+            executor.domain()
+        ),
+        "Do it from the Origin's own home, and import the result at the executor.",
+    ))
+}

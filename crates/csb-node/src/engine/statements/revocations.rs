@@ -1,0 +1,169 @@
+//! Taking in revocations.
+
+use std::sync::Arc;
+
+use csb_envelope::{Code, Did, Refusal};
+use csb_mem::{Event, EventKind};
+use csb_push::Draft;
+use csb_sig::{Revocation, Token};
+
+use crate::engine::Engine;
+use crate::engine::imported::Imported;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::grants::Includes;
+use crate::engine::state::reviews::Subject;
+
+impl Engine<'_> {
+    /// A revocation that ends nothing is refused, but kept: an issuer may have used one id twice,
+    /// and shown this node the other grant.
+    pub(crate) fn take_revocation(&mut self, token: &Token) -> Result<Imported, Refusal> {
+        let state = &*self.state;
+        let revocation = state
+            .revocations
+            .verify(token, state.directory(), self.now)?;
+        let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
+        let named: Vec<_> = state.grants.including(Includes::Last(delegation)).collect();
+        let counts_against = |known: &Arc<Delegation>| {
+            (state.grants.links(known)).is_ok_and(|links| revocation.counts_against(&links))
+        };
+        let counts = named.iter().any(counts_against);
+        let outcome = outcome(&revocation, &named, counts, &state.did);
+        if state.revocations.contains(&revocation) {
+            return outcome.map(Imported::unchanged);
+        }
+
+        let is_own = *revoker == state.did;
+        if !counts && !is_own {
+            self.count_unseen_revocation(&revocation)
+                .map_err(|full| outcome.clone().err().unwrap_or(full))?;
+        }
+        self.state.add_revocation(revocation.clone());
+        let cause = (revoker.clone(), token.as_str().to_owned());
+        let ended = named
+            .iter()
+            .filter(|known| self.review_grant(known, Some(&cause)));
+        if ended.count() == 0 {
+            let mut event = Event::new(EventKind::Revoked)
+                .by(revoker)
+                .with_token(token.as_str())
+                .with("delegation_id", delegation.id())
+                .with("delegation_iss", delegation.issuer().as_str());
+            // Only a revocation that is known to count may write into a delegation's trail.
+            if counts || revoker == delegation.issuer() {
+                event.delegations = named
+                    .first()
+                    .map_or_else(|| vec![delegation.clone()], |known| known.lineage.clone());
+            }
+            // A grant that was never seen may be private.
+            self.record(
+                event,
+                named.is_empty() || named.iter().any(|known| known.private),
+            );
+        }
+        if counts || is_own {
+            let tag = Includes::Delegation(delegation).tag();
+            self.review([Subject::Grants {
+                tag,
+                cause: Some(cause),
+            }]);
+        }
+        // A peer may have seen a grant that this node has not.
+        if counts
+            || is_own
+            || (revoker.is_origin() && revoker.is_in(self.state.directory().domain()))
+        {
+            self.pass_on(
+                revoker.clone(),
+                Draft::revocation(delegation, token.as_str()),
+            );
+        }
+        outcome
+    }
+
+    fn count_unseen_revocation(&mut self, revocation: &Revocation) -> Result<(), Refusal> {
+        let (revoker, quota) = (
+            revocation.revoker(),
+            self.state.config.quotas.unseen_revocations,
+        );
+        let count = self.state.unseen_revocations_by.get(revoker);
+        // An ended key's grants are refused anyway, and whoever finds that key must not be able to
+        // use up its owner's quota, or to keep its owner's grants out.
+        let is_live = !revocation.is_by_ended_key();
+        if count < if is_live { quota } else { quota / 2 } {
+            self.state.unseen_revocations_by.increment(revoker.clone());
+            return Ok(());
+        }
+        let lost = self.state.settings().revocations_lost.get(revoker);
+        if is_live && lost < Some(&self.now) {
+            let until = self.now + self.state.config.tokens.clock_tolerance;
+            self.state
+                .settings
+                .edit(|settings| settings.revocations_lost.insert(revoker.clone(), until));
+        }
+        Err(Refusal::new(
+            Code::RateLimit,
+            format!(
+                "{revoker} has revoked {count} grants that were never seen here, so this revocation is not stored, and no grant that it could name is taken"
+            ),
+            "Have the executor's operator raise `quotas.unseen_revocations`, and import it again.",
+        ))
+    }
+}
+
+pub(crate) fn not_a_party(revoker: &Did, what: impl std::fmt::Display) -> Refusal {
+    Refusal::new(
+        Code::WrongHolder,
+        format!("{revoker} is not a party to {what}, so its revocation ends nothing"),
+        "Have an issuer or the holder revoke it. An executor can block it instead.",
+    )
+}
+
+/// What the node `own` says of `revocation`, given the known grants that it names, and whether it
+/// `counts` against any of them.
+fn outcome(
+    revocation: &Revocation,
+    named: &[Arc<Delegation>],
+    counts: bool,
+    own: &Did,
+) -> Result<Imported, Refusal> {
+    let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
+    let (issuer, summary) = (
+        delegation.issuer(),
+        format!("{revoker} revoked {delegation}"),
+    );
+    if named.is_empty() {
+        // This node checks its own revocations before it signs them.
+        if revoker != issuer
+            && revoker != own
+            && revoker.is_origin()
+            && issuer.is_origin()
+            && issuer.is_in(&revoker.domain())
+        {
+            return Err(Refusal::new(
+                Code::WrongHolder,
+                format!(
+                    "nothing here shows that {revoker} is a party to {delegation}, which another Origin issued"
+                ),
+                "Have its issuer revoke it. This revocation counts only if its signer holds the grant or issued one above it.",
+            ));
+        }
+        let summary = format!("{summary}, which has not been seen here");
+        let warning = revocation.is_by_ended_key().then(|| {
+            "its key has ended, so it counts only if that key signed the grant".to_owned()
+        });
+        let imported = Imported::new(Revocation::KIND, summary);
+        return Ok(warning.into_iter().fold(imported, Imported::with_warning));
+    }
+    // A sender keeps no link that it cannot verify, so the principals say who is a party.
+    if !named.iter().any(|known| known.principals.contains(revoker)) {
+        return Err(not_a_party(revoker, delegation));
+    }
+    if revocation.is_by_ended_key() && !counts {
+        return Err(Refusal::new(
+            Code::KeyExpired,
+            format!("the revocation's key has ended, and another key signed {delegation}"),
+            "Nothing is revoked here yet. Sign the revocation again with the current key.",
+        ));
+    }
+    Ok(Imported::new(Revocation::KIND, summary))
+}

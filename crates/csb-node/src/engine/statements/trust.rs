@@ -1,0 +1,136 @@
+//! Trust in other domains: declarations, mapping tables and settings (DEL-005).
+
+use csb_envelope::{Domain, MappingTable, Quoted, Refusal};
+use csb_mem::{Event, EventKind};
+use csb_trust::{Declaration, Declared, TrustUpdate};
+use serde_json::json;
+
+use crate::engine::Engine;
+use crate::engine::imported::Imported;
+use crate::engine::state::instructions::Reliance;
+
+impl Engine<'_> {
+    pub(crate) fn take_declaration(
+        &mut self,
+        declaration: &Declaration,
+    ) -> Result<Imported, Refusal> {
+        let (domain, directory) = (declaration.domain(), self.state.directory().clone());
+        let update = self
+            .state
+            .trust
+            .import_declaration(declaration, &directory, self.now)?;
+        let mut imported = Imported::new("trust_declaration", update.to_string());
+        if update.declared == Some(Declared::Accepted) || update.changes_trust() {
+            self.note(EventKind::Trust, "declaration", |event| {
+                let event = event.by(update.verified.signer().owner());
+                let event = event.with("domain", domain.as_str());
+                event.with("declaration", json!(declaration))
+            });
+            self.review_reliant(match domain == self.state.trust.local_domain() {
+                true => Reliance::Trust,
+                false => Reliance::IndirectTrust,
+            });
+        } else {
+            imported = imported.unchanged();
+            if update.declared.is_none() && !update.withheld.is_empty() {
+                declaration.check_begun(self.state.directory(), self.now)?;
+            }
+        }
+        let warnings = self.declaration_warnings(&update).into_iter();
+        Ok(warnings.fold(imported, Imported::with_warning))
+    }
+
+    /// Where what is in force differs from what the declaration says.
+    fn declaration_warnings(&self, update: &TrustUpdate) -> Vec<String> {
+        let declaration = update.verified.declaration();
+        let (domain, dated) = (declaration.domain(), declaration.issued_at());
+        let mut warnings = Vec::new();
+        match update.declared {
+            None => warnings.push(format!(
+                "it is dated {dated}, ahead of this clock, so only what it takes away counts; correct the clock that is wrong"
+            )),
+            Some(Declared::Stale { .. }) if self.state.trust.declaration(domain).is_none() => {
+                warnings.push(format!(
+                    "it is not in force: the declaration of {domain} fell with the key that signed it, so its Origin must sign a new one"
+                ));
+            }
+            Some(Declared::Stale { newest, .. }) if newest > dated => warnings.push(format!(
+                "a newer declaration of {domain}, from {newest}, stays in force"
+            )),
+            Some(_) => warnings.extend(update.withheld_names().map(|names| {
+                format!(
+                    "another declaration has withdrawn or narrowed the trust in {names}, and that holds; to undo it, an Origin must declare each such domain again"
+                )
+            })),
+        }
+        if update.declared == Some(Declared::Accepted) {
+            let entries = declaration.trusted_domains().iter();
+            let expired = entries.filter(|entry| entry.expires_at() <= self.now);
+            warnings.extend(expired.map(|entry| {
+                format!(
+                    "its trust in {} expired at {}",
+                    entry.domain(),
+                    entry.expires_at()
+                )
+            }));
+        }
+        warnings
+    }
+
+    pub(crate) fn take_table(&mut self, table: &MappingTable) -> Result<Imported, Refusal> {
+        let (source, id) = (table.source_domain(), Quoted::new(table.id()));
+        self.state.trust.import_table(table.clone())?;
+        self.follow_trust_change("scope_mapping", source, |event| {
+            event.with("table", json!(table))
+        });
+
+        let mut warnings = table.warnings();
+        let functions = table.rules().iter().filter_map(|rule| rule.function());
+        let missing = functions.filter(|name| !self.state.functions.contains(name));
+        warnings.extend(missing.map(|name| {
+            format!(
+                "no function {} is registered in this process, so its rule denies",
+                Quoted::new(name)
+            )
+        }));
+        if self.state.trust.table_for(source, self.now).as_deref() != Some(table) {
+            warnings.push(format!(
+                "it is not in force: the declaration names another table for {source}"
+            ));
+        }
+        let imported = Imported::new(
+            "scope_mapping",
+            format!("took the mapping table {id} for {source}"),
+        );
+        Ok(warnings.into_iter().fold(imported, Imported::with_warning))
+    }
+
+    /// Drops the declarations and confirmations whose key is discredited. Returns whether there
+    /// were any, and leaves it to the caller to review the instructions.
+    pub(crate) fn drop_discredited_trust(&mut self) -> bool {
+        let directory = self.state.directory().clone();
+        let dropped = self
+            .state
+            .trust
+            .drop_declarations(|signer| directory.is_discredited(signer));
+        for domain in &dropped {
+            self.note(EventKind::Trust, "declaration_dropped", |event| {
+                event.with("domain", domain.as_str())
+            });
+        }
+        self.drop_discredited_confirmations() || !dropped.is_empty()
+    }
+
+    /// Records a change to the trust in `domain`, and reviews the instructions from other domains.
+    pub(crate) fn follow_trust_change(
+        &mut self,
+        what: &str,
+        domain: &Domain,
+        describe: impl FnOnce(Event) -> Event,
+    ) {
+        self.note(EventKind::Trust, what, |event| {
+            describe(event.with("domain", domain.as_str()))
+        });
+        self.review_reliant(Reliance::Trust);
+    }
+}

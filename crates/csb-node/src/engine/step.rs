@@ -1,0 +1,78 @@
+//! The two ends of a step.
+
+use std::sync::Arc;
+
+use csb_envelope::Timestamp;
+use csb_mem::{AuditId, Event};
+
+use crate::config::Config;
+use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::engine::state::reviews::Subject;
+use crate::engine::state::tally::Refusals;
+
+/// What the shell tells a step, beside the state.
+pub(crate) struct Input<'a> {
+    pub(crate) now: Timestamp,
+    pub(crate) config: &'a Arc<Config>,
+    /// The id that the step's first record will have.
+    pub(crate) first_record: AuditId,
+    pub(crate) is_rolled_back: bool,
+    /// Refusals that were given since the last step, with no step of their own.
+    pub(crate) refusals: Refusals,
+    /// How many timers of each kind the step may fire, and how many things it may review.
+    pub(crate) batch: usize,
+}
+
+/// What a step has done, beside changing the state.
+pub(crate) struct Output {
+    /// The records to append, each with whether it is private.
+    pub(crate) records: Vec<(Event, bool)>,
+    /// Whether the step began a review that it could not finish.
+    pub(crate) has_left_review: bool,
+}
+
+impl<'a> Engine<'a> {
+    /// Begins a step, and brings the state up to date with the clock and the configuration.
+    pub(crate) fn begin(state: &'a mut State, input: Input<'_>) -> Self {
+        let mut engine = Self {
+            state,
+            now: input.now,
+            is_rolled_back: input.is_rolled_back,
+            first_record: input.first_record,
+            records: Vec::new(),
+            to_withdraw: Vec::new(),
+            end_of_wait: None,
+            for_peers: Vec::new(),
+            has_fired_timers: false,
+            has_begun_review: false,
+        };
+        engine.add_to_tally(input.refusals);
+        engine.follow_clock();
+        engine.fire_timers(input.batch);
+        if !Arc::ptr_eq(&engine.state.config, input.config) {
+            engine.state.reconfigure(input.config.clone());
+            engine.review([Subject::Everything]);
+        }
+        engine
+    }
+
+    /// Brings the outbox into line with a clock that has come back, or with a `saved` configuration
+    /// that has been mended.
+    pub(crate) fn update_outbox(&mut self, saved: Option<&csb_push::Config>) {
+        self.state.outbox.handle_timeout(self.now);
+        self.send_waiting_statements(saved);
+        self.follow_events();
+    }
+
+    /// Ends the step.
+    pub(crate) fn finish(mut self) -> Output {
+        self.follow_events();
+        let is_committing = self.has_fired_timers || !self.records.is_empty();
+        self.state.time.store_if_news(is_committing);
+        Output {
+            has_left_review: self.has_begun_review && !self.state.reviews.is_empty(),
+            records: self.records,
+        }
+    }
+}

@@ -1,0 +1,379 @@
+use std::sync::Arc;
+
+use csb_conflict::ConflictId;
+use csb_envelope::{
+    Code, Did, Instruction, InstructionId, Level, Part, Quoted, Refusal, SandboxLevel, Scope,
+    Scopes, Timestamp,
+};
+use csb_mem::AuditId;
+use serde::Serialize;
+
+use self::written::WrittenStatus;
+use super::state::task::{Basis, Phase, Task};
+
+mod written;
+
+/// A node's answer to one message. Act only on [`admitted`](Self::admitted).
+///
+/// It serialises as the verdict object that all implementations share, and displays as one line.
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "written::Written")
+)]
+#[must_use = "only an admitted instruction may be acted on"]
+pub struct Verdict {
+    outcome: Outcome,
+    audit_id: Option<AuditId>,
+    instruction_id: Option<InstructionId>,
+    chain: Vec<Did>,
+    cross_domain: bool,
+    conflict_id: Option<ConflictId>,
+}
+
+#[derive(Clone, Debug)]
+enum Outcome {
+    Admitted(Admitted),
+    Refused(Refusal),
+    Pending(String),
+    Duplicate(WrittenStatus),
+}
+
+/// The four answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The instruction has authority, at the verdict's level and within its scopes. At
+    /// [`Level::Inform`] it may run nothing, and the verdict's JSON says `noted`.
+    Admitted,
+    /// The message has no authority. Its text is an ordinary message.
+    Refused,
+    /// It awaits a person or a vote. The final verdict comes as a [`HostEvent`](crate::HostEvent).
+    Pending,
+    /// It is a retry of one already admitted or pending, and must not run again.
+    Duplicate,
+}
+
+/// The record of an invocation that was not taken on, and whom that concerns.
+pub(crate) struct Recorded {
+    pub(crate) audit_id: AuditId,
+    pub(crate) instruction_id: InstructionId,
+    pub(crate) chain: Vec<Did>,
+    pub(crate) cross_domain: bool,
+}
+
+/// The refusal of a node that has itself failed.
+pub(crate) fn unavailable(failure: impl std::fmt::Display) -> Refusal {
+    tracing::error!(%failure, "could not record a verdict");
+    let next_step = "Do not act on it. Once the executor is back, sign again with the same `jti`.";
+    Refusal::new(Code::Unavailable, failure.to_string(), next_step)
+}
+
+/// A refusal that the host makes by itself, in a verdict's shape. The ledger has no record of it.
+impl From<Refusal> for Verdict {
+    fn from(refusal: Refusal) -> Self {
+        Self::refused(refusal, None)
+    }
+}
+
+impl Verdict {
+    pub(crate) fn refused(refusal: Refusal, audit_id: Option<AuditId>) -> Self {
+        Self {
+            audit_id,
+            ..Self::new(Outcome::Refused(refusal))
+        }
+    }
+
+    fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            audit_id: None,
+            instruction_id: None,
+            chain: Vec::new(),
+            cross_domain: false,
+            conflict_id: None,
+        }
+    }
+
+    /// How `task` stands. `parts` is the content that it signs, where the caller has it.
+    pub(crate) fn of(task: Task, parts: Option<Arc<[Part]>>) -> Self {
+        let task = Arc::new(task);
+        let ended =
+            |code, reason| Outcome::Refused(Refusal::new(code, reason, "Send a new instruction."));
+        let mut conflict_id = None;
+        let outcome = match task.phase() {
+            Phase::Admitted | Phase::Started => Outcome::Admitted(Admitted {
+                task: task.clone(),
+                parts,
+            }),
+            Phase::AwaitingMapping => Outcome::Pending(
+                task.local
+                    .iter()
+                    .map(|local| local.reason.as_str())
+                    .collect(),
+            ),
+            Phase::AwaitingRuling(conflict) => {
+                conflict_id = Some(*conflict);
+                Outcome::Pending(format!(
+                    "it contradicts a live instruction, and awaits a ruling on {conflict}"
+                ))
+            }
+            Phase::Refused(refusal) | Phase::Stopped(refusal) => Outcome::Refused(refusal.clone()),
+            Phase::Lapsed => ended(
+                Code::Expired,
+                format!("the instruction expired at {}", task.expires_at),
+            ),
+            Phase::Finished(_) => {
+                ended(Code::UsedUp, "the instruction has already finished".into())
+            }
+        };
+        Self {
+            outcome,
+            audit_id: Some(task.audit_id),
+            instruction_id: Some(task.id),
+            chain: task.principals().into(),
+            cross_domain: task.local.is_some(),
+            conflict_id,
+        }
+    }
+
+    pub(crate) fn duplicate(first: Task, audit_id: AuditId) -> Self {
+        let first_status = match first.phase().is_pending() {
+            true => WrittenStatus::Pending,
+            false => WrittenStatus::admitted(first.local_level() == Level::Inform),
+        };
+        Self {
+            outcome: Outcome::Duplicate(first_status),
+            audit_id: Some(audit_id),
+            ..Self::of(first, None)
+        }
+    }
+
+    /// A duplicate of an instruction of which only the id is kept.
+    pub(crate) fn duplicate_of_forgotten(only_informed: bool, recorded: Recorded) -> Self {
+        Self::new(Outcome::Duplicate(WrittenStatus::admitted(only_informed))).with_record(recorded)
+    }
+
+    pub(crate) fn with_record(self, recorded: Recorded) -> Self {
+        Self {
+            audit_id: Some(recorded.audit_id),
+            instruction_id: Some(recorded.instruction_id),
+            chain: recorded.chain,
+            cross_domain: recorded.cross_domain,
+            ..self
+        }
+    }
+
+    pub(crate) fn in_conflict(mut self, conflict: Option<ConflictId>) -> Self {
+        self.conflict_id = conflict.or(self.conflict_id);
+        self
+    }
+
+    /// Which of the four answers this is.
+    pub fn status(&self) -> Status {
+        match self.outcome {
+            Outcome::Admitted(_) => Status::Admitted,
+            Outcome::Refused(_) => Status::Refused,
+            Outcome::Pending(_) => Status::Pending,
+            Outcome::Duplicate(_) => Status::Duplicate,
+        }
+    }
+
+    /// The instruction and its authority, if it was admitted.
+    pub fn admitted(&self) -> Option<&Admitted> {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => Some(admitted),
+            _ => None,
+        }
+    }
+
+    /// Why it was refused.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.outcome {
+            Outcome::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// The refusal's code.
+    pub fn code(&self) -> Option<Code> {
+        self.refusal().map(Refusal::code)
+    }
+
+    /// The level here, which is `inform` unless it was admitted.
+    pub fn level(&self) -> Level {
+        self.admitted().map_or(Level::Inform, Admitted::level)
+    }
+
+    /// For a duplicate, whether the first was admitted or is pending.
+    pub fn first_status(&self) -> Option<Status> {
+        match self.outcome {
+            Outcome::Duplicate(WrittenStatus::Pending) => Some(Status::Pending),
+            Outcome::Duplicate(_) => Some(Status::Admitted),
+            _ => None,
+        }
+    }
+
+    /// The ledger record of this verdict. A refusal that was only counted has none.
+    pub fn audit_id(&self) -> Option<AuditId> {
+        self.audit_id
+    }
+
+    /// The instruction's id, once its sender is authenticated.
+    pub fn instruction_id(&self) -> Option<InstructionId> {
+        self.instruction_id
+    }
+
+    /// The conflict that it won, lost or waits on.
+    pub fn conflict_id(&self) -> Option<ConflictId> {
+        self.conflict_id
+    }
+
+    /// Every principal, Origin first, if the chain was verified.
+    pub fn principals(&self) -> &[Did] {
+        &self.chain
+    }
+
+    /// Whether a principal of the chain belongs to another domain.
+    pub fn is_cross_domain(&self) -> bool {
+        self.cross_domain
+    }
+
+    /// Why this is the answer. The wording may change between releases.
+    pub fn reason(&self) -> String {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => admitted.reason(),
+            Outcome::Refused(refusal) => refusal.reason().into(),
+            Outcome::Pending(reason) => reason.clone(),
+            Outcome::Duplicate(first) => {
+                format!("it repeats an instruction that is already {first}")
+            }
+        }
+    }
+
+    /// What to do about it.
+    pub fn next_step(&self) -> &str {
+        match &self.outcome {
+            Outcome::Admitted(admitted) => match admitted.level() {
+                Level::Inform => "Take note, and run nothing.",
+                Level::Request => "Run it within its scopes, or decline.",
+                Level::Execute | Level::Override => "Run it within its scopes.",
+            },
+            Outcome::Refused(refusal) => refusal.next_step(),
+            Outcome::Pending(_) => "Hold it until the final verdict comes as a host event.",
+            Outcome::Duplicate(_) => "Do not run it again.",
+        }
+    }
+}
+
+/// An instruction that has passed every check and is recorded. It comes only from a [`Verdict`].
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    task: Arc<Task>,
+    parts: Option<Arc<[Part]>>,
+}
+
+impl Admitted {
+    /// The id by which to recheck it and report on it.
+    pub fn id(&self) -> InstructionId {
+        self.task.id
+    }
+
+    /// How binding it is here. At [`Level::Inform`], run nothing.
+    pub fn level(&self) -> Level {
+        self.task.local_level()
+    }
+
+    /// What it may touch, by local names. A foreign instruction whose scope has no local name has none.
+    pub fn scopes(&self) -> &[Scope] {
+        self.task.local_scopes().map_or(&[], Scopes::as_slice)
+    }
+
+    /// Checks that it may run an operation that needs `scope`.
+    pub fn require(&self, scope: &str) -> Result<(), Refusal> {
+        self.task.check_runnable()?;
+        let scope: Scope = scope.parse()?;
+        if self.scopes().iter().any(|held| held.covers(&scope)) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::ScopeViolation,
+            format!(
+                "the operation needs the scope {}, which the instruction lacks",
+                Quoted::new(&scope)
+            ),
+            "Leave that operation out, or ask for an instruction with that scope.",
+        ))
+    }
+
+    /// The content that the sender signed, and nothing else of the request.
+    ///
+    /// A node stores no message text. So a verdict that comes later, from a recheck or a host
+    /// event, has no parts: get them from [`Node::resume`](crate::Node::resume).
+    pub fn parts(&self) -> &[Part] {
+        self.parts.as_deref().unwrap_or_default()
+    }
+
+    /// The text parts, one to a line.
+    pub fn text(&self) -> String {
+        self.parts()
+            .iter()
+            .filter_map(Part::as_text)
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    /// The signed resource, action and arguments, if the sender gave them.
+    pub fn instruction(&self) -> Option<&Instruction> {
+        self.task.instruction.as_ref()
+    }
+
+    /// The Origin behind it: a DID, or in legacy mode the name in the local entry.
+    pub fn grantor(&self) -> &str {
+        match &self.task.basis {
+            Basis::Signed(signed) => signed.principals.first().map_or("", Did::as_str),
+            Basis::Legacy { entry, .. } => entry.grantor().unwrap_or("operator"),
+        }
+    }
+
+    /// Who sent it: a DID, or in legacy mode the name that the host vouched for.
+    pub fn sender(&self) -> &str {
+        match &self.task.basis {
+            Basis::Signed(signed) => signed.key.owner().as_str(),
+            Basis::Legacy { peer, .. } => peer,
+        }
+    }
+
+    /// Whether it rests on a v0.8 trust list and the host's word, with no signature.
+    pub fn is_legacy(&self) -> bool {
+        self.task.signed().is_none()
+    }
+
+    /// The sandbox that a cross-domain instruction must run in. See [`Node::sandbox`](crate::Node::sandbox).
+    pub fn sandbox(&self) -> Option<SandboxLevel> {
+        self.task.sandbox()
+    }
+
+    /// When it stops being live.
+    pub fn expires_at(&self) -> Timestamp {
+        self.task.expires_at
+    }
+
+    fn reason(&self) -> String {
+        let (task, scopes) = (&self.task, &self.task.scopes);
+        match &task.local {
+            Some(local) => local.reason.clone(),
+            None if self.is_legacy() => format!(
+                "a local entry gives {} {scopes}",
+                Quoted::new(self.sender())
+            ),
+            None if task.grant().is_none() => {
+                format!("the Origin {} asks for {scopes}", self.sender())
+            }
+            None => format!("{} holds {scopes} from {}", self.sender(), self.grantor()),
+        }
+    }
+}

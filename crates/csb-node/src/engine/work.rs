@@ -1,0 +1,128 @@
+//! What a host does with an admitted instruction: check it again, start it, and say how it ended.
+
+use super::phase::Transition;
+use super::standing::Finding;
+use csb_conflict::Standing;
+use csb_envelope::{Code, InstructionId, Refusal, Timestamp};
+use csb_mem::{AuditId, DelegationStatus};
+use csb_sig::Token;
+
+use crate::engine::Engine;
+use crate::engine::report::Report;
+use crate::engine::state::State;
+use crate::engine::state::instructions::Reliance;
+use crate::engine::state::task::{Phase, Task};
+use crate::engine::verdict::Verdict;
+
+impl State {
+    /// The task of `id` as a [recheck](Engine::recheck) would give it, if that would change nothing.
+    pub(crate) fn recheck_unchanged(
+        &self,
+        id: InstructionId,
+        now: Timestamp,
+    ) -> Option<Result<Task, Refusal>> {
+        let Ok(task) = self.task(id) else {
+            return Some(self.task(id));
+        };
+        // A timer of the arbiter's can settle a conflict either way.
+        let may_be_ruled_on = task.phase().is_open()
+            && self.arbiter.poll_timeout().is_some_and(|due| due <= now)
+            && matches!(
+                self.arbiter.standing(id),
+                Some(Standing::Pending(_) | Standing::Contested)
+            );
+        let is_unchanged =
+            !may_be_ruled_on && matches!(self.examine(&task, now), Finding::Unchanged);
+        is_unchanged.then_some(Ok(task))
+    }
+}
+
+impl Engine<'_> {
+    /// Reviews the instructions `ids`, and gives each one's task as it then stands.
+    pub(crate) fn recheck_all(
+        &mut self,
+        ids: &[InstructionId],
+    ) -> Result<Vec<Result<Task, Refusal>>, Refusal> {
+        self.check_not_rolled_back()?;
+        self.review_tasks(ids.iter().copied());
+        Ok(ids.iter().map(|id| self.state.task(*id)).collect())
+    }
+
+    pub(crate) fn recheck(&mut self, id: InstructionId) -> Result<Task, Refusal> {
+        self.check_not_rolled_back()?;
+        self.review_tasks([id]);
+        self.state.task(id)
+    }
+
+    /// Returns the task, and the record of its start.
+    pub(crate) fn start(&mut self, id: InstructionId) -> Result<(Task, AuditId), Refusal> {
+        let task = self.recheck(id)?;
+        if *task.phase() != Phase::Admitted {
+            return Err(out_of_turn(&task));
+        }
+        task.check_runnable()?;
+        let (task, record) = self.set_phase(task, Transition::Start);
+        let record = record.unwrap_or(task.audit_id);
+        Ok((task, record))
+    }
+
+    /// The task of `id`, if the host may report on it.
+    pub(crate) fn reportable(&mut self, id: InstructionId) -> Result<Task, Refusal> {
+        let task = self.recheck(id)?;
+        match task.phase() {
+            Phase::Admitted | Phase::Started => {}
+            Phase::Lapsed | Phase::Stopped(_) if task.late_report.is_none() => {}
+            _ => return Err(out_of_turn(&task)),
+        }
+        task.check_runnable().map(|()| task)
+    }
+
+    /// Records how a [reportable](Self::reportable) task ended, and tells its sender.
+    pub(crate) fn report(
+        &mut self,
+        task: Task,
+        report: &Report,
+        result: Option<&Token>,
+    ) -> AuditId {
+        let (task, record) = self.set_phase(task, Transition::Finish(report, result));
+        self.notify_result(&task, task.status().as_str(), result);
+        self.complete_if_used_up(&task);
+        record.unwrap_or(task.audit_id)
+    }
+
+    /// A finished task completes only a grant that has no use left and nothing else running.
+    fn complete_if_used_up(&mut self, task: &Task) {
+        let state = &*self.state;
+        let Some(known) = state.grant_of(task).filter(|known| known.is_active()) else {
+            return;
+        };
+        let mut running = state
+            .instructions
+            .tagged(Reliance::Grant(known.digest()).tag(), 0);
+        let is_done = |limit| {
+            state.uses.used(&known.reference()) >= limit && (limit == 1 || running.next().is_none())
+        };
+        let is_done = known.grant().max_uses().is_some_and(is_done);
+        drop(running);
+        if is_done {
+            self.end_grant(&known, DelegationStatus::Completed, |event| event);
+        }
+    }
+}
+
+fn out_of_turn(task: &Task) -> Refusal {
+    let verdict = Verdict::of(task.clone(), None);
+    match verdict.refusal() {
+        Some(refusal) => refusal.clone(),
+        None if task.phase().is_pending() => Refusal::new(
+            Code::LevelExceeded,
+            format!("{} is still pending", task.id),
+            verdict.next_step().to_owned(),
+        ),
+        None => Refusal::new(
+            Code::Replayed,
+            format!("{} has already been started", task.id),
+            "Leave it to the worker that started it.",
+        ),
+    }
+}

@@ -1,0 +1,186 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, RwLock};
+use std::time::SystemTime;
+
+use csb_envelope::{Did, MappingFunctions, Timestamp};
+use csb_sig::{DidDocument, GrantCache, SecretKey, Signer};
+use csb_store::{Replica, Store};
+use zeroize::Zeroizing;
+
+use super::keys::Signers;
+use super::{Node, Shared};
+use crate::home::{Home, Making};
+use std::sync::Mutex;
+
+use csb_table::Tables;
+
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::engine::state::State;
+use crate::error::Error;
+use crate::home::config_file::LiveConfig;
+
+/// Sets up a [`Node`] with a clock, configuration or key of the host's choosing.
+#[must_use]
+pub struct Builder {
+    clock: Box<dyn Clock>,
+    config: Option<LiveConfig>,
+    key: Option<SecretKey>,
+    signers: Vec<Arc<dyn Signer>>,
+    functions: MappingFunctions,
+    pub(crate) database_url: Option<Zeroizing<String>>,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            clock: Box::new(|| Timestamp::from(SystemTime::now())),
+            config: None,
+            key: None,
+            signers: Vec::new(),
+            functions: MappingFunctions::default(),
+            database_url: None,
+        }
+    }
+
+    /// Takes the time from `clock`, in place of the system's.
+    pub fn with_clock(mut self, clock: impl Clock + 'static) -> Self {
+        self.clock = Box::new(clock);
+        self
+    }
+
+    /// Works by `config`, in place of the home's files.
+    pub fn with_config(mut self, config: Config) -> Self {
+        self.config = Some(LiveConfig::fixed(config));
+        self
+    }
+
+    /// Starts a new node with `key`, in place of a generated one. A home keeps a copy.
+    pub fn with_key(mut self, key: SecretKey) -> Self {
+        self.key = Some(key);
+        self
+    }
+
+    /// Signs through `signer`, so that no private key is stored. Give it again on each `open`.
+    pub fn with_signer(mut self, signer: impl Signer + 'static) -> Self {
+        self.signers.push(Arc::new(signer));
+        self
+    }
+
+    /// Registers the functions that mapping tables name in their `custom` rules.
+    ///
+    /// They run while the node is locked, so they must be quick and must not call the node.
+    pub fn with_mapping_functions(mut self, functions: MappingFunctions) -> Self {
+        self.functions = functions;
+        self
+    }
+
+    /// A node for the principal `did` that forgets everything when it is dropped.
+    pub fn in_memory(self, did: &str) -> Result<Node, Error> {
+        self.start(did.parse()?, None)
+    }
+
+    /// A node for the principal `did` in a new home. An existing home is never overwritten.
+    ///
+    /// If this fails or is killed, it can be run again in the same directory.
+    pub fn create(mut self, home: impl AsRef<Path>, did: &str) -> Result<Node, Error> {
+        let (home, did): (_, Did) = (Home::at(home.as_ref())?, did.parse()?);
+        self.read_config(&home)?;
+        let unfinished = home.begin(Making::Home)?;
+        let node = self.start(did.clone(), Some((home.clone(), home.create_store()?)))?;
+        unfinished.finish(&did)?;
+        Ok(node)
+    }
+
+    /// The node that lives in `home`. Any number of threads and processes can have it open.
+    pub fn open(mut self, home: impl AsRef<Path>) -> Result<Node, Error> {
+        let home = Home::at(home.as_ref())?;
+        let (did, store) = home.open(self.database_url.as_deref().map(String::as_str))?;
+        self.read_config(&home)?;
+        let node = self.assemble(did, Some((home.clone(), store)))?;
+        if !node.read(|state| state.directory().principal(node.did()).is_some())? {
+            return Err(Error::home(
+                home.path(),
+                "its `did` file and its store name different principals; restore both from one backup",
+            ));
+        }
+        Ok(node)
+    }
+
+    fn read_config(&mut self, home: &Home) -> Result<(), Error> {
+        if self.config.is_none() {
+            self.config = Some(LiveConfig::of(home)?);
+        }
+        Ok(())
+    }
+
+    fn start(mut self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
+        let external = self.signers.last().map(|signer| signer.public_key());
+        let key = self.key.take();
+        let node = self.assemble(did, stored)?;
+        let public = match (key, external) {
+            (None, Some(public)) => public,
+            (key, _) => node.keep_key(key.map_or_else(SecretKey::generate, Ok)?)?,
+        };
+        node.replace_document(&DidDocument::new(
+            node.did().clone(),
+            &public.kid(1),
+            public,
+        ))?;
+        Ok(node)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub(crate) fn given_config(&self) -> Option<&Config> {
+        self.config.as_deref()
+    }
+
+    /// A builder with the same signers and functions, whose clock stands at this moment.
+    pub(crate) fn frozen(&self) -> Self {
+        let now = self.now();
+        Self {
+            signers: self.signers.clone(),
+            functions: self.functions.clone(),
+            ..Self::new().with_clock(move || now)
+        }
+    }
+
+    pub(crate) fn assemble(self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
+        let config = (self.config).unwrap_or_else(|| LiveConfig::fixed(Config::default()));
+        let (home, store) = stored.unzip();
+        // A replica of a store gives the state its tables when it is first used.
+        let state = State::new(
+            did.clone(),
+            config.latest().clone(),
+            self.functions,
+            Tables::in_memory(),
+        );
+        Ok(Node(Arc::new(Shared {
+            directory: RwLock::new(state.directory().clone()),
+            replica: match store {
+                Some(store) => Replica::new(store, state.into()),
+                None => Replica::in_memory(state.into())?,
+            },
+            refusals: Mutex::default(),
+            signers: Signers::new(self.signers),
+            retention_period: u64::MAX.into(),
+            grant_cache: GrantCache::new(&config.tokens),
+            clock: self.clock,
+            did,
+            config,
+            home,
+        })))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("config", &self.config.as_deref())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! Handing notices out: to pollers, to subscribers and to the dispatcher (DEL-008).
+
+use crate::error::Error;
+use crate::home::NOTICES;
+use csb_push::Store as _;
+use std::path::Path;
+
+use csb_envelope::{Did, Timestamp};
+use csb_push::{Channels, Dispatcher, Draft, Held, NoticeId, Outbox, Session};
+
+use crate::engine::state::State;
+use crate::home::Home;
+use crate::node::Node;
+
+impl Node {
+    /// Sends notices in the background over the channels of `notices.toml`, with their secrets
+    /// from the environment, until the result is dropped. It also keeps the node's timers running.
+    pub fn dispatch(&self) -> Result<Dispatcher, Error> {
+        let channels = self
+            .config()
+            .notices
+            .channels(|name| std::env::var(name).ok());
+        self.dispatch_over(channels.map_err(|error| self.notices_error(error))?)
+    }
+
+    /// Like [`dispatch`](Self::dispatch), over channels that the host has built.
+    pub fn dispatch_over(&self, mut channels: Channels) -> Result<Dispatcher, Error> {
+        channels.escalate_by(&Vec::from_iter(self.config().conflicts.escalation_hooks()));
+        let stale = self.read(|state| state.settled_questions())?;
+        if !stale.is_empty() {
+            self.with_outbox(|outbox| stale.iter().for_each(|id| outbox.conflict_settled(id)))?;
+        }
+        Dispatcher::start(Outlet(self.clone()), channels).map_err(|error| self.notices_error(error))
+    }
+
+    fn notices_error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::home(
+            &self
+                .0
+                .home
+                .as_ref()
+                .map_or(Path::new(""), Home::path)
+                .join(NOTICES),
+            problem,
+        )
+    }
+
+    /// What keeps revocations and key statements from the peers, as one sentence for each cause:
+    /// a mistake in `notices.toml`, a peer that has no channel, or a channel that fails.
+    pub fn notice_problems(&self) -> Result<Vec<String>, Error> {
+        let config = &self.config().notices;
+        if let Some(mistake) = config.mistake() {
+            let deferred = self.read(|state| state.outbox.deferred())?;
+            return Ok(vec![format!(
+                "{} No notice is sent until the file is mended, and {deferred} statement(s) wait for that",
+                self.notices_error(mistake)
+            )]);
+        }
+        self.read_outbox(|outbox| {
+            let problems = outbox.backlogs().filter_map(|backlog| {
+                let (peer, count) = (backlog.recipient, backlog.statements);
+                let cause = match config.has_recipient(&peer) {
+                    true => backlog.last_error?,
+                    false => format!("it has no [[recipients]] entry in {NOTICES}"),
+                };
+                Some(format!(
+                    "{count} statement(s) have not reached {peer}: {cause}"
+                ))
+            });
+            problems.collect()
+        })
+    }
+
+    /// Every notice that has not arrived, by recipient, then most urgent and oldest first.
+    pub fn notices(&self) -> Result<Vec<Held>, Error> {
+        self.read_outbox(|outbox| outbox.page(None, None, usize::MAX, self.now()).0)
+    }
+
+    /// The notices of one `recipient`, whom the host has authenticated. They stay until acknowledged.
+    pub fn poll_notices(&self, recipient: &Did) -> Result<Vec<Held>, Error> {
+        self.read_outbox(|outbox| outbox.page(Some(recipient), None, usize::MAX, self.now()).0)
+    }
+
+    /// Takes `recipient`'s ack of a notice. Returns false if no such notice is held for them.
+    pub fn ack_notice(&self, id: NoticeId, recipient: &Did) -> Result<bool, Error> {
+        self.with_outbox(|outbox| outbox.ack(id, recipient))
+    }
+
+    /// Gives a fresh set of tries to a notice that is parked or waits for a retry, as after a
+    /// channel is mended. Returns false if there is no such notice.
+    pub fn retry_notice(&self, id: NoticeId) -> Result<bool, Error> {
+        self.with_outbox(|outbox| outbox.retry(id))
+    }
+
+    /// Raises a HIGH notice for `recipient`, to try its channels.
+    pub fn send_test_notice(&self, recipient: &Did, message: &str) -> Result<NoticeId, Error> {
+        self.write(|engine| {
+            let notice = Draft::test(message, engine.now)
+                .to(recipient, self.config().notices.language_of(recipient));
+            let id = notice.id();
+            engine.state.outbox.raise(notice, engine.now);
+            Ok(id)
+        })
+    }
+
+    fn with_outbox<T>(&self, change: impl FnOnce(&mut Outbox) -> T) -> Result<T, Error> {
+        csb_push::Store::write(&Outlet(self.clone()), |outbox, _| change(outbox))
+    }
+    /// The frames to send now to the subscriber of `session`. See [`Session::poll`].
+    #[doc(hidden)]
+    pub fn poll_session(&self, session: &mut Session) -> Result<Vec<String>, Error> {
+        Outlet(self.clone()).read(|outbox, now| session.poll(outbox, now))
+    }
+
+    /// Takes a frame from the subscriber of `session`, and gives the reply. See [`Session::receive`].
+    #[doc(hidden)]
+    pub fn answer_session(&self, session: &mut Session, frame: &str) -> Result<String, Error> {
+        session.receive(&Outlet(self.clone()), frame)
+    }
+
+    /// Reads the outbox, once it is in line with the clock and with a `notices.toml` that was mended.
+    fn read_outbox<T>(&self, look: impl FnOnce(&Outbox) -> T) -> Result<T, Error> {
+        // A conflict that leaves its cooldown raises a notice, so the node's timers count too.
+        self.catch_up()?;
+        let is_behind = |state: &State| {
+            let (outbox, saved) = (&state.outbox, self.saved_notices_if_needed(state));
+            outbox.is_ahead_of(self.now())
+                || outbox.can_send_deferred(&state.config.notices)
+                || saved.is_some_and(|saved| outbox.needs_readdressing(&saved))
+        };
+        if self.read(is_behind)? {
+            self.with_outbox(|_| ())?;
+        }
+        self.read(|state| look(&state.outbox))
+    }
+
+    /// `notices.toml` as it is saved, if the outbox has statements that a mended one could send.
+    fn saved_notices_if_needed(&self, state: &State) -> Option<csb_push::Config> {
+        state
+            .may_need_readdressing()
+            .then(|| self.0.config.saved_notices())
+    }
+}
+
+/// The node as a dispatcher sees it.
+struct Outlet(Node);
+
+impl csb_push::Store for Outlet {
+    type Error = Error;
+
+    fn write<T>(&self, change: impl FnOnce(&mut Outbox, Timestamp) -> T) -> Result<T, Error> {
+        self.0.write(|engine| {
+            engine.update_outbox(self.0.saved_notices_if_needed(engine.state).as_ref());
+            Ok(change(&mut engine.state.outbox, engine.now))
+        })
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&Outbox, Timestamp) -> T) -> Result<T, Error> {
+        let node = &self.0;
+        // A dispatcher stands in for a host that calls `tick`.
+        _ = node.0.config.refresh();
+        node.erase_from_time_to_time()?;
+        node.read_outbox(|outbox| look(outbox, node.now()))
+    }
+}

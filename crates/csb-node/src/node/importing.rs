@@ -1,0 +1,114 @@
+//! Reading what is imported, and refusing a forgery before it can take the write lock.
+
+use crate::engine::statements::screen;
+use csb_envelope::json::Document;
+use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
+use csb_push::{Kind, Notice};
+use csb_sig::{Revocation, Token};
+use csb_trust::Declaration;
+
+use crate::engine::imported::Imported;
+use crate::engine::statements::choices::{BALLOT, DECISION};
+use crate::error::Error;
+use crate::node::Node;
+
+impl Node {
+    /// Takes in anything that [`import_signed`](Self::import_signed) does, and also the
+    /// operator's own files: a mapping table, or a v0.8 trust list or certificate.
+    ///
+    /// Those two are unsigned and give authority, so never pass this what a peer sent.
+    pub fn import(&self, text: &str) -> Result<Imported, Error> {
+        self.take(text, true)
+    }
+
+    /// Takes in a signed statement, from anyone, since each proves itself: a revocation, endorsed
+    /// document, key announcement, key revocation, trust declaration, mapping decision, ballot,
+    /// Origin decision, result or receipt.
+    ///
+    /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
+    pub fn import_signed(&self, text: &str) -> Result<Imported, Error> {
+        self.take(text, false)
+    }
+
+    fn take(&self, text: &str, from_operator: bool) -> Result<Imported, Error> {
+        let _span = tracing::info_span!("import", node = %self.did()).entered();
+        if text.len() > MAX_MESSAGE_BYTES {
+            let reason = format!("the input is over the limit of {MAX_MESSAGE_BYTES} bytes");
+            return Err(
+                Refusal::new(Code::TooLarge, reason, "Split it into smaller files.").into(),
+            );
+        }
+        // No token has a bracket, so JSON after a stray comment is reported as the JSON that it is.
+        if text.contains(['{', '[']) {
+            return self.take_json(text, from_operator);
+        }
+        // Mail and terminals fold a long token, and white space is never part of one.
+        let mut words = text.split_whitespace();
+        let first = words.clone().next().unwrap_or_default();
+        let token = match first.parse::<Token>() {
+            Ok(grant) if grant.kind() == Some("grant") => grant,
+            Ok(_) if words.clone().nth(1).is_some_and(|next| next.contains('.')) => {
+                return Err(Refusal::malformed(
+                    "the text goes on after its first statement",
+                    "Import each statement by itself.",
+                )
+                .into());
+            }
+            _ => words.by_ref().collect::<String>().parse()?,
+        };
+        self.take_token(&token)
+    }
+
+    /// Of a stranger's JSON, only a declaration that has passed its screening is built.
+    fn take_json(&self, text: &str, from_operator: bool) -> Result<Imported, Error> {
+        let document = Document::parse(text.as_bytes())?;
+        if let Some((kind, statement)) = Notice::find_in(document.root()) {
+            return self.take_notice(kind, statement.as_deref());
+        }
+        if !from_operator {
+            Declaration::screen(&document, &*self.directory()?, self.now())?;
+        }
+        drop(document);
+        let file = json::parse_trusted_object(text.as_bytes())?;
+        self.write(|engine| {
+            if from_operator && !file.contains_key("trust_declaration") {
+                return engine.take_operators_file(&file);
+            }
+            engine.take_declaration(&Declaration::from_json(&file)?)
+        })
+    }
+
+    /// Only the statement counts: it proves itself, and the rest of a notice does not.
+    fn take_notice(&self, kind: Kind, statement: Option<&str>) -> Result<Imported, Error> {
+        match statement {
+            Some(statement) => self.take_token(&statement.parse()?),
+            None if kind == Kind::Test => {
+                Ok(Imported::new("test", "a test notice arrived".into()).unchanged())
+            }
+            None => Err(Error::Refused(Refusal::malformed(
+                format!("the `{kind}` notice carries no signed statement"),
+                "Send it over a channel that its recipient reads, or let them poll for it.",
+            ))),
+        }
+    }
+
+    fn take_token(&self, token: &Token) -> Result<Imported, Error> {
+        let now = self.now();
+        match screen(token, &*self.directory()?, now) {
+            Ok(()) => {}
+            // A revocation that is known here passes again, even if its key has ended since.
+            Err(ended)
+                if token.kind() == Some(Revocation::KIND)
+                    && matches!(ended.code(), Code::KeyExpired | Code::KeyRevoked) =>
+            {
+                self.read(|state| state.revocations.verify(token, state.directory(), now))??;
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+        if matches!(token.kind(), Some(BALLOT | DECISION)) {
+            self.finish_reviews()?;
+        }
+        let imported = self.write(|engine| engine.take_statement(token))?;
+        Ok(imported.acknowledging(self.did(), token))
+    }
+}

@@ -1,0 +1,180 @@
+//! What a host does with an admitted instruction: check it again, start it, and say how it ended.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use csb_envelope::{Code, Envelope, InstructionId, Part, Refusal};
+use csb_mem::AuditId;
+use csb_sig::{Statement, Token};
+use serde_json::json;
+
+use crate::engine::report::Report;
+use crate::engine::state::task::{Outcome, Phase, Task, TaskStatus};
+use crate::engine::statements::results::{RECEIPT, RESULT};
+use crate::engine::verdict::Verdict;
+use crate::error::Error;
+use crate::node::Node;
+
+/// How many instructions are rechecked under one lock.
+const RECHECKS_PER_LOCK: usize = 64;
+
+impl Node {
+    /// How an instruction stands at this moment, after any revocation, block or ruling since.
+    ///
+    /// Call it just before each step that cannot be undone.
+    pub fn recheck(&self, id: InstructionId) -> Verdict {
+        self.verdict_now(id, None)
+    }
+
+    /// Like [`recheck`](Self::recheck), and gives the signed content back from the `request` that
+    /// the host held while the instruction was pending.
+    pub fn resume(&self, id: InstructionId, request: impl AsRef<[u8]>) -> Verdict {
+        match Envelope::parse(request.as_ref()) {
+            Ok(envelope) => self.verdict_now(id, Some(envelope.shared_parts())),
+            Err(refusal) => Verdict::refused(refusal, None),
+        }
+    }
+
+    fn verdict_now(&self, id: InstructionId, parts: Option<Arc<[Part]>>) -> Verdict {
+        let _span = tracing::debug_span!("recheck", %id).entered();
+        let verdict = || {
+            let task = self.rechecked(id)?;
+            if parts
+                .as_deref()
+                .map(Part::digest)
+                .transpose()?
+                .is_some_and(|hash| hash != task.msg_hash)
+            {
+                return Err(Error::Refused(Refusal::new(
+                    Code::MessageAltered,
+                    format!("the message's parts are not those of {id}"),
+                    "Pass the request that this instruction came in.",
+                )));
+            }
+            Ok(Verdict::of(task, parts))
+        };
+        verdict().unwrap_or_else(|error| Verdict::refused(error.into_refusal(), None))
+    }
+
+    /// [`recheck`](Self::recheck) for many instructions, in the order of `ids`.
+    pub fn recheck_all(&self, ids: &[InstructionId]) -> Result<Vec<Verdict>, Error> {
+        _ = self.0.config.refresh();
+        let mut verdicts = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(RECHECKS_PER_LOCK) {
+            let unchanged = self.read_authority(|state, now| {
+                ids.iter()
+                    .map(|id| state.recheck_unchanged(*id, now))
+                    .collect()
+            })?;
+            let tasks =
+                unchanged.map_or_else(|| self.write(|engine| engine.recheck_all(ids)), Ok)?;
+            let verdict = |task: Result<Task, Refusal>| {
+                task.map_or_else(Verdict::from, |task| Verdict::of(task, None))
+            };
+            verdicts.extend(tasks.into_iter().map(verdict));
+        }
+        Ok(verdicts)
+    }
+
+    /// The task of `id` as it stands. The write lock is taken only if there is a change to record.
+    fn rechecked(&self, id: InstructionId) -> Result<Task, Error> {
+        _ = self.0.config.refresh();
+        match self.read_authority(|state, now| state.recheck_unchanged(id, now))? {
+            Some(task) => Ok(task?),
+            None => self.write(|engine| engine.recheck(id)),
+        }
+    }
+
+    /// Rechecks an instruction and records that the host has begun it.
+    ///
+    /// It succeeds once, so of several workers only one runs the instruction.
+    pub fn start(&self, id: InstructionId) -> Result<AuditId, Error> {
+        self.write_by_current_config(|engine| Ok(engine.start(id)?.1))
+    }
+
+    /// Records how an instruction ended. It is then no longer live, and contradicts nothing.
+    ///
+    /// One that had been stopped or had expired stays so, and its record is marked as late. One
+    /// that only informs has no work to report, and is refused.
+    pub fn finish(&self, id: InstructionId, report: Report) -> Result<AuditId, Error> {
+        let _span = tracing::info_span!("finish", %id).entered();
+        let mut result: Option<(TaskStatus, Option<Token>)> = None;
+        loop {
+            // Another domain's sender gets a signed result. A signer may block, so that is signed
+            // between two steps, and signed again if the instruction was stopped meanwhile.
+            let step = self.write(|engine| {
+                let task = engine.reportable(id)?;
+                let finished = task.finished(report.outcome());
+                let signed = result
+                    .take()
+                    .filter(|(status, _)| *status == finished.status());
+                Ok(match (signed, &task.local) {
+                    (None, Some(_)) => ControlFlow::Continue(finished),
+                    (signed, _) => {
+                        let token = signed.and_then(|(_, token)| token);
+                        ControlFlow::Break(engine.report(task, &report, token.as_ref()))
+                    }
+                })
+            });
+            match step? {
+                ControlFlow::Break(audit_id) => return Ok(audit_id),
+                ControlFlow::Continue(finished) => {
+                    // Without a result, the record still stands.
+                    let token = (self.sign_result(&finished))
+                        .inspect_err(|error| tracing::warn!(%error, "could not sign a result"));
+                    result = Some((finished.status(), token.ok()));
+                }
+            }
+        }
+    }
+
+    /// Signs how an instruction stands here, for its sender to [import](Self::import).
+    ///
+    /// It names the message's hash and this node's record, and is marked if it is cross-domain.
+    pub fn result(&self, id: InstructionId) -> Result<Token, Error> {
+        self.sign_result(&self.rechecked(id)?)
+    }
+
+    fn sign_result(&self, task: &Task) -> Result<Token, Error> {
+        let late = task.late_report.as_deref().copied();
+        let output = match task.phase() {
+            Phase::Finished(outcome) => outcome.output,
+            _ => late.and_then(|outcome| outcome.output),
+        };
+        let claims = [
+            ("aud", json!(task.sender())),
+            ("instruction_id", json!(task.id)),
+            ("msg_hash", json!(task.msg_hash)),
+            ("status", json!(task.status())),
+            ("finished", json!(late.map(Outcome::status))),
+            ("level", json!(task.local_level())),
+            ("cross_domain", json!(task.local.is_some())),
+            ("sandbox", json!(task.sandbox())),
+            ("output_hash", json!(output)),
+            ("audit_id", json!(task.audit_id)),
+        ];
+        Ok(Statement::sign(
+            &self.identity()?,
+            RESULT,
+            claims,
+            self.now(),
+        )?)
+    }
+
+    /// Signs this sender's own record of an instruction, for its executor to [import](Self::import).
+    pub fn receipt(&self, id: InstructionId) -> Result<Token, Error> {
+        let sent = self.read(|state| state.sent.find(id))??;
+        let claims = [
+            ("aud", json!(sent.executor)),
+            ("instruction_id", json!(id)),
+            ("msg_hash", json!(sent.msg_hash)),
+            ("audit_id", json!(sent.audit_id)),
+        ];
+        Ok(Statement::sign(
+            &self.identity()?,
+            RECEIPT,
+            claims,
+            self.now(),
+        )?)
+    }
+}

@@ -1,0 +1,126 @@
+//! The grants and conflicts of the working state, as the seals let one principal see them (§7.3).
+
+use csb_conflict::{Conflict, ConflictId, ConflictLog, Party};
+use csb_envelope::Did;
+use csb_mem::{DelegationStatus, EventKind, Reader};
+use csb_store::Query;
+
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::error::Error;
+use crate::node::Node;
+
+/// What one principal may see of a node's grants and conflicts, from [`Node::view`].
+///
+/// [`Reader`] makes every decision, as it does for [`Node::recall`].
+#[derive(Clone, Debug)]
+pub struct View {
+    node: Node,
+    reader: Reader,
+}
+
+impl Node {
+    /// The node's grants and conflicts as `reader` may see them. The caller makes sure who that is.
+    pub fn view(&self, reader: &Did) -> View {
+        View {
+            node: self.clone(),
+            reader: Reader::new(reader, self.did(), self.now()),
+        }
+    }
+}
+
+impl View {
+    /// Who reads.
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// The grants that the node has issued or verified, oldest first. A private one that has ended
+    /// is for its Origin alone.
+    pub fn delegations(&self) -> Result<Vec<Delegation>, Error> {
+        let (mut known, all_private) = (self.node.delegations()?, self.node.config().private);
+        known.retain(|known| {
+            let has_ended = known.status() != DelegationStatus::Active;
+            let is_private = known.private || all_private;
+            (self.reader).may_read_delegation(known.principals(), is_private, has_ended)
+        });
+        Ok(known)
+    }
+
+    /// The conflicts that await a vote or the Origin, oldest first.
+    ///
+    /// One with a private side is left out unless the reader may read each such side. A side's
+    /// arguments are left out unless the reader may read its content.
+    pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
+        self.node.catch_up()?;
+        let open: Vec<_> = self.node.read(|state| {
+            let open = state.arbiter.conflicts();
+            open.map(|open| (Conflict::clone(&open), self.may_read_sides(state, &open)))
+                .collect()
+        })?;
+        let mut shown = Vec::new();
+        for (conflict, may_read) in open {
+            let may_read = match may_read {
+                Some(may_read) => may_read,
+                None => self.may_read_private_conflict(conflict.id())?,
+            };
+            if may_read {
+                shown.push(
+                    conflict.with_args_of(|side| self.reader.may_read_content(side.principals())),
+                );
+            }
+        }
+        shown.sort_by_key(Conflict::opened_at);
+        Ok(shown)
+    }
+
+    /// The logs of the latest `limit` settled conflicts that the reader may see, newest first.
+    pub fn settled_conflicts(&self, limit: usize) -> Result<Vec<ConflictLog>, Error> {
+        self.logs(Query::new(), limit)
+    }
+
+    /// How a conflict was settled, with its whole decision chain. `None` while it is open, or if a
+    /// seal hides it.
+    pub fn conflict_log(&self, id: ConflictId) -> Result<Option<ConflictLog>, Error> {
+        Ok(self.logs(Query::new().conflict(&id.to_string()), 1)?.pop())
+    }
+
+    /// Whether the ledger's seals let the reader read every side of a private conflict.
+    pub fn may_read_private_conflict(&self, id: ConflictId) -> Result<bool, Error> {
+        let recall = self.node.recall(self.reader.did())?;
+        Ok(recall.may_read_private_conflict(&id.to_string())?)
+    }
+
+    /// `None` if the private side has ended and is not described, so that only the ledger knows it.
+    fn may_read_sides(&self, state: &State, conflict: &Conflict) -> Option<bool> {
+        let may_read = |side: &Party| {
+            let task = state.instructions.find(side.id());
+            let has_ended = match task.map(|task| task.grant()) {
+                Some(Some(grant)) => (state.grants.find(grant))
+                    .is_none_or(|known| known.status() != DelegationStatus::Active),
+                _ => state.arbiter.standing(side.id()).is_none(),
+            };
+            (self.reader).may_read_delegation(side.principals(), side.is_private(), has_ended)
+        };
+        let involved = Vec::from_iter(state.arbiter.involved(conflict.id()));
+        let sides = || involved.iter().map(|it| &**it).chain(conflict.incumbents());
+        (!conflict.is_private() || sides().any(Party::is_private)).then(|| sides().all(may_read))
+    }
+
+    fn logs(&self, query: Query, limit: usize) -> Result<Vec<ConflictLog>, Error> {
+        let recall = self.node.recall(self.reader.did())?;
+        let (mut logs, mut query) = (Vec::new(), Some(query.kind(EventKind::Conflict)));
+        while let Some(asked) = query.filter(|_| logs.len() < limit) {
+            let page = recall.steps(&asked)?;
+            query = page.next.map(|next| asked.after(next));
+            for mut step in page.items {
+                let log = step.event.detail.remove("log");
+                let log = log.and_then(|log| serde_json::from_value(log).ok());
+                // Each side has a record with the same log, and they stand together.
+                logs.extend(log.filter(|log| logs.last() != Some(log)));
+            }
+        }
+        logs.truncate(limit);
+        Ok(logs)
+    }
+}
