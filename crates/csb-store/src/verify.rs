@@ -1,3 +1,5 @@
+use std::cmp::Reverse;
+
 use csb_mem::{AuditId, Auditor, Keyring, TreeHead};
 use serde::Serialize;
 
@@ -7,6 +9,9 @@ use crate::views::Coverage;
 use crate::views::check::Truth;
 use crate::views::rows::in_views;
 use crate::{Error, Store, journal, ledger, state, witness};
+
+/// How many records an audit reads in one transaction, and between two reports.
+const RECORDS_PER_READ: usize = 4096;
 
 /// What [`Store::audit`] checks beyond what it always does.
 #[derive(Clone, Debug, Default)]
@@ -72,6 +77,38 @@ impl Store {
     /// A fault is [`Error::Damaged`] or [`Error::ViewDamaged`], and names the first record
     /// concerned. A store that has lost commits which its home saw is [`Error::RolledBack`].
     pub fn audit(&self, checks: &Checks) -> Result<Audit, Error> {
+        match self.check_older_records(checks) {
+            Ok(None) => self.audit_from(None, checks),
+            // A restore between two transactions could look like damage, so a fault is looked for
+            // again in one.
+            begun => begun
+                .and_then(|scan| self.audit_from(scan, checks))
+                .or_else(|_| self.audit_from(None, checks)),
+        }
+    }
+
+    /// Checks all but the newest records, in transactions so short that the write-ahead log does
+    /// not grow behind them. `None` if the ledger is short, or has no such log.
+    fn check_older_records(&self, checks: &Checks) -> Result<Option<Scan>, Error> {
+        if self.engine.path().is_none() {
+            return Ok(None);
+        }
+        let parts = self.head()?.size() / RECORDS_PER_READ as u64;
+        let mut scan = None;
+        for _ in 0..parts {
+            self.read(|ledger, keys| {
+                let mut begun = scan.take().map_or_else(|| Scan::new(ledger, checks), Ok)?;
+                begun.advance(self, ledger, keys, Some(RECORDS_PER_READ))?;
+                scan = Some(begun);
+                Ok(())
+            })?;
+            self.engine.yield_to_flusher()?;
+        }
+        Ok(scan)
+    }
+
+    /// Checks the records that `scan` has not, and everything else, on one moment of the store.
+    fn audit_from(&self, scan: Option<Scan>, checks: &Checks) -> Result<Audit, Error> {
         // The views are read first, so that they are not ahead. A fault in the ledger is told first.
         let views = self
             .views
@@ -83,7 +120,8 @@ impl Store {
             });
         let witnessed = self.witnessed()?;
         self.read(|ledger, keys| {
-            let mut audit = self.audit_ledger(ledger, keys, checks)?;
+            let scan = scan.map_or_else(|| Scan::new(ledger, checks), Ok)?;
+            let mut audit = scan.finish(self, ledger, keys)?;
             witness::require(witnessed, ledger, keys)?;
             if let Some((views, coverage)) = views.transpose()?.flatten() {
                 let truth = Truth {
@@ -104,37 +142,75 @@ impl Store {
         keys: &Keyring,
         checks: &Checks,
     ) -> Fallible<Audit> {
-        let (head, dropped) = (journal::head(ledger, keys)?, ledger.dropped());
-        let mut auditor = Auditor::after(dropped.tree.clone());
+        Scan::new(ledger, checks)?.finish(self, ledger, keys)
+    }
+}
+
+/// A check of the ledger's records that is under way.
+struct Scan {
+    auditor: Auditor,
+    /// The heads that the ledger must have grown from and has yet to reach, the earliest last.
+    earlier: Vec<TreeHead>,
+}
+
+impl Scan {
+    fn new(ledger: &Transaction, checks: &Checks) -> Fallible<Self> {
         let mut earlier = checks.earlier.clone();
+        earlier.sort_by_key(|head| Reverse(head.size()));
         for head in &earlier {
-            dropped.require_head(head.size())?;
+            ledger.dropped().require_head(head.size())?;
         }
-        earlier.sort_by_key(TreeHead::size);
-        let mut earlier = earlier.into_iter().peekable();
-        let mut compare = |auditor: &Auditor, size: u64| {
-            while let Some(earlier) = earlier.next_if(|earlier| earlier.size() == size) {
-                if earlier != auditor.head() {
-                    return Err(Failure::damaged(format!(
-                        "history was rewritten at or before record {}: the checkpoint has another root",
-                        AuditId::new(size)
-                    )));
-                }
-            }
-            Ok(())
+        let auditor = Auditor::new();
+        let mut scan = Self { auditor, earlier };
+        scan.compare(0)?;
+        scan.auditor = Auditor::after(ledger.dropped().tree.clone());
+        scan.compare(ledger.dropped().count())?;
+        Ok(scan)
+    }
+
+    /// Checks up to `limit` more records.
+    fn advance(
+        &mut self,
+        store: &Store,
+        ledger: &Transaction,
+        keys: &Keyring,
+        limit: Option<usize>,
+    ) -> Fallible<()> {
+        let total = journal::head(ledger, keys)?.size();
+        let first = match self.auditor.head().size() {
+            // A row that was put before the first record is a fault too.
+            0 => AuditId::new(0),
+            seen => AuditId::new(seen + 1),
         };
-        compare(&Auditor::new(), 0)?;
-        compare(&auditor, dropped.count())?;
-        ledger::scan(ledger, keys, AuditId::new(0), None, |record, subtree| {
-            auditor.check(&record, subtree)?;
+        ledger::scan(ledger, keys, first, limit, |record, subtree| {
+            self.auditor.check(&record, subtree)?;
             let size = record.leaf().id().position();
-            if size % 4096 == 1 {
-                self.report("checking the ledger", size - 1, head.size());
+            if size % RECORDS_PER_READ as u64 == 1 {
+                store.report("checking the ledger", size - 1, total);
             }
-            compare(&auditor, size)
-        })?;
-        auditor.finish(head)?;
-        if let Some(earlier) = earlier.last() {
+            self.compare(size)
+        })
+    }
+
+    /// Compares the tree, which has reached `size`, with the earlier heads of that size.
+    fn compare(&mut self, size: u64) -> Fallible<()> {
+        while let Some(earlier) = self.earlier.pop_if(|earlier| earlier.size() == size) {
+            if earlier != self.auditor.head() {
+                return Err(Failure::damaged(format!(
+                    "history was rewritten at or before record {}: the checkpoint has another root",
+                    AuditId::new(size)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the rest of the records, then the tables that go with them.
+    fn finish(mut self, store: &Store, ledger: &Transaction, keys: &Keyring) -> Fallible<Audit> {
+        let head = journal::head(ledger, keys)?;
+        self.advance(store, ledger, keys, None)?;
+        self.auditor.finish(head)?;
+        if let Some(earlier) = self.earlier.first() {
             return Err(Failure::damaged(format!(
                 "its tail was cut from record {} on: the checkpoint has {} records and the ledger has {}",
                 AuditId::new(head.size() + 1),
@@ -142,14 +218,14 @@ impl Store {
                 head.size()
             )));
         }
-        ledger::check_threads(ledger, &auditor)?;
+        ledger::check_threads(ledger, &self.auditor)?;
         state::check(ledger, keys)?;
-        self.report("checking the ledger", head.size(), head.size());
+        store.report("checking the ledger", head.size(), head.size());
         Ok(Audit {
             head,
-            delegations: auditor.threads(),
-            erased: auditor.erased(),
-            dropped: dropped.count(),
+            delegations: self.auditor.threads(),
+            erased: self.auditor.erased(),
+            dropped: ledger.dropped().count(),
             indexed: 0,
         })
     }

@@ -74,3 +74,26 @@ fn the_log_starts_over_though_commits_never_pause() {
     });
     home.store.verify().unwrap();
 }
+
+#[test]
+fn an_audit_of_a_long_ledger_does_not_hold_one_moment_throughout() {
+    let home = Home::in_file();
+    let tally = || csb_mem::Event::new(csb_mem::EventKind::Tally);
+    let fill = |_: &mut _, ledger: &mut csb_store::Appender| {
+        (0..4100).for_each(|_| _ = ledger.append(START, tally(), false));
+    };
+    home.replica.write(fill).unwrap();
+    let (writer, once) = (home.another(), std::sync::Once::new());
+    let store = home.store.with_progress(move |_| {
+        let write = || writer.write(|_, ledger| ledger.append(START, tally(), false));
+        once.call_once(|| _ = write().unwrap());
+    });
+    assert_eq!(store.verify().unwrap().size(), 4101);
+
+    home.sql(
+        "csb.db",
+        "UPDATE ledger SET payload = x'00' WHERE position = 7",
+    );
+    let fault = store.verify().unwrap_err().to_string();
+    assert!(fault.contains("log_7 was edited"), "{fault}");
+}
