@@ -49,14 +49,15 @@ impl Store {
                 .write(|transaction, keys| ledger::reseal(transaction, keys, position))?
                 .unwrap_or(u64::MAX);
         }
-        let (mut step, last) = (0, self.read(journal::latest)?.step);
-        while step < last {
+        let (mut step, latest) = (0, self.read(journal::latest)?);
+        while step < latest.step {
             step = self
                 .write(|transaction, keys| journal::reseal(transaction, keys, step))?
                 .unwrap_or(u64::MAX);
         }
         let mut next = Some(0);
-        while let Some(place) = next {
+        let end = latest.layout.map_or(u64::MAX, |layout| layout.last_page);
+        while let Some(place) = next.filter(|place| *place < end) {
             next = self.write(|transaction, keys| state::reseal(transaction, keys, place))?;
         }
         vectors::reseal(&views, &self.read(|_, keys| Ok(keys.clone()))?)?;

@@ -56,7 +56,7 @@ pub(crate) fn check(transaction: &Transaction, keys: &Keyring) -> Fallible<()> {
 }
 
 /// Seals some of the working state under the newest key, beginning with a `place` of 0. Returns the
-/// place to go on from, if any. It leaves the journal alone.
+/// place to go on from, if any, which in a tree is a page's id. It leaves the journal alone.
 ///
 /// A store that is migrated between two calls has every page under the newest key already.
 pub(crate) fn reseal(

@@ -34,7 +34,10 @@ fn flush(replica: &Replica<Notes>) {
 
 /// A home whose tree has `count` rows of 200 bytes.
 fn filled(count: usize) -> (Home, Map) {
-    let home = Home::new();
+    fill(Home::new(), count)
+}
+
+fn fill(home: Home, count: usize) -> (Home, Map) {
     let rows = (0..count).map(|n| (format!("{n:06}"), format!("{n:0190}")));
     let rows: Map = rows.collect();
     put(&home.replica, rows.clone());
@@ -160,12 +163,12 @@ fn replicas_agree_with_a_map_through_reopenings_and_failed_commits() {
 
 #[test]
 fn a_commit_writes_few_pages_and_the_journal_stays_short() {
-    let (home, mut rows) = filled(8000);
+    let (home, mut rows) = fill(Home::in_file(), 8000);
     let (rng, first) = (
         &mut Rng::with_seed(2),
         home.number("SELECT min(step) FROM journal"),
     );
-    let watched = home.number("SELECT count(*) FROM pages");
+    assert!(count_pages(&home) > 400);
     let (mut most, mut total) = (0, 0);
     for round in 0..150 {
         let mut changes = Map::from([(format!("queue {round:03}"), "x".repeat(8000))]);
@@ -179,7 +182,7 @@ fn a_commit_writes_few_pages_and_the_journal_stays_short() {
         );
         (most, total) = (most.max(written), total + written);
     }
-    assert!(watched > 400 && total > 400 && most <= 24, "{most} {total}");
+    assert!(total > 400 && most <= 24, "{most} {total}");
     assert!(home.number("SELECT min(step) FROM journal") > first + 30);
     assert!(home.number("SELECT sum(length(changes)) FROM journal") < 1 << 20);
     assert!(map(&home.another()).unwrap() == rows);
