@@ -69,6 +69,11 @@ impl Channels {
         self.routes.escalate_by(hooks);
     }
 
+    /// Removes the routes of everyone but `recipient`, so that a dispatcher sends to nobody else.
+    pub fn keep_only(&mut self, recipient: &Did) {
+        self.routes.0.retain(|routed, _| routed == recipient);
+    }
+
     /// The routes, for [`Outbox::claim`](crate::Outbox::claim).
     pub fn routes(&self) -> &Routes {
         &self.routes

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use csb_envelope::Timestamp;
 
+use crate::threads::Threads;
 use crate::{Channels, Delivery, Failure, Outbox, Receipt, Store};
 
 /// How often the store is asked for work. Other processes raise notices too, and cannot wake us.
@@ -21,8 +22,10 @@ const GRACE: Duration = Duration::from_secs(15);
 
 /// Sends a store's notices in the background, until it is dropped.
 ///
-/// Each try has a thread of its own, so a slow recipient delays nobody else. Any number of
-/// dispatchers may share a store. Dropping one waits up to 15 seconds for its tries to finish and
+/// Each try has a thread of its own, up to 256, and recipients that hang share 32 of those, so they
+/// delay nobody else. Any number of dispatchers may share a store.
+///
+/// Dropping one waits up to 15 seconds for its tries to finish and
 /// be recorded; what is left is retried when its lease runs out.
 #[derive(Debug)]
 #[must_use = "dropping a dispatcher stops it"]
@@ -49,6 +52,7 @@ impl Dispatcher {
             channels: Arc::new(channels),
             signals: signals.clone(),
             under_way: BTreeMap::new(),
+            threads: Threads::default(),
             finished: Vec::new(),
             stopping: None,
             failing: false,
@@ -102,6 +106,8 @@ struct Driver<S> {
     signals: Sender<Signal>,
     /// By lease, with when that was last renewed.
     under_way: BTreeMap<u64, (Arc<Delivery>, Timestamp)>,
+    /// A try counts here until it has been reported.
+    threads: Threads,
     /// Kept until the store has taken them, so that its outage causes no duplicate.
     finished: Vec<(Arc<Delivery>, Outcome)>,
     stopping: Option<Instant>,
@@ -149,12 +155,15 @@ impl<S: Store> Driver<S> {
             self.has_resumed = true;
             return Ok(false);
         }
+        // The write may fail, and then nothing has been reported or claimed.
+        let mut threads = self.threads.clone();
         let (renewed, claimed, now) = self.store.write(|outbox, now| {
             if !self.has_resumed {
                 outbox.resume(self.channels.routes());
             }
             for (delivery, outcome) in &self.finished {
                 outbox.report(delivery, outcome, now);
+                threads.finish(delivery, outcome.is_err(), now);
             }
             let stale: Vec<_> = self.stale(outbox, now).collect();
             for delivery in &stale {
@@ -162,12 +171,13 @@ impl<S: Store> Driver<S> {
             }
             let renewed: Vec<_> = stale.iter().map(|delivery| delivery.lease).collect();
             let claimed = match self.stopping {
-                None => outbox.claim(self.channels.routes(), now),
+                None => outbox.claim_for(&mut threads, self.channels.routes(), now),
                 Some(_) => Vec::new(),
             };
             (renewed, claimed, now)
         })?;
         self.has_resumed = true;
+        self.threads = threads;
         self.finished.clear();
         for lease in renewed {
             self.under_way.entry(lease).and_modify(|(_, at)| *at = now);
@@ -183,7 +193,7 @@ impl<S: Store> Driver<S> {
         due(outbox.poll_timeout())
             || (self.stopping.is_none() && outbox.is_ahead_of(now))
             || (!self.has_resumed && outbox.may_resume(self.channels.routes()))
-            || due(outbox.next_claim(self.channels.routes()))
+            || due(outbox.next_claim_for(&self.threads, self.channels.routes()))
             || self.stale(outbox, now).next().is_some()
     }
 

@@ -16,6 +16,7 @@ mod route;
 mod session;
 mod store;
 mod text;
+mod threads;
 
 #[cfg(feature = "webhook")]
 pub use channel::webhook::WebhookKey;

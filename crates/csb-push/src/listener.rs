@@ -23,6 +23,10 @@ const STALL: Duration = Duration::from_secs(5);
 /// A subscriber that is silent this long is pinged, and after twice as long it counts as gone.
 const QUIET: Duration = Duration::from_secs(30);
 
+/// The answer when tungstenite gives up on a request's head, which it does past 64 KiB.
+const HEAD_TOO_LARGE: &str = "HTTP/1.1 431 Request Header Fields Too Large\r\n\
+    connection: close\r\n\r\nSend a request head of at most 64 KiB, in one piece.\n";
+
 /// Dropping it closes the port and every session.
 #[derive(Debug)]
 pub(crate) struct Listener {
@@ -159,7 +163,7 @@ impl<S: Store> Server<S> {
             .read_buffer_size(Session::MAX_FRAME_BYTES)
             .max_frame_size(Some(Session::MAX_FRAME_BYTES))
             .max_message_size(Some(Session::MAX_FRAME_BYTES));
-        let began = Instant::now();
+        let (began, mut plain) = (Instant::now(), stream.stream.try_clone().ok()?);
         let mut progress = tungstenite::accept_hdr_with_config(stream, check, Some(config));
         let socket = loop {
             match progress {
@@ -169,6 +173,10 @@ impl<S: Store> Server<S> {
                 {
                     rest.get_mut().get_mut().since = Instant::now();
                     progress = rest.handshake();
+                }
+                Err(HandshakeError::Failure(Error::AttackAttempt)) => {
+                    let _ = plain.write_all(HEAD_TOO_LARGE.as_bytes());
+                    return None;
                 }
                 Err(error) => {
                     drop(error);

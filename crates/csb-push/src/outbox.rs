@@ -23,6 +23,7 @@ mod tables;
 pub use change::Change;
 use change::Effect;
 pub use held::{Held, Status};
+pub(crate) use lane::Senders;
 pub use page::Cursor;
 pub use peers::Backlog;
 use tables::{OutboxTables, Timer};

@@ -1,23 +1,42 @@
 //! Leasing the notices that are due to a dispatcher.
 
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
+
 use csb_envelope::{Did, Timestamp};
 
 use super::Outbox;
 use super::change::{Effect, Lease};
-use super::held::{Progress, Stage};
-use super::lane::Lane;
+use super::held::{Held, Progress, Stage};
+use super::lane::{Lane, Senders};
 use crate::route::Route;
 use crate::{Delivery, Notice, Priority, Routes, text};
+
+/// How long a notice that has no open channel stays out of the way of those that have one.
+const STRANDED_WAIT: Duration = Duration::from_secs(600);
+
+/// A host that dispatches by itself takes all that is due.
+struct Unlimited;
+
+impl Senders for Unlimited {}
 
 impl Outbox {
     /// When [`claim`](Self::claim) next has something to return, unless a report comes first.
     pub fn next_claim(&self, routes: &Routes) -> Option<Timestamp> {
+        self.next_claim_for(&Unlimited, routes)
+    }
+
+    pub(crate) fn next_claim_for(
+        &self,
+        senders: &impl Senders,
+        routes: &Routes,
+    ) -> Option<Timestamp> {
         if self.tables.resumed_to.get().is_some() {
             return Some(Timestamp::default());
         }
-        lanes(routes)
+        lanes(routes, None)
             .filter_map(|(recipient, priority, routes)| {
-                Lane::new(self, recipient, priority, routes)?.next_time()
+                Lane::new(self, senders, recipient, priority, routes)?.next_time()
             })
             .min()
     }
@@ -28,6 +47,15 @@ impl Outbox {
     /// Nobody else can claim these notices until they are [reported](Self::report) or the lease
     /// runs out. Make the changes durable before sending.
     pub fn claim(&mut self, routes: &Routes, now: Timestamp) -> Vec<Delivery> {
+        self.claim_for(&mut Unlimited, routes, now)
+    }
+
+    pub(crate) fn claim_for(
+        &mut self,
+        senders: &mut impl Senders,
+        routes: &Routes,
+        now: Timestamp,
+    ) -> Vec<Delivery> {
         self.handle_timeout(now);
         let mut deliveries = Vec::new();
         if self.is_ahead_of(now) {
@@ -37,10 +65,13 @@ impl Outbox {
         if let Some(reached) = self.tables.resumed_to.get() {
             self.resume_after(Some(reached), routes);
         }
-        for (recipient, priority, routes) in lanes(routes) {
-            while let Some((route, notices)) =
-                Lane::new(self, recipient, priority, routes).and_then(|lane| lane.due(now))
-            {
+        let last_in_turn = senders.last_in_turn();
+        for (recipient, priority, routes) in lanes(routes, last_in_turn.as_ref()) {
+            while let Some(lane) = Lane::new(self, senders, recipient, priority, routes) {
+                let Some((route, notices)) = lane.due(now) else {
+                    self.put_back(lane.stranded(now), now);
+                    break;
+                };
                 let rated = !route.terms.rates.is_empty();
                 let len = notices.first().map_or(0, text::paragraph_len);
                 let lease = Lease {
@@ -50,7 +81,9 @@ impl Outbox {
                     cost: if rated { route.terms.cost(len) } else { 0 },
                     channels: routes.iter().map(|route| route.channel.clone()).collect(),
                 };
-                deliveries.push(self.lease(route, notices, lease, now));
+                let delivery = self.lease(route, notices, lease, now);
+                senders.start(&delivery);
+                deliveries.push(delivery);
             }
         }
         deliveries
@@ -72,6 +105,18 @@ impl Outbox {
                     ..lease
                 },
             });
+        }
+    }
+
+    fn put_back(&mut self, stranded: Vec<Held>, now: Timestamp) {
+        for held in stranded {
+            self.note_time(now);
+            let id = held.notice.id();
+            let progress = Progress {
+                not_before: now + STRANDED_WAIT,
+                ..held.progress
+            };
+            self.record(Effect::Progress { id, progress });
         }
     }
 
@@ -128,9 +173,18 @@ impl Outbox {
     }
 }
 
-fn lanes(routes: &Routes) -> impl Iterator<Item = (&Did, Priority, &[Route])> {
-    Priority::URGENT_FIRST.into_iter().flat_map(|priority| {
-        let recipients = routes.0.iter();
-        recipients.map(move |(recipient, routes)| (recipient, priority, routes.as_slice()))
-    })
+/// Most urgent first. Within a priority, the recipients after `last` come first.
+fn lanes<'r>(
+    routes: &'r Routes,
+    last: Option<&Did>,
+) -> impl Iterator<Item = (&'r Did, Priority, &'r [Route])> {
+    Priority::URGENT_FIRST
+        .into_iter()
+        .flat_map(move |priority| {
+            let later = (routes.0).range((last.map_or(Unbounded, Excluded), Unbounded));
+            let earlier =
+                (routes.0.iter()).take_while(move |(recipient, _)| Some(*recipient) <= last);
+            let recipients = later.chain(earlier);
+            recipients.map(move |(recipient, routes)| (recipient, priority, routes.as_slice()))
+        })
 }

@@ -1,5 +1,6 @@
 //! Which notice goes on which channel, and when (§8.1.2, §8.1.3).
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use csb_envelope::{Did, Timestamp};
@@ -7,7 +8,7 @@ use csb_envelope::{Did, Timestamp};
 use super::held::{Held, Progress};
 use super::{BATCH, Outbox};
 use crate::route::Route;
-use crate::{Kind, Notice, Priority, text};
+use crate::{Delivery, Kind, Notice, Priority, text};
 
 /// How many HIGH deliveries one recipient may have under way on one channel. The other priorities
 /// have one each. This bounds the threads that a slow recipient can hold.
@@ -15,6 +16,25 @@ const HIGH_AT_ONCE: usize = 8;
 
 /// How long a HIGH notice waits for a busy channel before it takes the next.
 const HIGH_PATIENCE: Duration = Duration::from_millis(500);
+
+/// The `not_before` of a notice that has had no try.
+const UNTRIED: RangeInclusive<Timestamp> = Timestamp::from_millis(0)..=Timestamp::from_millis(0);
+
+/// Whoever sends the deliveries, and may have no room for another.
+pub(crate) trait Senders {
+    /// Whether a try for `recipient` on `channel` can start. If not, the channel counts as busy.
+    fn is_free(&self, _recipient: &Did, _channel: &str) -> bool {
+        true
+    }
+
+    /// Counts a delivery that has been claimed.
+    fn start(&mut self, _delivery: &Delivery) {}
+
+    /// The recipient after whom the next claim begins.
+    fn last_in_turn(&self) -> Option<Did> {
+        None
+    }
+}
 
 /// One recipient's waiting notices of one priority. Lanes share nothing but channels' rates.
 ///
@@ -34,12 +54,14 @@ impl<'o, 'r> Lane<'o, 'r> {
     /// `None` if nothing waits, or nothing can go until a report comes.
     pub(super) fn new(
         outbox: &'o Outbox,
+        senders: &impl Senders,
         recipient: &'r Did,
         priority: Priority,
         routes: &'r [Route],
     ) -> Option<Self> {
-        let any_time = Timestamp::default()..=Timestamp::MAX;
-        (outbox.tables.queues.waiting(recipient, priority, any_time)).next()?;
+        if !outbox.tables.queues.has_waiting(recipient, priority) {
+            return None;
+        }
         let mut lane = Self {
             outbox,
             recipient,
@@ -49,7 +71,10 @@ impl<'o, 'r> Lane<'o, 'r> {
         };
         lane.routes = routes
             .iter()
-            .map(|route| (route, lane.room_at(route, 1)))
+            .map(|route| match senders.is_free(recipient, &route.channel) {
+                true => (route, lane.room_at(route, 1)),
+                false => (route, None),
+            })
             .collect();
         lane.routes
             .sort_by_key(|(route, _)| route.terms.real_time != (priority == Priority::High));
@@ -57,15 +82,44 @@ impl<'o, 'r> Lane<'o, 'r> {
         Some(lane)
     }
 
+    /// When the lane next has a notice that is [`due`](Self::due) or [`stranded`](Self::stranded).
     pub(super) fn next_time(&self) -> Option<Timestamp> {
-        let mut soonest: Option<Timestamp> = None;
-        for held in self.front(BATCH, Timestamp::MAX) {
-            if soonest.is_some_and(|at| at <= self.floor.max(held.progress.not_before)) {
-                break;
+        let soonest_among = |times| {
+            let (mut soonest, mut stranded): (Option<Timestamp>, _) = (None, 0);
+            for held in self.waiting(times, BATCH) {
+                let Progress {
+                    not_before, closed, ..
+                } = &held.progress;
+                soonest = self.chances(&held).map(|(_, at)| at).chain(soonest).min();
+                stranded += usize::from(soonest.is_none() && self.is_stranded(&held));
+                if stranded == BATCH {
+                    return Some(*not_before);
+                }
+                // An untried notice that may use every channel goes before the younger ones.
+                let is_first = UNTRIED.contains(not_before) && closed.is_empty();
+                if soonest.is_some_and(|at| is_first || at <= self.floor.max(*not_before)) {
+                    break;
+                }
             }
-            soonest = self.chances(&held).map(|(_, at)| at).chain(soonest).min();
-        }
-        soonest
+            soonest
+        };
+        let parts = [UNTRIED, retries_until(Timestamp::MAX)];
+        parts.into_iter().filter_map(soonest_among).min()
+    }
+
+    /// The notices that fill the front although none of the recipient's channels is open to them,
+    /// as after the operator has removed one. They must be put back, or no other could move up.
+    pub(super) fn stranded(&self, now: Timestamp) -> Vec<Held> {
+        let fronts = [UNTRIED, retries_until(now)].map(|times| {
+            let front = self.waiting(times, BATCH);
+            Vec::from_iter(front.take_while(|held| self.is_stranded(held)))
+        });
+        let full = fronts.into_iter().filter(|front| front.len() == BATCH);
+        full.flatten().collect()
+    }
+
+    fn is_stranded(&self, held: &Held) -> bool {
+        self.candidates(held).next().is_none()
     }
 
     /// The first notice that is due, with those that can share its message.
@@ -73,7 +127,11 @@ impl<'o, 'r> Lane<'o, 'r> {
         if self.floor > now {
             return None;
         }
-        let ready = |depth| self.front(depth, now).filter(|held| !held.has_expired(now));
+        let ready = |depth| {
+            let front =
+                (self.waiting(UNTRIED, depth)).chain(self.waiting(retries_until(now), depth));
+            front.filter(|held| !held.has_expired(now))
+        };
         let choice = |held: &Held| {
             self.chances(held)
                 .find(|(_, at)| *at <= now)
@@ -100,14 +158,14 @@ impl<'o, 'r> Lane<'o, 'r> {
         Some((route, notices.map(|held| held.notice().clone()).collect()))
     }
 
-    /// The first `depth` notices that await their first try, and as many whose retry is due by `until`.
-    fn front(&self, depth: usize, until: Timestamp) -> impl Iterator<Item = Held> {
-        let untried = Timestamp::default();
-        let waiting = move |times| {
-            let queues = &self.outbox.tables.queues;
-            (queues.waiting(self.recipient, self.priority, times)).take(depth)
-        };
-        waiting(untried..=untried).chain(waiting(Timestamp::from_millis(1)..=until))
+    /// The first `depth` notices that may have their next try at one of `times`.
+    fn waiting(
+        &self,
+        times: RangeInclusive<Timestamp>,
+        depth: usize,
+    ) -> impl Iterator<Item = Held> {
+        let queues = &self.outbox.tables.queues;
+        (queues.waiting(self.recipient, self.priority, times)).take(depth)
     }
 
     /// The channels that `held` has yet to try in this attempt, in order.
@@ -148,7 +206,7 @@ impl<'o, 'r> Lane<'o, 'r> {
             .filter_map(move |(rank, (route, room))| {
                 let room = match route.terms.cost(text::paragraph_len(&held.notice)) {
                     1 => room,
-                    cost => self.room_at(route, cost),
+                    cost => room.and_then(|_| self.room_at(route, cost)),
                 };
                 let ready = if rank == 0 {
                     first_choice
@@ -203,4 +261,8 @@ impl<'o, 'r> Lane<'o, 'r> {
         }
         Some(room_at)
     }
+}
+
+fn retries_until(until: Timestamp) -> RangeInclusive<Timestamp> {
+    Timestamp::from_millis(1)..=until
 }

@@ -1,9 +1,10 @@
 //! The dispatcher's threads, with channels of the host's own.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
-use csb_envelope::Timestamp;
+use csb_envelope::{Did, Timestamp};
 use csb_push::{
     Channel, ChannelTerms, Channels, Delivery, Dispatcher, Failure, MemoryStore, NoticeId, Outbox,
     Priority, Receipt, Store,
@@ -100,6 +101,123 @@ fn a_stuck_recipient_delays_nobody_and_holds_few_threads() {
     assert_eq!(slow.count(), 8);
     slow.stuck.store(false, SeqCst);
     eventually(|| home.held() == 0);
+}
+
+/// Holds each try until the round changes, and then fails it.
+#[derive(Clone, Default)]
+struct Hanging(Arc<(Mutex<Hangs>, Condvar)>);
+
+#[derive(Default)]
+struct Hangs {
+    round: usize,
+    /// The recipient of each try of this round.
+    tried: Vec<Did>,
+}
+
+impl Hanging {
+    fn tried(&self) -> Vec<Did> {
+        self.0.0.lock().unwrap().tried.clone()
+    }
+
+    fn time_out(&self, next_round: usize) {
+        *self.0.0.lock().unwrap() = Hangs {
+            round: next_round,
+            tried: Vec::new(),
+        };
+        self.0.1.notify_all();
+    }
+}
+
+impl Channel for Hanging {
+    fn terms(&self) -> ChannelTerms {
+        ChannelTerms::batch()
+    }
+
+    fn send(&self, delivery: &Delivery) -> Result<Receipt, Failure> {
+        let mut hangs = self.0.0.lock().unwrap();
+        let round = hangs.round;
+        hangs.tried.push(delivery.recipient().clone());
+        drop((self.0.1).wait_while(hangs, |hangs| hangs.round == round && round != usize::MAX));
+        Err(Failure::retryable("no reply in time"))
+    }
+}
+
+/// `count` recipients that hang, with 20 notices each, and Zoe, who answers and comes last.
+fn start_hanging(home: &Home, count: usize) -> (Dispatcher, Hanging, Probe) {
+    let (hanging, healthy) = (Hanging::default(), Probe::default());
+    let mut channels = with(Channels::new(), "zoe", "healthy", healthy.clone());
+    for name in (0..count).map(|n| format!("hung{n}")) {
+        channels = with(channels, &name, &name, hanging.clone());
+        for n in 0..20 {
+            home.store.raise(notice(&agent(&name), Priority::High, n));
+        }
+    }
+    let dispatcher = Dispatcher::start(home.store.clone(), channels).unwrap();
+    (dispatcher, hanging, healthy)
+}
+
+#[test]
+fn a_hundred_hung_recipients_delay_nobody_and_take_turns_on_few_threads() {
+    let home = Home::new();
+    let (_dispatcher, hanging, healthy) = start_hanging(&home, 100);
+    let recipients = || BTreeSet::from_iter(hanging.tried());
+    // Zoe's notice arrives while every try of the round still hangs. Returns how many those are.
+    let end_round = |round| {
+        home.store
+            .raise(notice(&agent("zoe"), Priority::High, round));
+        eventually(|| healthy.count() == round && home.held() == 2000);
+        let threads = hanging.tried().len();
+        home.clock.advance_to(home.clock.now() + 2 * SECOND);
+        hanging.time_out(round);
+        threads
+    };
+    eventually(|| hanging.tried().len() >= 132);
+    assert_eq!(end_round(1), 132);
+    eventually(|| recipients().len() == 100);
+    assert!(end_round(2) <= 132);
+
+    let mut have_had_a_turn = BTreeSet::new();
+    for round in 3..20 {
+        eventually(|| hanging.tried().len() >= 32);
+        have_had_a_turn.extend(recipients());
+        assert_eq!(end_round(round), 32);
+        if have_had_a_turn.len() == 100 {
+            break;
+        }
+    }
+    hanging.time_out(usize::MAX);
+    assert_eq!(have_had_a_turn.len(), 100);
+}
+
+#[test]
+fn threads_are_kept_for_a_recipient_that_has_answered() {
+    let (home, hanging, healthy) = (Home::new(), Hanging::default(), Probe::default());
+    let names = || (0..300).map(|n| format!("hung{n}"));
+    let channels = names().fold(only(&healthy), |channels, name| {
+        with(channels, &name, &name, hanging.clone())
+    });
+    let _dispatcher = Dispatcher::start(home.store.clone(), channels).unwrap();
+    home.store.raise(high(1));
+    eventually(|| home.held() == 0);
+    names().for_each(|name| _ = home.store.raise(notice(&agent(&name), Priority::High, 0)));
+    eventually(|| hanging.tried().len() >= 192);
+    home.store.raise(high(2));
+    eventually(|| healthy.count() == 2 && home.held() == 300);
+    assert_eq!(hanging.tried().len(), 192);
+    hanging.time_out(usize::MAX);
+}
+
+#[test]
+fn channels_that_are_kept_for_one_recipient_send_to_nobody_else() {
+    let (home, own, other) = (Home::new(), Probe::default(), Probe::default());
+    let mut channels = with(only(&own), "bob", "other", other.clone());
+    channels.keep_only(&ann());
+    home.store.raise(notice(&agent("bob"), Priority::High, 0));
+    home.store.raise(high(1));
+    let dispatcher = Dispatcher::start(home.store.clone(), channels).unwrap();
+    eventually(|| own.count() == 1);
+    drop(dispatcher);
+    assert_eq!((other.count(), home.held()), (0, 1));
 }
 
 #[test]

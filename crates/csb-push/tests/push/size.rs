@@ -12,6 +12,7 @@ use csb_table::{MemoryStorage, Tables};
 use serde_json::json;
 
 use crate::fixture::*;
+use crate::sending::{ACK, Run, down};
 
 #[derive(Default)]
 struct Stored(Arc<MemoryStorage>);
@@ -216,7 +217,7 @@ fn long_jobs_are_finished_in_batches() {
     let is_parked = |held: &Held| held.status() == Status::Parked;
     assert_eq!(outbox.poll(&ann()).filter(is_parked).count(), 50);
     stored.open().resume(&routes);
-    send_all(&mut outbox, crate::sending::ACK);
+    send_all(&mut outbox, ACK);
     assert_eq!(outbox.poll(&ann()).count(), 0);
 
     while outbox.can_send_deferred(&peers("cy")) {
@@ -230,6 +231,31 @@ fn long_jobs_are_finished_in_batches() {
 
     while outbox.erase_oldest(|raised_at| raised_at <= T0) {}
     assert_eq!((outbox.undelivered().count(), outbox.deferred()), (100, 0));
+}
+
+#[test]
+fn notices_whose_last_channel_was_removed_hold_up_no_other() {
+    let mut run = Run::of(
+        &["chat", "hook"],
+        statement(0).to(&ann(), Language::English),
+    );
+    (1..40).for_each(|n| raise(&mut run.outbox, statement(n), &ann()));
+    run.play_up_to(200, |delivery| match delivery.channel() {
+        "chat" => ACK,
+        _ => down(),
+    });
+    let (chat_alone, mut outcomes) = (Run::new(&["chat"], High).routes, vec![ACK, down()]);
+    let (mut outbox, mut now) = (run.outbox, run.now + HOUR);
+    outbox.raise(high(1), now);
+    let raised_at = now;
+    while !outcomes.is_empty() {
+        now = now.max(outbox.next_claim(&chat_alone).unwrap());
+        assert!(now.since(raised_at) <= SECOND);
+        for delivery in outbox.claim(&chat_alone, now) {
+            outbox.report(&delivery, &outcomes.pop().unwrap(), now);
+        }
+    }
+    assert_eq!(outbox.undelivered().count(), 40);
 }
 
 #[test]

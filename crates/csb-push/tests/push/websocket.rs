@@ -1,5 +1,6 @@
 //! Subscribers, with a real WebSocket client.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use csb_push::{Dispatcher, Event, Priority, Subscribers};
@@ -65,6 +66,24 @@ fn ack(socket: &mut WebSocket<TcpStream>, id: Value) {
         ))
         .unwrap();
     assert_eq!(read(socket), json!({ "type": "acked", "message_id": id }));
+}
+
+#[test]
+fn a_request_head_is_refused_past_64_kib() {
+    let (home, hook) = (Home::new(), StandIn::always(200, "", &[]));
+    let dispatcher = start(&home, &hook);
+    for (size, status) in [(65_000, "101"), (100_000, "431")] {
+        let mut stream = TcpStream::connect(dispatcher.websocket_address().unwrap()).unwrap();
+        let head = format!(
+            "GET / HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
+             sec-websocket-version: 13\r\nsec-websocket-key: dGhlIHNhbXBsZSBub25jZQ==\r\n\
+             authorization: {ANN}\r\npadding: {}\r\n\r\n",
+            "a".repeat(size)
+        );
+        _ = stream.write_all(head.as_bytes());
+        let answer = BufReader::new(stream).lines().next().unwrap().unwrap();
+        assert_eq!(answer.split(' ').nth(1), Some(status));
+    }
 }
 
 #[test]

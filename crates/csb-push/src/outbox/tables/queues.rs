@@ -113,6 +113,12 @@ impl Queues {
         (queue.next_back()).map_or(0, |(last, _)| last.place.saturating_add(1))
     }
 
+    pub(in crate::outbox) fn has_waiting(&self, recipient: &Did, priority: Priority) -> bool {
+        let from = (recipient.clone(), priority, Timestamp::default(), 0);
+        let first = self.waiting.range(from..).next();
+        first.is_some_and(|((to, own, ..), _)| own == priority && to == *recipient)
+    }
+
     /// The notices of `recipient` that may have their next try at one of `times`, soonest first.
     pub(in crate::outbox) fn waiting(
         &self,
