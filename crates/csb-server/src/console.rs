@@ -28,20 +28,25 @@ mod timeline;
 mod tree;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use axum::Router;
 use axum::middleware::from_fn_with_state;
+use axum::serve::Listener;
 use csb_envelope::{Code, Refusal};
 use csb_node::{Error, Node};
-use tokio::net::TcpListener;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tower::util::MapRequestLayer;
 
 use self::desk::Desk;
 pub use self::executor::Executor;
 use self::guard::Secret;
-use crate::unread;
+use crate::{http, unread};
 
 /// A console that is listening, and answers once it is [served](Self::serve).
 pub struct Console {
@@ -90,6 +95,7 @@ impl Console {
 
     /// Serves the page until `shutdown` completes.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+        let mut listener = self.listener;
         // A browser's open connection must not keep the key in use after the person has said stop.
         let stopped = CancellationToken::new();
         let _stop = stopped.clone().drop_guard();
@@ -100,11 +106,29 @@ impl Console {
             .nest("/api", routes)
             .layer(axum::middleware::from_fn(guard::require_loopback_host))
             .layer(MapRequestLayer::new(unread::discard));
-        let serving =
-            axum::serve(self.listener, app).with_graceful_shutdown(stopped.cancelled_owned());
+        let accept = async {
+            loop {
+                // This waits out a failure to accept, such as a lack of open files.
+                let (stream, _) = Listener::accept(&mut listener).await;
+                tokio::spawn(converse(stream, app.clone(), stopped.clone()));
+            }
+        };
         tokio::select! {
-            outcome = serving => outcome,
-            () = shutdown => Ok(()),
+            () = accept => {}
+            () = shutdown => {}
+        }
+        Ok(())
+    }
+}
+
+async fn converse(stream: TcpStream, app: Router, stopped: CancellationToken) {
+    let service = TowerToHyperService::new(app);
+    let mut connection = pin!(http::limited().serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut connection => {}
+        () = stopped.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
         }
     }
 }

@@ -9,6 +9,7 @@ mod card;
 pub mod console;
 mod failure;
 mod guard;
+mod http;
 mod metrics;
 mod server;
 mod tls;

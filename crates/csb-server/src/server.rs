@@ -14,9 +14,8 @@ use csb_node::{Error, Node};
 use csb_push::{Channels, Dispatcher};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
@@ -32,14 +31,10 @@ use crate::failure::Failure;
 use crate::guard::Address;
 use crate::metrics::Metrics;
 use crate::upstream::{Forwarder, parse_url};
-use crate::{Api, Guard, Upstream, blocking, card, unread};
+use crate::{Api, Guard, Upstream, blocking, card, http, unread};
 
 mod connections;
 mod rate;
-
-/// How long a request's head may take, which is also how long a connection may be idle.
-const HEAD_TIME: Duration = Duration::from_secs(30);
-const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// How long a caller may leave an answer unread, and so hold a connection.
 const STALL_TIME: Duration = Duration::from_secs(30);
@@ -204,10 +199,7 @@ impl Front {
                 Ok::<_, std::convert::Infallible>(response)
             }
         });
-        let http = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIME)
-            .max_buf_size(MAX_HEAD_BYTES)
+        let http = http::limited()
             .serve_connection(TokioIo::new(Box::pin(stream)), service)
             .with_upgrades();
         let mut http = std::pin::pin!(http);

@@ -238,3 +238,17 @@ fn a_body_far_longer_than_any_grant_is_refused() {
     let reason = world.console([]).refused("timeline", body);
     assert!(reason.contains("limit of 65536 bytes"), "{reason}");
 }
+
+#[test]
+fn a_request_head_is_refused_past_64_kib() {
+    let world = World::new();
+    let page = world.console([]);
+    let host = page.origin.trim_start_matches("http://");
+    for (size, status) in [(65_000, 200), (100_000, 431)] {
+        let (mut wire, padding) = (Wire::to(&page.origin), "a".repeat(size));
+        wire.offer(&format!(
+            "GET / HTTP/1.1\r\nhost: {host}\r\npadding: {padding}\r\n\r\n"
+        ));
+        assert_eq!(wire.answer().0, status);
+    }
+}

@@ -141,3 +141,21 @@ fn small_bodies_that_stall_give_up_their_room() {
         }
     });
 }
+
+#[test]
+fn a_request_head_is_refused_past_64_kib() {
+    let world = World::proxy();
+    for (path, within) in [
+        ("/healthz", 200),
+        ("/v1/notices/ws", 401),
+        ("/elsewhere", 404),
+    ] {
+        for (size, status) in [(64 << 10, within), ((64 << 10) + 1, 431), (100_000, 431)] {
+            let start = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\npadding: ");
+            let padding = "a".repeat(size - start.len() - 4);
+            let mut wire = Wire::to(&world.url);
+            wire.offer(&format!("{start}{padding}\r\n\r\n"));
+            assert_eq!(wire.answer().0, status, "{path} {size}");
+        }
+    }
+}

@@ -26,6 +26,11 @@ impl Wire {
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
     }
 
+    /// Sends what the server takes of `text` before it closes.
+    pub(crate) fn offer(&mut self, text: &str) {
+        _ = self.0.get_mut().write_all(text.as_bytes());
+    }
+
     /// The next answer's status and body.
     #[track_caller]
     pub(crate) fn answer(&mut self) -> (u16, String) {
