@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use csb::Node;
 use csb::push::{Channels, Held, NoticeId, Status};
+use csb::{Did, Node};
 use serde_json::json;
 
 use crate::context::{Context, principal, require, tell};
@@ -65,10 +65,7 @@ impl Args {
                     .map(|name| principal(&node, &name))
                     .transpose()?;
                 warn_at_once(node.notice_problems()?);
-                list(
-                    &recipient.map_or_else(|| node.notices(), |did| node.poll_notices(&did))?,
-                    context,
-                )?;
+                list(&all(&node, recipient.as_ref())?, context)?;
             }
             Some(Command::Show { id }) => {
                 let held = find(&node, id)?;
@@ -132,12 +129,20 @@ fn warn_at_once(problems: impl IntoIterator<Item = String>) {
     }
 }
 
+/// Reads the notices in pages, so that a long list holds up no other process.
+fn all(node: &Node, recipient: Option<&Did>) -> Result<Vec<Held>> {
+    const PAGE: usize = 100;
+    let (mut all, mut next) = node.notices_after(recipient, None, PAGE)?;
+    while let Some(after) = next {
+        let page;
+        (page, next) = node.notices_after(recipient, Some(&after), PAGE)?;
+        all.extend(page);
+    }
+    Ok(all)
+}
+
 fn find(node: &Node, id: NoticeId) -> Result<Held> {
-    let held = node
-        .notices()?
-        .into_iter()
-        .find(|held| held.notice().id() == id);
-    Ok(held.ok_or_else(|| {
+    Ok(node.notice(id)?.ok_or_else(|| {
         csb::Refusal::malformed(format!("no notice {id} is waiting"), "See `csb notices`.")
     })?)
 }
@@ -183,14 +188,10 @@ fn test(
         format_args!("{recipient} has no channels"),
         "Add them to notices.toml in the home.",
     )?;
-    let dispatcher = node.dispatch()?;
+    let dispatcher = node.dispatch_to(&recipient)?;
     let (id, started) = (node.send_test_notice(&recipient, message)?, Instant::now());
     let undelivered = loop {
-        let held = node
-            .poll_notices(&recipient)?
-            .into_iter()
-            .find(|held| held.notice().id() == id);
-        match held {
+        match node.notice(id)? {
             Some(held)
                 if held.attempts() == 0
                     && held.status() != Status::Relayed

@@ -45,8 +45,8 @@ pub mod push {
     #[cfg(feature = "webhook")]
     pub use csb_push::WebhookKey;
     pub use csb_push::{
-        Channel, ChannelTerms, Channels, Config, ConfigError, Delivery, Dispatcher, Failure, Held,
-        Kind, Notice, NoticeId, Policy, Priority, Receipt, Status, Subscribers,
+        Channel, ChannelTerms, Channels, Config, ConfigError, Cursor, Delivery, Dispatcher,
+        Failure, Held, Kind, Notice, NoticeId, Policy, Priority, Receipt, Status, Subscribers,
     };
 }
 

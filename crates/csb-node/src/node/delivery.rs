@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::home::NOTICES;
-use csb_push::Store as _;
+use csb_push::{Cursor, Store as _};
 use std::path::Path;
 
 use csb_envelope::{Did, Timestamp};
@@ -16,11 +16,19 @@ impl Node {
     /// Sends notices in the background over the channels of `notices.toml`, with their secrets
     /// from the environment, until the result is dropped. It also keeps the node's timers running.
     pub fn dispatch(&self) -> Result<Dispatcher, Error> {
-        let channels = self
-            .config()
-            .notices
-            .channels(|name| std::env::var(name).ok());
-        self.dispatch_over(channels.map_err(|error| self.notices_error(error))?)
+        self.dispatch_over(self.configured_channels()?)
+    }
+
+    /// Like [`dispatch`](Self::dispatch), for one `recipient`. Dropping it waits for nobody else.
+    pub fn dispatch_to(&self, recipient: &Did) -> Result<Dispatcher, Error> {
+        let mut channels = self.configured_channels()?;
+        channels.keep_only(recipient);
+        self.dispatch_over(channels)
+    }
+
+    fn configured_channels(&self) -> Result<Channels, Error> {
+        let channels = (self.config().notices).channels(|name| std::env::var(name).ok());
+        channels.map_err(|error| self.notices_error(error))
     }
 
     /// Like [`dispatch`](Self::dispatch), over channels that the host has built.
@@ -73,12 +81,28 @@ impl Node {
 
     /// Every notice that has not arrived, by recipient, then most urgent and oldest first.
     pub fn notices(&self) -> Result<Vec<Held>, Error> {
-        self.read_outbox(|outbox| outbox.page(None, None, usize::MAX, self.now()).0)
+        Ok(self.notices_after(None, None, usize::MAX)?.0)
     }
 
     /// The notices of one `recipient`, whom the host has authenticated. They stay until acknowledged.
     pub fn poll_notices(&self, recipient: &Did) -> Result<Vec<Held>, Error> {
-        self.read_outbox(|outbox| outbox.page(Some(recipient), None, usize::MAX, self.now()).0)
+        Ok(self.notices_after(Some(recipient), None, usize::MAX)?.0)
+    }
+
+    /// A page of up to `limit` notices, of one `recipient` or of all, and the cursor to pass as
+    /// `after` if more follow.
+    pub fn notices_after(
+        &self,
+        recipient: Option<&Did>,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<(Vec<Held>, Option<Cursor>), Error> {
+        self.read_outbox(|outbox| outbox.page(recipient, after, limit, self.now()))
+    }
+
+    /// The notice `id`, if it has not arrived.
+    pub fn notice(&self, id: NoticeId) -> Result<Option<Held>, Error> {
+        self.read_outbox(|outbox| outbox.held(id))
     }
 
     /// Takes `recipient`'s ack of a notice. Returns false if no such notice is held for them.

@@ -1,7 +1,7 @@
 //! The grants and conflicts of the working state, as the seals let one principal see them (§7.3).
 
 use csb_conflict::{Conflict, ConflictId, ConflictLog, Party};
-use csb_envelope::Did;
+use csb_envelope::{Did, Timestamp};
 use csb_mem::{DelegationStatus, EventKind, Reader};
 use csb_store::Query;
 
@@ -9,6 +9,12 @@ use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::error::Error;
 use crate::node::Node;
+
+/// How many conflicts are read under one lock.
+const CONFLICTS_PER_LOCK: usize = 64;
+
+/// Where a page of open conflicts ended: when the last one opened, and its id.
+type ConflictCursor = (Timestamp, ConflictId);
 
 /// What one principal may see of a node's grants and conflicts, from [`Node::view`].
 ///
@@ -38,13 +44,28 @@ impl View {
     /// The grants that the node has issued or verified, oldest first. A private one that has ended
     /// is for its Origin alone.
     pub fn delegations(&self) -> Result<Vec<Delegation>, Error> {
-        let (mut known, all_private) = (self.node.delegations()?, self.node.config().private);
+        Ok(self.readable(self.node.delegations()?))
+    }
+
+    /// What the reader may see of a page of [`Node::delegations_after`]. Only the cursor says
+    /// whether more follow.
+    pub fn delegations_after(
+        &self,
+        after: Option<u64>,
+        limit: usize,
+    ) -> Result<(Vec<Delegation>, Option<u64>), Error> {
+        let (known, next) = self.node.delegations_after(after, limit)?;
+        Ok((self.readable(known), next))
+    }
+
+    fn readable(&self, mut known: Vec<Delegation>) -> Vec<Delegation> {
+        let all_private = self.node.config().private;
         known.retain(|known| {
             let has_ended = known.status() != DelegationStatus::Active;
             let is_private = known.private || all_private;
             (self.reader).may_read_delegation(known.principals(), is_private, has_ended)
         });
-        Ok(known)
+        known
     }
 
     /// The conflicts that await a vote or the Origin, oldest first.
@@ -52,11 +73,34 @@ impl View {
     /// One with a private side is left out unless the reader may read each such side. A side's
     /// arguments are left out unless the reader may read its content.
     pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let (page, next) = self.conflicts_after(after, CONFLICTS_PER_LOCK)?;
+            all.extend(page);
+            if next.is_none() {
+                return Ok(all);
+            }
+            after = next;
+        }
+    }
+
+    /// What the reader may see of up to `limit` open conflicts, and the cursor to pass as `after` if
+    /// more follow. Only the cursor says whether they do.
+    pub fn conflicts_after(
+        &self,
+        after: Option<ConflictCursor>,
+        limit: usize,
+    ) -> Result<(Vec<Conflict>, Option<ConflictCursor>), Error> {
         self.node.catch_up()?;
-        let open: Vec<_> = self.node.read(|state| {
-            let open = state.arbiter.conflicts();
-            open.map(|open| (Conflict::clone(&open), self.may_read_sides(state, &open)))
-                .collect()
+        let (open, next) = self.node.read(|state| {
+            let mut rest = state.arbiter.conflicts_after(after);
+            let page = rest.by_ref().take(limit.max(1));
+            let page: Vec<_> = page
+                .map(|open| (Conflict::clone(&open), self.may_read_sides(state, &open)))
+                .collect();
+            let next = rest.next().and(page.last());
+            let next = next.map(|(last, _)| (last.opened_at(), last.id()));
+            (page, next)
         })?;
         let mut shown = Vec::new();
         for (conflict, may_read) in open {
@@ -70,8 +114,7 @@ impl View {
                 );
             }
         }
-        shown.sort_by_key(Conflict::opened_at);
-        Ok(shown)
+        Ok((shown, next))
     }
 
     /// The logs of the latest `limit` settled conflicts that the reader may see, newest first.

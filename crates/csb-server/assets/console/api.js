@@ -14,6 +14,7 @@
  * @property {boolean} is_read
  * @property {Problem | null} problem
  * @property {number} omitted
+ * @property {boolean} has_more Whether it has pages that the console did not read.
  * @property {number} discarded
  *
  * @typedef {object} Terms
@@ -94,6 +95,7 @@
  * @property {Grant[]} grants
  * @property {{executor: string, conflict: Conflict}[]} conflicts
  * @property {{executor: string, mapping: Mapping}[]} mappings
+ * @property {boolean} has_more_at_home Whether the home has questions beyond those.
  * @property {Statement[]} statements
  *
  * @typedef {object} Timeline

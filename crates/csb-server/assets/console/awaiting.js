@@ -14,7 +14,7 @@ export function awaitingSection() {
     ...view.mappings.map(({ executor, mapping }) => mappingCard(executor, mapping)),
   ];
   const isComplete = view.executors.every(
-    (executor) => executor.is_read && !executor.problem && !executor.omitted,
+    (executor) => executor.is_read && !executor.problem && !executor.omitted && !executor.has_more,
   );
   const calm = view.executors.length === 0 ? t.nothingAtHome : isComplete ? t.nothingWaits : t.nothingKnown;
   return h(
@@ -27,6 +27,7 @@ export function awaitingSection() {
       cards.length > 0 && h("span", { class: "count" }, String(cards.length)),
     ),
     cards.length > 0 ? cards : h("p", { class: "card empty" }, calm),
+    view.has_more_at_home && h("p", { class: "quiet" }, t.moreAtHome),
   );
 }
 

@@ -217,6 +217,8 @@ export const chinese = {
   keepsTrying: "只要本页开着，控制台就会不断重试。",
   stale: "本页显示的是它上一次的答复。",
   omitted: (n) => `另有 ${n} 项超出了答复的容量。`,
+  moreFollow: "其内容多于本页所能显示。请在该执行方用 csb 列出其余部分。",
+  moreAtHome: "本地还有更多待决事项，处理完这些之后会显示。",
   discarded: (n) => `它报告的授权中有 ${n} 项未通过检查。`,
   saysItIs: (url, who) => `${url} 自称是 ${who}。在你核实之前，不会读取它的数据。`,
   check: "核实",

@@ -188,6 +188,8 @@ export const english = {
   keepsTrying: "The console keeps trying while this page is open.",
   stale: "The page shows what it said last.",
   /** @type {Count} */ omitted: (n) => `${n} more items did not fit in its answer.`,
+  moreFollow: "It holds more than this page can show. Use csb at that executor to list the rest.",
+  moreAtHome: "More questions wait in this home. They appear as you answer these.",
   /** @type {Count} */ discarded: (n) => `Grants that it reported and that failed their checks: ${n}.`,
   /** @type {Two} */ saysItIs: (url, who) =>
     `${url} says that it is ${who}. Nothing is read from it until you agree.`,

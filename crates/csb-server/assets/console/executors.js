@@ -46,6 +46,7 @@ function row(executor) {
     problem && h("span", { class: "reason" }, t.keepsTrying),
     problem && executor.is_read && h("span", { class: "reason" }, t.stale),
     omitted > 0 && h("span", { class: "reason" }, t.omitted(omitted)),
+    executor.has_more && h("span", { class: "reason" }, t.moreFollow),
     discarded > 0 && h("span", { class: "reason alarming" }, t.discarded(discarded)),
   );
 }

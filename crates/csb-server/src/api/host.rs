@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use csb_envelope::json::{self, Members};
 use csb_envelope::{Code, Quoted, Refusal};
 use csb_node::{Error, HostEvent, Node, Report, Verdict};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::caller::Host;
 use super::parameters::{Id, Parameters, number};
+use super::waiting::{Batch, List};
 use super::{Answer, Api, Caller};
 use crate::failure::Failure;
 use crate::{blocking, body};
@@ -108,17 +110,31 @@ pub(super) async fn events(
     State(api): State<Arc<Api>>,
     Host(host): Host,
     parameters: Parameters,
-) -> Answer<Vec<HostEvent>> {
-    Ok(Json(api.wait_for(host, parameters, visible_events).await?))
+) -> Result<Response, Failure> {
+    api.wait_for::<Events>(host, parameters).await
 }
 
-fn visible_events(node: &Node, host: &Caller) -> Result<Vec<HostEvent>, Error> {
-    let mut visible = Vec::new();
-    for event in node.events()? {
-        let is_visible = host.may_see_event(node, &event)?;
-        visible.extend(is_visible.then_some(event));
+struct Events;
+
+impl List for Events {
+    type Item = HostEvent;
+    type Cursor = u64;
+
+    const GROWS_AT_THE_END: bool = true;
+
+    fn read(
+        node: &Node,
+        host: &Caller,
+        after: Option<u64>,
+        limit: usize,
+    ) -> Result<Batch<Self>, Error> {
+        let ((events, next), mut visible) = (node.events_after(after, limit)?, Vec::new());
+        for event in events {
+            let is_visible = host.may_see_event(node, &event)?;
+            visible.extend(is_visible.then_some(event));
+        }
+        Ok((visible, next))
     }
-    Ok(visible)
 }
 
 pub(super) async fn acknowledge(
@@ -126,13 +142,10 @@ pub(super) async fn acknowledge(
     Host(host): Host,
     Id(id): Id,
 ) -> Answer<Value> {
-    let id = number(&id)?;
+    let id: u64 = number(&id)?;
     let was_waiting = blocking::call(&api.node, move |node| {
-        let is_visible = host.is_node(node)
-            || match node.events()?.iter().find(|event| event.id() == id) {
-                Some(event) => host.may_see_event(node, event)?,
-                None => false,
-            };
+        let (visible, _) = Events::read(node, &host, id.checked_sub(1), 1)?;
+        let is_visible = visible.iter().any(|event| event.id() == id);
         Ok(is_visible && node.ack_event(id)?)
     });
     Ok(Json(json!({"was_waiting": was_waiting.await?})))

@@ -10,7 +10,7 @@ use csb_mem::{Delegation, Entry, EventKind, Step};
 use csb_store::{Page, Query, Recall, Stats};
 use serde_json::{Value, json};
 
-use super::parameters::{Id, Parameters, number, unknown};
+use super::parameters::{Id, MAX_LIMIT, Parameters, number, unknown};
 use super::{Answer, Api, Caller};
 use crate::blocking;
 use crate::failure::Failure;
@@ -45,24 +45,35 @@ pub(super) const FILTERS: &[(&str, &str)] = &[
     ("cursor", "The `next` of the page before."),
 ];
 
+pub(super) const TIMELINE: &[(&str, &str)] = &[
+    (
+        "limit",
+        "The size of a page of the timeline, from 1 to the default of 1000.",
+    ),
+    ("cursor", "The `next` of the page before."),
+];
+
+const DEFAULT_LIMIT: usize = 50;
+
 pub(super) async fn entries(
     State(api): State<Arc<Api>>,
     caller: Caller,
     mut parameters: Parameters,
 ) -> Answer<Value> {
-    let words = parameters.take("q")?;
-    let query = query(parameters)?;
-    let page = api.recall(caller, move |recall| {
-        Ok(match words {
-            None => json!(recall.entries(&query)?),
-            Some(words) => {
-                let hits = recall.search(&words, &query)?;
-                let items: Vec<&Entry> = hits.iter().map(|hit| &hit.entry).collect();
-                json!({"items": items, "next": null})
-            }
-        })
-    });
-    Ok(Json(page.await?))
+    let Some(words) = parameters.take("q")? else {
+        let query = query(parameters)?;
+        let page = api.recall(caller, move |recall| recall.entries(&query));
+        return Ok(Json(json!(page.await?)));
+    };
+    // A search has no place to go on from, so its cursor counts the matches that have been given.
+    let given: usize = parameters.take_cursor()?.unwrap_or(0);
+    let end = given.saturating_add(parameters.take_limit(DEFAULT_LIMIT)?);
+    let query = query(parameters)?.limit(end.saturating_add(1).min(MAX_LIMIT));
+    let hits = api.recall(caller, move |recall| recall.search(&words, &query));
+    let hits = hits.await?;
+    let items: Vec<&Entry> = (hits.iter().take(end).skip(given).map(|hit| &hit.entry)).collect();
+    let next = (hits.len() > end).then(|| end.to_string());
+    Ok(Json(json!({"items": items, "next": next})))
 }
 
 pub(super) async fn entry(State(api): State<Arc<Api>>, caller: Caller, id: Id) -> Answer<Entry> {
@@ -137,9 +148,16 @@ pub(super) async fn conflicts(
 }
 
 /// Why a verdict was given: its record, the grants that it rested on, and its instruction's story.
-pub(super) async fn explain(State(api): State<Arc<Api>>, caller: Caller, id: Id) -> Answer<Value> {
+pub(super) async fn explain(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    id: Id,
+    mut parameters: Parameters,
+) -> Answer<Value> {
     use EventKind::{Admitted, Duplicate, Pending, Refused, Stopped};
     let parsed = id.parsed()?;
+    let page = parameters.take_page(MAX_LIMIT)?;
+    parameters.end()?;
     let explanation = api.recall(caller, move |recall| {
         let is_verdict = |step: &Step| {
             matches!(
@@ -153,20 +171,13 @@ pub(super) async fn explain(State(api): State<Arc<Api>>, caller: Caller, id: Id)
         let grants = record.event.delegations.iter();
         let grants = grants.filter_map(|grant| recall.delegation(grant).transpose());
         let grants = grants.collect::<Result<Vec<_>, _>>()?;
-        let story = record.event.instruction_id.map(|id| {
-            recall.steps(
-                &Query::new()
-                    .instruction(id)
-                    .oldest_first()
-                    .limit(Query::MAX_LIMIT),
-            )
-        });
-        let story = story
-            .transpose()?
-            .map(|page| page.items)
-            .unwrap_or_default();
+        let story = (record.event.instruction_id)
+            .map(|id| recall.steps(&page.instruction(id).oldest_first()))
+            .transpose()?;
+        let (story, next) = story.map(|it| (it.items, it.next)).unwrap_or_default();
+        let next = next.map(|next| next.to_string());
         Ok(Some(
-            json!({"record": record, "grants": grants, "timeline": story}),
+            json!({"record": record, "grants": grants, "timeline": story, "next": next}),
         ))
     });
     explanation

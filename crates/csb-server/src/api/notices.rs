@@ -9,11 +9,13 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
 use csb_envelope::{Code, Refusal};
-use csb_push::{Held, Session};
+use csb_node::{Error, Node};
+use csb_push::{Cursor, Held, Session};
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::parameters::{Id, Parameters};
+use super::waiting::{Batch, List};
 use super::{Answer, Api, Caller, waiting};
 use crate::blocking;
 use crate::failure::Failure;
@@ -21,17 +23,33 @@ use crate::failure::Failure;
 const SEND_LIMIT: Duration = Duration::from_secs(10);
 
 /// Keeps proxies on the way from closing a quiet connection, and finds a peer that is gone.
+/// One that has sent nothing between two pings is let go.
 const PING_PERIOD: Duration = Duration::from_secs(30);
 
 pub(super) async fn poll(
     State(api): State<Arc<Api>>,
     caller: Caller,
     parameters: Parameters,
-) -> Answer<Vec<Held>> {
-    let held = api.wait_for(caller, parameters, |node, caller| {
-        node.poll_notices(&caller.did)
-    });
-    Ok(Json(held.await?))
+) -> Result<Response, Failure> {
+    api.wait_for::<Notices>(caller, parameters).await
+}
+
+struct Notices;
+
+impl List for Notices {
+    type Item = Held;
+    type Cursor = Cursor;
+
+    const GROWS_AT_THE_END: bool = false;
+
+    fn read(
+        node: &Node,
+        caller: &Caller,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Batch<Self>, Error> {
+        node.notices_after(Some(&caller.did), after.as_ref(), limit)
+    }
 }
 
 pub(super) async fn acknowledge(
@@ -85,19 +103,23 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
         })
     };
     let mut session = api.subscribers.open(&caller.did);
-    let (mut ticks, mut pinged) = (interval(waiting::PERIOD), Instant::now());
+    let (mut pinged_at, mut is_silent) = (api.node.now(), false);
+    let mut ticks = interval(waiting::PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let received = tokio::select! {
             () = api.stopping.cancelled() => return close(close_code::AWAY, "the server is stopping"),
             _ = ticks.tick() => None,
-            message = socket.recv() => match message?.ok()? {
-                Message::Text(frame) => Some(frame),
-                Message::Binary(_) => return close(close_code::UNSUPPORTED, "send text frames"),
-                _ => continue,
-            },
+            message = socket.recv() => {
+                is_silent = false;
+                match message?.ok()? {
+                    Message::Text(frame) => Some(frame),
+                    Message::Binary(_) => return close(close_code::UNSUPPORTED, "send text frames"),
+                    _ => continue,
+                }
+            }
         };
-        let caller = caller.clone();
+        let (caller, now) = (caller.clone(), api.node.now());
         let turn = blocking::call(&api.node, move |node| {
             caller.check(node)?;
             let frames = match received {
@@ -117,8 +139,12 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
         for frame in frames {
             send(socket, Message::text(frame)).await?;
         }
-        if pinged.elapsed() >= PING_PERIOD {
-            pinged = Instant::now();
+        // Either way, since the clock may have gone back.
+        if now.since(pinged_at).max(pinged_at.since(now)) >= PING_PERIOD {
+            if is_silent {
+                return close(close_code::ERROR, "the ping was not answered");
+            }
+            (pinged_at, is_silent) = (now, true);
             send(socket, Message::Ping(Default::default())).await?;
         }
     }

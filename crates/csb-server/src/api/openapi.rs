@@ -79,10 +79,15 @@ fn operation(route: &Route) -> Value {
         ));
     }
     let answers = answers.into_iter().map(|(status, meaning, schema)| {
-        (
-            status,
-            json!({"description": meaning, "content": content(schema)}),
-        )
+        let mut answer = Object::new();
+        answer.insert("description".into(), meaning.into());
+        answer.insert("content".into(), content(schema));
+        if matches!(schema, "HostEvents" | "Notices") {
+            let meaning = "Present only if more follow: `<?limit=N&cursor=C>; rel=\"next\"`.";
+            let link = json!({"Link": {"description": meaning, "schema": text}});
+            answer.insert("headers".into(), link);
+        }
+        (status, Value::Object(answer))
     });
 
     let security = (route.access != Access::Anyone).then(|| json!({"bearer": []}));

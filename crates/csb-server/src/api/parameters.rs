@@ -8,6 +8,9 @@ use csb_envelope::{Quoted, Refusal};
 
 use crate::failure::Failure;
 
+/// The most items in a page of any list.
+pub(super) const MAX_LIMIT: usize = csb_store::Query::MAX_LIMIT;
+
 /// The `{id}` of the path.
 pub(super) struct Id(pub(super) String);
 
@@ -42,6 +45,39 @@ impl Parameters {
                 "Give it once.",
             )),
         }
+    }
+
+    /// Takes out `limit`, the size of a page.
+    pub(super) fn take_limit(&mut self, default: usize) -> Result<usize, Refusal> {
+        match self.take("limit")?.map_or(Ok(default), |it| number(&it))? {
+            limit @ 1..=MAX_LIMIT => Ok(limit),
+            limit => Err(Refusal::malformed(
+                format!("a page of {limit} is not possible"),
+                format!("Ask for 1 to {MAX_LIMIT}, and use the cursor for more."),
+            )),
+        }
+    }
+
+    /// Takes out `cursor`, the place where the page before ended.
+    pub(super) fn take_cursor<T: FromStr>(&mut self) -> Result<Option<T>, Refusal> {
+        let parse = |text: String| {
+            text.parse().map_err(|_| {
+                Refusal::malformed(
+                    format!("{} is not a cursor of this list", Quoted::new(&text)),
+                    "Pass the cursor that came with the page before, unchanged.",
+                )
+            })
+        };
+        self.take("cursor")?.map(parse).transpose()
+    }
+
+    /// Takes out `limit` and `cursor`, as a query of the ledger.
+    pub(super) fn take_page(&mut self, default: usize) -> Result<csb_store::Query, Refusal> {
+        let query = csb_store::Query::new().limit(self.take_limit(default)?);
+        Ok(self
+            .take_cursor()?
+            .into_iter()
+            .fold(query, csb_store::Query::after))
     }
 
     /// What has not been taken.

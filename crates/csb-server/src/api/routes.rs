@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
-use super::{Api, host, memory, notices, openapi, origin};
+use super::{Api, host, memory, notices, openapi, origin, waiting};
 
 pub(super) struct Route {
     pub(super) method: &'static str,
@@ -27,14 +27,13 @@ pub(super) enum Access {
     Host,
 }
 
-const WAIT: &[(&str, &str)] = &[("wait", "Seconds to wait if there is nothing yet, up to 60.")];
 const ISSUER: &[(&str, &str)] = &[(
     "issuer",
     "The issuer's DID, needed if several have used the id.",
 )];
 const WORDS: &[(&str, &str)] = &[(
     "q",
-    "Words to search for. The best matches come first, in one page.",
+    "Words to search for. The best matches come first, and the pages end after the best 1000.",
 )];
 
 #[rustfmt::skip]
@@ -46,7 +45,7 @@ pub(super) fn all() -> Vec<Route> {
             .is("admit", Anyone, "Verdict", "Judge a message. Act only if `status` is `admitted`"),
         post("/v1/import", super::import).takes("Statement")
             .is("import", Anyone, "Imported", "Take a signed statement, such as a revocation"),
-        get("/v1/verdict/{id}", memory::explain)
+        get("/v1/verdict/{id}", memory::explain).with(memory::TIMELINE)
             .is("explainVerdict", Bearer, "Explanation", "Why the verdict with this `audit_id` was given"),
         get("/v1/instruction/{id}", host::recheck)
             .is("recheck", Bearer, "Verdict", "How an instruction stands now, for the host or its chain"),
@@ -56,11 +55,11 @@ pub(super) fn all() -> Vec<Route> {
             .is("start", Host, "Recorded", "Recheck an instruction and record its start. It succeeds once"),
         post("/v1/instruction/{id}/finish", host::finish).takes("Report")
             .is("finish", Host, "Recorded", "Record how an instruction ended"),
-        get("/v1/events", host::events).with(WAIT)
+        get("/v1/events", host::events).with(waiting::PARAMETERS)
             .is("listEvents", Host, "HostEvents", "What has happened to instructions since their verdicts"),
         post("/v1/events/{id}/ack", host::acknowledge)
             .is("ackEvent", Host, "Acknowledged", "Say that the host has acted on an event"),
-        get("/v1/notices", notices::poll).with(WAIT)
+        get("/v1/notices", notices::poll).with(waiting::PARAMETERS)
             .is("listNotices", Bearer, "Notices", "The caller's notices, which stay until acknowledged"),
         post("/v1/notices/{id}/ack", notices::acknowledge)
             .is("ackNotice", Bearer, "Acknowledged", "Say that a notice has arrived"),
@@ -80,10 +79,10 @@ pub(super) fn all() -> Vec<Route> {
             .is("listAudit", Bearer, "Steps", "One delegation's audit trail, oldest first"),
         get("/v1/delegation/{id}/conflicts", memory::conflicts).with(ISSUER).with(FILTERS)
             .is("listConflicts", Bearer, "Steps", "The conflicts in that trail"),
-        get("/v1/origin", origin::overview)
+        get("/v1/origin", origin::overview).with(origin::PAGE)
             .is("readOverview", Host, "Overview", "What awaits an Origin of this domain, and the grants seen here. For Origins only"),
-        get("/v1/origin/trail", origin::trail).with(origin::DELEGATION)
-            .is("listLatestSteps", Host, "Steps", "The latest 100 steps of one delegation, newest first"),
+        get("/v1/origin/trail", origin::trail).with(origin::TRAIL)
+            .is("listLatestSteps", Host, "Steps", "The steps of one delegation, newest first"),
         get("/healthz", super::health)
             .is("health", Anyone, "Health", "Whether the store can be read"),
         get("/metrics", super::metrics)

@@ -44,6 +44,8 @@ pub(super) struct Report {
     mappings: Vec<Unconfirmed>,
     branches: Vec<Branch>,
     omitted: usize,
+    /// Whether the executor has pages that were not read.
+    has_more: bool,
     discarded: usize,
 }
 
@@ -158,6 +160,7 @@ impl Board {
             "grants": Tree::new(origin, &home, &branches).into_json(&self.outbox.revoked().collect(), node.now()),
             "conflicts": conflicts,
             "mappings": mappings,
+            "has_more_at_home": own.has_more || own.omitted > 0,
             "statements": self.outbox.newest_first().collect::<Vec<_>>(),
         }))
     }
@@ -173,6 +176,7 @@ impl Seat {
             "is_read": report.is_some(),
             "problem": self.problem,
             "omitted": report.map_or(0, |report| report.omitted),
+            "has_more": report.is_some_and(|report| report.has_more),
             "discarded": report.map_or(0, |report| report.discarded),
         })
     }
@@ -180,14 +184,14 @@ impl Seat {
 
 impl Report {
     pub(super) fn new(mut overview: Overview, node: &Node) -> Result<Self, Error> {
-        // An honest executor has done so already.
-        overview.cut();
+        overview.cut(node.did());
         let reported = overview.grants.len();
         let branches = tree::check(overview.grants, node.did(), &*node.directory()?, node.now());
         Ok(Self {
             conflicts: overview.conflicts,
             mappings: overview.mappings,
             omitted: overview.omitted,
+            has_more: overview.next.is_some(),
             discarded: reported - branches.len(),
             branches,
         })

@@ -205,7 +205,8 @@ impl Desk {
     }
 
     async fn report(self: &Arc<Self>, executor: Did, remote: &Remote) -> Result<Report, Problem> {
-        let overview = remote.overview(&self.token_for(executor).await?).await?;
+        let token = self.token_for(executor).await?;
+        let overview = remote.overview(self.origin(), &token).await?;
         self.at_home(|node, _| Report::new(overview, node))
             .await
             .map_err(Problem::Unreachable)

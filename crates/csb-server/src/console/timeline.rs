@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use csb_envelope::{DelegationRef, Language, Refusal, Timestamp};
 use csb_mem::{AuditId, Event, Names};
+use csb_store::Query;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::desk::Desk;
-use crate::api::origin::{MAX_STEPS, latest_steps};
+use crate::api::origin::MAX_STEPS;
 
 /// One ledger's part, newest first.
 #[derive(Deserialize)]
@@ -33,7 +34,8 @@ pub(super) async fn gather(
 ) -> Result<Value, Refusal> {
     let named = delegation.clone();
     let at_home = desk.at_home(move |node, _| {
-        let page = latest_steps(node, node.did(), &named)?;
+        let latest = Query::new().delegation(&named).limit(MAX_STEPS);
+        let page = node.recall(node.did())?.steps(&latest)?;
         let items = page.items.into_iter().map(|step| Step {
             audit_id: step.audit_id,
             timestamp: step.timestamp,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use csb_envelope::{Digest, Instruction, Level, Scopes};
 use csb_node::Node;
+use csb_sig::Order;
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -83,4 +85,48 @@ fn one_origins_private_affairs_are_absent_for_another() {
     assert_eq!(seen_by(&world.origin), [1, 2, 3]);
     // Even the public grant is absent, since its constraints may quote arguments.
     assert_eq!(seen_by(&other), [0, 0, 0]);
+}
+
+#[test]
+fn conflicts_come_in_pages() {
+    let world = World::new();
+    let a = world.serve("a");
+    for resource in ["one", "two", "three"] {
+        for (sender, action) in [(&world.ruolan, "continue"), (&world.mingde, "stop")] {
+            let scope = format!("{resource}-{action}");
+            let order = Order::new(a.node.did(), Scopes::new([&scope]).unwrap(), Level::Execute)
+                .with_instruction(Instruction::new(resource, action).unwrap());
+            _ = a.node.admit(
+                sender
+                    .instruct(&world.grant(sender, &scope), order)
+                    .unwrap(),
+            );
+        }
+    }
+    let (mut paged, mut query) = (Vec::new(), Some(String::new()));
+    while let Some(asked) = query {
+        let (_, page) = get(&a, &world.origin, &format!("/v1/origin?limit=2{asked}"));
+        paged.push(page["conflicts"].as_array().unwrap().clone());
+        query = page["next"].as_str().map(|next| format!("&cursor={next}"));
+    }
+    assert_eq!(paged.iter().map(Vec::len).collect::<Vec<_>>(), [2, 1, 0]);
+    assert_eq!(
+        json!(paged.concat()),
+        get(&a, &world.origin, "/v1/origin").1["conflicts"]
+    );
+}
+
+#[test]
+fn the_console_reads_ten_pages_and_says_that_more_follow() {
+    let world = World::new();
+    let a = world.serve("a");
+    let page = world.console([a.named()]);
+    assert_eq!(page.view()["executors"][0]["has_more"], false);
+    let mapping = json!({"source_domain": "did:csb:away", "scope": "a", "targets": ["b"], "table": Digest::of("")});
+    a.forge(
+        200,
+        json!({"conflicts": [], "mappings": [mapping], "grants": [], "omitted": 0, "next": ".1."}),
+    );
+    let view = page.view_when(|view| view["executors"][0]["has_more"] == true);
+    assert_eq!(view["mappings"].as_array().unwrap().len(), 10);
 }

@@ -8,6 +8,7 @@ mod forwarding;
 mod memory;
 mod notices;
 mod openapi;
+mod pages;
 mod running;
 mod strangers;
 mod turns;

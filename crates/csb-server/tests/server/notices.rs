@@ -1,5 +1,6 @@
 //! Notices by long poll and WebSocket.
 
+use std::io::Read;
 use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
@@ -85,6 +86,36 @@ fn a_websocket_delivers_takes_acks_and_ends_with_its_token() {
     );
     world.clock.advance(Duration::from_secs(3600));
     assert_eq!(close_code(&mut socket), 1008);
+}
+
+#[test]
+fn a_client_that_answers_no_ping_is_let_go() {
+    let world = World::alone();
+    let mut socket = subscribe(&world);
+    // The reply shows that the server has read all that was sent before, the last pong included.
+    let mut await_ping = || {
+        socket.send("not an ack".into()).unwrap();
+        assert_eq!(frame(&mut socket)["type"], "error");
+        socket.send(Message::Ping(Default::default())).unwrap();
+        assert!(socket.read().unwrap().is_pong());
+        world.clock.advance(Duration::from_secs(30));
+        assert!(socket.read().unwrap().is_ping());
+        socket.flush().unwrap();
+    };
+    await_ping();
+    await_ping();
+
+    let mut silent = subscribe(&world);
+    silent.send(Message::Ping(Default::default())).unwrap();
+    assert!(silent.read().unwrap().is_pong());
+    // The client would answer a ping that it read, so the frames are read as bytes.
+    let (mut stream, mut ping, mut rest) = (silent.into_inner(), [0; 2], Vec::new());
+    world.clock.advance(Duration::from_secs(30));
+    stream.read_exact(&mut ping).unwrap();
+    assert_eq!(ping, [0x89, 0]);
+    world.clock.advance(Duration::from_secs(30));
+    stream.read_to_end(&mut rest).unwrap();
+    assert_eq!((rest[0], &rest[2..4]), (0x88, &1011u16.to_be_bytes()[..]));
 }
 
 #[test]
