@@ -13,53 +13,70 @@ pub struct Authority {
     whole: Lazy<Object>,
     /// The other known members, whose types have been checked.
     #[serde(skip)]
-    known: Object,
+    known: Known,
     #[serde(skip)]
     grants: Texts,
     #[serde(skip)]
     documents: Texts,
 }
 
+#[derive(Clone, Debug, Default)]
+struct Known {
+    delegated_by: Option<Box<str>>,
+    delegation_id: Option<Box<str>>,
+    token: Option<Box<str>>,
+    issued_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+    scopes: Option<Scopes>,
+    level: Option<Level>,
+}
+
 impl Authority {
     /// An authority object that carries `grants`, root first, and the invocation `token`.
     pub fn signed(grants: impl IntoIterator<Item = impl Into<String>>, token: &str) -> Self {
-        Self::default()
-            .with_tokens("grants", |own| &mut own.grants, grants)
-            .with("token", token)
+        let mut signed = Self::default().with_tokens("grants", |own| &mut own.grants, grants);
+        signed.known.token = Some(token.into());
+        signed.with_member("token", token)
     }
 
     /// A v0.8 header, which proves nothing.
     pub fn plain(delegated_by: &str, scopes: &Scopes, level: Level, issued_at: Timestamp) -> Self {
+        let known = Known {
+            delegated_by: Some(delegated_by.into()),
+            issued_at: Some(issued_at),
+            scopes: Some(scopes.clone()),
+            level: Some(level),
+            ..Known::default()
+        };
         let scopes: Value = scopes.iter().map(|scope| scope.as_str()).collect();
-        Self::default()
-            .with("delegated_by", delegated_by)
-            .with("scope", scopes)
-            .with("level", level.as_str())
-            .with("issued_at", issued_at.as_millis())
+        Self {
+            known,
+            ..Self::default()
+        }
+        .with_member("delegated_by", delegated_by)
+        .with_member("scope", scopes)
+        .with_member("level", level.as_str())
+        .with_member("issued_at", issued_at.as_millis())
     }
 
     /// Sets the plain `delegation_id`.
     #[must_use]
-    pub fn with_delegation_id(self, id: &str) -> Self {
-        self.with("delegation_id", id)
+    pub fn with_delegation_id(mut self, id: &str) -> Self {
+        self.known.delegation_id = Some(id.into());
+        self.with_member("delegation_id", id)
     }
 
     /// Sets the plain `expires_at`.
     #[must_use]
-    pub fn with_expires_at(self, expires_at: Timestamp) -> Self {
-        self.with("expires_at", expires_at.as_millis())
+    pub fn with_expires_at(mut self, expires_at: Timestamp) -> Self {
+        self.known.expires_at = Some(expires_at);
+        self.with_member("expires_at", expires_at.as_millis())
     }
 
     /// Sends along endorsed documents and key announcements that the executor may not have yet.
     #[must_use]
     pub fn with_documents(self, documents: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with_tokens("documents", |own| &mut own.documents, documents)
-    }
-
-    fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
-        let value = value.into();
-        self.known.insert(name.into(), value.clone());
-        self.with_member(name, value)
     }
 
     fn with_tokens(
@@ -75,19 +92,18 @@ impl Authority {
         if texts.ends.is_empty() {
             return self;
         }
-        let list = texts.iter().collect();
+        let list: Value = texts.iter().collect();
         *field(&mut self) = texts;
         self.with_member(name, list)
     }
 
-    fn with_member(mut self, name: &str, value: Value) -> Self {
+    fn with_member(mut self, name: &str, value: impl Into<Value>) -> Self {
         let mut whole = self.whole.into_inner();
-        whole.insert(name.into(), value);
+        whole.insert(name.into(), value.into());
         self.whole = Lazy::of(whole);
         self
     }
 
-    /// Checks the type of each known member, so that the accessors need not.
     pub(crate) fn read(object: Raw<'_>) -> Result<Self, Refusal> {
         #[rustfmt::skip]
         let [delegated_by, id, token, issued_at, expires_at, grants, documents, scope, level] =
@@ -95,23 +111,17 @@ impl Authority {
                 "delegated_by", "delegation_id", "token", "issued_at", "expires_at", "grants",
                 "documents", "scope", "level",
             ]);
-        let text = |raw: Raw<'_>| raw.text().map(Value::from);
-        let millis = |raw: Raw<'_>| checked(raw.shallow(), json::millis);
-        let values = [
-            (delegated_by, delegated_by.optional(text)?),
-            (id, id.optional(text)?),
-            (token, token.optional(text)?),
-            (issued_at, issued_at.optional(millis)?),
-            (expires_at, expires_at.optional(millis)?),
-            (scope, scope.optional(read_scopes)?),
-            (level, level.optional(read_level)?),
-        ];
-        let mut known = Object::new();
-        for (member, value) in values {
-            known.extend(value.map(|value| (member.name.into(), value)));
-        }
+        let text = |raw: Raw<'_>| raw.text().map(Box::from);
         Ok(Self {
-            known,
+            known: Known {
+                delegated_by: delegated_by.optional(text)?,
+                delegation_id: id.optional(text)?,
+                token: token.optional(text)?,
+                issued_at: issued_at.optional(Raw::millis)?,
+                expires_at: expires_at.optional(Raw::millis)?,
+                scopes: scope.optional(read_scopes)?,
+                level: level.optional(Raw::parsed)?,
+            },
             grants: grants.optional(Texts::read)?.unwrap_or_default(),
             documents: documents.optional(Texts::read)?.unwrap_or_default(),
             whole: Lazy::new(object),
@@ -120,7 +130,7 @@ impl Authority {
 
     /// The invocation, in compact form.
     pub fn token(&self) -> Option<&str> {
-        self.known.get("token")?.as_str()
+        self.known.token.as_deref()
     }
 
     /// The grants in compact form, root first.
@@ -135,32 +145,32 @@ impl Authority {
 
     /// The plain `delegated_by`.
     pub fn delegated_by(&self) -> Option<&str> {
-        self.known.get("delegated_by")?.as_str()
+        self.known.delegated_by.as_deref()
     }
 
     /// The plain `delegation_id`.
     pub fn delegation_id(&self) -> Option<&str> {
-        self.known.get("delegation_id")?.as_str()
+        self.known.delegation_id.as_deref()
     }
 
     /// The plain `scope`.
     pub fn scopes(&self) -> Option<Scopes> {
-        json::scopes(self.known.get("scope")?).ok()
+        self.known.scopes.clone()
     }
 
     /// The plain `level`.
     pub fn level(&self) -> Option<Level> {
-        json::parsed(self.known.get("level")?).ok()
+        self.known.level
     }
 
     /// The plain `issued_at`.
     pub fn issued_at(&self) -> Option<Timestamp> {
-        json::millis(self.known.get("issued_at")?).ok()
+        self.known.issued_at
     }
 
     /// The plain `expires_at`.
     pub fn expires_at(&self) -> Option<Timestamp> {
-        json::millis(self.known.get("expires_at")?).ok()
+        self.known.expires_at
     }
 
     /// Every member, known or not. The first call builds them, as for
@@ -178,19 +188,10 @@ impl PartialEq for Authority {
 
 impl Eq for Authority {}
 
-fn checked<T>(value: Value, check: fn(&Value) -> Result<T, Refusal>) -> Result<Value, Refusal> {
-    check(&value)?;
-    Ok(value)
-}
-
-fn read_level(level: Raw<'_>) -> Result<Value, Refusal> {
-    checked(level.shallow(), json::parsed::<Level>)
-}
-
 /// Reads no further than it takes to see that the list is too long.
-fn read_scopes(list: Raw<'_>) -> Result<Value, Refusal> {
+fn read_scopes(list: Raw<'_>) -> Result<Scopes, Refusal> {
     let items = list.array()?.items().take(Scopes::MAX + 1);
-    checked(items.map(Raw::shallow).collect(), json::scopes)
+    json::scopes(&items.map(Raw::shallow).collect())
 }
 
 /// Strings laid end to end, so that a long list of short ones takes little more than its text.

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -35,7 +36,9 @@ impl Did {
 
     /// Whether this principal belongs to `domain`.
     pub fn is_in(&self, domain: &Domain) -> bool {
-        self.domain_text() == domain.as_str()
+        // A domain's name has no colon.
+        let rest = self.0.strip_prefix(domain.as_str());
+        rest.is_some_and(|rest| rest.starts_with(':'))
     }
 
     /// The last segment, still percent-encoded.
@@ -147,15 +150,18 @@ impl FromStr for Audience {
         if text.len() > MAX_BYTES {
             return Err(refusal());
         }
-        let encoded: std::borrow::Cow<'_, str> = utf8_percent_encode(text, &AsciiSet::EMPTY).into();
-        let rest = encoded.strip_prefix(METHOD).ok_or_else(refusal)?;
-        if encoded.len() > MAX_BYTES || !rest.split(':').all(is_segment) {
-            return Err(refusal());
-        }
-        let mut segments = rest.split(':').skip(1);
-        match (segments.next(), segments.next(), segments.next()) {
-            (None, ..) => Ok(Self::Domain(Domain(encoded.into()))),
-            (Some("agent" | "origin"), Some(_), None) => Ok(Self::Principal(Did(encoded.into()))),
+        let encoded = match text.is_ascii() {
+            true => Cow::from(text),
+            false => utf8_percent_encode(text, &AsciiSet::EMPTY).into(),
+        };
+        let rest = encoded.as_bytes().strip_prefix(METHOD.as_bytes());
+        let rest = rest.filter(|_| encoded.len() <= MAX_BYTES);
+        let id = match rest.and_then(after_segment).ok_or_else(refusal)? {
+            [] => return Ok(Self::Domain(Domain(encoded.into()))),
+            rest => (rest.strip_prefix(b":agent:")).or_else(|| rest.strip_prefix(b":origin:")),
+        };
+        match id.and_then(after_segment) {
+            Some([]) => Ok(Self::Principal(Did(encoded.into()))),
             _ => Err(refusal()),
         }
     }
@@ -190,20 +196,19 @@ impl From<Domain> for Audience {
 
 const PRINCIPAL_FORM: &str = "did:csb:<domain>:agent:<id> or did:csb:<domain>:origin:<id>";
 
-/// One or more `idchar`s of DID Core §3.1.
-fn is_segment(segment: &str) -> bool {
-    let mut bytes = segment.bytes();
-    while let Some(byte) = bytes.next() {
-        let valid = match byte {
-            b'%' => (0..2).all(|_| bytes.next().is_some_and(|digit| digit.is_ascii_hexdigit())),
-            b'.' | b'-' | b'_' => true,
-            _ => byte.is_ascii_alphanumeric(),
+/// What follows the `idchar`s of DID Core §3.1 that `text` starts with, if it starts with any.
+fn after_segment(text: &[u8]) -> Option<&[u8]> {
+    let mut rest = text;
+    loop {
+        rest = match rest {
+            [
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'.' | b'-' | b'_',
+                rest @ ..,
+            ] => rest,
+            [b'%', a, b, rest @ ..] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit() => rest,
+            _ => return (rest.len() < text.len()).then_some(rest),
         };
-        if !valid {
-            return false;
-        }
     }
-    !segment.is_empty()
 }
 
 fn not_a(noun: &str, text: &str, form: &str) -> Refusal {

@@ -1,6 +1,5 @@
 //! Strict JSON: what two parsers could read differently is refused.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -14,8 +13,10 @@ mod check;
 mod compact;
 mod document;
 mod flat;
+mod index;
 mod jcs;
 mod lazy;
+mod usual;
 
 #[doc(hidden)]
 pub use compact::Compact;
@@ -36,6 +37,9 @@ pub const TREE_ALLOWANCE: usize = 2 << 20;
 
 /// The memory that [`parse_object`] may take besides, for each byte that it reads.
 const TREE_BYTES_PER_BYTE: usize = 8;
+
+/// The values of JSON no longer than this, such as a token's claims, always fit in the allowance.
+const NEVER_TOO_DENSE: usize = 12 << 10;
 
 /// The largest integer that a double can tell from its neighbours.
 const EXACT: u64 = 1 << 53;
@@ -73,7 +77,9 @@ impl Document<'_> {
     /// Refuses JSON whose values [`parse_object`] would not build.
     pub fn check_density(&self) -> Result<(), Refusal> {
         let length = self.root().source().len();
-        if self.tree_bytes().saturating_sub(TREE_ALLOWANCE) / TREE_BYTES_PER_BYTE <= length {
+        if length <= NEVER_TOO_DENSE
+            || self.tree_bytes().saturating_sub(TREE_ALLOWANCE) / TREE_BYTES_PER_BYTE <= length
+        {
             return Ok(());
         }
         Err(Refusal::new(
@@ -151,28 +157,17 @@ fn inexact_integer() -> Refusal {
 /// A member that is `null` counts as absent.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
-pub struct Members<'a>(Source<'a>);
-
-#[derive(Clone, Copy, Debug)]
-enum Source<'a> {
-    Map(&'a Object),
-    Flat(&'a [(Cow<'a, str>, Value)]),
-}
+pub struct Members<'a>(&'a Object);
 
 impl<'a> Members<'a> {
     /// Reads from `object`.
     pub fn of(object: &'a Object) -> Self {
-        Self(Source::Map(object))
+        Self(object)
     }
 
     /// The member `name` as it was written, even if it is `null`.
     pub fn find(self, name: &str) -> Option<&'a Value> {
-        match self.0 {
-            Source::Map(object) => object.get(name),
-            Source::Flat(members) => members
-                .iter()
-                .find_map(|(own, value)| (own == name).then_some(value)),
-        }
+        self.0.get(name)
     }
 
     /// The member `name`, which must be present and pass `read`.
@@ -181,9 +176,7 @@ impl<'a> Members<'a> {
         name: &str,
         read: impl FnOnce(&'a Value) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        self.optional(name, read)?.ok_or_else(|| {
-            Refusal::malformed(format!("`{name}` is missing"), format!("Add `{name}`."))
-        })
+        self.optional(name, read)?.ok_or_else(|| missing(name))
     }
 
     /// The member `name`, which must pass `read` if it is present.
@@ -209,7 +202,7 @@ pub fn text(value: &Value) -> Result<&str, Refusal> {
 #[doc(hidden)]
 pub fn name(value: &Value) -> Result<&str, Refusal> {
     match text(value)? {
-        "" => Err(Refusal::malformed("it is empty", "Give it a value.")),
+        "" => Err(empty()),
         name => Ok(name),
     }
 }
@@ -281,16 +274,31 @@ pub fn list<'a, T>(
     value: &'a Value,
     read: impl Fn(&'a Value) -> Result<T, Refusal>,
 ) -> Result<Vec<T>, Refusal> {
+    read_items(array(value)?.iter(), read)
+}
+
+fn read_items<I, T>(
+    items: impl Iterator<Item = I>,
+    read: impl Fn(I) -> Result<T, Refusal>,
+) -> Result<Vec<T>, Refusal> {
     let read_at = |(item, position): (_, usize)| {
         read(item).map_err(|refusal| refusal.within(format_args!("item {position}")))
     };
-    array(value)?.iter().zip(1..).map(read_at).collect()
+    items.zip(1..).map(read_at).collect()
 }
 
 /// Reads an array of scopes.
 #[doc(hidden)]
 pub fn scopes(value: &Value) -> Result<Scopes, Refusal> {
     Scopes::new(list(value, text)?)
+}
+
+fn missing(name: &str) -> Refusal {
+    Refusal::malformed(format!("`{name}` is missing"), format!("Add `{name}`."))
+}
+
+fn empty() -> Refusal {
+    Refusal::malformed("it is empty", "Give it a value.")
 }
 
 fn mistyped(found: &Value, wanted: &str) -> Refusal {

@@ -163,6 +163,13 @@ impl FromStr for ResourcePath {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
+        let exact = text.strip_suffix('/').unwrap_or(text);
+        if is_plain(text) {
+            return Ok(Self {
+                exact: exact.into(),
+                folded: exact.to_ascii_lowercase(),
+            });
+        }
         let refuse = |fault: &str| {
             Refusal::malformed(
                 format!("the resource {} {fault}", Quoted::new(text)),
@@ -180,7 +187,6 @@ impl FromStr for ResourcePath {
         {
             return Err(refuse("has a doubled \"/\""));
         }
-        let exact = text.strip_suffix('/').unwrap_or(text);
         let mut folded = fold(exact).map_err(refuse)?;
         // URL parsers drop tabs and line breaks.
         folded.retain(|c| !c.is_control() || ENDINGS.contains(&c));
@@ -196,6 +202,17 @@ impl FromStr for ResourcePath {
             folded,
         })
     }
+}
+
+/// Whether `text` has nothing to refuse, decode or normalise: only ASCII letters, digits, `-` and
+/// `_`, with no `/` or `.` straight after a `/`, and no `.` first.
+fn is_plain(text: &str) -> bool {
+    let mut before = None;
+    let is_next = |byte: u8| match (before.replace(byte), byte) {
+        (Some(b'/'), b'/' | b'.') | (None, b'.') => false,
+        _ => matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' | b'/'),
+    };
+    !text.is_empty() && text.bytes().all(is_next)
 }
 
 /// What follows a URL's `://`, or else all of `text`.

@@ -2,7 +2,8 @@
 //!
 //! The exported macros are for the other csb crates, and are outside the public API.
 
-/// Serialises a type as its `Display` text and deserialises it through `FromStr`.
+/// Serialises a type as its `Display` text, or as its `as_str` if that is named, and
+/// deserialises it through `FromStr`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! serde_as_text {
@@ -13,6 +14,18 @@ macro_rules! serde_as_text {
             }
         }
 
+        $crate::serde_as_text!(deserialize $name);
+    };
+    ($name:ident, as_str) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(self.as_str())
+            }
+        }
+
+        $crate::serde_as_text!(deserialize $name);
+    };
+    (deserialize $name:ident) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 String::deserialize(deserializer)?
@@ -51,7 +64,7 @@ macro_rules! text_newtype {
             }
         }
 
-        $crate::serde_as_text!($name);
+        $crate::serde_as_text!($name, as_str);
     };
 }
 
@@ -108,7 +121,7 @@ macro_rules! wire_enum {
             }
         }
 
-        $crate::serde_as_text!($name);
+        $crate::serde_as_text!($name, as_str);
 
         // This is the feature of the crate that declares the enum.
         #[cfg(feature = "schema")]

@@ -1,10 +1,11 @@
 //! The claims of §6.2, which grants, invocations and plain tokens share.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::json::{self, Members, Object, Value};
+use csb_envelope::json::{Flat, Object, Raw};
 use csb_envelope::{Audience, Code, Did, Level, Refusal, Scopes, Timestamp};
 
 use crate::secret_key::fill_random;
@@ -23,16 +24,16 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
-    pub(crate) fn read(members: Members<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn read(members: &Flat<'_>) -> Result<Self, Refusal> {
         Ok(Self {
-            issuer: members.required("iss", json::name)?.into(),
-            subject: members.required("sub", json::name)?.into(),
+            issuer: members.required("iss", Raw::name)?.into(),
+            subject: members.required("sub", Raw::name)?.into(),
             audience: members.required("aud", audience)?,
             dated: Dated::read(members)?,
-            expires_at: members.required("exp", json::seconds)?,
+            expires_at: members.required("exp", Raw::seconds)?,
             nonce: members.required("nonce", nonce)?.into(),
-            scopes: members.required("scope", json::scopes)?,
-            level: members.required("level", json::parsed)?,
+            scopes: members.required("scope", Raw::scopes)?,
+            level: members.required("level", Raw::parsed)?,
         })
     }
 
@@ -99,10 +100,10 @@ pub(crate) struct Dated {
 }
 
 impl Dated {
-    pub(crate) fn read(members: Members<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn read(members: &Flat<'_>) -> Result<Self, Refusal> {
         Ok(Self {
-            issued_at: members.required("iat", json::seconds)?,
-            not_before: members.optional("nbf", json::seconds)?,
+            issued_at: members.required("iat", Raw::seconds)?,
+            not_before: members.optional("nbf", Raw::seconds)?,
         })
     }
 
@@ -154,16 +155,16 @@ pub(crate) fn seconds(duration: Duration) -> String {
     format!("{} s", duration.as_millis() as f64 / 1000.0)
 }
 
-pub(crate) fn audience(value: &Value) -> Result<Vec<Box<str>>, Refusal> {
-    let read = |name| json::name(name).map(Into::into);
-    match value {
-        Value::Array(names) if !names.is_empty() => json::list(value, read),
-        _ => Ok(vec![read(value)?]),
+pub(crate) fn audience(value: Raw<'_>) -> Result<Vec<Box<str>>, Refusal> {
+    let read = |name: Raw<'_>| name.name().map(Into::into);
+    match value.items().next() {
+        Some(_) => value.list(read),
+        None => Ok(vec![read(value)?]),
     }
 }
 
-fn nonce(value: &Value) -> Result<&str, Refusal> {
-    let nonce = json::text(value)?;
+fn nonce(value: Raw<'_>) -> Result<Cow<'_, str>, Refusal> {
+    let nonce = value.text()?;
     match nonce.chars().count() {
         16..=128 => Ok(nonce),
         length => Err(Refusal::malformed(

@@ -239,8 +239,11 @@ impl Directory {
     }
 
     fn named_key(&self, issuer: &str, jws: &Jws) -> Result<(&Principal, &KeyRecord), Refusal> {
-        let did = self.resolve_issuer(issuer)?;
-        let principal = self.known(&did)?;
+        let principal = match self.principals.get(issuer) {
+            Some(principal) => principal,
+            None => self.known(&self.resolve_issuer(issuer)?)?,
+        };
+        let did = &principal.did;
         // A key that is no longer listed is found too, so that the refusal can say what became of it.
         let former = || {
             let named = principal.keys.iter().filter(|old| *old.kid == *jws.kid);
@@ -249,7 +252,7 @@ impl Directory {
         let record = principal
             .listed(&jws.kid)
             .or_else(former)
-            .ok_or_else(|| unlisted(&did, &jws.kid))?;
+            .ok_or_else(|| unlisted(did, &jws.kid))?;
         if jws
             .thumbprint
             .as_ref()
@@ -257,7 +260,7 @@ impl Directory {
         {
             return Err(Refusal::new(
                 Code::UnknownKey,
-                format!("`x5t#S256` is not the hash of {}", record.reference(&did)),
+                format!("`x5t#S256` is not the hash of {}", record.reference(did)),
                 "Set it to the SHA-256 of the raw public key in base64url, or leave it out.",
             ));
         }

@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use csb_envelope::json::{self, Compact, Members};
+use csb_envelope::json::{Compact, Flat, Raw};
 use csb_envelope::{
     Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
 };
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Constraints;
 use crate::claims::{Claims, seconds};
-use crate::token::{Jws, of_kind};
+use crate::token::{Jws, check_kind};
 
 /// A reusable token by which one principal gives authority to another.
 ///
@@ -38,8 +38,8 @@ pub(crate) struct Inner {
 }
 
 impl Grant {
-    fn read(jws: Jws, members: Members<'_>) -> Result<Self, Refusal> {
-        let members = of_kind(members, Some("grant"))?;
+    fn read(jws: Jws, members: &Flat<'_>) -> Result<Self, Refusal> {
+        check_kind(members, Some("grant"))?;
         let claims = Claims::read(members)?;
         let audience = claims
             .audience
@@ -47,7 +47,7 @@ impl Grant {
             .map(|name| name.parse())
             .collect::<Result<Vec<_>, Refusal>>();
         let audience = audience.map_err(|refusal| refusal.within("`aud`"))?;
-        let max_uses = members.optional("max_uses", json::count)?;
+        let max_uses = members.optional("max_uses", Raw::count)?;
         // Executors keep their own counts, so a limit means something only at one of them.
         if max_uses
             .is_some_and(|uses| uses == 0 || !matches!(audience[..], [Audience::Principal(_)]))
@@ -57,25 +57,29 @@ impl Grant {
                 "Name the one executor where the grant counts.",
             ));
         }
-        let constraints = members.optional("constraints", json::object)?;
+        let constraints = members.optional("constraints", Raw::object)?;
         Ok(Self(Arc::new(Inner {
             digest: jws.digest(),
-            holder: members.required("sub", json::parsed)?,
+            holder: members.required("sub", Raw::parsed)?,
             audience,
-            id: members.required("delegation_id", json::name)?.into(),
-            grantor: members.required("grantor", json::parsed)?,
-            domain: members.required("domain", json::parsed)?,
-            grantee: members.optional("grantee", json::text)?.map(Into::into),
+            id: members.required("delegation_id", Raw::name)?.into(),
+            grantor: members.required("grantor", Raw::parsed)?,
+            domain: members.required("domain", Raw::parsed)?,
+            grantee: members.optional("grantee", Raw::text)?.map(Into::into),
             // A `parent` that is no hash matches no grant, and the chain is broken there.
             parent: members
-                .optional("parent", json::text)?
+                .optional("parent", Raw::text)?
                 .map(|hash| hash.parse().unwrap_or(Digest::from_bytes([0; 32]))),
             can_delegate: members
-                .optional("can_delegate", json::flag)?
+                .optional("can_delegate", Raw::flag)?
                 .unwrap_or(false),
             max_uses,
-            private: members.optional("private", json::flag)?.unwrap_or(false),
-            constraints: Constraints(constraints.map(Compact::of).unwrap_or_default()),
+            private: members.optional("private", Raw::flag)?.unwrap_or(false),
+            constraints: Constraints(
+                constraints
+                    .map(|claim| Compact::of(&claim.to_object()))
+                    .unwrap_or_default(),
+            ),
             claims,
             jws,
         })))
@@ -266,7 +270,7 @@ impl FromStr for Grant {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        Jws::read(text, |jws, claims| Self::read(jws, claims.members()))?
+        Jws::read(text, Self::read)?
     }
 }
 

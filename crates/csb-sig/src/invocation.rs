@@ -1,13 +1,13 @@
 use std::sync::{Arc, OnceLock};
 
-use csb_envelope::json::{self, Members};
+use csb_envelope::json::{Flat, Raw};
 use csb_envelope::{
     Authority, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, Part, Quoted,
     Refusal, Scopes, Timestamp,
 };
 
 use crate::claims::{Claims, check_in_seconds};
-use crate::token::{Jws, check_density, of_kind};
+use crate::token::{Jws, check_density, check_kind};
 use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
 
 /// The token that a holder signs for each send, with the grants and content that came with it.
@@ -61,8 +61,7 @@ impl Invocation {
             signed.ok_or_else(|| unsigned("the message has no signed invocation"))?;
         check_density(authority)?;
         let in_invocation = |refusal: Refusal| refusal.within("invocation");
-        let read = Jws::read(token, |jws, claims| {
-            let members = claims.members();
+        let read = Jws::read(token, |jws, members| {
             if members.find("csb_use").is_none() {
                 return Err(unsigned(
                     "the token is a plain §6.2 token, which binds no message",
@@ -77,18 +76,18 @@ impl Invocation {
 
     fn from_claims(
         jws: Jws,
-        members: Members<'_>,
+        members: &Flat<'_>,
         chain: Chain,
         envelope: &Envelope,
         authority: &Authority,
     ) -> Result<Self, Refusal> {
-        let members = of_kind(members, Some("invocation"))?;
+        check_kind(members, Some("invocation"))?;
         let claims = Claims::read(members)?;
-        let msg_hash = members.required("msg_hash", json::text)?.parse().ok();
+        let msg_hash = members.required("msg_hash", Raw::text)?.parse().ok();
         let differs = |claim, carried: Option<&str>| {
             Ok::<_, Refusal>(
                 members
-                    .optional(claim, json::text)?
+                    .optional(claim, Raw::text)?
                     .is_some_and(|signed| signed != carried.unwrap_or_default()),
             )
         };
@@ -112,15 +111,17 @@ impl Invocation {
         let alteration = differences.into_iter().find(|(_, differs)| *differs);
         Ok(Self {
             delegation_id: match chain.last() {
-                Some(_) => Some(members.required("delegation_id", json::name)?.into()),
-                None => (members.optional("delegation_id", json::text)?)
+                Some(_) => Some(members.required("delegation_id", Raw::name)?.into()),
+                None => (members.optional("delegation_id", Raw::text)?)
                     .filter(|id| !id.is_empty())
                     .map(Into::into),
             },
-            delegation_issuer: (members.optional("delegation_iss", json::name)?).map(Into::into),
-            jti: members.required("jti", json::name)?.into(),
+            delegation_issuer: (members.optional("delegation_iss", Raw::name)?).map(Into::into),
+            jti: members.required("jti", Raw::name)?.into(),
             msg_hash,
-            instruction: members.optional("instruction", Instruction::from_json)?,
+            instruction: members.optional("instruction", |claim| {
+                Instruction::from_json(&claim.to_value())
+            })?,
             alteration: alteration
                 .map(|(what, _)| format!("the message's {what} not what the invocation signs")),
             parts: envelope.shared_parts(),

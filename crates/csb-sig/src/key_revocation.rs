@@ -44,7 +44,7 @@ pub(crate) fn evaluate(
     let key: PublicKey = members.required("key", json::parsed)?;
     let keep: Option<PublicKey> = members.optional("keep", json::parsed)?;
     members.required("iss", json::name)?;
-    Dated::read(members)?;
+    token.read_claims(Dated::read)?;
 
     let before = directory.principal_or_unknown(&owner);
     let is_taken = |record: &KeyRecord| record.revocation.as_deref() == Some(token.as_str());

@@ -153,7 +153,7 @@ fn endorsed(
 ) -> Result<Option<Principal>, Refusal> {
     let members = Members::of(token.claims());
     let subject: Did = members.required("sub", json::parsed)?;
-    let dated = Dated::read(members)?.issued_at;
+    let dated = token.read_claims(Dated::read)?.issued_at;
     let is_stale = |known: &Principal| {
         dated < known.as_of || (dated == known.as_of && known.endorsement.is_some())
     };

@@ -3,6 +3,7 @@ use std::time::Duration;
 use csb_envelope::{Audience, Code, Did, Level, Refusal, Scopes, Timestamp};
 
 use crate::claims::Claims;
+use crate::token::check_kind;
 use crate::{Directory, Identity, ReplayGuard, Token};
 
 /// A verified token of §6.2, for peers that follow the protocol's text literally.
@@ -43,14 +44,19 @@ impl PlainToken {
         receiver: &Did,
         now: Timestamp,
     ) -> Result<Self, Refusal> {
-        let claims = Claims::read(token.members(None)?)?;
+        let claims = token.read_claims(|claims| {
+            check_kind(claims, None)?;
+            Claims::read(claims)
+        })?;
         let issuer = directory
             .authenticate(&claims.issuer, &token.jws, now)?
             .owner()
             .clone();
         let names_receiver = |name: &str| {
-            name.parse::<Audience>()
-                .is_ok_and(|audience| audience.includes(receiver))
+            name == receiver.as_str()
+                || name
+                    .parse::<Audience>()
+                    .is_ok_and(|audience| audience.includes(receiver))
         };
         if !claims.audience.iter().any(|name| names_receiver(name)) {
             return Err(Refusal::new(

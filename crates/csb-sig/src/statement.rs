@@ -9,7 +9,7 @@ use crate::{Directory, Identity, KeyRef, Token};
 /// Statements are JWTs with `iss`, `iat` and their own `csb_use`.
 #[derive(Clone, Debug)]
 pub struct Statement<'a> {
-    members: Members<'a>,
+    token: &'a Token,
     key: KeyRef,
     dated: Dated,
 }
@@ -83,9 +83,9 @@ impl<'a> Statement<'a> {
     ) -> Result<Self, Refusal> {
         let members = token.members(Some(kind))?;
         Ok(Self {
-            dated: Dated::read(members)?,
+            dated: token.read_claims(Dated::read)?,
             key: signer(members.required("iss", json::name)?)?,
-            members,
+            token,
         })
     }
 
@@ -97,7 +97,8 @@ impl<'a> Statement<'a> {
 
     /// Requires that `aud` names `receiver`.
     pub fn addressed_to(self, receiver: &Did) -> Result<Self, Refusal> {
-        let audience = self.members.required("aud", claims::audience)?;
+        let audience =
+            (self.token).read_claims(|members| members.required("aud", claims::audience))?;
         if audience
             .iter()
             .any(|name| name.parse::<Did>().as_ref() == Ok(receiver))
@@ -129,6 +130,6 @@ impl<'a> Statement<'a> {
     /// Its claims.
     #[doc(hidden)]
     pub fn members(&self) -> Members<'a> {
-        self.members
+        Members::of(self.token.claims())
     }
 }

@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::json::{self, Document, Flat, Members, Object, Value};
+use csb_envelope::json::{self, Document, Flat, Lazy, Members, Object, Raw, Value};
 use csb_envelope::{Authority, Code, Digest, Quoted, Refusal};
+use memchr::memchr_iter;
 use serde_json::json;
 
 use crate::{Chain, Identity, KeyStatement, PublicKey};
@@ -14,7 +15,7 @@ use crate::{Chain, Identity, KeyStatement, PublicKey};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
     pub(crate) jws: Jws,
-    claims: Object,
+    claims: Lazy<Object>,
 }
 
 impl Token {
@@ -42,12 +43,12 @@ impl Token {
 
     /// The `csb_use` claim, which says what the token is. A plain §6.2 token has none.
     pub fn kind(&self) -> Option<&str> {
-        self.claims.get("csb_use")?.as_str()
+        self.claims().get("csb_use")?.as_str()
     }
 
     /// The claims, which are unverified.
     pub fn claims(&self) -> &Object {
-        &self.claims
+        self.claims.get()
     }
 
     /// Checks the signature against `key` alone, with no regard to time or to the key's state.
@@ -59,7 +60,13 @@ impl Token {
 
     /// The claims of a token that must be of `kind`.
     pub(crate) fn members(&self, kind: Option<&str>) -> Result<Members<'_>, Refusal> {
-        of_kind(Members::of(&self.claims), kind)
+        self.read_claims(|claims| check_kind(claims, kind))?;
+        Ok(Members::of(self.claims()))
+    }
+
+    /// Hands the claims to `read` without building them.
+    pub(crate) fn read_claims<T>(&self, read: impl FnOnce(&Flat<'_>) -> T) -> T {
+        read(&Flat::of(self.claims.document().root()))
     }
 }
 
@@ -69,7 +76,7 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         Jws::read(text, |jws, claims| Self {
             jws,
-            claims: claims.into_object(),
+            claims: Lazy::new(claims.object()),
         })
     }
 }
@@ -104,7 +111,7 @@ impl Jws {
     /// Checks the shape of a compact JWT, and hands it to `read` with its claims.
     pub(crate) fn read<T>(
         text: &str,
-        read: impl FnOnce(Self, Flat<'_>) -> T,
+        read: impl FnOnce(Self, &Flat<'_>) -> T,
     ) -> Result<T, Refusal> {
         if text.len() > Token::MAX_BYTES {
             return Err(Refusal::new(
@@ -117,13 +124,7 @@ impl Jws {
                 "Put large content in the message's parts, not in claims.",
             ));
         }
-        let mut segments = text.split('.');
-        let (Some(header), Some(claims), Some(signature), None) = (
-            segments.next(),
-            segments.next(),
-            segments.next(),
-            segments.next(),
-        ) else {
+        let Some([header, claims, signature]) = segments(text) else {
             return Err(Refusal::malformed(
                 "the token is not three segments joined by dots",
                 "Send the whole JWT in compact form.",
@@ -131,12 +132,13 @@ impl Jws {
         };
         let signed_len = header.len() + 1 + claims.len();
         let (kid, thumbprint) = decode(header)
-            .and_then(|header| read_header(Flat::parse(&header)?.members()))
+            .and_then(|header| read_header(&Flat::of(Document::parse(&header)?.root())))
             .map_err(|refusal| refusal.within("header"))?;
         let claims = decode(claims).map_err(|refusal| refusal.within("claims"))?;
-        let claims = Flat::parse(&claims).map_err(|refusal| refusal.within("claims"))?;
-        if let Some(kind) = claims.members().find("csb_use") {
-            json::text(kind).map_err(|refusal| refusal.within("`csb_use`"))?;
+        let claims = Document::parse(&claims).map_err(|refusal| refusal.within("claims"))?;
+        let claims = Flat::of(claims.root());
+        if let Some(kind) = claims.find("csb_use") {
+            kind.text().map_err(|refusal| refusal.within("`csb_use`"))?;
         }
         let jws = Self {
             text: text.into(),
@@ -146,7 +148,7 @@ impl Jws {
             thumbprint,
             signature: decode(signature).map_err(|refusal| refusal.within("signature"))?,
         };
-        Ok(read(jws, claims))
+        Ok(read(jws, &claims))
     }
 
     pub(crate) fn check_signature(&self, key: &PublicKey) -> Result<(), Refusal> {
@@ -201,11 +203,12 @@ pub(crate) fn check_density(authority: &Authority) -> Result<(), Refusal> {
     ))
 }
 
-/// The claims of a token that must be of `kind`, so that no kind passes for another.
-pub(crate) fn of_kind<'a>(claims: Members<'a>, kind: Option<&str>) -> Result<Members<'a>, Refusal> {
-    let own = claims.find("csb_use").and_then(Value::as_str);
+/// Requires a token to be of `kind`, so that no kind passes for another.
+pub(crate) fn check_kind(claims: &Flat<'_>, kind: Option<&str>) -> Result<(), Refusal> {
+    let own = claims.find("csb_use").and_then(Raw::as_str);
+    let own = own.as_deref();
     if own == kind {
-        return Ok(claims);
+        return Ok(());
     }
     let name =
         |kind: Option<&str>| kind.map_or("none".into(), |kind| Quoted::new(kind).to_string());
@@ -220,27 +223,39 @@ pub(crate) fn of_kind<'a>(claims: Members<'a>, kind: Option<&str>) -> Result<Mem
 }
 
 /// Returns `kid` and `x5t#S256`. A key or URL in the header is never looked at (RFC 8725 §3.10).
-fn read_header(members: Members<'_>) -> Result<(Box<str>, Option<Box<str>>), Refusal> {
+fn read_header(members: &Flat<'_>) -> Result<(Box<str>, Option<Box<str>>), Refusal> {
     let (alg, typ) = (
-        members.required("alg", json::text)?,
-        members.required("typ", json::text)?,
+        members.required("alg", Raw::text)?,
+        members.required("typ", Raw::text)?,
     );
-    let fault = if !matches!(alg, "EdDSA" | "Ed25519") {
-        format!("`alg` is {}", Quoted::new(alg))
+    let fault = if !matches!(&*alg, "EdDSA" | "Ed25519") {
+        format!("`alg` is {}", Quoted::new(&alg))
     } else if !typ.eq_ignore_ascii_case("JWT") {
-        format!("`typ` is {}", Quoted::new(typ))
+        format!("`typ` is {}", Quoted::new(&typ))
     } else if members.find("crit").is_some() {
         "it has `crit`".into()
     } else {
         return Ok((
-            members.required("kid", json::name)?.into(),
-            members.optional("x5t#S256", json::text)?.map(Into::into),
+            members.required("kid", Raw::name)?.into(),
+            members.optional("x5t#S256", Raw::text)?.map(Into::into),
         ));
     };
     Err(Refusal::malformed(
         fault,
         r#"Use the header {"alg":"EdDSA","typ":"JWT","kid":…}."#,
     ))
+}
+
+fn segments(token: &str) -> Option<[&str; 3]> {
+    let mut dots = memchr_iter(b'.', token.as_bytes());
+    let (Some(first), Some(second), None) = (dots.next(), dots.next(), dots.next()) else {
+        return None;
+    };
+    Some([
+        token.get(..first)?,
+        token.get(first + 1..second)?,
+        token.get(second + 1..)?,
+    ])
 }
 
 /// Refuses padding and spare bits, so that one token has one spelling.

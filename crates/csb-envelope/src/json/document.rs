@@ -1,14 +1,17 @@
 //! JSON that is read where it lies.
 //!
 //! A tree of small objects takes over a hundred times the size of its text, so none is built for
-//! a stranger. serde_json checks the text first. The code here only finds its way through valid
-//! JSON, and hands each escape and number back to serde_json.
+//! a stranger. The text is checked first. The code here only finds its way through valid
+//! JSON, and hands escapes and fractions to serde_json.
 
 use std::borrow::Cow;
 use std::iter;
 
+use memchr::memchr;
+
 use super::check::check;
-use super::{Object, Value, invalid, mistyped, type_name};
+use super::index::{self, Containers, narrow, string_end};
+use super::{Object, Value, invalid, mistyped, type_name, usual};
 use crate::{Code, Refusal};
 
 /// Valid JSON, with an index of 8 bytes for each array and object.
@@ -16,18 +19,10 @@ use crate::{Code, Refusal};
 #[doc(hidden)]
 pub struct Document<'a> {
     text: &'a str,
-    /// In the order in which they open.
-    containers: Vec<Container>,
-    tree_bytes: usize,
-}
-
-/// What it takes to step over an array or an object without reading it.
-#[derive(Clone, Copy, Debug, Default)]
-struct Container {
-    /// The offset just past its closing bracket.
-    end: u32,
-    /// The index of the first container that opens after that.
-    next: u32,
+    containers: Containers,
+    has_escapes: bool,
+    /// `None` unless the check has measured it.
+    tree_bytes: Option<usize>,
 }
 
 impl<'a> Document<'a> {
@@ -38,10 +33,15 @@ impl<'a> Document<'a> {
             return Err(Refusal::new(Code::TooLarge, reason, "Split it up."));
         }
         let text = str::from_utf8(bytes).map_err(|error| invalid(&error))?;
-        let measures = check(text)?;
-        let document = Self {
-            tree_bytes: measures.tree_bytes(),
-            ..Self::index(text, measures.containers)
+        let document = match usual::scan(text) {
+            Some(containers) => Self::new(text, containers),
+            None => {
+                let measures = check(text)?;
+                Self {
+                    tree_bytes: Some(measures.tree_bytes()),
+                    ..Self::index(text, measures.containers)
+                }
+            }
         };
         if !document.root().is_object() {
             let found = type_name(&document.root().shallow());
@@ -55,46 +55,58 @@ impl<'a> Document<'a> {
 
     /// Indexes `text`, which is known to be valid JSON with `count` arrays and objects.
     pub(super) fn index(text: &'a str, count: usize) -> Self {
-        let bytes = text.as_bytes();
-        let mut containers = Vec::with_capacity(count);
-        let (mut open, mut at) = (Vec::new(), 0);
-        while let Some(byte) = bytes.get(at) {
-            at += 1;
-            match byte {
-                b'"' => at = string_end(text, at),
-                b'[' | b'{' => {
-                    open.push(containers.len());
-                    containers.push(Container::default());
-                }
-                b']' | b'}' => {
-                    let (end, next) = (narrow(at), narrow(containers.len()));
-                    if let Some(closed) = open.pop().and_then(|index| containers.get_mut(index)) {
-                        *closed = Container { end, next };
-                    }
-                }
-                _ => {}
-            }
-        }
+        Self::new(text, index::containers(text.as_bytes(), count))
+    }
+
+    fn new(text: &'a str, containers: Containers) -> Self {
         Self {
             text,
             containers,
-            tree_bytes: 0,
+            has_escapes: memchr(b'\\', text.as_bytes()).is_some(),
+            tree_bytes: None,
         }
     }
 
     /// The outermost value.
     pub fn root(&self) -> Raw<'_> {
-        let start = Raw {
+        self.value_from(0, 0).unwrap_or(Raw {
             document: self,
             at: 0,
+            end: 0,
             container: 0,
-        };
-        start.skip_separators()
+        })
     }
 
     /// The most memory that building all its values would take.
     pub fn tree_bytes(&self) -> usize {
-        self.tree_bytes
+        let measure = || check(self.text).map_or(usize::MAX, |measures| measures.tree_bytes());
+        self.tree_bytes.unwrap_or_else(measure)
+    }
+
+    /// The first value or name from the offset `at`, unless a bracket closes before it.
+    /// `container` is the index of the first container that opens from there.
+    #[inline]
+    fn value_from(&self, at: u32, container: u32) -> Option<Raw<'_>> {
+        let (bytes, mut at) = (self.text.as_bytes(), at as usize);
+        let end = loop {
+            match bytes.get(at)? {
+                b'"' => break narrow(string_end(bytes, at + 1)),
+                b'[' | b'{' => break self.containers.get(container as usize)?.end,
+                b']' | b'}' => return None,
+                b',' | b':' | ..=b' ' => at += 1,
+                _ => {
+                    let is_past = |byte: &u8| matches!(byte, b',' | b']' | b'}' | ..=b' ');
+                    let length = bytes.get(at..)?.iter().position(is_past);
+                    break narrow(length.map_or(bytes.len(), |length| at + length));
+                }
+            }
+        };
+        Some(Raw {
+            document: self,
+            at: narrow(at),
+            end,
+            container,
+        })
     }
 }
 
@@ -104,6 +116,8 @@ impl<'a> Document<'a> {
 pub struct Raw<'a> {
     document: &'a Document<'a>,
     at: u32,
+    /// The offset just past it.
+    end: u32,
     /// The index of the first container that opens at `at` or later.
     container: u32,
 }
@@ -120,6 +134,7 @@ impl<'a> Raw<'a> {
     }
 
     /// Whether it is `null`.
+    #[inline]
     pub fn is_null(self) -> bool {
         self.first_byte() == Some(b'n')
     }
@@ -129,22 +144,25 @@ impl<'a> Raw<'a> {
     }
 
     /// Its JSON text, as it was written.
+    #[inline]
     pub fn source(self) -> &'a str {
-        let span = self.at as usize..self.end().at as usize;
+        let span = self.at as usize..self.end as usize;
         self.document.text.get(span).unwrap_or_default()
     }
 
     /// The string, if it is one.
+    #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let source = self.source();
         let inner = source.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
+        if self.document.has_escapes && memchr(b'\\', inner.as_bytes()).is_some() {
             return serde_json::from_str(source).ok().map(Cow::Owned);
         }
         Some(inner.into())
     }
 
     /// The string that it must be.
+    #[inline]
     pub fn text(self) -> Result<Cow<'a, str>, Refusal> {
         self.as_str().ok_or_else(|| self.mistyped("a string"))
     }
@@ -166,7 +184,11 @@ impl<'a> Raw<'a> {
         match self.first_byte() {
             Some(b'[') => Value::Array(Vec::new()),
             Some(b'{') => Value::Object(Object::new()),
-            _ => serde_json::from_str(self.source()).unwrap_or_default(),
+            Some(b'"') => self.as_str().into(),
+            _ => match self.source().parse::<u64>() {
+                Ok(integer) => integer.into(),
+                Err(_) => serde_json::from_str(self.source()).unwrap_or_default(),
+            },
         }
     }
 
@@ -215,59 +237,32 @@ impl<'a> Raw<'a> {
 
     /// An array's items, or an object's names and values in turn.
     pub(super) fn children(self, wanted: bool) -> impl Iterator<Item = Self> + Clone {
-        let mut rest = wanted.then(|| Self {
-            at: self.at.saturating_add(1),
-            container: self.container.saturating_add(1),
-            ..self
-        });
+        let mut from =
+            wanted.then(|| (self.at.saturating_add(1), self.container.saturating_add(1)));
         iter::from_fn(move || {
-            let child = rest.take()?.skip_separators();
-            if matches!(child.first_byte()?, b']' | b'}') {
-                return None;
-            }
-            rest = Some(child.end());
+            let (at, container) = from.take()?;
+            let child = self.document.value_from(at, container)?;
+            from = Some((child.end, child.next_container()));
             Some(child)
         })
     }
 
     /// The number of arrays and objects in it, itself included.
     pub(super) fn containers(self) -> usize {
-        self.end().container.saturating_sub(self.container) as usize
+        self.next_container().saturating_sub(self.container) as usize
     }
 
-    /// The place just past this value.
-    fn end(self) -> Self {
-        let Document {
-            text, containers, ..
-        } = self.document;
-        let (at, container) = match self.first_byte() {
-            Some(b'[' | b'{') => containers
-                .get(self.container as usize)
-                .map_or((u32::MAX, u32::MAX), |own| (own.end, own.next)),
-            Some(b'"') => (
-                narrow(string_end(text, self.at as usize + 1)),
-                self.container,
-            ),
-            _ => return self.skip_until(|byte| is_separator(byte) || matches!(byte, b']' | b'}')),
-        };
-        Self {
-            at,
-            container,
-            ..self
+    /// The index of the first container that opens after this value.
+    #[inline]
+    fn next_container(self) -> u32 {
+        if !self.is_array() && !self.is_object() {
+            return self.container;
         }
+        let own = self.document.containers.get(self.container as usize);
+        own.map_or(u32::MAX, |own| own.next)
     }
 
-    fn skip_separators(self) -> Self {
-        self.skip_until(|byte| !is_separator(byte))
-    }
-
-    fn skip_until(mut self, stop: impl Fn(u8) -> bool) -> Self {
-        while self.first_byte().is_some_and(|byte| !stop(byte)) {
-            self.at += 1;
-        }
-        self
-    }
-
+    #[inline]
     fn first_byte(self) -> Option<u8> {
         self.document.text.as_bytes().get(self.at as usize).copied()
     }
@@ -313,31 +308,4 @@ impl<'a> Member<'a> {
     pub fn object(self) -> Result<Self, Refusal> {
         self.optional(Raw::object).map(|_| self)
     }
-}
-
-fn is_separator(byte: u8) -> bool {
-    matches!(byte, b',' | b':' | b' ' | b'\t' | b'\n' | b'\r')
-}
-
-/// The offset just past the quote that closes a string whose content starts at `at`.
-fn string_end(text: &str, mut at: usize) -> usize {
-    let next_quote = |rest: &str| {
-        // Most strings are names, which end before a search by words would pay.
-        let near = rest.bytes().take(16).position(|byte| byte == b'"');
-        near.or_else(|| rest.find('"'))
-    };
-    while let Some(length) = text.get(at..).and_then(next_quote) {
-        let before = text.as_bytes().get(at..at + length).unwrap_or_default();
-        at += length + 1;
-        let backslashes = before.iter().rev().take_while(|byte| **byte == b'\\');
-        if backslashes.count().is_multiple_of(2) {
-            return at;
-        }
-    }
-    text.len()
-}
-
-/// Text past 4 GiB is refused before it is indexed.
-fn narrow(offset: usize) -> u32 {
-    u32::try_from(offset).unwrap_or(u32::MAX)
 }

@@ -1,87 +1,102 @@
+//! Typed access to a token's claims where they lie, with the refusals of [`Members`](super::Members).
+
 use std::borrow::Cow;
-use std::fmt;
+use std::str::FromStr;
 
-use serde::Deserializer;
-use serde::de::{self, MapAccess, Visitor};
+use super::{Member, Raw};
+use crate::{Refusal, Scopes, Timestamp};
 
-use super::check::check;
-use super::{MAX_DEPTH, Members, Object, Source, Value, parse_object};
-use crate::Refusal;
-
-/// A small object as a list of its members, for reading a token once without building a map.
-///
-/// It accepts exactly what [`parse_object`] does, and leaves every unusual case to it.
+/// A small object as a list of its members, for reading many of them without building a map.
 #[derive(Debug)]
 #[doc(hidden)]
-pub struct Flat<'a>(Vec<(Cow<'a, str>, Value)>);
+pub struct Flat<'a> {
+    object: Raw<'a>,
+    members: Vec<(Cow<'a, str>, Raw<'a>)>,
+}
 
 impl<'a> Flat<'a> {
-    /// Parses one JSON object.
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
-        let usual = || {
-            let text = str::from_utf8(bytes).ok()?;
-            if text.len() > Usual::MAX_BYTES || (may_nest(bytes) && check(text).is_err()) {
-                return None;
-            }
-            let mut reader = serde_json::Deserializer::from_str(text);
-            let flat = reader.deserialize_map(Usual).ok()?;
-            reader.end().ok().map(|()| flat)
-        };
-        let any = || {
-            let members = parse_object(bytes)?.into_iter();
-            Ok(Self(
-                members.map(|(name, value)| (name.into(), value)).collect(),
-            ))
-        };
-        usual().map_or_else(any, Ok)
+    /// Lists the members of `object`.
+    pub fn of(object: Raw<'a>) -> Self {
+        // Room for the claims of any token that csb signs.
+        let mut members = Vec::with_capacity(18);
+        members.extend(object.members());
+        Self { object, members }
     }
 
-    /// Typed access to the members.
-    pub fn members(&self) -> Members<'_> {
-        Members(Source::Flat(&self.0))
+    /// The whole object.
+    pub fn object(&self) -> Raw<'a> {
+        self.object
     }
 
-    /// The same members as a map.
-    pub fn into_object(self) -> Object {
-        let members = self.0.into_iter();
-        members.map(|(name, value)| (name.into(), value)).collect()
+    /// The member `name` as it was written, even if it is `null`.
+    #[inline]
+    pub fn find(&self, name: &str) -> Option<Raw<'a>> {
+        let mut members = self.members.iter();
+        members.find_map(|(own, value)| (own == name).then_some(*value))
+    }
+
+    /// The member `name`, which must be present and pass `read`.
+    #[inline]
+    pub fn required<T>(
+        &self,
+        name: &'static str,
+        read: impl FnOnce(Raw<'a>) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.optional(name, read)?
+            .ok_or_else(|| super::missing(name))
+    }
+
+    /// The member `name`, which must pass `read` if it is present. `null` counts as absent.
+    #[inline]
+    pub fn optional<T>(
+        &self,
+        name: &'static str,
+        read: impl FnOnce(Raw<'a>) -> Result<T, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
+        let value = self.find(name);
+        Member { name, value }.optional(read)
     }
 }
 
-/// False if there can be no inner object and no nesting past the limit, so that [`Usual`] checks
-/// all that there is to check.
-fn may_nest(bytes: &[u8]) -> bool {
-    let count = |bracket| bytes.iter().filter(|byte| **byte == bracket).count();
-    count(b'{') > 1 || count(b'[') >= MAX_DEPTH
-}
-
-/// Reads an object with few members, whose names differ and have no escape or `$`.
-struct Usual;
-
-impl Usual {
-    /// The claims of the longest token, which are never too dense for [`parse_object`].
-    const MAX_BYTES: usize = 12 << 10;
-    const MAX_MEMBERS: usize = 24;
-}
-
-impl<'de> Visitor<'de> for Usual {
-    type Value = Flat<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+impl<'a> Raw<'a> {
+    /// The string that it must be, which must not be empty.
+    pub fn name(self) -> Result<Cow<'a, str>, Refusal> {
+        let name = Some(self.text()?).filter(|name| !name.is_empty());
+        name.ok_or_else(super::empty)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Flat<'de>, A::Error> {
-        let mut members: Vec<(Cow<'_, str>, _)> = Vec::with_capacity(16);
-        while let Some(name) = access.next_key::<&str>()? {
-            if members.len() == Self::MAX_MEMBERS
-                || name.starts_with('$')
-                || members.iter().any(|(earlier, _)| earlier == name)
-            {
-                return Err(de::Error::custom("unusual"));
-            }
-            members.push((name.into(), access.next_value()?));
-        }
-        Ok(Flat(members))
+    /// The string that it must be, parsed.
+    pub fn parsed<T: FromStr<Err = Refusal>>(self) -> Result<T, Refusal> {
+        self.text()?.parse()
+    }
+
+    /// Reads `true` or `false`.
+    pub fn flag(self) -> Result<bool, Refusal> {
+        super::flag(&self.shallow())
+    }
+
+    /// Reads a whole number from 0 to 2^53, whether it is written `1` or `1.0`.
+    pub fn count(self) -> Result<u64, Refusal> {
+        super::count(&self.shallow())
+    }
+
+    /// Reads a time in milliseconds since 1970.
+    pub fn millis(self) -> Result<Timestamp, Refusal> {
+        super::millis(&self.shallow())
+    }
+
+    /// Reads a time in seconds since 1970, as JWT claims have it.
+    pub fn seconds(self) -> Result<Timestamp, Refusal> {
+        super::seconds(&self.shallow())
+    }
+
+    /// Reads an array whose items must each pass `read`. A refusal counts items from 1.
+    pub fn list<T>(self, read: impl Fn(Self) -> Result<T, Refusal>) -> Result<Vec<T>, Refusal> {
+        super::read_items(self.array()?.items(), read)
+    }
+
+    /// Reads an array of scopes.
+    pub fn scopes(self) -> Result<Scopes, Refusal> {
+        Scopes::new(self.list(Self::text)?)
     }
 }

@@ -35,7 +35,8 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
         }
     }
 
-    pub(crate) fn get(&self) -> &T {
+    /// The value, which the first call builds.
+    pub fn get(&self) -> &T {
         self.tree.get_or_init(|| self.build().into())
     }
 
@@ -50,7 +51,8 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
 }
 
 impl<T> Lazy<T> {
-    pub(crate) fn document(&self) -> Document<'_> {
+    /// The text, for reading where it lies.
+    pub fn document(&self) -> Document<'_> {
         Document::index(&self.text, self.containers)
     }
 }

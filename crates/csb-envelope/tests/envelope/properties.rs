@@ -1,7 +1,9 @@
 //! Seeded properties.
 
+use csb_envelope::json::Document;
 use csb_envelope::{
-    Audience, Carrier, Digest, Envelope, Instruction, Part, Resource, Scope, TrustList,
+    Audience, Carrier, Digest, Envelope, Instruction, Part, Resource, ResourcePath, Scope,
+    TrustList,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -48,6 +50,14 @@ fn any_json() -> impl Strategy<Value = Value> {
             prop::collection::vec((select(&NAMES[..]), inner), 0..4).prop_map(Value::from_iter),
         ]
     })
+}
+
+/// The object read where it lies, which must be what serde_json builds. A tab sends a text past
+/// the quick pass for usual JSON.
+fn read_strictly(text: &str) -> Option<Value> {
+    let object = Document::parse(text.as_bytes()).ok()?.root().to_value();
+    assert_eq!(object, serde_json::from_str::<Value>(text).unwrap());
+    Some(object)
 }
 
 proptest! {
@@ -108,20 +118,38 @@ proptest! {
     }
 
     #[test]
-    fn a_flat_object_reads_as_a_map_does(
+    fn json_on_one_line_reads_as_json_on_several_does(
         names in prop::collection::vec(r"[a-z]{2}|[ab]|\\u0061|\$serde_json::private::RawValue", 0..30),
         value in any_json(),
         depth in 58..66_usize,
         tail in "[ x]?",
     ) {
-        use csb_envelope::json::{Flat, parse_object};
         let nested = format!("{}0{}", "[".repeat(depth), "]".repeat(depth));
         let values = [value.to_string(), nested].into_iter().cycle();
         let members: Vec<_> = names.iter().zip(values).map(|(name, value)| format!(r#""{name}":{value}"#)).collect();
         for count in 0..=members.len() {
             let text = format!("{{{}}}{tail}", members[..count].join(","));
-            prop_assert_eq!(Flat::parse(text.as_bytes()).map(Flat::into_object), parse_object(text.as_bytes()));
+            prop_assert_eq!(read_strictly(&text), read_strictly(&format!("{text}\t")));
         }
+    }
+
+    #[test]
+    fn json_with_any_one_change_reads_as_json_on_several_lines_does(value in any_json(), at in any::<prop::sample::Index>(), cut in 0..2_usize) {
+        let text = format!(r#"{{"a": [-10.5, 0, true, null, {{}}], "b":"\u00e9\n\\", "c" : {value}}}"#);
+        let at = at.index(text.chars().count());
+        let (before, after): (String, String) = (text.chars().take(at).collect(), text.chars().skip(at + cut).collect());
+        for put in "\"\\,:[]{}0-.e adu\n\u{1}\u{7f}".chars().map(String::from).chain([String::new(), "9".repeat(400)]) {
+            let text = format!("{before}{put}{after}");
+            prop_assert_eq!(read_strictly(&text), read_strictly(&format!("{text}\t")), "{}", text);
+        }
+    }
+
+    #[test]
+    fn a_plain_path_reads_as_any_other(path in "[aB./_-]{1,7}") {
+        // No path with a `~` is plain, and it is an ordinary letter otherwise.
+        let read = |path: &str| path.parse::<ResourcePath>().ok().map(|path| format!("{path:?}").replace('~', "_"));
+        prop_assert_eq!(read(&format!("{path}/_")), read(&format!("{path}/~")));
+        prop_assert_eq!(read(&format!("_/{path}")), read(&format!("~/{path}")));
     }
 
     #[test]
