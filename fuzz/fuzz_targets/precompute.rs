@@ -1,9 +1,11 @@
-//! The precomputed tables against `verify_strict`, on signatures that are solved to be nearly valid.
+//! The quick check and the precomputed tables against `verify_strict`, on signatures that are solved to be nearly valid.
 #![no_main]
 
 // Compiled in, because a directory builds no table for a key whose secret nobody knows.
 #[path = "../../crates/csb-sig/src/key_table.rs"]
 mod key_table;
+#[path = "../../crates/csb-sig/src/strict.rs"]
+mod strict;
 
 use std::sync::LazyLock;
 
@@ -45,13 +47,10 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 3], [[u8; 32]; 3], &[u8])| {
         _ => solved,
     };
     let signature = Signature::from_components(r, s);
-    assert_eq!(
-        table
-            .as_ref()
-            .is_some_and(|table| table.verifies(message, &signature)),
-        key.verify_strict(message, &signature).is_ok(),
-        "{key:?} {signature:?}"
-    );
+    let by_table = (table.as_ref()).is_some_and(|table| table.verifies(message, &signature));
+    let quickly = !key.is_weak() && strict::verifies(key, message, &signature);
+    let expected = key.verify_strict(message, &signature).is_ok();
+    assert_eq!([by_table, quickly], [expected; 2], "{key:?} {signature:?}");
 });
 
 /// An encoding of a point, with its discrete logarithm apart from torsion where that is known.

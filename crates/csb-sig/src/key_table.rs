@@ -1,8 +1,8 @@
 //! Ed25519 verification by table lookup. **This code has not been audited.**
 //!
 //! It is variable-time, which is sound because keys, messages and signatures are all public.
-//! All arithmetic is `curve25519-dalek`'s. The differential fuzz target compiles this file on its
-//! own, so it uses nothing else from this crate.
+//! All arithmetic is `curve25519-dalek`'s. The differential fuzz target compiles this file with
+//! `strict.rs`, so it uses nothing else from this crate.
 
 use std::sync::LazyLock;
 
@@ -10,6 +10,8 @@ use curve25519_dalek::constants::ED25519_BASEPOINT_POINT;
 use curve25519_dalek::{EdwardsPoint, Scalar};
 use ed25519_dalek::{Signature, VerifyingKey};
 use sha2::{Digest, Sha512};
+
+use crate::strict::has_small_order_r;
 
 /// A public key with 640 KiB of its multiples.
 pub(crate) struct KeyTable {
@@ -39,9 +41,7 @@ impl KeyTable {
             .chain_update(message);
         let k = Scalar::from_bytes_mod_order_wide(&hash.finalize().into());
         let r = BASE_POINT.times(&s) + self.minus_key.times(&k);
-        // `verify_strict` decompresses R to test its order. Bytes that equal the encoding of `r`
-        // decompress to `r`, so testing `r` is the same test, without the square root.
-        r.compress().as_bytes() == signature.r_bytes() && !r.is_small_order()
+        r.compress().as_bytes() == signature.r_bytes() && !has_small_order_r(signature)
     }
 }
 

@@ -27,6 +27,7 @@ mod replay;
 mod revocation;
 mod secret_key;
 mod statement;
+mod strict;
 mod terms;
 mod token;
 mod uses;

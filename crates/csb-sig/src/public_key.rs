@@ -9,6 +9,8 @@ use ed25519_dalek::pkcs8::DecodePublicKey;
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
+use crate::strict;
+
 /// The multicodec prefix of an Ed25519 public key.
 const MULTICODEC: [u8; 2] = [0xed, 0x01];
 
@@ -92,9 +94,11 @@ impl PublicKey {
 
     /// Checks a signature strictly: a malleable or small-order one is refused.
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> Result<(), Refusal> {
-        Signature::from_slice(signature)
-            .and_then(|signature| self.0.verify_strict(message, &signature))
-            .map_err(|_| bad_signature())
+        // No `PublicKey` is weak: each is read by `strong`, or derived from a secret key.
+        match Signature::from_slice(signature) {
+            Ok(signature) if strict::verifies(&self.0, message, &signature) => Ok(()),
+            _ => Err(bad_signature()),
+        }
     }
 }
 

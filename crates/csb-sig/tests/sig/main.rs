@@ -16,4 +16,5 @@ mod replay;
 mod revocation;
 mod samples;
 mod stolen_keys;
+mod strict;
 mod tokens;

@@ -60,7 +60,7 @@ impl Signer {
         [r, s.to_bytes()].concat()
     }
 
-    /// Whether the signature holds, once the directory and `verify_strict` have agreed.
+    /// Whether the signature holds, once the directory and the check with no table have agreed.
     #[track_caller]
     fn holds(&self, directory: &Directory, message: &[u8], signature: &[u8]) -> bool {
         let outcome = directory.verify_origin(&self.did.domain(), "k", message, signature, NOW);
