@@ -11,6 +11,7 @@ mod entry;
 mod erasure;
 mod error;
 mod event;
+mod event_json;
 mod life;
 mod merkle;
 #[cfg(feature = "semantic")]

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use csb_envelope::{DelegationRef, Digest, Quoted, Refusal, Timestamp};
 
 use crate::merkle::leaf_hash;
-use crate::{Error, Event, EventKind};
+use crate::{Error, Event, EventKind, event_json};
 
 pub(crate) const SALT_BYTES: usize = 16;
 
@@ -42,7 +42,7 @@ impl Recorder {
         // Room for an event with one token, so that most are written without growing.
         self.payload.reserve(2048);
         self.payload.extend(salt);
-        serde_json::to_writer(&mut self.payload, event).map_err(Error::system)?;
+        event_json::write(&mut self.payload, event).map_err(Error::system)?;
         let thread = event.delegations.last().map(Thread::of);
         let leaf = Leaf {
             id,

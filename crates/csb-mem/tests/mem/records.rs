@@ -6,6 +6,7 @@ use csb_mem::{
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::json;
 
 fn ledger(events: &[Event]) -> Vec<Record> {
     let mut records: Vec<Record> = Vec::new();
@@ -53,6 +54,29 @@ fn under(id: &str) -> Event {
 
 fn erased(record: &Record) -> Record {
     Record::from_parts(*record.leaf(), None).unwrap()
+}
+
+#[test]
+fn a_payload_holds_the_json_of_its_event_byte_for_byte() {
+    let did = "did:csb:home:agent:%E8%8B%A5";
+    for text in ["", "plain", "\"", "\\", "\n", "\u{1f}", " \u{7f}\u{2028}🌸"] {
+        let whole = json!({
+            "actor": did, "delegations": [{"issuer": did, "id": text}, {"issuer": did, "id": "d"}],
+            "chain": [did, did], "scope": [format!("s{text}")], "level": "execute",
+            "instruction_id": format!("ins_{:032x}", 255), "cross_domain": true,
+            "instruction": {"resource": "r", "action": text, "args": {text: 1.0}},
+            "tokens": [text, text.repeat(40)], "detail": {text: [text]},
+        });
+        let members = whole.as_object().unwrap().iter();
+        let alone = members.map(|(name, value)| json!({name: value}));
+        for mut written in alone.chain([whole.clone(), json!({})]) {
+            written["kind"] = "admitted".into();
+            let event: Event = serde_json::from_value(written.clone()).unwrap();
+            assert_eq!(json!(event), written);
+            let expected = serde_json::to_vec(&event).unwrap();
+            assert_eq!(ledger(&[event])[0].payload().unwrap()[16..], expected);
+        }
+    }
 }
 
 #[test]
