@@ -49,21 +49,28 @@ impl Cast {
     /// Three new grants, which narrow in scope and then by a constraint.
     pub fn chain(&self, now: Timestamp) -> Chain {
         let [origin, planner, manager, writer] = &self.identities;
-        let terms = |holder: &Identity, scopes: &[&str]| {
-            Terms::new(holder.did(), Scopes::new(scopes).unwrap(), Level::Execute)
-        };
-        let within = Constraints::new().prefix("resource", "repo/docs");
         let links = [
             (origin, terms(planner, &["docs", "deploy"]).can_delegate()),
             (planner, terms(manager, &["docs"]).can_delegate()),
-            (manager, terms(writer, &["docs"]).with_constraints(within)),
+            (
+                manager,
+                terms(writer, &["docs"]).with_constraints(within_docs()),
+            ),
         ];
-        let extend = |chain: Chain, (issuer, terms)| {
-            chain
-                .delegate(issuer, &terms, &Policy::default(), now)
-                .unwrap()
-        };
-        links.into_iter().fold(Chain::new(), extend)
+        sign(links, now)
+    }
+
+    /// Two new grants, which with an invocation make as many signatures as Biscuit's three blocks.
+    pub fn short_chain(&self, now: Timestamp) -> Chain {
+        let [origin, _, manager, writer] = &self.identities;
+        let links = [
+            (origin, terms(manager, &["docs", "deploy"]).can_delegate()),
+            (
+                manager,
+                terms(writer, &["docs"]).with_constraints(within_docs()),
+            ),
+        ];
+        sign(links, now)
     }
 
     /// An order on a resource of its own, so that each adds to the live instructions.
@@ -95,6 +102,23 @@ impl Default for Cast {
     fn default() -> Self {
         Self::new()
     }
+}
+
+fn terms(holder: &Identity, scopes: &[&str]) -> Terms {
+    Terms::new(holder.did(), Scopes::new(scopes).unwrap(), Level::Execute)
+}
+
+fn within_docs() -> Constraints {
+    Constraints::new().prefix("resource", "repo/docs")
+}
+
+fn sign<const N: usize>(links: [(&Identity, Terms); N], now: Timestamp) -> Chain {
+    let extend = |chain: Chain, (issuer, terms)| {
+        chain
+            .delegate(issuer, &terms, &Policy::default(), now)
+            .unwrap()
+    };
+    links.into_iter().fold(Chain::new(), extend)
 }
 
 /// Admits `request`, and stops the benchmark if it was not admitted.

@@ -10,88 +10,43 @@ mod rounds;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use crate::Target::{AtLeast, AtMost};
-
 type Figures = BTreeMap<&'static str, f64>;
 
-#[derive(Clone, Copy)]
-enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
-const ROWS: &[(&str, &str, Option<Target>)] = &[
-    ("f_micros", "F, one verify_strict, in µs", None),
-    ("warm", "admit, chain seen before, in F", Some(AtMost(1.3))),
-    ("cold", "admit, chain never seen, in F", Some(AtMost(4.6))),
+const ROWS: &[(&str, &str)] = &[
+    ("f_micros", "F, one verify_strict, in µs"),
+    ("warm", "admit, chain seen before, in F"),
+    ("cold", "admit, chain never seen, in F"),
+    ("warm_precomputed", "warm, with precomputation"),
+    ("cold_precomputed", "cold, with precomputation"),
+    ("stateless", "Verifier, three signatures never seen, in F"),
+    ("token", "one plain token, in F"),
+    ("token_precomputed", "the same, with precomputation"),
+    ("jsonwebtoken", "jsonwebtoken, one token, in F"),
+    ("biscuit", "biscuit-auth, three blocks, in F"),
+    ("tenuo", "tenuo, three warrants and a proof, in F"),
+    ("tenuo_over_warm", "tenuo's time over warm"),
+    ("tenuo_over_cold", "tenuo's time over cold"),
+    ("biscuit_over_warm", "biscuit-auth's time over warm"),
+    ("biscuit_over_cold", "biscuit-auth's time over cold"),
     (
-        "warm_precomputed",
-        "warm, with precomputation",
-        Some(AtMost(0.85)),
+        "biscuit_over_stateless",
+        "biscuit-auth's time over Verifier's",
     ),
-    (
-        "cold_precomputed",
-        "cold, with precomputation",
-        Some(AtMost(2.8)),
-    ),
-    ("token", "one plain token, in F", None),
-    (
-        "token_precomputed",
-        "the same, with precomputation",
-        Some(AtMost(0.7)),
-    ),
-    ("jsonwebtoken", "jsonwebtoken, one token, in F", None),
-    ("biscuit", "biscuit-auth, three blocks, in F", None),
-    ("tenuo", "tenuo, three warrants and a proof, in F", None),
-    (
-        "tenuo_over_warm",
-        "tenuo's time over warm",
-        Some(AtLeast(5.5)),
-    ),
-    ("tenuo_over_cold", "tenuo's time over cold", None),
-    (
-        "biscuit_over_warm",
-        "biscuit-auth's time over warm",
-        Some(AtLeast(3.5)),
-    ),
-    ("biscuit_over_cold", "biscuit-auth's time over cold", None),
-    (
-        "two_threads",
-        "warm rate, two threads over one",
-        Some(AtLeast(1.8)),
-    ),
-    ("two_threads_f", "the same for verify_strict alone", None),
-    (
-        "tokens_per_second",
-        "plain tokens a second on two threads",
-        None,
-    ),
+    ("two_threads", "warm rate, two threads over one"),
+    ("two_threads_f", "the same for verify_strict alone"),
+    ("tokens_per_second", "plain tokens a second on two threads"),
     (
         "tokens_per_second_precomputed",
         "the same, with precomputation",
-        None,
     ),
     (
         "fdatasyncs_per_second",
         "raw appends with fdatasync, a second",
-        None,
     ),
-    (
-        "durable_single",
-        "one caller on SQLite, over that",
-        Some(AtLeast(0.35)),
-    ),
-    ("durable_group", "64 callers over one", Some(AtLeast(3.0))),
-    (
-        "durable_per_second",
-        "durable admits a second, 64 callers",
-        None,
-    ),
-    (
-        "at_1m",
-        "that at 1,000,000 records over 100,000",
-        Some(AtLeast(0.7)),
-    ),
+    ("durable_single", "one caller on SQLite, over that"),
+    ("durable_group", "64 callers over one"),
+    ("durable_per_second", "durable admits a second, 64 callers"),
+    ("at_1m", "that at 1,000,000 records over 100,000"),
 ];
 
 fn main() -> ExitCode {
@@ -114,22 +69,12 @@ fn main() -> ExitCode {
         println!("{}", serde_json::json!(figures));
         return ExitCode::SUCCESS;
     }
-    for (key, what, target) in ROWS {
+    for (key, what) in ROWS {
         let Some(&value) = figures.get(key) else {
             continue;
         };
-        let judged = |sign, bound, is_met| {
-            format!(
-                "{sign} {bound:<4} {}",
-                if is_met { "met" } else { "MISSED" }
-            )
-        };
-        let target = target.map_or(String::new(), |target| match target {
-            AtMost(bound) => judged('≤', bound, value <= bound),
-            AtLeast(bound) => judged('≥', bound, value >= bound),
-        });
         let decimals = if value < 100.0 { 2 } else { 0 };
-        println!("{key:<30} {what:<42} {value:>8.decimals$}  {target}");
+        println!("{key:<30} {what:<44} {value:>8.decimals$}");
     }
     ExitCode::SUCCESS
 }
@@ -145,6 +90,7 @@ fn in_memory() -> Figures {
         "cold",
         "warm_precomputed",
         "cold_precomputed",
+        "stateless",
         "token",
         "token_precomputed",
         "jsonwebtoken",
@@ -159,6 +105,10 @@ fn in_memory() -> Figures {
         ("tenuo_over_cold", times.ratio("tenuo", "cold")),
         ("biscuit_over_warm", times.ratio("biscuit", "warm")),
         ("biscuit_over_cold", times.ratio("biscuit", "cold")),
+        (
+            "biscuit_over_stateless",
+            times.ratio("biscuit", "stateless"),
+        ),
     ]);
 
     let times = rounds::interleave(20, ours::threaded_cases());

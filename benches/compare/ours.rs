@@ -1,12 +1,13 @@
 //! Our cases, and the unit. Only signing happens outside the timer.
 
 use std::hint::black_box;
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use csb_benches::{Cast, EXECUTOR, admit};
-use csb_envelope::{Level, Scopes, Timestamp};
+use csb_envelope::{Envelope, Level, Scopes, Timestamp};
 use csb_node::{Config, Node};
-use csb_sig::{Directory, PlainToken, Policy, ReplayGuard};
+use csb_sig::{Directory, PlainToken, Policy, ReplayGuard, Verifier};
 use ed25519_dalek::{Signer, SigningKey};
 
 use crate::rounds::{Case, time};
@@ -22,6 +23,7 @@ pub fn cases() -> Vec<Case> {
         admits("cold", Chains::New, Policy::default(), 1, BATCH),
         admits("warm_precomputed", Chains::Seen, precomputed(), 1, BATCH),
         admits("cold_precomputed", Chains::New, precomputed(), 1, BATCH),
+        stateless(),
         tokens("token", Policy::default(), 1, BATCH),
         tokens("token_precomputed", precomputed(), 1, BATCH),
     ]
@@ -119,6 +121,30 @@ fn admits(
         })
     };
     (name, Box::new(run))
+}
+
+/// From bytes to the answer of a `Verifier`, which keeps no record and caches no grant.
+fn stateless() -> Case {
+    let cast = Cast::new();
+    let mut verifier = Verifier::new(cast.executor.clone(), Policy::default());
+    for identity in &cast.identities {
+        verifier.directory_mut().pin(&identity.document(), now());
+    }
+    let verifier = Mutex::new(verifier);
+    let run = move || {
+        let requests: Vec<_> = (0..BATCH)
+            .map(|_| cast.request(&cast.short_chain(now()), LIFETIME, now()))
+            .collect();
+        time(1, &requests, || {
+            let mut verifier = verifier.lock().unwrap();
+            verifier.prune(now());
+            move |request: &Vec<u8>| {
+                let envelope = Envelope::parse(request).unwrap();
+                black_box(verifier.verify(&envelope, now()).unwrap());
+            }
+        })
+    };
+    ("stateless", Box::new(run))
 }
 
 /// From text to verified token, by §6.1.3's seven steps. Each thread has its own replay guard.
