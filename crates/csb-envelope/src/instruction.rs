@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{self, Compact, Members, Object, Value};
+use crate::json::{self, Compact, Object, Raw, Value};
 use crate::{Did, Digest, Quoted, Refusal, Resource};
 
 /// What an invocation asks for, in a form that constraints and conflict rules can check.
@@ -45,32 +45,43 @@ impl Instruction {
 
     /// Reads an invocation's `instruction` claim.
     pub fn from_json(value: &Value) -> Result<Self, Refusal> {
-        Self::read(value, str::parse)
+        Self::from_raw(Compact::of(json::object(value)?).document().root())
+    }
+
+    /// Like [`from_json`](Self::from_json), for a claim where it lies.
+    #[doc(hidden)]
+    pub fn from_raw(claim: Raw<'_>) -> Result<Self, Refusal> {
+        Self::read(claim, str::parse)
     }
 
     /// Like [`from_json`](Self::from_json), for a claim that is evidence of what was once asked.
     /// Its resource is not checked.
     pub fn from_evidence(value: &Value) -> Result<Self, Refusal> {
-        Self::read(value, |text| Ok(Resource::unchecked(text)))
+        let claim = Compact::of(json::object(value)?);
+        Self::read(claim.document().root(), |text| {
+            Ok(Resource::unchecked(text))
+        })
     }
 
     fn read(
-        value: &Value,
-        resource: fn(&str) -> Result<Resource, Refusal>,
+        claim: Raw<'_>,
+        read_resource: fn(&str) -> Result<Resource, Refusal>,
     ) -> Result<Self, Refusal> {
-        let members = Members::of(json::object(value)?);
-        let args = members.optional("args", |args| {
-            json::check_integers(args)?;
-            json::object(args)
+        let [args, irreversible, resource, action] =
+            claim
+                .object()?
+                .pick(["args", "irreversible", "resource", "action"]);
+        let args = args.optional(|args| {
+            let args = args.to_value();
+            json::check_integers(&args)?;
+            json::object(&args).map(Compact::of)
         })?;
         Ok(Self {
-            args: args.map(Compact::of).unwrap_or_default(),
-            irreversible: members
-                .optional("irreversible", json::flag)?
-                .unwrap_or(false),
+            args: args.unwrap_or_default(),
+            irreversible: irreversible.optional(Raw::flag)?.unwrap_or(false),
             ..Self::on(
-                resource(members.required("resource", json::text)?)?,
-                members.required("action", json::text)?,
+                read_resource(&resource.required(Raw::text)?)?,
+                &action.required(Raw::text)?,
             )?
         })
     }

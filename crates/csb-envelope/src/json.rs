@@ -293,6 +293,7 @@ pub fn scopes(value: &Value) -> Result<Scopes, Refusal> {
     Scopes::new(list(value, text)?)
 }
 
+#[cold]
 fn missing(name: &str) -> Refusal {
     Refusal::malformed(format!("`{name}` is missing"), format!("Add `{name}`."))
 }

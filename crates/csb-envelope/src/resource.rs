@@ -44,10 +44,7 @@ impl Resource {
 
     /// Whether this is `prefix` or lies below it, by [`ResourcePath::is_within`].
     pub fn is_within(&self, prefix: &Self) -> bool {
-        match (self.0.parse::<ResourcePath>(), prefix.0.parse()) {
-            (Ok(path), Ok(prefix)) => path.is_within(&prefix),
-            _ => false,
-        }
+        ResourcePath::is_text_within(&self.0, &prefix.0)
     }
 }
 
@@ -55,7 +52,9 @@ impl FromStr for Resource {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        text.parse::<ResourcePath>()?;
+        if !is_plain(text) {
+            text.parse::<ResourcePath>()?;
+        }
         Ok(Self::unchecked(text))
     }
 }
@@ -130,8 +129,19 @@ impl ResourcePath {
 
     /// Whether this is `prefix` or lies below it, by whole `/` segments as they are written.
     pub fn is_within(&self, prefix: &Self) -> bool {
-        let rest = self.exact.strip_prefix(&prefix.exact);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        starts_with_segments(&self.exact, &prefix.exact)
+    }
+
+    /// Whether both texts are paths, and `path` [`is_within`](Self::is_within) `prefix`.
+    #[doc(hidden)]
+    pub fn is_text_within(path: &str, prefix: &str) -> bool {
+        if is_plain(path) && is_plain(prefix) {
+            return starts_with_segments(path, prefix.strip_suffix('/').unwrap_or(prefix));
+        }
+        match (path.parse::<Self>(), prefix.parse()) {
+            (Ok(path), Ok(prefix)) => path.is_within(&prefix),
+            _ => false,
+        }
     }
 
     /// Whether some reader could take this for `prefix`, or for a path below it.
@@ -163,13 +173,6 @@ impl FromStr for ResourcePath {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        let exact = text.strip_suffix('/').unwrap_or(text);
-        if is_plain(text) {
-            return Ok(Self {
-                exact: exact.into(),
-                folded: exact.to_ascii_lowercase(),
-            });
-        }
         let refuse = |fault: &str| {
             Refusal::malformed(
                 format!("the resource {} {fault}", Quoted::new(text)),
@@ -187,6 +190,7 @@ impl FromStr for ResourcePath {
         {
             return Err(refuse("has a doubled \"/\""));
         }
+        let exact = text.strip_suffix('/').unwrap_or(text);
         let mut folded = fold(exact).map_err(refuse)?;
         // URL parsers drop tabs and line breaks.
         folded.retain(|c| !c.is_control() || ENDINGS.contains(&c));
@@ -204,8 +208,13 @@ impl FromStr for ResourcePath {
     }
 }
 
-/// Whether `text` has nothing to refuse, decode or normalise: only ASCII letters, digits, `-` and
-/// `_`, with no `/` or `.` straight after a `/`, and no `.` first.
+fn starts_with_segments(path: &str, prefix: &str) -> bool {
+    let rest = path.strip_prefix(prefix);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether `text` has nothing to refuse, decode or normalise: it is only ASCII letters, digits
+/// and `-_./`, and no segment is empty or starts with a dot.
 fn is_plain(text: &str) -> bool {
     let mut before = None;
     let is_next = |byte: u8| match (before.replace(byte), byte) {

@@ -273,13 +273,7 @@ fn same_by_jcs(option: Raw<'_>, value: &Value) -> bool {
 fn is_below(path: &str, prefix: &str) -> bool {
     // A bare scheme, such as `https://`, holds every URL of that scheme.
     let scheme = prefix.strip_suffix("//").filter(|rest| rest.ends_with(':'));
-    match (
-        path.parse::<ResourcePath>(),
-        scheme.unwrap_or(prefix).parse(),
-    ) {
-        (Ok(path), Ok(prefix)) => path.is_within(&prefix),
-        _ => false,
-    }
+    ResourcePath::is_text_within(path, scheme.unwrap_or(prefix))
 }
 
 fn brief(value: &Value) -> String {

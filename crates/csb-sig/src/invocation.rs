@@ -119,9 +119,7 @@ impl Invocation {
             delegation_issuer: (members.optional("delegation_iss", Raw::name)?).map(Into::into),
             jti: members.required("jti", Raw::name)?.into(),
             msg_hash,
-            instruction: members.optional("instruction", |claim| {
-                Instruction::from_json(&claim.to_value())
-            })?,
+            instruction: members.optional("instruction", Instruction::from_raw)?,
             alteration: alteration
                 .map(|(what, _)| format!("the message's {what} not what the invocation signs")),
             parts: envelope.shared_parts(),

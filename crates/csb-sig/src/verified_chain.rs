@@ -24,7 +24,7 @@ impl VerifiedChain {
         now: Timestamp,
     ) -> Result<Self, Refusal> {
         check_length(chain.grants().len(), directory.policy().max_grants)?;
-        let mut links: Vec<Link> = Vec::new();
+        let mut links: Vec<Link> = Vec::with_capacity(chain.grants().len());
         chain.each(|grant| {
             let link = Link::verify(grant, directory, now)?;
             grant.check_audience(executor)?;

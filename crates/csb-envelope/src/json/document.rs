@@ -10,8 +10,8 @@ use std::iter;
 use memchr::memchr;
 
 use super::check::check;
-use super::index::{self, Containers, narrow, string_end};
-use super::{Object, Value, invalid, mistyped, type_name, usual};
+use super::index::{self, Skip, narrow, string_end};
+use super::{Object, Value, invalid, missing, mistyped, type_name, usual};
 use crate::{Code, Refusal};
 
 /// Valid JSON, with an index of 8 bytes for each array and object.
@@ -19,7 +19,9 @@ use crate::{Code, Refusal};
 #[doc(hidden)]
 pub struct Document<'a> {
     text: &'a str,
-    containers: Containers,
+    index: Vec<Skip>,
+    /// Whether the index has names and all other values too, as it does for short, usual JSON.
+    is_all_indexed: bool,
     has_escapes: bool,
     /// `None` unless the check has measured it.
     tree_bytes: Option<usize>,
@@ -34,7 +36,10 @@ impl<'a> Document<'a> {
         }
         let text = str::from_utf8(bytes).map_err(|error| invalid(&error))?;
         let document = match usual::scan(text) {
-            Some(containers) => Self::new(text, containers),
+            Some(index) => Self {
+                is_all_indexed: true,
+                ..Self::new(text, index)
+            },
             None => {
                 let measures = check(text)?;
                 Self {
@@ -58,10 +63,11 @@ impl<'a> Document<'a> {
         Self::new(text, index::containers(text.as_bytes(), count))
     }
 
-    fn new(text: &'a str, containers: Containers) -> Self {
+    fn new(text: &'a str, index: Vec<Skip>) -> Self {
         Self {
             text,
-            containers,
+            index,
+            is_all_indexed: false,
             has_escapes: memchr(b'\\', text.as_bytes()).is_some(),
             tree_bytes: None,
         }
@@ -69,44 +75,18 @@ impl<'a> Document<'a> {
 
     /// The outermost value.
     pub fn root(&self) -> Raw<'_> {
-        self.value_from(0, 0).unwrap_or(Raw {
+        let start = Raw {
             document: self,
             at: 0,
-            end: 0,
-            container: 0,
-        })
+            place: 0,
+        };
+        start.skip_separators()
     }
 
     /// The most memory that building all its values would take.
     pub fn tree_bytes(&self) -> usize {
         let measure = || check(self.text).map_or(usize::MAX, |measures| measures.tree_bytes());
         self.tree_bytes.unwrap_or_else(measure)
-    }
-
-    /// The first value or name from the offset `at`, unless a bracket closes before it.
-    /// `container` is the index of the first container that opens from there.
-    #[inline]
-    fn value_from(&self, at: u32, container: u32) -> Option<Raw<'_>> {
-        let (bytes, mut at) = (self.text.as_bytes(), at as usize);
-        let end = loop {
-            match bytes.get(at)? {
-                b'"' => break narrow(string_end(bytes, at + 1)),
-                b'[' | b'{' => break self.containers.get(container as usize)?.end,
-                b']' | b'}' => return None,
-                b',' | b':' | ..=b' ' => at += 1,
-                _ => {
-                    let is_past = |byte: &u8| matches!(byte, b',' | b']' | b'}' | ..=b' ');
-                    let length = bytes.get(at..)?.iter().position(is_past);
-                    break narrow(length.map_or(bytes.len(), |length| at + length));
-                }
-            }
-        };
-        Some(Raw {
-            document: self,
-            at: narrow(at),
-            end,
-            container,
-        })
     }
 }
 
@@ -116,10 +96,8 @@ impl<'a> Document<'a> {
 pub struct Raw<'a> {
     document: &'a Document<'a>,
     at: u32,
-    /// The offset just past it.
-    end: u32,
-    /// The index of the first container that opens at `at` or later.
-    container: u32,
+    /// The place in the index of the first indexed value that starts at `at` or later.
+    place: u32,
 }
 
 impl<'a> Raw<'a> {
@@ -146,19 +124,25 @@ impl<'a> Raw<'a> {
     /// Its JSON text, as it was written.
     #[inline]
     pub fn source(self) -> &'a str {
-        let span = self.at as usize..self.end as usize;
+        let span = self.at as usize..self.end().at as usize;
         self.document.text.get(span).unwrap_or_default()
     }
 
     /// The string, if it is one.
     #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let source = self.source();
-        let inner = source.strip_prefix('"')?.strip_suffix('"')?;
-        if self.document.has_escapes && memchr(b'\\', inner.as_bytes()).is_some() {
-            return serde_json::from_str(source).ok().map(Cow::Owned);
+        let inner = self.source().strip_prefix('"')?.strip_suffix('"')?;
+        match self.document.has_escapes {
+            true => self.unescaped(inner),
+            false => Some(inner.into()),
         }
-        Some(inner.into())
+    }
+
+    fn unescaped(self, inner: &'a str) -> Option<Cow<'a, str>> {
+        match memchr(b'\\', inner.as_bytes()) {
+            Some(_) => serde_json::from_str(self.source()).ok().map(Cow::Owned),
+            None => Some(inner.into()),
+        }
     }
 
     /// The string that it must be.
@@ -220,46 +204,96 @@ impl<'a> Raw<'a> {
 
     /// The members in the order written, if it is an object.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        let mut children = self.children(self.is_object());
-        iter::from_fn(move || Some((children.next()?.as_str()?, children.next()?)))
+        let mut rest = self.is_object().then(|| self.inside());
+        iter::from_fn(move || {
+            let name = rest.take()?.skip_separators();
+            if name.first_byte()? != b'"' {
+                return None;
+            }
+            let value = name.end().skip_separators();
+            rest = Some(value.end());
+            Some((name.as_str()?, value))
+        })
     }
 
     /// The members called `names`, found in one pass. What is not an object has none.
     pub fn pick<const N: usize>(self, names: [&'static str; N]) -> [Member<'a>; N] {
         let mut picked = names.map(|name| Member { name, value: None });
+        self.fill(&mut picked);
+        picked
+    }
+
+    fn fill(self, wanted: &mut [Member<'a>]) {
         for (name, value) in self.members() {
-            if let Some(member) = picked.iter_mut().find(|member| member.name == name) {
+            if let Some(member) = wanted
+                .iter_mut()
+                .find(|member| same_name(member.name, &name))
+            {
                 member.value = Some(value);
             }
         }
-        picked
     }
 
     /// An array's items, or an object's names and values in turn.
     pub(super) fn children(self, wanted: bool) -> impl Iterator<Item = Self> + Clone {
-        let mut from =
-            wanted.then(|| (self.at.saturating_add(1), self.container.saturating_add(1)));
+        let mut rest = wanted.then(|| self.inside());
         iter::from_fn(move || {
-            let (at, container) = from.take()?;
-            let child = self.document.value_from(at, container)?;
-            from = Some((child.end, child.next_container()));
+            let child = rest.take()?.skip_separators();
+            if matches!(child.first_byte()?, b']' | b'}') {
+                return None;
+            }
+            rest = Some(child.end());
             Some(child)
         })
     }
 
-    /// The number of arrays and objects in it, itself included.
+    /// The number of arrays and objects in it, itself included, at most.
     pub(super) fn containers(self) -> usize {
-        self.next_container().saturating_sub(self.container) as usize
+        self.end().place.saturating_sub(self.place) as usize
     }
 
-    /// The index of the first container that opens after this value.
-    #[inline]
-    fn next_container(self) -> u32 {
-        if !self.is_array() && !self.is_object() {
-            return self.container;
+    /// The point just past the opening bracket of this array or object.
+    fn inside(self) -> Self {
+        Self {
+            at: self.at.saturating_add(1),
+            place: self.place.saturating_add(1),
+            ..self
         }
-        let own = self.document.containers.get(self.container as usize);
-        own.map_or(u32::MAX, |own| own.next)
+    }
+
+    /// The point just past this value.
+    #[inline]
+    fn end(self) -> Self {
+        if !self.document.is_all_indexed && !self.is_array() && !self.is_object() {
+            return self.end_of_scalar();
+        }
+        let own = self.document.index.get(self.place as usize);
+        let (at, place) = own.map_or((u32::MAX, u32::MAX), |own| (own.end, own.next));
+        Self { at, place, ..self }
+    }
+
+    fn end_of_scalar(self) -> Self {
+        if self.first_byte() != Some(b'"') {
+            return self.skip_until(|byte| is_separator(byte) || matches!(byte, b']' | b'}'));
+        }
+        let end = string_end(self.document.text.as_bytes(), self.at as usize + 1);
+        Self {
+            at: narrow(end),
+            ..self
+        }
+    }
+
+    #[inline]
+    fn skip_separators(self) -> Self {
+        self.skip_until(|byte| !is_separator(byte))
+    }
+
+    #[inline]
+    fn skip_until(mut self, stop: impl Fn(u8) -> bool) -> Self {
+        while self.first_byte().is_some_and(|byte| !stop(byte)) {
+            self.at += 1;
+        }
+        self
     }
 
     #[inline]
@@ -267,6 +301,7 @@ impl<'a> Raw<'a> {
         self.document.text.as_bytes().get(self.at as usize).copied()
     }
 
+    #[cold]
     fn mistyped(self, wanted: &str) -> Refusal {
         mistyped(&self.shallow(), wanted)
     }
@@ -283,17 +318,33 @@ pub struct Member<'a> {
 
 impl<'a> Member<'a> {
     /// Its value, if it is present.
+    #[inline]
     pub fn get(self) -> Option<Raw<'a>> {
         self.value.filter(|value| !value.is_null())
     }
 
     /// Its value, which must pass `read` if it is present.
+    #[inline]
     pub fn optional<T>(
         self,
         read: impl FnOnce(Raw<'a>) -> Result<T, Refusal>,
     ) -> Result<Option<T>, Refusal> {
-        let within = |refusal: Refusal| refusal.within(format_args!("`{}`", self.name));
+        let within = |refusal| self.named_in(refusal);
         self.get().map(read).transpose().map_err(within)
+    }
+
+    /// Its value, which must be present and pass `read`.
+    #[inline]
+    pub fn required<T>(
+        self,
+        read: impl FnOnce(Raw<'a>) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.optional(read)?.ok_or_else(|| missing(self.name))
+    }
+
+    #[cold]
+    fn named_in(self, refusal: Refusal) -> Refusal {
+        refusal.within(format_args!("`{}`", self.name))
     }
 
     /// Its own members called `names`. It has none unless it is an object.
@@ -308,4 +359,15 @@ impl<'a> Member<'a> {
     pub fn object(self) -> Result<Self, Refusal> {
         self.optional(Raw::object).map(|_| self)
     }
+}
+
+/// Names nearly always differ in their length or their first byte, which need no `memcmp`.
+#[inline]
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.as_bytes().first() == b.as_bytes().first() && a == b
+}
+
+#[inline]
+fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':' | ..=b' ')
 }

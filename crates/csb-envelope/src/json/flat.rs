@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use super::document::same_name;
 use super::{Member, Raw};
 use crate::{Refusal, Scopes, Timestamp};
 
@@ -29,10 +30,9 @@ impl<'a> Flat<'a> {
     }
 
     /// The member `name` as it was written, even if it is `null`.
-    #[inline]
     pub fn find(&self, name: &str) -> Option<Raw<'a>> {
         let mut members = self.members.iter();
-        members.find_map(|(own, value)| (own == name).then_some(*value))
+        members.find_map(|(own, value)| same_name(own, name).then_some(*value))
     }
 
     /// The member `name`, which must be present and pass `read`.
@@ -42,8 +42,8 @@ impl<'a> Flat<'a> {
         name: &'static str,
         read: impl FnOnce(Raw<'a>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        self.optional(name, read)?
-            .ok_or_else(|| super::missing(name))
+        let value = self.find(name);
+        Member { name, value }.required(read)
     }
 
     /// The member `name`, which must pass `read` if it is present. `null` counts as absent.

@@ -3,19 +3,17 @@
 use memchr::memchr;
 use smallvec::SmallVec;
 
-/// The arrays and objects of one text, in the order in which they open.
-pub(super) type Containers = SmallVec<[Container; 12]>;
-
-/// What it takes to step over an array or an object without reading it.
+/// What it takes to step over a value without reading it. An index lists them in the order in
+/// which their values start.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Container {
-    /// The offset just past its closing bracket.
+pub(super) struct Skip {
+    /// The offset just past the value.
     pub(super) end: u32,
-    /// The index of the first container that opens after that.
+    /// The place in the index of the first value that starts after that.
     pub(super) next: u32,
 }
 
-impl Container {
+impl Skip {
     pub(super) fn new(end: usize, next: usize) -> Self {
         Self {
             end: narrow(end),
@@ -24,9 +22,9 @@ impl Container {
     }
 }
 
-/// Indexes `bytes`, which are known to be valid JSON with `count` arrays and objects.
-pub(super) fn containers(bytes: &[u8], count: usize) -> Containers {
-    let mut containers = Containers::with_capacity(count);
+/// Indexes the arrays and objects of `bytes`, which are valid JSON with at most about `count`.
+pub(super) fn containers(bytes: &[u8], count: usize) -> Vec<Skip> {
+    let mut containers = Vec::with_capacity(count);
     let (mut open, mut at) = (SmallVec::<[usize; 8]>::new(), 0);
     while let Some(byte) = bytes.get(at) {
         at += 1;
@@ -34,10 +32,10 @@ pub(super) fn containers(bytes: &[u8], count: usize) -> Containers {
             b'"' => at = string_end(bytes, at),
             b'[' | b'{' => {
                 open.push(containers.len());
-                containers.push(Container::default());
+                containers.push(Skip::default());
             }
             b']' | b'}' => {
-                let closed = Container::new(at, containers.len());
+                let closed = Skip::new(at, containers.len());
                 if let Some(own) = open.pop().and_then(|index| containers.get_mut(index)) {
                     *own = closed;
                 }
@@ -49,7 +47,6 @@ pub(super) fn containers(bytes: &[u8], count: usize) -> Containers {
 }
 
 /// The offset just past the quote that closes a string whose content starts at `at`.
-#[inline]
 pub(super) fn string_end(bytes: &[u8], mut at: usize) -> usize {
     while let Some(length) = bytes.get(at..).and_then(|rest| memchr(b'"', rest)) {
         let before = bytes.get(at..at + length).unwrap_or_default();

@@ -7,20 +7,20 @@ use memchr::memchr2;
 use smallvec::SmallVec;
 
 use super::MAX_DEPTH;
-use super::index::{Container, Containers};
+use super::index::Skip;
 
 /// Each name is compared with all before it in its object.
 const MAX_MEMBERS: usize = 32;
 
 /// The index grows by doubling, which must not take a multiple of a long text.
-const MAX_CONTAINERS: usize = 256;
+const MAX_VALUES: usize = 1024;
 
 /// No number this short is too large for a double.
 const MAX_DIGITS: usize = 32;
 
-/// The arrays and objects of `text`, if it is valid JSON on one line and has no exponent, no
-/// escaped surrogate, and no name with an escape or a leading `$`.
-pub(super) fn scan(text: &str) -> Option<Containers> {
+/// An index of every value and name of `text`, if it is valid JSON on one line and has no
+/// exponent, no escaped surrogate, and no name with an escape or a leading `$`.
+pub(super) fn scan(text: &str) -> Option<Vec<Skip>> {
     let line = text.trim_end_matches(['\r', '\n']).as_bytes();
     // With no early exit, this compiles to vector instructions.
     if line.iter().fold(u8::MAX, |least, byte| least.min(*byte)) < b' ' {
@@ -28,17 +28,17 @@ pub(super) fn scan(text: &str) -> Option<Containers> {
     }
     let mut scanner = Scanner {
         length: line.len(),
-        containers: Containers::new(),
+        index: Vec::with_capacity(64),
         names: SmallVec::new(),
     };
     let rest = scanner.value(line, 0)?;
-    rest.is_empty().then_some(scanner.containers)
+    rest.is_empty().then_some(scanner.index)
 }
 
 /// Each method steps over one thing at the start of `rest`, and returns what follows it.
 struct Scanner<'a> {
     length: usize,
-    containers: Containers,
+    index: Vec<Skip>,
     /// The member names of the objects that are still open.
     names: SmallVec<[&'a [u8]; MAX_MEMBERS]>,
 }
@@ -46,6 +46,11 @@ struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     /// A value inside `depth` arrays and objects, with the spaces around it.
     fn value(&mut self, rest: &'a [u8], depth: usize) -> Option<&'a [u8]> {
+        let place = self.index.len();
+        if place >= MAX_VALUES {
+            return None;
+        }
+        self.index.push(Skip::default());
         let rest = match spaces(rest) {
             [b'"', rest @ ..] => string(rest)?,
             [b'[', rest @ ..] => self.container(rest, b']', depth + 1)?,
@@ -55,16 +60,16 @@ impl<'a> Scanner<'a> {
             | [b'n', b'u', b'l', b'l', rest @ ..] => rest,
             [b'-', rest @ ..] | rest => number(rest)?,
         };
+        *self.index.get_mut(place)? = Skip::new(self.length - rest.len(), self.index.len());
         Some(spaces(rest))
     }
 
     /// The content of an array or an object, and its closing `bracket`.
     fn container(&mut self, rest: &'a [u8], bracket: u8, depth: usize) -> Option<&'a [u8]> {
-        let (index, first_name) = (self.containers.len(), self.names.len());
-        if depth > MAX_DEPTH || index == MAX_CONTAINERS {
+        if depth > MAX_DEPTH {
             return None;
         }
-        self.containers.push(Container::default());
+        let first_name = self.names.len();
         let mut rest = spaces(rest);
         if rest.first() != Some(&bracket) {
             loop {
@@ -76,11 +81,8 @@ impl<'a> Scanner<'a> {
                 rest = more;
             }
         }
-        let rest = rest.strip_prefix(&[bracket])?;
         self.names.truncate(first_name);
-        *self.containers.get_mut(index)? =
-            Container::new(self.length - rest.len(), self.containers.len());
-        Some(rest)
+        rest.strip_prefix(&[bracket])
     }
 
     /// A member's name, which must differ from the names from `first` on, and its colon.
@@ -93,7 +95,9 @@ impl<'a> Scanner<'a> {
             return None;
         }
         self.names.push(name);
-        spaces(rest.strip_prefix(b"\"")?).strip_prefix(b":")
+        let rest = rest.strip_prefix(b"\"")?;
+        (self.index).push(Skip::new(self.length - rest.len(), self.index.len() + 1));
+        spaces(rest).strip_prefix(b":")
     }
 }
 

@@ -145,11 +145,15 @@ proptest! {
     }
 
     #[test]
-    fn a_plain_path_reads_as_any_other(path in "[aB./_-]{1,7}") {
-        // No path with a `~` is plain, and it is an ordinary letter otherwise.
-        let read = |path: &str| path.parse::<ResourcePath>().ok().map(|path| format!("{path:?}").replace('~', "_"));
-        prop_assert_eq!(read(&format!("{path}/_")), read(&format!("{path}/~")));
-        prop_assert_eq!(read(&format!("_/{path}")), read(&format!("~/{path}")));
+    fn a_plain_path_is_checked_and_compared_as_any_other(prefix in "[aB./_-]{0,4}", rest in "[aB./_-]{0,4}") {
+        let path = format!("{prefix}{rest}");
+        let parsed = path.parse::<ResourcePath>().ok();
+        prop_assert_eq!(path.parse::<Resource>().is_ok(), parsed.is_some());
+        for (path, prefix) in [(&path, &prefix), (&prefix, &path), (&path, &rest)] {
+            let both = path.parse::<ResourcePath>().ok().zip(prefix.parse().ok());
+            let is_within = both.is_some_and(|(path, prefix)| path.is_within(&prefix));
+            prop_assert_eq!(ResourcePath::is_text_within(path, prefix), is_within);
+        }
     }
 
     #[test]
