@@ -13,6 +13,7 @@ export let view = {
   grants: [],
   conflicts: [],
   mappings: [],
+  has_more_at_home: false,
   statements: [],
 };
 
