@@ -35,6 +35,7 @@ pub struct Arbiter {
     state: State,
     events: VecDeque<Event>,
     journal: Option<Vec<Change>>,
+    is_paused: bool,
 }
 
 impl Arbiter {
@@ -57,6 +58,7 @@ impl Arbiter {
             state: State::open(tables),
             events: VecDeque::new(),
             journal: None,
+            is_paused: false,
         }
     }
 
@@ -130,7 +132,8 @@ impl Arbiter {
     }
 
     /// Ends several instructions at one stroke. Use this for a revocation: withdrawn one by one, a
-    /// revoked incumbent could make way for a newcomer that is revoked too.
+    /// revoked incumbent could make way for a newcomer that is revoked too. For more than one call
+    /// can take, [pause](Self::set_paused) the conflicts first.
     pub fn withdraw_all(&mut self, ids: impl IntoIterator<Item = InstructionId>, now: Timestamp) {
         let mut others = Vec::new();
         for id in ids {

@@ -73,6 +73,8 @@ pub(crate) struct Engine<'a> {
     /// Statements to pass on to the peers, each with the principal that needs no copy.
     for_peers: Vec<(Did, Draft)>,
     has_fired_timers: bool,
+    /// Whether any review has been unfinished during this step.
+    is_reviewing: bool,
     has_begun_review: bool,
 }
 

@@ -33,12 +33,24 @@ impl Arbiter {
                 None => break,
             }
         }
+        if self.is_paused {
+            return;
+        }
         let enough = self.events.len() + MAX_EVENTS;
         for _ in 0..BATCH {
             if self.events.len() >= enough || !(self.take_turn(now) || self.advance(now)) {
                 break;
             }
         }
+    }
+
+    /// Pauses the open conflicts, or lets them go on. While they are paused, no vote closes by its
+    /// timer and no waiting instruction is ruled afresh. Instructions still expire.
+    ///
+    /// Pause them while you withdraw a large revocation in batches, so that nothing is ruled for or
+    /// against an instruction that is about to go. The setting is not stored.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) next has something to do. The time is in the

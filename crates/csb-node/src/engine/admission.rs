@@ -41,7 +41,7 @@ impl State {
     /// Whether the arbiter could rule against `invocation` for a rival that a review is about to stop.
     fn must_await_reviews(&self, invocation: &VerifiedInvocation, now: Timestamp) -> bool {
         let (sender, claims) = (invocation.sender(), invocation.claims());
-        !self.reviews.is_empty()
+        self.reviews.may_stop_more()
             && claims.instruction().is_some_and(|instruction| {
                 let (level, expires_at) = (claims.level(), claims.expires_at());
                 let contender = Contender::new(
@@ -245,6 +245,14 @@ impl Engine<'_> {
             Err(refusal) => return self.refuse(sender, claims, false, refusal),
         };
 
+        // An instruction that has waited in vain gives its use back, once its timer has fired.
+        if let Some(last) = links
+            .last()
+            .filter(|last| self.state.uses.check(last).is_err())
+        {
+            self.review_tasks_of(last.grant().digest());
+        }
+
         let (state, now) = (&*self.state, self.now);
         let localised = chain
             .authorize(invocation, state.directory(), &state.revocations, now)
@@ -275,7 +283,7 @@ impl Engine<'_> {
             .instructions
             .check_room(sender, quota, self.now)?
         {
-            let expired = self.expire_if_due(expired);
+            let expired = self.reviewed(expired);
             self.state.forget_task(&expired);
         }
 
@@ -289,12 +297,9 @@ impl Engine<'_> {
         Ok(Verdict::of(task, Some(parts)).in_conflict(conflict))
     }
 
-    /// Fires the timer of `task` ahead of the others that are due.
-    fn expire_if_due(&mut self, task: Task) -> Task {
-        if !task.phase().is_open() || self.now < task.expires_at {
-            return task;
-        }
-        self.expire(task.id);
+    /// `task` as it stands, ahead of any timer or review that has yet to reach it.
+    fn reviewed(&mut self, task: Task) -> Task {
+        self.review_tasks([task.id]);
         self.state.instructions.find(task.id).unwrap_or(task)
     }
 }

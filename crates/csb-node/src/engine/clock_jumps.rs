@@ -5,14 +5,44 @@
 use super::phase::Transition;
 use super::rulings::contender;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_conflict::Ruling;
-use csb_envelope::Timestamp;
+use csb_envelope::{InstructionId, Timestamp};
 use csb_mem::{DelegationStatus, EventKind};
 
 use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
 use crate::engine::state::task::{Phase, Task};
+
+impl State {
+    /// Takes a reading of the clock for a reader. Returns false if that needs a step.
+    pub(crate) fn try_observe(&self, now: Timestamp) -> bool {
+        let (tasks, grants) = self.overtaken(now);
+        tasks.is_empty() && grants.is_empty() && self.time.try_observe(now)
+    }
+
+    /// The open instructions and the active grants whose ends had come before the clock went back to
+    /// `now`, and whose timers have not fired.
+    fn overtaken(&self, now: Timestamp) -> (Vec<InstructionId>, Vec<Arc<Delegation>>) {
+        let passed = self.time.timeline().passed();
+        if passed <= now {
+            return Default::default();
+        }
+        let tasks = self
+            .instructions
+            .open((now, u64::MAX))
+            .map(|(_, task)| task);
+        let tasks = tasks.take_while(|task| task.expires_at <= passed);
+        let grants = self
+            .grants
+            .active_past(now)
+            .take_while(|known| known.ends_at <= passed);
+        (tasks.map(|task| task.id).collect(), grants.collect())
+    }
+}
 
 impl Engine<'_> {
     /// Takes the operator's word that the clock is right. `last_true` is when it last read true
@@ -31,6 +61,11 @@ impl Engine<'_> {
 
     /// Reads the clock, and undoes the expiries of a leap that it has come back from.
     pub(super) fn follow_clock(&mut self) {
+        let (tasks, grants) = self.state.overtaken(self.now);
+        tasks.into_iter().for_each(|id| self.expire(id));
+        for known in grants {
+            self.end_grant(&known, DelegationStatus::Expired);
+        }
         let has_gone_back = self.now < self.state.time.timeline().last_reading();
         let not_yet = self.state.time.edit(|timeline| timeline.observe(self.now));
         if has_gone_back {

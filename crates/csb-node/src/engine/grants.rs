@@ -1,6 +1,7 @@
 //! How a grant begins and ends at this node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use csb_envelope::{Code, Did, Digest, Refusal};
 use csb_mem::{DelegationStatus, Event, EventKind};
@@ -9,6 +10,7 @@ use csb_sig::{Chain, Grant, Link};
 use crate::engine::Engine;
 use crate::engine::state::State;
 use crate::engine::state::delegation::{Delegation, lineage};
+use crate::engine::state::grants::Includes;
 
 /// How many refusals and retries a trail takes after its grant has ended. Without a bound, the
 /// former holder could swell it past what a bundle holds.
@@ -66,7 +68,7 @@ impl Engine<'_> {
             .check_room(link.issuer(), quota, self.now)?
         {
             if expired.is_active() {
-                self.end_grant(&expired, DelegationStatus::Expired, |event| event);
+                self.end_grant(&expired, DelegationStatus::Expired);
             }
             self.state.grants.remove(expired.digest());
         }
@@ -119,7 +121,7 @@ impl Engine<'_> {
         match standing {
             Ok(_) => self.put_grant(known),
             Err((status, why)) => {
-                self.end_grant(&known, status, |event| event.with("reason", why.reason()))
+                self.record_end(&known, status, |event| event.with("reason", why.reason()))
             }
         }
     }
@@ -143,21 +145,40 @@ impl Engine<'_> {
                     ..known.clone()
                 })
             }
-            Err((status, why)) => {
-                self.end_grant(known, *status, |event| {
-                    let event = event.with("reason", why.reason());
-                    match cause.filter(|_| *status == DelegationStatus::Revoked) {
-                        Some((revoker, token)) => event.by(revoker).with_token(token),
-                        None => event,
-                    }
-                });
-            }
+            Err((DelegationStatus::Revoked, why)) => self.record_revoked(known, why, cause),
+            Err((status, _)) => self.end_grant(known, *status),
         }
         standing.is_err()
     }
 
+    /// Ends a grant as `status`, or as revoked if a review has yet to find that it was.
+    pub(super) fn end_grant(&mut self, known: &Delegation, status: DelegationStatus) {
+        let last_moment = self.now.min(known.ends_at - Duration::from_millis(1));
+        match self
+            .is_reviewing
+            .then(|| self.state.grant_standing(known, last_moment))
+        {
+            Some(Err((DelegationStatus::Revoked, why))) => {
+                let mut names = known.lineage.iter();
+                let cause = names
+                    .find_map(|name| self.state.reviews.cause(Includes::Delegation(name).tag()));
+                self.record_revoked(known, &why, cause.as_ref());
+            }
+            _ => _ = self.record_end(known, status, |event| event),
+        }
+    }
+
+    fn record_revoked(&mut self, known: &Delegation, why: &Refusal, cause: Option<&(Did, String)>) {
+        self.record_end(known, DelegationStatus::Revoked, |event| {
+            let event = event.with("reason", why.reason());
+            cause.into_iter().fold(event, |event, (revoker, token)| {
+                event.by(revoker).with_token(token)
+            })
+        });
+    }
+
     /// Writes the one record that ends a grant.
-    pub(super) fn end_grant(
+    fn record_end(
         &mut self,
         known: &Delegation,
         status: DelegationStatus,

@@ -2,14 +2,15 @@
 //!
 //! A revocation, a block or a change of keys or trust is one row, and holds from the commit that
 //! stores it. A review then finds the grants and instructions that it ends, a batch at a time, and
-//! writes their records and the host's events.
+//! writes their records and the host's events. Meanwhile the arbiter's conflicts are paused, and a
+//! newcomer with a rival waits, so that nothing loses to an instruction that has no authority.
 
 use super::phase::Transition;
 use super::standing::Finding;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use csb_envelope::{Domain, InstructionId, Scope, Timestamp};
+use csb_envelope::{Digest, Domain, InstructionId, Scope, Timestamp};
 
 use crate::engine::Engine;
 use crate::engine::state::State;
@@ -40,14 +41,7 @@ impl State {
             Some(Item::Task(task))
         };
         match &review.subject {
-            Subject::AwaitingRuling => {
-                let before = (cursor.task > 0).then_some(cursor.task);
-                let (number, task) = self
-                    .instructions
-                    .last_tagged(Reliance::Ruling.tag(), before)?;
-                cursor.task = number;
-                Some(Item::Task(task))
-            }
+            Subject::Confirmed => task_with(Reliance::Mapping.tag(), cursor),
             Subject::Instructions(tag) => task_with(*tag, cursor),
             Subject::Declined { through, .. } => {
                 task_with(Reliance::Mapping.tag(), cursor).filter(|_| cursor.task <= *through)
@@ -74,14 +68,6 @@ impl State {
         }
     }
 
-    /// How many things a review of `subject` would check, counting no further than `limit`.
-    fn size_of(&self, subject: &Subject, limit: usize) -> usize {
-        let mut review = Review::from(subject.clone());
-        std::iter::from_fn(|| self.next_item(&mut review))
-            .take(limit)
-            .count()
-    }
-
     /// Whether `task` waits for the Origin to confirm the mapping of `scope` from `source`.
     pub(super) fn awaits_mapping_of(
         &self,
@@ -100,19 +86,13 @@ impl State {
 impl Engine<'_> {
     /// Begins to review `subjects`. A short review is over when this returns.
     pub(super) fn review(&mut self, subjects: impl IntoIterator<Item = Subject>) {
-        let (mut size, was_reviewing) = (0, !self.state.reviews.is_empty());
-        for subject in subjects {
-            let items = self.state.size_of(&subject, FIRST_BATCH + 1);
-            if items > 0 {
-                size += items;
-                self.state.reviews.put(subject.into());
+        for mut review in subjects.into_iter().map(Review::from) {
+            if self.state.next_item(&mut review).is_some() {
+                self.state.reviews.put(review.subject.into());
+                (self.has_begun_review, self.is_reviewing) = (true, true);
             }
         }
-        if size > FIRST_BATCH || (size > 0 && was_reviewing) {
-            self.state.reviews.put(Subject::AwaitingRuling.into());
-        }
-        if size > 0 {
-            self.has_begun_review = true;
+        if self.has_begun_review {
             self.continue_reviews(FIRST_BATCH);
         }
     }
@@ -132,14 +112,26 @@ impl Engine<'_> {
     }
 
     /// Checks up to `batch` more things for the reviews that are unfinished.
-    pub(super) fn continue_reviews(&mut self, mut batch: usize) {
+    pub(super) fn continue_reviews(&mut self, batch: usize) {
+        let tasks = self.advance_reviews(batch);
+        self.pause_conflicts_for_reviews();
+        self.review_tasks(tasks);
+    }
+
+    pub(super) fn pause_conflicts_for_reviews(&mut self) {
+        let is_paused = self.is_reviewing && self.state.reviews.may_stop_more();
+        self.state.arbiter.set_paused(is_paused);
+    }
+
+    /// Moves the reviews past `batch` things. It deals with the grants, and returns the instructions.
+    fn advance_reviews(&mut self, mut batch: usize) -> Vec<InstructionId> {
         let mut tasks = Vec::new();
         while let Some(mut review) = self.state.reviews.first() {
             let mut ahead = review.clone();
             while let Some(item) = self.state.next_item(&mut ahead) {
                 if batch == 0 {
                     self.state.reviews.put(review);
-                    return self.review_tasks(tasks);
+                    return tasks;
                 }
                 (batch, review.cursor) = (batch - 1, ahead.cursor);
                 match (item, &review.subject) {
@@ -168,7 +160,17 @@ impl Engine<'_> {
             }
             self.state.reviews.remove(&review);
         }
-        self.review_tasks(tasks);
+        tasks
+    }
+
+    /// Reviews the oldest open instructions under the grant `digest`, whose timers may be behind.
+    pub(super) fn review_tasks_of(&mut self, digest: Digest) {
+        let open = self
+            .state
+            .instructions
+            .tagged(Reliance::Grant(digest).tag(), 0);
+        let ids: Vec<_> = open.take(FIRST_BATCH).map(|(_, task)| task.id).collect();
+        self.review_tasks(ids);
     }
 
     /// Stops those of `ids` that have lost their authority, and moves on those that need wait no longer.
@@ -190,6 +192,9 @@ impl Engine<'_> {
         }
         self.follow_events();
         expired.into_iter().for_each(|id| self.expire(id));
+        if !confirmed.is_empty() && self.state.reviews.may_stop_more() {
+            return self.state.reviews.put(Subject::Confirmed.into());
+        }
         confirmed
             .into_values()
             .for_each(|fresh| self.resubmit(fresh));

@@ -1,16 +1,17 @@
 //! Putting instructions before the arbiter, and carrying out what it rules (DEL-004).
 
 use super::phase::{Placement, Transition};
-use super::standing::Localised;
+use super::standing::{Finding, Localised};
 use csb_conflict::Event as Ruled;
 use csb_mem::Event;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use csb_conflict::{
     Conflict, ConflictId, ConflictLog, Contender, Party, Ruling, Severity, Standing,
 };
-use csb_envelope::InstructionId;
 use csb_envelope::json::Value;
+use csb_envelope::{Code, InstructionId};
 use csb_mem::EventKind;
 use serde_json::json;
 
@@ -82,9 +83,24 @@ impl Engine<'_> {
         self.state.arbiter.expire(id, self.now);
         self.follow_events();
         if let Some(task) = self.open_task(id) {
-            self.set_phase(task, Transition::Expire);
+            self.end_at_expiry(task);
             self.follow_events();
         }
+    }
+
+    /// An instruction that lost its authority in time is stopped, even if its review comes too late.
+    fn end_at_expiry(&mut self, task: Task) {
+        let last_moment = self.now.min(task.expires_at - Duration::from_millis(1));
+        let transition = match self
+            .is_reviewing
+            .then(|| self.state.examine(&task, last_moment))
+        {
+            Some(Finding::LostAuthority(why)) if why.code() != Code::Expired => {
+                Transition::Stop(why, HostEventKind::Revoked, None)
+            }
+            _ => Transition::Expire,
+        };
+        self.set_phase(task, transition);
     }
 
     /// Withdraws what has ended from the arbiter, and acts on what the arbiter and the outbox have
@@ -167,18 +183,15 @@ impl Engine<'_> {
                 self.tell_host_of_flaw(flaw);
                 self.notify_design_flaw(flaw);
             }
-            // The task keeps what it had won, in case the clock is ahead and it is reinstated.
-            Ruled::Expired {
-                party,
-                awards: Some(awards),
-                ..
-            } => {
+            // The task ends in the same step, so that none is live without the arbiter knowing it. It
+            // keeps what it had won, in case the clock is ahead and it is reinstated.
+            Ruled::Expired { party, awards, .. } => {
                 if let Some(mut task) = self.open_task(party.id()) {
-                    task.awards = Some(awards.clone());
-                    self.state.instructions.update(&task);
+                    task.awards = awards.clone();
+                    self.end_at_expiry(task);
                 }
             }
-            // Expiry is the task's own timer, and an overdue decision changes nothing.
+            // An overdue decision changes nothing.
             _ => {}
         }
     }

@@ -283,6 +283,19 @@ impl State {
         })
     }
 
+    /// A grant with the status and the end that its timer and any review will give it.
+    pub(crate) fn as_it_stands(&self, known: Arc<Delegation>, now: Timestamp) -> Delegation {
+        let mut known = Arc::unwrap_or_clone(known);
+        if known.is_active() && (known.ends_at <= now || !self.reviews.is_empty()) {
+            match self.grant_standing(&known, now) {
+                Ok(ends_at) if ends_at <= now => known.status = DelegationStatus::Expired,
+                Ok(ends_at) => known.ends_at = ends_at,
+                Err((status, _)) => known.status = status,
+            }
+        }
+        known
+    }
+
     /// A page of the grants after the one numbered `after`, as they stand at `now`, and the number
     /// to go on from if more follow.
     pub(crate) fn delegations_after(
@@ -292,21 +305,13 @@ impl State {
         now: Timestamp,
     ) -> (Vec<Delegation>, Option<u64>) {
         let mut rows = self.grants.after(after).peekable();
-        let (mut page, mut last, is_under_review) = (Vec::new(), after, !self.reviews.is_empty());
+        let (mut page, mut last) = (Vec::new(), after);
         for (number, known) in rows.by_ref().take(limit) {
             last = number;
             if known.kept_until() <= now {
                 continue;
             }
-            let mut known = Arc::unwrap_or_clone(known);
-            if known.is_active() && known.ends_at <= now {
-                known.status = DelegationStatus::Expired;
-            } else if known.is_active() && is_under_review {
-                match self.grant_standing(&known, now) {
-                    Ok(ends_at) => known.ends_at = ends_at,
-                    Err((status, _)) => known.status = status,
-                }
-            }
+            let mut known = self.as_it_stands(known, now);
             let block = self
                 .settings()
                 .block_on(&known.principals, known.lineage.iter().cloned());

@@ -36,6 +36,7 @@ impl<'a> Engine<'a> {
     /// Begins a step, and brings the state up to date with the clock and the configuration.
     pub(crate) fn begin(state: &'a mut State, input: Input<'_>) -> Self {
         let mut engine = Self {
+            is_reviewing: !state.reviews.is_empty(),
             state,
             now: input.now,
             is_rolled_back: input.is_rolled_back,
@@ -47,6 +48,7 @@ impl<'a> Engine<'a> {
             has_fired_timers: false,
             has_begun_review: false,
         };
+        engine.pause_conflicts_for_reviews();
         engine.add_to_tally(input.refusals);
         engine.follow_clock();
         engine.fire_timers(input.batch);

@@ -67,6 +67,11 @@ impl State {
             .map(|since| period_end(since, TALLY_PERIOD, now))
     }
 
+    /// Whether a grant has ended, or may have, with no record of that yet.
+    pub(crate) fn has_unrecorded_endings(&self, now: Timestamp) -> bool {
+        !self.reviews.is_empty() || self.grants.next_end().is_some_and(|at| at <= now)
+    }
+
     fn next_expiry(&self) -> Option<Timestamp> {
         let ends = [
             self.instructions.next_end(),
@@ -122,7 +127,9 @@ impl Engine<'_> {
         if self.state.next_expiry().is_some_and(|at| at <= now) {
             self.state.time.edit(Timeline::note_expiry);
         }
-        self.continue_reviews(batch);
+        if self.is_reviewing {
+            self.continue_reviews(batch);
+        }
 
         self.state.arbiter.handle_timeout(now);
         self.state.outbox.handle_timeout(now);
@@ -134,8 +141,8 @@ impl Engine<'_> {
                 .map(|task| self.expire(task.id))
         });
         repeat(batch, || {
-            let known = self.state.grants.due_to_end(now)?;
-            Some(self.end_grant(&known, DelegationStatus::Expired, |event| event))
+            let known = self.state.grants.due_to_end(now);
+            known.map(|known| self.end_grant(&known, DelegationStatus::Expired))
         });
         repeat(batch, || {
             self.state

@@ -92,20 +92,20 @@ impl Engine<'_> {
 
     /// A finished task completes only a grant that has no use left and nothing else running.
     fn complete_if_used_up(&mut self, task: &Task) {
-        let state = &*self.state;
-        let Some(known) = state.grant_of(task).filter(|known| known.is_active()) else {
+        let Some(known) = self.state.grant_of(task).filter(|known| known.is_active()) else {
             return;
         };
-        let mut running = state
-            .instructions
-            .tagged(Reliance::Grant(known.digest()).tag(), 0);
-        let is_done = |limit| {
-            state.uses.used(&known.reference()) >= limit && (limit == 1 || running.next().is_none())
-        };
-        let is_done = known.grant().max_uses().is_some_and(is_done);
-        drop(running);
-        if is_done {
-            self.end_grant(&known, DelegationStatus::Completed, |event| event);
+        let limit = known.grant().max_uses();
+        let is_used_up =
+            |state: &State| limit.is_some_and(|limit| state.uses.used(&known.reference()) >= limit);
+        if !is_used_up(self.state) {
+            return;
+        }
+        self.review_tasks_of(known.digest());
+        let tag = Reliance::Grant(known.digest()).tag();
+        let is_busy = limit > Some(1) && self.state.instructions.tagged(tag, 0).next().is_some();
+        if is_used_up(self.state) && !is_busy {
+            self.end_grant(&known, DelegationStatus::Completed);
         }
     }
 }

@@ -84,8 +84,7 @@ impl Node {
             ("side", json!(side)),
         ];
         let token = Statement::sign(&self.identity()?, kind, claims, self.now())?;
-        self.finish_reviews()?;
-        self.write(|engine| {
+        self.write_choice(|engine| {
             if executor == self.did() {
                 return engine.take_choice(kind, &token).map(drop);
             }

@@ -50,7 +50,7 @@ impl Node {
     }
 
     pub(crate) fn replace_document(&self, document: &DidDocument) -> Result<Imported, Error> {
-        self.write(|engine| Ok(engine.pin(document)))
+        self.write_widening(|engine| Ok(engine.pin(document)))
     }
 
     /// Stops trusting the keys of `did`, and of the agents that it endorsed, until it is
@@ -82,7 +82,7 @@ impl Node {
         change: impl FnOnce(Caps) -> Caps,
     ) -> Result<Token, Error> {
         let identity = self.identity()?;
-        self.write(|engine| {
+        self.write_widening(|engine| {
             let known = engine.state.directory().principal(document.did()).cloned();
             let earlier = known.as_ref().map(|known| known.endorsed_caps(self.did()));
             let caps = change(earlier.unwrap_or_default().narrowed_by(document.caps()));

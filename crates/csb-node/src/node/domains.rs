@@ -55,7 +55,7 @@ impl Node {
         check_origin(self.did(), self.did(), "declare trust")?;
         let identity = self.identity()?;
         // Signed under the lock, so that two changes at once cannot each drop the other.
-        self.write(|engine| {
+        self.write_widening(|engine| {
             let declaration = sign(&engine.state.trust, &identity, engine.now)?;
             engine.take_declaration(&declaration)?;
             Ok(declaration)
@@ -68,7 +68,7 @@ impl Node {
         domain: &Domain,
         change: impl FnOnce(DomainSettings) -> DomainSettings,
     ) -> Result<DomainSettings, Error> {
-        self.write(|engine| {
+        self.write_widening(|engine| {
             let settings = change(engine.state.trust.settings(domain));
             engine.state.trust.set_settings(domain, settings)?;
             engine.follow_trust_change("settings", domain, |event| {
@@ -142,7 +142,7 @@ impl Node {
             ("replaces", json!(replaces)),
         ];
         let token = Statement::sign(&self.identity()?, MAPPING_DECISION, claims, dated)?;
-        self.write(|engine| {
+        self.write_widening(|engine| {
             engine.state.settings.edit(|settings| {
                 let dates = settings.mappings_signed.entry(source.clone()).or_default();
                 dates.insert(scope.clone(), rank);
@@ -217,6 +217,6 @@ impl Node {
         domain: &Domain,
         introduction: &Introduction,
     ) -> Result<Imported, Error> {
-        self.write(|engine| engine.pin_domain(domain, introduction))
+        self.write_widening(|engine| engine.pin_domain(domain, introduction))
     }
 }

@@ -4,11 +4,13 @@ use crate::engine::statements::screen;
 use csb_envelope::json::Document;
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{Revocation, Token};
+use csb_sig::{KeyStatement, Revocation, Token};
 use csb_trust::Declaration;
 
+use crate::engine::Engine;
 use crate::engine::imported::Imported;
 use crate::engine::statements::choices::{BALLOT, DECISION};
+use crate::engine::statements::mappings::MAPPING_DECISION;
 use crate::error::Error;
 use crate::node::Node;
 
@@ -70,7 +72,7 @@ impl Node {
         }
         drop(document);
         let file = json::parse_trusted_object(text.as_bytes())?;
-        self.write(|engine| {
+        self.write_widening(|engine| {
             if from_operator && !file.contains_key("trust_declaration") {
                 return engine.take_operators_file(&file);
             }
@@ -105,10 +107,14 @@ impl Node {
             }
             Err(refusal) => return Err(refusal.into()),
         }
-        if matches!(token.kind(), Some(BALLOT | DECISION)) {
-            self.finish_reviews()?;
-        }
-        let imported = self.write(|engine| engine.take_statement(token))?;
+        let take = |engine: &mut Engine<'_>| engine.take_statement(token);
+        let imported = match (token.kind(), KeyStatement::of(token)) {
+            (Some(BALLOT | DECISION), _) => self.write_choice(take),
+            (Some(MAPPING_DECISION), _) | (_, Some(KeyStatement::Endorsement)) => {
+                self.write_widening(take)
+            }
+            _ => self.write(take),
+        }?;
         Ok(imported.acknowledging(self.did(), token))
     }
 }

@@ -24,7 +24,7 @@ impl Node {
     /// The caller makes sure who `reader` is. The answer keeps this moment's time and aliases, so
     /// ask again for each request; that is also what records the grants that have since expired.
     pub fn recall(&self, reader: &Did) -> Result<Recall, Error> {
-        self.catch_up_for(usize::MAX)?;
+        self.record_endings()?;
         let (directory, now) = (self.directory()?, self.now());
         let reader = Reader::new(reader, self.did(), now)
             .with_names(directory.aliases().collect::<Names>())

@@ -4,6 +4,7 @@ use csb_envelope::{LocalEntry, Timestamp};
 use csb_mem::{AuditId, EventKind};
 use serde_json::json;
 
+use crate::engine::Engine;
 use crate::engine::state::settings::Block;
 use crate::error::Error;
 use crate::node::Node;
@@ -23,8 +24,7 @@ impl Node {
 
     /// Lifts a block. Returns false if there was none. What it stopped stays stopped.
     pub fn unblock(&self, block: &Block) -> Result<bool, Error> {
-        self.finish_reviews()?;
-        self.write(|engine| {
+        self.write_widening(|engine| {
             let was_blocked = engine.state.settings().blocks.contains(block);
             if was_blocked {
                 engine.note(EventKind::Setting, "unblocked", |event| {
@@ -45,7 +45,7 @@ impl Node {
     ///
     /// Its messages are then unsigned, and nothing stops them being altered or replayed.
     pub fn danger_allow_legacy(&self, peer: &str, allow: bool) -> Result<(), Error> {
-        self.write(|engine| {
+        let request = |engine: &mut Engine<'_>| {
             engine.change_settings(|settings| match allow {
                 true => _ = settings.legacy_peers.insert(peer.into()),
                 false => _ = settings.legacy_peers.remove(peer),
@@ -54,7 +54,11 @@ impl Node {
                 event.with("peer", peer).with("allow", allow)
             });
             Ok(())
-        })
+        };
+        match allow {
+            true => self.write_widening(request),
+            false => self.write(request),
+        }
     }
 
     /// The peers for which legacy mode is on.

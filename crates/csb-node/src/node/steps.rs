@@ -11,6 +11,7 @@ use csb_table::Tables;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
+use crate::engine::state::reviews::Reviews;
 use crate::engine::state::tally::Refusals;
 use crate::engine::upgrade::{Change, Upgrade};
 use crate::engine::verdict::Verdict;
@@ -81,6 +82,42 @@ impl Node {
         Ok(outcome?)
     }
 
+    /// Like [`write`](Self::write), for a request that may give authority back. A review of the change
+    /// that took it away is finished first, so that all which that change ended stays ended.
+    pub(super) fn write_widening<T>(
+        &self,
+        request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Error> {
+        self.write_unless(Reviews::has_reversible, request)
+    }
+
+    /// Like [`write`](Self::write), for a ballot or a decision. Every review is finished first, so that
+    /// it counts only for a side that still has its authority.
+    pub(super) fn write_choice<T>(
+        &self,
+        request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Error> {
+        self.write_unless(Reviews::may_stop_more, request)
+    }
+
+    fn write_unless<T>(
+        &self,
+        must_wait: fn(&Reviews) -> bool,
+        request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Error> {
+        let mut request = Some(request);
+        loop {
+            let answer = self.write(|engine| {
+                let request = request.take_if(|_| !must_wait(&engine.state.reviews));
+                request.map(|request| request(engine)).transpose()
+            });
+            match answer? {
+                Some(answer) => return Ok(answer),
+                None => self.finish_reviews()?,
+            }
+        }
+    }
+
     /// Like [`write`](Self::write), for an instruction that is already taken on.
     ///
     /// It first takes any edit of `config.toml`. A mistaken one stops no work that is under way.
@@ -142,9 +179,15 @@ impl Node {
 
     /// Finishes every review, however long that takes. Other callers get in between its steps.
     pub(super) fn finish_reviews(&self) -> Result<(), Error> {
-        match self.read(|state| state.reviews.is_empty())? {
-            true => Ok(()),
-            false => self.work_while(usize::MAX, is_reviewing),
+        self.work_while(usize::MAX, is_reviewing)
+    }
+
+    /// Records the end of every grant that has ended, since the ledger's seals follow those records.
+    pub(super) fn record_endings(&self) -> Result<(), Error> {
+        self.catch_up()?;
+        match self.read(|state| state.has_unrecorded_endings(self.now()))? {
+            true => self.work_while(usize::MAX, State::has_unrecorded_endings),
+            false => Ok(()),
         }
     }
 
@@ -250,7 +293,7 @@ impl Shared {
 
     /// Whether `state` has taken in the latest configuration, and `now` as a reading of the clock.
     fn is_current(&self, state: &State, now: Timestamp) -> bool {
-        Arc::ptr_eq(&state.config, self.config.latest()) && state.time.try_observe(now)
+        Arc::ptr_eq(&state.config, self.config.latest()) && state.try_observe(now)
     }
 
     fn publish(&self, state: &State) {

@@ -140,7 +140,7 @@ impl View {
             let task = state.instructions.find(side.id());
             let has_ended = match task.map(|task| task.grant()) {
                 Some(Some(grant)) => (state.grants.find(grant))
-                    .is_none_or(|known| known.status() != DelegationStatus::Active),
+                    .is_none_or(|known| !state.as_it_stands(known, self.node.now()).is_active()),
                 _ => state.arbiter.standing(side.id()).is_none(),
             };
             (self.reader).may_read_delegation(side.principals(), side.is_private(), has_ended)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use csb_envelope::{Code, Instruction, InstructionId, Level};
 use csb_mem::EventKind;
-use csb_node::{Block, DelegationStatus, Error, HostEventKind, Node};
+use csb_node::{Block, DelegationStatus, Error, HostEventKind, Node, Report};
 use csb_sig::{Chain, Terms};
 use serde_json::json;
 use tempfile::TempDir;
@@ -169,4 +169,156 @@ fn reading_and_refusing_junk_need_no_write_lock() {
         tally.detail["counts"],
         json!({"malformed": 1, "unknown_key": 1})
     );
+}
+
+#[test]
+fn a_principal_that_is_pinned_again_at_once_has_still_lost_every_instruction() {
+    let world = World::new();
+    let ids = crowd(&world, &world.agent, &world.grant(&world.agent), CROWD);
+
+    world.executor.unpin(world.agent.did()).unwrap();
+    world.pin(&world.agent);
+
+    assert_eq!(stopped(&world.executor), ids);
+}
+
+#[test]
+fn what_expires_or_finishes_before_its_review_is_still_recorded_as_revoked() {
+    let world = World::new();
+    let worker = world.another("worker");
+    let root = world
+        .origin
+        .grant(terms(&world.agent).can_delegate())
+        .unwrap();
+    let mut ids = crowd(&world, &world.agent, &root, CROWD);
+    let brief = terms(&worker).with_lifetime(secs(300));
+    let brief = world.agent.delegate(&root, brief).unwrap();
+    ids.extend(crowd(&world, &worker, &brief, 1));
+    let once = terms(&worker)
+        .with_audience(world.executor.did())
+        .with_max_uses(1);
+    let once = world.agent.delegate(&root, once).unwrap();
+    let last = crowd(&world, &worker, &once, 1)[0];
+    ids.push(last);
+
+    world.import(world.origin.revoke(&root).unwrap());
+    world.executor.finish(last, Report::completed()).unwrap();
+    world.clock.advance(secs(601));
+    world.executor.tick().unwrap();
+
+    assert_eq!(stopped(&world.executor).len(), ids.len());
+    let ends = events_of(&world.executor, EventKind::Revoked);
+    assert_eq!(ends.len(), 3);
+    assert!(ends.iter().all(|end| end.tokens == ends[0].tokens));
+}
+
+#[test]
+fn a_revoked_newcomer_is_not_ruled_on_while_its_review_is_unfinished() {
+    let world = World::new();
+    let (holder, chain) = (world.another("holder"), world.grant(&world.agent));
+    let holders = world.grant(&holder);
+    let set = |value: u8| {
+        let asked = Instruction::new("repo/docs", "set").unwrap();
+        world
+            .order()
+            .with_instruction(asked.with_arg("value", value).irreversible())
+    };
+    let incumbent = admitted(&world.send(&holder, &holders, set(1)));
+    crowd(&world, &world.agent, &chain, CROWD);
+    let waiter = pending(&world.send(&world.agent, &chain, set(2)));
+
+    world.import(world.origin.revoke(&chain).unwrap());
+    world
+        .executor
+        .finish(incumbent, Report::completed())
+        .unwrap();
+    let about_waiter = |kind| {
+        let records = events_of(&world.executor, kind).into_iter();
+        records
+            .filter(|it| it.instruction_id == Some(waiter))
+            .count()
+    };
+    assert_eq!(about_waiter(EventKind::Conflict), 1);
+
+    world.executor.tick().unwrap();
+    refused(&world.executor.recheck(waiter), Code::Revoked);
+    assert_eq!(about_waiter(EventKind::Admitted), 0);
+}
+
+#[test]
+fn a_brief_leap_leaves_no_instruction_live_outside_the_arbiter() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let order = |number: usize, action| {
+        let asked = Instruction::new(&format!("repo/{number}"), action).unwrap();
+        world.order().with_instruction(asked)
+    };
+    for number in 0..20 {
+        admitted(&world.send(&world.agent, &chain, order(number, "continue")));
+    }
+
+    world.clock.advance(HOUR);
+    world.executor.ack_event(0).unwrap();
+    world.clock.set(START + secs(1));
+
+    for number in 0..20 {
+        let verdict = world.send(&world.agent, &chain, order(number, "stop"));
+        assert!(verdict.conflict_id().is_some(), "{number}: {verdict}");
+    }
+}
+
+#[test]
+fn what_expired_while_the_node_was_only_read_stays_expired_when_the_clock_goes_back() {
+    let world = World::new();
+    let chain = world.grant(&world.agent);
+    let [brief, lasting] = [30, 600].map(|life| {
+        admitted(&world.send(
+            &world.agent,
+            &chain,
+            world.order().with_lifetime(secs(life)),
+        ))
+    });
+    for _ in 0..12 {
+        world.clock.advance(secs(5));
+        admitted(&world.executor.recheck(lasting));
+    }
+
+    world.clock.set(START + secs(10));
+
+    refused(&world.executor.recheck(brief), Code::Expired);
+    admitted(&world.executor.recheck(lasting));
+}
+
+#[test]
+fn a_use_comes_back_though_other_timers_are_ahead_of_the_refund() {
+    let world = World::new();
+    let holder = world.another("holder");
+    let set = |value: u8, life| {
+        let asked = Instruction::new("repo/docs", "set").unwrap();
+        let order = world.order().with_lifetime(secs(life));
+        order.with_instruction(asked.with_arg("value", value).irreversible())
+    };
+    let holders = world.grant(&holder);
+    admitted(&world.send(&holder, &holders, set(1, 3600)));
+    for number in 0..40 {
+        let asked = Instruction::new(&format!("repo/{number}"), "set").unwrap();
+        let order = |value: u8| {
+            world
+                .order()
+                .with_instruction(asked.clone().with_arg("value", value).irreversible())
+        };
+        let sender = world.another(&format!("a{number}"));
+        admitted(&world.send(&holder, &holders, order(1).with_lifetime(HOUR)));
+        pending(&world.send(
+            &sender,
+            &world.grant(&sender),
+            order(2).with_lifetime(secs(5)),
+        ));
+    }
+    let once = world.grant_uses(1);
+    pending(&world.send(&world.agent, &once, set(2, 6)));
+
+    world.clock.advance(secs(7));
+
+    admitted(&world.executor.admit(world.message(&once)));
 }

@@ -16,7 +16,7 @@ impl Engine<'_> {
     pub(super) fn answer_retry(&mut self, invocation: &VerifiedInvocation) -> Option<Verdict> {
         let (sender, claims) = (invocation.sender(), invocation.claims());
         let (first, spent) = self.state.instructions.history(invocation.id(), self.now);
-        let first = first.map(|first| self.expire_if_due(first));
+        let first = first.map(|first| self.reviewed(first));
         let first = first.filter(|first| self.now < self.state.jti_spent_until(first));
         let Summary(asked, only_informs) = first.as_ref().map(summary).or(spent)?;
         let (hash, scopes) = (claims.msg_hash(), claims.scopes());

@@ -126,6 +126,11 @@ impl Grants {
         self.tagged(what.tag(), 0).map(|(_, known)| known)
     }
 
+    /// The active grants that end after `time`, soonest first.
+    pub(crate) fn active_past(&self, time: Timestamp) -> impl Iterator<Item = Arc<Delegation>> {
+        (self.rows.to_end((time, u64::MAX))).map_while(|(_, number)| self.rows.get(number))
+    }
+
     /// The grants that have ended, and are kept until `time` or later.
     pub(crate) fn ended_and_kept_past(
         &self,

@@ -58,8 +58,7 @@ pub(crate) enum Reliance<'a> {
     Trust,
     /// Other domains' declarations too.
     IndirectTrust,
-    /// A vote or a decision on a conflict.
-    Ruling,
+
     /// The Origin's word on a mapping.
     Mapping,
 }
@@ -71,8 +70,7 @@ impl Reliance<'_> {
             Self::Origin(did) => Tag::of(1, did.as_str(), ""),
             Self::Trust => Tag::only(2),
             Self::IndirectTrust => Tag::only(3),
-            Self::Ruling => Tag::only(4),
-            Self::Mapping => Tag::only(5),
+            Self::Mapping => Tag::only(4),
         }
     }
 }
@@ -101,9 +99,8 @@ impl Indexed for Task {
             signed.grant.map_or(own, Reliance::Grant)
         });
         let awaited = match self.phase() {
-            Phase::AwaitingRuling(_) => Some(Reliance::Ruling),
             Phase::AwaitingMapping => Some(Reliance::Mapping),
-            Phase::Admitted | Phase::Started => None,
+            Phase::AwaitingRuling(_) | Phase::Admitted | Phase::Started => None,
             _ => return Vec::new(),
         };
         let trust = self.local.as_ref().map(|_| Reliance::Trust);
@@ -156,12 +153,6 @@ impl Instructions {
     /// The open tasks that have `tag`, after the one numbered `after`, with their numbers.
     pub(crate) fn tagged(&self, tag: Tag, after: u64) -> impl Iterator<Item = (u64, Task)> {
         (self.rows.tagged(tag, after)).map_while(|number| Some((number, self.get(number)?)))
-    }
-
-    /// The newest open task that has `tag`, before the one numbered `before`, with its number.
-    pub(crate) fn last_tagged(&self, tag: Tag, before: Option<u64>) -> Option<(u64, Task)> {
-        let number = self.rows.last_tagged(tag, before.unwrap_or(u64::MAX))?;
-        Some((number, self.get(number)?))
     }
 
     /// The open tasks whose timers come after `after`, with those timers.

@@ -11,9 +11,6 @@ use crate::engine::state::rows::Tag;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Subject {
-    /// The instructions that await a ruling, newest first. In a long review they go first, so that
-    /// stopping one instruction cannot make way for another that has lost its authority too.
-    AwaitingRuling,
     /// The instructions up to the one numbered `through` that await a mapping which is declined.
     Declined {
         source: Domain,
@@ -30,19 +27,22 @@ pub(crate) enum Subject {
     Instructions(Tag),
     /// Every open instruction.
     Everything,
+    /// The instructions whose mappings were confirmed during another review. They go before the
+    /// arbiter last, once all that has lost its authority is out of their way.
+    Confirmed,
 }
 
 impl Subject {
     /// Its place in the queue.
     fn key(&self) -> (u8, Tag) {
         match self {
-            Self::AwaitingRuling => (0, Tag::default()),
             Self::Declined { source, scope, .. } => {
-                (1, Tag::of(0, source.as_str(), scope.as_str()))
+                (0, Tag::of(0, source.as_str(), scope.as_str()))
             }
-            Self::Grants { tag, .. } => (2, *tag),
-            Self::Instructions(tag) => (3, *tag),
-            Self::Everything => (4, Tag::default()),
+            Self::Grants { tag, .. } => (1, *tag),
+            Self::Instructions(tag) => (2, *tag),
+            Self::Everything => (3, Tag::default()),
+            Self::Confirmed => (4, Tag::default()),
         }
     }
 }
@@ -88,6 +88,30 @@ impl Reviews {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.first().is_none()
+    }
+
+    /// Whether some open instruction may have lost its authority, and not be stopped yet.
+    pub(crate) fn may_stop_more(&self) -> bool {
+        self.first()
+            .is_some_and(|first| !matches!(first.subject, Subject::Confirmed))
+    }
+
+    /// Whether any is for a change that can be taken back, as a revocation of a grant cannot.
+    pub(crate) fn has_reversible(&self) -> bool {
+        let mut subjects = self.0.iter().map(|(_, review)| review.subject);
+        subjects.any(|it| !matches!(it, Subject::Grants { cause: Some(_), .. }))
+    }
+
+    /// The revoker and the statement behind the review of the grants with `tag`.
+    pub(crate) fn cause(&self, tag: Tag) -> Option<(Did, String)> {
+        match self
+            .0
+            .get(&Subject::Grants { tag, cause: None }.key())?
+            .subject
+        {
+            Subject::Grants { cause, .. } => cause,
+            _ => None,
+        }
     }
 
     pub(crate) fn put(&mut self, review: Review) {

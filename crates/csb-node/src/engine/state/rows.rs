@@ -111,12 +111,6 @@ impl<R: Indexed> Rows<R> {
         self.by_tag.range(range).map(|((_, number), ())| number)
     }
 
-    /// The highest number below `before` of a row that has `tag`.
-    pub(super) fn last_tagged(&self, tag: Tag, before: u64) -> Option<u64> {
-        let ((_, number), ()) = self.by_tag.range((tag, 0)..(tag, before)).next_back()?;
-        Some(number)
-    }
-
     /// The timers after `after` of the rows that have not ended, soonest first.
     pub(super) fn to_end(&self, after: (Timestamp, u64)) -> impl Iterator<Item = (Timestamp, u64)> {
         self.to_end

@@ -106,6 +106,11 @@ impl Timeline {
         None
     }
 
+    /// The latest time that the clock has read and that is certain. What ended by it stays ended.
+    pub(crate) fn passed(&self) -> Timestamp {
+        self.certain.min(self.last_reading)
+    }
+
     /// The latest reading of the clock.
     pub(crate) fn last_reading(&self) -> Timestamp {
         self.last_reading
