@@ -131,7 +131,10 @@ impl Declaration {
         Ok(Self(Arc::new(Parsed {
             from_domain: members.required("from_domain", json::parsed)?,
             issued_at: members.required("issued_at", json::millis)?,
-            replaces: members.optional("replaces", json::millis)?,
+            // 0.1.0 stored any value here, so only a new import is refused for one of another type.
+            replaces: members
+                .optional("replaces", json::millis)
+                .unwrap_or_default(),
             trusted: members.required("trusted_domains", trusted_domains)?,
             key_id: key_id.into(),
             signature,
@@ -278,9 +281,12 @@ impl<'de> Deserialize<'de> for Declaration {
 
 fn check_near_misses(object: &Object) -> Result<(), Refusal> {
     LIMITS.check(object, &["trusted_domains"])?;
+    Members::of(object).optional("replaces", json::millis)?;
     Members::of(object).required("trusted_domains", |entries| {
         json::list(entries, |entry| {
-            LIMITS.check(json::object(entry)?, &ENTRY_MEMBERS)
+            let entry = json::object(entry)?;
+            Members::of(entry).optional("declared_at", json::millis)?;
+            LIMITS.check(entry, &ENTRY_MEMBERS)
         })
         .map(drop)
     })

@@ -128,7 +128,10 @@ impl TrustedDomain {
             table_id: members.optional("scope_mapping", table_id)?.map(Into::into),
             max_hops: max_hops.map_or(DEFAULT_MAX_HOPS, |hops| hops.try_into().unwrap_or(u8::MAX)),
             expires_at: members.required("expires_at", json::millis)?,
-            declared_at: members.optional("declared_at", json::millis)?,
+            // 0.1.0 stored any value here, so only a new import is refused for one of another type.
+            declared_at: members
+                .optional("declared_at", json::millis)
+                .unwrap_or_default(),
         })
     }
 

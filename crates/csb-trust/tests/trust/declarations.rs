@@ -269,3 +269,19 @@ fn a_mapped_identity_cannot_pass_for_another() {
         assert_eq!(mapped_identity(&did.parse().unwrap()), shown);
     }
 }
+
+#[test]
+fn a_member_that_0_1_0_ignored_is_read_from_a_store_and_refused_on_import() {
+    let directory = directory(&[&yilan()]);
+    for (pointer, name) in [("", "replaces"), ("/trusted_domains/0", "declared_at")] {
+        let mut sample: Value = serde_json::from_str(SAMPLE).unwrap();
+        let mut inner = sample["trust_declaration"].take();
+        inner.as_object_mut().unwrap().remove("signature");
+        inner.pointer_mut(pointer).unwrap()[name] = "last week".into();
+
+        let stored = signed_by(&yilan(), inner);
+
+        let refusal = stored.verify(&directory, NOW).unwrap_err();
+        assert!(refusal.reason().contains(name), "{refusal}");
+    }
+}
