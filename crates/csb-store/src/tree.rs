@@ -149,14 +149,23 @@ impl Pages<'_> {
     }
 }
 
-/// Checks that every page of the tree at `root` opens, and that the table has no others.
-pub(crate) fn check(transaction: &Transaction, keys: &Keyring, root: Option<Link>) -> Fallible<()> {
+/// Opens every page of the tree at `root`, and returns how many there are.
+pub(crate) fn open_all(
+    transaction: &Transaction,
+    keys: &Keyring,
+    root: Option<Link>,
+) -> Fallible<u64> {
     let mut pages = Pages {
         transaction,
         keys,
         cache: &mut Cache::with_capacity(0),
     };
-    let count = pages.count(root.as_slice(), 1)?;
+    pages.count(root.as_slice(), 1)
+}
+
+/// Checks that every page of the tree at `root` opens, and that the table has no others.
+pub(crate) fn check(transaction: &Transaction, keys: &Keyring, root: Option<Link>) -> Fallible<()> {
+    let count = open_all(transaction, keys, root)?;
     if transaction.one("SELECT count(*) FROM pages", &[], |row| row.integer(0))? != Some(count) {
         return Err(Failure::damaged(
             "its `pages` table has a page that is no part of its working state",

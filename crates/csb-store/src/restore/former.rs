@@ -6,7 +6,7 @@ use csb_mem::{AuditId, Erasure, Event, EventKind, Keyring, Leaf, Record};
 
 use crate::engine::Transaction;
 use crate::error::{Fallible, readable};
-use crate::{Error, Store, journal, ledger, retention};
+use crate::{Error, Store, journal, ledger, retention, tree};
 
 /// The store that a restore replaces, as far as it can be read.
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub struct Former {
     pub later: Vec<(Leaf, Event)>,
     /// How many of its other records cannot be read.
     pub unread: u64,
+    /// Whether any page of its working state fails to open.
+    pub has_damaged_page: bool,
     /// The wanted records that only the backup has.
     pub backup_only: Vec<(Leaf, Event)>,
     /// The backup's records that the former store had erased.
@@ -39,7 +41,11 @@ impl Former {
         wanted: fn(&Event) -> bool,
     ) -> Result<Self, Error> {
         store.read(|ours, keys| {
-            let (era, size) = match readable(journal::latest(ours, keys))? {
+            let latest = readable(journal::latest(ours, keys))?;
+            let root = latest
+                .as_ref()
+                .and_then(|latest| latest.layout.as_ref()?.root);
+            let (era, size) = match latest {
                 Some(latest) => (latest.era(), latest.head.size()),
                 None => (0, readable(ledger::count(ours))?.unwrap_or(0)),
             };
@@ -50,6 +56,7 @@ impl Former {
                 shared: backup.read(|theirs, keys| shared(ours, size, theirs, keys))?,
                 later: Vec::new(),
                 unread: 0,
+                has_damaged_page: readable(tree::open_all(ours, keys, root))?.is_none(),
                 backup_only: Vec::new(),
                 erased: Vec::new(),
                 untraced: Vec::new(),

@@ -48,7 +48,7 @@ impl Node {
         let replica = Replica::new(former.store.clone(), Stored::from(empty));
         let is_readable = match replica.read(|_| ()) {
             Err(Damaged(_)) => false,
-            outcome => outcome.map(|()| true)?,
+            outcome => outcome.map(|()| !former.has_damaged_page)?,
         };
         let is_rolled_back = || match former.store.check_not_rolled_back() {
             Err(RolledBack | Damaged(_)) => Ok(true),

@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use csb_envelope::Instruction;
 use csb_envelope::{Code, Did};
 use csb_mem::{DelegationStatus, TrustedKeys};
 use csb_node::{Block, Node, Report, Status};
@@ -127,14 +128,34 @@ fn nothing_that_commits_during_a_restore_is_lost() {
 
 #[test]
 fn a_store_whose_state_is_damaged_needs_force_and_gives_its_revocations() {
+    restore_after("UPDATE journal SET changes = x'00' WHERE step = 2", 0);
+}
+
+#[test]
+fn a_damaged_page_needs_force_too_though_opening_does_not_read_it() {
+    // A value this large has a page of its own, and only an instruction's arguments are as large.
+    let sql = "UPDATE pages SET sealed = x'00' WHERE length(sealed) > 9000";
+    restore_after(sql, 40);
+}
+
+/// Revokes a grant after a backup and so many `large` instructions, and restores after `damage`.
+fn restore_after(damage: &str, large: usize) {
     let cast = Cast::new();
     let chain = cast.grant(terms(&cast.ruolan, "docs"));
     cast.back_up("backup");
+    for _ in 0..large {
+        let asked = Instruction::new("readme", "edit")
+            .unwrap()
+            .with_arg("pad", "x".repeat(9000));
+        let order = cast
+            .order_for(&chain, "edit", "readme")
+            .with_instruction(asked);
+        let message = cast.ruolan.instruct(&chain, order).unwrap();
+        assert!(cast.executor.admit(message).admitted().is_some());
+    }
     cast.revoke(&chain);
     let store = rusqlite::Connection::open(cast.path("home/csb.db")).unwrap();
-    store
-        .execute("UPDATE journal SET changes = x'00' WHERE step = 2", [])
-        .unwrap();
+    assert!(store.execute(damage, []).unwrap() > 0);
 
     let error = cast.restore("backup").unwrap_err().to_string();
     assert!(
