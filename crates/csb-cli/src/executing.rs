@@ -1,6 +1,5 @@
 //! The executor's side: admitting an instruction, and what follows.
 
-use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -172,10 +171,10 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
 fn events(acknowledged: &[u64], context: &Context) -> Result<()> {
     let node = context.node()?;
     // All are checked first, so that one slip acknowledges none.
-    let waiting: HashSet<_> = node.events()?.iter().map(HostEvent::id).collect();
     for id in acknowledged {
+        let (next, _) = node.events_after(Some(id.saturating_sub(1)), 1)?;
         require(
-            waiting.contains(id),
+            next.first().is_some_and(|event| event.id() == *id),
             format_args!("no event {id} is waiting"),
             "See `csb events`.",
         )?;
@@ -183,7 +182,13 @@ fn events(acknowledged: &[u64], context: &Context) -> Result<()> {
     for id in acknowledged {
         node.ack_event(*id)?;
     }
-    let events = node.events()?;
+    let (events, next) = node.events_after(None, usize::MAX)?;
+    if next.is_some() {
+        context.warn(format_args!(
+            "more events follow these {}; acknowledge some to see the next",
+            events.len()
+        ));
+    }
     let row = |event: &HostEvent| {
         let flaw = || {
             event
