@@ -115,10 +115,11 @@ impl Store {
             ));
         }
         let cutoff = now - policy.retention;
-        // A young ledger needs no views to answer.
-        let is_young = self
-            .read(|ledger, keys| ledger::record(ledger, keys, ledger.dropped().first_kept()))?
-            .is_none_or(|first| first.leaf().at() > cutoff && first.leaf().at() <= now);
+        // A young ledger needs no views to answer, and nor does a time before any record.
+        let is_young = cutoff == Timestamp::default()
+            || self
+                .read(|ledger, keys| ledger::record(ledger, keys, ledger.dropped().first_kept()))?
+                .is_none_or(|first| first.leaf().at() > cutoff && first.leaf().at() <= now);
         let count = if is_young {
             0
         } else {
