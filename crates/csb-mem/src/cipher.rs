@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use aes_gcm::aead::{Aead, KeyInit, Payload};
+use aes_gcm::aead::{Aead, AeadInOut, KeyInit, Payload};
 use aes_gcm::{Aes256Gcm, Nonce};
 use hkdf::Hkdf;
 use hmac::{Hmac, Mac};
@@ -11,6 +11,7 @@ use zeroize::Zeroizing;
 use crate::Error;
 
 const SALT_BYTES: usize = 24;
+const TAG_BYTES: usize = 16;
 
 /// A 256-bit key for sealing with AES-256-GCM, wiped when dropped.
 ///
@@ -39,17 +40,25 @@ impl DataKey {
 
     /// Encrypts `plaintext`, so that it opens only with the same `context`.
     pub fn seal(&self, context: &[u8], plaintext: &[u8]) -> Result<Vec<u8>, Error> {
+        self.seal_after(&[], context, plaintext)
+    }
+
+    /// `prefix`, and then the salt, the ciphertext and the tag, made in one buffer.
+    fn seal_after(
+        &self,
+        prefix: &[u8],
+        context: &[u8],
+        plaintext: &[u8],
+    ) -> Result<Vec<u8>, Error> {
         let mut salt = [0; SALT_BYTES];
         getrandom::fill(&mut salt).map_err(Error::system)?;
-        let payload = Payload {
-            msg: plaintext,
-            aad: context,
-        };
-        let ciphertext = self
-            .cipher(&salt)?
-            .encrypt(&Nonce::default(), payload)
-            .map_err(Error::system)?;
-        Ok([salt.as_slice(), &ciphertext].concat())
+        let cipher = self.cipher(&salt)?;
+        let mut sealed = [prefix, &salt, plaintext, &[0; TAG_BYTES]].concat();
+        let (_, rest) = sealed.split_at_mut(prefix.len() + SALT_BYTES);
+        let (text, tag) = rest.split_at_mut(plaintext.len());
+        let made = cipher.encrypt_inout_detached(&Nonce::default(), context, text.into());
+        tag.copy_from_slice(&made.map_err(Error::system)?);
+        Ok(sealed)
     }
 
     /// Decrypts what [`seal`](Self::seal) made.
@@ -137,11 +146,7 @@ impl Keyring {
     /// Encrypts `plaintext` under the newest key.
     pub fn seal(&self, context: &[u8], plaintext: &[u8]) -> Result<Vec<u8>, Error> {
         let (number, key) = self.newest()?;
-        Ok([
-            number.to_be_bytes().as_slice(),
-            &key.seal(context, plaintext)?,
-        ]
-        .concat())
+        key.seal_after(&number.to_be_bytes(), context, plaintext)
     }
 
     /// Decrypts what [`seal`](Self::seal) made.

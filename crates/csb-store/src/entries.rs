@@ -35,6 +35,14 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
+    /// No entries, with room for those of `other` and a few more.
+    pub(crate) fn with_room_for(other: &Self) -> Self {
+        Self {
+            bytes: Vec::with_capacity(other.bytes.len() + 256),
+            starts: Vec::with_capacity(other.len() + 8),
+        }
+    }
+
     /// Reads what [`bytes_of`](Self::bytes_of) gave.
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (mut reader, mut starts) = (Reader(bytes), Vec::new());
@@ -121,8 +129,12 @@ impl Entries {
     }
 
     fn key_at(&self, start: usize) -> &[u8] {
-        let bytes = self.bytes.get(start..).unwrap_or_default();
-        Reader(bytes).bytes().unwrap_or_default()
+        let key = match self.bytes.get(start..).unwrap_or_default() {
+            // Every search comes through here, and the length of most keys is one byte.
+            [length @ ..0x80, rest @ ..] => rest.get(..usize::from(*length)),
+            bytes => Reader(bytes).bytes(),
+        };
+        key.unwrap_or_default()
     }
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod key;
+mod recent;
 mod single;
 mod storage;
 mod stored;

@@ -1,16 +1,10 @@
 //! One table's rows as bytes in a [`Storage`].
 
-use std::collections::HashMap;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::recent::Recent;
 use crate::{Key, Row, Storage, TableId};
-
-/// A shorter row is quicker to parse again than to look up.
-const MIN_PARSED_ROW: usize = 128;
-
-/// How many bytes of rows one table keeps parsed.
-const MAX_PARSED_BYTES: usize = 256 << 10;
 
 /// The JSON of `()`, which is the value of most indexes. It is stored as no bytes.
 const NULL: &[u8] = b"null";
@@ -19,13 +13,7 @@ const NULL: &[u8] = b"null";
 pub(crate) struct Stored<V> {
     storage: Arc<dyn Storage>,
     pub(crate) id: TableId,
-    parsed: Arc<Mutex<Parsed<V>>>,
-}
-
-/// The rows that were read lately, by their bytes, so that no entry can be out of date.
-struct Parsed<V> {
-    rows: HashMap<Vec<u8>, V>,
-    bytes: usize,
+    recent: Arc<Mutex<Recent<V>>>,
 }
 
 /// Which end of a range to read.
@@ -37,56 +25,90 @@ pub(crate) enum End {
 
 impl<V: Row> Stored<V> {
     pub(crate) fn new(storage: Arc<dyn Storage>, id: TableId) -> Self {
-        let (rows, bytes) = (HashMap::new(), 0);
+        let recent = Arc::new(Mutex::new(Recent::new()));
         Self {
             storage,
             id,
-            parsed: Arc::new(Mutex::new(Parsed { rows, bytes })),
+            recent,
         }
     }
 
     pub(crate) fn get(&self, key: &impl Key) -> Option<V> {
-        self.parse(self.storage.get(&self.bytes_of(key))?)
+        let (key, mut recent) = (self.bytes_of(key), self.recent());
+        if let Some(row) = recent.row(&key) {
+            return row.clone();
+        }
+        let bytes = self.storage.get(&key);
+        let row = bytes.as_deref().and_then(|bytes| self.parse(bytes));
+        recent.keep_row(key, &row, bytes.map_or(0, |bytes| bytes.len()));
+        row
     }
 
     pub(crate) fn contains(&self, key: &impl Key) -> bool {
         self.storage.get(&self.bytes_of(key)).is_some()
     }
 
+    /// Most tables of timers are asked this at every write, and seldom have a new answer.
+    pub(crate) fn first<K: Key>(&self) -> Option<(K, V)> {
+        let mut recent = self.recent();
+        let read = || self.bytes_at::<K>(&(Unbounded, Unbounded), End::Front);
+        let (key, row) = recent.first.get_or_insert_with(read).as_ref()?;
+        Some((self.parse_key(key)?, row.clone()))
+    }
+
     pub(crate) fn end_of<K: Key>(&self, range: &(Bound<K>, Bound<K>), end: End) -> Option<(K, V)> {
+        let (key, row) = self.bytes_at(range, end)?;
+        Some((self.parse_key(&key)?, row))
+    }
+
+    pub(crate) fn insert(&self, key: &impl Key, value: V) {
+        if let Some(json) = self.checked(serde_json::to_vec(&value).ok()) {
+            let bytes = if json == NULL { Vec::new() } else { json };
+            self.set(key, Some((value, bytes)));
+        }
+    }
+
+    pub(crate) fn remove(&self, key: &impl Key) {
+        self.set(key, None);
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.storage.version(self.id)
+    }
+
+    fn set(&self, key: &impl Key, row: Option<(V, Vec<u8>)>) {
+        let (key, mut recent) = (self.bytes_of(key), self.recent());
+        let (row, bytes) = row.unzip();
+        recent.follow_write(&key, row, bytes.as_ref().map_or(0, Vec::len));
+        self.storage.set(key, bytes);
+        recent.version = Some(self.version());
+    }
+
+    /// What was read lately, if nobody else has written since.
+    fn recent(&self) -> MutexGuard<'_, Recent<V>> {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        recent.keep_only(self.version());
+        recent
+    }
+
+    /// The row at one `end` of `range`, and the bytes of its key.
+    fn bytes_at<K: Key>(&self, range: &(Bound<K>, Bound<K>), end: End) -> Option<(Vec<u8>, V)> {
         let [letter, number] = self.id;
-        let bytes = |bound: &Bound<K>, open| match bound {
-            Unbounded => open,
-            bound => bound.as_ref().map(|key| self.bytes_of(key)),
-        };
-        let from = bytes(&range.0, Included(self.id.into()));
-        let to = bytes(&range.1, Excluded(vec![letter, number.saturating_add(1)]));
+        let bytes = |bound: &Bound<K>| bound.as_ref().map(|key| self.bytes_of(key));
+        let (from, to, next_table) = (
+            bytes(&range.0),
+            bytes(&range.1),
+            [letter, number.saturating_add(1)],
+        );
         let range = (
-            from.as_ref().map(Vec::as_slice),
-            to.as_ref().map(Vec::as_slice),
+            or(&from, Included(&self.id)),
+            or(&to, Excluded(&next_table)),
         );
         let (key, value) = match end {
             End::Front => self.storage.first(range),
             End::Back => self.storage.last(range),
         }?;
-        let key = key.strip_prefix(&self.id);
-        let key = self.checked(key.and_then(|mut key| K::read(&mut key)))?;
-        Some((key, self.parse(value)?))
-    }
-
-    pub(crate) fn insert(&self, key: &impl Key, value: &V) {
-        if let Some(json) = self.checked(serde_json::to_vec(value).ok()) {
-            let value = if json == NULL { Vec::new() } else { json };
-            self.storage.set(self.bytes_of(key), Some(value));
-        }
-    }
-
-    pub(crate) fn remove(&self, key: &impl Key) {
-        self.storage.set(self.bytes_of(key), None);
-    }
-
-    pub(crate) fn version(&self) -> u64 {
-        self.storage.version(self.id)
+        Some((key, self.parse(&value)?))
     }
 
     fn bytes_of(&self, key: &impl Key) -> Vec<u8> {
@@ -96,24 +118,14 @@ impl<V: Row> Stored<V> {
         bytes
     }
 
-    fn parse(&self, bytes: Vec<u8>) -> Option<V> {
-        let json = if bytes.is_empty() { NULL } else { &bytes };
-        let parse = || self.checked(serde_json::from_slice::<V>(json).ok());
-        if !(MIN_PARSED_ROW..MAX_PARSED_BYTES / 4).contains(&bytes.len()) {
-            return parse();
-        }
-        let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = parsed.rows.get(&bytes) {
-            return Some(value.clone());
-        }
-        let value = parse()?;
-        parsed.bytes += bytes.len();
-        if parsed.bytes > MAX_PARSED_BYTES {
-            parsed.rows.clear();
-            parsed.bytes = bytes.len();
-        }
-        parsed.rows.insert(bytes, value.clone());
-        Some(value)
+    fn parse_key<K: Key>(&self, bytes: &[u8]) -> Option<K> {
+        let key = bytes.strip_prefix(&self.id);
+        self.checked(key.and_then(|mut key| K::read(&mut key)))
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Option<V> {
+        let json = if bytes.is_empty() { NULL } else { bytes };
+        self.checked(serde_json::from_slice(json).ok())
     }
 
     fn checked<T>(&self, value: Option<T>) -> Option<T> {
@@ -121,5 +133,13 @@ impl<V: Row> Stored<V> {
             self.storage.report_bad_row(self.id);
         }
         value
+    }
+}
+
+/// `bound`, or `otherwise` if that is open.
+fn or<'a>(bound: &'a Bound<Vec<u8>>, otherwise: Bound<&'a [u8]>) -> Bound<&'a [u8]> {
+    match bound {
+        Unbounded => otherwise,
+        bound => bound.as_ref().map(Vec::as_slice),
     }
 }

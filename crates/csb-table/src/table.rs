@@ -55,7 +55,7 @@ impl<K: Key, V: Row> Table<K, V> {
                 *version += 1;
                 rows.insert(key, value);
             }
-            Rows::Stored(stored) => stored.insert(&key, &value),
+            Rows::Stored(stored) => stored.insert(&key, value),
         }
     }
 
@@ -76,7 +76,7 @@ impl<K: Key, V: Row> Table<K, V> {
     pub fn first(&self) -> Option<(K, V)> {
         match &self.0 {
             Rows::Memory { rows, .. } => rows.first_key_value().map(cloned),
-            Rows::Stored(_) => self.iter().next(),
+            Rows::Stored(stored) => stored.first(),
         }
     }
 

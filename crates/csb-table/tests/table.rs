@@ -31,12 +31,17 @@ proptest! {
         ends in (key(), key()),
     ) {
         let storage = Arc::new(MemoryStorage::default());
-        for tables in [Tables::in_memory(), Tables::stored(storage.clone())] {
+        for (tables, is_stored) in [(Tables::in_memory(), false), (Tables::stored(storage.clone()), true)] {
             let part = tables.part(b'X');
             part.single(1).set(7_u8);
             part.single(3).set(7_u8);
             let (mut table, mut map): (Table<Key, String>, _) = (part.table(2), BTreeMap::new());
-            for (key, value) in steps.clone() {
+            // On a storage, every third change comes through another handle, as a replica's would.
+let mut other = part.table(2);
+for (number, (key, value)) in steps.clone().into_iter().enumerate() {
+prop_assert_eq!(table.get(&key), map.get(&key).cloned());
+prop_assert_eq!(table.first(), map.clone().pop_first());
+let table = if is_stored && number % 3 == 0 { &mut other } else { &mut table };
                 match value {
                     Some(value) => {
                         let version = table.version();
@@ -47,7 +52,8 @@ proptest! {
                     None => prop_assert_eq!(table.take(&key), map.remove(&key)),
                 }
             }
-            prop_assert!(table.iter().eq(map.clone()));
+            prop_assert!(steps.iter().all(|(key, _)| table.get(key).as_ref() == map.get(key)));
+prop_assert!(table.iter().eq(map.clone()));
             map.retain(|key, _| (&ends.0..=&ends.1).contains(&key));
             let range = table.range(ends.0.clone()..=ends.1.clone());
             prop_assert!(range.rev().eq(map.into_iter().rev()));

@@ -1,5 +1,6 @@
 //! The rows that are in the journal's tail, and not yet in the tree.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use csb_table::TableId;
@@ -23,7 +24,7 @@ pub(super) struct Overlay {
     /// Where neither the overlay nor the tree has a row.
     pub(super) gaps: Gaps,
     /// The `clock` at each table's latest change.
-    versions: BTreeMap<TableId, u64>,
+    versions: BTreeMap<u16, u64>,
     clock: u64,
     /// The `clock` when the overlay was last cleared, and any table may have changed.
     cleared_at: u64,
@@ -40,7 +41,10 @@ impl Overlay {
     }
 
     pub(super) fn version(&self, table: TableId) -> u64 {
-        *self.versions.get(&table).unwrap_or(&self.cleared_at)
+        *self
+            .versions
+            .get(&u16::from_be_bytes(table))
+            .unwrap_or(&self.cleared_at)
     }
 
     /// The latest change of `key`, if it has one.
@@ -58,10 +62,14 @@ impl Overlay {
 
     /// Makes a change that the next commit must store.
     pub(super) fn write(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        if self.changes.get(&key) != Some(&value) {
-            self.uncommitted.insert(key.clone());
-            self.set(key, value);
+        let is_put = value.is_some();
+        match self.changes.entry(key.clone()) {
+            Entry::Occupied(old) if *old.get() == value => return,
+            Entry::Occupied(mut old) => *old.get_mut() = value,
+            Entry::Vacant(new) => _ = new.insert(value),
         }
+        self.note_change(&key, is_put);
+        self.uncommitted.insert(key);
     }
 
     /// Makes the changes of a commit.
@@ -104,16 +112,20 @@ impl Overlay {
     }
 
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        self.touch(table_of(&key));
-        if value.is_some() {
-            self.gaps.fill(&key);
-        }
+        self.note_change(&key, value.is_some());
         self.changes.insert(key, value);
+    }
+
+    fn note_change(&mut self, key: &[u8], is_put: bool) {
+        self.touch(table_of(key));
+        if is_put {
+            self.gaps.fill(key);
+        }
     }
 
     fn touch(&mut self, table: TableId) {
         self.clock += 1;
-        self.versions.insert(table, self.clock);
+        self.versions.insert(u16::from_be_bytes(table), self.clock);
     }
 }
 

@@ -150,7 +150,7 @@ impl Rewrite<'_, '_> {
     }
 
     fn leaf(&mut self, old: &Entries, changes: &[Change<'_>]) -> Fallible<Option<Entries>> {
-        let (mut new, mut next, mut is_changed) = (Entries::default(), 0, false);
+        let (mut new, mut next, mut is_changed) = (Entries::with_room_for(old), 0, false);
         for &(key, value) in changes {
             let index = old.count_while(|other| other < key);
             let former = old.get(index).filter(|(other, _)| *other == key);
