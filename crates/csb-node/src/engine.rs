@@ -6,10 +6,10 @@
 //! | Layer | Modules | Job |
 //! |---|---|---|
 //! | Steps | `step`, `timers`, `clock_jumps` | Begin and end a step, and do what has come due |
-//! | Requests | `admission`, `work`, `statements`, `erasure`, `restore` | Answer a message, the host or a statement |
+//! | Requests | `admission`, `work`, `sending`, `statements`, `introduction`, `erasure`, `restore` | Answer a message, the host or a statement |
 //! | Reviews | `reviews` | Stop what a change has left without authority |
 //! | Changes | `rulings`, `grants`, `phase`, `notices` | Move an instruction or a grant on |
-//! | Questions | `standing`, `request`, `verdict` | Read the state, and change nothing |
+//! | Questions | `standing`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
 //! | State | `state`, `upgrade` | Keep the rows |
 
 mod admission;

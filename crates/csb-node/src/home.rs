@@ -15,8 +15,9 @@ use csb_sig::{PublicKey, SecretKey};
 use csb_store::Store;
 use zeroize::Zeroizing;
 
-pub(crate) use self::unfinished::{Making, names_in};
 use crate::error::Error;
+
+pub(crate) use self::unfinished::{Making, names_in};
 
 pub(crate) const DID: &str = "did";
 pub(crate) const STORE: &str = "csb.db";

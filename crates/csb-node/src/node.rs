@@ -1,6 +1,7 @@
 //! The shell around the engine. It reads the clock and the files, signs, takes the locks and commits.
 //!
-//! `steps` is the only way to the state. Each other module is one group of [`Node`]'s methods.
+//! `steps` runs the engine on the state, and `upkeep` does the work that comes due. Each other
+//! module is one group of [`Node`]'s methods.
 
 mod admitting;
 mod backup;
@@ -23,11 +24,9 @@ mod revoking;
 pub(crate) mod sandbox;
 mod settings;
 mod steps;
+mod upkeep;
 pub(crate) mod view;
 
-use self::builder::Builder;
-use self::keys::Signers;
-use self::steps::Stored;
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
@@ -37,6 +36,9 @@ use csb_envelope::{Did, Timestamp};
 use csb_sig::{Directory, GrantCache};
 use csb_store::{Replica, Store};
 
+use self::builder::Builder;
+use self::keys::Signers;
+use self::steps::Stored;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::state::tally::Refusals;

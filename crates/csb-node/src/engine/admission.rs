@@ -4,9 +4,6 @@ mod legacy;
 mod refusals;
 mod retries;
 
-use super::phase::{Transition, expired};
-use super::request::{Checked, pass_over};
-use super::standing::Localised;
 use std::sync::Arc;
 
 use csb_conflict::Contender;
@@ -14,7 +11,9 @@ use csb_envelope::{Code, Did, Part, Quoted, Refusal, SandboxLevel, Timestamp};
 use csb_sig::{Authorized, KeyStatement, Link, Token, VerifiedChain, VerifiedInvocation};
 
 use crate::engine::Engine;
-use crate::engine::request::{Checks, Request};
+use crate::engine::phase::{Transition, expired};
+use crate::engine::request::{Checked, Checks, Request, pass_over};
+use crate::engine::standing::Localised;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
@@ -31,7 +30,7 @@ impl State {
             Checks::Unauthenticated(refusal) => Some(refusal.clone()),
             Checks::Stale(sender, refusal) => {
                 let is_counted =
-                    !self.tally.has_record_for(sender) && self.tally_ends_at(now) > Some(now);
+                    !self.tally.has_record_for(sender) && self.tally.due_at(now) > Some(now);
                 is_counted.then(|| refusal.clone())
             }
             Checks::Fresh(..) => None,

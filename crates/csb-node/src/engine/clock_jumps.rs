@@ -2,8 +2,6 @@
 //!
 //! All that a leap had expired comes back in one step, since a verdict given halfway could be wrong.
 
-use super::phase::Transition;
-use super::rulings::contender;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +11,8 @@ use csb_envelope::{InstructionId, Timestamp};
 use csb_mem::{DelegationStatus, EventKind};
 
 use crate::engine::Engine;
+use crate::engine::phase::Transition;
+use crate::engine::rulings::contender;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::task::{Phase, Task};

@@ -1,11 +1,10 @@
 //! How a node stands towards other domains, for its operator.
 
-use csb_trust::TrustGraph;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use csb_envelope::{Domain, Scope, Timestamp};
-use csb_trust::{Confirmation, DomainSettings, TrustPath, Unconfirmed};
+use csb_trust::{Confirmation, DomainSettings, TrustGraph, TrustPath, Unconfirmed};
 use serde::Serialize;
 
 use crate::engine::state::State;

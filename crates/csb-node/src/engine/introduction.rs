@@ -2,12 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Code, Did, Domain, Refusal};
+use csb_envelope::{Code, Did, Domain, Refusal, Timestamp};
 use csb_sig::{DidDocument, KeyStatement, Principal, Token};
 use csb_trust::Declaration;
 use serde_json::json;
-
-use csb_envelope::Timestamp;
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;

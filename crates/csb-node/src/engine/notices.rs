@@ -1,12 +1,11 @@
 //! Raising notices in the commit of their cause (DEL-008).
 
-use csb_push::Event;
 use std::collections::BTreeSet;
 
 use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Rule, Stage};
 use csb_envelope::Did;
 use csb_mem::{EventKind, Reader};
-use csb_push::{Draft, Notice, Privacy, Side};
+use csb_push::{Draft, Event, Notice, Privacy, Side};
 use csb_sig::{KeyRecord, KeyState, Token};
 
 use crate::engine::Engine;

@@ -5,14 +5,14 @@
 //! writes their records and the host's events. Meanwhile the arbiter's conflicts are paused, and a
 //! newcomer with a rival waits, so that nothing loses to an instruction that has no authority.
 
-use super::phase::Transition;
-use super::standing::Finding;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use csb_envelope::{Digest, Domain, InstructionId, Scope, Timestamp};
 
 use crate::engine::Engine;
+use crate::engine::phase::Transition;
+use crate::engine::standing::Finding;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::host_events::HostEventKind;
@@ -138,21 +138,8 @@ impl Engine<'_> {
                     (Item::Grant(known), Subject::Grants { cause, .. }) => {
                         _ = self.review_grant(&known, cause.as_ref())
                     }
-                    (
-                        Item::Task(task),
-                        Subject::Declined {
-                            source,
-                            scope,
-                            refusal,
-                            ..
-                        },
-                    ) => {
-                        if self.state.awaits_mapping_of(&task, source, scope, self.now) {
-                            self.set_phase(
-                                task,
-                                Transition::Stop(refusal.clone(), HostEventKind::Refused, None),
-                            );
-                        }
+                    (Item::Task(task), declined @ Subject::Declined { .. }) => {
+                        self.refuse_if_declined(task, declined)
                     }
                     (Item::Task(task), _) => tasks.push(task.id),
                     (Item::Grant(_), _) => {}
@@ -161,6 +148,21 @@ impl Engine<'_> {
             self.state.reviews.remove(&review);
         }
         tasks
+    }
+
+    /// Refuses `task` if it waits for the mapping that `subject` declines.
+    fn refuse_if_declined(&mut self, task: Task, subject: &Subject) {
+        if let Subject::Declined {
+            source,
+            scope,
+            refusal,
+            ..
+        } = subject
+            && self.state.awaits_mapping_of(&task, source, scope, self.now)
+        {
+            let refused = Transition::Stop(refusal.clone(), HostEventKind::Refused, None);
+            self.set_phase(task, refused);
+        }
     }
 
     /// Reviews the oldest open instructions under the grant `digest`, whose timers may be behind.

@@ -1,21 +1,19 @@
 //! Putting instructions before the arbiter, and carrying out what it rules (DEL-004).
 
-use super::phase::{Placement, Transition};
-use super::standing::{Finding, Localised};
-use csb_conflict::Event as Ruled;
-use csb_mem::Event;
 use std::collections::HashSet;
 use std::time::Duration;
 
 use csb_conflict::{
-    Conflict, ConflictId, ConflictLog, Contender, Party, Ruling, Severity, Standing,
+    Conflict, ConflictId, ConflictLog, Contender, Event as Ruled, Party, Ruling, Severity, Standing,
 };
 use csb_envelope::json::Value;
 use csb_envelope::{Code, InstructionId};
-use csb_mem::EventKind;
+use csb_mem::{Event, EventKind};
 use serde_json::json;
 
 use crate::engine::Engine;
+use crate::engine::phase::{Placement, Transition};
+use crate::engine::standing::{Finding, Localised};
 use crate::engine::state::host_events::HostEventKind;
 use crate::engine::state::task::{Phase, Task};
 

@@ -10,23 +10,13 @@ use serde_json::json;
 use crate::engine::Engine;
 use crate::engine::state::State;
 use crate::engine::state::tally::Refusals;
-use crate::engine::state::timeline::Timeline;
-
-/// How long unauthenticated refusals are counted before one record sums them up.
-const TALLY_PERIOD: Duration = Duration::from_secs(60);
+use crate::engine::state::timeline::{Timeline, period_end};
 
 /// The longest wait between two steps of a host that follows the timers.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// Nonces and counts of uses are pruned once in this many seconds, since no answer depends on it.
 const PRUNING_SECONDS: u64 = 60;
-
-impl Refusals {
-    /// When these must be summed up in a record.
-    pub(crate) fn due_at(&self, now: Timestamp) -> Option<Timestamp> {
-        self.since.map(|since| period_end(since, TALLY_PERIOD, now))
-    }
-}
 
 impl State {
     /// When a step next has something to do. It is `now` or earlier while work is left over.
@@ -52,19 +42,13 @@ impl State {
             self.arbiter.poll_timeout(),
             self.outbox.poll_timeout(),
             self.next_expiry(),
-            self.tally_ends_at(now),
+            self.tally.due_at(now),
             self.rotation_reminder(now).map(|(due, _)| due),
         ];
         timers
             .into_iter()
             .flatten()
             .fold(now + LONGEST_WAIT, Timestamp::min)
-    }
-
-    pub(super) fn tally_ends_at(&self, now: Timestamp) -> Option<Timestamp> {
-        self.tally
-            .since()
-            .map(|since| period_end(since, TALLY_PERIOD, now))
     }
 
     /// Whether a grant has ended, or may have, with no record of that yet.
@@ -193,7 +177,8 @@ impl Engine<'_> {
     fn close_tally_if_due(&mut self) {
         if self
             .state
-            .tally_ends_at(self.now)
+            .tally
+            .due_at(self.now)
             .is_none_or(|at| self.now < at)
         {
             return;
@@ -212,14 +197,4 @@ impl Engine<'_> {
 /// Runs `work` until it has nothing to do, `limit` times at most.
 fn repeat<T>(limit: usize, work: impl FnMut() -> Option<T>) {
     std::iter::from_fn(work).take(limit).for_each(drop);
-}
-
-/// A period also ends once the clock has gone back by its length, or it would last until the clock
-/// had caught up. A smaller step ends nothing, since replicas' clocks differ a little.
-fn period_end(start: Timestamp, period: Duration, now: Timestamp) -> Timestamp {
-    if start.since(now) >= period {
-        now
-    } else {
-        start + period
-    }
 }

@@ -1,6 +1,5 @@
 //! The working state as formats 1 and 2 of the store kept it: a list of changes to replay.
 
-use super::state::instructions::SpentId;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use serde::Deserialize;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::host_events::StoredEvent;
-use crate::engine::state::instructions::Summary;
+use crate::engine::state::instructions::{SpentId, Summary};
 use crate::engine::state::sent::Sent;
 use crate::engine::state::settings::Settings;
 use crate::engine::state::tally::Refusals;

@@ -9,7 +9,7 @@ use csb_mem::AuditId;
 use serde::Serialize;
 
 use self::written::WrittenStatus;
-use super::state::task::{Basis, Phase, Task};
+use crate::engine::state::task::{Basis, Phase, Task};
 
 mod written;
 

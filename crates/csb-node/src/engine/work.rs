@@ -1,14 +1,14 @@
 //! What a host does with an admitted instruction: check it again, start it, and say how it ended.
 
-use super::phase::Transition;
-use super::standing::Finding;
 use csb_conflict::Standing;
 use csb_envelope::{Code, InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, DelegationStatus};
 use csb_sig::Token;
 
 use crate::engine::Engine;
+use crate::engine::phase::Transition;
 use crate::engine::report::Report;
+use crate::engine::standing::Finding;
 use crate::engine::state::State;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::task::{Phase, Task};

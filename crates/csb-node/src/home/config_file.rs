@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use zeroize::Zeroizing;
 
-use super::{CONFIG, Home, NOTICES};
 use crate::config::Config;
 use crate::error::Error;
+use crate::home::{CONFIG, Home, NOTICES};
 
 /// How long a changed file must stay as it is, so that one which is half saved is not taken.
 const SAVING_TIME: Duration = Duration::from_millis(50);

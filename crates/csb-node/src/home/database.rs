@@ -1,19 +1,16 @@
 //! A home whose store is in PostgreSQL.
 
+use std::path::Path;
+use std::time::Duration;
 use std::{env, fs};
 
 use csb_mem::DataKey;
-use csb_store::Postgres;
+use csb_store::{Postgres, Store};
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::{DATABASE, Home, STORE, sync_directory_of};
-use std::path::Path;
-use std::time::Duration;
-
-use csb_store::Store;
-use serde::{Deserialize, Serialize};
-
 use crate::error::Error;
+use crate::home::{DATABASE, Home, STORE, sync_directory_of};
 
 /// [`DATABASE`], while the old store may still be in service.
 pub(crate) const MOVING: &str = "database.toml.moving";

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use csb_envelope::Did;
 
-use super::{CONFIG, DATABASE, DID, Home, KEYS, NOTICES, STORE, STORE_KEY, WITNESS};
 use crate::error::Error;
+use crate::home::{CONFIG, DATABASE, DID, Home, KEYS, NOTICES, STORE, STORE_KEY, WITNESS};
 
 /// What is being made.
 #[derive(Clone, Copy, Debug)]

@@ -1,25 +1,22 @@
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::time::SystemTime;
 
 use csb_envelope::{Did, MappingFunctions, Timestamp};
 use csb_sig::{DidDocument, GrantCache, SecretKey, Signer};
 use csb_store::{Replica, Store};
-use zeroize::Zeroizing;
-
-use super::keys::Signers;
-use super::{Node, Shared};
-use crate::home::{Home, Making};
-use std::sync::Mutex;
-
 use csb_table::Tables;
+use zeroize::Zeroizing;
 
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::state::State;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
+use crate::home::{Home, Making};
+use crate::node::keys::Signers;
+use crate::node::{Node, Shared};
 
 /// Sets up a [`Node`] with a clock, configuration or key of the host's choosing.
 #[must_use]

@@ -1,13 +1,12 @@
 //! Looking at conflicts, and signing the ballots and decisions that settle them (DEL-004).
 
-use crate::engine::statements::choices::choice;
 use csb_conflict::{Conflict, ConflictId, ConflictLog, VoterLevel};
 use csb_envelope::{Did, InstructionId};
 use csb_mem::EventKind;
 use csb_sig::{Statement, Token};
 use serde_json::json;
 
-use crate::engine::statements::choices::{BALLOT, DECISION, check_origin};
+use crate::engine::statements::choices::{BALLOT, DECISION, check_origin, choice};
 use crate::error::Error;
 use crate::node::Node;
 

@@ -1,18 +1,16 @@
 //! Moving a home's store to PostgreSQL.
 
 use std::fs::{self, File};
+use std::path::Path;
 
 use csb_mem::Progress;
 
-use super::builder::Builder;
-use crate::home::database::{Database, MOVING};
-use crate::home::{self, DATABASE, DID};
-use std::path::Path;
-
 use crate::error::Error;
-use crate::home::Home;
 use crate::home::config_file::LiveConfig;
+use crate::home::database::{Database, MOVING};
+use crate::home::{self, DATABASE, DID, Home};
 use crate::node::Node;
+use crate::node::builder::Builder;
 
 impl Builder {
     /// Reaches the home's [`Database`] at `url`, in place of the one in the environment.

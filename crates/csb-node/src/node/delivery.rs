@@ -1,15 +1,13 @@
 //! Handing notices out: to pollers, to subscribers and to the dispatcher (DEL-008).
 
-use crate::error::Error;
-use crate::home::NOTICES;
-use csb_push::{Cursor, Store as _};
 use std::path::Path;
 
 use csb_envelope::{Did, Timestamp};
-use csb_push::{Channels, Dispatcher, Draft, Held, NoticeId, Outbox, Session};
+use csb_push::{Channels, Cursor, Dispatcher, Draft, Held, NoticeId, Outbox, Session, Store as _};
 
 use crate::engine::state::State;
-use crate::home::Home;
+use crate::error::Error;
+use crate::home::{Home, NOTICES};
 use crate::node::Node;
 
 impl Node {

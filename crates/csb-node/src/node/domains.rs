@@ -1,6 +1,5 @@
 //! Other domains: introductions, declarations, settings and mappings (DEL-005).
 
-use crate::engine::statements::mappings::{MILLISECOND, check_not_wildcard};
 use std::collections::BTreeMap;
 
 use csb_envelope::{Did, Domain, Level, Quoted, Refusal, Scope, Scopes, Timestamp};
@@ -13,7 +12,7 @@ use crate::engine::domain_view::DomainView;
 use crate::engine::imported::Imported;
 use crate::engine::introduction::Introduction;
 use crate::engine::statements::choices::check_origin;
-use crate::engine::statements::mappings::MAPPING_DECISION;
+use crate::engine::statements::mappings::{MAPPING_DECISION, MILLISECOND, check_not_wildcard};
 use crate::error::Error;
 use crate::node::Node;
 

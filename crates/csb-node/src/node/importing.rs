@@ -1,6 +1,5 @@
 //! Reading what is imported, and refusing a forgery before it can take the write lock.
 
-use crate::engine::statements::screen;
 use csb_envelope::json::Document;
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
@@ -11,6 +10,7 @@ use crate::engine::Engine;
 use crate::engine::imported::Imported;
 use crate::engine::statements::choices::{BALLOT, DECISION};
 use crate::engine::statements::mappings::MAPPING_DECISION;
+use crate::engine::statements::screen;
 use crate::error::Error;
 use crate::node::Node;
 

@@ -9,11 +9,11 @@ use csb_sig::{
     Token,
 };
 
-use super::Node;
-use super::granting::GRANTS_PER_LOCK;
 use crate::engine::state::delegation::Delegation;
 use crate::error::Error;
 use crate::home::{Home, KEYS};
+use crate::node::Node;
+use crate::node::granting::GRANTS_PER_LOCK;
 
 /// What came of [`Node::rotate_key`].
 #[derive(Clone, Debug)]

@@ -1,22 +1,12 @@
 //! What the node remembers, and the evidence that it can give (DEL-007).
 
-use std::sync::atomic::Ordering;
-
-use csb_mem::{Bundle, Checkpoint, Names, TrustedKeys};
-use csb_store::Recall;
-
-use crate::engine::erasure::Progress;
-use std::time::Duration;
-
-use csb_envelope::{DelegationRef, Did, Refusal, Timestamp};
-use csb_mem::Reader;
+use csb_envelope::{DelegationRef, Did, Refusal};
+use csb_mem::{Bundle, Checkpoint, Names, Reader, TrustedKeys};
 use csb_sig::Token;
+use csb_store::Recall;
 
 use crate::error::Error;
 use crate::node::Node;
-
-/// How often [`Node::tick`] looks for payloads whose time is up.
-const RETENTION_PERIOD: Duration = Duration::from_secs(3600);
 
 impl Node {
     /// The node's memory as `reader` may see it: entries, delegations, trails, stats and search.
@@ -66,36 +56,5 @@ impl Node {
         }
         let keys = TrustedKeys::new().with_principal(&self.own_principal()?);
         Ok(Checkpoint::verify(token, &keys)?)
-    }
-
-    /// Erases the payloads whose retention has run out, and returns how many.
-    ///
-    /// It takes the clock at its word. [`tick`](Self::tick), which erases once an hour, first makes
-    /// sure that the clock has not just leapt ahead.
-    pub fn erase_due(&self) -> Result<u64, Error> {
-        self.finish_due_work()?;
-        self.erase_due_by(self.now())
-    }
-
-    fn erase_due_by(&self, time: Timestamp) -> Result<u64, Error> {
-        // The operator may have lengthened the retention, or be in the middle of doing so.
-        self.0.config.refresh()?;
-        let (replica, policy) = (&self.0.replica, &self.config().memory);
-        let mut progress = Progress::default();
-        Ok(replica.erase_due(policy, time, |stored, erased| {
-            stored.state.erase(erased, &mut progress)
-        })?)
-    }
-
-    /// A failure to erase must not stop the other timers, and the next hour tries again.
-    pub(crate) fn erase_from_time_to_time(&self) -> Result<(), Error> {
-        let horizon = self.read(|state| state.time.timeline().horizon(self.now()))?;
-        let period = horizon.as_secs() / RETENTION_PERIOD.as_secs();
-        if self.0.retention_period.swap(period, Ordering::Relaxed) != period
-            && let Err(failure) = self.erase_due_by(horizon)
-        {
-            tracing::warn!(%failure, "could not erase what retention has ended");
-        }
-        Ok(())
     }
 }

@@ -11,13 +11,13 @@ use csb_mem::{EventKind, TreeHead};
 use csb_store::{Restoring, Store};
 use serde::Serialize;
 
-use super::backup::copy_missing;
-use super::builder::Builder;
 use crate::config::Config;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
 use crate::home::{self, CONFIG, DATABASE, DID, Home, NOTICES, STORE, STORE_KEY, WITNESS};
 use crate::node::Node;
+use crate::node::backup::copy_missing;
+use crate::node::builder::Builder;
 
 /// What a restore can undo when nothing tells it what happened since the backup.
 const MAY_COME_BACK: &str = "whatever ended since the backup may come back: revoked grants and keys, lifted pins and caps, withdrawn trust, blocked principals, spent uses, instructions that ran or were stopped, and erased records";

@@ -1,7 +1,5 @@
 //! Signing revocations.
 
-use super::granting::GRANTS_PER_LOCK;
-use crate::engine::statements::revocations::not_a_party;
 use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal};
@@ -9,8 +7,10 @@ use csb_sig::{Chain, Grant, Revocation, Token};
 
 use crate::engine::state::delegation::{Delegation, lineage};
 use crate::engine::state::grants::Includes;
+use crate::engine::statements::revocations::not_a_party;
 use crate::error::Error;
 use crate::node::Node;
+use crate::node::granting::GRANTS_PER_LOCK;
 
 impl Node {
     /// Ends a delegation and all below it, here at once, and wherever the result is [imported](Self::import).

@@ -5,9 +5,9 @@ use csb_mem::{AuditId, EventKind};
 use csb_trust::{Guard, Trail};
 use serde_json::json;
 
-use super::Node;
 use crate::engine::report::Report;
 use crate::error::Error;
+use crate::node::Node;
 
 /// The guard of one running instruction (§5.4). The host asks it before each operation.
 ///

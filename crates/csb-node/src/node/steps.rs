@@ -1,7 +1,5 @@
 //! Running the engine on the stored state: steps that commit, and reads that take no write lock.
 
-use super::Shared;
-use crate::engine::step::Input;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use csb_envelope::{Refusal, Timestamp};
@@ -13,10 +11,11 @@ use crate::engine::Engine;
 use crate::engine::state::State;
 use crate::engine::state::reviews::Reviews;
 use crate::engine::state::tally::Refusals;
+use crate::engine::step::Input;
 use crate::engine::upgrade::{Change, Upgrade};
 use crate::engine::verdict::Verdict;
 use crate::error::Error;
-use crate::node::Node;
+use crate::node::{Node, Shared};
 
 /// How much due work a step does beside its own request. It is more than a request leaves behind,
 /// so a busy node keeps up with no [`tick`](Node::tick).
@@ -26,7 +25,7 @@ const BATCH_BESIDE_REQUEST: usize = 8;
 const BATCH_ALONE: usize = 24;
 
 /// How many steps of due work one call runs, unless it needs all of that work done.
-const STEPS_PER_CALL: usize = 64;
+pub(super) const STEPS_PER_CALL: usize = 64;
 
 /// The state, as the store's [`Replica`] keeps it.
 #[derive(Debug)]
@@ -152,72 +151,13 @@ impl Node {
             })?)
     }
 
-    /// Does the work that has come due, or a few thousand items of it. It waits for no other
-    /// process, since one that has the write lock is doing that work itself.
-    pub(super) fn catch_up(&self) -> Result<(), Error> {
-        self.catch_up_for(STEPS_PER_CALL)
-    }
-
-    /// Like [`catch_up`](Self::catch_up), for up to so many `steps`.
-    pub(super) fn catch_up_for(&self, steps: usize) -> Result<(), Error> {
-        let mut is_behind = self.read(|state| {
-            let now = self.now();
-            let is_tallying = self.0.refusals().due_at(now).is_some_and(|due| due <= now);
-            is_tallying || !self.0.is_current(state, now) || is_due(state, now)
-        })?;
-        for _ in 0..steps {
-            if !is_behind {
-                break;
-            }
-            let step = |stored: &mut Stored, ledger: &mut Appender| {
-                self.0.step_alone(&mut stored.state, ledger, is_due)
-            };
-            is_behind = self.0.replica.try_write(step)?.unwrap_or(false);
-        }
-        Ok(())
-    }
-
     /// Finishes every review, however long that takes. Other callers get in between its steps.
     pub(super) fn finish_reviews(&self) -> Result<(), Error> {
         self.work_while(usize::MAX, is_reviewing)
     }
 
-    /// Records the end of every grant that has ended, since the ledger's seals follow those records.
-    pub(super) fn record_endings(&self) -> Result<(), Error> {
-        self.catch_up()?;
-        match self.read(|state| state.has_unrecorded_endings(self.now()))? {
-            true => self.work_while(usize::MAX, State::has_unrecorded_endings),
-            false => Ok(()),
-        }
-    }
-
-    /// Does all the work that has come due, however long that takes.
-    pub(super) fn finish_due_work(&self) -> Result<(), Error> {
-        self.work_while(usize::MAX, is_due)
-    }
-
-    /// Fires the timers that are due, and returns when the next one is.
-    ///
-    /// Timers close votes, move queued conflicts on, expire grants, instructions and keys, and
-    /// release reminders. Nothing outlives its time because they are late, and every call that
-    /// writes fires some of them. A host calls this to have those things happen promptly: at the
-    /// returned time, and after any other call, here or in another process, that may have set an
-    /// earlier timer.
-    ///
-    /// It also records the stops that are left over from a large revocation. One call handles about
-    /// 1,500 timers of a kind or stops, and returns the present time or an earlier one if more wait.
-    ///
-    /// Once an hour it also [erases](Self::erase_due) what retention has ended, as no other call does.
-    /// After a leap of the clock, that waits until the clock has stayed there for five minutes.
-    pub fn tick(&self) -> Result<Timestamp, Error> {
-        _ = self.0.config.refresh();
-        self.work_while(STEPS_PER_CALL, is_due)?;
-        self.erase_from_time_to_time()?;
-        self.read(|state| state.next_due(self.now()))
-    }
-
     /// Runs one step with no request, and more while `has_work`, up to `steps` in all.
-    fn work_while(
+    pub(super) fn work_while(
         &self,
         steps: usize,
         has_work: fn(&State, Timestamp) -> bool,
@@ -281,7 +221,7 @@ impl Shared {
     }
 
     /// Runs a step with no request, and returns whether the state still `has_work`.
-    fn step_alone(
+    pub(super) fn step_alone(
         &self,
         state: &mut State,
         ledger: &mut Appender,
@@ -292,7 +232,7 @@ impl Shared {
     }
 
     /// Whether `state` has taken in the latest configuration, and `now` as a reading of the clock.
-    fn is_current(&self, state: &State, now: Timestamp) -> bool {
+    pub(super) fn is_current(&self, state: &State, now: Timestamp) -> bool {
         Arc::ptr_eq(&state.config, self.config.latest()) && state.try_observe(now)
     }
 
@@ -310,7 +250,7 @@ impl Shared {
         }
     }
 
-    fn refusals(&self) -> MutexGuard<'_, Refusals> {
+    pub(super) fn refusals(&self) -> MutexGuard<'_, Refusals> {
         self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -323,10 +263,6 @@ impl Drop for Shared {
                 .try_write(|stored, ledger| self.step(&mut stored.state, ledger, 0, |_| ()));
         }
     }
-}
-
-fn is_due(state: &State, now: Timestamp) -> bool {
-    state.next_due(now) <= now
 }
 
 fn is_reviewing(state: &State, _: Timestamp) -> bool {

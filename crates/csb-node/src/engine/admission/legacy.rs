@@ -1,6 +1,5 @@
 //! Legacy mode: unsigned v0.8 messages, judged by the executor's own trust list (DEL-003).
 
-use crate::engine::standing::{Localised, check_until};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use csb_envelope::{
 use csb_mem::{Event, EventKind};
 
 use crate::engine::Engine;
+use crate::engine::standing::{Localised, check_until};
 use crate::engine::state::task::{Basis, Local, Task};
 use crate::engine::verdict::Verdict;
 

@@ -1,13 +1,12 @@
 //! An instruction runs once: its `jti` stays spent for as long as its authority lives.
 
-use crate::engine::state::instructions::SpentId;
 use csb_envelope::{DelegationRef, Digest, Instruction, Level, Refusal, Scopes, Timestamp, json};
 use csb_mem::EventKind;
 use csb_sig::{Grant, Invocation, VerifiedInvocation};
 
 use crate::engine::Engine;
 use crate::engine::state::State;
-use crate::engine::state::instructions::Summary;
+use crate::engine::state::instructions::{SpentId, Summary};
 use crate::engine::state::task::{Phase, Task};
 use crate::engine::verdict::Verdict;
 

@@ -1,11 +1,10 @@
 //! The grants that the node has issued or verified. Each is stored once, and names those above it.
 
-use csb_table::Part;
 use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Digest, Domain, Refusal, Timestamp};
 use csb_sig::{Grant, Link};
-use csb_table::Table;
+use csb_table::{Part, Table};
 
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::rows::{Indexed, Rows, Tag, Timer};

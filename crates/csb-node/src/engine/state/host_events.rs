@@ -1,12 +1,11 @@
 //! The events that the host has not acknowledged. None is ever dropped.
 
-use csb_table::Part;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use csb_conflict::{ConflictId, DesignFlaw};
 use csb_envelope::{Did, InstructionId, Timestamp};
-use csb_table::{Single, Table};
+use csb_table::{Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::counts::Counts;

@@ -1,11 +1,10 @@
 //! The instructions that the node has taken on, and the ids of those that it has forgotten.
 
-use csb_table::Part;
 use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{Did, Digest, Instruction, InstructionId, Refusal, Timestamp};
-use csb_table::{Single, Table};
+use csb_table::{Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::counts::Counts;

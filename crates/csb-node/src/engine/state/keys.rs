@@ -1,11 +1,10 @@
 //! Whose keys the node trusts, and what it calls them.
 
-use csb_table::Part;
 use std::sync::Arc;
 
 use csb_envelope::{Did, Domain, Refusal, Timestamp};
 use csb_sig::{Directory, KeyRecord, KeyRef, Principal};
-use csb_table::Table;
+use csb_table::{Part, Table};
 use serde_json::json;
 
 use crate::engine::state::rows::Tag;

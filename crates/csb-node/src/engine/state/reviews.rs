@@ -1,8 +1,7 @@
 //! The checks that a change has made necessary, each with how far it has got.
 
 use csb_envelope::{Did, Digest, Domain, Refusal, Scope, Timestamp};
-use csb_table::Part;
-use csb_table::Table;
+use csb_table::{Part, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::rows::Tag;

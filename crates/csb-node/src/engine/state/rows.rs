@@ -1,11 +1,10 @@
 //! Numbered rows with their indexes, for grants and instructions alike.
 
-use csb_table::Part;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
-use csb_table::{Key, Single, Table};
+use csb_table::{Key, Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::counts::Counts;

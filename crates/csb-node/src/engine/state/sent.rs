@@ -1,12 +1,11 @@
 //! The instructions that this node has sent, kept so that it can check their results.
 
-use csb_table::Part;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Digest, InstructionId, Level, Refusal, Timestamp};
 use csb_mem::AuditId;
-use csb_table::Table;
+use csb_table::{Part, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::task::TaskStatus;

@@ -1,13 +1,12 @@
 //! What the operator and the Origin have set.
 
-use csb_table::Part;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Domain, LocalEntry, Refusal, Scope, Timestamp};
 use csb_sig::{EarlyStatements, KeyRef, Link};
-use csb_table::Single;
+use csb_table::{Part, Single};
 use serde::{Deserialize, Serialize};
 
 /// Something that an executor refuses on its own say, whatever others declare (§5.5.3).

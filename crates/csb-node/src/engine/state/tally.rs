@@ -1,11 +1,16 @@
 //! Refusals that anyone could cause without end, counted for a while and then recorded as one.
 
-use csb_table::Part;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use csb_envelope::{Code, Did, Timestamp};
-use csb_table::{Single, Table};
+use csb_table::{Part, Single, Table};
 use serde::{Deserialize, Serialize};
+
+use crate::engine::state::timeline::period_end;
+
+/// How long refusals are counted before one record sums them up.
+const PERIOD: Duration = Duration::from_secs(60);
 
 /// How many stale or blocked messages of one sender get a record each in one period. Anyone who
 /// has seen a message can send it again, so the rest are only counted.
@@ -19,6 +24,11 @@ pub(crate) struct Refusals {
 }
 
 impl Refusals {
+    /// When these must be summed up in a record.
+    pub(crate) fn due_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.since.map(|since| period_end(since, PERIOD, now))
+    }
+
     pub(crate) fn count(&mut self, code: Code, now: Timestamp) {
         self.since.get_or_insert(now);
         *self.counts.entry(code).or_default() += 1;
@@ -47,8 +57,12 @@ impl Tally {
         }
     }
 
-    /// When the period that is open began.
-    pub(crate) fn since(&self) -> Option<Timestamp> {
+    /// When the period that is open ends.
+    pub(crate) fn due_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.period.get().due_at(now)
+    }
+
+    fn since(&self) -> Option<Timestamp> {
         self.period.get().since
     }
 

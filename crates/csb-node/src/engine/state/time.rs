@@ -1,11 +1,10 @@
 //! The node's [`Timeline`]. Most readings of the clock are not worth a commit, so this process may
 //! know a later one than the store does.
 
-use csb_table::Part;
 use std::cell::Cell;
 
 use csb_envelope::Timestamp;
-use csb_table::Single;
+use csb_table::{Part, Single};
 
 use crate::engine::state::timeline::Timeline;
 

@@ -160,3 +160,13 @@ impl Timeline {
         in_doubt(self) != in_doubt(stored) || (is_committing && has_moved)
     }
 }
+
+/// A period also ends once the clock has gone back by its length, or it would last until the clock
+/// had caught up. A smaller step ends nothing, since replicas' clocks differ a little.
+pub(crate) fn period_end(start: Timestamp, period: Duration, now: Timestamp) -> Timestamp {
+    if start.since(now) >= period {
+        now
+    } else {
+        start + period
+    }
+}

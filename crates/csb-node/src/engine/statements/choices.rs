@@ -1,6 +1,5 @@
 //! The signed ballots and decisions that settle conflicts (DEL-004).
 
-use crate::engine::reviews::FIRST_BATCH;
 use csb_conflict::{Conflict, ConflictId};
 use csb_envelope::{Code, Did, InstructionId, Refusal, json};
 use csb_mem::{Event, EventKind};
@@ -8,6 +7,7 @@ use csb_sig::{Statement, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::reviews::FIRST_BATCH;
 
 pub(crate) const BALLOT: &str = "ballot";
 pub(crate) const DECISION: &str = "decision";

@@ -1,6 +1,5 @@
 //! Pins and key statements, which change whose keys the node trusts.
 
-use super::key_revoked::KeyRevoked;
 use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
 use csb_push::Draft;
@@ -11,6 +10,7 @@ use crate::engine::imported::Imported;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::reviews::Subject;
+use crate::engine::statements::key_revoked::KeyRevoked;
 
 impl Engine<'_> {
     /// Returns false if `did` was not known.

@@ -7,7 +7,7 @@ use csb_envelope::{Code, Did, Instruction, InstructionId, Level, SandboxLevel, S
 use csb_mem::AuditId;
 use serde::Serialize;
 
-use super::{Admitted, Outcome, Status, Verdict};
+use crate::engine::verdict::{Admitted, Outcome, Status, Verdict};
 
 /// A verdict's `status`. Act only on `admitted`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -8,16 +8,15 @@ use std::collections::{HashMap, HashSet};
 use csb_envelope::{Digest, Timestamp};
 use csb_mem::{AuditId, Event, EventKind, Leaf};
 use csb_store::{Appender, Former, Replica, Restoring};
-
-use super::Restored;
-use super::salvage::Salvage;
-use crate::engine::restore::Renumbered;
-use crate::node::steps::Stored;
 use csb_table::Tables;
 
+use crate::engine::restore::Renumbered;
 use crate::engine::state::State;
 use crate::error::Error;
 use crate::node::Node;
+use crate::node::restore::Restored;
+use crate::node::restore::salvage::Salvage;
+use crate::node::steps::Stored;
 
 /// The `what` of the record that a restore leaves.
 const RESTORED: &str = "restored";
