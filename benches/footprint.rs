@@ -12,11 +12,11 @@ use csb_sig::{Chain, GrantCache, Policy, ReplayGuard, VerifiedChain};
 const NOW: Timestamp = Timestamp::from_secs(1_800_000_000);
 
 fn main() {
-    let (cast, policy, home) = (Cast::new(), Policy::default(), tempfile::tempdir().unwrap());
+    let (cast, policy) = (Cast::new(), Policy::default());
     let node = cast.introduce(
         Node::builder()
             .with_clock(ManualClock::new(NOW))
-            .create(home.path(), EXECUTOR)
+            .in_memory(EXECUTOR)
             .unwrap(),
     );
 
@@ -34,9 +34,12 @@ fn main() {
     });
 
     let chain = cast.chain(NOW);
-    report("live instruction, with its nonce", 10_000, 1, |_| {
-        admit(&node, &cast.request(&chain, Duration::from_secs(600), NOW))
-    });
+    report(
+        "live instruction in memory, with its nonce and its record",
+        10_000,
+        1,
+        |_| admit(&node, &cast.request(&chain, Duration::from_secs(600), NOW)),
+    );
 }
 
 fn report(what: &str, calls: i64, each: i64, mut keep: impl FnMut(i64)) {

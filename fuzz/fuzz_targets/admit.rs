@@ -1,10 +1,10 @@
-//! A script of messages, statements and waits, on a whole node.
+//! A script of messages, statements and waits, on a whole node with its store in a file.
 #![no_main]
 
 use csb_fuzz::cast;
 use csb_fuzz::script::Script;
 use csb_mem::{Bundle, TrustedKeys};
-use csb_node::Config;
+
 use serde_json::Value;
 
 csb_fuzz::json_mutator!();
@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(steps) = serde_json::from_slice::<Vec<Value>>(data) else {
         return;
     };
-    let mut script = Script::new(Config::default());
+    let mut script = Script::on_disk();
     script.play(&steps);
     script.check_none_opposed();
     let node = &script.node;

@@ -10,6 +10,7 @@ use csb_envelope::{Code, Envelope, InstructionId, Level, Part};
 use csb_node::{Admitted, Config, Error, ManualClock, Node, Report, Status, Verdict};
 use csb_sig::SecretKey;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::cast::{self, EXECUTOR, EXECUTOR_SEED, START};
 use crate::invariants::{accepted, check_refusal};
@@ -20,6 +21,7 @@ pub struct Script {
     pub node: Node,
     pub mint: Mint,
     clock: ManualClock,
+    home: Option<TempDir>,
     admitted: Vec<InstructionId>,
     /// Issuers and nonces of the admitted invocations, with their dates.
     nonces: BTreeSet<[String; 3]>,
@@ -31,14 +33,25 @@ pub struct Script {
 
 impl Script {
     pub fn new(config: Config) -> Self {
+        Self::start(config, None)
+    }
+
+    /// A script whose node has a home, and is opened afresh after each wait.
+    pub fn on_disk() -> Self {
+        Self::start(Config::default(), Some(TempDir::new().unwrap()))
+    }
+
+    fn start(config: Config, home: Option<TempDir>) -> Self {
         let clock = ManualClock::new(START);
         let builder = Node::builder()
             .with_clock(clock.clone())
-            .with_config(config);
-        let node = builder
-            .with_key(SecretKey::from_bytes(&EXECUTOR_SEED))
-            .in_memory(EXECUTOR)
-            .unwrap();
+            .with_config(config)
+            .with_key(SecretKey::from_bytes(&EXECUTOR_SEED));
+        let node = match &home {
+            Some(home) => builder.create(home, EXECUTOR),
+            None => builder.in_memory(EXECUTOR),
+        };
+        let node = node.unwrap();
         for identity in cast::pinned()
             .iter()
             .filter(|known| known.did() != node.did())
@@ -51,6 +64,7 @@ impl Script {
             node,
             mint: Mint::default(),
             clock,
+            home,
             admitted: Vec::new(),
             nonces: BTreeSet::new(),
             uses: BTreeMap::new(),
@@ -80,6 +94,12 @@ impl Script {
             if let Some(seconds) = step["wait"].as_u64() {
                 self.clock
                     .advance(Duration::from_secs(seconds.min(1 << 28)));
+                if let Some(home) = &self.home {
+                    self.node = Node::builder()
+                        .with_clock(self.clock.clone())
+                        .open(home)
+                        .unwrap();
+                }
                 self.mint.now = self.node.now();
                 self.node.tick().unwrap();
             }
