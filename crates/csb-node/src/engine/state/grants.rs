@@ -139,25 +139,19 @@ impl Grants {
     }
 
     pub(crate) fn next_end(&self) -> Option<Timestamp> {
-        self.rows.first_to_end().map(|(at, _)| at)
+        self.rows.next_end()
     }
 
     pub(crate) fn next_to_forget(&self) -> Option<Timestamp> {
-        self.rows.first_to_forget().map(|(at, _)| at)
+        self.rows.next_to_forget()
     }
 
     pub(crate) fn due_to_end(&self, now: Timestamp) -> Option<Arc<Delegation>> {
-        self.rows
-            .get(self.rows.first_to_end().filter(|(at, _)| *at <= now)?.1)
+        self.rows.get(self.rows.due_to_end(now)?)
     }
 
     pub(crate) fn due_to_forget(&self, horizon: Timestamp) -> Option<Arc<Delegation>> {
-        self.rows.get(
-            self.rows
-                .first_to_forget()
-                .filter(|(at, _)| *at <= horizon)?
-                .1,
-        )
+        self.rows.get(self.rows.due_to_forget(horizon)?)
     }
 
     /// Checks that `issuer` may add a grant, and gives the expired one that must go to make room.

@@ -171,26 +171,21 @@ impl Instructions {
     }
 
     pub(crate) fn next_end(&self) -> Option<Timestamp> {
-        self.rows.first_to_end().map(|(at, _)| at)
+        self.rows.next_end()
     }
 
     pub(crate) fn next_to_forget(&self) -> Option<Timestamp> {
         let spent = self.spent.first().map(|((until, _), _)| until + GRACE);
-        let task = self.rows.first_to_forget().map(|(at, _)| at);
+        let task = self.rows.next_to_forget();
         spent.into_iter().chain(task).min()
     }
 
     pub(crate) fn due_to_end(&self, now: Timestamp) -> Option<Task> {
-        self.get(self.rows.first_to_end().filter(|(at, _)| *at <= now)?.1)
+        self.get(self.rows.due_to_end(now)?)
     }
 
     pub(crate) fn due_to_forget(&self, horizon: Timestamp) -> Option<Task> {
-        self.get(
-            self.rows
-                .first_to_forget()
-                .filter(|(at, _)| *at <= horizon)?
-                .1,
-        )
+        self.get(self.rows.due_to_forget(horizon)?)
     }
 
     /// Checks that `sender` may add a task, and gives the expired one that must go to make room.

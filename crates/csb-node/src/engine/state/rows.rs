@@ -127,12 +127,22 @@ impl<R: Indexed> Rows<R> {
             .map(|(timer, ())| timer)
     }
 
-    pub(super) fn first_to_end(&self) -> Option<(Timestamp, u64)> {
-        self.to_end.first().map(|(timer, ())| timer)
+    pub(super) fn next_end(&self) -> Option<Timestamp> {
+        self.to_end.first().map(|((at, _), ())| at)
     }
 
-    pub(super) fn first_to_forget(&self) -> Option<(Timestamp, u64)> {
-        self.to_forget.first().map(|(timer, ())| timer)
+    pub(super) fn next_to_forget(&self) -> Option<Timestamp> {
+        self.to_forget.first().map(|((at, _), ())| at)
+    }
+
+    /// The number of the first row that is due to end at `now`.
+    pub(super) fn due_to_end(&self, now: Timestamp) -> Option<u64> {
+        first_due(&self.to_end, now)
+    }
+
+    /// The number of the first row that is due to be forgotten by `horizon`.
+    pub(super) fn due_to_forget(&self, horizon: Timestamp) -> Option<u64> {
+        first_due(&self.to_forget, horizon)
     }
 
     /// Checks that `owner` may add a row, and names the expired one that must go to make room.
@@ -222,6 +232,11 @@ impl<R: Indexed> Rows<R> {
             Timer::Forget(at) => self.to_forget.remove(&(at, number)),
         }
     }
+}
+
+fn first_due(timers: &Table<(Timestamp, u64)>, by: Timestamp) -> Option<u64> {
+    let ((at, number), ()) = timers.first()?;
+    (at <= by).then_some(number)
 }
 
 /// Legacy peers, who have no DID, are counted together.
