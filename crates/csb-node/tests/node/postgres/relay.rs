@@ -9,7 +9,7 @@ use std::thread;
 use super::bare_url;
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-/// How the last request of a commit ends.
+/// How the last request of a commit ends, and what the answer to it says.
 const COMMIT: &[u8] = b"COMMIT\0";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +76,11 @@ impl Relay {
         thread::scope(|scope| {
             scope.spawn(move || {
                 pump(server, |bytes| {
-                    !loses_answer.load(Ordering::SeqCst) && client.write_all(bytes).is_ok()
+                    // The writes that travel with COMMIT are answered first. A cut at one of those
+                    // answers could end the server's session before it has committed.
+                    let is_lost = loses_answer.load(Ordering::SeqCst)
+                        && bytes.windows(COMMIT.len()).any(|text| text == COMMIT);
+                    !is_lost && client.write_all(bytes).is_ok()
                 });
                 _ = client.shutdown(Shutdown::Both);
             });
@@ -116,7 +120,8 @@ impl Relay {
 
 /// Hands what `from` sends to `pass` until that refuses.
 fn pump(mut from: &TcpStream, mut pass: impl FnMut(&[u8]) -> bool) {
-    let mut buffer = [0; 16_384];
+    // Large enough that a round trip's requests are read as one.
+    let mut buffer = vec![0; 1 << 20];
     _ = from.set_nodelay(true);
     while let Ok(length @ 1..) = from.read(&mut buffer)
         && pass(&buffer[..length])
