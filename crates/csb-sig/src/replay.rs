@@ -246,7 +246,9 @@ impl ReplayGuard {
         Arrival(_, issued_at, now): Arrival,
     ) -> Result<(), Refusal> {
         let policy = &self.policy;
-        let lifetime = policy.nonce_lifetime.max(policy.clock_tolerance * 3);
+        let lifetime = policy
+            .nonce_lifetime
+            .max(policy.clock_tolerance.saturating_mul(3));
         if last_used.is_some_and(|used| now.since(used) < lifetime) {
             return Err(Refusal::new(
                 Code::Replayed,

@@ -1,6 +1,7 @@
 //! No token passes twice.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use csb_envelope::{Code, Did, Refusal, Timestamp};
 use csb_sig::{Policy, ReplayGuard, ReplayRow};
@@ -241,4 +242,14 @@ fn each_stored_form_of_a_row_is_read() {
         json!(guard.rows().collect::<Vec<_>>()),
         json!([[executor(), {"floor": NOW}], [executor(), {"seen": [[1, 2], NOW, NOW]}]])
     );
+}
+
+#[test]
+fn the_longest_times_that_a_policy_can_name_do_not_overflow() {
+    let mut policy = Policy::default();
+    (policy.clock_tolerance, policy.nonce_lifetime) = (Duration::MAX, Duration::MAX);
+    let mut guard = ReplayGuard::new(policy);
+    spend(&mut guard, "n", NOW).unwrap();
+    guard.prune(NOW + HOUR);
+    refused(spend(&mut guard, "n", NOW + HOUR), Code::Replayed, &[]);
 }
