@@ -39,11 +39,7 @@ impl Keys {
 
     /// The keys as of `transaction`. Every transaction asks, so a rotation reaches every replica.
     pub(crate) fn ring(&self, transaction: &Transaction) -> Fallible<Arc<Keyring>> {
-        let mut rows = Rows::new();
-        transaction.scan(&KEYS, Value::FIRST, None, |row| {
-            rows.push((row.integer(0)?, row.bytes(1)?.into()));
-            Ok(())
-        })?;
+        let rows = sealed(transaction)?;
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         if rows.is_empty() {
             return Err(Error::Damaged("its data keys were removed".into()).into());
@@ -73,6 +69,16 @@ impl Keys {
             &[number.into(), sealed.into()],
         )
     }
+}
+
+/// Each data key's number, and the key as it is stored.
+pub(crate) fn sealed(transaction: &Transaction) -> Fallible<Rows> {
+    let mut rows = Rows::new();
+    transaction.scan(&KEYS, Value::FIRST, None, |row| {
+        rows.push((row.integer(0)?, row.bytes(1)?.into()));
+        Ok(())
+    })?;
+    Ok(rows)
 }
 
 fn context(number: u32) -> Vec<u8> {

@@ -125,18 +125,23 @@ impl Store {
         now: Timestamp,
         wanted: fn(&Event) -> bool,
     ) -> Result<Restoring, Error> {
-        let newest_key = |store: &Self| store.read(|_, keys| Ok(keys.newest()?.0));
-        let key = match is_locked.then(|| newest_key(self)) {
+        let keys_of = |store: &Self| store.read(|transaction, _| crate::keys::sealed(transaction));
+        let kept = match is_locked.then(|| keys_of(self)) {
             None | Some(Err(Error::Damaged(_) | Error::WrongKey)) => None,
-            Some(key) => Some(key?),
+            Some(kept) => Some(kept?),
         };
         let era = draft.read(journal::latest)?.era();
-        let former = key.map(|_| Former::read(self, draft, wanted)).transpose()?;
+        let former = kept
+            .as_ref()
+            .map(|_| Former::read(self, draft, wanted))
+            .transpose()?;
         if let Some(former) = &former {
             draft.erase_at_once(former.erased.clone(), now)?;
         }
-        // The backup's data key has been destroyed here, and must not return.
-        if key > Some(newest_key(draft)?) {
+        // A data key that has been destroyed here must not return. Its number may be in use again.
+        if let Some(kept) = kept
+            && keys_of(draft)?.iter().any(|key| !kept.contains(key))
+        {
             draft.seal_under_new_key(now)?;
         }
         let former_era = former.as_ref().map_or(0, |former| former.era);

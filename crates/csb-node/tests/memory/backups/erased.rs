@@ -192,3 +192,19 @@ fn a_destroyed_data_key_is_in_no_replaced_store_and_no_restore_brings_it_back() 
     assert_eq!(cast.files_with(&old), [""; 0]);
     cast.executor.ledger().verify().unwrap();
 }
+
+#[test]
+fn a_destroyed_data_key_does_not_return_in_place_of_another_with_its_number() {
+    let cast = Cast::new();
+    let rotate = || cast.executor.ledger().rotate_data_key(cast.executor.now());
+    cast.back_up("first");
+    rotate().unwrap();
+    cast.back_up("second");
+    rotate().unwrap();
+
+    cast.restore("first").unwrap();
+    cast.restore("second").unwrap();
+
+    assert_eq!(cast.files_with(&cast.data_key("second/csb.db")), [""; 0]);
+    cast.executor.ledger().verify().unwrap();
+}
