@@ -37,9 +37,7 @@ impl Gaps {
 
     /// Notes that `span` holds no row.
     pub(super) fn insert(&mut self, span: Span<'_>) {
-        if self.0.len() >= MAX_GAPS {
-            self.0.clear();
-        }
+        self.forget_if_many();
         let (mut from, mut to) = (span.from.to_vec(), span.to.to_vec());
         while let Some(gap) = self.last_from(&to).filter(|gap| *gap.to >= *from) {
             let start = gap.from.to_vec();
@@ -51,6 +49,7 @@ impl Gaps {
 
     /// Notes that there is a row at `key`.
     pub(super) fn fill(&mut self, key: &[u8]) {
+        self.forget_if_many();
         let Some(gap) = self.around(key) else {
             return;
         };
@@ -60,6 +59,12 @@ impl Gaps {
         let sides = [(from, key.to_vec()), (after, to)];
         self.0
             .extend(sides.into_iter().filter(|(from, to)| from < to));
+    }
+
+    fn forget_if_many(&mut self) {
+        if self.0.len() >= MAX_GAPS {
+            self.0.clear();
+        }
     }
 
     fn around(&self, key: &[u8]) -> Option<Span<'_>> {
@@ -77,5 +82,20 @@ impl Gaps {
         let bounds = (Excluded(span.from), Excluded(span.to));
         let gaps = self.0.range::<[u8], _>(bounds);
         gaps.map(|(from, to)| Span { from, to })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_that_cut_a_gap_up_leave_a_bounded_number() {
+        let mut gaps = Gaps::default();
+        gaps.insert(Span::new(&[], None));
+        for number in 0..5000_u32 {
+            gaps.fill(&number.to_be_bytes());
+            assert!(gaps.0.len() <= MAX_GAPS);
+        }
     }
 }
