@@ -97,6 +97,8 @@ impl Store {
     ///
     /// Leaves stay, so every proof and checkpoint still holds. Records of keys, trust and settings
     /// are kept. Backups are not touched. If it fails, the next call finishes its work.
+    ///
+    /// It leaves the working state alone, so a store that has one needs [`Replica::erase_due`].
     #[doc(hidden)]
     pub fn erase_due(&self, policy: &Policy, now: Timestamp) -> Result<u64, Error> {
         self.erase(policy, now, |_| Ok(()))

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// The first two bytes of each key of one table: its part's letter, and its number.
 pub type TableId = [u8; 2];
 
-/// Some keys of one table. It is never empty, and never open at either end.
+/// Some keys. A table never asks for a range that is empty, open at either end, or not its own.
 pub type ByteRange<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
 /// An ordered map of bytes, which holds the rows of every stored [`Table`](crate::Table).

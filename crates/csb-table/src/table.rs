@@ -10,7 +10,7 @@ use crate::Key;
 use crate::stored::{End, Stored};
 
 /// What a table holds. Its JSON is a stored format, and each read clones it, so put a large row in
-/// an `Arc`.
+/// an `Arc`. A row must equal what its JSON parses to, since a read may give either.
 pub trait Row: Clone + Serialize + DeserializeOwned {}
 
 impl<V: Clone + Serialize + DeserializeOwned> Row for V {}
