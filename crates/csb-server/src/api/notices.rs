@@ -119,7 +119,7 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
                 }
             }
         };
-        let (caller, now) = (caller.clone(), api.node.now());
+        let caller = caller.clone();
         let turn = blocking::call(&api.node, move |node| {
             caller.check(node)?;
             let frames = match received {
@@ -139,6 +139,7 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
         for frame in frames {
             send(socket, Message::text(frame)).await?;
         }
+        let now = api.node.now();
         // Either way, since the clock may have gone back.
         if now.since(pinged_at).max(pinged_at.since(now)) >= PING_PERIOD {
             if is_silent {
