@@ -1,7 +1,5 @@
 //! `GET /v1/origin`: what awaits an Origin at this executor, and the grants that it has seen.
 
-use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use axum::Json;
@@ -9,7 +7,7 @@ use axum::extract::State;
 use csb_conflict::Conflict;
 use csb_envelope::{Code, DelegationRef, Did, Refusal};
 use csb_mem::Step;
-use csb_node::{DelegationStatus, Error, Node, View};
+use csb_node::{DelegationStatus, Error, Node};
 use csb_sig::Grant;
 use csb_store::Page;
 use csb_trust::Unconfirmed;
@@ -22,6 +20,7 @@ use super::{Answer, Api};
 use crate::blocking;
 
 mod cursor;
+mod grants;
 
 pub(super) const PAGE: &[(&str, &str)] = &[
     (
@@ -75,7 +74,7 @@ pub(super) async fn overview(
     mut parameters: Parameters,
 ) -> Answer<Overview> {
     let limit = parameters.take_limit(MAX_GRANTS)?;
-    let cursor = parameters.take_cursor()?.unwrap_or(Cursor::START);
+    let cursor = parameters.take_cursor()?.unwrap_or_default();
     parameters.end()?;
     let page = blocking::call(&api.node, move |node| {
         Overview::page(node, &caller.did, cursor, limit)
@@ -117,8 +116,8 @@ impl Overview {
     #[cfg(feature = "console")]
     pub(crate) fn of_questions(node: &Node, reader: &Did) -> Result<Self, Error> {
         let cursor = Cursor {
-            grants: None,
-            ..Cursor::START
+            grants: cursor::Place::End,
+            ..Cursor::default()
         };
         Self::page(node, reader, cursor, MAX_QUESTIONS)
     }
@@ -134,20 +133,24 @@ impl Overview {
             )));
         }
         let (view, questions) = (node.view(reader), limit.min(MAX_QUESTIONS));
-        let conflicts = from
-            .conflicts
-            .map(|after| view.conflicts_after(after, questions));
-        let (conflicts, more_conflicts) = conflicts.transpose()?.unwrap_or_default();
-        let mappings = from
-            .mappings
-            .map(|given| mappings_after(node, given, questions));
-        let (mappings, more_mappings) = mappings.transpose()?.unwrap_or_default();
-        let grants = from.grants.map(|after| grants_after(&view, after, limit));
-        let (grants, more_grants) = grants.transpose()?.unwrap_or_default();
+        let (conflicts, more_conflicts) = from.conflicts.page(|after| {
+            let (mut open, next) = view.conflicts_after(after, questions)?;
+            let last = fit(&mut open, questions).map(|last| (last.opened_at(), last.id()));
+            Ok((open, last.or(next)))
+        })?;
+        let (mappings, more_mappings) = from.mappings.page(|after| {
+            let key = |open: &Unconfirmed| (open.source_domain().clone(), open.scope().clone());
+            let mut open = node.unconfirmed_mappings()?;
+            open.retain(|open| Some(key(open)) > after);
+            let last = fit(&mut open, questions).map(key);
+            Ok((open, last))
+        })?;
+        let (grants, more_grants) =
+            (from.grants).page(|after| grants::page(&view, after, limit))?;
         let next = Cursor {
-            conflicts: more_conflicts.map(Some),
+            conflicts: more_conflicts,
             mappings: more_mappings,
-            grants: more_grants.map(Some),
+            grants: more_grants,
         };
         let mut page = Self {
             conflicts,
@@ -156,95 +159,47 @@ impl Overview {
             omitted: 0,
             next: (!next.is_end()).then(|| next.to_string()),
         };
-        page.cut(reader);
+        page.cut();
         Ok(page)
     }
 
-    /// Adds the page that follows. [`cut`](Self::cut) chooses what to keep of the two.
-    #[cfg(feature = "console")]
-    pub(crate) fn extend(&mut self, page: Self) {
-        self.conflicts.extend(page.conflicts);
-        self.mappings.extend(page.mappings);
-        self.grants.extend(page.grants);
-        self.omitted = self.omitted.saturating_add(page.omitted);
-        self.next = page.next;
-    }
-
     /// Holds it to its limits, so that no sender or executor can swamp the page that revokes them.
-    pub(crate) fn cut(&mut self, reader: &Did) {
+    pub(crate) fn cut(&mut self) {
         let count = |all: &Self| all.conflicts.len() + all.mappings.len() + all.grants.len();
         let before = count(self);
         cut_questions(&mut self.conflicts, |open| {
             open.incumbents().count() + open.steps().len()
         });
         cut_questions(&mut self.mappings, |open| open.targets().len());
-        rank(&mut self.grants, reader);
         self.grants.truncate(MAX_GRANTS);
         self.omitted = self.omitted.saturating_add(before - count(self));
     }
 }
 
-fn mappings_after(
-    node: &Node,
-    given: usize,
-    limit: usize,
-) -> Result<(Vec<Unconfirmed>, Option<usize>), Error> {
-    let mut rest = node.unconfirmed_mappings()?.into_iter().skip(given);
-    let page = rest.by_ref().take(limit).collect();
-    Ok((page, rest.next().map(|_| given + limit)))
-}
-
-/// A grant's token is content, since its constraints quote arguments.
-fn grants_after(
-    view: &View,
-    after: Option<u64>,
-    limit: usize,
-) -> Result<(Vec<Held>, Option<u64>), Error> {
-    let (mut known, next) = view.delegations_after(after, limit)?;
-    known.retain(|known| view.reader().may_read_content(known.principals()));
-    known.sort_by_key(|known| known.principals().len());
-    let (mut shown, mut grants) = (HashSet::new(), Vec::new());
-    for known in known {
-        let (grant, status) = (known.grant().clone(), known.status());
-        // On a later page, the parent may have been on an earlier one.
-        if after.is_some() || grant.parent().is_none_or(|parent| shown.contains(&parent)) {
-            shown.insert(grant.digest());
-            grants.push(Held { grant, status });
-        }
-    }
-    Ok((grants, next))
-}
-
-/// Puts first the active, then the reader's own, the nearest to their root and the newest.
-///
-/// A grant ranks no higher than its parent, so any cut of this order keeps each grant's parent.
-fn rank(grants: &mut [Held], reader: &Did) {
-    let mut standings = HashMap::new();
-    for Held { grant, status } in &*grants {
-        let above = grant.parent().and_then(|parent| standings.get(&parent));
-        let (has_ended, depth): (bool, usize) = above.copied().unwrap_or_default();
-        let has_ended = has_ended || *status != DelegationStatus::Active;
-        standings.insert(grant.digest(), (has_ended, depth + 1));
-    }
-    grants.sort_by_cached_key(|Held { grant, .. }| {
-        let (has_ended, depth) = standings.get(&grant.digest()).copied().unwrap_or_default();
-        (
-            has_ended,
-            grant.grantor() != reader,
-            depth,
-            Reverse(grant.issued_at()),
-        )
+/// Keeps as many of the first `questions` as make a page. Returns the last of them if any are left.
+fn fit<T: Serialize>(questions: &mut Vec<T>, limit: usize) -> Option<&T> {
+    let mut bytes = 0_usize;
+    let fitting = questions.iter().take(limit).take_while(|question| {
+        bytes = bytes.saturating_add(size(question));
+        bytes <= MAX_QUESTION_BYTES
     });
+    let count = fitting.count().max(1);
+    let has_more = count < questions.len();
+    questions.truncate(count);
+    questions.last().filter(|_| has_more)
 }
 
 fn cut_questions<T: Serialize>(questions: &mut Vec<T>, parts: impl Fn(&T) -> usize) {
     let mut room = MAX_QUESTION_BYTES;
     questions.retain(|question| {
-        let size = serde_json::to_vec(question).map_or(usize::MAX, |json| json.len());
         let left = room
-            .checked_sub(size)
+            .checked_sub(size(question))
             .filter(|_| parts(question) <= MAX_PARTS);
         left.map(|left| room = left).is_some()
     });
     questions.truncate(MAX_QUESTIONS);
+}
+
+fn size(question: &impl Serialize) -> usize {
+    serde_json::to_vec(question).map_or(usize::MAX, |json| json.len())
 }

@@ -184,7 +184,7 @@ impl Seat {
 
 impl Report {
     pub(super) fn new(mut overview: Overview, node: &Node) -> Result<Self, Error> {
-        overview.cut(node.did());
+        overview.cut();
         let reported = overview.grants.len();
         let branches = tree::check(overview.grants, node.did(), &*node.directory()?, node.now());
         Ok(Self {

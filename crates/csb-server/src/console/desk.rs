@@ -206,7 +206,7 @@ impl Desk {
 
     async fn report(self: &Arc<Self>, executor: Did, remote: &Remote) -> Result<Report, Problem> {
         let token = self.token_for(executor).await?;
-        let overview = remote.overview(self.origin(), &token).await?;
+        let overview = remote.overview(&token).await?;
         self.at_home(|node, _| Report::new(overview, node))
             .await
             .map_err(Problem::Unreachable)

@@ -28,9 +28,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// Room for a full [`Overview`] in which every token is as long as it may be.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 
-/// How many pages of an executor's overview are read, to choose what the page shows.
-const MAX_PAGES: usize = 10;
-
 /// How much of an executor's own wording is kept.
 const MAX_CHARS: usize = 400;
 const MAX_WARNINGS: usize = 4;
@@ -79,20 +76,9 @@ impl Remote {
         did.ok_or_else(|| Problem::unreadable("its agent card names no executor"))
     }
 
-    /// The first pages of the overview. `next` is set if more follow.
-    pub(super) async fn overview(&self, reader: &Did, token: &Token) -> Result<Overview, Problem> {
-        let mut all: Overview = self.get("/v1/origin", token).await?;
-        for _ in 1..MAX_PAGES {
-            let Some(next) = &all.next else {
-                break;
-            };
-            let cursor = utf8_percent_encode(next, NON_ALPHANUMERIC);
-            let path = format!("/v1/origin?cursor={cursor}");
-            let mut page: Overview = self.get(&path, token).await?;
-            page.cut(reader);
-            all.extend(page);
-        }
-        Ok(all)
+    /// The first page of the overview.
+    pub(super) async fn overview(&self, token: &Token) -> Result<Overview, Problem> {
+        self.get("/v1/origin", token).await
     }
 
     /// The latest events of one delegation, newest first.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use csb_envelope::{Digest, Instruction, Level, Scopes};
+use csb_envelope::{Instruction, Level, Scopes};
 use csb_node::Node;
 use csb_sig::Order;
 use serde_json::{Value, json};
@@ -20,6 +20,21 @@ fn get(served: &Served, reader: &Node, path: &str) -> (u16, Value) {
             .call()
             .unwrap(),
     )
+}
+
+/// One list's items in each page of the overview.
+fn pages(served: &Served, world: &World, limit: usize, list: &str) -> Vec<Vec<Value>> {
+    let (mut pages, mut query) = (Vec::new(), Some(String::new()));
+    while let Some(asked) = query {
+        let (_, page) = get(
+            served,
+            &world.origin,
+            &format!("/v1/origin?limit={limit}{asked}"),
+        );
+        pages.push(page[list].as_array().unwrap().clone());
+        query = page["next"].as_str().map(|next| format!("&cursor={next}"));
+    }
+    pages
 }
 
 #[test]
@@ -103,12 +118,7 @@ fn conflicts_come_in_pages() {
             );
         }
     }
-    let (mut paged, mut query) = (Vec::new(), Some(String::new()));
-    while let Some(asked) = query {
-        let (_, page) = get(&a, &world.origin, &format!("/v1/origin?limit=2{asked}"));
-        paged.push(page["conflicts"].as_array().unwrap().clone());
-        query = page["next"].as_str().map(|next| format!("&cursor={next}"));
-    }
+    let paged = pages(&a, &world, 2, "conflicts");
     assert_eq!(paged.iter().map(Vec::len).collect::<Vec<_>>(), [2, 1, 0]);
     assert_eq!(
         json!(paged.concat()),
@@ -117,16 +127,51 @@ fn conflicts_come_in_pages() {
 }
 
 #[test]
-fn the_console_reads_ten_pages_and_says_that_more_follow() {
+fn large_conflicts_are_all_on_some_page() {
+    let world = World::new();
+    let a = world.serve("a");
+    let senders = [(&world.ruolan, "continue"), (&world.mingde, "stop")];
+    let senders = senders.map(|(sender, action)| (sender, action, world.grant(sender, action)));
+    for number in 0..60 {
+        for (sender, action, chain) in &senders {
+            let asked = Instruction::new(&format!("repo/{number}"), action).unwrap();
+            let order = Order::new(a.node.did(), Scopes::new([action]).unwrap(), Level::Execute)
+                .with_instruction(asked.with_arg("note", "x".repeat(10_000)));
+            _ = a.node.admit(sender.instruct(chain, order).unwrap());
+        }
+    }
+    let counts = Vec::from_iter(pages(&a, &world, 100, "conflicts").iter().map(Vec::len));
+    assert_eq!((counts.len(), counts.iter().sum()), (2, 60));
+}
+
+#[test]
+fn older_grants_do_not_push_a_new_one_off_the_first_page() {
+    let world = World::new();
+    let a = world.serve("a");
+    let present = |_| {
+        world.clock.advance(Duration::from_secs(1));
+        let chain = world.grant(&world.ruolan, "docs");
+        let order = Order::new(a.node.did(), Scopes::new(["docs"]).unwrap(), Level::Execute);
+        _ = a.node.admit(world.ruolan.instruct(&chain, order).unwrap());
+        json!({"grant": chain.last().unwrap(), "status": "active"})
+    };
+    let mut grants: Vec<_> = (0..5).map(present).collect();
+    grants.reverse();
+    assert_eq!(
+        pages(&a, &world, 2, "grants"),
+        Vec::from_iter(grants.chunks(2))
+    );
+}
+
+#[test]
+fn the_console_says_that_more_follow() {
     let world = World::new();
     let a = world.serve("a");
     let page = world.console([a.named()]);
     assert_eq!(page.view()["executors"][0]["has_more"], false);
-    let mapping = json!({"source_domain": "did:csb:away", "scope": "a", "targets": ["b"], "table": Digest::of("")});
     a.forge(
         200,
-        json!({"conflicts": [], "mappings": [mapping], "grants": [], "omitted": 0, "next": ".1."}),
+        json!({"conflicts": [], "mappings": [], "grants": [], "omitted": 0, "next": "more"}),
     );
-    let view = page.view_when(|view| view["executors"][0]["has_more"] == true);
-    assert_eq!(view["mappings"].as_array().unwrap().len(), 10);
+    page.view_when(|view| view["executors"][0]["has_more"] == true);
 }

@@ -119,16 +119,11 @@ fn grants_trails_timelines_and_searches_come_in_pages() {
         ),
         ("/v1/memory?q=docs&".into(), "items"),
     ] {
-        let mut whole = pages(&world, &format!("{path}limit=100"), member);
+        let whole = pages(&world, &format!("{path}limit=100"), member);
         let single = pages(&world, &format!("{path}limit=1"), member);
         assert!(whole.len() == 1 && whole[0].len() > 1, "{path}");
         assert_eq!(lengths(&single), vec![1; whole[0].len()], "{path}");
-        let mut single = single.concat();
-        if member == "grants" {
-            single.sort_by_key(Value::to_string);
-            whole[0].sort_by_key(Value::to_string);
-        }
-        assert_eq!(single, whole[0], "{path}");
+        assert_eq!(single.concat(), whole[0], "{path}");
     }
 }
 

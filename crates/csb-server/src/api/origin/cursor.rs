@@ -1,40 +1,63 @@
 use std::fmt;
 use std::str::FromStr;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use csb_conflict::ConflictId;
-use csb_envelope::Timestamp;
+use csb_envelope::{Domain, Scope, Timestamp};
+use csb_node::Error;
+use serde::{Deserialize, Serialize};
 
-/// Where each of an overview's three lists goes on. `None` is a list that has ended.
+use super::grants::Rank;
+
+/// Where each of an overview's three lists goes on. The default is their beginning.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Cursor {
-    pub(super) conflicts: Option<Option<(Timestamp, ConflictId)>>,
-    /// How many have been given.
-    pub(super) mappings: Option<usize>,
-    pub(super) grants: Option<Option<u64>>,
+    pub(super) conflicts: Place<(Timestamp, ConflictId)>,
+    pub(super) mappings: Place<(Domain, Scope)>,
+    pub(super) grants: Place<Rank>,
 }
 
-impl Cursor {
-    pub(super) const START: Self = Self {
-        conflicts: Some(None),
-        mappings: Some(0),
-        grants: Some(None),
-    };
+/// A place in a list that is sorted by `K`. It holds its meaning when items come and go.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) enum Place<K> {
+    #[default]
+    Start,
+    After(K),
+    End,
+}
 
-    pub(super) fn is_end(&self) -> bool {
-        self.conflicts.is_none() && self.mappings.is_none() && self.grants.is_none()
+/// Some items, and the key to go on from if more follow.
+pub(super) type Part<T, K> = (Vec<T>, Option<K>);
+
+impl<K> Place<K> {
+    /// The page that begins here, which `read` gives, and the place after it.
+    pub(super) fn page<T>(
+        self,
+        read: impl FnOnce(Option<K>) -> Result<Part<T, K>, Error>,
+    ) -> Result<(Vec<T>, Self), Error> {
+        let (items, next) = match self {
+            Self::Start => read(None)?,
+            Self::After(key) => read(Some(key))?,
+            Self::End => (Vec::new(), None),
+        };
+        Ok((items, next.map_or(Self::End, Self::After)))
     }
 }
 
-/// The three places with `.` between them, each empty if its list has ended. [`Cursor::START`] is
-/// never written.
+impl Cursor {
+    pub(super) fn is_end(&self) -> bool {
+        matches!(
+            (&self.conflicts, &self.mappings, &self.grants),
+            (Place::End, Place::End, Place::End)
+        )
+    }
+}
+
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let conflicts = self.conflicts.flatten();
-        let places = [
-            conflicts.map(|(opened_at, id)| format!("{}-{id}", opened_at.as_millis())),
-            self.mappings.map(|given| given.to_string()),
-            self.grants.flatten().map(|after| after.to_string()),
-        ];
-        f.write_str(&places.map(Option::unwrap_or_default).join("."))
+        let json = serde_json::to_vec(self).map_err(|_| fmt::Error)?;
+        f.write_str(&URL_SAFE_NO_PAD.encode(json))
     }
 }
 
@@ -42,26 +65,7 @@ impl FromStr for Cursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let [conflicts, mappings, grants] = text.splitn(4, '.').collect::<Vec<_>>()[..] else {
-            return Err(());
-        };
-        let conflict = |text: &str| {
-            let (opened_at, id) = text.split_once('-')?;
-            Some((
-                Timestamp::from_millis(opened_at.parse().ok()?),
-                id.parse().ok()?,
-            ))
-        };
-        Ok(Self {
-            conflicts: place(conflicts, conflict)?.map(Some),
-            mappings: place(mappings, |text| text.parse().ok())?,
-            grants: place(grants, |text| text.parse().ok())?.map(Some),
-        })
+        let json = URL_SAFE_NO_PAD.decode(text).map_err(drop)?;
+        serde_json::from_slice(&json).map_err(drop)
     }
-}
-
-fn place<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, ()> {
-    (!text.is_empty())
-        .then(|| parse(text).ok_or(()))
-        .transpose()
 }
