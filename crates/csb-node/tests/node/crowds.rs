@@ -1,9 +1,9 @@
 //! Many pending instructions against many live ones. Cost is counted in the ledger's records.
 
-use csb_envelope::{Code, Instruction};
+use csb_envelope::{Code, Instruction, InstructionId};
 use csb_mem::EventKind;
 use csb_node::{HostEventKind, Report};
-use csb_sig::Order;
+use csb_sig::{Chain, Order};
 
 use crate::world::*;
 
@@ -97,4 +97,56 @@ fn the_sets_behind_a_finished_incumbent_are_ruled_in_bounded_steps() {
     }
     assert_eq!(live, 1);
     assert_eq!(world.executor.conflicts().unwrap().len(), PENDING / 3 * 2);
+}
+
+/// `count` delegations of the agent, each with a live `start`.
+fn start_under_each(world: &World, count: usize) -> Vec<InstructionId> {
+    let start = |_| {
+        let chain = world.grant(&world.agent);
+        admitted(&world.send(&world.agent, &chain, world.order_to("start")))
+    };
+    (0..count).map(start).collect()
+}
+
+fn records_of_each(world: &World, sides: &[InstructionId]) -> Vec<usize> {
+    let records = events_of(&world.executor, EventKind::Conflict);
+    let count = |id| {
+        let about = records.iter().map(|event| event.instruction_id);
+        about.filter(|about| *about == Some(id)).count()
+    };
+    sides.iter().copied().map(count).collect()
+}
+
+#[test]
+fn every_beaten_incumbent_gets_a_record_however_many_there_are() {
+    let world = World::new();
+    let mut sides = start_under_each(&world, 10);
+    let stop = world.send(&world.origin, &Chain::new(), world.order_to("stop"));
+    sides.push(admitted(&stop));
+    assert_eq!(records_of_each(&world, &sides), [1; 11]);
+    assert_eq!(world.executor.settled_conflicts(10).unwrap().len(), 1);
+}
+
+#[test]
+fn every_contested_incumbent_gets_records_and_so_does_a_repeat_that_ends_with_them() {
+    for newcomer_wins in [false, true] {
+        let world = World::new();
+        let (sides, rival) = (start_under_each(&world, 10), world.another("axuan"));
+        let verdict = world.send(&rival, &world.grant(&rival), world.order_to("stop"));
+        let repeat = start_under_each(&world, 1);
+        assert_eq!(records_of_each(&world, &sides), [1; 10]);
+
+        let winner = if newcomer_wins {
+            pending(&verdict)
+        } else {
+            sides[0]
+        };
+        let (executor, conflict) = (world.executor.did(), verdict.conflict_id().unwrap());
+        world.import(world.origin.decide(executor, conflict, winner).unwrap());
+        assert_eq!(records_of_each(&world, &sides), [2; 10]);
+        assert_eq!(
+            records_of_each(&world, &repeat),
+            [usize::from(newcomer_wins)]
+        );
+    }
 }

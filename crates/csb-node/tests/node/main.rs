@@ -17,6 +17,7 @@ mod lifecycle;
 mod notices;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod repeats;
 mod resources;
 mod results;
 mod revoking;
