@@ -56,8 +56,8 @@ use crate::engine::state::task::Task;
 ///    then refuses, so each request checks before it changes.
 /// 3. [`finish`](Self::finish) it, and commit its records together with the state's rows.
 ///
-/// No step does work that grows with the state. What is left over stays in the state, as timers and
-/// reviews, and [`State::next_due`] says when the next step is needed.
+/// A step does a bounded amount of work, but for the rare cases in `docs/architecture.md`. What is left
+/// over stays in the state, as timers and reviews, and [`State::next_due`] says when the next step is needed.
 pub(crate) struct Engine<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) now: Timestamp,
@@ -73,8 +73,8 @@ pub(crate) struct Engine<'a> {
     /// Statements to pass on to the peers, each with the principal that needs no copy.
     for_peers: Vec<(Did, Draft)>,
     has_fired_timers: bool,
-    /// Whether any review has been unfinished during this step.
-    is_reviewing: bool,
+    /// When the reviews began, if any has been unfinished during this step.
+    reviewing_since: Option<Timestamp>,
     has_begun_review: bool,
 }
 
@@ -82,6 +82,11 @@ impl Engine<'_> {
     /// The id that the next record will have.
     fn next_record(&self) -> AuditId {
         AuditId::new(self.first_record.position() + self.records.len() as u64)
+    }
+
+    /// Whether a change that is still under review may have come before `end`.
+    fn was_reviewing_before(&self, end: Timestamp) -> bool {
+        self.reviewing_since.is_some_and(|since| since < end)
     }
 
     /// Records something about a delegation, which is sealed if it or the whole node is private.

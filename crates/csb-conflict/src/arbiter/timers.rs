@@ -66,6 +66,12 @@ impl Arbiter {
         timers.into_iter().flatten().min()
     }
 
+    /// Whether an open conflict's timer is due, so that [`handle_timeout`](Self::handle_timeout) could
+    /// still end an instruction that is [contested](crate::Standing::Contested).
+    pub fn has_due_conflict(&self, now: Timestamp) -> bool {
+        (self.state.open.first_due()).is_some_and(|(due, _)| due <= now)
+    }
+
     /// Fires the timer of one live or pending instruction ahead of the others, if its time is up.
     /// This is for a host that ends instructions by its own timers, and wants the event first.
     pub fn expire(&mut self, id: InstructionId, now: Timestamp) {

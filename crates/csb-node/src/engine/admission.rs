@@ -155,8 +155,8 @@ impl State {
 }
 
 impl Engine<'_> {
-    /// Gives `request` its verdict. If it opposes an instruction while reviews are unfinished, it
-    /// gets none: finish those, and ask again.
+    /// Gives `request` its verdict. If it opposes an instruction or carries a new endorsement while
+    /// reviews are unfinished, it may get none: finish those, and ask again.
     pub(crate) fn admit(&mut self, request: &Request, checked: &Checked) -> Option<Verdict> {
         let is_current = |engine: &Self| Arc::ptr_eq(&checked.directory, engine.state.directory());
         let first_news = if is_current(self) {
@@ -165,7 +165,7 @@ impl Engine<'_> {
             Some(0)
         };
         let news = first_news.and_then(|first| request.documents.get(first..));
-        self.take_documents(news.unwrap_or_default());
+        self.take_documents(news.unwrap_or_default())?;
         let again =
             (!is_current(self)).then(|| request.verify(self.state.directory(), &self.state.did));
 
@@ -186,8 +186,9 @@ impl Engine<'_> {
         })
     }
 
-    /// Each document proves itself, whoever carried it.
-    fn take_documents(&mut self, documents: &[Token]) {
+    /// Each document proves itself, whoever carried it. `None` if one must wait for the reviews,
+    /// because it may give back authority that they have yet to find missing.
+    fn take_documents(&mut self, documents: &[Token]) -> Option<()> {
         for token in documents {
             let signer = token.claims().get("iss").and_then(|name| name.as_str());
             let signer = signer.and_then(|name| self.state.directory().resolve(name).ok());
@@ -202,8 +203,15 @@ impl Engine<'_> {
             {
                 continue;
             }
+            if KeyStatement::of(token) == Some(KeyStatement::Endorsement)
+                && self.state.reviews.has_reversible()
+                && let Ok(Some(_)) = KeyStatement::evaluate(token, self.state.directory(), self.now)
+            {
+                return None;
+            }
             _ = self.take_key_statement(token).inspect_err(pass_over);
         }
+        Some(())
     }
 
     fn admit_fresh(

@@ -26,16 +26,19 @@ impl State {
 
     /// The open instructions and the active grants whose ends had come before the clock went back to
     /// `now`, and whose timers have not fired.
+    ///
+    /// An instruction counts even if that time is in doubt, since the arbiter may have admitted its rival.
     fn overtaken(&self, now: Timestamp) -> (Vec<InstructionId>, Vec<Arc<Delegation>>) {
-        let passed = self.time.timeline().passed();
-        if passed <= now {
+        let timeline = self.time.timeline();
+        let (passed, reached) = (timeline.passed(), timeline.last_reading());
+        if reached <= now {
             return Default::default();
         }
         let tasks = self
             .instructions
             .open((now, u64::MAX))
             .map(|(_, task)| task);
-        let tasks = tasks.take_while(|task| task.expires_at <= passed);
+        let tasks = tasks.take_while(|task| task.expires_at <= reached);
         let grants = self
             .grants
             .active_past(now)
@@ -62,13 +65,14 @@ impl Engine<'_> {
     /// Reads the clock, and undoes the expiries of a leap that it has come back from.
     pub(super) fn follow_clock(&mut self) {
         let (tasks, grants) = self.state.overtaken(self.now);
-        tasks.into_iter().for_each(|id| self.expire(id));
+        let reached = self.state.time.timeline().last_reading();
+        self.expire(&tasks, reached);
         for known in grants {
             self.end_grant(&known, DelegationStatus::Expired);
         }
-        let has_gone_back = self.now < self.state.time.timeline().last_reading();
+
         let not_yet = self.state.time.edit(|timeline| timeline.observe(self.now));
-        if has_gone_back {
+        if self.now < reached {
             // The arbiter dates its left-over work when that arose, which may now be ahead.
             self.state.arbiter.handle_timeout(self.now);
             self.follow_events();

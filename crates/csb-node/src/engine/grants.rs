@@ -67,10 +67,7 @@ impl Engine<'_> {
             .grants
             .check_room(link.issuer(), quota, self.now)?
         {
-            if expired.is_active() {
-                self.end_grant(&expired, DelegationStatus::Expired);
-            }
-            self.state.grants.remove(expired.digest());
+            self.make_room(&expired);
         }
         let known = Delegation {
             link: link.clone(),
@@ -84,6 +81,20 @@ impl Engine<'_> {
             blocked: false,
         };
         Ok(self.begin_grant(known, |event| event))
+    }
+
+    /// Ends and forgets an expired grant. The record of an instruction's end names its grant, so one
+    /// with many open instructions is left to the timers, and its issuer is over the quota meanwhile.
+    fn make_room(&mut self, expired: &Delegation) {
+        let digest = expired.digest();
+        self.review_tasks_of(digest);
+        if self.state.has_open_tasks(digest) {
+            return;
+        }
+        if expired.is_active() {
+            self.end_grant(expired, DelegationStatus::Expired);
+        }
+        self.state.grants.remove(digest);
     }
 
     /// Makes active again a grant that expired by a wrong clock. In the ledger it begins anew.
@@ -126,7 +137,7 @@ impl Engine<'_> {
         }
     }
 
-    /// Checks a grant again, and returns whether that has ended it. `cause` is the revoker and the
+    /// Checks a grant again, and returns whether it has lost its authority before its time. `cause` is the revoker and the
     /// statement that prompt the check.
     pub(super) fn review_grant(
         &mut self,
@@ -134,6 +145,10 @@ impl Engine<'_> {
         cause: Option<&(Did, String)>,
     ) -> bool {
         if !known.is_active() {
+            return false;
+        }
+        if known.ends_at <= self.now {
+            self.end_grant(known, DelegationStatus::Expired);
             return false;
         }
         let standing = self.state.grant_standing(known, self.now);
@@ -155,7 +170,7 @@ impl Engine<'_> {
     pub(super) fn end_grant(&mut self, known: &Delegation, status: DelegationStatus) {
         let last_moment = self.now.min(known.ends_at - Duration::from_millis(1));
         match self
-            .is_reviewing
+            .was_reviewing_before(known.ends_at)
             .then(|| self.state.grant_standing(known, last_moment))
         {
             Some(Err((DelegationStatus::Revoked, why))) => {

@@ -88,8 +88,9 @@ impl Engine<'_> {
     pub(super) fn review(&mut self, subjects: impl IntoIterator<Item = Subject>) {
         for mut review in subjects.into_iter().map(Review::from) {
             if self.state.next_item(&mut review).is_some() {
-                self.state.reviews.put(review.subject.into());
-                (self.has_begun_review, self.is_reviewing) = (true, true);
+                self.state.reviews.begin(review.subject, self.now);
+                self.reviewing_since.get_or_insert(self.now);
+                self.has_begun_review = true;
             }
         }
         if self.has_begun_review {
@@ -119,7 +120,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn pause_conflicts_for_reviews(&mut self) {
-        let is_paused = self.is_reviewing && self.state.reviews.may_stop_more();
+        let is_paused = self.reviewing_since.is_some() && self.state.reviews.may_stop_more();
         self.state.arbiter.set_paused(is_paused);
     }
 
@@ -193,13 +194,17 @@ impl Engine<'_> {
             }
         }
         self.follow_events();
-        expired.into_iter().for_each(|id| self.expire(id));
+        self.expire(&expired, self.now);
         if !confirmed.is_empty() && self.state.reviews.may_stop_more() {
-            return self.state.reviews.put(Subject::Confirmed.into());
+            return self.state.reviews.begin(Subject::Confirmed, self.now);
         }
-        confirmed
-            .into_values()
-            .for_each(|fresh| self.resubmit(fresh));
+        // They keep their order, so those that the review has yet to reach are left to it.
+        let reached = self.state.reviews.last_confirmed().unwrap_or(u64::MAX);
+        for ((_, id), fresh) in confirmed {
+            if self.state.instructions.number_of(id) <= Some(reached) {
+                self.resubmit(fresh);
+            }
+        }
     }
 
     /// Stores an open task whose expiry may have come forward.

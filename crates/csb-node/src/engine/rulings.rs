@@ -7,7 +7,7 @@ use csb_conflict::{
     Conflict, ConflictId, ConflictLog, Contender, Event as Ruled, Party, Ruling, Severity, Standing,
 };
 use csb_envelope::json::Value;
-use csb_envelope::{Code, InstructionId};
+use csb_envelope::{Code, InstructionId, Timestamp};
 use csb_mem::{Event, EventKind};
 use serde_json::json;
 
@@ -16,6 +16,7 @@ use crate::engine::phase::{Placement, Transition};
 use crate::engine::standing::{Finding, Localised};
 use crate::engine::state::host_events::HostEventKind;
 use crate::engine::state::task::{Phase, Task};
+use crate::engine::state::timeline::Timeline;
 
 impl Engine<'_> {
     /// Has the arbiter rule on a task that has passed every other check. One that awaits a mapping
@@ -75,14 +76,20 @@ impl Engine<'_> {
         self.follow_events();
     }
 
-    /// Ends an instruction whose time is up. The arbiter goes first, since it knows why one that
-    /// waited has ended, and what one that was live had won.
-    pub(super) fn expire(&mut self, id: InstructionId) {
-        self.state.arbiter.expire(id, self.now);
+    /// Ends instructions whose time was up `at` some moment. The arbiter goes first, since it knows why
+    /// one that waited has ended, and what one that was live had won. They leave it together, so that
+    /// none of them takes another's place.
+    pub(super) fn expire(&mut self, ids: &[InstructionId], at: Timestamp) {
+        for id in ids {
+            self.state.time.edit(Timeline::note_expiry);
+            self.state.arbiter.expire(*id, at);
+        }
         self.follow_events();
-        if let Some(task) = self.open_task(id) {
-            self.end_at_expiry(task);
-            self.follow_events();
+        for id in ids {
+            if let Some(task) = self.open_task(*id) {
+                self.end_at_expiry(task);
+                self.follow_events();
+            }
         }
     }
 
@@ -90,7 +97,7 @@ impl Engine<'_> {
     fn end_at_expiry(&mut self, task: Task) {
         let last_moment = self.now.min(task.expires_at - Duration::from_millis(1));
         let transition = match self
-            .is_reviewing
+            .was_reviewing_before(task.expires_at)
             .then(|| self.state.examine(&task, last_moment))
         {
             Some(Finding::LostAuthority(why)) if why.code() != Code::Expired => {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{
-    Code, Did, Domain, InstructionId, Level, LocalEntry, Quoted, Refusal, SandboxLevel, Scopes,
-    Timestamp,
+    Code, Did, Digest, Domain, InstructionId, Level, LocalEntry, Quoted, Refusal, SandboxLevel,
+    Scopes, Timestamp,
 };
 use csb_mem::DelegationStatus;
 use csb_sig::{KeyRecord, KeyRef, Link};
@@ -16,6 +16,7 @@ use csb_trust::{Assessment, ChainFacts, Unconfirmed};
 
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
+use crate::engine::state::instructions::Reliance;
 use crate::engine::state::settings::Block;
 use crate::engine::state::task::{Basis, Local, Phase, Signed, Task};
 
@@ -57,6 +58,11 @@ impl State {
 
     pub(super) fn grant_of(&self, task: &Task) -> Option<Arc<Delegation>> {
         self.grants.find(task.grant()?)
+    }
+
+    pub(super) fn has_open_tasks(&self, grant: Digest) -> bool {
+        let mut open = self.instructions.tagged(Reliance::Grant(grant).tag(), 0);
+        open.next().is_some()
     }
 
     pub(super) fn examine(&self, task: &Task, now: Timestamp) -> Finding {
@@ -286,12 +292,21 @@ impl State {
     /// A grant with the status and the end that its timer and any review will give it.
     pub(crate) fn as_it_stands(&self, known: Arc<Delegation>, now: Timestamp) -> Delegation {
         let mut known = Arc::unwrap_or_clone(known);
-        if known.is_active() && (known.ends_at <= now || !self.reviews.is_empty()) {
+        if !known.is_active() {
+            return known;
+        }
+        if self
+            .reviews
+            .since()
+            .is_some_and(|since| since < known.ends_at)
+        {
             match self.grant_standing(&known, now) {
-                Ok(ends_at) if ends_at <= now => known.status = DelegationStatus::Expired,
                 Ok(ends_at) => known.ends_at = ends_at,
                 Err((status, _)) => known.status = status,
             }
+        }
+        if known.is_active() && known.ends_at <= now {
+            known.status = DelegationStatus::Expired;
         }
         known
     }

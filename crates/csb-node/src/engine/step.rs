@@ -36,7 +36,7 @@ impl<'a> Engine<'a> {
     /// Begins a step, and brings the state up to date with the clock and the configuration.
     pub(crate) fn begin(state: &'a mut State, input: Input<'_>) -> Self {
         let mut engine = Self {
-            is_reviewing: !state.reviews.is_empty(),
+            reviewing_since: state.reviews.since(),
             state,
             now: input.now,
             is_rolled_back: input.is_rolled_back,
@@ -71,7 +71,11 @@ impl<'a> Engine<'a> {
     pub(crate) fn finish(mut self) -> Output {
         self.follow_events();
         let is_committing = self.has_fired_timers || !self.records.is_empty();
-        self.state.time.store_if_news(is_committing);
+        // Another process, whose clock is a little behind, must not take what has expired here for live.
+        match self.has_fired_timers && self.state.next_expiry().is_some_and(|at| at <= self.now) {
+            true => self.state.time.store(self.state.time.timeline()),
+            false => self.state.time.store_if_news(is_committing),
+        }
         Output {
             has_left_review: self.has_begun_review && !self.state.reviews.is_empty(),
             records: self.records,

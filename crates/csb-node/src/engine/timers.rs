@@ -56,7 +56,7 @@ impl State {
         !self.reviews.is_empty() || self.grants.next_end().is_some_and(|at| at <= now)
     }
 
-    fn next_expiry(&self) -> Option<Timestamp> {
+    pub(super) fn next_expiry(&self) -> Option<Timestamp> {
         let ends = [
             self.instructions.next_end(),
             self.grants.next_end(),
@@ -111,7 +111,7 @@ impl Engine<'_> {
         if self.state.next_expiry().is_some_and(|at| at <= now) {
             self.state.time.edit(Timeline::note_expiry);
         }
-        if self.is_reviewing {
+        if self.reviewing_since.is_some() {
             self.continue_reviews(batch);
         }
 
@@ -122,7 +122,7 @@ impl Engine<'_> {
             self.state
                 .instructions
                 .due_to_end(now)
-                .map(|task| self.expire(task.id))
+                .map(|task| self.expire(&[task.id], now))
         });
         repeat(batch, || {
             let known = self.state.grants.due_to_end(now);

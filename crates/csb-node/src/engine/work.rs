@@ -10,11 +10,18 @@ use crate::engine::phase::Transition;
 use crate::engine::report::Report;
 use crate::engine::standing::Finding;
 use crate::engine::state::State;
-use crate::engine::state::instructions::Reliance;
+
 use crate::engine::state::task::{Phase, Task};
 use crate::engine::verdict::Verdict;
 
 impl State {
+    /// Whether any of `ids` may have lost a vote that is over, and that no timer has counted yet.
+    pub(crate) fn awaits_count(&self, ids: &[InstructionId], now: Timestamp) -> bool {
+        let is_contested =
+            |id: &InstructionId| self.arbiter.standing(*id) == Some(Standing::Contested);
+        self.arbiter.has_due_conflict(now) && ids.iter().any(is_contested)
+    }
+
     /// The task of `id` as a [recheck](Engine::recheck) would give it, if that would change nothing.
     pub(crate) fn recheck_unchanged(
         &self,
@@ -102,8 +109,7 @@ impl Engine<'_> {
             return;
         }
         self.review_tasks_of(known.digest());
-        let tag = Reliance::Grant(known.digest()).tag();
-        let is_busy = limit > Some(1) && self.state.instructions.tagged(tag, 0).next().is_some();
+        let is_busy = limit > Some(1) && self.state.has_open_tasks(known.digest());
         if is_used_up(self.state) && !is_busy {
             self.end_grant(&known, DelegationStatus::Completed);
         }

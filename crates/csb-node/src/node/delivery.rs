@@ -128,6 +128,7 @@ impl Node {
     fn with_outbox<T>(&self, change: impl FnOnce(&mut Outbox) -> T) -> Result<T, Error> {
         csb_push::Store::write(&Outlet(self.clone()), |outbox, _| change(outbox))
     }
+
     /// The frames to send now to the subscriber of `session`. See [`Session::poll`].
     #[doc(hidden)]
     pub fn poll_session(&self, session: &mut Session) -> Result<Vec<String>, Error> {

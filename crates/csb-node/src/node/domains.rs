@@ -88,6 +88,7 @@ impl Node {
     ) -> Result<Assessment, Error> {
         Ok(self.read(|state| state.explain(domain, scopes, level, self.now()))??)
     }
+
     /// Signs this Origin's word that `source`'s `scope` means `target` here, for `executor` to
     /// [import](Self::import). The instructions that wait on it then go ahead.
     ///

@@ -100,7 +100,7 @@ impl Node {
     /// Check the clock first: if it is behind, this revives keys and trust that really have ended.
     pub fn reset_clock(&self) -> Result<(), Error> {
         let last_true = self.last_record_before_the_future()?;
-        self.write(|engine| {
+        self.write_widening(|engine| {
             engine.reset_clock(last_true);
             Ok(())
         })

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod admitting;
+mod backlog;
 mod binding;
 mod cache;
 mod clock_jumps;

@@ -13,18 +13,23 @@ use tempfile::TempDir;
 use crate::world::*;
 
 /// More than the call that begins a review will finish.
-const CROWD: usize = 1700;
+pub(crate) const CROWD: usize = 1700;
 
 fn on_disk(home: &Path) -> World {
     World::around(|builder| builder.create(home, EXECUTOR).unwrap())
 }
 
-fn crowd(world: &World, sender: &Node, chain: &Chain, count: usize) -> Vec<InstructionId> {
+pub(crate) fn crowd(
+    world: &World,
+    sender: &Node,
+    chain: &Chain,
+    count: usize,
+) -> Vec<InstructionId> {
     let admit = |_| admitted(&world.send(sender, chain, world.order()));
     (0..count).map(admit).collect()
 }
 
-fn stopped(node: &Node) -> Vec<InstructionId> {
+pub(crate) fn stopped(node: &Node) -> Vec<InstructionId> {
     let records = events_of(node, EventKind::Stopped).into_iter();
     records.filter_map(|event| event.instruction_id).collect()
 }

@@ -57,7 +57,6 @@ pub(crate) enum Reliance<'a> {
     Trust,
     /// Other domains' declarations too.
     IndirectTrust,
-
     /// The Origin's word on a mapping.
     Mapping,
 }
@@ -122,7 +121,12 @@ impl Instructions {
     }
 
     pub(crate) fn find(&self, id: InstructionId) -> Option<Task> {
-        self.get(self.ids.get(&id)?.0?)
+        self.get(self.number_of(id)?)
+    }
+
+    /// Tasks are numbered in the order of their arrival.
+    pub(crate) fn number_of(&self, id: InstructionId) -> Option<u64> {
+        self.ids.get(&id)?.0
     }
 
     /// The task of `id` if there is one, and its summary if the id is spent at `now`.

@@ -1,7 +1,7 @@
 //! The checks that a change has made necessary, each with how far it has got.
 
 use csb_envelope::{Did, Digest, Domain, Refusal, Scope, Timestamp};
-use csb_table::{Part, Table};
+use csb_table::{Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::rows::Tag;
@@ -74,19 +74,25 @@ pub(crate) struct Cursor {
 
 /// The unfinished reviews. A subject has one at most, so asking again starts it over.
 #[derive(Debug)]
-pub(crate) struct Reviews(Table<(u8, Tag), Review>);
+pub(crate) struct Reviews {
+    queue: Table<(u8, Tag), Review>,
+    since: Single<Option<Timestamp>>,
+}
 
 impl Reviews {
     pub(super) fn new(part: Part<'_>) -> Self {
-        Self(part.table(0))
+        Self {
+            queue: part.table(0),
+            since: part.single(1),
+        }
     }
 
     pub(crate) fn first(&self) -> Option<Review> {
-        self.0.first().map(|(_, review)| review)
+        self.queue.first().map(|(_, review)| review)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.first().is_none()
+        self.queue.first().is_none()
     }
 
     /// Whether some open instruction may have lost its authority, and not be stopped yet.
@@ -97,14 +103,14 @@ impl Reviews {
 
     /// Whether any is for a change that can be taken back, as a revocation of a grant cannot.
     pub(crate) fn has_reversible(&self) -> bool {
-        let mut subjects = self.0.iter().map(|(_, review)| review.subject);
+        let mut subjects = self.queue.iter().map(|(_, review)| review.subject);
         subjects.any(|it| !matches!(it, Subject::Grants { cause: Some(_), .. }))
     }
 
     /// The revoker and the statement behind the review of the grants with `tag`.
     pub(crate) fn cause(&self, tag: Tag) -> Option<(Did, String)> {
         match self
-            .0
+            .queue
             .get(&Subject::Grants { tag, cause: None }.key())?
             .subject
         {
@@ -113,11 +119,31 @@ impl Reviews {
         }
     }
 
+    /// When the queue was last empty. What had expired by then owes its end to none of these changes.
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.since.get()
+    }
+
+    /// The last instruction that the review of confirmed mappings has reached, while it is unfinished.
+    pub(crate) fn last_confirmed(&self) -> Option<u64> {
+        Some(self.queue.get(&Subject::Confirmed.key())?.cursor.task)
+    }
+
+    /// Begins a review of `subject`, or starts it over.
+    pub(crate) fn begin(&mut self, subject: Subject, now: Timestamp) {
+        self.since.set(self.since().or(Some(now)));
+        self.put(subject.into());
+    }
+
+    /// Stores how far a review has got.
     pub(crate) fn put(&mut self, review: Review) {
-        self.0.insert(review.subject.key(), review);
+        self.queue.insert(review.subject.key(), review);
     }
 
     pub(crate) fn remove(&mut self, review: &Review) {
-        self.0.remove(&review.subject.key());
+        self.queue.remove(&review.subject.key());
+        if self.is_empty() {
+            self.since.set(None);
+        }
     }
 }

@@ -89,7 +89,7 @@ pub(crate) struct Local {
     pub(crate) arrival: Option<csb_conflict::Arrival>,
 }
 
-/// Where an instruction is in its life. Only `Engine::set_phase` moves it on.
+/// Where an instruction is in its life. In a running node, only `Engine::set_phase` moves it on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
