@@ -66,10 +66,8 @@ impl Node {
                     .map(|id| state.recheck_unchanged(*id, now))
                     .collect()
             })?;
-            let tasks = unchanged.map_or_else(
-                || self.write_recheck(ids, |engine| engine.recheck_all(ids)),
-                Ok,
-            )?;
+            let tasks =
+                unchanged.map_or_else(|| self.write(|engine| engine.recheck_all(ids)), Ok)?;
             let verdict = |task: Result<Task, Refusal>| {
                 task.map_or_else(Verdict::from, |task| Verdict::of(task, None))
             };
@@ -83,7 +81,7 @@ impl Node {
         _ = self.0.config.refresh();
         match self.read_authority(|state, now| state.recheck_unchanged(id, now))? {
             Some(task) => Ok(task?),
-            None => self.write_recheck(&[id], |engine| engine.recheck(id)),
+            None => self.write(|engine| engine.recheck(id)),
         }
     }
 
@@ -91,7 +89,7 @@ impl Node {
     ///
     /// It succeeds once, so of several workers only one runs the instruction.
     pub fn start(&self, id: InstructionId) -> Result<AuditId, Error> {
-        self.write_recheck(&[id], |engine| Ok(engine.start(id)?.1))
+        self.write_by_current_config(|engine| Ok(engine.start(id)?.1))
     }
 
     /// Records how an instruction ended. It is then no longer live, and contradicts nothing.

@@ -30,7 +30,7 @@ impl Node {
     ///
     /// An instruction starts once, so it cannot get a fresh budget of time or calls.
     pub fn sandbox(&self, id: InstructionId) -> Result<Sandbox, Error> {
-        let (task, _) = self.write_recheck(&[id], |engine| engine.start(id))?;
+        let (task, _) = self.write_by_current_config(|engine| engine.start(id))?;
         let level = task.sandbox().unwrap_or(SandboxLevel::Full);
         Ok(Sandbox {
             guard: Guard::new(self.config().domains.sandbox(), level, self.now())

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use csb_envelope::{InstructionId, Refusal, Timestamp};
+use csb_envelope::{Refusal, Timestamp};
 use csb_sig::Directory;
 use csb_store::Appender;
 use csb_table::Tables;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
-
+use crate::engine::state::reviews::Reviews;
 use crate::engine::state::tally::Refusals;
 use crate::engine::step::Input;
 use crate::engine::upgrade::{Change, Upgrade};
@@ -87,7 +87,7 @@ impl Node {
         &self,
         request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
-        self.write_unless(|state, _| state.reviews.has_reversible(), request)
+        self.write_unless(Reviews::has_reversible, request)
     }
 
     /// Like [`write`](Self::write), for a ballot or a decision. Every review is finished first, so that
@@ -96,39 +96,36 @@ impl Node {
         &self,
         request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
-        self.write_unless(|state, _| state.reviews.may_stop_more(), request)
+        self.write_unless(Reviews::may_stop_more, request)
     }
 
-    /// Does due work for as long as `request` `must_wait`, and then runs it in that same step.
     fn write_unless<T>(
         &self,
-        must_wait: impl Fn(&State, Timestamp) -> bool,
+        must_wait: fn(&Reviews) -> bool,
         request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
         let mut request = Some(request);
         loop {
             let answer = self.write(|engine| {
-                let request = request.take_if(|_| !must_wait(engine.state, engine.now));
+                let request = request.take_if(|_| !must_wait(&engine.state.reviews));
                 request.map(|request| request(engine)).transpose()
             });
             match answer? {
                 Some(answer) => return Ok(answer),
-                None => self.work_while(usize::MAX, &must_wait)?,
+                None => self.finish_reviews()?,
             }
         }
     }
 
-    /// Like [`write`](Self::write), for a request that says whether the instructions `ids` may run.
+    /// Like [`write`](Self::write), for an instruction that is already taken on.
     ///
-    /// It first takes any edit of `config.toml`, though a mistaken one stops no work that is under
-    /// way. A vote against one of them that is over is counted first.
-    pub(super) fn write_recheck<T>(
+    /// It first takes any edit of `config.toml`. A mistaken one stops no work that is under way.
+    pub(super) fn write_by_current_config<T>(
         &self,
-        ids: &[InstructionId],
         request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
         _ = self.0.config.refresh();
-        self.write_unless(|state, now| state.awaits_count(ids, now), request)
+        self.write(request)
     }
 
     /// Asks the state, as every replica has committed it. Timers that are due may not have fired.
@@ -163,11 +160,11 @@ impl Node {
     pub(super) fn work_while(
         &self,
         steps: usize,
-        has_work: impl Fn(&State, Timestamp) -> bool,
+        has_work: fn(&State, Timestamp) -> bool,
     ) -> Result<(), Error> {
         for _ in 0..steps {
             let step = |stored: &mut Stored, ledger: &mut Appender| {
-                self.0.step_alone(&mut stored.state, ledger, &has_work)
+                self.0.step_alone(&mut stored.state, ledger, has_work)
             };
             if !self.0.replica.write(step)? {
                 break;
@@ -228,7 +225,7 @@ impl Shared {
         &self,
         state: &mut State,
         ledger: &mut Appender,
-        has_work: impl Fn(&State, Timestamp) -> bool,
+        has_work: fn(&State, Timestamp) -> bool,
     ) -> bool {
         let (now, _) = self.step(state, ledger, BATCH_ALONE, |engine| engine.now);
         has_work(state, now)

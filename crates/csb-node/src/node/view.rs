@@ -73,28 +73,41 @@ impl View {
     /// One with a private side is left out unless the reader may read each such side. A side's
     /// arguments are left out unless the reader may read its content.
     pub fn conflicts(&self) -> Result<Vec<Conflict>, Error> {
-        let (mut all, mut after) = (Vec::new(), None);
-        loop {
-            let (page, next) = self.conflicts_after(after, CONFLICTS_PER_LOCK)?;
-            all.extend(page);
-            if next.is_none() {
-                return Ok(all);
-            }
-            after = next;
-        }
+        Ok(self.conflicts_after(None, usize::MAX)?.0)
     }
 
-    /// What the reader may see of up to `limit` open conflicts, and the cursor to pass as `after` if
-    /// more follow. Only the cursor says whether they do.
+    /// Up to `limit` of the open conflicts that the reader may see, and the cursor to pass as `after`
+    /// if more follow.
     pub fn conflicts_after(
         &self,
-        after: Option<ConflictCursor>,
+        mut after: Option<ConflictCursor>,
         limit: usize,
     ) -> Result<(Vec<Conflict>, Option<ConflictCursor>), Error> {
         self.node.catch_up()?;
+        let (mut shown, limit) = (Vec::new(), limit.max(1));
+        loop {
+            let batch;
+            (batch, after) = self.batch_of_conflicts(after)?;
+            shown.extend(batch);
+            if shown.len() > limit {
+                shown.truncate(limit);
+                let next = shown.last().map(|last| (last.opened_at(), last.id()));
+                return Ok((shown, next));
+            }
+            if after.is_none() {
+                return Ok((shown, None));
+            }
+        }
+    }
+
+    /// What the reader may see of the next few conflicts. The cursor may name one that is sealed.
+    fn batch_of_conflicts(
+        &self,
+        after: Option<ConflictCursor>,
+    ) -> Result<(Vec<Conflict>, Option<ConflictCursor>), Error> {
         let (open, next) = self.node.read(|state| {
             let mut rest = state.arbiter.conflicts_after(after);
-            let page = rest.by_ref().take(limit.max(1));
+            let page = rest.by_ref().take(CONFLICTS_PER_LOCK);
             let page: Vec<_> = page
                 .map(|open| (Conflict::clone(&open), self.may_read_sides(state, &open)))
                 .collect();

@@ -103,6 +103,27 @@ fn one_origins_private_affairs_are_absent_for_another() {
 }
 
 #[test]
+fn a_sealed_conflict_takes_no_place_in_a_page_or_its_cursor() {
+    let world = World::new();
+    let (a, other) = (world.serve("a"), world.node("home:origin:other"));
+    pin(&a.node, &[&other]);
+    for (resource, origin) in [("one", &other), ("two", &world.origin), ("three", &other)] {
+        world.clock.advance(Duration::from_secs(1));
+        for (sender, action) in [(&world.ruolan, "continue"), (&world.mingde, "stop")] {
+            let chain = origin.grant(terms(sender, action).private()).unwrap();
+            let order = Order::new(a.node.did(), Scopes::new([action]).unwrap(), Level::Execute)
+                .with_instruction(Instruction::new(resource, action).unwrap());
+            _ = a.node.admit(sender.instruct(&chain, order).unwrap());
+        }
+    }
+    assert_eq!(a.node.conflicts().unwrap().len(), 3);
+
+    let view = a.node.view(world.origin.did());
+    let (page, next) = view.conflicts_after(None, 1).unwrap();
+    assert_eq!((page.len(), next), (1, None));
+}
+
+#[test]
 fn conflicts_come_in_pages() {
     let world = World::new();
     let a = world.serve("a");
