@@ -229,6 +229,16 @@ impl Arbiter {
         newcomer.into_iter().chain(self.state.incumbents(id))
     }
 
+    /// The newcomer of the open conflict `id`, and every live instruction that it opposes: all that
+    /// a vote or a decision can end, or rule the newcomer against.
+    pub fn at_stake(&self, id: ConflictId, now: Timestamp) -> Vec<InstructionId> {
+        let Some(newcomer) = self.state.open.newcomer(id) else {
+            return Vec::new();
+        };
+        let rivals = Vec::from_iter(self.hearing(&newcomer, now).opposed().map(|it| it.id()));
+        [vec![newcomer.id()], rivals].concat()
+    }
+
     /// The policy in force.
     pub fn policy(&self) -> &Policy {
         &self.policy

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{InstructionId, Timestamp};
+use csb_envelope::{InstructionId, Resource, Timestamp};
 
 use super::Arbiter;
+use crate::stance::name;
 use crate::state::{Awaited, Effect};
 use crate::{Awards, Conflict, ConflictId, Event, Party, Stage};
 
@@ -66,10 +67,20 @@ impl Arbiter {
         timers.into_iter().flatten().min()
     }
 
-    /// Whether an open conflict's timer is due, so that [`handle_timeout`](Self::handle_timeout) could
-    /// still end an instruction that is [contested](crate::Standing::Contested).
-    pub fn has_due_conflict(&self, now: Timestamp) -> bool {
-        (self.state.open.first_due()).is_some_and(|(due, _)| due <= now)
+    /// A conflict on `resource` whose vote is over, and that no timer has counted yet. Until it is
+    /// [counted](Self::count), a live instruction on that resource may already have lost.
+    pub fn uncounted_vote(&self, resource: &Resource, now: Timestamp) -> Option<ConflictId> {
+        self.state
+            .open
+            .first_vote_over(name(resource.as_str()), now)
+    }
+
+    /// Counts an [uncounted vote](Self::uncounted_vote) ahead of the other timers, even in a pause.
+    pub fn count(&mut self, id: ConflictId, now: Timestamp) {
+        let is_over = |it: &Conflict| matches!(it.stage, Stage::Voting { until } if until <= now);
+        if let Some(conflict) = self.state.open.find(id).filter(is_over) {
+            self.move_on(conflict, now);
+        }
     }
 
     /// Fires the timer of one live or pending instruction ahead of the others, if its time is up.
@@ -124,9 +135,11 @@ impl Arbiter {
     /// Moves on the conflict whose timer is first. Returns false if none is due.
     fn advance(&mut self, now: Timestamp) -> bool {
         let due = self.state.open.first_due().filter(|(due, _)| *due <= now);
-        let Some(conflict) = due.and_then(|(_, id)| self.state.open.find(id)) else {
-            return false;
-        };
+        let conflict = due.and_then(|(_, id)| self.state.open.find(id));
+        conflict.map(|it| self.move_on(it, now)).is_some()
+    }
+
+    fn move_on(&mut self, conflict: Conflict, now: Timestamp) {
         match conflict.stage {
             _ if conflict.newcomer.is_expired(now) => self.expire_pending(conflict, now),
             // Its incumbents have expired, and their own timers are further back in the queue.
@@ -135,6 +148,5 @@ impl Arbiter {
             Stage::Queued { .. } => self.retry_or_escalate(conflict, now),
             _ => self.mark_overdue(conflict),
         }
-        true
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::conflict::Waiter;
 use crate::contender::Place;
 use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, args_digest, name, resource_name};
-use crate::{Conflict, ConflictId, Party, Policy, Side};
+use crate::{Conflict, ConflictId, Party, Policy, Side, Stage};
 
 /// A *question* is an open conflict that has joined no other.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub(crate) struct Open {
     by_due: Table<(Timestamp, Waiter)>,
     questions_by_age: Table<(Timestamp, ConflictId)>,
     questions_by_request: Table<(Request, Waiter)>,
+    /// The open votes on each resource, by when they end.
+    votes: Table<(Name, Timestamp, ConflictId)>,
 }
 
 /// The resource, action and `args` that a newcomer asks for.
@@ -52,6 +54,7 @@ impl Open {
             by_due: part.table(26),
             questions_by_age: part.table(27),
             questions_by_request: part.table(28),
+            votes: part.table(29),
         }
     }
 
@@ -62,7 +65,7 @@ impl Open {
         let old = self.rows.get(&id);
         let args = match &old {
             Some(old) => {
-                self.by_due.remove(&(old.conflict.due_at(), waiter));
+                self.remove_timers(&old.conflict);
                 old.args
             }
             None => self.index(conflict),
@@ -78,6 +81,9 @@ impl Open {
             }
         }
         self.by_due.insert((conflict.due_at(), waiter), ());
+        if let Some(vote) = vote_of(conflict) {
+            self.votes.insert(vote, ());
+        }
         let row = Row {
             conflict: conflict.with_incumbents(Vec::new()),
             places,
@@ -91,7 +97,7 @@ impl Open {
         let row = self.rows.take(&id)?;
         let (conflict, sender) = (&row.conflict, row.conflict.newcomer.sender());
         self.stop_describing(&row.places, id);
-        self.by_due.remove(&(conflict.due_at(), conflict.waiter()));
+        self.remove_timers(conflict);
         self.by_newcomer.remove(&conflict.newcomer.id());
         self.by_sender.remove(&(sender.clone(), id));
         match self.count_from(sender) {
@@ -133,6 +139,13 @@ impl Open {
         self.questions_by_age.insert((conflict.opened_at, id), ());
         (self.questions_by_request).insert((request(newcomer, args), conflict.waiter()), ());
         Some(args)
+    }
+
+    fn remove_timers(&mut self, conflict: &Conflict) {
+        self.by_due.remove(&(conflict.due_at(), conflict.waiter()));
+        if let Some(vote) = vote_of(conflict) {
+            self.votes.remove(&vote);
+        }
     }
 
     fn stop_describing(&mut self, places: &[Place], id: ConflictId) {
@@ -186,6 +199,15 @@ impl Open {
         self.by_due.first().map(|((due, (_, id)), ())| (due, id))
     }
 
+    /// The first vote on `resource` whose time is up at `now`.
+    pub(crate) fn first_vote_over(&self, resource: Name, now: Timestamp) -> Option<ConflictId> {
+        let first = (resource, Timestamp::default(), ConflictId::LOWEST);
+        let mut over = self
+            .votes
+            .range(first..=(resource, now, ConflictId::HIGHEST));
+        over.next().map(|((.., id), ())| id)
+    }
+
     /// The questions that opened after `last`, oldest first.
     pub(crate) fn questions_after(
         &self,
@@ -226,4 +248,12 @@ impl Open {
 fn request(party: &Party, args: Digest) -> Request {
     let action = name(party.instruction().action());
     (resource_name(party), action, args)
+}
+
+/// The key of `conflict` among the open votes, if it is one.
+fn vote_of(conflict: &Conflict) -> Option<(Name, Timestamp, ConflictId)> {
+    let Stage::Voting { until } = conflict.stage else {
+        return None;
+    };
+    Some((resource_name(&conflict.newcomer), until, conflict.id))
 }

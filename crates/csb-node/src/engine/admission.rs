@@ -205,7 +205,9 @@ impl Engine<'_> {
             }
             if KeyStatement::of(token) == Some(KeyStatement::Endorsement)
                 && self.state.reviews.has_reversible()
-                && let Ok(Some(_)) = KeyStatement::evaluate(token, self.state.directory(), self.now)
+                && let Ok(Some(endorsed)) =
+                    KeyStatement::evaluate(token, self.state.directory(), self.now)
+                && self.state.directory().principal(endorsed.did()).is_some()
             {
                 return None;
             }

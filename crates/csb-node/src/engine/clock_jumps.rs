@@ -64,25 +64,28 @@ impl Engine<'_> {
 
     /// Reads the clock, and undoes the expiries of a leap that it has come back from.
     pub(super) fn follow_clock(&mut self) {
-        let (tasks, grants) = self.state.overtaken(self.now);
         let reached = self.state.time.timeline().last_reading();
+        if reached <= self.now {
+            self.state.time.edit(|timeline| timeline.observe(self.now));
+            return;
+        }
+        // No waiter may take the place of an instruction that is about to be reinstated.
+        self.state.arbiter.set_paused(true);
+        self.reviewing_since = self.state.reviews.rewind(self.now);
+        let (tasks, grants) = self.state.overtaken(self.now);
         self.expire(&tasks, reached);
         for known in grants {
             self.end_grant(&known, DelegationStatus::Expired);
         }
-
-        let not_yet = self.state.time.edit(|timeline| timeline.observe(self.now));
-        if self.now < reached {
-            // The arbiter dates its left-over work when that arose, which may now be ahead.
-            self.state.arbiter.handle_timeout(self.now);
-            self.follow_events();
+        if let Some(not_yet) = self.state.time.edit(|timeline| timeline.observe(self.now)) {
+            self.reinstate_keys(&not_yet);
+            self.reinstate_grants(&not_yet);
+            self.reinstate_tasks(&not_yet);
         }
-        let Some(not_yet) = not_yet else {
-            return;
-        };
-        self.reinstate_keys(&not_yet);
-        self.reinstate_grants(&not_yet);
-        self.reinstate_tasks(&not_yet);
+        self.pause_conflicts_for_reviews();
+        // The arbiter dates its left-over work when that arose, which may now be ahead.
+        self.state.arbiter.handle_timeout(self.now);
+        self.follow_events();
     }
 
     /// An instruction that was admitted by a clock far ahead would stay live until that time came.

@@ -149,7 +149,8 @@ impl Engine<'_> {
         }
         if known.ends_at <= self.now {
             self.end_grant(known, DelegationStatus::Expired);
-            return false;
+            let ended = self.state.grants.find(known.digest());
+            return ended.is_some_and(|ended| ended.status == DelegationStatus::Revoked);
         }
         let standing = self.state.grant_standing(known, self.now);
         match &standing {

@@ -2,12 +2,14 @@
 //!
 //! A revocation, a block or a change of keys or trust is one row, and holds from the commit that
 //! stores it. A review then finds the grants and instructions that it ends, a batch at a time, and
-//! writes their records and the host's events. Meanwhile the arbiter's conflicts are paused, and a
-//! newcomer with a rival waits, so that nothing loses to an instruction that has no authority.
+//! writes their records and the host's events. Meanwhile nothing may lose to an instruction that has
+//! no authority. So the arbiter's timers are paused, a newcomer with a rival waits, and a vote or a
+//! decision has its own sides reviewed first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use csb_conflict::ConflictId;
 use csb_envelope::{Digest, Domain, InstructionId, Scope, Timestamp};
 
 use crate::engine::Engine;
@@ -22,7 +24,7 @@ use crate::engine::state::settings::Settings;
 use crate::engine::state::task::Task;
 
 /// How many things a review checks in the step that begins it.
-pub(super) const FIRST_BATCH: usize = 32;
+const FIRST_BATCH: usize = 32;
 
 /// One thing that a review must check.
 #[expect(clippy::large_enum_variant, reason = "it lives for one turn of a loop")]
@@ -173,6 +175,17 @@ impl Engine<'_> {
             .instructions
             .tagged(Reliance::Grant(digest).tag(), 0);
         let ids: Vec<_> = open.take(FIRST_BATCH).map(|(_, task)| task.id).collect();
+        self.review_tasks(ids);
+    }
+
+    /// Reviews the instructions that settling `conflict` will rule on, so that it need not wait for
+    /// an unfinished review to reach them.
+    pub(super) fn review_sides_of(&mut self, conflict: ConflictId) {
+        let arbiter = &self.state.arbiter;
+        let ids = match self.state.reviews.may_stop_more() {
+            true => arbiter.at_stake(conflict, self.now),
+            false => arbiter.involved(conflict).map(|party| party.id()).collect(),
+        };
         self.review_tasks(ids);
     }
 

@@ -1,6 +1,6 @@
 //! What a host does with an admitted instruction: check it again, start it, and say how it ended.
 
-use csb_conflict::Standing;
+use csb_conflict::{ConflictId, Standing};
 use csb_envelope::{Code, InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, DelegationStatus};
 use csb_sig::Token;
@@ -10,16 +10,17 @@ use crate::engine::phase::Transition;
 use crate::engine::report::Report;
 use crate::engine::standing::Finding;
 use crate::engine::state::State;
-
 use crate::engine::state::task::{Phase, Task};
 use crate::engine::verdict::Verdict;
 
 impl State {
-    /// Whether any of `ids` may have lost a vote that is over, and that no timer has counted yet.
-    pub(crate) fn awaits_count(&self, ids: &[InstructionId], now: Timestamp) -> bool {
-        let is_contested =
-            |id: &InstructionId| self.arbiter.standing(*id) == Some(Standing::Contested);
-        self.arbiter.has_due_conflict(now) && ids.iter().any(is_contested)
+    /// A vote that is over and uncounted, and that `task` may have lost.
+    fn uncounted_vote(&self, task: &Task, now: Timestamp) -> Option<ConflictId> {
+        let asked = task
+            .instruction
+            .as_ref()
+            .filter(|_| task.phase().is_open())?;
+        self.arbiter.uncounted_vote(asked.resource(), now)
     }
 
     /// The task of `id` as a [recheck](Engine::recheck) would give it, if that would change nothing.
@@ -38,8 +39,9 @@ impl State {
                 self.arbiter.standing(id),
                 Some(Standing::Pending(_) | Standing::Contested)
             );
-        let is_unchanged =
-            !may_be_ruled_on && matches!(self.examine(&task, now), Finding::Unchanged);
+        let is_unchanged = !may_be_ruled_on
+            && self.uncounted_vote(&task, now).is_none()
+            && matches!(self.examine(&task, now), Finding::Unchanged);
         is_unchanged.then_some(Ok(task))
     }
 }
@@ -51,14 +53,27 @@ impl Engine<'_> {
         ids: &[InstructionId],
     ) -> Result<Vec<Result<Task, Refusal>>, Refusal> {
         self.check_not_rolled_back()?;
+        ids.iter().for_each(|id| self.count_votes_against(*id));
         self.review_tasks(ids.iter().copied());
         Ok(ids.iter().map(|id| self.state.task(*id)).collect())
     }
 
     pub(crate) fn recheck(&mut self, id: InstructionId) -> Result<Task, Refusal> {
         self.check_not_rolled_back()?;
+        self.count_votes_against(id);
         self.review_tasks([id]);
         self.state.task(id)
+    }
+
+    /// Counts the votes that the instruction `id` may have lost, ahead of their timers.
+    fn count_votes_against(&mut self, id: InstructionId) {
+        while let Some(task) = self.state.instructions.find(id)
+            && let Some(conflict) = self.state.uncounted_vote(&task, self.now)
+        {
+            self.review_sides_of(conflict);
+            self.state.arbiter.count(conflict, self.now);
+            self.follow_events();
+        }
     }
 
     /// Returns the task, and the record of its start.

@@ -83,7 +83,7 @@ impl Node {
             ("side", json!(side)),
         ];
         let token = Statement::sign(&self.identity()?, kind, claims, self.now())?;
-        self.write_choice(|engine| {
+        self.write(|engine| {
             if executor == self.did() {
                 return engine.take_choice(kind, &token).map(drop);
             }

@@ -8,7 +8,6 @@ use csb_trust::Declaration;
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
-use crate::engine::statements::choices::{BALLOT, DECISION};
 use crate::engine::statements::mappings::MAPPING_DECISION;
 use crate::engine::statements::screen;
 use crate::error::Error;
@@ -109,7 +108,6 @@ impl Node {
         }
         let take = |engine: &mut Engine<'_>| engine.take_statement(token);
         let imported = match (token.kind(), KeyStatement::of(token)) {
-            (Some(BALLOT | DECISION), _) => self.write_choice(take),
             (Some(MAPPING_DECISION), _) | (_, Some(KeyStatement::Endorsement)) => {
                 self.write_widening(take)
             }

@@ -9,7 +9,7 @@ use csb_table::Tables;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
-use crate::engine::state::reviews::Reviews;
+
 use crate::engine::state::tally::Refusals;
 use crate::engine::step::Input;
 use crate::engine::upgrade::{Change, Upgrade};
@@ -87,27 +87,10 @@ impl Node {
         &self,
         request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
-        self.write_unless(Reviews::has_reversible, request)
-    }
-
-    /// Like [`write`](Self::write), for a ballot or a decision. Every review is finished first, so that
-    /// it counts only for a side that still has its authority.
-    pub(super) fn write_choice<T>(
-        &self,
-        request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, Error> {
-        self.write_unless(Reviews::may_stop_more, request)
-    }
-
-    fn write_unless<T>(
-        &self,
-        must_wait: fn(&Reviews) -> bool,
-        request: impl FnOnce(&mut Engine<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, Error> {
         let mut request = Some(request);
         loop {
             let answer = self.write(|engine| {
-                let request = request.take_if(|_| !must_wait(&engine.state.reviews));
+                let request = request.take_if(|_| !engine.state.reviews.has_reversible());
                 request.map(|request| request(engine)).transpose()
             });
             match answer? {

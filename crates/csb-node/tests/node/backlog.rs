@@ -6,7 +6,7 @@ use csb_mem::EventKind;
 use csb_node::{Block, HostEventKind, Node, Status};
 use csb_sig::{Caps, Chain, Order};
 
-use crate::conflicts::tie;
+use crate::conflicts::{Tie, tie};
 use crate::domains::{self, Away, scope};
 use crate::size::{CROWD, crowd, stopped};
 use crate::world::*;
@@ -94,8 +94,38 @@ fn what_expired_before_a_revocation_is_not_recorded_as_stopped_by_it() {
     assert_eq!([EventKind::Revoked, EventKind::Expired].map(count), [1, 60]);
 }
 
+/// A tie whose vote the newcomer leads, and a repeat of its incumbent. Two voters could still turn it.
+fn leading_vote(world: &World, voters: &[Node; 5]) -> (Tie, InstructionId) {
+    let roster = voters.iter().map(|it| (it.did().clone(), VoterLevel::L2));
+    world.executor.set_roster(roster).unwrap();
+    let tie = tie(world);
+    let repeat = world.send(&world.agent, &tie.chains[0], world.order_to("continue"));
+    for (voter, side) in voters
+        .iter()
+        .zip([tie.newcomer, tie.newcomer, tie.incumbent])
+    {
+        world.import(
+            voter
+                .vote(world.executor.did(), tie.conflict, side)
+                .unwrap(),
+        );
+    }
+    (tie, admitted(&repeat))
+}
+
+fn five_voters(world: &World) -> [Node; 5] {
+    ["v1", "v2", "v3", "v4", "v5"].map(|id| world.another(id))
+}
+
+/// Leaves a review unfinished.
+fn revoke_a_crowd(world: &World) {
+    let chain = world.grant(&world.agent);
+    crowd(world, &world.agent, &chain, CROWD);
+    world.import(world.origin.revoke(&chain).unwrap());
+}
+
 #[test]
-fn the_loser_of_a_vote_does_not_start_while_a_review_holds_the_count_up() {
+fn a_repeat_of_a_votes_loser_is_stopped_before_any_timer_counts_the_vote() {
     let asks: [fn(&Node, InstructionId) -> Option<Code>; 3] = [
         |node, id| node.start(id).err().map(|error| error.code()),
         |node, id| node.recheck(id).code(),
@@ -103,31 +133,83 @@ fn the_loser_of_a_vote_does_not_start_while_a_review_holds_the_count_up() {
     ];
     for ask in asks {
         let world = World::new();
-        let voters = ["v1", "v2", "v3", "v4", "v5"].map(|id| world.another(id));
-        let roster = voters.iter().map(|it| (it.did().clone(), VoterLevel::L2));
-        world.executor.set_roster(roster).unwrap();
-        let (tie, chain) = (tie(&world), world.grant(&world.agent));
-        // These make a quorum, and the other two voters could still turn the result.
-        for (voter, side) in voters
-            .iter()
-            .zip([tie.newcomer, tie.newcomer, tie.incumbent])
-        {
-            world.import(
-                voter
-                    .vote(world.executor.did(), tie.conflict, side)
-                    .unwrap(),
-            );
-        }
-        crowd(&world, &world.agent, &chain, CROWD);
-        world.import(world.origin.revoke(&chain).unwrap());
-
+        let (_, repeat) = leading_vote(&world, &five_voters(&world));
         world.clock.advance(secs(31));
+        assert_eq!(ask(&world.executor, repeat), Some(Code::ConflictLost));
+    }
+}
 
-        assert_eq!(
-            ask(&world.executor, tie.incumbent),
-            Some(Code::ConflictLost)
+#[test]
+fn the_loser_of_a_vote_does_not_start_during_a_review_and_does_not_wait_for_it() {
+    let world = World::new();
+    let (tie, _) = leading_vote(&world, &five_voters(&world));
+    revoke_a_crowd(&world);
+    world.clock.advance(secs(31));
+
+    let refusal = world.executor.start(tie.incumbent).unwrap_err();
+
+    assert_eq!(refusal.code(), Code::ConflictLost);
+    assert!(stopped(&world.executor).len() < CROWD);
+}
+
+#[test]
+fn a_ballot_counts_during_a_review_and_does_not_wait_for_it() {
+    let world = World::new();
+    let voters = five_voters(&world);
+    let (tie, _) = leading_vote(&world, &voters);
+    revoke_a_crowd(&world);
+
+    for voter in &voters[3..] {
+        world.import(
+            voter
+                .vote(world.executor.did(), tie.conflict, tie.incumbent)
+                .unwrap(),
         );
     }
+
+    assert!(stopped(&world.executor).len() < CROWD);
+    refused(&world.executor.recheck(tie.newcomer), Code::ConflictLost);
+}
+
+#[test]
+fn a_winner_is_not_ruled_against_a_revoked_rival_that_the_review_has_yet_to_reach() {
+    let world = World::new();
+    let (tie, other) = (tie(&world), world.another("other"));
+    let chain = world.grant(&other);
+    crowd(&world, &other, &chain, CROWD);
+    let unlike = Instruction::new("repo/docs", "continue")
+        .unwrap()
+        .with_arg("fast", true);
+    let rival = admitted(&world.send(&other, &chain, world.order().with_instruction(unlike)));
+    world.import(world.origin.revoke(&chain).unwrap());
+
+    world.import(
+        world
+            .origin
+            .decide(world.executor.did(), tie.conflict, tie.newcomer)
+            .unwrap(),
+    );
+
+    admitted(&world.executor.recheck(tie.newcomer));
+    refused(&world.executor.recheck(rival), Code::Revoked);
+}
+
+#[test]
+fn an_incumbent_keeps_its_place_after_a_leap_in_which_the_node_was_only_read() {
+    let world = World::new();
+    let (chain, rival) = (world.grant(&world.agent), world.another("rival"));
+    let lasting = admitted(&world.executor.admit(world.message(&chain)));
+    let [incumbent, waiter] = [("continue", 30), ("stop", 300)]
+        .map(|(action, life)| world.order_to(action).with_lifetime(secs(life)));
+    let incumbent = admitted(&world.send(&world.agent, &chain, incumbent));
+    let waiter = pending(&world.send(&rival, &world.grant(&rival), waiter));
+
+    world.clock.set(START + secs(60));
+    admitted(&world.executor.recheck(lasting));
+    world.clock.set(START + secs(1));
+
+    admitted(&world.executor.recheck(incumbent));
+    pending(&world.executor.recheck(waiter));
 }
 
 #[test]

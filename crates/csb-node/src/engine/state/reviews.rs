@@ -124,6 +124,14 @@ impl Reviews {
         self.since.get()
     }
 
+    /// Brings [`since`](Self::since) back with a clock that was ahead, and returns it.
+    pub(crate) fn rewind(&mut self, now: Timestamp) -> Option<Timestamp> {
+        if self.since() > Some(now) {
+            self.since.set(Some(now));
+        }
+        self.since()
+    }
+
     /// The last instruction that the review of confirmed mappings has reached, while it is unfinished.
     pub(crate) fn last_confirmed(&self) -> Option<u64> {
         Some(self.queue.get(&Subject::Confirmed.key())?.cursor.task)

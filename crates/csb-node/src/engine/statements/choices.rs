@@ -7,7 +7,6 @@ use csb_sig::{Statement, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
-use crate::engine::reviews::FIRST_BATCH;
 
 pub(crate) const BALLOT: &str = "ballot";
 pub(crate) const DECISION: &str = "decision";
@@ -24,8 +23,7 @@ impl Engine<'_> {
             .check_blocks(std::slice::from_ref(chooser), &[])?;
 
         // A decision may come late, and counts only for a side that still has its authority.
-        let involved = self.state.arbiter.involved(conflict).take(FIRST_BATCH);
-        self.review_tasks(involved.map(|party| party.id()).collect::<Vec<_>>());
+        self.review_sides_of(conflict);
         let open = self.state.arbiter.conflict(conflict);
         let is_private = open.as_deref().is_some_and(Conflict::is_private);
         if kind == BALLOT {
