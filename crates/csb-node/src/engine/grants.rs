@@ -137,8 +137,8 @@ impl Engine<'_> {
         }
     }
 
-    /// Checks a grant again, and returns whether it has lost its authority before its time. `cause` is the revoker and the
-    /// statement that prompt the check.
+    /// Checks a grant again, and returns whether it has lost its authority before its time. `cause` is
+    /// the revoker and the statement that prompt the check.
     pub(super) fn review_grant(
         &mut self,
         known: &Delegation,

@@ -71,7 +71,7 @@ impl<'a> Engine<'a> {
     pub(crate) fn finish(mut self) -> Output {
         self.follow_events();
         let is_committing = self.has_fired_timers || !self.records.is_empty();
-        // Another process, whose clock is a little behind, must not take what has expired here for live.
+        // If expiries are left over, another process needs this exact time: its clock may be behind.
         match self.has_fired_timers && self.state.next_expiry().is_some_and(|at| at <= self.now) {
             true => self.state.time.store(self.state.time.timeline()),
             false => self.state.time.store_if_news(is_committing),

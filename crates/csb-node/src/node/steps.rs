@@ -9,7 +9,6 @@ use csb_table::Tables;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
-
 use crate::engine::state::tally::Refusals;
 use crate::engine::step::Input;
 use crate::engine::upgrade::{Change, Upgrade};
