@@ -115,9 +115,11 @@ impl Model {
     /// The checks that can change while an instruction is open, in the profile's order. Of several
     /// faults at one step, any may be the one named.
     fn standing(&self, task: &Task, facts: &Facts) -> Result<Standing, Vec<Code>> {
-        let faults = facts.keys_of(task).filter_map(|key| facts.key_fault(key));
-        none_of(faults.collect())?;
         let is_blocked = |key: usize| self.blocked == Some(Blocked::Actor(facts.keys[key].owner));
+        let faults = facts.keys_of(task).filter_map(|key| facts.key_fault(key));
+        // A blocked sender that keeps sending hears only of its block.
+        let block = is_blocked(task.key).then_some(Code::Revoked);
+        none_of(faults.chain(block).collect())?;
         let is_revoked = |grant| self.revoked.contains(grant);
         if facts.keys_of(task).any(is_blocked) || task.path.iter().any(is_revoked) {
             return Err(vec![Code::Revoked]);
