@@ -52,17 +52,21 @@ impl Engine<'_> {
         &mut self,
         ids: &[InstructionId],
     ) -> Result<Vec<Result<Task, Refusal>>, Refusal> {
-        self.check_not_rolled_back()?;
-        ids.iter().for_each(|id| self.count_votes_against(*id));
-        self.review_tasks(ids.iter().copied());
+        self.bring_up_to_date(ids)?;
         Ok(ids.iter().map(|id| self.state.task(*id)).collect())
     }
 
     pub(crate) fn recheck(&mut self, id: InstructionId) -> Result<Task, Refusal> {
-        self.check_not_rolled_back()?;
-        self.count_votes_against(id);
-        self.review_tasks([id]);
+        self.bring_up_to_date(&[id])?;
         self.state.task(id)
+    }
+
+    /// Does for the instructions `ids` what the timers and reviews have yet to do.
+    fn bring_up_to_date(&mut self, ids: &[InstructionId]) -> Result<(), Refusal> {
+        self.check_not_rolled_back()?;
+        ids.iter().for_each(|id| self.count_votes_against(*id));
+        self.review_tasks(ids.iter().copied());
+        Ok(())
     }
 
     /// Counts the votes that the instruction `id` may have lost, ahead of their timers.
