@@ -37,11 +37,11 @@ proptest! {
             part.single(3).set(7_u8);
             let (mut table, mut map): (Table<Key, String>, _) = (part.table(2), BTreeMap::new());
             // On a storage, every third change comes through another handle, as a replica's would.
-let mut other = part.table(2);
-for (number, (key, value)) in steps.clone().into_iter().enumerate() {
-prop_assert_eq!(table.get(&key), map.get(&key).cloned());
-prop_assert_eq!(table.first(), map.clone().pop_first());
-let table = if is_stored && number % 3 == 0 { &mut other } else { &mut table };
+            let mut other = part.table(2);
+            for (number, (key, value)) in steps.clone().into_iter().enumerate() {
+                prop_assert_eq!(table.get(&key), map.get(&key).cloned());
+                prop_assert_eq!(table.first(), map.clone().pop_first());
+                let table = if is_stored && number % 3 == 0 { &mut other } else { &mut table };
                 match value {
                     Some(value) => {
                         let version = table.version();
@@ -53,7 +53,7 @@ let table = if is_stored && number % 3 == 0 { &mut other } else { &mut table };
                 }
             }
             prop_assert!(steps.iter().all(|(key, _)| table.get(key).as_ref() == map.get(key)));
-prop_assert!(table.iter().eq(map.clone()));
+            prop_assert!(table.iter().eq(map.clone()));
             map.retain(|key, _| (&ends.0..=&ends.1).contains(&key));
             let range = table.range(ends.0.clone()..=ends.1.clone());
             prop_assert!(range.rev().eq(map.into_iter().rev()));

@@ -47,11 +47,7 @@ fn an_incumbent_that_a_wrong_clock_passed_over_is_not_live_beside_its_rival() {
 #[test]
 fn a_waiter_whose_time_had_passed_does_not_win_when_the_clock_goes_back() {
     let world = World::new();
-    // A new node doubts its clock for five minutes.
-    for _ in 0..60 {
-        world.clock.advance(secs(10));
-        world.executor.tick().unwrap();
-    }
+    world.let_ten_minutes_pass();
     let (chain, rival) = (world.grant(&world.agent), world.another("rival"));
     let lasting = admitted(&world.executor.admit(world.message(&chain)));
     let [incumbent, waiter] = [("continue", 30), ("stop", 40)]

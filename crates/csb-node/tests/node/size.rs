@@ -275,11 +275,7 @@ fn a_brief_leap_leaves_no_instruction_live_outside_the_arbiter() {
 #[test]
 fn what_expired_while_the_node_was_only_read_stays_expired_when_the_clock_goes_back() {
     let world = World::new();
-    // A new node doubts its clock for five minutes.
-    for _ in 0..60 {
-        world.clock.advance(secs(10));
-        world.executor.tick().unwrap();
-    }
+    world.let_ten_minutes_pass();
     let chain = world.grant(&world.agent);
     let [brief, lasting] = [30, 600].map(|life| {
         admitted(&world.send(

@@ -55,6 +55,14 @@ impl World {
         Node::builder().with_clock(self.clock.clone())
     }
 
+    /// The time passes in small steps, after which a new node no longer doubts its clock.
+    pub(crate) fn let_ten_minutes_pass(&self) {
+        for _ in 0..60 {
+            self.clock.advance(secs(10));
+            self.executor.tick().unwrap();
+        }
+    }
+
     pub(crate) fn pin(&self, node: &Node) {
         self.executor.pin(&node.document().unwrap()).unwrap();
     }
