@@ -16,7 +16,6 @@ mod life;
 mod merkle;
 #[cfg(feature = "semantic")]
 mod mini_lm;
-mod names;
 mod policy;
 mod progress;
 mod proof;
@@ -30,6 +29,7 @@ pub use audit::Auditor;
 pub use bundle::{Bundle, Evidence, Exhibit};
 pub use checkpoint::Checkpoint;
 pub use cipher::DataKey;
+pub use csb_envelope::Names;
 pub use delegation::Delegation;
 pub use embedder::Embedder;
 pub use entry::{Entry, EntryId, EntryKind, Link, Metadata, Priority, Trigger};
@@ -39,7 +39,6 @@ pub use life::{DelegationStatus, Life};
 pub use merkle::{Frontier, TreeHead};
 #[cfg(feature = "semantic")]
 pub use mini_lm::MiniLm;
-pub use names::Names;
 pub use policy::Policy;
 pub use progress::Progress;
 pub use proof::{Proof, Tree};

@@ -1,8 +1,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use csb_envelope::Did;
 use percent_encoding::percent_decode_str;
+
+use crate::Did;
 
 /// The aliases, such as `若兰 🌸`, by which sentences and queries name principals.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +34,8 @@ impl Names {
         }
     }
 
-    pub(crate) fn alias(&self, did: &Did) -> Option<&str> {
+    /// The alias by which `did` is shown, if it has one.
+    pub fn alias(&self, did: &Did) -> Option<&str> {
         self.shown.get(did).map(String::as_str)
     }
 }
