@@ -23,6 +23,7 @@ mod resource;
 mod scope;
 mod timestamp;
 mod trust_list;
+pub mod typed;
 
 pub use authority::Authority;
 pub use cross_domain::{CrossDomain, SandboxLevel};

@@ -94,6 +94,12 @@ macro_rules! wire_enum {
                     $(Self::$variant => $text,)+
                 }
             }
+
+            /// Reads the name as a person types it, in any case and with stray space.
+            /// `parse` takes only the exact name, as signed text needs.
+            pub fn from_typed(text: &str) -> Result<Self, $crate::Refusal> {
+                $crate::typed::choice(text, $noun, &[$(($text, Self::$variant)),+])
+            }
         }
 
         impl std::str::FromStr for $name {
@@ -102,15 +108,18 @@ macro_rules! wire_enum {
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 match text {
                     $($text => Ok(Self::$variant),)+
-                    _ => Err($crate::Refusal::malformed(
-                        format!(
-                            "{} is not a {} ({})",
-                            $crate::Quoted::new(text),
-                            $noun,
-                            [$($text),+].join(", "),
-                        ),
-                        "Use one of those names, spelt exactly so.",
-                    )),
+                    _ => {
+                        let meant = Self::from_typed(text)?;
+                        Err($crate::Refusal::malformed(
+                            format!(
+                                "{} is not a {} ({})",
+                                $crate::Quoted::new(text),
+                                $noun,
+                                [$($text),+].join(", "),
+                            ),
+                            format!("Write it as \"{meant}\", spelt exactly so."),
+                        ))
+                    }
                 }
             }
         }
