@@ -12,11 +12,12 @@ pub(crate) enum Kind {
     Statement,
     Table,
     TrustList,
+    Settings,
     PrivateKey,
 }
 
 impl Kind {
-    /// What `text` looks like. This only chooses the words of an error, and never what is trusted.
+    /// What `text` looks like. This chooses a reader or the words of an error, and never what is trusted.
     pub(crate) fn of(text: &str) -> Option<Self> {
         let Ok(file) = json::parse_trusted_object(text.as_bytes()) else {
             let first = text.split_whitespace().next()?;
@@ -39,6 +40,7 @@ impl Kind {
             () if has("csb_domain") => Self::Introduction,
             () if has("kty") && has("d") => Self::PrivateKey,
             () if TrustList::recognises(&file) => Self::TrustList,
+            () if crate::settings::recognises(&file) => Self::Settings,
             () => text.parse::<Envelope>().ok().map(|_| Self::Request)?,
         })
     }
@@ -52,6 +54,7 @@ impl Kind {
             Self::Statement => "a signed statement",
             Self::Table => "a mapping table",
             Self::TrustList => "a v0.8 trust list",
+            Self::Settings => "a block of settings",
             Self::PrivateKey => "a private key",
         }
     }
@@ -64,7 +67,9 @@ impl Kind {
             }
             Self::Chain => "Give it to `csb instruct --chain` or `csb delegate --chain`.",
             Self::Request => "Give it to `csb admit`.",
-            Self::Statement | Self::Table | Self::TrustList => "Give it to `csb import`.",
+            Self::Statement | Self::Table | Self::TrustList | Self::Settings => {
+                "Give it to `csb import`."
+            }
             Self::PrivateKey => "Keep it secret; only `csb init --key` takes one.",
         }
     }

@@ -17,6 +17,7 @@ mod output;
 mod policy;
 mod sending;
 mod serve;
+mod settings;
 mod trusting;
 
 use std::path::PathBuf;

@@ -55,7 +55,7 @@ pub(crate) enum Command {
         #[arg(long)]
         clear_caps: bool,
     },
-    /// Take a signed statement, a mapping table or a v0.8 trust list
+    /// Take a signed statement, a mapping table, settings in JSON or a v0.8 trust list
     Import { file: PathBuf },
     /// Name a principal, or list the names
     #[command(override_usage = "csb alias [NAME DID | NAME --remove]")]
@@ -186,6 +186,9 @@ fn read_document(path: &Path) -> Result<DidDocument> {
 
 fn import(path: &Path, context: &Context) -> Result<()> {
     let text = input::text(path)?;
+    if Kind::of(&text) == Some(Kind::Settings) {
+        return crate::settings::import(path, &text, context);
+    }
     let wanted = [Kind::Statement, Kind::Table, Kind::TrustList];
     let node = context.node()?;
     match node.import(&text) {

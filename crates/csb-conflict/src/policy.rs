@@ -1,10 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::str::FromStr;
+
 use std::time::Duration;
 
 use csb_envelope::json::{self, Value};
-use csb_envelope::{Level, Refusal};
-use serde::Deserialize;
+use csb_envelope::{Level, Refusal, settings};
 
 use crate::Rule;
 
@@ -58,7 +57,7 @@ pub struct Policy {
 impl Policy {
     /// Reads a policy from parsed JSON.
     pub fn from_json(value: &Value) -> Result<Self, Refusal> {
-        read::policy(value)
+        Ok(settings::read(json::object(value)?)?)
     }
 
     /// Whether two instructions with this action and different `args` are opposed.
@@ -118,23 +117,6 @@ impl Default for Policy {
             max_pending_per_sender: 64,
             max_sources: 10_000,
         }
-    }
-}
-
-impl FromStr for Policy {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        let text = text.trim_start_matches('\u{feff}');
-        Self::from_json(&json::parse_object(text.as_bytes())?.into())
-    }
-}
-
-impl<'de> Deserialize<'de> for Policy {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_json(&Value::deserialize(deserializer)?).map_err(|refusal| {
-            serde::de::Error::custom(format!("{}. {}", refusal.reason(), refusal.next_step()))
-        })
     }
 }
 

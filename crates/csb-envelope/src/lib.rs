@@ -21,6 +21,7 @@ mod part;
 mod refusal;
 mod resource;
 mod scope;
+pub mod settings;
 mod timestamp;
 mod trust_list;
 pub mod typed;

@@ -1,22 +1,23 @@
 use std::time::Duration;
 
-use csb_envelope::duration;
-use serde::{Deserialize, Deserializer, de};
+use csb_envelope::Refusal;
+use csb_envelope::json::Value;
+use csb_envelope::settings::{Mistake, Reader, Settings, value};
 
 pub(crate) const DAY: u64 = 86_400;
 /// 365.25 days, as in a file's `3years`.
 pub(crate) const YEAR: u64 = 31_557_600;
 
-/// The numbers of DEL-007. The defaults are the protocol's; files write durations like `30d`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// The numbers of DEL-007. The defaults are the protocol's.
+///
+/// It is read as [settings](csb_envelope::settings), by its fields' names, with durations like
+/// `"30d"`. It also takes `hot_ttl_days` and `cold_retention_years`, alone or where §7.3 prints them.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
     /// How long a public delegation stays hot after it ends: 30 days.
-    #[serde(deserialize_with = "a_day_or_more")]
     pub hot_ttl: Duration,
     /// How long after a delegation ends its payloads are erased: 3 years.
-    #[serde(deserialize_with = "a_day_or_more")]
     pub retention: Duration,
 }
 
@@ -34,17 +35,65 @@ impl Default for Policy {
     }
 }
 
-/// Erasure cannot be undone, and `6m` is six minutes.
-fn a_day_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let length = duration::deserialize(deserializer)?;
-    if length >= Policy::SHORTEST {
-        return Ok(length);
-    }
-    let minutes = length.as_secs() / 60;
-    Err(de::Error::custom(match length.as_secs() % 60 {
-        0 if (1..=120).contains(&minutes) => {
-            format!("that is {minutes} min, which is under a day; for months write \"{minutes}mo\"")
+csb_envelope::read_as_settings!(Policy);
+
+impl Settings for Policy {
+    fn read(&mut self, file: &mut Reader<'_>) -> Result<(), Mistake> {
+        for name in ["seal.level", "seal.access_control"] {
+            let refusal = Refusal::malformed(
+                "it describes one entry, whose seal and readers follow from its grant",
+                "Keep only `retention` in the block. To seal a delegation, make its grant private.",
+            );
+            file.refuse(name, refusal)?;
         }
-        _ => "that is under a day; write a day or more, like \"30d\", \"6mo\" or \"3y\"".into(),
-    }))
+        file.set_from(
+            &mut self.hot_ttl,
+            &[
+                ("hot_ttl", with_unit),
+                ("hot_ttl_days", days),
+                ("retention.hot_ttl_days", days),
+                ("seal.retention.hot_ttl_days", days),
+            ],
+        )?;
+        file.set_from(
+            &mut self.retention,
+            &[
+                ("retention", with_unit),
+                ("cold_retention_years", years),
+                ("retention.cold_retention_years", years),
+                ("seal.retention.cold_retention_years", years),
+            ],
+        )
+    }
+}
+
+fn days(number: &Value) -> Result<Duration, Refusal> {
+    value::days(number).and_then(a_day_or_more)
+}
+
+fn years(number: &Value) -> Result<Duration, Refusal> {
+    value::time(number, Duration::from_secs(YEAR)).and_then(a_day_or_more)
+}
+
+fn with_unit(text: &Value) -> Result<Duration, Refusal> {
+    let length = value::duration(text)?;
+    let minutes = length.as_secs() / 60;
+    if length.as_secs() % 60 == 0 && (1..=120).contains(&minutes) {
+        return Err(Refusal::malformed(
+            format!("that is {minutes} min, which is under a day"),
+            format!("Give a day or more; for months write \"{minutes}mo\"."),
+        ));
+    }
+    a_day_or_more(length)
+}
+
+/// Erasure cannot be undone, so a length that looks like a slip is refused.
+fn a_day_or_more(length: Duration) -> Result<Duration, Refusal> {
+    match length >= Policy::SHORTEST {
+        true => Ok(length),
+        false => Err(Refusal::malformed(
+            "that is under a day",
+            "Give a day or more.",
+        )),
+    }
 }

@@ -1,30 +1,32 @@
 //! What the operator sets in `config.toml`.
 
 pub(crate) mod resources;
+mod text;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use csb_envelope::{Language, Refusal, Resource, Scope};
-use serde::Deserialize;
+use csb_envelope::settings::{self, Mistake, Reader, Settings, value};
+use csb_envelope::{Language, Refusal, Resource, Scope, json};
+use serde::{Deserialize, Deserializer};
 
 /// A node's numbers and tables. The defaults are the protocol's.
 ///
 /// A home keeps it in `config.toml`, where every member is optional and an unknown one is an
 /// error. A node that is open follows that file as it is edited, and admits nothing while it is mistaken.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+///
+/// What a table such as `[tokens]` takes can also stand at the top, as the protocol prints its blocks.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
-    /// The language of memory entries.
+    /// The language of memory entries, and of notices unless their own settings name one.
     pub language: Language,
     /// Seals every delegation as private, whatever its grants say.
     pub private: bool,
     /// The scope that an instruction needs for a resource, by the longest prefix that matches.
     ///
     /// Once it lists anything, all else is refused, unless it has the catch-all key `*`.
-    #[serde(deserialize_with = "resources::deserialize")]
     pub resources: BTreeMap<Resource, Scope>,
     /// What one principal can make the node hold.
     pub quotas: Quotas,
@@ -37,35 +39,47 @@ pub struct Config {
     /// How long memories stay hot, and when they are erased (DEL-007).
     pub memory: csb_mem::Policy,
     /// Recipients, channels and peers for notices (DEL-008). A home keeps it in `notices.toml`.
-    #[serde(skip)]
     pub notices: csb_push::Config,
 }
 
-/// Reads TOML. A mistake is reported with its line.
+impl Settings for Config {
+    fn read(&mut self, file: &mut Reader<'_>) -> Result<(), Mistake> {
+        file.set("language", &mut self.language, json::parsed)?;
+        file.set("private", &mut self.private, value::flag)?;
+        self.resources = file.members("resources", resources::entry)?;
+        file.table_of("quotas", &mut self.quotas)?;
+        file.part("tokens", &mut self.tokens)?;
+        file.part("domains", &mut self.domains)?;
+        file.part("conflicts", &mut self.conflicts)?;
+        file.part("memory", &mut self.memory)
+    }
+}
+
+/// Reads TOML, and reports a mistake with its line. It also reads the same settings as one JSON object.
 impl FromStr for Config {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        toml::from_str(text).map_err(|error| {
-            let before = error
-                .span()
-                .and_then(|span| text.get(..span.start))
-                .unwrap_or_default();
-            Refusal::malformed(
-                format!(
-                    "line {}: {}",
-                    before.matches('\n').count() + 1,
-                    error.message().replace(char::is_control, " ")
-                ),
-                "Correct that line, or remove it to use the default.",
-            )
-        })
+        // No TOML file begins with a brace.
+        match text
+            .trim_start_matches('\u{feff}')
+            .trim_start()
+            .starts_with('{')
+        {
+            true => settings::parse(text),
+            false => text::read_toml(text),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        settings::deserialize(deserializer)
     }
 }
 
 /// Bounds on what a node keeps in its working state. Past one, the answer is `rate_limit`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quotas {
     /// Unexpired instructions per sender: 1,000,000.
@@ -85,7 +99,6 @@ pub struct Quotas {
     pub host_events: usize,
     /// How long after its expiry an instruction can still be rechecked and reported on: 1 h. A
     /// sender at its quota gives up its expired ones sooner.
-    #[serde(with = "csb_envelope::duration")]
     pub retry_window: Duration,
 }
 
@@ -100,5 +113,23 @@ impl Default for Quotas {
             host_events: 100_000,
             retry_window: Duration::from_secs(3600),
         }
+    }
+}
+
+csb_envelope::read_as_settings!(Quotas);
+
+impl Settings for Quotas {
+    fn read(&mut self, file: &mut Reader<'_>) -> Result<(), Mistake> {
+        for (name, quota) in [
+            ("instructions", &mut self.instructions),
+            ("grants", &mut self.grants),
+            ("revocations", &mut self.revocations),
+            ("unseen_revocations", &mut self.unseen_revocations),
+            ("spent_ids", &mut self.spent_ids),
+            ("host_events", &mut self.host_events),
+        ] {
+            file.set(name, quota, value::count)?;
+        }
+        file.set("retry_window", &mut self.retry_window, value::duration)
     }
 }

@@ -75,6 +75,13 @@ impl FromStr for Config {
 }
 
 impl Config {
+    /// The names of §8.2's blocks.
+    pub const BLOCKS: &[&str] = &[
+        "push_delegation_expiry",
+        "push_conflict_notification",
+        "push_cross_domain_request",
+    ];
+
     /// Stands in for a file that could not be read because of `mistake`, so that the host can go
     /// on without it. It has no channels, and its outbox evicts nothing.
     pub fn unreadable(mistake: impl ToString) -> Self {

@@ -1,35 +1,42 @@
 use std::time::Duration;
 
-use serde::Deserialize;
+mod read;
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
 
-/// The numbers of DEL-006. The defaults are the protocol's; files write durations like `90d`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// The numbers of DEL-006. The defaults are the protocol's.
+///
+/// It is read as [settings](csb_envelope::settings), by its fields' names, with durations like
+/// `"90d"`. It also takes the protocol's `replay_protection` (§6.3.1), `key_lifecycle` (§6.4.1) and
+/// `max_chain_length` (§5.3.3).
+///
+/// ```
+/// let policy: csb_sig::Policy = r#"{
+///     "max_grants": 2,
+///     "replay_protection": {"timestamp": {"tolerance_ms": 8000}}
+/// }"#.parse()?;
+/// assert_eq!((policy.max_grants, policy.clock_tolerance.as_secs()), (2, 8));
+/// # Ok::<(), csb_envelope::Refusal>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
     /// How far a sender's clock may differ from ours: 5 s.
-    #[serde(with = "csb_envelope::duration")]
     pub clock_tolerance: Duration,
     /// The most grants in a chain: 3.
     pub max_grants: usize,
     /// How long a key lasts: 90 days.
-    #[serde(with = "csb_envelope::duration")]
     pub key_lifetime: Duration,
     /// The last stretch of a key's life, in which its owner is reminded to rotate: 7 days.
-    #[serde(with = "csb_envelope::duration")]
     pub key_grace: Duration,
     /// How long the old key still works after a rotation: 24 h.
-    #[serde(with = "csb_envelope::duration")]
     pub key_overlap: Duration,
     /// The most keys, live and archived, that statements can add to one principal: 256.
     pub max_keys: usize,
     /// The most agents that one domain's Origins can introduce by endorsement: 10,000.
     pub max_endorsed: usize,
     /// How long a nonce is remembered: 1 h.
-    #[serde(with = "csb_envelope::duration")]
     pub nonce_lifetime: Duration,
     /// How many nonces are remembered per issuer, once their tokens are too old to pass: 10,000.
     pub nonce_capacity: usize,
@@ -45,7 +52,6 @@ pub struct Policy {
     #[cfg(feature = "precompute")]
     pub precomputed_keys: usize,
     #[cfg(not(feature = "precompute"))]
-    #[serde(deserialize_with = "only_zero")]
     precomputed_keys: usize,
 }
 
@@ -65,15 +71,5 @@ impl Default for Policy {
             cached_grants: 10_000,
             precomputed_keys: 0,
         }
-    }
-}
-
-#[cfg(not(feature = "precompute"))]
-fn only_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    match usize::deserialize(deserializer)? {
-        0 => Ok(0),
-        _ => Err(serde::de::Error::custom(
-            "`precomputed_keys` needs a build with the `precompute` feature",
-        )),
     }
 }

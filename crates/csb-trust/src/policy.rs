@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use csb_envelope::{Resource, ResourcePath, SandboxLevel};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Serialize;
+
+mod read;
 
 /// No configuration lifts these (§5.4.2).
 const ALWAYS_FORBIDDEN: [&str; 3] = [
@@ -12,8 +14,8 @@ const ALWAYS_FORBIDDEN: [&str; 3] = [
 
 /// The numbers of DEL-005. The default is the protocol's.
 ///
-/// It deserialises from JSON or TOML, and §5.4.2's JSON is a whole policy as printed. Every
-/// member is optional, and an unknown one is an error.
+/// It is read as [settings](csb_envelope::settings): the protocol's `sandbox_policy` (§5.4.2) and
+/// `cross_domain_jwt` (§5.4.3), and the two limits of §5.3.3. Every member is optional.
 ///
 /// ```toml
 /// max_delegation_hops = 3
@@ -24,8 +26,7 @@ const ALWAYS_FORBIDDEN: [&str; 3] = [
 /// preset_resources = ["tickets"]
 /// resource_limits.max_time_seconds = 10
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Policy {
     max_delegation_hops: u8,
     max_ttl_seconds: u32,
@@ -81,24 +82,19 @@ impl Default for Policy {
 }
 
 /// What a foreign task may use (§5.4.2). By default every resource is private.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct SandboxPolicy {
     default_level: SandboxLevel,
-    #[serde(deserialize_with = "never_escalate")]
-    auto_escalate: bool,
+
     forbidden_operations: Vec<String>,
     audit_required: bool,
     read_operations: Vec<String>,
-    #[serde(deserialize_with = "prefixes")]
     public_resources: Vec<Resource>,
-    #[serde(deserialize_with = "prefixes")]
     preset_resources: Vec<Resource>,
     resource_limits: ResourceLimits,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 struct ResourceLimits {
     max_memory_mb: u32,
     max_time_seconds: u32,
@@ -211,20 +207,11 @@ fn lists(prefixes: &[Resource], resource: &ResourcePath) -> bool {
     usable.any(|prefix| resource.is_within(&prefix))
 }
 
-/// Refuses a prefix that would match nothing.
-fn prefixes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Resource>, D::Error> {
-    let prefixes = Vec::<Resource>::deserialize(deserializer)?;
-    for prefix in &prefixes {
-        ResourcePath::prefix(prefix.as_str()).map_err(serde::de::Error::custom)?;
-    }
-    Ok(prefixes)
-}
-
 impl Default for SandboxPolicy {
     fn default() -> Self {
         Self {
             default_level: SandboxLevel::Isolated,
-            auto_escalate: false,
+
             forbidden_operations: ALWAYS_FORBIDDEN.map(Into::into).into(),
             audit_required: true,
             read_operations: vec!["read".into()],
@@ -247,14 +234,4 @@ impl Default for ResourceLimits {
 
 fn whole_seconds(duration: Duration) -> u32 {
     u32::try_from(duration.as_secs()).unwrap_or(u32::MAX)
-}
-
-/// §5.4.2 prints the member but gives `true` no meaning, and accepting it would promise one.
-fn never_escalate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    if bool::deserialize(deserializer)? {
-        return Err(serde::de::Error::custom(
-            "`auto_escalate` must be false: only the operator loosens a sandbox, by promoting the domain",
-        ));
-    }
-    Ok(false)
 }

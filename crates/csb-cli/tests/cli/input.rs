@@ -127,9 +127,9 @@ fn a_mistake_in_the_configuration_stops_the_command_at_its_line() {
     let home = world.init("home:agent:exec");
     home.write("notices.toml", "\n\nlangauge = \"zh\"\n");
     home.run("notices").fails(2, "notices.toml: line 3");
-    home.write("config.toml", "language = \"ZH\"\n");
+    home.write("config.toml", "language = \"fr\"\n");
     home.run("list")
-        .fails(2, "line 1: \"ZH\" is not a language");
+        .fails(2, "line 1: `language`: \"fr\" is not a language");
     home.write("config.toml", "private = true\nprivat = true\n");
     home.feed("admit -", "{}").fails(2, "config.toml: line 2");
 }

@@ -15,5 +15,6 @@ mod notices;
 mod postgres;
 mod processes;
 mod serving;
+mod settings;
 mod surface;
 mod world;

@@ -110,33 +110,33 @@ fn toml_reads_as_json_does() {
 fn a_fault_is_named_with_its_place() {
     let printed = all_sections();
     for (old, new, expected) in [
-        ("consensus_vote", "vote", "\"vote\" is not a setting"),
+        ("consensus_vote", "vote", "`vote`: there is no such setting"),
         (
             "cooling_period_ms",
             "cooling_ms",
-            "`auxiliary_rules`: \"cooling_ms\" is not a setting",
+            ".auxiliary_rules.cooling_ms`: there is no such setting",
         ),
         (
             "\"timestamp\"",
             "\"time\"",
-            "`priority`: item 3: \"time\" is not a rule",
+            ".priority`: item 3: \"time\" is not a rule",
         ),
         ("\"timestamp\"", "\"level\"", "item 3 repeats"),
         (", \"inform\"", "", "\"inform\" is missing"),
         (
             "0.7",
             "70",
-            "`scope_overlap_ratio`: it is not a number from 0 to 1",
+            ".scope_overlap_ratio`: it is not a number from 0 to 1",
         ),
         (
             "60000",
             "-1",
-            "`decision_period_ms`: expected a whole number",
+            ".decision_period_ms`: expected a whole number",
         ),
-        ("60000", "0", "`decision_period_ms`: it is 0"),
-        ("±5s", "±5m", "`permission_set_coverage`: expected"),
-        ("≤ 3", "≥ 3", "`authority_chain_length`: expected"),
-        ("\"origin\"", "\"coin\"", "\"coin\" cannot break a tie"),
+        ("60000", "0", ".decision_period_ms`: it is 0"),
+        ("±5s", "±5m", ".permission_set_coverage`: expected"),
+        ("≤ 3", "≥ 3", ".authority_chain_length`: expected"),
+        ("\"origin\"", "\"coin\"", "\"coin\" cannot be honoured"),
         ("\"quorum_ratio\"", "\"enabled\"", "duplicate member"),
     ] {
         let refusal = printed.replace(old, new).parse::<Policy>().unwrap_err();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use csb_envelope::json::{self, Value};
 use csb_envelope::{Code, Instruction, Quoted, Refusal, Resource, ResourcePath, Scope, Scopes};
-use serde::{Deserialize, Deserializer};
 
 /// The key that covers every resource that no other does, and an instruction that names none.
 /// With `*` as its scope too, those need no particular scope.
@@ -105,34 +105,10 @@ fn describe(instruction: Option<&Instruction>) -> String {
     }
 }
 
-/// Reads the table, and refuses a key that would protect nothing.
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<BTreeMap<Resource, Scope>, D::Error> {
-    let listed = BTreeMap::<Key, Scope>::deserialize(deserializer)?;
-    let mut table = BTreeMap::new();
-    for (Key(typed), scope) in listed {
-        let key: Resource = typed.parse().map_err(serde::de::Error::custom)?;
-        if table.insert(key, scope).is_some() {
-            let twice = format!("the prefix {} is listed twice", Quoted::new(&typed));
-            return Err(serde::de::Error::custom(twice));
-        }
+/// Reads one line of the table, and refuses a key that would protect nothing.
+pub(crate) fn entry(prefix: &str, scope: &Value) -> Result<(Resource, Scope), Refusal> {
+    if prefix != CATCH_ALL {
+        ResourcePath::prefix(prefix)?;
     }
-    Ok(table)
-}
-
-/// It is checked by itself, so that an error has the key's own line.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-struct Key(String);
-
-impl TryFrom<String> for Key {
-    type Error = Refusal;
-
-    fn try_from(typed: String) -> Result<Self, Refusal> {
-        if typed != CATCH_ALL {
-            ResourcePath::prefix(&typed)?;
-        }
-        Ok(Self(typed))
-    }
+    Ok((prefix.parse()?, json::parsed(scope)?))
 }

@@ -9,11 +9,12 @@ pub(crate) mod revocations;
 mod trust;
 
 use csb_envelope::json::Object;
-use csb_envelope::{LocalEntry, MappingTable, Quoted, Refusal, Timestamp, TrustList};
+use csb_envelope::{LocalEntry, MappingTable, Quoted, Refusal, Timestamp, TrustList, settings};
 use csb_mem::EventKind;
 use csb_sig::{Directory, KeyStatement, Revocation, Statement, Token};
 use serde_json::json;
 
+use crate::config::Config;
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
 use crate::engine::statements::choices::{BALLOT, DECISION};
@@ -71,10 +72,15 @@ impl Engine<'_> {
             )
         } else if TrustList::recognises(file) {
             return Ok(self.take_trust_list(&TrustList::from_json(file)?));
+        } else if file.keys().any(|name| settings::knows::<Config>(name)) {
+            (
+                "it holds settings, which a node reads from its configuration",
+                "Give it to `csb import`, or parse it as a `Config` for `Builder::with_config`.",
+            )
         } else {
             (
                 "the JSON has none of `trust_declaration`, `scope_mapping`, `trusts`, `delegations` and `delegation`",
-                "Import a signed statement, a mapping table or a v0.8 trust list.",
+                "Import a signed statement, a mapping table, a block of settings or a v0.8 trust list.",
             )
         };
         Err(Refusal::malformed(reason, next_step))

@@ -353,7 +353,7 @@ fn a_mistake_in_the_configuration_names_its_line() {
     assert!(
         refusal
             .reason()
-            .starts_with("line 4: unknown field `instructons`"),
+            .starts_with("line 4: `quotas.instructons`: there is no such setting"),
         "{refusal}"
     );
 }

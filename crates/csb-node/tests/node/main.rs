@@ -24,6 +24,7 @@ mod results;
 mod revoking;
 mod samples;
 mod sandboxes;
+mod settings;
 mod simulation;
 mod size;
 mod timing;

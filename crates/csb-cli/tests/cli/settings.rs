@@ -1,0 +1,72 @@
+//! `csb import` of settings in JSON.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::world::{Home, World, outcome};
+
+fn saved(home: &Home) -> String {
+    fs::read_to_string(home.path.join("config.toml")).unwrap()
+}
+
+#[test]
+fn an_imported_setting_decides_the_next_verdict() {
+    let (world, origin, agent, executor) = World::with_trio();
+    let helper = world.init("home:agent:helper");
+    executor.pin(&helper);
+    let root = origin.grant(&agent, "--can-delegate");
+    let line = format!("delegate {} --scope docs --chain -", helper.did);
+    let chain = agent.feed(&line, root).ok();
+    let verdict = || executor.admit(helper.instruct(&executor, &chain, ""));
+    assert_eq!(outcome(&verdict()), "admitted");
+
+    assert_eq!(
+        executor.import(r#"{"max_chain_length": 1}"#)["changed"],
+        true
+    );
+    assert_eq!(outcome(&verdict()), "chain_limit");
+    let again = executor.import(r#"{"max_chain_length": 1}"#);
+    assert_eq!(again["changed"], false);
+}
+
+#[test]
+fn an_import_replaces_its_settings_under_any_name_and_keeps_the_rest() {
+    let home = World::new();
+    let home = home.init("home:agent:exec");
+    home.write(
+        "config.toml",
+        "# 我们的设置\nlanguage = \"en\" # for now\n\n[tokens]\nclock_tolerance = \"9s\"\nmax_keys = 7\n",
+    );
+    let block = r#"{"language": "zh", "replay_protection": {"timestamp": {"tolerance_ms": 2000}}}"#;
+    let said = home.feed("import -", block).ok();
+    assert!(
+        said.contains("in place of tokens.clock_tolerance"),
+        "{said}"
+    );
+    assert_eq!(
+        saved(&home),
+        "# 我们的设置\nlanguage = \"zh\" # for now\n\n[tokens]\nmax_keys = 7\n\n\
+         [replay_protection.timestamp]\ntolerance_ms = 2000\n"
+    );
+    let config: csb::Config = saved(&home).parse().unwrap();
+    assert_eq!(config.tokens.clock_tolerance, Duration::from_secs(2));
+}
+
+#[test]
+fn an_import_that_is_refused_changes_nothing() {
+    let home = World::new();
+    let home = home.init("home:agent:exec");
+    let before = "retention = \"9y\"\n";
+    home.write("config.toml", before);
+    for (block, words) in [
+        (
+            r#"{"hot_ttl_days": 5, "cross_domain_jwt": {"include_nonce": false}}"#,
+            "standard input: `cross_domain_jwt.include_nonce`: false cannot be honoured",
+        ),
+        (r#"{"retention": {"hot_ttl_days": 5}}"#, "by hand"),
+        (r#"{"consensus_vote": {"quorum": 1}}"#, "quorum_ratio"),
+    ] {
+        home.feed("import -", block).fails(1, words);
+        assert_eq!(saved(&home), before);
+    }
+}
