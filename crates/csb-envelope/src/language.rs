@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::{Quoted, Refusal};
 
 /// The language of sentences written for people: memory entries, conflicts and notices.
@@ -34,7 +36,7 @@ impl FromStr for Language {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        let tag = text.trim().to_lowercase();
+        let tag: String = text.trim().nfkc().flat_map(char::to_lowercase).collect();
         let mut subtags = tag.split(['-', '_', '.']);
         match (subtags.next().unwrap_or_default(), subtags.next()) {
             ("en", _) | ("english" | "英文" | "英语", None) => Ok(Self::English),

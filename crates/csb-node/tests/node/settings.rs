@@ -178,6 +178,7 @@ fn a_mistake_has_its_line_its_name_and_a_next_step() {
         ("max_grants = '1,000'", "line 1: `max_grants`", "number"),
         ("max_grants = inf", "line 1: `max_grants`", "number"),
         ("max_delegation_hops = 256", "line 1: `max_del", "0 to 255"),
+        ("```toml\nprivate = true", "line 1: ", "code fence"),
         ("language = “zh”", "line 1: ", "ASCII"),
         ("private = true\n{\"a\": 1}", "line 2: ", "`csb import`"),
         (
