@@ -80,7 +80,8 @@ impl CrossDomain {
                 source_domain: source.get().and_then(domain),
                 target_domain: target.get().and_then(domain),
                 scope_mapping_ref: table.get().and_then(Raw::as_str).map(Into::into),
-                sandbox_level: sandbox.optional(|level| level.text()?.parse())?,
+                sandbox_level: sandbox
+                    .optional(|level| SandboxLevel::from_typed(&level.text()?))?,
             },
             whole: Lazy::new(object),
         })

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 
-use crate::{Quoted, Refusal};
+use crate::{Quoted, Refusal, typed};
 
 const METHOD: &str = "did:csb:";
-const MAX_BYTES: usize = 512;
+pub(crate) const MAX_BYTES: usize = 512;
 
 /// A principal: `did:csb:<domain>:agent:<id>` or `did:csb:<domain>:origin:<id>`.
 ///
@@ -46,6 +46,14 @@ impl Did {
         self.0.rsplit(':').next().unwrap_or_default()
     }
 
+    /// The principal that `text` is the DID of.
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        match Audience::read(text)? {
+            Audience::Principal(did) => Some(did),
+            Audience::Domain(_) => None,
+        }
+    }
+
     fn domain_text(&self) -> &str {
         let head = self.head();
         let domain = head.strip_suffix(":agent");
@@ -65,10 +73,7 @@ impl FromStr for Did {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        match text.parse() {
-            Ok(Audience::Principal(did)) => Ok(did),
-            _ => Err(not_a("principal's DID", text, PRINCIPAL_FORM)),
-        }
+        Self::read(text).ok_or_else(|| not_a_principal("principal's DID", text, PRINCIPAL_FORM))
     }
 }
 
@@ -94,8 +99,8 @@ impl FromStr for Domain {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        match text.parse() {
-            Ok(Audience::Domain(domain)) => Ok(domain),
+        match Audience::read(text) {
+            Some(Audience::Domain(domain)) => Ok(domain),
             _ => Err(not_a("domain's DID", text, "did:csb:<domain>")),
         }
     }
@@ -134,21 +139,10 @@ impl Audience {
             Self::Domain(_) => self == other,
         }
     }
-}
 
-impl FromStr for Audience {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        let refusal = || {
-            not_a(
-                "CSB DID",
-                text,
-                "did:csb:<domain>[:agent:<id> or :origin:<id>]",
-            )
-        };
+    fn read(text: &str) -> Option<Self> {
         if text.len() > MAX_BYTES {
-            return Err(refusal());
+            return None;
         }
         let encoded = match text.is_ascii() {
             true => Cow::from(text),
@@ -156,14 +150,21 @@ impl FromStr for Audience {
         };
         let rest = encoded.as_bytes().strip_prefix(METHOD.as_bytes());
         let rest = rest.filter(|_| encoded.len() <= MAX_BYTES);
-        let id = match rest.and_then(after_segment).ok_or_else(refusal)? {
-            [] => return Ok(Self::Domain(Domain(encoded.into()))),
+        let id = match rest.and_then(after_segment)? {
+            [] => return Some(Self::Domain(Domain(encoded.into()))),
             rest => (rest.strip_prefix(b":agent:")).or_else(|| rest.strip_prefix(b":origin:")),
         };
-        match id.and_then(after_segment) {
-            Some([]) => Ok(Self::Principal(Did(encoded.into()))),
-            _ => Err(refusal()),
-        }
+        let is_whole = id.and_then(after_segment)?.is_empty();
+        is_whole.then(|| Self::Principal(Did(encoded.into())))
+    }
+}
+
+impl FromStr for Audience {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let form = "did:csb:<domain>[:agent:<id> or :origin:<id>]";
+        Self::read(text).ok_or_else(|| not_a_principal("CSB DID", text, form))
     }
 }
 
@@ -208,6 +209,22 @@ fn after_segment(text: &[u8]) -> Option<&[u8]> {
             [b'%', a, b, rest @ ..] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit() => rest,
             _ => return (rest.len() < text.len()).then_some(rest),
         };
+    }
+}
+
+/// The protocol prints principals in forms that are not DIDs, so the refusal spells the DID out.
+fn not_a_principal(noun: &str, text: &str, form: &str) -> Refusal {
+    let shown = Quoted::new(text);
+    match typed::spellings(text).as_slice() {
+        [agent, origin] => Refusal::malformed(
+            format!("{shown} is not a {noun}: it does not say whether it is an agent or an Origin"),
+            format!("Write it as {agent} or {origin}."),
+        ),
+        [did] => Refusal::malformed(
+            format!("{shown} is not a {noun}, but a name that is shown for one"),
+            format!("Write the DID, such as {did}."),
+        ),
+        _ => not_a(noun, text, form),
     }
 }
 

@@ -170,6 +170,31 @@ impl Envelope {
         })
     }
 
+    /// The same message as a new request in `carrier`, whose id is `message_id`.
+    ///
+    /// It keeps the parts, the task and context ids, the authority object and `cross_domain`, which
+    /// are all that a signature covers or an executor checks. It drops every other member.
+    /// `tasks/send` always names a task, so there `message_id` serves if the message has none.
+    pub fn to_carrier(&self, carrier: Carrier, message_id: &str) -> Result<Self, Refusal> {
+        self.carrier().ok_or_else(no_message)?;
+        let mut request = Self::new(carrier, message_id, self.parts())?;
+        if let Some(id) = self.task_id() {
+            request = request.with_task_id(id)?;
+        }
+        if let Some(id) = self.context_id() {
+            request = request.with_context_id(id)?;
+        }
+        match (self.authority(), self.cross_domain()) {
+            (Some(authority), block) => request.with_authority(authority, block),
+            (None, Some(block)) => request.edit(|_, params| {
+                let block = block.as_json().clone().into();
+                child(params, "message")?.insert("cross_domain".into(), block);
+                Some(())
+            }),
+            (None, None) => Ok(request),
+        }
+    }
+
     /// Changes the request and reads it afresh, so that what is written always passes `parse`.
     fn edit(
         self,

@@ -1,4 +1,27 @@
 //! Strict JSON: what two parsers could read differently is refused.
+//!
+//! Reading requests and tables needs nothing from here. This module is for code that reads other
+//! JSON of the protocol, such as a token's claims, and wants the same rules and refusals.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Build a tree of values | [`parse_object`], or [`parse_trusted_object`] for the operator's own file |
+//! | Read a tree's members | [`Members`], with a reader such as [`text`], [`count`] or [`list`] |
+//! | Read a stranger's JSON without building it | [`Document`], then [`Raw`], with [`Member`] or [`Flat`] |
+//! | Keep JSON as text | [`Lazy`] for a request's lifetime, [`Compact`] for longer |
+//! | Hash or sign it | [`canonical`] |
+//!
+//! ```
+//! use csb_envelope::json::{self, Members};
+//!
+//! let job = json::parse_object(br#"{"tries": 3, "steps": ["build", 7]}"#)?;
+//! let members = Members::of(&job);
+//! assert_eq!(members.required("tries", json::count)?, 3);
+//!
+//! let refusal = members.required("steps", |steps| json::list(steps, json::text)).unwrap_err();
+//! assert_eq!(refusal.reason(), "`steps`: item 2: expected a string, found the number 7");
+//! # Ok::<(), csb_envelope::Refusal>(())
+//! ```
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,21 +41,19 @@ mod jcs;
 mod lazy;
 mod usual;
 
-#[doc(hidden)]
 pub use compact::Compact;
-#[doc(hidden)]
 pub use document::{Document, Member, Raw};
-#[doc(hidden)]
 pub use flat::Flat;
 pub(crate) use jcs::digest_in_order;
-#[doc(hidden)]
 pub use lazy::Lazy;
 
 /// The deepest nesting of arrays and objects.
 pub const MAX_DEPTH: usize = 64;
 
-/// The memory that the values of any JSON may take, however short it is. Any token fits in it.
-#[doc(hidden)]
+/// The bytes of memory that the values of any JSON may take, however short it is. Any token fits.
+///
+/// Code that builds several documents from one message can hold the sum of their
+/// [`tree_bytes`](Document::tree_bytes) to this.
 pub const TREE_ALLOWANCE: usize = 2 << 20;
 
 /// The memory that [`parse_object`] may take besides, for each byte that it reads.
@@ -156,7 +177,6 @@ fn inexact_integer() -> Refusal {
 ///
 /// A member that is `null` counts as absent.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Members<'a>(&'a Object);
 
 impl<'a> Members<'a> {
@@ -193,13 +213,11 @@ impl<'a> Members<'a> {
 }
 
 /// Reads a string.
-#[doc(hidden)]
 pub fn text(value: &Value) -> Result<&str, Refusal> {
     value.as_str().ok_or_else(|| mistyped(value, "a string"))
 }
 
 /// Reads a string that is not empty.
-#[doc(hidden)]
 pub fn name(value: &Value) -> Result<&str, Refusal> {
     match text(value)? {
         "" => Err(empty()),
@@ -208,13 +226,11 @@ pub fn name(value: &Value) -> Result<&str, Refusal> {
 }
 
 /// Reads a string and parses it.
-#[doc(hidden)]
 pub fn parsed<T: FromStr<Err = Refusal>>(value: &Value) -> Result<T, Refusal> {
     text(value)?.parse()
 }
 
 /// Reads `true` or `false`.
-#[doc(hidden)]
 pub fn flag(value: &Value) -> Result<bool, Refusal> {
     value
         .as_bool()
@@ -227,7 +243,6 @@ pub fn flag(value: &Value) -> Result<bool, Refusal> {
     clippy::cast_sign_loss,
     reason = "range checked"
 )]
-#[doc(hidden)]
 pub fn count(value: &Value) -> Result<u64, Refusal> {
     value
         .as_f64()
@@ -237,13 +252,11 @@ pub fn count(value: &Value) -> Result<u64, Refusal> {
 }
 
 /// Reads a time in milliseconds since 1970.
-#[doc(hidden)]
 pub fn millis(value: &Value) -> Result<Timestamp, Refusal> {
     serde::Deserialize::deserialize(value).map_err(|_| mistyped(value, "milliseconds since 1970"))
 }
 
 /// Reads a time in seconds since 1970, as JWT claims have it.
-#[doc(hidden)]
 pub fn seconds(value: &Value) -> Result<Timestamp, Refusal> {
     value
         .as_f64()
@@ -252,7 +265,6 @@ pub fn seconds(value: &Value) -> Result<Timestamp, Refusal> {
 }
 
 /// Reads an object.
-#[doc(hidden)]
 pub fn object(value: &Value) -> Result<&Object, Refusal> {
     value
         .as_object()
@@ -260,7 +272,6 @@ pub fn object(value: &Value) -> Result<&Object, Refusal> {
 }
 
 /// Reads an array.
-#[doc(hidden)]
 pub fn array(value: &Value) -> Result<&[Value], Refusal> {
     value
         .as_array()
@@ -269,7 +280,6 @@ pub fn array(value: &Value) -> Result<&[Value], Refusal> {
 }
 
 /// Reads an array whose items must each pass `read`. A refusal counts items from 1.
-#[doc(hidden)]
 pub fn list<'a, T>(
     value: &'a Value,
     read: impl Fn(&'a Value) -> Result<T, Refusal>,
@@ -288,7 +298,6 @@ fn read_items<I, T>(
 }
 
 /// Reads an array of scopes.
-#[doc(hidden)]
 pub fn scopes(value: &Value) -> Result<Scopes, Refusal> {
     Scopes::new(list(value, text)?)
 }
@@ -298,7 +307,7 @@ fn missing(name: &str) -> Refusal {
     Refusal::malformed(format!("`{name}` is missing"), format!("Add `{name}`."))
 }
 
-fn empty() -> Refusal {
+pub(crate) fn empty() -> Refusal {
     Refusal::malformed("it is empty", "Give it a value.")
 }
 

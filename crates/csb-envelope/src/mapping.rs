@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::json::{self, Members, Object, Value};
 use crate::mapping_rule::{Effect, MappingRule, Translation, only_members};
 use crate::near_miss::intended_stems;
-use crate::{Code, Digest, Domain, MappingFunctions, Quoted, Refusal, Scope};
+use crate::{Code, Digest, Domain, MappingFunctions, Quoted, Refusal, Scope, typed};
 
 const WRAPPER: &str = "scope_mapping";
 
@@ -15,7 +15,7 @@ const WRAPPER: &str = "scope_mapping";
 /// use csb_envelope::{Mapped, MappingFunctions, MappingTable};
 ///
 /// let table: MappingTable = r#"{"scope_mapping": {
-///     "id": "map-a", "source_domain": "domain-a", "target_domain": "domain-b",
+///     "source_domain": "domain-a", "target_domain": "domain-b",
 ///     "rules": [{"source_scope": "csb", "target_scope": "protocol-management",
 ///                "translation": "prefix", "effect": "allow", "auto_map": true}]
 /// }}"#.parse()?;
@@ -44,26 +44,11 @@ struct Written {
     default_effect: Effect,
 }
 
-impl MappingTable {
-    /// The most rules in one table.
-    pub const MAX_RULES: usize = 4096;
-
-    /// Reads `{"scope_mapping": {…}}`, or the inner object alone.
-    ///
-    /// An unknown member or value, a [mistyped scope](Scope::check_spelling), or a rule that
-    /// contradicts itself is refused with the rule's position, counted from 1. Rules that
-    /// contradict each other have a defined outcome, so they are left to [`warnings`](Self::warnings).
-    pub fn from_json(object: &Object) -> Result<Self, Refusal> {
-        let table = Self::from_stored(object)?;
-        for (rule, position) in table.rules().iter().zip(1..) {
-            rule.check_spelling()
-                .map_err(|refusal| refusal.within(format_args!("rule {position}")))?;
-        }
-        Ok(table)
-    }
-
-    /// Reads a table that was imported earlier, whose scopes may be mistyped.
-    fn from_stored(object: &Object) -> Result<Self, Refusal> {
+impl Written {
+    fn read(
+        object: &Object,
+        read_id: fn(&Value) -> Result<&str, Refusal>,
+    ) -> Result<Self, Refusal> {
         let inner = match Members::of(object).optional(WRAPPER, json::object)? {
             Some(inner) => only_members(object, &[WRAPPER]).map(|()| inner)?,
             None => object,
@@ -79,21 +64,55 @@ impl MappingTable {
             ],
         )?;
         let members = Members::of(inner);
-        let written = Written {
-            id: members.required("id", json::name)?.into(),
-            source_domain: members.required("source_domain", domain)?,
-            target_domain: members.required("target_domain", domain)?,
-            rules: rules(members.required("rules", json::array)?)?,
-            default_effect: members
-                .optional("default_effect", json::parsed)?
-                .unwrap_or(Effect::Restrict),
-        };
-        if written.source_domain == written.target_domain {
+        let domain = |value| typed::domain(typed::name(value)?);
+        let source_domain = members.required("source_domain", domain)?;
+        let target_domain = members.required("target_domain", domain)?;
+        if source_domain == target_domain {
             return Err(Refusal::malformed(
-                format!("the table maps {} to itself", written.source_domain),
+                format!("the table maps {source_domain} to itself"),
                 "Make `source_domain` the foreign domain and `target_domain` your own.",
             ));
         }
+        Ok(Self {
+            id: match members.optional("id", read_id)? {
+                Some(id) => id.into(),
+                None => format!("{}-to-{}", source_domain.name(), target_domain.name()),
+            },
+            source_domain,
+            target_domain,
+            rules: rules(members.required("rules", json::array)?)?,
+            default_effect: members
+                .optional("default_effect", Effect::read)?
+                .unwrap_or(Effect::Restrict),
+        })
+    }
+}
+
+impl MappingTable {
+    /// The most rules in one table.
+    pub const MAX_RULES: usize = 4096;
+
+    /// Reads `{"scope_mapping": {…}}`, or the inner object alone.
+    ///
+    /// People type tables, so a value may be in any case and have space around it. An unknown
+    /// member or value, a [mistyped scope](Scope::check_spelling), or a rule that contradicts
+    /// itself is refused with the rule's position, counted from 1. Rules that contradict each
+    /// other have a defined outcome, so they are left to [`warnings`](Self::warnings).
+    pub fn from_json(object: &Object) -> Result<Self, Refusal> {
+        let written = Written::read(object, typed::name)?;
+        for (rule, position) in written.rules.iter().zip(1..) {
+            rule.check_spelling()
+                .map_err(|refusal| refusal.within(format_args!("rule {position}")))?;
+        }
+        Self::index(written)
+    }
+
+    /// Reads a table that was imported earlier, whose scopes may be mistyped.
+    fn from_stored(object: &Object) -> Result<Self, Refusal> {
+        Self::index(Written::read(object, json::name)?)
+    }
+
+    fn index(written: Written) -> Result<Self, Refusal> {
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         let mut mistyped = Vec::new();
         for (index, rule) in written.rules.iter().enumerate() {
@@ -119,8 +138,7 @@ impl MappingTable {
     /// A wildcard never maps, whatever the default. Scopes are compared in NFC.
     pub fn map(&self, scope: &Scope, functions: &MappingFunctions) -> Mapped {
         let text = scope.composed();
-        let mut mistyped = self.mistyped.iter();
-        if let Some((_, position)) = mistyped.find(|(stem, _)| text.starts_with(stem)) {
+        if let Some(position) = self.mistyped_limit_on(&text) {
             return self.denied(Refusal::new(
                 Code::ScopeViolation,
                 format!(
@@ -183,6 +201,8 @@ impl MappingTable {
     }
 
     /// The name that a trust declaration gives as `ref:<id>`.
+    ///
+    /// A table with no `id` is called after its domains, such as `domain-a-to-domain-b`.
     pub fn id(&self) -> &str {
         &self.written.id
     }
@@ -210,6 +230,19 @@ impl MappingTable {
     /// A hash of the content, which layout and the spelling of domains do not change.
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// The position of a mistyped rule that may be meant to limit `text`. A grant may have been
+    /// signed with the same slip, and to that very scope the rule applies as it is written.
+    fn mistyped_limit_on(&self, text: &str) -> Option<usize> {
+        let is_source = |position: usize| {
+            let rule = self.rules().get(position - 1);
+            rule.is_some_and(|rule| rule.source_scope().composed() == text)
+        };
+        let mut mistyped = self.mistyped.iter();
+        mistyped
+            .find(|(stem, position)| text.starts_with(stem) && !is_source(*position))
+            .map(|(_, position)| *position)
     }
 
     /// The rules whose source is `text`, a scope in NFC, or is a prefix of it at a separator,
@@ -342,7 +375,7 @@ impl std::str::FromStr for MappingTable {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        Self::from_json(&json::parse_trusted_object(text.as_bytes())?)
+        Self::from_json(&typed::file(text)?)
     }
 }
 
@@ -356,14 +389,6 @@ impl<'de> Deserialize<'de> for MappingTable {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::from_stored(&Object::deserialize(deserializer)?)
             .map_err(|refusal| serde::de::Error::custom(refusal.reason()))
-    }
-}
-
-/// §2.4 writes `domain-a` where the rest of the protocol writes `did:csb:domain-a`.
-fn domain(value: &Value) -> Result<Domain, Refusal> {
-    match json::name(value)? {
-        did if did.contains(':') => did.parse(),
-        name => format!("did:csb:{name}").parse(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::json::{self, Members, Object, Value};
-use crate::{Code, Domain, Quoted, Refusal, Scope};
+use crate::{Code, Domain, Quoted, Refusal, Scope, typed};
 
 /// One rule of a [`MappingTable`](crate::MappingTable).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -35,7 +35,7 @@ impl MappingRule {
             ],
         )?;
         let members = Members::of(object);
-        let effect = members.required("effect", json::parsed)?;
+        let (translation, effect) = translation_and_effect(members)?;
         let rule = Self {
             source_scope: members.required("source_scope", scope)?,
             target_scope: match effect {
@@ -45,9 +45,9 @@ impl MappingRule {
                     .and_then(|name| name.parse().ok()),
                 _ => Some(members.required("target_scope", scope)?),
             },
-            translation: members.required("translation", json::parsed)?,
+            translation,
             effect,
-            auto_map: members.optional("auto_map", json::flag)?.unwrap_or(false),
+            auto_map: members.optional("auto_map", typed::flag)?.unwrap_or(false),
             function: members.optional("function", json::name)?.map(Into::into),
         };
         rule.check_consistent()?;
@@ -224,6 +224,12 @@ wire_enum! {
     }
 }
 
+impl Effect {
+    pub(crate) fn read(value: &Value) -> Result<Self, Refusal> {
+        Self::from_typed(json::text(value)?)
+    }
+}
+
 /// The host's functions for `custom` rules, by name. A rule whose function is missing denies.
 #[derive(Clone, Default)]
 pub struct MappingFunctions(BTreeMap<String, Arc<Function>>);
@@ -263,16 +269,28 @@ impl fmt::Debug for MappingFunctions {
     }
 }
 
-/// A stray space would make a `deny` rule miss without anyone seeing why.
-fn scope(value: &Value) -> Result<Scope, Refusal> {
-    let text = json::text(value)?;
-    if text.trim() != text {
-        return Err(Refusal::malformed(
-            format!("{} starts or ends with a space", Quoted::new(text)),
-            "Remove the space.",
-        ));
+/// §5.5.2 lists `restrict` among the translations. That is an exact match with that effect.
+fn translation_and_effect(members: Members<'_>) -> Result<(Translation, Effect), Refusal> {
+    let translation = members.required("translation", |value| match Effect::read(value) {
+        Ok(Effect::Restrict) => Ok(None),
+        _ => Translation::from_typed(json::text(value)?).map(Some),
+    })?;
+    match (translation, members.optional("effect", Effect::read)?) {
+        (Some(translation), Some(effect)) => Ok((translation, effect)),
+        (Some(_), None) => Err(Refusal::malformed(
+            "`effect` is missing",
+            "Add `effect`, as allow, restrict or deny.",
+        )),
+        (None, None | Some(Effect::Restrict)) => Ok((Translation::Exact, Effect::Restrict)),
+        (None, Some(effect)) => Err(Refusal::malformed(
+            format!("its `translation` is restrict, but its `effect` is {effect}"),
+            "Make the translation exact or prefix, and keep the effect that you mean.",
+        )),
     }
-    text.parse()
+}
+
+fn scope(value: &Value) -> Result<Scope, Refusal> {
+    json::text(value)?.trim().parse()
 }
 
 /// People type tables, and a misspelt member that was ignored would change what one means.

@@ -7,6 +7,9 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 use crate::json::{Object, Value};
 use crate::{Quoted, Refusal, Scope};
 
+/// What people put between the items of a list, on English and Chinese keyboards.
+pub(crate) const LIST_SEPARATORS: [char; 5] = [',', '，', '、', ';', '；'];
+
 /// The members that limit authority in one kind of file, where other members are passed over.
 ///
 /// [`check`](Self::check) refuses a member that looks like one of these limits but is not read.
@@ -97,8 +100,8 @@ fn letters(name: &str) -> String {
 impl Scope {
     /// Refuses a scope that a person has typed as a limit, if it would not match what was meant.
     ///
-    /// That is one with a `*` that is no wildcard, a comma, a stray or invisible character, or
-    /// letters that are not in Unicode's composed form (NFC).
+    /// That is one with a `*` that is no wildcard, a comma or semicolon, a stray or invisible
+    /// character, or letters that are not in Unicode's composed form (NFC).
     pub fn check_spelling(&self) -> Result<(), Refusal> {
         let (fault, next_step) = match first_slip(self) {
             Some(slip) => slip,
@@ -129,15 +132,15 @@ fn first_slip(scope: &Scope) -> Option<(&'static str, &'static str)> {
     if plain.matches('*').count() > usize::from(scope.is_wildcard()) {
         Some((
             "has a \"*\" that is no wildcard there",
-            "Remove the \"*\". It is a wildcard only alone, or last after \"-\", \":\", \".\" or \"/\".",
+            "Remove the \"*\", or write it as in \"docs/*\". It is a wildcard only alone, or last after \"-\", \":\", \".\" or \"/\".",
         ))
     } else if text.split(Scope::SEPARATORS).any(is_padded) || text.contains(is_invisible) {
         Some((
             "has a stray space or an invisible character",
             "Remove the space, or type the scope afresh.",
         ))
-    } else if plain.contains(',') {
-        Some(("has a comma", "Write each scope by itself."))
+    } else if plain.contains(LIST_SEPARATORS) {
+        Some(("has a comma or a semicolon", "Write each scope by itself."))
     } else {
         None
     }
@@ -159,7 +162,7 @@ pub(crate) fn intended_stems(scope: &Scope) -> Vec<String> {
     };
     let list: String = visible().nfc().collect();
     let names = list
-        .split([',', '，'])
+        .split(LIST_SEPARATORS)
         .filter(|name| !name.trim().is_empty());
     names.map(stem).collect()
 }

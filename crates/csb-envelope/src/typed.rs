@@ -1,15 +1,30 @@
 //! Text as people type it, in an option, a form or an unsigned file.
 //!
 //! Text that can mean only one thing is taken. Signed text is exact, and never comes here.
+//! Use `parse` for that, and for whatever a program wrote.
 
 use unicode_normalization::UnicodeNormalization;
 
+use crate::json::{self, Value};
 use crate::{Quoted, Refusal};
+
+mod principal;
+mod scopes;
+
+pub(crate) use principal::spellings;
+pub use principal::{did, domain, principal};
+pub use scopes::{scope, scopes};
+
+/// No name of a choice is longer, however it is typed.
+const MAX_CHOICE_BYTES: usize = 256;
 
 /// The value among `choices` that `text` names, whatever its case, width and surrounding space.
 /// A hyphen or a space may stand for an underscore. The refusal calls the value a `noun`.
 pub fn choice<T: Copy>(text: &str, noun: &str, choices: &[(&str, T)]) -> Result<T, Refusal> {
     let find = |text: &str| {
+        if text.len() > MAX_CHOICE_BYTES {
+            return None;
+        }
         let named = |(name, _): &&(&str, T)| folded(name).eq(folded(text));
         choices.iter().find(named).map(|(_, value)| *value)
     };
@@ -29,6 +44,25 @@ pub fn choice<T: Copy>(text: &str, noun: &str, choices: &[(&str, T)]) -> Result<
             ),
         }
     })
+}
+
+/// Reads `true` or `false`, also in quotes.
+pub(crate) fn flag(value: &Value) -> Result<bool, Refusal> {
+    match value.as_str() {
+        Some(text) => choice(text, "flag", &[("true", true), ("false", false)]),
+        None => json::flag(value),
+    }
+}
+
+/// Reads a string that is not blank, without the space around it.
+pub(crate) fn name(value: &Value) -> Result<&str, Refusal> {
+    let name = Some(json::text(value)?.trim()).filter(|name| !name.is_empty());
+    name.ok_or_else(json::empty)
+}
+
+/// Parses the operator's own file, which an editor may have begun with a byte order mark.
+pub(crate) fn file(text: &str) -> Result<json::Object, Refusal> {
+    json::parse_trusted_object(text.trim_start_matches('\u{feff}').as_bytes())
 }
 
 /// `name` without the differences that [`choice`] ignores.

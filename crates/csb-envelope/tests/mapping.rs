@@ -262,12 +262,11 @@ fn a_faulty_rule_is_refused_with_its_position_and_the_fault() {
         ("effect", Value::Null, "`effect` is missing"),
         (
             "translation",
-            json!("Prefix"),
-            "\"Prefix\" is not a translation",
+            json!("Prefx"),
+            "\"Prefx\" is not a translation",
         ),
-        ("auto_map", json!("true"), "expected true or false"),
+        ("auto_map", json!(1), "expected true or false"),
         ("source_scope", json!(""), "a scope is empty"),
-        ("source_scope", json!("admin "), "ends with a space"),
         ("source_scope", json!("docs/*"), "a wildcard never maps"),
         ("target_scope", json!("*"), "a wildcard never maps"),
         ("target_scope", Value::Null, "`target_scope` is missing"),
@@ -286,7 +285,7 @@ fn a_faulty_table_is_refused() {
     for (member, content, fault) in [
         ("default_efect", json!("deny"), "default_efect"),
         ("default_effect", json!("block"), "`default_effect`"),
-        ("id", Value::Null, "`id` is missing"),
+        ("id", json!(" "), "`id`: it is empty"),
         (
             "source_domain",
             json!("did:csb:a:origin:o"),
@@ -308,12 +307,14 @@ fn a_faulty_table_is_refused() {
     );
 }
 
-const MISTYPED: [&str; 6] = [
+const MISTYPED: [&str; 8] = [
     "handbook-keys*",
     "handbook-keys＊",
     "handbook-keys\u{200b}",
     "handbook- keys",
     "payroll, handbook-keys",
+    "payroll、handbook-keys",
+    "payroll；handbook-keys",
     "handbook-*-old",
 ];
 
@@ -365,4 +366,83 @@ fn a_rule_matches_in_either_normal_form() {
         let stored = serde_json::from_value(written(&rules, "restrict")).unwrap();
         assert_maps(&stored, &forms.map(|asked| (asked, "(denied)")));
     }
+}
+
+#[test]
+fn a_table_with_no_id_is_called_after_its_domains() {
+    let mut inner = written(&[rule("a", "b", "exact", "allow")], "restrict");
+    inner.as_object_mut().unwrap().remove("id");
+    let unnamed = parse(inner.clone()).unwrap();
+    assert_eq!(unnamed.id(), "domain-a-to-domain-b");
+    assert_eq!(
+        parse(with(inner, "id", json!(unnamed.id()))).unwrap(),
+        unnamed
+    );
+    assert_eq!(
+        serde_json::from_value::<MappingTable>(json!(unnamed)).unwrap(),
+        unnamed
+    );
+}
+
+#[test]
+fn a_typed_table_is_the_same_table() {
+    let typed = json!({"id": " m", "source_domain": "domain-a ", "target_domain": " did:csb:domain-b",
+        "rules": [with(rule("a ", " b", "EXACT", "Allow "), "auto_map", json!("TRUE"))],
+        "default_effect": "DENY"});
+    assert_eq!(
+        format!("\u{feff}{typed}").parse(),
+        Ok(table(&[rule("a", "b", "exact", "allow")], "deny"))
+    );
+}
+
+#[test]
+fn a_pasted_list_of_choices_is_refused_with_the_choices() {
+    for (pasted, member, choices) in [
+        (
+            rule("a", "b", "exact | prefix | custom", "allow"),
+            "`translation`",
+            "exact, prefix, custom",
+        ),
+        (
+            rule("a", "b", "exact", "allow | restrict | deny"),
+            "`effect`",
+            "allow, restrict, deny",
+        ),
+    ] {
+        let refusal = parse(written(&[pasted], "restrict")).unwrap_err();
+        assert!(
+            refusal.reason().starts_with(&format!("rule 1: {member}")),
+            "{refusal}"
+        );
+        assert_eq!(refusal.next_step(), format!("Choose one of {choices}."));
+    }
+}
+
+#[test]
+fn restrict_as_a_translation_is_an_exact_match_that_restricts() {
+    let meant = table(&[rule("boss", "desk", "exact", "restrict")], "deny");
+    let listed = rule("boss", "desk", "restrict", "restrict");
+    assert_eq!(
+        table(&[with(listed.clone(), "effect", Value::Null)], "deny"),
+        meant
+    );
+    assert_eq!(table(&[listed], "deny"), meant);
+    assert_maps(
+        &meant,
+        &[("boss", "desk restricted"), ("boss-x", "(denied)")],
+    );
+    for effect in ["allow", "deny"] {
+        let refusal = parse(written(&[rule("a", "b", "restrict", effect)], "deny")).unwrap_err();
+        assert!(refusal.reason().contains("but its `effect`"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_stored_rule_for_a_list_still_maps_a_scope_that_was_signed_so() {
+    let rules = [rule("文档、部署", "docs", "exact", "restrict")];
+    let stored = serde_json::from_value(written(&rules, "allow")).unwrap();
+    assert_maps(
+        &stored,
+        &[("文档、部署", "docs restricted"), ("部署", "(denied)")],
+    );
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp, typed};
 
 use crate::caps::CapsInForce;
 use crate::claims::seconds;
@@ -150,8 +150,17 @@ impl Directory {
         self.aliases.iter().map(|(name, did)| (name.as_ref(), did))
     }
 
-    /// The principal that a DID or an alias names.
+    /// The principal that a person means by `name`: a DID, an alias, or one of the protocol's
+    /// [other forms](typed::principal()), such as `origin:一澜@away`.
     pub fn resolve(&self, name: &str) -> Result<Did, Refusal> {
+        typed::principal(name, &self.domain, |name| {
+            let known = self.principals.get(name).map(|known| &known.did);
+            known.or_else(|| self.aliases.get(name)).cloned()
+        })
+    }
+
+    /// The principal that exactly this DID or alias names, as in a token or a peer's message.
+    pub fn resolve_exact(&self, name: &str) -> Result<Did, Refusal> {
         if name.starts_with("did:") {
             let known = self.principals.get(name);
             return known.map_or_else(|| name.parse(), |known| Ok(known.did.clone()));
@@ -167,7 +176,7 @@ impl Directory {
 
     /// The principal that an `iss` names. An alias counts only for a local principal.
     pub(crate) fn resolve_issuer(&self, name: &str) -> Result<Did, Refusal> {
-        let did = self.resolve(name)?;
+        let did = self.resolve_exact(name)?;
         if name.starts_with("did:") || did.is_in(&self.domain) {
             return Ok(did);
         }

@@ -230,8 +230,9 @@ impl Trust {
         self.mappings.confirmations().into_iter()
     }
 
-    /// Only the local declaration can name a table. What other domains name is their own affair.
-    pub(crate) fn named_table(&self, source: &Domain, now: Timestamp) -> Option<String> {
+    /// The id of the table that the local declaration names for `source`, imported or not.
+    /// What other domains name is their own affair.
+    pub fn named_table(&self, source: &Domain, now: Timestamp) -> Option<String> {
         let entry = self.declarations.own_entry(source)?;
         let id = entry.table_id().filter(|_| now < entry.expires_at());
         id.map(Into::into)

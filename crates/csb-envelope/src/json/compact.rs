@@ -10,7 +10,6 @@ use super::{Document, Object, Raw, Value};
 /// The text is what serde_json writes for the [`Object`], so equal objects have equal text.
 /// Unlike a [`Lazy`](super::Lazy), it never keeps a tree that it has built.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-#[doc(hidden)]
 pub struct Compact(Option<Arc<str>>);
 
 impl Compact {

@@ -14,9 +14,20 @@ use super::index::{self, Skip, narrow, string_end};
 use super::{Object, Value, invalid, missing, mistyped, type_name, usual};
 use crate::{Code, Refusal};
 
-/// Valid JSON, with an index of 8 bytes for each array and object.
+/// Valid JSON that is read where it lies, with an index of 8 bytes for each array and object.
+///
+/// Use it for what a stranger sent: a tree of small values can take 200 times the size of its text.
+///
+/// ```
+/// use csb_envelope::json::{Document, Raw};
+///
+/// let document = Document::parse(br#"{"method": "ping", "params": [[], [], []]}"#)?;
+/// let [method, id] = document.root().pick(["method", "id"]);
+/// assert_eq!(method.required(Raw::text)?, "ping");
+/// assert_eq!(id.optional(Raw::count)?, None);
+/// # Ok::<(), csb_envelope::Refusal>(())
+/// ```
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Document<'a> {
     text: &'a str,
     index: Vec<Skip>,
@@ -41,7 +52,7 @@ impl<'a> Document<'a> {
                 ..Self::new(text, index)
             },
             None => {
-                let measures = check(text)?;
+                let measures = check(text).map_err(|fault| pasted_extra(text).unwrap_or(fault))?;
                 Self {
                     tree_bytes: Some(measures.tree_bytes()),
                     ..Self::index(text, measures.containers)
@@ -90,9 +101,8 @@ impl<'a> Document<'a> {
     }
 }
 
-/// One value of a [`Document`].
+/// One value of a [`Document`]. It is a position in the text, so copying it is free.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Raw<'a> {
     document: &'a Document<'a>,
     at: u32,
@@ -308,8 +318,9 @@ impl<'a> Raw<'a> {
 }
 
 /// A member that an object may have, with refusals that name it. `null` counts as absent.
+///
+/// [`Raw::pick`] finds them.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Member<'a> {
     pub(crate) name: &'static str,
     /// As it was written, even if it is `null`.
@@ -359,6 +370,23 @@ impl<'a> Member<'a> {
     pub fn object(self) -> Result<Self, Refusal> {
         self.optional(Raw::object).map(|_| self)
     }
+}
+
+/// Names what came along in front of pasted JSON, where a parser says only "expected value".
+#[cold]
+fn pasted_extra(text: &str) -> Option<Refusal> {
+    const EXTRAS: [(&str, &str); 4] = [
+        ("```", "a Markdown code fence"),
+        ("//", "a comment"),
+        ("/*", "a comment"),
+        ("\u{feff}", "a byte order mark"),
+    ];
+    let start = text.trim_start();
+    let (_, extra) = EXTRAS.iter().find(|(mark, _)| start.starts_with(mark))?;
+    Some(Refusal::malformed(
+        format!("invalid JSON: it starts with {extra}"),
+        "Keep only the object, from its first \"{\" to its last \"}\".",
+    ))
 }
 
 /// Names nearly always differ in their length or their first byte, which need no `memcmp`.

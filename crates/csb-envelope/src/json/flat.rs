@@ -8,8 +8,9 @@ use super::{Member, Raw};
 use crate::{Refusal, Scopes, Timestamp};
 
 /// A small object as a list of its members, for reading many of them without building a map.
+///
+/// It takes memory for every member. Use [`Raw::pick`] for an object whose size has no limit.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Flat<'a> {
     object: Raw<'a>,
     members: Vec<(Cow<'a, str>, Raw<'a>)>,

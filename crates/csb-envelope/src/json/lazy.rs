@@ -8,9 +8,8 @@ use super::{Document, Raw};
 
 /// Valid JSON that is kept as text, and becomes a `T` only when someone asks for it.
 ///
-/// Serialising it builds no `T`.
+/// Serialising it builds no `T`. `T` is an [`Object`](super::Object) or a [`Value`](super::Value).
 #[derive(Clone)]
-#[doc(hidden)]
 pub struct Lazy<T> {
     text: Box<str>,
     containers: usize,
@@ -18,7 +17,7 @@ pub struct Lazy<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
-    /// Keeps the text of `raw`, which has the type of a `T`.
+    /// Keeps the text of `raw`, which must have the type of a `T`, or else it builds `T`'s default.
     pub fn new(raw: Raw<'_>) -> Self {
         Self {
             text: raw.source().into(),

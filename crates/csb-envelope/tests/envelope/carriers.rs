@@ -257,3 +257,52 @@ fn a_message_has_at_most_4_mib() {
         "4194304",
     );
 }
+
+/// A request in the shape of §5.3.2, which has no JSON-RPC id and no dates.
+fn cross_domain_request(sandbox: &str) -> Value {
+    json!({"jsonrpc": "2.0", "method": "tasks/send", "params": {
+        "id": "t9", "sessionId": "s4",
+        "message": {
+            "role": "agent", "parts": [{"type": "text", "text": "请校对书目"}],
+            "cross_domain": {
+                "source_domain": "did:csb:press", "target_domain": "did:csb:library",
+                "trust_chain": [{"domain": "did:csb:press", "hop": 0}, {"domain": "did:csb:library", "hop": 1}],
+                "scope_mapping_ref": "books", "sandbox_level": sandbox,
+            },
+        },
+        "authority": {"delegated_by": "主编", "scope": ["books"], "level": "request", "delegation_id": "d7"},
+    }})
+}
+
+#[test]
+fn a_request_moves_to_any_carrier_with_all_that_is_checked() {
+    let mut unclaimed = cross_domain_request("Restricted");
+    unclaimed["params"]["authority"].take();
+    for request in [cross_domain_request("restricted"), unclaimed] {
+        let request = read(&request).unwrap();
+        let sandbox = request.cross_domain().unwrap().sandbox_level();
+        assert_eq!(sandbox, Some(SandboxLevel::Restricted));
+        for &carrier in Carrier::ALL {
+            let moved = request.to_carrier(carrier, "m1").unwrap();
+            assert_eq!(moved.carrier(), Some(carrier));
+            assert_eq!(moved.parts(), request.parts());
+            assert_eq!(moved.cross_domain(), request.cross_domain());
+            assert_eq!(
+                (moved.task_id(), moved.context_id()),
+                (Some("t9"), Some("s4"))
+            );
+            let back = moved.to_carrier(Carrier::TasksSend, "m2").unwrap();
+            assert_eq!(back.authority(), request.authority());
+        }
+    }
+}
+
+#[test]
+fn a_pasted_list_of_sandbox_levels_is_refused_with_the_choices() {
+    let refusal = read(&cross_domain_request("isolated | restricted | full")).unwrap_err();
+    assert!(refusal.reason().contains("`sandbox_level`"), "{refusal}");
+    assert_eq!(
+        refusal.next_step(),
+        "Choose one of isolated, restricted, full."
+    );
+}

@@ -8,6 +8,7 @@ mod properties;
 mod samples;
 mod strict_json;
 mod trust_lists;
+mod typing;
 mod vocabulary;
 
 use csb_envelope::{Code, Envelope, Refusal};

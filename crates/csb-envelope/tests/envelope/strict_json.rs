@@ -51,3 +51,13 @@ fn a_count_is_a_whole_number_however_it_is_written() {
         refused(json::count(&wrong), Code::Malformed, "whole number");
     }
 }
+
+#[test]
+fn what_was_pasted_in_front_of_json_is_named() {
+    for (text, named) in [
+        ("```json\n{}\n```", "code fence"),
+        ("// mine\n{}", "comment"),
+    ] {
+        refused(json::parse_object(text.as_bytes()), Code::Malformed, named);
+    }
+}

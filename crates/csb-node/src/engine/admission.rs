@@ -191,7 +191,7 @@ impl Engine<'_> {
     fn take_documents(&mut self, documents: &[Token]) -> Option<()> {
         for token in documents {
             let signer = token.claims().get("iss").and_then(|name| name.as_str());
-            let signer = signer.and_then(|name| self.state.directory().resolve(name).ok());
+            let signer = signer.and_then(|name| self.state.directory().resolve_exact(name).ok());
             // A blocked principal may end a key here, and may add nothing.
             if KeyStatement::of(token) != Some(KeyStatement::Revocation)
                 && signer.is_some_and(|signer| {

@@ -131,7 +131,7 @@ function read(data) {
       .filter(Boolean);
   return {
     holder: meant(text("holder")),
-    scope: list("scope"),
+    scope: [text("scope")],
     level: text("level"),
     seconds: Number(text("amount")) * Number(text("unit")),
     audience: list("audience").map(meant),

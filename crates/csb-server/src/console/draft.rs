@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use csb_envelope::{Audience, Level, Refusal, Resource, Scopes, json};
+use csb_envelope::{Audience, Level, Refusal, Resource, json, typed};
 use csb_node::{Error, Node};
 use csb_sig::{Chain, Constraints, Identity, SecretKey, Terms};
 use serde::Deserialize;
@@ -41,7 +41,7 @@ impl Draft {
         let directory = node.directory()?;
         let mut terms = Terms::new(
             &directory.resolve(&self.holder)?,
-            Scopes::new(&self.scope)?,
+            typed::scopes(&self.scope, &[])?,
             self.level,
         )
         .with_lifetime(Duration::from_secs(self.seconds))

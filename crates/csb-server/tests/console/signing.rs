@@ -45,6 +45,7 @@ fn bad_terms_are_refused_with_the_cause() {
     for (name, value, cause) in [
         ("holder", json!("nobody"), "neither a DID nor an alias"),
         ("scope", json!([]), "scope"),
+        ("scope", json!(["文档；docs*"]), "\"docs*\" has a"),
         ("level", json!("override"), "only a global grant"),
         ("seconds", json!(0), ""),
         ("max_uses", json!(1), "executor"),

@@ -9,6 +9,7 @@ mod documents;
 mod invocations;
 mod keys;
 mod lifecycle;
+mod names;
 #[cfg(feature = "precompute")]
 mod precompute;
 mod properties;

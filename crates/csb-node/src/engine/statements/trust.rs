@@ -79,6 +79,7 @@ impl Engine<'_> {
 
     pub(crate) fn take_table(&mut self, table: &MappingTable) -> Result<Imported, Refusal> {
         let (source, id) = (table.source_domain(), Quoted::new(table.id()));
+        let earlier = self.state.trust.table_for(source, self.now);
         self.state.trust.import_table(table.clone())?;
         self.follow_trust_change("scope_mapping", source, |event| {
             event.with("table", json!(table))
@@ -93,15 +94,20 @@ impl Engine<'_> {
                 Quoted::new(name)
             )
         }));
-        if self.state.trust.table_for(source, self.now).as_deref() != Some(table) {
+        let mut summary = format!("took the mapping table {id} for {source}");
+        let named = self.state.trust.named_table(source, self.now);
+        if let Some(named) = named.filter(|named| named != table.id()) {
             warnings.push(format!(
-                "it is not in force: the declaration names another table for {source}"
+                "it is not in force: the declaration names another table for {source}; give this one the `id` {}, or declare that domain again with the table {id}",
+                Quoted::new(&named)
             ));
+        } else if let Some(earlier) = earlier.filter(|earlier| **earlier != *table) {
+            summary += &format!(
+                ", in place of all the rules of the earlier {}",
+                Quoted::new(earlier.id())
+            );
         }
-        let imported = Imported::new(
-            "scope_mapping",
-            format!("took the mapping table {id} for {source}"),
-        );
+        let imported = Imported::new("scope_mapping", summary);
         Ok(warnings.into_iter().fold(imported, Imported::with_warning))
     }
 
