@@ -8,10 +8,12 @@ mod cross_domain;
 mod delegation;
 mod did;
 mod digest;
+pub mod duration;
 mod envelope;
 mod instruction;
 pub mod json;
 mod language;
+mod legacy;
 mod level;
 mod mapping;
 mod mapping_rule;
@@ -34,20 +36,15 @@ pub use digest::Digest;
 pub use envelope::{Carrier, EXTENSION_URI, Envelope, MAX_MESSAGE_BYTES};
 pub use instruction::{Instruction, InstructionId};
 pub use language::Language;
+pub use legacy::{LegacyCheck, LegacyClaim};
 pub use level::Level;
 pub use mapping::{Mapped, MappingTable, RuleMatch};
 pub use mapping_rule::{Effect, MappingFunctions, MappingRule, Translation};
 pub use names::Names;
 pub use near_miss::Limits;
 pub use part::Part;
-pub use refusal::{Code, Refusal};
+pub use refusal::{Code, Quoted, Refusal};
 pub use resource::{Resource, ResourcePath};
 pub use scope::{Scope, Scopes};
 pub use timestamp::Timestamp;
 pub use trust_list::{Certificate, LocalEntry, TrustList};
-
-// For the other csb crates, and outside the public API.
-#[doc(hidden)]
-pub mod duration;
-#[doc(hidden)]
-pub use refusal::Quoted;

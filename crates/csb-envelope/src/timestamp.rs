@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::{Quoted, Refusal};
+use crate::{Code, Quoted, Refusal};
 
 /// A moment, in milliseconds since 1970 UTC.
 ///
@@ -36,7 +36,6 @@ impl Timestamp {
     }
 
     /// A JWT's `NumericDate`, to the nearest millisecond. `None` if it is negative or not a number.
-    #[doc(hidden)]
     pub fn from_secs_f64(secs: f64) -> Option<Self> {
         Self::from_millis_f64(secs * 1000.0)
     }
@@ -63,6 +62,18 @@ impl Timestamp {
     /// The time from `earlier` to this moment, or zero if `earlier` is later.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Refuses `what` as expired, unless this moment is before its `end`.
+    pub(crate) fn check_before(self, end: Self, what: &str) -> Result<(), Refusal> {
+        if self < end {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::Expired,
+            format!("{what} expired {} s ago", self.since(end).as_secs()),
+            "Ask its issuer for a new one.",
+        ))
     }
 }
 

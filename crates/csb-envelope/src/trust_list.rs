@@ -1,9 +1,12 @@
 //! What v0.8 agents keep on disk (DEL-003). None of it is signed in a way that proves anything.
 
+use std::collections::HashSet;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Members, Object, Value};
-use crate::{Level, Limits, Refusal, Scopes, Timestamp};
+use crate::{Level, Limits, Refusal, Scopes, Timestamp, typed};
 
 const LIMITS: Limits = Limits::new(
     &[
@@ -25,8 +28,7 @@ pub struct TrustList {
 }
 
 impl TrustList {
-    /// Whether `file` has the shape of one of the three.
-    #[doc(hidden)]
+    /// Whether `file` has the shape of one of the three, for a caller that takes several kinds of file.
     pub fn recognises(file: &Object) -> bool {
         ["trusts", "delegations"]
             .iter()
@@ -84,6 +86,22 @@ impl TrustList {
     pub fn damaged(&self) -> &[Refusal] {
         &self.damaged
     }
+
+    /// Adds the entries to those that an executor has `kept`. A new entry replaces those with
+    /// its id or, where it has none, those of its grantee that have none.
+    pub fn merge_into(&self, kept: &mut Vec<LocalEntry>) {
+        let replaced: HashSet<_> = self.entries.iter().map(LocalEntry::key).collect();
+        kept.retain(|old| !replaced.contains(&old.key()));
+        kept.extend_from_slice(&self.entries);
+    }
+}
+
+impl FromStr for TrustList {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Self::from_json(&typed::file(text)?)
+    }
 }
 
 /// One line of an executor's own trust list. It counts only there, and cannot be passed on.
@@ -106,19 +124,19 @@ impl LocalEntry {
         let members = Members::of(entry);
         // The lists spell times in camelCase and certificates in snake_case. The earlier one holds.
         let time = |names: [&str; 2]| {
-            let [a, b] = names.map(|name| members.optional(name, json::millis));
+            let [a, b] = names.map(|name| members.optional(name, millis));
             Ok::<_, Refusal>(a?.into_iter().chain(b?).min())
         };
-        let grantee = match members.optional("agent", json::name)? {
+        let grantee = match members.optional("agent", typed::name)? {
             Some(agent) => agent,
-            None => members.required("grantee", json::name)?,
+            None => members.required("grantee", typed::name)?,
         };
         Ok(Self {
-            id: members.optional("id", json::name)?.map(Into::into),
-            grantor: members.optional("grantor", json::name)?.map(Into::into),
+            id: members.optional("id", typed::name)?.map(Into::into),
+            grantor: members.optional("grantor", typed::name)?.map(Into::into),
             grantee: grantee.into(),
-            scope: members.required("scope", json::scopes)?,
-            level: members.required("level", json::parsed)?,
+            scope: members.required("scope", |list| Scopes::new(json::list(list, typed::name)?))?,
+            level: members.required("level", |level| Level::from_typed(json::text(level)?))?,
             granted_at: time(["grantedAt", "granted_at"])?,
             expires_at: time(["expiresAt", "expires_at"])?,
         })
@@ -158,6 +176,29 @@ impl LocalEntry {
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.expires_at
     }
+
+    /// Refuses an entry that has ended by `now`.
+    pub fn check_unexpired(&self, now: Timestamp) -> Result<(), Refusal> {
+        now.check_before(self.expires_at.unwrap_or(Timestamp::MAX), "the local entry")
+    }
+
+    /// What an entry has in common with the one that it replaces.
+    fn key(&self) -> (Option<&str>, Option<&str>) {
+        // A stored entry may have space around a name.
+        let id = self.id().map(str::trim);
+        (id, id.is_none().then(|| self.grantee.trim()))
+    }
+}
+
+/// Reads milliseconds since 1970, also in quotes.
+fn millis(value: &Value) -> Result<Timestamp, Refusal> {
+    match value
+        .as_str()
+        .and_then(|text| text.trim().parse::<u64>().ok())
+    {
+        Some(number) => json::millis(&number.into()),
+        None => json::millis(value),
+    }
 }
 
 /// v0.8 has no such members, so someone who adds one by hand means to end the entry.
@@ -191,7 +232,7 @@ impl Certificate {
             let members = Members::of(json::object(inner)?);
             members.required("id", json::name)?;
             members.required("grantor", json::name)?;
-            members.optional("revocable", json::flag)?;
+            members.optional("revocable", typed::flag)?;
             LocalEntry::from_json(inner)
         })?;
         Ok(Self {
@@ -211,6 +252,6 @@ impl Certificate {
             .file
             .get("delegation")
             .and_then(|inner| inner.get("revocable"));
-        flag.and_then(Value::as_bool).unwrap_or(true)
+        flag.and_then(|flag| typed::flag(flag).ok()).unwrap_or(true)
     }
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod carriers;
+mod legacy;
 mod parts;
 mod paths;
 mod properties;

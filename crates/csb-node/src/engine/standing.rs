@@ -355,8 +355,7 @@ impl State {
         }
         self.settings()
             .check_blocks(&self.principals_of(peer, entry), &[])?;
-        let expires_at = entry.expires_at().unwrap_or(Timestamp::MAX);
-        check_until("the local entry", expires_at, self.latest(now))
+        entry.check_unexpired(self.latest(now))
     }
 
     /// The tightest sandbox that the operator has set for any of `domains`.
@@ -379,34 +378,19 @@ impl State {
         allowed.any(|allowed| self.same_name(allowed, peer))
     }
 
-    /// Whether two names are equal, or are aliases of one principal.
-    pub(super) fn same_name(&self, a: &str, b: &str) -> bool {
+    /// Whether a name that the operator has `listed`, and one that a peer or its message has
+    /// `given`, are equal or name one principal. Only the operator's is read as people type.
+    pub(super) fn same_name(&self, listed: &str, given: &str) -> bool {
         let directory = self.directory();
-        a == b
+        listed == given
             || directory
-                .resolve(a)
-                .is_ok_and(|did| Ok(did) == directory.resolve(b))
+                .resolve(listed)
+                .is_ok_and(|did| Ok(did) == directory.resolve_exact(given))
     }
 }
 
 /// The next step of every refusal that is due to a clock which was ahead.
 const HOW_TO_RESET: &str = "Correct the executor's clock. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`), and then get a new grant.";
-
-pub(super) fn check_until(
-    what: &str,
-    expires_at: Timestamp,
-    now: Timestamp,
-) -> Result<(), Refusal> {
-    if now < expires_at {
-        return Ok(());
-    }
-    let reason = format!("{what} expired {} s ago", now.since(expires_at).as_secs());
-    Err(Refusal::new(
-        Code::Expired,
-        reason,
-        "Ask its issuer for a new one.",
-    ))
-}
 
 fn gets_less() -> Refusal {
     Refusal::new(

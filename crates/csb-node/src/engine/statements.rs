@@ -9,7 +9,7 @@ pub(crate) mod revocations;
 mod trust;
 
 use csb_envelope::json::Object;
-use csb_envelope::{LocalEntry, MappingTable, Quoted, Refusal, Timestamp, TrustList, settings};
+use csb_envelope::{MappingTable, Quoted, Refusal, Timestamp, TrustList, settings};
 use csb_mem::EventKind;
 use csb_sig::{Directory, KeyStatement, Revocation, Statement, Token};
 use serde_json::json;
@@ -86,21 +86,8 @@ impl Engine<'_> {
         Err(Refusal::malformed(reason, next_step))
     }
 
-    /// A new entry replaces those with its id or, where it has none, the id-less ones of its grantee.
     pub(crate) fn take_trust_list(&mut self, list: &TrustList) -> Imported {
-        let name = |entry: &LocalEntry| {
-            (
-                entry.id().map(String::from),
-                entry.id().is_none().then(|| entry.grantee().to_owned()),
-            )
-        };
-        let replaced: std::collections::HashSet<_> = list.entries().iter().map(name).collect();
-        self.change_settings(|settings| {
-            settings
-                .local_entries
-                .retain(|old| !replaced.contains(&name(old)));
-            settings.local_entries.extend_from_slice(list.entries());
-        });
+        self.change_settings(|settings| list.merge_into(&mut settings.local_entries));
         self.note(EventKind::Setting, "local_entries", |event| {
             event.with("entries", json!(list.entries()))
         });

@@ -1,24 +1,17 @@
 //! Legacy mode: unsigned v0.8 messages, judged by the executor's own trust list (DEL-003).
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use csb_envelope::{
-    Authority, Code, CrossDomain, Did, Domain, Envelope, InstructionId, Level, LocalEntry, Part,
-    Quoted, Refusal, Scopes, Timestamp,
+    Code, CrossDomain, Did, Domain, Envelope, InstructionId, LegacyCheck, LegacyClaim, LocalEntry,
+    Part, Quoted, Refusal,
 };
 use csb_mem::{Event, EventKind};
 
 use crate::engine::Engine;
-use crate::engine::standing::{Localised, check_until};
+use crate::engine::standing::Localised;
 use crate::engine::state::task::{Basis, Local, Task};
 use crate::engine::verdict::Verdict;
-
-/// How long a v0.8 instruction with no `expires_at` stays live.
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(600);
-
-/// How many of the domains that a message names are looked at. Its sender could leave any out.
-const MAX_CLAIMED_DOMAINS: usize = 16;
 
 impl Engine<'_> {
     /// The verdict on a message from `peer` that was refused as `unsigned`.
@@ -31,11 +24,7 @@ impl Engine<'_> {
         if let Err(refusal) = self.check_not_rolled_back() {
             return Verdict::refused(refusal, None);
         }
-        let header = envelope
-            .authority()
-            .filter(|header| header.token().is_none() && envelope.carrier().is_some());
-        let claimed = header.and_then(|header| Some((header, header.scopes()?, header.level()?)));
-        let Some((header, scopes, level)) = claimed else {
+        let Some(claim) = LegacyClaim::of(envelope) else {
             return self.refuse_without_record(unsigned);
         };
         if !self.state.is_legacy_peer(peer) {
@@ -48,12 +37,12 @@ impl Engine<'_> {
                 "Have the peer sign it, or have the executor's operator allow that peer.",
             ));
         }
-        let localised = self.legacy_task(envelope, header, peer, &scopes, level);
+        let localised = self.legacy_task(envelope, &claim, peer);
         match localised.and_then(|it| self.take_in(it, None, envelope.shared_parts())) {
             Ok(verdict) => verdict,
             Err(refusal) => {
                 let mut event = Event::new(EventKind::Refused).with("legacy_peer", peer);
-                event.level = Some(level);
+                event.level = Some(claim.level());
                 let audit_id = self.record(
                     event
                         .with("code", refusal.code().as_str())
@@ -68,26 +57,17 @@ impl Engine<'_> {
     fn legacy_task(
         &self,
         envelope: &Envelope,
-        header: &Authority,
+        claim: &LegacyClaim<'_>,
         peer: &str,
-        scopes: &Scopes,
-        level: Level,
     ) -> Result<Localised, Refusal> {
-        let ahead = header.issued_at().unwrap_or_default().since(self.now);
-        if ahead > self.state.config.tokens.clock_tolerance {
-            let reason = format!("the header's `issued_at` is {} s ahead", ahead.as_secs());
-            return Err(Refusal::new(
-                Code::ClockSkew,
-                reason,
-                "Keep both clocks on NTP.",
-            ));
-        }
-        let expires_at = header.expires_at().unwrap_or(self.now + DEFAULT_LIFETIME);
-        check_until("the header", expires_at, self.now)?;
-        let entry = self.covering_entry(header, peer, scopes, level)?;
-        let expires_at = expires_at.min(entry.expires_at().unwrap_or(Timestamp::MAX));
+        let (state, scopes, level) = (&*self.state, claim.scopes(), claim.level());
+        let (entry, expires_at) = LegacyCheck::new(peer, self.now)
+            .with_clock_tolerance(state.config.tokens.clock_tolerance)
+            .with_same_name(&|listed, given| state.same_name(listed, given))
+            .with_entry_check(&|entry| state.check_local_entry(peer, entry, self.now))
+            .judge(claim, &state.settings().local_entries)?;
 
-        let domains = self.foreign_domains(envelope, peer, &entry);
+        let domains = self.foreign_domains(claim, peer, entry);
         self.state.settings().check_domains_unblocked(&domains)?;
         let asked = envelope.cross_domain().and_then(CrossDomain::sandbox_level);
         let sandbox = self
@@ -117,7 +97,7 @@ impl Engine<'_> {
         }
         let basis = Basis::Legacy {
             peer: peer.into(),
-            entry: Box::new(entry),
+            entry: Box::new(entry.clone()),
             domains,
         };
         let (msg_hash, window) = (
@@ -138,71 +118,17 @@ impl Engine<'_> {
     }
 
     /// The other domains that a message says it came from or through, or that its names are in.
-    fn foreign_domains(&self, envelope: &Envelope, peer: &str, entry: &LocalEntry) -> Vec<Domain> {
-        let claimed = (envelope.cross_domain().into_iter())
-            .flat_map(|block| block.source_domain().into_iter().chain(block.trust_chain()));
+    fn foreign_domains(
+        &self,
+        claim: &LegacyClaim<'_>,
+        peer: &str,
+        entry: &LocalEntry,
+    ) -> Vec<Domain> {
         let principals = self.state.principals_of(peer, entry);
         let domains: BTreeSet<_> = (principals.iter().map(Did::domain))
-            .chain(claimed.take(MAX_CLAIMED_DOMAINS))
+            .chain(claim.domains())
             .filter(|domain| domain != self.state.directory().domain())
             .collect();
         domains.into_iter().collect()
-    }
-
-    /// One entry must cover it all. Failing that, the refusal is that of the entry that came nearest.
-    fn covering_entry(
-        &self,
-        header: &Authority,
-        peer: &str,
-        scopes: &Scopes,
-        level: Level,
-    ) -> Result<LocalEntry, Refusal> {
-        let next_step =
-            "Ask the executor's operator for an entry that covers it, or send it signed.";
-        let is_named = |entry: &&LocalEntry| {
-            let is_grantor = |grantor| {
-                header
-                    .delegated_by()
-                    .is_some_and(|named| self.state.same_name(grantor, named))
-            };
-            let same_id = entry
-                .id()
-                .zip(header.delegation_id())
-                .is_none_or(|(own, named)| own == named);
-            self.state.same_name(entry.grantee(), peer)
-                && entry.grantor().is_none_or(is_grantor)
-                && same_id
-        };
-        let no_entry = format!(
-            "no local entry gives {} authority from that grantor under that id",
-            Quoted::new(peer)
-        );
-        let mut nearest = (0, Refusal::new(Code::UntrustedRoot, no_entry, next_step));
-        for entry in self.state.settings().local_entries.iter().filter(is_named) {
-            let limit = entry.level().min(Level::Execute);
-            let miss = if let Some(scope) = entry.scopes().first_uncovered(scopes) {
-                let reason = format!(
-                    "the scope {} is outside the local entry, which covers {}",
-                    Quoted::new(scope),
-                    entry.scopes()
-                );
-                (1, Refusal::new(Code::ScopeViolation, reason, next_step))
-            } else if level > limit {
-                (
-                    2,
-                    Refusal::new(
-                        Code::LevelExceeded,
-                        format!("the level {level} is above the local entry's {limit}"),
-                        next_step,
-                    ),
-                )
-            } else if let Err(refusal) = self.state.check_local_entry(peer, entry, self.now) {
-                (3, refusal)
-            } else {
-                return Ok(entry.clone());
-            };
-            nearest = std::cmp::max_by_key(nearest, miss, |(progress, _)| *progress);
-        }
-        Err(nearest.1)
     }
 }
