@@ -7,14 +7,13 @@ use anyhow::Result;
 use clap::Subcommand;
 use csb::trust::{Assessment, Declaration, DomainSettings, TrustLevel};
 use csb::{Block, Did, Domain, DomainView, Level, Node, SandboxLevel, Scope, Token, TrustedDomain};
-use csb_envelope::Quoted;
+use csb_envelope::{Quoted, typed};
 
 use crate::context::{Context, principal, require};
 use crate::input;
 use crate::kind::Kind;
 use crate::output::{joined, one_line, or_dash, table};
 use crate::policy::set_block;
-use crate::sending::scopes;
 use crate::trusting::show_imported;
 
 #[derive(Subcommand)]
@@ -54,6 +53,7 @@ pub(crate) enum Command {
     /// Set a domain's sandbox: isolated, restricted or full
     Promote {
         domain: Domain,
+        #[arg(value_parser = SandboxLevel::from_typed)]
         sandbox: SandboxLevel,
     },
     /// Change what else a domain is allowed
@@ -88,9 +88,9 @@ pub(crate) enum Command {
     Explain {
         domain: Domain,
         /// The scopes, by that domain's names
-        #[arg(required = true, value_delimiter = ',')]
+        #[arg(required = true)]
         scope: Vec<String>,
-        #[arg(long, default_value = "execute")]
+        #[arg(long, default_value = "execute", value_parser = Level::from_typed)]
         level: Level,
     },
 }
@@ -183,7 +183,7 @@ impl Command {
                 scope,
                 level,
             } => {
-                let assessment = node.explain(&domain, &scopes(&scope)?, level)?;
+                let assessment = node.explain(&domain, &typed::scopes(&scope, &[])?, level)?;
                 context.show(&assessment, explanation(&assessment))
             }
         }

@@ -10,7 +10,7 @@ use csb::{
     Audience, Carrier, Chain, Constraints, Delegation, DelegationRef, DelegationStatus,
     Instruction, Level, Node, Order, Part, Refusal, SandboxLevel, Scopes, Terms,
 };
-use csb_envelope::{Quoted, json};
+use csb_envelope::{Quoted, json, typed};
 use serde_json::{Value, json};
 
 use crate::context::{Context, principal, require};
@@ -53,10 +53,10 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct Reach {
     /// A scope, such as docs, 'repo/*' or '*'; repeat it, or separate several with commas
-    #[arg(long, required = true, value_delimiter = ',')]
+    #[arg(long, required = true)]
     scope: Vec<String>,
     /// inform, request, execute or override [default: execute, or the chain's level if lower]
-    #[arg(long)]
+    #[arg(long, value_parser = Level::from_typed)]
     level: Option<Level>,
 }
 
@@ -131,10 +131,10 @@ pub(crate) struct OrderArgs {
     #[arg(long, value_name = "ID")]
     context: Option<String>,
     /// a2a-1.0, a2a-1.0-stream, a2a-0.3, a2a-0.3-stream, tasks-send or bare
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, value_parser = Carrier::from_typed)]
     carrier: Carrier,
     /// Ask another domain for a sandbox no looser than isolated, restricted or full
-    #[arg(long, value_name = "LEVEL")]
+    #[arg(long, value_name = "LEVEL", value_parser = SandboxLevel::from_typed)]
     sandbox: Option<SandboxLevel>,
 }
 
@@ -182,13 +182,13 @@ impl Reach {
             .last()
             .map_or(Level::Execute, Grant::level)
             .min(Level::Execute);
-        Ok((scopes(&self.scope)?, self.level.unwrap_or(default)))
+        let held = chain
+            .last()
+            .map_or(&[][..], |grant| grant.scopes().as_slice());
+        let scopes =
+            typed::scopes(&self.scope, held).map_err(|refusal| refusal.within("--scope"))?;
+        Ok((scopes, self.level.unwrap_or(default)))
     }
-}
-
-/// The scopes of an option that splits at commas, where people put spaces too.
-pub(crate) fn scopes(typed: &[String]) -> Result<Scopes, Refusal> {
-    Scopes::new(typed.iter().map(|scope| scope.trim()))
 }
 
 impl TermsArgs {

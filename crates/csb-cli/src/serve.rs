@@ -4,7 +4,8 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use csb::{Node, Scope};
+use csb::Node;
+use csb_envelope::typed;
 use csb_server::{Guard, Server, Upstream};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -48,12 +49,7 @@ struct AgentArgs {
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
     /// Forward only instructions that hold this scope (repeatable; needed with --upstream)
-    #[arg(
-        long,
-        value_name = "SCOPE",
-        requires = "upstream",
-        value_delimiter = ','
-    )]
+    #[arg(long, value_name = "SCOPE", requires = "upstream")]
     require_scope: Vec<String>,
     /// In place of --require-scope, forward every scope, trusting the agent to check its verdicts
     #[arg(long, requires = "upstream", conflicts_with = "require_scope")]
@@ -153,9 +149,10 @@ impl AgentArgs {
                 "--upstream needs the scope that a grant must cover to instruct this agent; \
                  add --require-scope SCOPE, or --danger-allow-any-scope if the agent checks each verdict's scopes itself"
             );
-        }
-        for scope in self.require_scope {
-            guard = guard.require_scope(scope.trim().parse::<Scope>()?);
+        } else {
+            let scopes = typed::scopes(&self.require_scope, &[])
+                .map_err(|refusal| refusal.within("--require-scope"))?;
+            guard = scopes.iter().cloned().fold(guard, Guard::require_scope);
         }
         guard = self
             .danger_pass_metadata

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use csb::sig::Caps;
 use csb::{Code, DidDocument, Imported, Level, Node, Refusal, SecretKey};
-use csb_envelope::{Quoted, json};
+use csb_envelope::{Quoted, json, typed};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -14,7 +14,6 @@ use crate::context::{Context, principal, require};
 use crate::input;
 use crate::kind::Kind;
 use crate::output::{one_line, or_dash, table};
-use crate::sending::scopes;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -43,10 +42,10 @@ pub(crate) enum Command {
     Endorse {
         file: PathBuf,
         /// Cap the scopes that the agent may grant or invoke; repeat it, or use commas
-        #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
+        #[arg(long, value_name = "SCOPE")]
         max_scope: Vec<String>,
         /// Cap the level at which the agent may grant or invoke
-        #[arg(long, value_name = "LEVEL")]
+        #[arg(long, value_name = "LEVEL", value_parser = Level::from_typed)]
         max_level: Option<Level>,
         /// Forbid the agent to pass grants on
         #[arg(long)]
@@ -63,7 +62,7 @@ pub(crate) enum Command {
         #[arg(requires = "change")]
         name: Option<String>,
         #[arg(group = "change")]
-        did: Option<csb::Did>,
+        did: Option<String>,
         /// Remove the name
         #[arg(long, group = "change", requires = "name")]
         remove: bool,
@@ -103,8 +102,9 @@ impl Command {
             } => {
                 let document = read_document(&file)?;
                 let max_scope = (!max_scope.is_empty())
-                    .then(|| scopes(&max_scope))
-                    .transpose()?;
+                    .then(|| typed::scopes(&max_scope, &[]))
+                    .transpose()
+                    .map_err(|refusal| refusal.within("--max-scope"))?;
                 let change = |kept: Caps| {
                     let mut caps = if clear_caps { Caps::default() } else { kept };
                     caps.max_scope = max_scope.or(caps.max_scope);
@@ -123,7 +123,7 @@ impl Command {
             }
             Self::Import { file } => import(&file, context),
             Self::Alias { name, did, .. } => {
-                alias(name.as_deref().map(str::trim), did.as_ref(), context)
+                alias(name.as_deref().map(str::trim), did.as_deref(), context)
             }
         }
     }
@@ -137,7 +137,19 @@ fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
         .fold(Node::builder(), csb::Builder::with_key);
     let home = context.home()?;
     let had_files = std::fs::read_dir(&home).is_ok_and(|mut files| files.next().is_some());
-    let node = builder.create(&home, did)?;
+    let node = builder.create(&home, typed::did(did)?.as_str())?;
+    if did.parse().as_ref() != Ok(node.did()) {
+        let role = if node.did().is_origin() {
+            "an Origin"
+        } else {
+            "an agent"
+        };
+        context.warn(format_args!(
+            "read {} as {role}, whose DID is {}",
+            Quoted::new(did),
+            node.did()
+        ));
+    }
     if had_files {
         context.warn("the directory had other files, and now only you can read it");
     }
@@ -230,11 +242,12 @@ fn pin(document: &DidDocument, context: &Context) -> Result<()> {
     context.show(&json!({"did": did, "until": until}), summary)
 }
 
-fn alias(name: Option<&str>, did: Option<&csb::Did>, context: &Context) -> Result<()> {
+fn alias(name: Option<&str>, did: Option<&str>, context: &Context) -> Result<()> {
     let node = context.node()?;
     match (name, did) {
         (Some(name), Some(did)) => {
-            node.add_alias(name, did)?;
+            let did = principal(&node, did)?;
+            node.add_alias(name, &did)?;
             context.done(format_args!("{} now names {did}", Quoted::new(name)))
         }
         (Some(name), None) => {

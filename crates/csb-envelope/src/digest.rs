@@ -26,7 +26,6 @@ impl Digest {
     }
 
     /// The hash of `pieces` laid end to end. The caller makes sure that they divide only one way.
-    #[doc(hidden)]
     pub fn of_all(pieces: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
         for piece in pieces {

@@ -48,8 +48,7 @@ impl Instruction {
         Self::from_raw(Compact::of(json::object(value)?).document().root())
     }
 
-    /// Like [`from_json`](Self::from_json), for a claim where it lies.
-    #[doc(hidden)]
+    /// Like [`from_json`](Self::from_json), for a claim in a [`Document`](json::Document).
     pub fn from_raw(claim: Raw<'_>) -> Result<Self, Refusal> {
         Self::read(claim, str::parse)
     }

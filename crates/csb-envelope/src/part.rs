@@ -189,8 +189,7 @@ impl Part {
         json::digest_in_order(&parts)
     }
 
-    /// The part as `carrier` spells it.
-    #[doc(hidden)]
+    /// The part as `carrier` spells it, for a request that is not built by [`Envelope`](crate::Envelope).
     pub fn spelled(&self, carrier: Carrier) -> impl Serialize {
         let tag = match carrier {
             Carrier::A2a10 | Carrier::A2a10Stream => None,

@@ -36,7 +36,6 @@ impl Refusal {
 
     /// Names the place at fault, such as `grant 2`, in front of the reason.
     #[must_use]
-    #[doc(hidden)]
     pub fn within(mut self, place: impl fmt::Display) -> Self {
         self.reason = format!("{place}: {}", self.reason);
         self

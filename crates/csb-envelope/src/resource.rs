@@ -133,7 +133,8 @@ impl ResourcePath {
     }
 
     /// Whether both texts are paths, and `path` [`is_within`](Self::is_within) `prefix`.
-    #[doc(hidden)]
+    ///
+    /// It gives the same answer as parsing both, and allocates nothing for plain paths.
     pub fn is_text_within(path: &str, prefix: &str) -> bool {
         if is_plain(path) && is_plain(prefix) {
             return starts_with_segments(path, prefix.strip_suffix('/').unwrap_or(prefix));

@@ -1,10 +1,10 @@
 //! One text form per type, shared by `Display`, `FromStr` and serde.
-//!
-//! The exported macros are for the other csb crates, and are outside the public API.
 
 /// Serialises a type as its `Display` text, or as its `as_str` if that is named, and
 /// deserialises it through `FromStr`.
-#[doc(hidden)]
+///
+/// Write `serde_as_text!(Name)` or `serde_as_text!(Name, as_str)`. The type's `FromStr` must fail
+/// with a [`Refusal`](crate::Refusal), and the calling crate must depend on `serde`.
 #[macro_export]
 macro_rules! serde_as_text {
     ($name:ident) => {
@@ -68,8 +68,26 @@ macro_rules! text_newtype {
     };
 }
 
-/// Declares an enum whose variants each have one exact wire name.
-#[doc(hidden)]
+/// Declares an enum whose variants each have one exact wire name, as [`Level`](crate::Level)'s do.
+///
+/// The enum gets `ALL`, `as_str`, `from_typed`, `FromStr`, `Display` and serde's traits. Refusals
+/// call a value by the noun after `as`. The calling crate must depend on `serde`, and declare a
+/// feature `schema`, under which the enum also implements `schemars::JsonSchema`.
+///
+/// ```
+/// csb_envelope::wire_enum! {
+///     /// Where a job runs.
+///     pub enum Stage as "stage" {
+///         /// On a copy.
+///         DryRun = "dry_run",
+///         /// For real.
+///         Live = "live",
+///     }
+/// }
+///
+/// assert_eq!("dry_run".parse(), Ok(Stage::DryRun));
+/// assert_eq!(Stage::from_typed(" LIVE "), Ok(Stage::Live));
+/// ```
 #[macro_export]
 macro_rules! wire_enum {
     (

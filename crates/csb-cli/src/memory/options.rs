@@ -9,7 +9,8 @@ use clap::Args;
 use csb::DelegationStatus;
 use csb::mem::{Delegation, Trigger};
 use csb::store::{Cursor, Query, Recall};
-use csb::{DelegationRef, Did, InstructionId, Language, Node, Refusal, Scope, Timestamp};
+use csb::{Code, DelegationRef, Did, InstructionId, Language, Node, Refusal, Scope, Timestamp};
+use csb_envelope::typed;
 use csb_envelope::{Quoted, Resource};
 
 use super::progress::Bar;
@@ -54,7 +55,7 @@ pub(crate) struct Filter {
     #[arg(long)]
     scope: Vec<String>,
     /// With a scope that covers this one, wildcards included
-    #[arg(long, value_name = "SCOPE")]
+    #[arg(long, value_name = "SCOPE", value_parser = typed::scope)]
     covering: Option<Scope>,
     /// About an instruction on this resource
     #[arg(long)]
@@ -85,21 +86,35 @@ pub(crate) struct Filter {
     to: Option<String>,
 }
 
+/// A name for a query, which looks up aliases and short names itself. The protocol's other
+/// forms all have a colon, and become DIDs.
+fn party(node: &Node, name: &str) -> Result<String> {
+    if !name.contains([':', '：']) {
+        return Ok(name.into());
+    }
+    match node.directory()?.resolve(name.trim()) {
+        Ok(did) => Ok(did.to_string()),
+        Err(refusal) if refusal.code() == Code::UnknownKey => Ok(name.into()),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
 impl Filter {
     pub(crate) fn query(&self, node: &Node) -> Result<Query> {
         let mut query = Query::new();
-        query = self
-            .grantor
-            .iter()
-            .fold(query, |query, name| query.grantor(name));
-        query = self
-            .grantee
-            .iter()
-            .fold(query, |query, name| query.grantee(name));
-        query = self
-            .scope
-            .iter()
-            .fold(query, |query, scope| query.scope(scope));
+        if let Some(name) = &self.grantor {
+            query = query.grantor(&party(node, name)?);
+        }
+        if let Some(name) = &self.grantee {
+            query = query.grantee(&party(node, name)?);
+        }
+        if !self.scope.is_empty() {
+            let scopes =
+                typed::scopes(&self.scope, &[]).map_err(|refusal| refusal.within("--scope"))?;
+            query = scopes
+                .iter()
+                .fold(query, |query, scope| query.scope(scope.as_str()));
+        }
         query = self.covering.iter().fold(query, Query::covering);
         query = self.resource.iter().fold(query, Query::resource);
         query = self.status.into_iter().fold(query, Query::status);

@@ -17,4 +17,5 @@ mod processes;
 mod serving;
 mod settings;
 mod surface;
+mod typing;
 mod world;

@@ -116,7 +116,8 @@ fn assert_inert(run: &Run) {
 #[test]
 fn other_peoples_text_stays_text_in_the_terminal() {
     let (_world, origin, agent, executor) = World::with_trio();
-    let grant = origin.run_with("grant", &[&agent.did, "--scope", UNRULY, "--name", UNRULY]);
+    let exact = serde_json::to_string(UNRULY).unwrap();
+    let grant = origin.run_with("grant", &[&agent.did, "--scope", &exact, "--name", UNRULY]);
     let instruct = |action: &str| {
         let mut command = agent.command(&format!("instruct {} --chain -", executor.did));
         command.args([
