@@ -274,7 +274,7 @@ fn verify(context: &Context, checkpoints: &[PathBuf], deep: bool, bar: &Bar) -> 
 }
 
 fn token(path: &Path) -> Result<Token> {
-    let parsed = input::text(path)?.trim().parse();
+    let parsed = csb::sig::pasted::token(&input::text(path)?);
     Ok(parsed.map_err(|refusal: Refusal| refusal.within(input::name(path)))?)
 }
 
@@ -288,9 +288,7 @@ fn check(context: &Context, file: &Path, documents: &[PathBuf]) -> Result<Answer
         )?);
     }
     let bytes = input::bulk(file, Bundle::MAX_BYTES, "Check that it is the right file.")?;
-    match encoding_rs::UTF_8
-        .decode(&bytes)
-        .0
+    match csb::sig::pasted::content(&encoding_rs::UTF_8.decode(&bytes).0)
         .parse()
         .and_then(|bundle: Bundle| bundle.verify(&keys))
     {

@@ -54,9 +54,7 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Answer> {
         match self {
             Self::Admit { file, from } => {
-                // What is not text, or is too long, goes in as it is and gets its verdict like the rest.
-                let bytes = input::bytes(&file)?;
-                let request = input::decode(&bytes).map_or(bytes, String::into_bytes);
+                let request = input::request(&file)?;
                 let node = context.node()?;
                 let verdict = from.map_or_else(
                     || node.admit(&request),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
+use csb::sig::pasted;
 use csb::{Chain, Code, Refusal};
 use csb_envelope::{MAX_MESSAGE_BYTES, json};
 
@@ -27,6 +28,8 @@ pub(crate) fn read<T>(
 
 /// Names the file in `refusal`; or, if it is plainly of none of the `wanted` kinds, says where it goes.
 pub(crate) fn blame(path: &Path, text: &str, wanted: &[Kind], refusal: Refusal) -> Refusal {
+    let plainer = pasted::check_not_delegation_message(text.as_bytes()).err();
+    let refusal = plainer.unwrap_or(refusal);
     match (Kind::of(text), wanted.first()) {
         (Some(kind), Some(first)) if !wanted.contains(&kind) => kind.misplaced(&name(path), *first),
         _ => refusal.within(name(path)),
@@ -39,9 +42,11 @@ pub(crate) fn chain(path: Option<&Path>) -> Result<Chain> {
     })
 }
 
-/// The file's text. What a command printed under `--json` reads the same as its plain form.
+/// The file's text, without the quoting and code fences of mail and chat. What a command printed
+/// under `--json` reads the same as its plain form.
 pub(crate) fn text(path: &Path) -> Result<String> {
     let text = decode(&bytes(path)?).map_err(|refusal| refusal.within(name(path)))?;
+    let text = pasted::content(&text).into_owned();
     if text.trim().is_empty() {
         let reason = format!("{} is empty", name(path));
         let next_step = "Check that the command which wrote it succeeded.";
@@ -58,6 +63,12 @@ pub(crate) fn text(path: &Path) -> Result<String> {
         (Ok(None), Ok(Some(grants))) => grants.join("\n"),
         _ => text,
     })
+}
+
+/// A request to admit. What is not text, or is too long, stays as it is and gets its verdict like the rest.
+pub(crate) fn request(path: &Path) -> Result<Vec<u8>> {
+    let bytes = bytes(path)?;
+    Ok(decode(&bytes).map_or(bytes, |text| pasted::content(&text).into_owned().into()))
 }
 
 /// UTF-8, or whatever a byte order mark says.

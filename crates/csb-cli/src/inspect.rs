@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use csb::sig::pasted;
 use csb::{Refusal, Timestamp, Token};
 use csb_envelope::{Envelope, Part, json};
 use serde_json::{Value, json};
@@ -40,7 +41,10 @@ pub(crate) fn run(path: &Path, context: &Context) -> Result<()> {
         );
         return Err(Refusal::malformed(reason, "See `csb did` for the public key.").into());
     }
-    let (title, value) = read(text.trim()).map_err(|refusal| refusal.within(input::name(path)))?;
+    let (title, value) = read(&text).map_err(|refusal| refusal.within(input::name(path)))?;
+    if let Err(refusal) = pasted::check_not_delegation_message(text.as_bytes()) {
+        context.warn(refusal);
+    }
     let opened = open_tokens(value, MAX_NESTED_TOKENS);
     let mut lines = vec![format!("{} (not verified)", one_line(&title))];
     draw(&opened, "", &mut lines);
@@ -49,10 +53,7 @@ pub(crate) fn run(path: &Path, context: &Context) -> Result<()> {
 
 fn read(text: &str) -> Result<(String, Value), Refusal> {
     if !text.contains(['{', '[']) {
-        let tokens = text
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<Vec<Token>, _>>()?;
+        let tokens = pasted::tokens(text)?;
         return Ok(match tokens.as_slice() {
             [token] => (
                 token.kind().unwrap_or("plain token").into(),

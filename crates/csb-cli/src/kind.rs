@@ -1,6 +1,7 @@
 //! Telling one kind of file from another, so that one given to the wrong command is sent to the right one.
 
-use csb::{Refusal, Token};
+use csb::Refusal;
+use csb::sig::pasted;
 use csb_envelope::{Envelope, TrustList, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,7 @@ impl Kind {
             if first == "-----BEGIN" && text.contains("PRIVATE KEY-----") {
                 return Some(Self::PrivateKey);
             }
-            return match first.parse::<Token>().ok()?.kind()? {
+            return match pasted::tokens(text).ok()?.first()?.kind()? {
                 "grant" => Some(Self::Chain),
                 "invocation" | "request" => None,
                 _ => Some(Self::Statement),

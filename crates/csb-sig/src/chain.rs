@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claims::{check_in_seconds, check_unexpired};
 use crate::grant::broken;
-use crate::{Grant, Identity, Policy, Terms};
+use crate::{Grant, Identity, Policy, Terms, pasted};
 
 /// The grants that lead from an Origin to a holder, root first. It is unverified.
 ///
@@ -24,24 +24,24 @@ impl Chain {
         Self::default()
     }
 
-    /// Reads grants in compact form, root first.
-    pub(crate) fn from_tokens<'a>(
-        tokens: impl IntoIterator<Item = &'a str>,
-    ) -> Result<Self, Refusal> {
-        Self::read_each(tokens, str::parse)
-    }
-
+    /// Reads the exact text of each grant with `read`, root first.
     pub(crate) fn read_each<'a>(
         tokens: impl IntoIterator<Item = &'a str>,
         read: impl Fn(&str) -> Result<Grant, Refusal>,
     ) -> Result<Self, Refusal> {
-        let mut grants = Vec::new();
-        for (token, position) in tokens.into_iter().zip(1..) {
-            check_length(position, Self::MAX_READ)?;
-            let grant = read(token);
-            grants.push(grant.map_err(|refusal| refusal.within(format_args!("grant {position}")))?);
+        let mut chain = Self::new();
+        for token in tokens {
+            chain.read_next(|| read(token))?;
         }
-        Ok(Self(grants))
+        Ok(chain)
+    }
+
+    fn read_next(&mut self, read: impl FnOnce() -> Result<Grant, Refusal>) -> Result<(), Refusal> {
+        let position = self.0.len() + 1;
+        check_length(position, Self::MAX_READ)?;
+        let grant = read().map_err(|refusal| refusal.within(format_args!("grant {position}")))?;
+        self.0.push(grant);
+        Ok(())
     }
 
     /// Starts a chain with a grant from `origin`.
@@ -205,12 +205,14 @@ impl FromIterator<Grant> for Chain {
     }
 }
 
-/// Reads grants that are separated by any white space.
+/// Reads grants as a person may have [pasted](pasted::tokens) them: wrapped, quoted or in a code fence.
 impl FromStr for Chain {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        Self::from_tokens(text.split_whitespace())
+        let mut chain = Self::new();
+        pasted::each_token(text, |token| chain.read_next(|| token.parse()))?;
+        Ok(chain)
     }
 }
 

@@ -451,6 +451,6 @@ fn unlisted(did: &Did, kid: &str) -> Refusal {
     Refusal::new(
         Code::UnknownKey,
         format!("the document of {did} lists no key {}", Quoted::new(kid)),
-        "Import its key announcement, or pin its current document.",
+        "Set `kid` to what follows # in the key's id. If the key is new, import its announcement, or pin the current document.",
     )
 }

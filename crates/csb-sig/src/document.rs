@@ -5,7 +5,7 @@ use csb_envelope::json::{self, Members, Object, Value};
 use csb_envelope::{Code, Did, Limits, Quoted, Refusal, Timestamp};
 use serde_json::json;
 
-use crate::{Caps, PublicKey};
+use crate::{Caps, PublicKey, pasted};
 
 const LIMITS: Limits = Limits::new(
     &[
@@ -75,8 +75,15 @@ impl DidDocument {
 
     /// Reads a document. One with no usable signing key is refused, and so is one with a cap or a
     /// date that is misspelt or misplaced.
+    ///
+    /// A person may have edited it, so spaces around a value, a level in capitals, and a flag or a
+    /// number in quotes are all taken.
     pub fn from_json(document: &Object) -> Result<Self, Refusal> {
-        let read = Self::from_signed(document)?;
+        let mut document = document.clone();
+        for (name, value) in &mut document {
+            tidy(name, value);
+        }
+        let read = Self::from_signed(&document)?;
         read.caps.check_spelling()?;
         Ok(read)
     }
@@ -254,6 +261,27 @@ impl Method {
     }
 }
 
+/// Rewrites what can mean only one thing in `value`, which is or lies within the member `name`.
+fn tidy(name: &str, value: &mut Value) {
+    match value {
+        Value::Object(members) => members.iter_mut().for_each(|(name, it)| tidy(name, it)),
+        Value::Array(items) => items.iter_mut().for_each(|item| tidy(name, item)),
+        Value::String(text) => {
+            let (text, lower) = (text.trim(), text.trim().to_ascii_lowercase());
+            let meant = match name {
+                "canDelegate" => lower.parse::<bool>().ok().map(Value::from),
+                "maxLevel" => Some(lower.into()),
+                "created_at" | "expires_at" | "revoked_at" => {
+                    text.parse::<u64>().ok().map(Value::from)
+                }
+                _ => None,
+            };
+            *value = meant.unwrap_or_else(|| text.into());
+        }
+        _ => {}
+    }
+}
+
 fn check_near_misses(document: &Object) -> Result<(), Refusal> {
     // The last four are W3C's, and describe the document or a service rather than a key.
     const TOP: [&str; 6] = [
@@ -288,10 +316,13 @@ fn kid_of<'a>(id: &'a str, did: &Did) -> Option<&'a str> {
     (is_own && !kid.is_empty()).then_some(kid)
 }
 
+/// Reads the JSON as a person may have [pasted](pasted::content) it.
 impl FromStr for DidDocument {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
+        let text = pasted::content(text);
+        pasted::check_not_delegation_message(text.as_bytes())?;
         Self::from_json(&json::parse_object(text.as_bytes())?)
     }
 }

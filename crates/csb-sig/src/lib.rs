@@ -19,6 +19,7 @@ mod key_revocation;
 mod key_table;
 mod lifecycle;
 mod order;
+pub mod pasted;
 mod plain;
 mod policy;
 mod principal;

@@ -128,6 +128,11 @@ impl FromStr for PublicKey {
             .map(|digits| bs58::decode(digits).onto(&mut bytes));
         match (read, bytes) {
             (Some(Ok(34)), [a, b, key @ ..]) if [a, b] == MULTICODEC => Self::from_bytes(&key),
+            _ if text.contains("...") || text.contains('…') => Err(Refusal::malformed(
+                "the public key is a placeholder, or is cut short",
+                "Put the principal's own Ed25519 key there, as 48 characters that start z6Mk. \
+                 `csb did` and `Identity::document` give a whole document that has it.",
+            )),
             _ => Err(not_a_key("48 multibase characters that start z6Mk")),
         }
     }

@@ -12,6 +12,8 @@ use serde_json::json;
 use crate::{Chain, Identity, KeyStatement, PublicKey};
 
 /// A JWT in compact form whose shape has been checked, and nothing else.
+///
+/// `FromStr` takes its exact text. For text from a person, use [`pasted::token`](crate::pasted::token).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
     pub(crate) jws: Jws,
@@ -212,13 +214,19 @@ pub(crate) fn check_kind(claims: &Flat<'_>, kind: Option<&str>) -> Result<(), Re
     }
     let name =
         |kind: Option<&str>| kind.map_or("none".into(), |kind| Quoted::new(kind).to_string());
+    let next_step = match (own, kind) {
+        (None, Some("grant")) => {
+            "A plain §6.2 token gives no authority. Have its issuer sign a grant, with `csb grant` or `Chain::grant`."
+        }
+        _ => "Use each kind of token only in its own place.",
+    };
     Err(Refusal::malformed(
         format!(
             "its `csb_use` is {}, where {} is needed",
             name(own),
             name(kind)
         ),
-        "Use each kind of token only in its own place.",
+        next_step,
     ))
 }
 

@@ -54,6 +54,7 @@ pub mod push {
 pub mod sig {
     pub use csb_sig::{
         Caps, Directory, Identity, Invocation, KeyRecord, KeyRef, KeyState, Policy, Principal,
+        pasted,
     };
 }
 

@@ -126,13 +126,9 @@ impl Filter {
             .fold(query, |query, id| query.delegation_id(id));
         query = self.instruction.into_iter().fold(query, Query::instruction);
         if let Some(path) = &self.token {
-            let text = input::text(path)?;
-            let last = text.split_whitespace().next_back().unwrap_or_default();
-            query = query.token(
-                &last
-                    .parse()
-                    .map_err(|refusal: Refusal| refusal.within(path.display()))?,
-            );
+            let tokens = csb::sig::pasted::tokens(&input::text(path)?);
+            let tokens = tokens.map_err(|refusal| refusal.within(path.display()))?;
+            query = tokens.last().into_iter().fold(query, Query::token);
         }
         if let Some(text) = &self.from {
             query = query.since(time(text, "00:00:00", node.now())?);

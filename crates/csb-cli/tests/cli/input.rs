@@ -161,7 +161,7 @@ fn a_statement_that_mail_has_folded_is_read() {
 fn json_with_something_before_it_is_reported_as_json() {
     let world = World::new();
     let home = world.init("home:agent:exec");
-    for before in ["// ours\n", "```json\n"] {
+    for before in ["// ours\n", "Here it is:\n"] {
         for line in ["import -", "inspect -"] {
             let table = format!("{before}{}", sample("signed/mapping.json"));
             home.feed(line, table)

@@ -66,7 +66,10 @@ impl Node {
         self.0.config.refresh()?;
         let envelope = match Envelope::parse(request) {
             Ok(envelope) => envelope,
-            Err(refusal) => return Ok(self.refuse_without_step(refusal)),
+            Err(refusal) => {
+                let plainer = csb_sig::pasted::check_not_delegation_message(request).err();
+                return Ok(self.refuse_without_step(plainer.unwrap_or(refusal)));
+            }
         };
         let during = began.unwrap_or(now)..=now;
         match (

@@ -3,7 +3,7 @@
 use csb_envelope::json::Document;
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{KeyStatement, Revocation, Token};
+use csb_sig::{KeyStatement, Revocation, Token, pasted};
 use csb_trust::Declaration;
 
 use crate::engine::Engine;
@@ -27,6 +27,7 @@ impl Node {
     /// Origin decision, result or receipt.
     ///
     /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
+    /// The text may be wrapped, quoted or in a code fence, as chat and mail deliver it.
     pub fn import_signed(&self, text: &str) -> Result<Imported, Error> {
         self.take(text, false)
     }
@@ -39,25 +40,16 @@ impl Node {
                 Refusal::new(Code::TooLarge, reason, "Split it into smaller files.").into(),
             );
         }
+        let text = pasted::content(text);
         // No token has a bracket, so JSON after a stray comment is reported as the JSON that it is.
         if text.contains(['{', '[']) {
-            return self.take_json(text, from_operator);
+            pasted::check_not_delegation_message(text.as_bytes())?;
+            return self.take_json(&text, from_operator);
         }
-        // Mail and terminals fold a long token, and white space is never part of one.
-        let mut words = text.split_whitespace();
-        let first = words.clone().next().unwrap_or_default();
-        let token = match first.parse::<Token>() {
-            Ok(grant) if grant.kind() == Some("grant") => grant,
-            Ok(_) if words.clone().nth(1).is_some_and(|next| next.contains('.')) => {
-                return Err(Refusal::malformed(
-                    "the text goes on after its first statement",
-                    "Import each statement by itself.",
-                )
-                .into());
-            }
-            _ => words.by_ref().collect::<String>().parse()?,
-        };
-        self.take_token(&token)
+        match pasted::tokens(&text)?.first() {
+            Some(grant) if grant.kind() == Some("grant") => self.take_token(grant),
+            _ => self.take_token(&pasted::token(&text)?),
+        }
     }
 
     /// Of a stranger's JSON, only a declaration that has passed its screening is built.
