@@ -31,6 +31,8 @@ pub(crate) fn blame(path: &Path, text: &str, wanted: &[Kind], refusal: Refusal) 
     let plainer = pasted::check_not_delegation_message(text.as_bytes()).err();
     let refusal = plainer.unwrap_or(refusal);
     match (Kind::of(text), wanted.first()) {
+        // A chain that supersedes is a statement too, so only its shape can be the wrong kind.
+        (Some(Kind::Chain), _) if refusal.code() != Code::Malformed => refusal.within(name(path)),
         (Some(kind), Some(first)) if !wanted.contains(&kind) => kind.misplaced(&name(path), *first),
         _ => refusal.within(name(path)),
     }

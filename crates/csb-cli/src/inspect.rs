@@ -17,7 +17,7 @@ use crate::output::one_line;
 const MAX_NESTED_TOKENS: u8 = 3;
 
 /// The claims that people look for first.
-const ORDER: [&str; 12] = [
+const ORDER: [&str; 13] = [
     "csb_use",
     "delegation_id",
     "iss",
@@ -30,6 +30,7 @@ const ORDER: [&str; 12] = [
     "exp",
     "instruction",
     "constraints",
+    "supersedes",
 ];
 
 pub(crate) fn run(path: &Path, context: &Context) -> Result<()> {

@@ -90,6 +90,15 @@ pub(crate) struct TermsArgs {
     /// Conditions on each instruction, such as '{"args.amount":{"max":500}}'
     #[arg(long, value_name = "JSON")]
     constraints: Option<String>,
+    /// Its delegation_id, which this home must not have used before [default: a random one]
+    #[arg(long)]
+    id: Option<String>,
+    /// Replace the grant with this id: it is revoked here, and at each executor that sees the new one
+    #[arg(long, value_name = "ID")]
+    supersedes: Option<String>,
+    /// Who issued the superseded grant, if its id alone does not tell
+    #[arg(long, value_name = "PRINCIPAL", requires = "supersedes")]
+    issuer: Option<String>,
 }
 
 #[derive(Args)]
@@ -227,6 +236,11 @@ impl TermsArgs {
             terms
         };
         terms = if self.private { terms.private() } else { terms };
+        terms = self.id.into_iter().fold(terms, Terms::with_id);
+        let old = (self.supersedes.as_deref())
+            .map(|id| delegation(&node, id, self.issuer.as_deref(), context))
+            .transpose()?;
+        terms = old.iter().cloned().fold(terms, Terms::superseding);
 
         let chain = node.delegate(parent, terms)?;
         let grant = chain.last();
@@ -240,7 +254,16 @@ impl TermsArgs {
             ));
             warn_of_early_end(&node, grant, context)?;
         }
-        let value = json!({"delegation_id": grant.map(Grant::id), "expires_at": grant.map(Grant::expires_at), "grants": chain});
+        if let Some(old) = &old {
+            context.warn_of_unsent(&node);
+            context.advise(format_args!(
+                "{old} is revoked here; that holds at an executor once it has imported this chain, or seen an instruction under it"
+            ));
+        }
+        let value = json!({
+            "delegation_id": grant.map(Grant::id), "expires_at": grant.map(Grant::expires_at),
+            "supersedes": old, "grants": chain,
+        });
         context.show(&value, &chain)
     }
 }

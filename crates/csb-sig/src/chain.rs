@@ -78,6 +78,7 @@ impl Chain {
             check_unexpired(grant.expires_at(), now)
         })?;
         check_length(self.0.len() + 1, policy.max_grants)?;
+        self.check_not_superseded(terms)?;
         let child = terms.sign(holder, Some(parent), now)?;
         child
             .check_child(holder.did(), parent)
@@ -92,6 +93,21 @@ impl Chain {
             },
         )?;
         Ok(Self(self.0.iter().cloned().chain([child]).collect()))
+    }
+
+    /// A child would end with the grant that it superseded.
+    fn check_not_superseded(&self, terms: &Terms) -> Result<(), Refusal> {
+        let root = self.0.first().map(Grant::grantor);
+        let issuers = root.into_iter().chain(self.0.iter().map(Grant::holder));
+        let mut names = issuers.zip(self.0.iter().map(Grant::id));
+        match terms.supersedes() {
+            Some(old) if names.any(|name| name == (old.issuer(), old.id())) => Err(Refusal::new(
+                Code::BrokenChain,
+                format!("the new grant rests on {old}, so it cannot supersede it"),
+                "Have that grant's issuer supersede it.",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The grants, root first.

@@ -8,9 +8,9 @@ use csb_envelope::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Constraints;
 use crate::claims::{Claims, seconds};
 use crate::token::{Jws, check_kind};
+use crate::{Constraints, Revocation, Token};
 
 /// A reusable token by which one principal gives authority to another.
 ///
@@ -35,6 +35,8 @@ pub(crate) struct Inner {
     max_uses: Option<u64>,
     private: bool,
     constraints: Constraints,
+    /// A fault here is refused when the grant is verified, so that any stored grant still reads.
+    pub(crate) supersedes: Option<Box<Result<Token, Refusal>>>,
 }
 
 impl Grant {
@@ -80,6 +82,8 @@ impl Grant {
                     .map(|claim| Compact::of(&claim.to_object()))
                     .unwrap_or_default(),
             ),
+            supersedes: members
+                .optional("supersedes", |claim| Ok(Box::new(read_supersedes(claim))))?,
             claims,
             jws,
         })))
@@ -180,6 +184,11 @@ impl Grant {
         &self.0.constraints
     }
 
+    /// The [`Revocation`] that it carries of the grant that it replaces, unverified.
+    pub fn supersedes(&self) -> Option<&Token> {
+        self.0.supersedes.as_deref()?.as_ref().ok()
+    }
+
     /// Checks that this grant, issued by `issuer`, starts a chain.
     pub(crate) fn check_root(&self, issuer: &Did) -> Result<(), Refusal> {
         if !issuer.is_origin() {
@@ -256,6 +265,19 @@ impl Grant {
             "Ask for a grant whose audience names that executor or its domain.",
         ))
     }
+}
+
+fn read_supersedes(claim: Raw<'_>) -> Result<Token, Refusal> {
+    let token = claim.parsed::<Token>().ok();
+    let is_revocation = |token: &Token| {
+        token.read_claims(|claims| check_kind(claims, Some(Revocation::KIND)).is_ok())
+    };
+    token.filter(is_revocation).ok_or_else(|| {
+        Refusal::malformed(
+            "it is not a revocation",
+            "Put there the compact revocation of the old grant, signed with the new grant's key.",
+        )
+    })
 }
 
 pub(crate) fn broken(fault: String) -> Refusal {

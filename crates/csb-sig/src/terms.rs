@@ -1,11 +1,14 @@
 use std::time::Duration;
 
 use csb_envelope::json::Value;
-use csb_envelope::{Audience, Code, Did, Level, Refusal, Scopes, Timestamp};
+use csb_envelope::{Audience, Code, DelegationRef, Did, Level, Quoted, Refusal, Scopes, Timestamp};
 
 use crate::claims::Claims;
 use crate::secret_key::random_id;
-use crate::{Constraints, Grant, Identity, Token};
+use crate::{Constraints, Grant, Identity, Revocation, Token};
+
+const RANDOM_ID_PREFIX: &str = "del_";
+const MAX_ID_CHARS: usize = 128;
 
 /// What a new grant gives, and to whom.
 ///
@@ -23,6 +26,8 @@ pub struct Terms {
     max_uses: Option<u64>,
     private: bool,
     constraints: Constraints,
+    id: Option<String>,
+    supersedes: Option<DelegationRef>,
 }
 
 impl Terms {
@@ -41,6 +46,8 @@ impl Terms {
             max_uses: None,
             private: false,
             constraints: Constraints::new(),
+            id: None,
+            supersedes: None,
         }
     }
 
@@ -94,6 +101,40 @@ impl Terms {
         self
     }
 
+    /// Chooses the `delegation_id`, such as `del_billing_2027_001`, in place of a random one.
+    ///
+    /// An id goes into URLs and shell commands. So it has up to 128 ASCII letters, digits, `_`,
+    /// `-` and `.`, and starts with a letter or a digit.
+    ///
+    /// An issuer must use an id once, since a revocation ends every grant of that issuer and id.
+    /// A node refuses a second use. Without one, keep a list of the ids that you have chosen.
+    #[must_use]
+    pub fn with_id(mut self, id: impl AsRef<str>) -> Self {
+        self.id = Some(id.as_ref().trim().into());
+        self
+    }
+
+    /// Has the grant replace `old` (§7.1.2).
+    ///
+    /// The grant then carries its issuer's [`Revocation`] of `old`, so `old` ends wherever the new
+    /// grant is seen. Like any revocation, that counts only if the issuer issued `old`, holds it,
+    /// or issued a grant above it. The new grant inherits nothing from `old`.
+    #[must_use]
+    pub fn superseding(mut self, old: DelegationRef) -> Self {
+        self.supersedes = Some(old);
+        self
+    }
+
+    /// The id that [`with_id`](Self::with_id) chose.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    /// The grant that [`superseding`](Self::superseding) named.
+    pub fn supersedes(&self) -> Option<&DelegationRef> {
+        self.supersedes.as_ref()
+    }
+
     /// Signs the terms as they stand. The caller checks that they follow from `parent`.
     pub(crate) fn sign(
         &self,
@@ -123,12 +164,23 @@ impl Terms {
             (now, expires_at),
         )?;
         let constraints = self.constraints.as_json();
-        let own: [(&str, Option<Value>); 10] = [
+        let id = match &self.id {
+            Some(chosen) => chosen.clone(),
+            None => format!("{RANDOM_ID_PREFIX}{}", random_id()?),
+        };
+        if self.supersedes == Some(DelegationRef::new(issuer.did().clone(), &id)) {
+            return Err(Refusal::malformed(
+                format!("the grant {} would supersede itself", Quoted::new(&id)),
+                "Give the new grant an id of its own.",
+            ));
+        }
+        let revocation = (self.supersedes.as_ref())
+            .map(|old| Revocation::sign(issuer, old, now))
+            .transpose()?;
+        let own: [(&str, Option<Value>); 11] = [
             ("csb_use", Some("grant".into())),
-            (
-                "delegation_id",
-                Some(format!("del_{}", random_id()?).into()),
-            ),
+            ("delegation_id", Some(id.into())),
+            ("supersedes", revocation.map(|token| token.as_str().into())),
             ("grantor", Some(grantor.as_str().into())),
             ("domain", Some(grantor.domain().as_str().into())),
             ("grantee", self.grantee.as_deref().map(Into::into)),
@@ -169,6 +221,32 @@ impl Terms {
                 "Leave out one of the two.",
             ));
         }
+        self.id.as_deref().map_or(Ok(()), check_id)?;
         self.constraints.validate()
     }
+}
+
+fn check_id(id: &str) -> Result<(), Refusal> {
+    let is_allowed = |it: &char| it.is_ascii_alphanumeric() || matches!(it, '_' | '-' | '.');
+    let is_random = |digits: &str| digits.len() == 32 && hex::decode(digits).is_ok();
+    let fault = if let Some(character) = id.chars().find(|it| !is_allowed(it)) {
+        format!("has {character:?}")
+    } else if !id.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        "does not start with a letter or a digit".into()
+    } else if id.len() > MAX_ID_CHARS {
+        format!("has {} characters", id.len())
+    } else if id == "stats" {
+        "is taken by the address /v1/delegation/stats".into()
+    } else if id.strip_prefix(RANDOM_ID_PREFIX).is_some_and(is_random) {
+        // So a list of the chosen ids is enough to tell whether one has been used.
+        "has the form that is kept for random ids".into()
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::malformed(
+        format!("the `delegation_id` {} {fault}", Quoted::new(id)),
+        format!(
+            "Choose an id like del_billing_001, of up to {MAX_ID_CHARS} ASCII letters, digits, `_`, `-` and `.`."
+        ),
+    ))
 }

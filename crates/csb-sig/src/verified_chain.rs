@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::chain::check_length;
 use crate::claims::check_unexpired;
 use crate::grant::broken;
-use crate::{Chain, Directory, Grant, KeyRef, Revocations, VerifiedInvocation};
+use crate::{Chain, Directory, Grant, KeyRef, Revocation, Revocations, VerifiedInvocation};
 
 /// A chain whose signatures, dates, audiences and narrowing have all been checked.
 ///
@@ -13,6 +13,7 @@ use crate::{Chain, Directory, Grant, KeyRef, Revocations, VerifiedInvocation};
 pub struct VerifiedChain {
     chain: Chain,
     links: Vec<Link>,
+    revocations: Vec<Revocation>,
 }
 
 impl VerifiedChain {
@@ -25,6 +26,7 @@ impl VerifiedChain {
     ) -> Result<Self, Refusal> {
         check_length(chain.grants().len(), directory.policy().max_grants)?;
         let mut links: Vec<Link> = Vec::with_capacity(chain.grants().len());
+        let mut revocations = Vec::new();
         chain.each(|grant| {
             let link = Link::verify(grant, directory, now)?;
             grant.check_audience(executor)?;
@@ -38,18 +40,26 @@ impl VerifiedChain {
                 Some(parent) => grant.check_child(link.issuer(), &parent.grant)?,
                 None => grant.check_root(link.issuer())?,
             }
+            revocations.extend(link.supersedes(directory, now)?);
             links.push(link);
             Ok(())
         })?;
         Ok(Self {
             chain: chain.clone(),
             links,
+            revocations,
         })
     }
 
     /// The grants, root first, each with the key that signed it.
     pub fn links(&self) -> &[Link] {
         &self.links
+    }
+
+    /// What its grants carry to end those that they [supersede](crate::Terms::superseding). Add
+    /// each to the executor's [`Revocations`].
+    pub fn revocations(&self) -> &[Revocation] {
+        &self.revocations
     }
 
     /// Checks that this chain covers `invocation`: its holder, revocations, scope, level and
@@ -147,6 +157,30 @@ impl Link {
             key: directory.authenticate(grant.issuer(), &grant.0.jws, now)?,
             grant: grant.clone(),
         })
+    }
+
+    /// Verifies the revocation that the grant carries, if it [supersedes](crate::Terms::superseding) another.
+    pub fn supersedes(
+        &self,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Option<Revocation>, Refusal> {
+        let verify = |claim: &Result<_, Refusal>| {
+            let token = claim.as_ref().map_err(Refusal::clone)?;
+            let revocation = Revocation::verify(token, directory, now)?;
+            if revocation.revoker() == self.issuer() {
+                return Ok(revocation);
+            }
+            Err(Refusal::malformed(
+                format!(
+                    "{} signed it, and not the grant's issuer",
+                    revocation.revoker()
+                ),
+                "Sign the revocation and the grant with one key.",
+            ))
+        };
+        let verified = self.grant.0.supersedes.as_deref().map(verify).transpose();
+        verified.map_err(|refusal| refusal.within("`supersedes`"))
     }
 
     /// Checks what can change after a chain was verified: keys, expiry, revocations and caps.

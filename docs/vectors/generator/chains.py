@@ -22,7 +22,7 @@ def suite() -> Suite:
         "Chains of grants, scopes, levels, revocations and blocks.",
         [YILAN, SECOND, RUOLAN, AXUAN, A1, A2],
     )
-    for section in (roots, children, reach, revocations):
+    for section in (roots, children, reach, revocations, superseding):
         section(s)
     return s
 
@@ -207,3 +207,31 @@ def revocations(s: Suite) -> None:
     c.step("block", did=RUOLAN.did)
     chain = c.grant(RUOLAN, AXUAN, c.grant(can_delegate=True))
     c.admit(c.message(AXUAN, chain), refused("revoked"))
+
+
+def superseding(s: Suite) -> None:
+    c = s.case("a grant ends the one that it supersedes, and inherits nothing from it")
+    wide = c.grant(scope=["*"])
+    c.admit(c.message(RUOLAN, wide), admitted(), "live")
+    narrow = c.grant(supersedes=c.revocation(YILAN, wide[0]))
+    c.admit(c.message(RUOLAN, narrow, scope=["deploy"]), refused("scope_violation"))
+    c.recheck("live", refused("revoked"))
+    c.step("restart")
+    c.admit(c.message(RUOLAN, wide), refused("revoked"))
+    c.admit(c.message(RUOLAN, narrow), admitted())
+
+    c = s.case("a grant supersedes one that has not been seen")
+    old = c.grant()
+    c.admit(c.message(RUOLAN, c.grant(supersedes=c.revocation(YILAN, old[0]))), admitted())
+    c.admit(c.message(RUOLAN, old), refused("revoked"))
+
+    c = s.case("an outsider's grant supersedes nothing")
+    old = c.grant()
+    c.admit(c.message(A1, c.grant(SECOND, A1, supersedes=c.revocation(SECOND, old[0]))), admitted())
+    c.admit(c.message(RUOLAN, old), admitted())
+
+    c = s.case("supersedes is a revocation by the grant's own issuer")
+    old = c.grant()
+    for claim in (claims_of(old[0])["delegation_id"], old[0], c.revocation(RUOLAN, old[0])):
+        c.admit(c.message(RUOLAN, c.grant(supersedes=claim)), refused("malformed"))
+    c.admit(c.message(RUOLAN, old), admitted())

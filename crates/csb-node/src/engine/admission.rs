@@ -172,7 +172,12 @@ impl Engine<'_> {
         if let Err(refusal) = self.check_not_rolled_back() {
             return Some(Verdict::refused(refusal, None));
         }
-        Some(match again.as_ref().unwrap_or(&checked.checks) {
+        let checks = again.as_ref().unwrap_or(&checked.checks);
+        // This comes before the arbiter, so that nothing loses to an instruction of a superseded grant.
+        if let Checks::Fresh(_, Ok(chain)) = checks {
+            self.end_superseded(chain.links());
+        }
+        Some(match checks {
             Checks::Unauthenticated(refusal) => self.refuse_without_record(refusal.clone()),
             Checks::Stale(sender, refusal) => {
                 self.refuse_stale(sender, &request.invocation, refusal.clone())

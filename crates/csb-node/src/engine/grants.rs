@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use csb_envelope::{Code, Did, Digest, Refusal};
+use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
 use csb_mem::{DelegationStatus, Event, EventKind};
 use csb_sig::{Chain, Grant, Link};
+use serde_json::json;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
@@ -120,13 +121,16 @@ impl Engine<'_> {
         known.ends_at = *standing.as_ref().unwrap_or(&known.ends_at);
 
         let grant = known.grant();
-        let event = known
+        let mut event = known
             .event(EventKind::Granted, &self.state.did)
             .with_token(grant.as_str())
             .with("expires_at", grant.expires_at().as_millis())
             .with("kind", grant.kind().as_str())
             .with("max_uses", grant.max_uses())
             .with("grantee", grant.grantee());
+        if let Some(old) = self.state.superseded_by(&known.link, self.now) {
+            event = event.with("supersedes", json!(old));
+        }
         self.record(describe(event), known.private);
         self.remind_of_expiry(&known);
         match standing {
@@ -243,6 +247,16 @@ impl Engine<'_> {
 }
 
 impl State {
+    /// The grant that `link` replaces, if this node can tell that its issuer may end that one.
+    fn superseded_by(&self, link: &Link, now: Timestamp) -> Option<DelegationRef> {
+        let revocation = link.supersedes(self.directory(), now).ok()??;
+        let old = revocation.delegation();
+        let mut named = self.grants.including(Includes::Last(old));
+        let counts = old.issuer() == link.issuer()
+            || named.any(|known| known.principals.contains(link.issuer()));
+        counts.then(|| old.clone())
+    }
+
     /// A revocation is kept for good, and to refuse one that counts would leave its grant in force.
     /// So the quotas of `principals` are held against `grant`, which is new here.
     fn check_room_to_revoke(&self, principals: &[Did], grant: &Grant) -> Result<(), Refusal> {

@@ -136,6 +136,7 @@ impl Engine<'_> {
         }
         nonces.rows().for_each(|row| state.nonces.restore(row));
         revocations.iter().for_each(|it| state.add_revocation(it));
+        grants.chosen_ids().for_each(|id| state.grants.choose(id));
         // A row of uses would replace a higher count, so each grant's are spent again.
         for (_, grant) in grants.after(0) {
             let name = grant.reference();

@@ -1,17 +1,49 @@
 //! What a node keeps of the grants and instructions that it signs itself.
 
-use csb_envelope::{Did, Refusal};
+use csb_envelope::{DelegationRef, Did, Quoted, Refusal};
 use csb_mem::{Event, EventKind};
 use csb_sig::{Chain, Link, Message};
 
 use crate::engine::Engine;
 use crate::engine::state::delegation::lineage;
+use crate::engine::state::grants::Includes;
 use crate::engine::state::sent::Sent;
 use crate::engine::state::task::Task;
 
 impl Engine<'_> {
+    /// Records the grant that this node has signed as the last of `chain`. `chosen_id` is its id,
+    /// unless that is random.
+    pub(crate) fn record_issued(
+        &mut self,
+        links: &[Link],
+        chain: &Chain,
+        chosen_id: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let Some(id) = chosen_id else {
+            return self.check_and_learn(links, chain);
+        };
+        let (grants, name) = (
+            &self.state.grants,
+            DelegationRef::new(self.state.did.clone(), id),
+        );
+        // Another home, or a signer outside csb, may issue as the same principal.
+        if grants.is_chosen(id) || grants.including(Includes::Last(&name)).next().is_some() {
+            return Err(Refusal::malformed(
+                format!(
+                    "{} has already issued a grant called {}, and a revocation could not tell the two apart",
+                    name.issuer(),
+                    Quoted::new(id)
+                ),
+                "Choose a new id. To replace that grant, also name it with `--supersedes` (`Terms::superseding`).",
+            ));
+        }
+        self.check_and_learn(links, chain)?;
+        self.state.grants.choose(id.into());
+        Ok(())
+    }
+
     /// Checks that nothing known here has ended `links`, the grants of `chain` that this node can
-    /// verify, and records the new ones.
+    /// verify, records the new ones, and ends those that they supersede.
     pub(crate) fn check_and_learn(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
         Link::standing(
             links,
@@ -19,7 +51,10 @@ impl Engine<'_> {
             &self.state.revocations,
             self.now,
         )?;
-        self.learn_grants(links, chain).map(drop)
+        // The old grant stays if the new one is refused.
+        self.learn_grants(links, chain)?;
+        self.end_superseded(links);
+        Ok(())
     }
 
     /// Records that this node sends `message` to `executor`, and keeps enough to check its result.

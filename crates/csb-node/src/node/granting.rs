@@ -18,12 +18,20 @@ impl Node {
 
     /// Passes on part of the authority in `chain`, which this node holds.
     ///
-    /// Terms that are wider than the chain in any way are an error, never clamped.
+    /// Terms that are wider than the chain in any way are an error, never clamped. So is an
+    /// [id](Terms::with_id) that this node has used before.
+    ///
+    /// A grant that the terms [supersede](Terms::superseding) is revoked in the same commit, as by
+    /// [`revoke_by_id`](Self::revoke_by_id). An executor ends it when it gets that revocation as a
+    /// peer, [imports](Self::import) the new chain, or sees an instruction under the new chain.
     pub fn delegate(&self, chain: &Chain, terms: Terms) -> Result<Chain, Error> {
         let _span = tracing::info_span!("grant", issuer = %self.did()).entered();
+        if let Some(old) = terms.supersedes() {
+            self.check_may_revoke(old)?;
+        }
         let chain = chain.delegate(&self.identity()?, &terms, &self.config().tokens, self.now())?;
         let links = self.verifiable(&self.last_seen_directory(), &chain);
-        self.write(|engine| engine.check_and_learn(&links, &chain))?;
+        self.write(|engine| engine.record_issued(&links, &chain, terms.id()))?;
         Ok(chain)
     }
 

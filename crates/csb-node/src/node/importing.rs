@@ -3,7 +3,7 @@
 use csb_envelope::json::Document;
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{KeyStatement, Revocation, Token, pasted};
+use csb_sig::{Chain, Grant, KeyStatement, Revocation, Token, pasted};
 use csb_trust::Declaration;
 
 use crate::engine::Engine;
@@ -27,6 +27,7 @@ impl Node {
     /// Origin decision, result or receipt.
     ///
     /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
+    /// Of a chain, it takes the revocations of the grants that the chain supersedes.
     /// The text may be wrapped, quoted or in a code fence, as chat and mail deliver it.
     pub fn import_signed(&self, text: &str) -> Result<Imported, Error> {
         self.take(text, false)
@@ -46,10 +47,25 @@ impl Node {
             pasted::check_not_delegation_message(text.as_bytes())?;
             return self.take_json(&text, from_operator);
         }
-        match pasted::tokens(&text)?.first() {
-            Some(grant) if grant.kind() == Some("grant") => self.take_token(grant),
-            _ => self.take_token(&pasted::token(&text)?),
+        let tokens = pasted::tokens(&text)?;
+        match tokens.as_slice() {
+            [statement] if statement.kind() != Some("grant") => self.take_token(statement),
+            [grant, ..] if grant.kind() == Some("grant") => self.take_chain(&text.parse()?, grant),
+            _ => Err(Error::Refused(Refusal::malformed(
+                format!("the text has {} tokens, where one is needed", tokens.len()),
+                "Import each statement by itself.",
+            ))),
         }
+    }
+
+    /// Takes the revocations that the grants of `chain` carry. With none, its `first` grant is
+    /// refused as no statement.
+    fn take_chain(&self, chain: &Chain, first: &Token) -> Result<Imported, Error> {
+        let revocations = chain.grants().iter().filter_map(Grant::supersedes);
+        let outcomes: Vec<_> = revocations.map(|token| self.take_token(token)).collect();
+        let taken = outcomes.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let news = taken.into_iter().max_by_key(Imported::changed);
+        news.map_or_else(|| self.take_token(first), Ok)
     }
 
     /// Of a stranger's JSON, only a declaration that has passed its screening is built.

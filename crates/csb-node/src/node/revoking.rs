@@ -33,19 +33,28 @@ impl Node {
     /// It fails if this node can tell that the revocation would end nothing: it has issued no such
     /// grant, or it is an Origin from which that grant cannot descend.
     pub fn revoke_by_id(&self, delegation: &DelegationRef) -> Result<Token, Error> {
+        let known = self.check_may_revoke(delegation)?;
+        self.sign_revocation(delegation, known.as_ref())
+    }
+
+    /// Fails if this node's revocation of `delegation` would end nothing. Returns the grant, if it is known here.
+    pub(super) fn check_may_revoke(
+        &self,
+        delegation: &DelegationRef,
+    ) -> Result<Option<Grant>, Error> {
         let named: Vec<_> =
             self.read(|state| state.grants.including(Includes::Last(delegation)).collect())?;
         let own = named
             .iter()
             .find(|known| known.principals().contains(self.did()));
         if let Some(known) = own {
-            return self.sign_revocation(delegation, Some(known.grant()));
+            return Ok(Some(known.grant().clone()));
         }
         if !named.is_empty() {
             return Err(not_a_party(self.did(), delegation).into());
         }
         if self.may_be_party_to_grant_of(delegation.issuer())? {
-            return self.revoke_unseen(delegation);
+            return Ok(None);
         }
         let (id, issuer) = (Quoted::new(delegation.id()), delegation.issuer());
         let (code, reason) = match issuer == self.did() {

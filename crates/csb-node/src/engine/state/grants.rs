@@ -13,6 +13,8 @@ use crate::engine::state::rows::{Indexed, Rows, Tag, Timer};
 pub(crate) struct Grants {
     rows: Rows<Delegation>,
     numbers: Table<Digest, u64>,
+    /// The ids that were chosen for this node's own grants. They outlast those grants.
+    chosen_ids: Table<String>,
 }
 
 /// What a grant's chain includes.
@@ -81,7 +83,20 @@ impl Grants {
         Self {
             rows: Rows::new(part),
             numbers: part.table(10),
+            chosen_ids: part.table(11),
         }
+    }
+
+    pub(crate) fn is_chosen(&self, id: &str) -> bool {
+        self.chosen_ids.contains(&id.into())
+    }
+
+    pub(crate) fn choose(&mut self, id: String) {
+        self.chosen_ids.insert(id, ());
+    }
+
+    pub(crate) fn chosen_ids(&self) -> impl Iterator<Item = String> {
+        self.chosen_ids.iter().map(|(id, ())| id)
     }
 
     pub(crate) fn find(&self, digest: Digest) -> Option<Arc<Delegation>> {

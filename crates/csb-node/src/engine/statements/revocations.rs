@@ -5,7 +5,7 @@ use std::sync::Arc;
 use csb_envelope::{Code, Did, Refusal};
 use csb_mem::{Event, EventKind};
 use csb_push::Draft;
-use csb_sig::{Revocation, Token};
+use csb_sig::{Link, Revocation, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
@@ -78,6 +78,20 @@ impl Engine<'_> {
             );
         }
         outcome
+    }
+
+    /// Takes in the revocations that `links` carry of the grants that they supersede.
+    pub(crate) fn end_superseded(&mut self, links: &[Link]) {
+        for link in links {
+            if let Some(token) = link.grant().supersedes()
+                && let Ok(Some(revocation)) = link.supersedes(self.state.directory(), self.now)
+                && !self.state.revocations.contains(&revocation)
+                && let Err(refusal) = self.take_revocation(token)
+            {
+                // It is kept if it ends nothing yet. Past its quota, its signer's new grants are refused.
+                tracing::debug!(code = %refusal.code(), "a superseding grant ended nothing");
+            }
+        }
     }
 
     fn count_unseen_revocation(&mut self, revocation: &Revocation) -> Result<(), Refusal> {

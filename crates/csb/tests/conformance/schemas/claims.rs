@@ -62,6 +62,8 @@ pub(super) struct Grant {
     #[schemars(range(min = 1))]
     max_uses: Option<u64>,
     private: Option<bool>,
+    /// The issuer's `revocation` of the grant that this one replaces.
+    supersedes: Option<Jws>,
     /// By field: `resource`, `action` or `args.<name>`.
     constraints: Option<BTreeMap<String, Operators>>,
 }
