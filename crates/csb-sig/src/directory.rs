@@ -119,6 +119,21 @@ impl Directory {
         self.principals.values().map(Arc::as_ref)
     }
 
+    /// What a sender [attaches](crate::Order::with_documents) so that an executor which has pinned
+    /// only the Origin learns the keys of `principals`: their [introductions](Principal::introductions),
+    /// up to [`KeyStatement::MAX_CARRIED`].
+    pub fn documents_for<'a>(
+        &self,
+        principals: impl IntoIterator<Item = &'a Did>,
+        now: Timestamp,
+    ) -> Vec<String> {
+        let known = principals.into_iter().filter_map(|did| self.principal(did));
+        let all = known.flat_map(|principal| principal.introductions(now));
+        all.take(KeyStatement::MAX_CARRIED)
+            .map(String::from)
+            .collect()
+    }
+
     /// Makes `name`, such as `若兰 🌸`, an alias of `did`. A name belongs to one principal.
     pub fn add_alias(&mut self, name: &str, did: Did) -> Result<(), Refusal> {
         if name.is_empty() || name != name.trim() || name.starts_with("did:") {
@@ -190,8 +205,9 @@ impl Directory {
         ))
     }
 
-    /// Checks a detached signature by the key `kid` of one of `domain`'s Origins.
-    #[doc(hidden)]
+    /// Checks a detached signature by the key `kid` of one of `domain`'s Origins, which must be live.
+    ///
+    /// This is for signed bytes that are not a token, such as a trust declaration.
     pub fn verify_origin(
         &self,
         domain: &Domain,
@@ -314,23 +330,12 @@ impl Directory {
 
     /// Whether what `key` signed earlier is in doubt: it is revoked, or the operator has taken it
     /// out along with all its successors. A key that has merely aged is not.
-    #[doc(hidden)]
+    ///
+    /// Ask this of a statement that you keep, and that outlasts its key.
     pub fn is_discredited(&self, key: &KeyRef) -> bool {
         self.record(key).is_none_or(|(owner, record)| {
             record.revoked_at.is_some() || !owner.descends_to_listed(record)
         })
-    }
-
-    /// Checks that `who`'s document lets it use `scopes` at `level` on the authority of `root`.
-    #[doc(hidden)]
-    pub fn check_caps(
-        &self,
-        who: &Did,
-        root: &Did,
-        scopes: &csb_envelope::Scopes,
-        level: csb_envelope::Level,
-    ) -> Result<(), Refusal> {
-        self.caps(who)?.check(who, root, scopes, level)
     }
 
     pub(crate) fn caps(&self, did: &Did) -> Result<CapsInForce<'_>, Refusal> {

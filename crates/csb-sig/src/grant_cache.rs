@@ -9,6 +9,9 @@ use crate::{Grant, Policy, VerifiedChain};
 
 /// Grants that have verified before, so that their text is neither parsed nor signature-checked again.
 ///
+/// Read with [`Invocation::read_cached`](crate::Invocation::read_cached), and
+/// [`remember`](Self::remember) each chain that verifies.
+///
 /// It saves only that work. A grant remembers which key its signature holds under, and every use
 /// still looks that key up and checks its state, the dates, the audience, the narrowing and the
 /// revocations. Only a [`VerifiedChain`] adds to it, so strangers cannot fill it. It holds at most

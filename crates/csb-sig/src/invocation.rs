@@ -37,8 +37,8 @@ impl Invocation {
         Self::read_with(envelope, str::parse)
     }
 
-    /// Like [`read`](Self::read), taking from `cache` the grants that it has.
-    #[doc(hidden)]
+    /// Like [`read`](Self::read), taking from `cache` the grants that it has. That saves parsing
+    /// them and checking their signatures again, and skips no other check.
     pub fn read_cached(envelope: &Envelope, cache: &GrantCache) -> Result<Arc<Self>, Refusal> {
         Self::read_with(envelope, |text| cache.read(text))
     }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod authorized;
 mod caps;
 mod chain;
 mod claims;
@@ -15,9 +16,11 @@ mod identity;
 mod invocation;
 mod key_record;
 mod key_revocation;
+mod key_revoked;
 #[cfg(feature = "precompute")]
 mod key_table;
 mod lifecycle;
+mod namesakes;
 mod order;
 pub mod pasted;
 mod plain;
@@ -35,6 +38,12 @@ mod uses;
 mod verified_chain;
 mod verifier;
 
+/// The vocabulary that this crate's API names: DIDs, scopes, levels, times, requests and refusals.
+pub use csb_envelope as envelope;
+/// The ordered tables in which nonces, uses and revocations can be kept, for a host with its own storage.
+pub use csb_table as table;
+
+pub use authorized::Authorized;
 pub use caps::Caps;
 pub use chain::Chain;
 pub use constraints::Constraints;
@@ -42,9 +51,11 @@ pub use directory::Directory;
 pub use document::DidDocument;
 pub use early::EarlyStatements;
 pub use grant::Grant;
+pub use grant_cache::GrantCache;
 pub use identity::{Identity, Signer};
 pub use invocation::{Invocation, SignedInvocation, VerifiedInvocation};
 pub use key_record::{KeyRecord, KeyRef, KeyState};
+pub use key_revoked::KeyRevoked;
 pub use lifecycle::KeyStatement;
 pub use order::{Message, Order};
 pub use plain::PlainToken;
@@ -58,9 +69,5 @@ pub use statement::Statement;
 pub use terms::Terms;
 pub use token::Token;
 pub use uses::{UseCounter, UseRow};
-pub use verified_chain::{Authorized, Link, VerifiedChain};
+pub use verified_chain::{Link, VerifiedChain};
 pub use verifier::Verifier;
-
-// For the other csb crates, and outside the public API.
-#[doc(hidden)]
-pub use grant_cache::GrantCache;

@@ -30,11 +30,10 @@ pub enum KeyStatement {
 
 impl KeyStatement {
     /// The most that one message carries. Each can cost two signature checks before the sender is known.
-    #[doc(hidden)]
     pub const MAX_CARRIED: usize = 16;
 
-    /// The tokens in the `documents` of `envelope`, unverified.
-    #[doc(hidden)]
+    /// The tokens in the `documents` of `envelope`, unverified. [Import](Directory::import) each
+    /// before the invocation is authenticated.
     pub fn carried(envelope: &Envelope) -> Result<Vec<Token>, Refusal> {
         let texts = || {
             envelope
@@ -117,11 +116,12 @@ impl KeyStatement {
         key_revocation::sign(revoker, owner, key, Some(keep), now)
     }
 
-    /// What [`Directory::import`] would make of `token`, without changing the directory.
+    /// What [`Directory::import`] would make of `token`, without changing the directory. A host that
+    /// shares its directory can call this with no lock, and [`restore`](Directory::restore) the result
+    /// if the directory has not changed meanwhile.
     ///
     /// A statement that is no news is recognised before its signature is checked, because
     /// senders attach the same ones to every message.
-    #[doc(hidden)]
     pub fn evaluate(
         token: &Token,
         directory: &Directory,

@@ -169,7 +169,6 @@ impl Principal {
 
     /// The statements that bring a peer up to date, in the order to import them: its endorsed
     /// document, and each announcement whose old key a peer could still accept.
-    #[doc(hidden)]
     pub fn introductions(&self, now: Timestamp) -> impl Iterator<Item = &str> {
         let endorsement = self
             .endorsement
@@ -180,8 +179,7 @@ impl Principal {
             .chain(current.filter_map(|old| Some(old.rotation.as_ref()?.announcement.as_str())))
     }
 
-    /// The revocations of those keys that a peer could still accept.
-    #[doc(hidden)]
+    /// The statements that revoked its keys, for a peer that could otherwise still accept those keys.
     pub fn revocations(&self, now: Timestamp) -> impl Iterator<Item = &str> {
         let current = self.keys.iter().filter(move |key| now < key.expires_at);
         let mut seen = BTreeSet::new();

@@ -81,7 +81,6 @@ impl Revocation {
     }
 
     /// Whether its revoker may end the last of `links`, a chain that is given root first.
-    #[doc(hidden)]
     pub fn counts_against(&self, links: &[Link]) -> bool {
         links.last().is_some_and(|last| {
             last.delegation() == self.delegation

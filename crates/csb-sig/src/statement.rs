@@ -127,8 +127,7 @@ impl<'a> Statement<'a> {
         self.dated.issued_at
     }
 
-    /// Its claims.
-    #[doc(hidden)]
+    /// Its claims, to read those that belong to its kind.
     pub fn members(&self) -> Members<'a> {
         Members::of(self.token.claims())
     }

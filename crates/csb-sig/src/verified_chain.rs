@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use crate::chain::check_length;
 use crate::claims::check_unexpired;
 use crate::grant::broken;
-use crate::{Chain, Directory, Grant, KeyRef, Revocation, Revocations, VerifiedInvocation};
+use crate::{
+    Authorized, Chain, Directory, Grant, KeyRef, Revocation, Revocations, VerifiedInvocation,
+};
 
 /// A chain whose signatures, dates, audiences and narrowing have all been checked.
 ///
@@ -246,42 +248,5 @@ impl Link {
     /// The name by which a revocation refers to it.
     pub fn delegation(&self) -> DelegationRef {
         DelegationRef::new(self.issuer().clone(), self.grant.id())
-    }
-}
-
-/// Proof that an invocation lies within its chain, in the terms of the Origin's own domain.
-#[derive(Clone, Debug)]
-pub struct Authorized {
-    invocation: VerifiedInvocation,
-    links: Vec<Link>,
-    grantor: Did,
-    principals: Vec<Did>,
-    expires_at: Timestamp,
-}
-
-impl Authorized {
-    /// The invocation, with the content that it signs.
-    pub fn invocation(&self) -> &VerifiedInvocation {
-        &self.invocation
-    }
-
-    /// The grants, root first.
-    pub fn links(&self) -> &[Link] {
-        &self.links
-    }
-
-    /// The Origin behind the instruction.
-    pub fn grantor(&self) -> &Did {
-        &self.grantor
-    }
-
-    /// Every principal, Origin first and sender last.
-    pub fn principals(&self) -> &[Did] {
-        &self.principals
-    }
-
-    /// When the instruction stops being live: its own `exp`, cut to its chain's end.
-    pub fn expires_at(&self) -> Timestamp {
-        self.expires_at
     }
 }

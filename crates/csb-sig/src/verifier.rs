@@ -1,14 +1,27 @@
-use csb_envelope::{Code, Did, Envelope, Refusal, Timestamp};
+use std::sync::Arc;
 
+use csb_envelope::{Code, Did, Envelope, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::namesakes::Namesakes;
 use crate::{
-    Authorized, Directory, Invocation, KeyStatement, Policy, ReplayGuard, Revocation, Revocations,
-    Token, UseCounter, VerifiedChain,
+    Authorized, Directory, Grant, Invocation, KeyRevoked, KeyStatement, Link, Policy, Principal,
+    ReplayGuard, Revocation, Revocations, Token, UseCounter, UseRow, VerifiedChain,
+    VerifiedInvocation,
 };
 
-/// Every check of DEL-006 in one call, for an executor that stays within its own domain.
+/// Every check of DEL-006, for an executor that stays within its own domain. It needs no database.
 ///
-/// Its memory of nonces, uses and revocations lasts only as long as it does. `csb-node` runs the
-/// same steps with durable state, and adds retries, other domains and conflicts.
+/// 1. Pin each Origin's document in the [directory](Self::directory_mut).
+/// 2. [`verify`](Self::verify) each request, and run only what it returns.
+/// 3. [`import`](Self::import) each revocation and key statement as it arrives.
+/// 4. [`recheck`](Self::recheck) running work after that, and before any step that cannot be undone.
+/// 5. Store a [`snapshot`](Self::snapshot) whenever the [`revision`](Self::revision) has changed,
+///    before acting, and [`restore`](Self::restore) it at start-up.
+///
+/// Without step 5, a restart forgets revocations, key changes, spent uses and nonces. A revoked or
+/// used-up grant then works again.
 #[derive(Clone, Debug)]
 pub struct Verifier {
     executor: Did,
@@ -16,6 +29,22 @@ pub struct Verifier {
     replay: ReplayGuard,
     revocations: Revocations,
     uses: UseCounter,
+    namesakes: Namesakes,
+    revision: u64,
+    /// An invocation of this date or earlier may have passed before a restart.
+    restart_floor: Option<Timestamp>,
+}
+
+/// What must outlast a restart. Its JSON is a stored format.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Snapshot {
+    executor: Did,
+    revision: u64,
+    principals: Vec<Principal>,
+    aliases: Vec<(String, Did)>,
+    revocations: Vec<Revocation>,
+    uses: Vec<UseRow>,
 }
 
 impl Verifier {
@@ -26,63 +55,199 @@ impl Verifier {
             replay: ReplayGuard::new(policy),
             revocations: Revocations::new(),
             uses: UseCounter::new(),
+            namesakes: Namesakes::default(),
+            revision: 0,
+            restart_floor: None,
             executor,
         }
     }
 
     /// The keys that it trusts.
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// The keys that it trusts, to pin, unpin or name a principal.
     pub fn directory_mut(&mut self) -> &mut Directory {
+        self.revision += 1;
         &mut self.directory
+    }
+
+    /// Takes in a revocation, a [`KeyStatement`], or a grant that
+    /// [supersedes](crate::Terms::superseding) another. Each proves itself, so anyone may bring it.
+    pub fn import(&mut self, token: &Token, now: Timestamp) -> Result<(), Refusal> {
+        if token.kind() == Some(Revocation::KIND) {
+            return self.revoke(token, now);
+        }
+        if KeyStatement::of(token).is_some() {
+            return self.take_key_statement(token, now);
+        }
+        let grant = token.as_str().parse::<Grant>().ok();
+        match grant.as_ref().and_then(Grant::supersedes) {
+            Some(revocation) => self.revoke(revocation, now),
+            None => Err(Refusal::malformed(
+                "the token is not a revocation, a key statement or a grant that supersedes another",
+                "A grant travels with its holder's request. Give that request to `verify`.",
+            )),
+        }
     }
 
     /// Takes in a signed revocation.
     pub fn revoke(&mut self, token: &Token, now: Timestamp) -> Result<(), Refusal> {
-        self.revocations
-            .insert(Revocation::verify(token, &self.directory, now)?);
+        let revocation = self.revocations.verify(token, &self.directory, now)?;
+        self.add_revocation(revocation);
         Ok(())
+    }
+
+    fn add_revocation(&mut self, revocation: Revocation) {
+        self.revision += u64::from(self.revocations.insert(revocation));
+    }
+
+    fn take_key_statement(&mut self, token: &Token, now: Timestamp) -> Result<(), Refusal> {
+        self.revision += u64::from(self.directory.import(token, now)?.is_some());
+        KeyRevoked::check_complete(token, &self.directory, now)
     }
 
     /// Checks a request, and spends its nonce and a use of its grant.
     ///
-    /// It first imports the key statements that came with the request, up to 16. A retry that is
-    /// signed afresh passes again: compare [`id`](crate::VerifiedInvocation::id)s to run it once.
+    /// It first imports the key statements that came with the request, up to 16, and it ends the
+    /// grants that the request's chain supersedes. Both hold even if the request is then refused.
+    ///
+    /// A retry that is signed afresh passes again: compare [`id`](VerifiedInvocation::id)s to run it once.
     pub fn verify(&mut self, envelope: &Envelope, now: Timestamp) -> Result<Authorized, Refusal> {
         let invocation = Invocation::read(envelope)?;
         for token in KeyStatement::carried(envelope)? {
-            // One that fails changes nothing. If its key was needed, the key step says so.
-            self.directory.import(&token, now).ok();
+            // If one fails and its key was needed, the key step says so.
+            _ = self.take_key_statement(&token, now);
         }
-        let directory = &self.directory;
-        let invocation =
-            invocation
-                .authenticate(directory, now)?
-                .verify(directory, &self.executor, now)?;
-        let claims = invocation.claims();
-        self.replay
-            .consume(invocation.sender(), claims.nonce(), claims.issued_at(), now)?;
-        let chain = VerifiedChain::verify(claims.chain(), directory, &self.executor, now)?;
-        let authorized = chain.authorize(&invocation, directory, &self.revocations, now)?;
-        if let Some(foreigner) = authorized
-            .principals()
-            .iter()
-            .find(|did| !did.is_in(directory.domain()))
-        {
+        let invocation = self.check_fresh(&invocation, now)?;
+        let grants = invocation.claims().chain();
+        let chain = VerifiedChain::verify(grants, &self.directory, &self.executor, now)?;
+        for revocation in chain.revocations() {
+            self.add_revocation(revocation.clone());
+        }
+        let mut issuers = Vec::new();
+        for link in chain.links() {
+            issuers = self.namesakes.add(link).collect();
+        }
+        let authorized = chain.authorize(&invocation, &self.directory, &self.revocations, now)?;
+        authorized.check_unambiguous(issuers)?;
+        self.check_local(&authorized)?;
+        chain
+            .links()
+            .last()
+            .map_or(Ok(()), |last| self.spend(last))?;
+        Ok(authorized)
+    }
+
+    /// The invocation's own checks, up to its nonce.
+    fn check_fresh(
+        &mut self,
+        invocation: &Arc<Invocation>,
+        now: Timestamp,
+    ) -> Result<VerifiedInvocation, Refusal> {
+        let signed = invocation.authenticate(&self.directory, now)?;
+        let verified = signed.verify(&self.directory, &self.executor, now)?;
+        let issued_at = invocation.issued_at();
+        if let Some(floor) = self.restart_floor.filter(|floor| issued_at <= *floor) {
             return Err(Refusal::new(
+                Code::Replayed,
+                format!("the executor has restarted, and has forgotten the nonces up to {floor}"),
+                "Sign again after that time, with the same `jti`.",
+            ));
+        }
+        self.replay
+            .consume(verified.sender(), invocation.nonce(), issued_at, now)?;
+        Ok(verified)
+    }
+
+    fn check_local(&self, authorized: &Authorized) -> Result<(), Refusal> {
+        let mut principals = authorized.principals().iter();
+        match principals.find(|did| !did.is_in(self.directory.domain())) {
+            Some(foreigner) => Err(Refusal::new(
                 Code::TrustInsufficient,
                 format!("{foreigner} belongs to another domain"),
                 "Use csb-node, or csb-trust, to accept instructions across domains.",
-            ));
+            )),
+            None => Ok(()),
         }
-        if let Some(last) = chain.links().last() {
-            self.uses.check(last)?;
-            self.uses.spend(last);
+    }
+
+    fn spend(&mut self, last: &Link) -> Result<(), Refusal> {
+        self.uses.check(last)?;
+        self.revision += u64::from(self.uses.spend(last).is_some());
+        Ok(())
+    }
+
+    /// Checks that work which [`verify`](Self::verify) allowed may go on, and says until when.
+    ///
+    /// It fails once the instruction has expired, or a grant, key or cap behind it has gone. It
+    /// checks no signature and spends nothing.
+    pub fn recheck(&self, work: &Authorized, now: Timestamp) -> Result<Timestamp, Refusal> {
+        work.recheck(&self.directory, &self.revocations, now)
+    }
+
+    /// A number that grows whenever the [`snapshot`](Self::snapshot) must be stored again.
+    ///
+    /// An ordinary request leaves it as it is. One that spends a limited use or brings news does not.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Its keys, aliases, revocations and spent uses, as JSON. Its size grows with those.
+    ///
+    /// It holds no secret. Whoever can write it decides whom the executor trusts, so store it as
+    /// you store configuration, and replace it in one step, such as by renaming a file.
+    pub fn snapshot(&self) -> String {
+        let aliases = self.directory.aliases();
+        let snapshot = Snapshot {
+            executor: self.executor.clone(),
+            revision: self.revision,
+            principals: self.directory.principals().cloned().collect(),
+            aliases: aliases
+                .map(|(name, did)| (name.into(), did.clone()))
+                .collect(),
+            revocations: self.revocations.iter().collect(),
+            uses: self.uses.rows().collect(),
+        };
+        json!(snapshot).to_string()
+    }
+
+    /// The verifier that wrote `snapshot`, starting again at `now`.
+    ///
+    /// A snapshot has no nonces. So every invocation that could have passed before `now` is refused
+    /// as `replayed`: those dated up to [`Policy::clock_tolerance`] after it.
+    pub fn restore(snapshot: &str, policy: Policy, now: Timestamp) -> Result<Self, Refusal> {
+        let snapshot: Snapshot = serde_json::from_str(snapshot).map_err(|error| {
+            Refusal::malformed(
+                format!("the snapshot cannot be read: {error}"),
+                "Give the whole text that `Verifier::snapshot` returned. A new verifier would forget every revocation.",
+            )
+        })?;
+        let mut verifier = Self {
+            revision: snapshot.revision,
+            restart_floor: Some(now + policy.clock_tolerance),
+            ..Self::new(snapshot.executor, policy)
+        };
+        for principal in snapshot.principals {
+            verifier.directory.restore(principal);
         }
-        Ok(authorized)
+        for (name, did) in snapshot.aliases {
+            verifier.directory.add_alias(&name, did)?;
+        }
+        for revocation in snapshot.revocations {
+            verifier.revocations.insert(revocation);
+        }
+        for row in snapshot.uses {
+            verifier.uses.restore(row);
+        }
+        Ok(verifier)
     }
 
     /// Frees what is no longer needed. Call it now and then.
     pub fn prune(&mut self, now: Timestamp) {
         while self.replay.prune(now) {}
         while self.uses.prune(now) {}
+        self.namesakes.prune(now);
     }
 }

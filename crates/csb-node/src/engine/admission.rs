@@ -7,8 +7,8 @@ mod retries;
 use std::sync::Arc;
 
 use csb_conflict::Contender;
-use csb_envelope::{Code, Did, Part, Quoted, Refusal, SandboxLevel, Timestamp};
-use csb_sig::{Authorized, KeyStatement, Link, Token, VerifiedChain, VerifiedInvocation};
+use csb_envelope::{Code, Did, Part, Refusal, SandboxLevel, Timestamp};
+use csb_sig::{Authorized, KeyStatement, Token, VerifiedChain, VerifiedInvocation};
 
 use crate::engine::Engine;
 use crate::engine::phase::{Transition, expired};
@@ -55,22 +55,6 @@ impl State {
             })
     }
 
-    /// Checks that the id of `last` is enough to tell which grant its holder meant.
-    fn check_id_is_unambiguous(&self, last: &Link) -> Result<(), Refusal> {
-        let mut namesakes = self.grants.including(Includes::Held(last.grant()));
-        if namesakes.all(|known| known.link.issuer() == last.issuer()) {
-            return Ok(());
-        }
-        Err(Refusal::new(
-            Code::BrokenChain,
-            format!(
-                "two issuers have given the sender a grant {}, and the invocation does not say which it means",
-                Quoted::new(last.grant().id())
-            ),
-            "Sign the last grant's `iss` as `delegation_iss`.",
-        ))
-    }
-
     /// The checks that belong to this executor. `known` is what it holds of the chain's grants.
     fn check_local_policy(
         &self,
@@ -80,19 +64,16 @@ impl State {
         now: Timestamp,
     ) -> Result<Localised, Refusal> {
         let (invocation, links) = (authorized.invocation(), authorized.links());
-        let claims = invocation.claims();
         // Its dates were checked on arrival, and it may have waited for the lock since.
         if authorized.expires_at() <= now {
             return Err(expired(authorized.expires_at()));
         }
         self.check_never_expired(invocation.key(), links, known, now)?;
         let task = self.task_for(authorized, sandbox_hint)?;
-        if let Some(last) = links
-            .last()
-            .filter(|_| claims.delegation_issuer().is_none())
-        {
-            self.check_id_is_unambiguous(last)?;
-        }
+        // The lookup runs only for an invocation that does not name its grant's issuer.
+        let held = links.last().map(|last| Includes::Held(last.grant()));
+        let namesakes = held.into_iter().flat_map(|it| self.grants.including(it));
+        authorized.check_unambiguous(namesakes.map(|known| known.link.issuer().clone()))?;
         self.settings().check_blocks(task.principals(), links)?;
         links.last().map_or(Ok(()), |last| self.uses.check(last))?;
         self.localise(task, links, now)

@@ -11,7 +11,7 @@ use csb_envelope::{
     Scopes, Timestamp,
 };
 use csb_mem::DelegationStatus;
-use csb_sig::{KeyRecord, KeyRef, Link};
+use csb_sig::{Authorized, KeyRecord, KeyRef, Link};
 use csb_trust::{Assessment, ChainFacts, Unconfirmed};
 
 use crate::engine::state::State;
@@ -130,15 +130,12 @@ impl State {
             }
         };
         let (directory, links) = (self.directory(), self.grants.links_to(signed.grant)?);
-        let key_ends = directory.standing(&signed.key, now)?;
-        let chain_ends = Link::standing(&links, directory, &self.revocations, now)?;
-        let sender = signed.key.owner();
-        let grantor = signed.principals.first().unwrap_or(sender);
-        directory.check_caps(sender, grantor, &task.scopes, task.level)?;
+        let (key, reach) = (&signed.key, (&task.scopes, task.level));
+        let ends_at = Authorized::standing(key, &links, reach, directory, &self.revocations, now)?;
         self.settings().check_blocks(&signed.principals, &links)?;
 
         let mut fresh = task.clone();
-        fresh.expires_at = task.expires_at.min(key_ends).min(chain_ends);
+        fresh.expires_at = task.expires_at.min(ends_at);
         self.localise(fresh, &links, now)
     }
 

@@ -1,7 +1,6 @@
 //! Taking in signed statements, which prove themselves, and the operator's own files.
 
 pub(crate) mod choices;
-mod key_revoked;
 mod keys;
 pub(crate) mod mappings;
 pub(crate) mod results;

@@ -1,7 +1,6 @@
 //! The sending side: granting, delegating and instructing.
 
-use csb_envelope::Did;
-use csb_sig::{Chain, Directory, KeyStatement, Link, Message, Order, Terms};
+use csb_sig::{Chain, Directory, Link, Message, Order, Terms};
 
 use crate::engine::state::delegation::{Delegation, lineage};
 use crate::error::Error;
@@ -49,7 +48,7 @@ impl Node {
             principals.push(self.did().clone());
         }
         let executor = order.executor().clone();
-        let order = order.with_documents(self.documents_of(&directory, &principals));
+        let order = order.with_documents(directory.documents_for(&principals, self.now()));
         let links = self.verifiable(&directory, chain);
         let message = order.sign(&identity, chain, self.now())?;
 
@@ -96,15 +95,7 @@ impl Node {
         let (_, mut principals) = lineage(chain.grants());
         principals.retain(|did| did != self.did());
         principals.push(self.did().clone());
-        Ok(self.documents_of(&*self.directory()?, &principals))
-    }
-
-    fn documents_of(&self, directory: &Directory, principals: &[Did]) -> Vec<String> {
-        let known = principals.iter().filter_map(|did| directory.principal(did));
-        let all = known.flat_map(|principal| principal.introductions(self.now()));
-        all.take(KeyStatement::MAX_CARRIED)
-            .map(String::from)
-            .collect()
+        Ok(self.directory()?.documents_for(&principals, self.now()))
     }
 
     /// The grants of `chain` whose keys this node knows. A sender need not have pinned them all.

@@ -3,14 +3,13 @@
 use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
 use csb_push::Draft;
-use csb_sig::{Caps, DidDocument, KeyRecord, KeyState, KeyStatement, Principal, Token};
+use csb_sig::{Caps, DidDocument, KeyRecord, KeyRevoked, KeyState, KeyStatement, Principal, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::reviews::Subject;
-use crate::engine::statements::key_revoked::KeyRevoked;
 
 impl Engine<'_> {
     /// Returns false if `did` was not known.
@@ -85,12 +84,7 @@ impl Engine<'_> {
         let Some(principal) = KeyStatement::evaluate(token, self.state.directory(), self.now)?
         else {
             // A key revocation that left a successor working fails each time that it comes.
-            let (directory, owner) = (self.state.directory(), token.claims().get("sub"));
-            let owner = owner.and_then(|owner| owner.as_str()?.parse().ok());
-            let revoked = (owner.and_then(|owner| directory.principal(&owner))).and_then(|known| {
-                KeyRevoked::read(token, known.keys(), known, self.now, directory.policy())
-            });
-            revoked.map_or(Ok(()), |revoked| revoked.check_complete())?;
+            KeyRevoked::check_complete(token, self.state.directory(), self.now)?;
             return Ok(
                 Imported::new(kind, "it is no newer than what is known here".into()).unchanged(),
             );
@@ -98,38 +92,37 @@ impl Engine<'_> {
         let (owner, before) = (principal.did().clone(), self.state.directory().clone());
         let old_keys = before.principal(&owner).map_or(&[][..], Principal::keys);
         let is_news = |key: &&KeyRecord| !old_keys.contains(key);
-        let news = principal.keys().iter().rfind(is_news);
-        let revoked = KeyRevoked::read(token, old_keys, &principal, self.now, before.policy());
-        let kid = revoked.as_ref().map_or(news, |revoked| Some(revoked.key));
-        let kid = kid.map_or("", KeyRecord::kid).to_owned();
-
-        let quoted = Quoted::new(&kid);
-        let (what, summary, draft) = match KeyStatement::of(token) {
-            Some(KeyStatement::Announcement) => (
-                "rotated",
-                format!("{owner} rotated to the key {quoted}"),
-                Some(Draft::key_announcement(&owner, &kid, token.as_str())),
-            ),
-            Some(KeyStatement::Revocation) => (
-                "revoked",
-                format!(
-                    "the key {quoted} of {owner} is revoked{}",
-                    revoked.as_ref().map(KeyRevoked::others).unwrap_or_default()
-                ),
-                Some(Draft::key_revocation(&owner, &kid, token.as_str())),
-            ),
-            _ => (
-                "endorsed",
-                format!("took the endorsed document of {owner}"),
-                None,
-            ),
+        let newest = principal.keys().iter().rfind(is_news);
+        let newest = newest.map_or("", KeyRecord::kid).to_owned();
+        let statement = KeyStatement::of(token);
+        let what = match statement {
+            Some(KeyStatement::Announcement) => "rotated",
+            Some(KeyStatement::Revocation) => "revoked",
+            _ => "endorsed",
         };
-        let outcome = revoked.map_or(Ok(()), |revoked| revoked.check_complete());
         self.change_principal(what, principal, Some(token));
+
+        let after = self.state.directory().clone();
+        let (summary, draft) = match KeyRevoked::find(token, &after) {
+            Some(revoked) => {
+                let kid = revoked.key().kid();
+                let others = also_revoked(revoked.successors().iter().copied().filter(is_news));
+                (
+                    format!("the key {} of {owner} is revoked{others}", Quoted::new(kid)),
+                    Some(Draft::key_revocation(&owner, kid, token.as_str())),
+                )
+            }
+            None if statement == Some(KeyStatement::Announcement) => (
+                format!("{owner} rotated to the key {}", Quoted::new(&newest)),
+                Some(Draft::key_announcement(&owner, &newest, token.as_str())),
+            ),
+            None => (format!("took the endorsed document of {owner}"), None),
+        };
         if let Some(draft) = draft.filter(|_| owner.is_in(before.domain())) {
             self.pass_on(self.state.did.clone(), draft);
         }
-        outcome.map(|()| Imported::new(kind, summary))
+        KeyRevoked::check_complete(token, &after, self.now)?;
+        Ok(Imported::new(kind, summary))
     }
 
     /// Stores a principal, and ends whatever rested on a key or cap that it no longer has.
@@ -157,5 +150,19 @@ impl Engine<'_> {
         let reliant = trust.into_iter().chain([Reliance::Origin(&did)]);
         let instructions = reliant.map(|reliance| Subject::Instructions(reliance.tag()));
         self.review(instructions.chain([grants(Includes::Domain(&did.domain()))]));
+    }
+}
+
+/// The end of a key revocation's summary, which names the `successors` that it has ended too.
+fn also_revoked<'a>(successors: impl Iterator<Item = &'a KeyRecord>) -> String {
+    let kids: Vec<_> = successors
+        .map(|key| Quoted::new(key.kid()).to_string())
+        .collect();
+    match kids.is_empty() {
+        true => String::new(),
+        false => format!(
+            ", and so is each key that it was rotated to: {}",
+            kids.join(", ")
+        ),
     }
 }
