@@ -27,5 +27,6 @@ mod sandboxes;
 mod settings;
 mod simulation;
 mod size;
+mod superseding;
 mod timing;
 mod world;

@@ -225,7 +225,7 @@ fn ordinary_w3c_members_still_load() {
 
 #[test]
 fn a_mistyped_scope_is_refused_as_a_cap_but_a_signed_one_still_opens() {
-    for scope in ["docs*", "docs ", "docs, wiki", "cafe\u{301}"] {
+    for scope in ["docs*", "docs, wiki", "cafe\u{301}"] {
         let changes = json!({"delegation": {"maxScope": [scope]}});
         refused(
             document(&ruolan(), changes.clone()),

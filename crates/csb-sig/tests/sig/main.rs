@@ -10,12 +10,16 @@ mod invocations;
 mod keys;
 mod lifecycle;
 mod names;
+mod pasted;
 #[cfg(feature = "precompute")]
 mod precompute;
+mod printed;
 mod properties;
 mod replay;
 mod revocation;
 mod samples;
 mod stolen_keys;
 mod strict;
+mod superseding;
 mod tokens;
+mod verifier;
