@@ -188,10 +188,17 @@ impl Principal {
             .filter(move |token| seen.insert(*token))
     }
 
+    /// The listed key that `kid` names.
+    ///
+    /// A hash and a sequence number (§6.4.3) name that key even if its document calls it something
+    /// else, such as §6.5's `key-1`. A name that any of its keys has had keeps its meaning.
     pub(crate) fn listed(&self, kid: &str) -> Option<&KeyRecord> {
-        self.keys
-            .iter()
-            .find(|record| record.listed && *record.kid == *kid)
+        let listed = || self.keys.iter().filter(|record| record.listed);
+        if self.keys.iter().any(|record| *record.kid == *kid) {
+            return listed().find(|record| *record.kid == *kid);
+        }
+        let sequence = kid.split_once('_')?.1.parse().ok()?;
+        listed().find(|record| record.key.kid(sequence) == kid)
     }
 
     /// One key has a record for each `kid` that it has had.

@@ -45,6 +45,10 @@ def signatures(s: Suite) -> None:
     c = s.case("an unknown issuer")
     c.admit(c.message(STRANGER), refused("unknown_key"))
 
+    c = s.case("a hashed kid names its key, whatever the sequence number in the document")
+    kid = YILAN.kid.replace("_001", "_007")
+    c.admit(request(YILAN.jws(c.claims(), {"kid": kid})), admitted())
+
     c = s.case("a key is found by iss and kid together")
     c.admit(request(RUOLAN.jws(c.claims())), refused("unknown_key"))
 

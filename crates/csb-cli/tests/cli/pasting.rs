@@ -66,3 +66,30 @@ fn every_command_says_what_to_write_for_the_signed_object() {
     assert_eq!(outcome(&verdict), "malformed");
     assert!(verdict["next_step"].as_str().unwrap().contains(advice));
 }
+
+#[test]
+fn documents_that_call_their_keys_key_1_work_from_the_grant_to_the_evidence() {
+    let world = World::new();
+    let [origin, agent, executor] =
+        ["origin:mei", "agent:zhou", "agent:exec"].map(|name| world.init(&format!("home:{name}")));
+    for (name, home) in [("o", &origin), ("a", &agent), ("e", &executor)] {
+        let kid = home.json("key list")[0]["kid"].clone();
+        let document = home.run("did").ok();
+        world.save(name, document.replace(kid.as_str().unwrap(), "key-1"));
+    }
+    executor.run("pin o").ok();
+    executor.run("pin a").ok();
+    let chain = origin.grant(&agent, "--id del_wiki_1");
+    let send = || executor.admit(agent.instruct(&executor, &chain, ""));
+    assert_eq!(outcome(&send()), "admitted");
+    executor.import(origin.run("domain declare did:csb:away").ok());
+    executor.import(agent.run("key rotate").ok());
+    assert_eq!(outcome(&send()), "admitted");
+    executor.import(origin.run("revoke del_wiki_1").ok());
+    assert_eq!(outcome(&send()), "revoked");
+
+    world.save("rotated", agent.run("did").ok());
+    let bundle = executor.run("--json audit export del_wiki_1").ok();
+    let checked = executor.feed("--json audit check - --key o a e rotated", bundle);
+    assert_eq!(checked.json(0)["ok"], true);
+}

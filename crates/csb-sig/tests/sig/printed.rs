@@ -51,6 +51,36 @@ fn a_document_works_with_each_form_of_kid_and_rotates_to_the_next() {
 }
 
 #[test]
+fn a_hashed_kid_finds_its_key_whatever_the_document_calls_it() {
+    let (mut verifier, agent) = (pinning(&[origin()]), ruolan());
+    let document = read(&document("key-1", &agent.public_key().to_string())).unwrap();
+    verifier.directory_mut().pin(&document, NOW);
+    let chain = Chain::grant(&origin(), &terms(&agent), NOW).unwrap();
+    let sent = send(&mut verifier, &agent, &chain, NOW).unwrap();
+    assert_eq!(sent.invocation().key().kid(), "key-1");
+
+    let other = identity("home:agent:ruolan", 9);
+    refused(
+        send(&mut verifier, &other, &chain, NOW),
+        Code::UnknownKey,
+        &[other.kid()],
+    );
+    let forger = other.with_kid(agent.kid());
+    refused(
+        send(&mut verifier, &forger, &chain, NOW),
+        Code::BadSignature,
+        &[],
+    );
+    let revocation = KeyStatement::revoke(&agent, agent.did(), &agent.public_key(), NOW);
+    verifier.import(&revocation.unwrap(), NOW).unwrap();
+    refused(
+        send(&mut verifier, &agent, &chain, NOW),
+        Code::KeyRevoked,
+        &[],
+    );
+}
+
+#[test]
 fn a_placeholder_for_a_key_says_what_goes_there() {
     let refusal = read(&document("key-1", "z6Mkw...your_key_here")).unwrap_err();
     assert!(
