@@ -189,6 +189,21 @@ impl Grant {
         self.0.supersedes.as_deref()?.as_ref().ok()
     }
 
+    /// Checks that whoever can verify this grant, such as an auditor, can verify its `revocation` too.
+    pub(crate) fn check_signed_alike(&self, revocation: &Token) -> Result<(), Refusal> {
+        let claim = |name| revocation.claims().get(name)?.as_str();
+        if revocation.kid() == self.kid()
+            && claim("iss") == Some(self.issuer())
+            && claim("delegation_iss").is_some_and(|name| name.starts_with("did:"))
+        {
+            return Ok(());
+        }
+        Err(Refusal::malformed(
+            "its `iss` or `kid` is not the grant's, or its `delegation_iss` is not a DID",
+            "Sign the revocation and the grant with one key, and name the old grant's issuer by DID.",
+        ))
+    }
+
     /// Checks that this grant, issued by `issuer`, starts a chain.
     pub(crate) fn check_root(&self, issuer: &Did) -> Result<(), Refusal> {
         if !issuer.is_origin() {

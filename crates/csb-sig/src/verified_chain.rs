@@ -169,17 +169,8 @@ impl Link {
     ) -> Result<Option<Revocation>, Refusal> {
         let verify = |claim: &Result<_, Refusal>| {
             let token = claim.as_ref().map_err(Refusal::clone)?;
-            let revocation = Revocation::verify(token, directory, now)?;
-            if revocation.revoker() == self.issuer() {
-                return Ok(revocation);
-            }
-            Err(Refusal::malformed(
-                format!(
-                    "{} signed it, and not the grant's issuer",
-                    revocation.revoker()
-                ),
-                "Sign the revocation and the grant with one key.",
-            ))
+            self.grant.check_signed_alike(token)?;
+            Revocation::verify(token, directory, now)
         };
         let verified = self.grant.0.supersedes.as_deref().map(verify).transpose();
         verified.map_err(|refusal| refusal.within("`supersedes`"))

@@ -27,11 +27,13 @@ fn a_grant_takes_a_chosen_id_once_and_replaces_another() {
     let request = agent.instruct(&executor, &narrow.to_string(), "");
     assert_eq!(outcome(&executor.admit(request)), "admitted");
 
-    // The old grant's evidence holds the revocation that the new grant carried.
-    let bundle = executor.run("--json audit export del_wiki_1").ok();
+    // The evidence of both holds the revocation that the new grant carried.
     for (name, home) in [("o", &origin), ("a", &agent), ("e", &executor)] {
         world.save(name, home.run("did").ok());
     }
-    let checked = executor.feed("--json audit check - --key o a e", bundle);
-    assert_eq!(checked.json(0)["ok"], true);
+    for id in ["del_wiki_1", "del_wiki_2"] {
+        let bundle = executor.run(&format!("--json audit export {id}")).ok();
+        let checked = executor.feed("--json audit check - --key o a e", bundle);
+        assert_eq!(checked.json(0)["ok"], true);
+    }
 }

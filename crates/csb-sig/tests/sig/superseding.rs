@@ -95,6 +95,10 @@ fn a_claim_that_would_end_nothing_is_refused_rather_than_ignored() {
         (json!(7), Code::Malformed),
         (json!(root(json!({}))), Code::Malformed),
         (json!(by(&axuan()).as_str()), Code::Malformed),
+        (
+            json!(by(&origin().with_kid("other")).as_str()),
+            Code::Malformed,
+        ),
         (json!(by(&impostor).as_str()), Code::BadSignature),
     ] {
         let changes = json!({"supersedes": claim});
