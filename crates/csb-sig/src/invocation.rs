@@ -278,7 +278,8 @@ impl VerifiedInvocation {
         self.0.sender()
     }
 
-    pub(crate) fn executor(&self) -> &Did {
+    /// The executor that it was verified for.
+    pub fn executor(&self) -> &Did {
         &self.1
     }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Envelope, Refusal, Timestamp};
+use csb_envelope::{Code, Did, Domain, Envelope, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -115,6 +115,21 @@ impl Verifier {
     ///
     /// A retry that is signed afresh passes again: compare [`id`](VerifiedInvocation::id)s to run it once.
     pub fn verify(&mut self, envelope: &Envelope, now: Timestamp) -> Result<Authorized, Refusal> {
+        let domain = self.executor.domain();
+        let verified = self.verify_with(envelope, now, |it| check_local(it, &domain));
+        verified.map(|(authorized, ())| authorized)
+    }
+
+    /// Like [`verify`](Self::verify), for an executor that accepts chains from other domains.
+    ///
+    /// A foreign chain's level and scopes are those of its own domain. `assess` must say what they
+    /// get here, as csb-trust's `Trust::assess` does. If it refuses, no use of the grant is spent.
+    pub fn verify_with<T>(
+        &mut self,
+        envelope: &Envelope,
+        now: Timestamp,
+        assess: impl FnOnce(&Authorized) -> Result<T, Refusal>,
+    ) -> Result<(Authorized, T), Refusal> {
         let invocation = Invocation::read(envelope)?;
         for token in KeyStatement::carried(envelope)? {
             // If one fails and its key was needed, the key step says so.
@@ -132,12 +147,12 @@ impl Verifier {
         }
         let authorized = chain.authorize(&invocation, &self.directory, &self.revocations, now)?;
         authorized.check_unambiguous(issuers)?;
-        self.check_local(&authorized)?;
+        let terms = assess(&authorized)?;
         chain
             .links()
             .last()
             .map_or(Ok(()), |last| self.spend(last))?;
-        Ok(authorized)
+        Ok((authorized, terms))
     }
 
     /// The invocation's own checks, up to its nonce.
@@ -159,18 +174,6 @@ impl Verifier {
         self.replay
             .consume(verified.sender(), invocation.nonce(), issued_at, now)?;
         Ok(verified)
-    }
-
-    fn check_local(&self, authorized: &Authorized) -> Result<(), Refusal> {
-        let mut principals = authorized.principals().iter();
-        match principals.find(|did| !did.is_in(self.directory.domain())) {
-            Some(foreigner) => Err(Refusal::new(
-                Code::TrustInsufficient,
-                format!("{foreigner} belongs to another domain"),
-                "Use csb-node, or csb-trust, to accept instructions across domains.",
-            )),
-            None => Ok(()),
-        }
     }
 
     fn spend(&mut self, last: &Link) -> Result<(), Refusal> {
@@ -249,5 +252,16 @@ impl Verifier {
         while self.replay.prune(now) {}
         while self.uses.prune(now) {}
         self.namesakes.prune(now);
+    }
+}
+
+fn check_local(authorized: &Authorized, domain: &Domain) -> Result<(), Refusal> {
+    match authorized.principals().iter().find(|it| !it.is_in(domain)) {
+        Some(foreigner) => Err(Refusal::new(
+            Code::TrustInsufficient,
+            format!("{foreigner} belongs to another domain"),
+            "Use csb-node, or csb-trust, to accept instructions across domains.",
+        )),
+        None => Ok(()),
     }
 }
