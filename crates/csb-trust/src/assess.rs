@@ -160,9 +160,11 @@ impl Assessor<'_> {
         }
         let source = origin.domain();
         let Some(table) = trust.table_for(&source, self.now) else {
-            self.say(match trust.named_table(&source, self.now) {
-                Some(id) => format!("The declaration names the mapping table {} for {source}, and none by that id has been imported for it.", Quoted::new(&id)),
-                None => format!("No mapping table has been imported for {source}."),
+            let warning = trust.table_warning(&source, self.now);
+            self.say(match (warning, trust.named_table(&source, self.now)) {
+                (Some(warning), _) => format!("The executor's operator must act, because {warning}."),
+                (None, Some(id)) => format!("The declaration names the mapping table {} for {source}, and none by that id has been imported for it.", Quoted::new(&id)),
+                (None, None) => format!("No mapping table has been imported for {source}."),
             });
             self.only_inform();
             return Ok(());
@@ -174,11 +176,7 @@ impl Assessor<'_> {
         ));
         let mut names = Vec::new();
         let mut all_mapped = true;
-        let declined = self
-            .facts
-            .declined
-            .map(|of| of(&source))
-            .unwrap_or_default();
+        let declined = trust.declined(&source);
         for scope in self.facts.scopes {
             let (shown, mapped) = (Quoted::new(scope), table.map(scope, self.functions));
             self.check_not_declined(table, scope, &mapped, &declined)?;

@@ -1,7 +1,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use csb_envelope::{Did, Digest, Domain, Level, SandboxLevel, Scope, Scopes, Timestamp};
+use csb_envelope::{
+    Code, CrossDomain, Did, Digest, Domain, Envelope, Level, Refusal, SandboxLevel, Scope, Scopes,
+    Timestamp,
+};
+use csb_sig::{Authorized, Link};
 use serde::{Deserialize, Serialize};
 
 /// What a chain gets in the executor's domain, from [`Trust::assess`](crate::Trust::assess).
@@ -46,6 +50,11 @@ impl Assessment {
         self.sandbox
     }
 
+    /// The level, scopes and sandbox together, to compare with those of a later assessment.
+    pub fn terms(&self) -> LocalTerms<'_> {
+        LocalTerms::new(self.level, self.scopes(), self.sandbox)
+    }
+
     /// The mappings that await the Origin. While there are any, the verdict is `pending`.
     pub fn unconfirmed(&self) -> &[Unconfirmed] {
         &self.unconfirmed
@@ -68,7 +77,44 @@ impl Assessment {
     }
 }
 
-/// A mapping that does not count until the Origin [confirms](crate::Trust::confirm) it.
+/// What an instruction has in the executor's domain: its level, local scopes and sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalTerms<'a> {
+    level: Level,
+    scopes: Option<&'a Scopes>,
+    sandbox: Option<SandboxLevel>,
+}
+
+impl<'a> LocalTerms<'a> {
+    /// Terms from a host's own storage. [`Assessment::terms`] gives those of an assessment.
+    pub fn new(level: Level, scopes: Option<&'a Scopes>, sandbox: Option<SandboxLevel>) -> Self {
+        Self {
+            level,
+            scopes,
+            sandbox,
+        }
+    }
+
+    /// Refuses with `trust_insufficient` if the `current` terms give less than these.
+    ///
+    /// The host acts on the terms that an instruction was admitted with. So a running instruction
+    /// keeps all of them or stops, and never gains from a later assessment.
+    pub fn check_kept_by(self, current: LocalTerms<'_>) -> Result<(), Refusal> {
+        let keeps_scopes = self.scopes.is_none_or(|had| {
+            (current.scopes).is_some_and(|has| has.first_uncovered(had).is_none())
+        });
+        if keeps_scopes && current.level >= self.level && current.sandbox >= self.sandbox {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::TrustInsufficient,
+            "the executor now gives this domain less than the instruction was admitted with",
+            "Send it again, to be judged on the new terms.",
+        ))
+    }
+}
+
+/// A mapping that does not count until the Origin [confirms](crate::MappingDecision::confirm) it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unconfirmed {
     pub(crate) source_domain: Domain,
@@ -109,12 +155,19 @@ pub struct ChainFacts<'a> {
     pub(crate) longest_grant: Option<Duration>,
     pub(crate) sandbox_hint: Option<SandboxLevel>,
     pub(crate) blocked: Option<&'a dyn Fn(&Domain) -> bool>,
-    pub(crate) declined: Option<&'a Declined<'a>>,
 }
 
-type Declined<'a> = dyn Fn(&Domain) -> Vec<Scope> + 'a;
-
 impl<'a> ChainFacts<'a> {
+    /// The facts of an instruction that csb-sig has `authorized`, and that came in `envelope`.
+    pub fn of(authorized: &'a Authorized, envelope: &Envelope) -> Self {
+        let claims = authorized.invocation().claims();
+        let lifetime = claims.expires_at().since(claims.issued_at());
+        let principals = authorized.principals();
+        Self::new(principals, claims.level(), claims.scopes(), lifetime)
+            .with_grants(authorized.links())
+            .with_sandbox_hint(envelope.cross_domain().and_then(CrossDomain::sandbox_level))
+    }
+
     /// A chain of `principals`, Origin first, whose invocation asks for `level` and `scopes` and
     /// lasts `lifetime`, from its `iat` to its `exp`.
     pub fn new(
@@ -131,7 +184,6 @@ impl<'a> ChainFacts<'a> {
             longest_grant: None,
             sandbox_hint: None,
             blocked: None,
-            declined: None,
         }
     }
 
@@ -141,6 +193,14 @@ impl<'a> ChainFacts<'a> {
     pub fn with_longest_grant(mut self, lifetime: Duration) -> Self {
         self.longest_grant = Some(lifetime);
         self
+    }
+
+    /// Gives the grants, for the [longest](Self::with_longest_grant) of their lifetimes.
+    #[must_use]
+    pub fn with_grants(self, links: &[Link]) -> Self {
+        let grants = links.iter().map(Link::grant);
+        let lifetimes = grants.map(|grant| grant.expires_at().since(grant.issued_at()));
+        self.with_longest_grant(lifetimes.max().unwrap_or_default())
     }
 
     /// Gives the message's `sandbox_level`, which can only tighten a foreign chain's sandbox.
@@ -155,14 +215,6 @@ impl<'a> ChainFacts<'a> {
     #[must_use]
     pub fn with_blocked(mut self, blocked: &'a dyn Fn(&Domain) -> bool) -> Self {
         self.blocked = Some(blocked);
-        self
-    }
-
-    /// Says which scopes of a domain the local Origin has declined. The table does not map one by
-    /// itself, unless a [confirmation](crate::Trust::confirm) of it is in force.
-    #[must_use]
-    pub fn with_declined(mut self, declined: &'a dyn Fn(&Domain) -> Vec<Scope>) -> Self {
-        self.declined = Some(declined);
         self
     }
 }

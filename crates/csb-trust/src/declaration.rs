@@ -10,12 +10,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::TrustedDomain;
+use crate::decision::check_origin;
 
+mod draft;
 mod screen;
+
+pub use draft::DeclarationDraft;
 
 const WRAPPER: &str = "trust_declaration";
 const SIGNATURE: &str = "signature";
 const ALGORITHM: &str = "Ed25519";
+
+/// The next step for a declaration that lacks what signing adds.
+const HOW_TO_SIGN: &str = "Have the domain's Origin sign the file with `csb domain declare --from FILE` \
+    (`Trust::sign_draft`), which sets `issued_at` and `signature`, and import what that prints.";
 
 const ENTRY_MEMBERS: [&str; 6] = [
     "domain_id",
@@ -85,23 +93,18 @@ impl Declaration {
         trusted: impl IntoIterator<Item = TrustedDomain>,
         issued_at: Timestamp,
     ) -> Result<Self, Refusal> {
-        Self::sign_replacing(origin, trusted, issued_at, None)
+        Self::sign_with(origin, trusted, issued_at, Object::new())
     }
 
-    pub(crate) fn sign_replacing(
+    /// `members` are added to those that every declaration has, or take their place.
+    pub(crate) fn sign_with(
         origin: &Identity,
         trusted: impl IntoIterator<Item = TrustedDomain>,
         issued_at: Timestamp,
-        replaces: Option<Timestamp>,
+        members: Object,
     ) -> Result<Self, Refusal> {
         let did = origin.did();
-        if !did.is_origin() {
-            return Err(Refusal::new(
-                Code::UntrustedRoot,
-                format!("{did} is an agent, and only an Origin declares trust"),
-                "Sign the declaration with a key of the domain's Origin.",
-            ));
-        }
+        check_origin(did, &did.domain(), "declare trust")?;
         let entries = trusted.into_iter().take(Self::MAX_DOMAINS + 1);
         let mut object = Object::from_iter([
             ("from_domain".into(), json!(did.domain())),
@@ -113,7 +116,7 @@ impl Declaration {
                 entries.map(|entry| entry.to_json()).collect(),
             ),
         ]);
-        object.extend(replaces.map(|date| ("replaces".into(), json!(date))));
+        object.extend(members);
         let value = STANDARD.encode(origin.sign(&signed_bytes(&object)?)?);
         let signature = json!({"algorithm": ALGORITHM, "value": value, "key_id": origin.kid()});
         object.insert(SIGNATURE.into(), signature);
@@ -127,15 +130,24 @@ impl Declaration {
             None => object,
         };
         let members = Members::of(object);
-        let (key_id, signature) = members.required(SIGNATURE, signature)?;
+        let Some((key_id, signature)) = members.optional(SIGNATURE, signature)? else {
+            let reason = "`signature` is missing, so nobody has declared this";
+            return Err(Refusal::malformed(reason, HOW_TO_SIGN));
+        };
+        let Some(issued_at) = members.optional("issued_at", json::millis)? else {
+            let reason = "`issued_at` is missing, and an old declaration with no date could undo a withdrawal";
+            return Err(Refusal::malformed(reason, HOW_TO_SIGN));
+        };
         Ok(Self(Arc::new(Parsed {
             from_domain: members.required("from_domain", json::parsed)?,
-            issued_at: members.required("issued_at", json::millis)?,
+            issued_at,
             // 0.1.0 stored any value here, so only a new import is refused for one of another type.
             replaces: members
                 .optional("replaces", json::millis)
                 .unwrap_or_default(),
-            trusted: members.required("trusted_domains", trusted_domains)?,
+            trusted: members.required("trusted_domains", |all| {
+                trusted_domains(all, TrustedDomain::from_json)
+            })?,
             key_id: key_id.into(),
             signature,
             text: serde_json::to_string(object).map_err(unreadable)?.into(),
@@ -324,22 +336,25 @@ fn signature(value: &Value) -> Result<(&str, [u8; 64]), Refusal> {
             .and_then(|bytes| bytes.try_into().ok())
             .ok_or_else(|| {
                 Refusal::malformed(
-                    "it is not 64 bytes in standard base64",
-                    "Write the signature in base64 with \"+\", \"/\" and padding.",
+                    r#"it is not 64 bytes in standard base64, with "+", "/" and padding, so it is no signature"#,
+                    HOW_TO_SIGN,
                 )
             })
     })?;
     Ok((members.required("key_id", json::name)?, bytes))
 }
 
-fn trusted_domains(value: &Value) -> Result<Vec<TrustedDomain>, Refusal> {
+fn trusted_domains(
+    value: &Value,
+    read_entry: fn(&Value) -> Result<TrustedDomain, Refusal>,
+) -> Result<Vec<TrustedDomain>, Refusal> {
     if json::array(value)?.len() > Declaration::MAX_DOMAINS {
         return Err(too_large(format!(
             "it lists more than {} domains",
             Declaration::MAX_DOMAINS
         )));
     }
-    let mut trusted = json::list(value, TrustedDomain::from_json)?;
+    let mut trusted = json::list(value, read_entry)?;
     trusted.sort_by(|a, b| a.domain().cmp(b.domain()));
     let mut neighbours = trusted.iter().zip(trusted.iter().skip(1));
     if let Some((twice, _)) = neighbours.find(|(a, b)| a.domain() == b.domain()) {

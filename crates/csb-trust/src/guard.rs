@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use csb_envelope::{Code, Quoted, Refusal, ResourcePath, SandboxLevel, Timestamp};
 
-use crate::{Cause, SandboxPolicy, Trail};
+use crate::{Assessment, Cause, SandboxPolicy, Trail};
 
 /// The sandbox of one task (§5.4). The host asks it before each operation.
 ///
@@ -38,6 +38,16 @@ impl Guard {
             stopped: None,
             trail: Trail::new(level, started_at),
         }
+    }
+
+    /// A guard at the level that `assessment` gives. A local chain gets a `full` sandbox.
+    pub fn for_assessment(
+        policy: &SandboxPolicy,
+        assessment: &Assessment,
+        started_at: Timestamp,
+    ) -> Self {
+        let level = assessment.sandbox().unwrap_or(SandboxLevel::Full);
+        Self::new(policy, level, started_at)
     }
 
     /// Brings the deadline forward to `end`, such as the instruction's expiry, if that is sooner.
@@ -118,7 +128,9 @@ impl Guard {
     }
 
     /// Refuses a call because the task has lost its authority, and ends the task.
-    #[doc(hidden)]
+    ///
+    /// A host that rechecks the instruction before each operation calls this in place of
+    /// [`check`](Self::check) once that fails, so that the trail lists the call that was cut off.
     pub fn cancel_call(
         &mut self,
         operation: &str,

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Declaration, TrustedDomain, VerifiedDeclaration};
 
-const MILLISECOND: Duration = Duration::from_millis(1);
+/// The least by which one statement can follow another.
+pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Held {

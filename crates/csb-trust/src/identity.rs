@@ -3,7 +3,7 @@ use percent_encoding::{AsciiSet, percent_decode_str, utf8_percent_encode};
 
 /// How a foreign principal is shown and audited (§5.5.1): its id, marked with its own domain.
 ///
-/// No two DIDs share a mapped form. It is not a DID, and nothing looks it up.
+/// No two DIDs share a mapped form. It is not a DID, so no signed statement may use it.
 ///
 /// ```
 /// use csb_trust::mapped_identity;

@@ -1,6 +1,7 @@
 //! The executor's mapping tables, and the Origin's confirmations of what they say.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use csb_envelope::{Digest, Domain, MappingTable, Scope};
@@ -111,8 +112,7 @@ impl Mappings {
     }
 
     pub(crate) fn confirmations_for(&self, source: &Domain) -> Vec<Confirmation> {
-        let end = |byte| (source.clone(), Digest::from_bytes([byte; 32]));
-        sorted(self.confirmations.range(end(0)..=end(u8::MAX)))
+        sorted(self.confirmations.range(keys_of(source)))
     }
 
     pub(crate) fn confirm(&mut self, given: Confirmation) {
@@ -125,7 +125,13 @@ impl Mappings {
     }
 }
 
-fn key(source: &Domain, scope: &Scope) -> (Domain, Digest) {
+/// The keys of all the scopes of `source`.
+pub(crate) fn keys_of(source: &Domain) -> RangeInclusive<(Domain, Digest)> {
+    let end = |byte| (source.clone(), Digest::from_bytes([byte; 32]));
+    end(0)..=end(u8::MAX)
+}
+
+pub(crate) fn key(source: &Domain, scope: &Scope) -> (Domain, Digest) {
     (source.clone(), Digest::of(scope.as_str()))
 }
 

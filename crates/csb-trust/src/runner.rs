@@ -82,7 +82,8 @@ impl<'a> WasmTask<'a> {
 
     /// Like [`run`](Self::run), and cancels the task once `lapse` gives a reason. It is asked at
     /// the start, before each call, every 100 ms, and before the output is handed over.
-    #[doc(hidden)]
+    ///
+    /// Recheck the instruction in `lapse`, so that a revocation or a withdrawal stops the module.
     pub fn run_watched(
         self,
         guard: &mut Guard,

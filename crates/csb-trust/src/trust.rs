@@ -5,6 +5,7 @@ use csb_envelope::{
 };
 use csb_table::{Table, Tables};
 
+use crate::decisions::Decisions;
 use crate::declarations::Declarations;
 use crate::held::Held;
 use crate::mappings::Mappings;
@@ -13,22 +14,25 @@ use crate::{
 };
 
 mod change;
+mod deciding;
 mod declaring;
 mod paths;
 
-pub use change::Change;
+pub use change::{Change, EarlierDecisions};
+pub use deciding::{Decided, Dropped};
 pub use paths::TrustGraph;
 
 /// Everything that one domain knows about others (DEL-005), and so what their chains get there.
 ///
 /// It holds each domain's newest declaration, the mapping tables, the operator's settings and the
-/// Origin's confirmations. A method that returns an error has changed nothing.
+/// Origin's decisions on mappings. A method that returns an error has given and taken no authority.
 #[derive(Clone, Debug)]
 pub struct Trust {
     local: Domain,
     policy: Policy,
     declarations: Declarations,
     mappings: Mappings,
+    decisions: Decisions,
     settings: Table<Domain, DomainSettings>,
 }
 
@@ -62,6 +66,7 @@ impl Trust {
             policy,
             declarations: Declarations::in_tables(part),
             mappings: Mappings::in_tables(part),
+            decisions: Decisions::in_tables(part),
             settings: part.table(8),
         }
     }
@@ -131,10 +136,13 @@ impl Trust {
     }
 
     /// Records the Origin's decision that `source`'s `scope` maps to `target`, which must be a
-    /// name that the table in force gives it. The caller has checked that the Origin decided so.
+    /// name that the table in force gives it.
+    ///
+    /// It checks no signature, and is for a host that has asked the Origin itself. Give a signed
+    /// decision to [`decide`](Self::decide).
     ///
     /// It settles `auto_map: false` and a disagreeing tie, which stays restricted, and lifts a
-    /// [decline](ChainFacts::with_declined).
+    /// [decline](Self::declined).
     pub fn confirm(
         &mut self,
         source: &Domain,
@@ -203,6 +211,21 @@ impl Trust {
     /// it or, where that names none, its newest.
     pub fn table_for(&self, source: &Domain, now: Timestamp) -> Option<Arc<MappingTable>> {
         self.mappings.table(self.digest_for(source, now)?)
+    }
+
+    /// A warning for the operator, if `source` has a table here but the local declaration names
+    /// one that is missing. The warning is a clause, and says what to do.
+    pub fn table_warning(&self, source: &Domain, now: Timestamp) -> Option<String> {
+        let named = self.named_table(source, now)?;
+        if self.mappings.find(source, Some(&named)).is_some() {
+            return None;
+        }
+        let newest = self.mappings.table(self.mappings.find(source, None)?)?;
+        let (named, newest) = (Quoted::new(&named), Quoted::new(newest.id()));
+        Some(format!(
+            "no table is in force for {source}: the declaration names {named}, and the table here is {newest}; \
+             import the table with \"id\": {named}, or declare the domain again with no `scope_mapping`"
+        ))
     }
 
     /// Every table, by source domain and then oldest first.

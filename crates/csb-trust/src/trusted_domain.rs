@@ -1,6 +1,3 @@
-use std::fmt;
-use std::str::FromStr;
-
 use csb_envelope::json::{self, Members, Value};
 use csb_envelope::{Domain, Quoted, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -177,57 +174,24 @@ fn table_id(value: &Value) -> Result<&str, Refusal> {
         })
 }
 
-/// How one domain trusts another (§5.2.3).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum TrustLevel {
-    /// One hop.
-    Direct,
-    /// Two hops.
-    Indirect,
-    /// One hop. It gives the declaring domain nothing in return: the other must declare too.
-    Mutual,
+csb_envelope::wire_enum! {
+    /// How one domain trusts another (§5.2.3).
+    #[non_exhaustive]
+    pub enum TrustLevel as "trust level" {
+        /// One hop.
+        Direct = "direct",
+        /// Two hops.
+        Indirect = "indirect",
+        /// One hop. It gives the declaring domain nothing in return: the other must declare too.
+        Mutual = "mutual",
+    }
 }
 
 impl TrustLevel {
-    /// The name on the wire.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Direct => "direct",
-            Self::Indirect => "indirect",
-            Self::Mutual => "mutual",
-        }
-    }
-
     pub(crate) fn hops(self) -> u8 {
         match self {
             Self::Direct | Self::Mutual => 1,
             Self::Indirect => 2,
         }
-    }
-}
-
-impl FromStr for TrustLevel {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        let all = [Self::Direct, Self::Indirect, Self::Mutual];
-        all.into_iter()
-            .find(|level| level.as_str() == text)
-            .ok_or_else(|| {
-                Refusal::malformed(
-                    format!(
-                        "{} is not a trust level (direct, indirect, mutual)",
-                        Quoted::new(text)
-                    ),
-                    "Use one of those names, spelt exactly so.",
-                )
-            })
-    }
-}
-
-impl fmt::Display for TrustLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }

@@ -66,8 +66,8 @@ pub mod store {
 /// Trust in other domains, and the sandbox. The trust graph itself is in `csb-trust`.
 pub mod trust {
     pub use csb_trust::{
-        Assessment, Cause, Confirmation, Declaration, DomainSettings, Guard, Policy, SandboxPolicy,
-        Trail, TrailEntry, TrustLevel, Unconfirmed, mapped_identity,
+        Assessment, Cause, Confirmation, Declaration, DeclarationDraft, DomainSettings, Guard,
+        Policy, SandboxPolicy, Trail, TrailEntry, TrustLevel, Unconfirmed, mapped_identity,
     };
     #[cfg(feature = "wasm")]
     pub use csb_trust::{HostCall, WasmTask};

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use csb_envelope::{Domain, Scope, Timestamp};
-use csb_trust::{Confirmation, DomainSettings, TrustGraph, TrustPath, Unconfirmed};
+use csb_mem::Event;
+use csb_trust::{
+    Confirmation, DomainSettings, TrustGraph, TrustPath, Unconfirmed, mapped_identity,
+};
 use serde::Serialize;
 
 use crate::engine::state::State;
@@ -39,16 +42,34 @@ pub struct DomainView {
     pub unconfirmed: Vec<Unconfirmed>,
 }
 
+/// Adds the mapped forms (§5.5.1) of its sender and its Origin to the record of a cross-domain instruction.
+pub(crate) fn with_identities(event: Event) -> Event {
+    if !event.cross_domain {
+        return event;
+    }
+    let sender = event.actor.as_ref().map(mapped_identity);
+    let origin = event.chain.first().map(mapped_identity);
+    event
+        .with("identity", sender)
+        .with("origin_identity", origin)
+}
+
 /// A copy of what the views are made from. Each costs a search, which then holds up no verdict.
 pub(crate) struct Survey {
     /// Every foreign domain that the node has a key, declaration, table, setting or block for.
     pub(crate) known: BTreeSet<Domain>,
     graph: TrustGraph,
     domain_settings: BTreeMap<Domain, DomainSettings>,
-    /// The id of each table in force, and its confirmations.
-    tables: BTreeMap<Domain, (String, Vec<Confirmation>)>,
+    tables: BTreeMap<Domain, TableInForce>,
     settings: Arc<Settings>,
     now: Timestamp,
+}
+
+/// A domain's table, and what the Origin has decided under it.
+struct TableInForce {
+    id: String,
+    confirmed: Vec<Confirmation>,
+    declined: Vec<Scope>,
 }
 
 impl State {
@@ -73,10 +94,15 @@ impl State {
             let confirmed = confirmations
                 .iter()
                 .filter(|given| given.table() == table.digest());
-            Some((
-                source.clone(),
-                (table.id().into(), confirmed.cloned().collect()),
-            ))
+            let confirmed: Vec<_> = confirmed.cloned().collect();
+            let mut declined = trust.declined(source);
+            declined.retain(|scope| confirmed.iter().all(|given| given.scope() != scope));
+            let in_force = TableInForce {
+                id: table.id().into(),
+                confirmed,
+                declined,
+            };
+            Some((source.clone(), in_force))
         });
         let known = (graph.listed_domains().chain(&mapped))
             .chain(domain_settings.keys())
@@ -132,12 +158,7 @@ impl Survey {
         let path = self
             .graph
             .path_avoiding(domain, Some(&is_blocked), self.now);
-        let (table, confirmed) = self.tables.get(domain).cloned().unzip();
-        let confirmed = confirmed.unwrap_or_default();
-        let mut declined = BTreeSet::from_iter(self.settings.declined_scopes(domain));
-        declined.retain(|scope| {
-            table.is_some() && confirmed.iter().all(|given| given.scope() != scope)
-        });
+        let table = self.tables.get(domain);
         let unconfirmed = unconfirmed
             .iter()
             .filter(|open| open.source_domain() == domain);
@@ -151,9 +172,9 @@ impl Survey {
                 .get(domain)
                 .copied()
                 .unwrap_or_default(),
-            table,
-            confirmed,
-            declined: declined.into_iter().collect(),
+            table: table.map(|table| table.id.clone()),
+            confirmed: table.map_or_else(Vec::new, |table| table.confirmed.clone()),
+            declined: table.map_or_else(Vec::new, |table| table.declined.clone()),
             unconfirmed: unconfirmed.cloned().collect(),
         }
     }

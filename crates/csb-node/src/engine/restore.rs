@@ -179,11 +179,7 @@ fn narrow_settings(ours: &mut Settings, theirs: &Settings) {
         legacy_peers,
         local_entries,
         revocations_lost,
-        mappings_decided: _,
-        mappings_confirmed: _,
-        mappings_once_declined: _,
-        mappings_signed: _,
-        early_decisions: _,
+        earlier_decisions: _,
     } = theirs;
     ours.blocks.extend(blocks.iter().cloned());
     ours.legacy_peers.retain(|peer| legacy_peers.contains(peer));

@@ -12,7 +12,7 @@ use csb_envelope::{
 };
 use csb_mem::DelegationStatus;
 use csb_sig::{Authorized, KeyRecord, KeyRef, Link};
-use csb_trust::{Assessment, ChainFacts, Unconfirmed};
+use csb_trust::{Assessment, ChainFacts, LocalTerms, Unconfirmed};
 
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
@@ -94,15 +94,7 @@ impl State {
     /// it with its present expiry and distance.
     pub(super) fn check_keeps_terms(&self, task: &Task, now: Timestamp) -> Result<Task, Refusal> {
         let fresh = self.reassess(task, now)?.task;
-        let keeps_scopes = task.local_scopes().is_none_or(|had| {
-            (fresh.local_scopes()).is_some_and(|has| has.first_uncovered(had).is_none())
-        });
-        if !keeps_scopes
-            || fresh.local_level() < task.local_level()
-            || fresh.sandbox() < task.sandbox()
-        {
-            return Err(gets_less());
-        }
+        terms_of(task, task.sandbox()).check_kept_by(terms_of(&fresh, fresh.sandbox()))?;
         let mut kept = task.clone();
         kept.expires_at = fresh.expires_at;
         if let (Some(kept), Some(fresh)) = (&mut kept.local, &fresh.local) {
@@ -123,10 +115,9 @@ impl State {
                 self.check_local_entry(peer, entry, now)?;
                 self.settings().check_domains_unblocked(domains)?;
                 let localised = self.localise(task.clone(), &[], now)?;
-                return match self.legacy_sandbox(domains) {
-                    Some(allowed) if Some(allowed) < task.sandbox() => Err(gets_less()),
-                    _ => Ok(localised),
-                };
+                let allowed = self.legacy_sandbox(domains).or(task.sandbox());
+                terms_of(task, task.sandbox()).check_kept_by(terms_of(task, allowed))?;
+                return Ok(localised);
             }
         };
         let (directory, links) = (self.directory(), self.grants.links_to(signed.grant)?);
@@ -212,13 +203,9 @@ impl State {
         let Some(signed) = task.signed().filter(is_foreign) else {
             return Ok(None);
         };
-        let longest = links
-            .iter()
-            .map(|link| link.grant().expires_at().since(link.grant().issued_at()))
-            .max();
         let lifetime = Duration::from_millis(signed.lifetime_ms);
         let facts = ChainFacts::new(&signed.principals, task.level, &task.scopes, lifetime)
-            .with_longest_grant(longest.unwrap_or_default())
+            .with_grants(links)
             .with_sandbox_hint(signed.sandbox_hint);
         self.assess_facts(facts, now).map(Some)
     }
@@ -226,8 +213,7 @@ impl State {
     fn assess_facts(&self, facts: ChainFacts<'_>, now: Timestamp) -> Result<Assessment, Refusal> {
         let settings = self.settings();
         let blocked = |domain: &Domain| settings.blocks.contains(&Block::Domain(domain.clone()));
-        let declined = |domain: &Domain| settings.declined_scopes(domain);
-        let facts = facts.with_blocked(&blocked).with_declined(&declined);
+        let facts = facts.with_blocked(&blocked);
         self.trust.assess(&facts, &self.functions, self.latest(now))
     }
 
@@ -389,10 +375,7 @@ impl State {
 /// The next step of every refusal that is due to a clock which was ahead.
 const HOW_TO_RESET: &str = "Correct the executor's clock. If it is right, and was ahead before, have the operator run `csb clock reset` (`Node::reset_clock`), and then get a new grant.";
 
-fn gets_less() -> Refusal {
-    Refusal::new(
-        Code::TrustInsufficient,
-        "the executor now gives this domain less than the instruction was admitted with",
-        "Send it again, to be judged on the new terms.",
-    )
+/// The terms that `task` has, if it is in `sandbox`.
+fn terms_of(task: &Task, sandbox: Option<SandboxLevel>) -> LocalTerms<'_> {
+    LocalTerms::new(task.local_level(), task.local_scopes(), sandbox)
 }

@@ -48,6 +48,7 @@ impl<'a> Engine<'a> {
             has_fired_timers: false,
             has_begun_review: false,
         };
+        engine.move_earlier_decisions();
         engine.pause_conflicts_for_reviews();
         engine.add_to_tally(input.refusals);
         engine.follow_clock();

@@ -1,8 +1,7 @@
 use csb_envelope::{Did, Digest, InstructionId, Level, SandboxLevel};
 use csb_mem::AuditId;
+use csb_trust::TaskStatus;
 use serde::Serialize;
-
-use crate::engine::state::task::TaskStatus;
 
 /// An executor's signed word on an instruction, checked against the sender's own record of it.
 #[derive(Clone, Debug, Serialize)]

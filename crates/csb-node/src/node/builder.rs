@@ -102,6 +102,10 @@ impl Builder {
                 "its `did` file and its store name different principals; restore both from one backup",
             ));
         }
+        // A read would not see the declines of an older store until a step has moved them.
+        if node.read(|state| !state.settings().earlier_decisions.is_empty())? {
+            node.write(|_| Ok(()))?;
+        }
         Ok(node)
     }
 

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use csb_envelope::{Did, Domain, Level, Quoted, Refusal, Scope, Scopes, Timestamp};
+use csb_envelope::{Did, Domain, Level, Refusal, Scope, Scopes, Timestamp};
 use csb_mem::EventKind;
-use csb_sig::{Identity, Statement, Token};
-use csb_trust::{Assessment, Declaration, DomainSettings, Trust, TrustedDomain, Unconfirmed};
+use csb_sig::{Identity, Token};
+use csb_trust::{
+    Assessment, Declaration, DeclarationDraft, DomainSettings, Introduction, MappingDecision,
+    Trust, TrustedDomain, Unconfirmed,
+};
 use serde_json::json;
 
 use crate::engine::domain_view::DomainView;
 use crate::engine::imported::Imported;
-use crate::engine::introduction::Introduction;
-use crate::engine::statements::choices::check_origin;
-use crate::engine::statements::mappings::{MAPPING_DECISION, MILLISECOND, check_not_wildcard};
 use crate::error::Error;
 use crate::node::Node;
 
@@ -23,22 +23,14 @@ impl Node {
     /// declaration at each executor that [imports](Self::import) it. Of the other domains, it
     /// brings back none that another Origin has withdrawn.
     pub fn declare(&self, trusted: TrustedDomain) -> Result<Declaration, Error> {
-        if self.did().is_in(trusted.domain()) {
-            return Err(Error::Refused(Refusal::malformed(
-                format!("{} is this node's own domain", trusted.domain()),
-                "Name the other domain, whose agents are to instruct here.",
-            )));
-        }
-        if let Some(id) = trusted.table_id().filter(|id| id.trim() != *id) {
-            return Err(Error::Refused(Refusal::malformed(
-                format!(
-                    "the table id {} starts or ends with a space",
-                    Quoted::new(id)
-                ),
-                "Remove the space.",
-            )));
-        }
         self.redeclare(|trust, origin, now| trust.sign_trust(origin, trusted, now))
+    }
+
+    /// Like [`declare`](Self::declare), for a whole list that a person wrote in §5.2.3's shape.
+    ///
+    /// It is refused unless it lists every domain that is trusted now, so it withdraws none.
+    pub fn declare_draft(&self, draft: &DeclarationDraft) -> Result<Declaration, Error> {
+        self.redeclare(|trust, origin, now| trust.sign_draft(origin, draft, now))
     }
 
     /// Like [`declare`](Self::declare), leaving `domain` out. Wherever the result is imported, the
@@ -51,7 +43,6 @@ impl Node {
         &self,
         sign: impl FnOnce(&Trust, &Identity, Timestamp) -> Result<Declaration, Refusal>,
     ) -> Result<Declaration, Error> {
-        check_origin(self.did(), self.did(), "declare trust")?;
         let identity = self.identity()?;
         // Signed under the lock, so that two changes at once cannot each drop the other.
         self.write_widening(|engine| {
@@ -100,7 +91,7 @@ impl Node {
         scope: &Scope,
         target: &Scope,
     ) -> Result<Token, Error> {
-        self.decide_mapping(executor, source, scope, Some(target))
+        self.decide_mapping(executor, MappingDecision::confirm(source, scope, target))
     }
 
     /// Like [`confirm_mapping`](Self::confirm_mapping), but stops the instructions that wait
@@ -111,54 +102,32 @@ impl Node {
         source: &Domain,
         scope: &Scope,
     ) -> Result<Token, Error> {
-        self.decide_mapping(executor, source, scope, None)
+        self.decide_mapping(executor, MappingDecision::decline(source, scope))
     }
 
     fn decide_mapping(
         &self,
         executor: Option<&Did>,
-        source: &Domain,
-        scope: &Scope,
-        target: Option<&Scope>,
+        decision: MappingDecision,
     ) -> Result<Token, Error> {
-        let executor_or_self = executor.unwrap_or(self.did());
-        check_origin(self.did(), executor_or_self, "decide a mapping")?;
-        target.map_or_else(|| check_not_wildcard(scope), |_| Ok(()))?;
-        // This home's clock may have gone back since the last decision. A decline counts at any
-        // date, so it is dated after that one. A confirmation cannot be, so it names that date.
-        let last = self.read(|state| state.settings().decided_or_signed(source, scope))?;
-        let now = self.now();
-        let ahead = last.filter(|date| *date > now);
-        let rank = ahead.map_or(now, |date| date + MILLISECOND);
-        let (dated, replaces) = match target {
-            Some(_) => (now, ahead),
-            None => (rank, None),
-        };
-        let claims = [
-            ("aud", json!(executor)),
-            ("source_domain", json!(source)),
-            ("source_scope", json!(scope)),
-            ("target_scope", json!(target)),
-            ("replaces", json!(replaces)),
-        ];
-        let token = Statement::sign(&self.identity()?, MAPPING_DECISION, claims, dated)?;
+        let (identity, decision) = (self.identity()?, decision.with_executor(executor));
+        let is_for_this_node = executor.is_none_or(|executor| executor == self.did());
         self.write_widening(|engine| {
-            engine.state.settings.edit(|settings| {
-                let dates = settings.mappings_signed.entry(source.clone()).or_default();
-                dates.insert(scope.clone(), rank);
-            });
-
+            let trust = &mut engine.state.trust;
+            let token = trust.sign_decision(&identity, &decision, engine.now)?;
             // An Origin's own home has a table only if it also executes. A decline needs none.
-            let has_table = engine.state.trust.table_for(source, engine.now).is_some();
-            if (has_table || target.is_none()) && executor_or_self == self.did() {
-                return engine.take_mapping_decision(&token).map(drop);
+            let has_table = trust
+                .table_for(decision.source_domain(), engine.now)
+                .is_some();
+            if is_for_this_node && (has_table || decision.target().is_none()) {
+                engine.take_mapping_decision(&token)?;
+            } else {
+                engine.note(EventKind::Decision, MappingDecision::KIND, |event| {
+                    event.with_token(token.as_str()).with("signed_only", true)
+                });
             }
-            engine.note(EventKind::Decision, MAPPING_DECISION, |event| {
-                event.with_token(token.as_str()).with("signed_only", true)
-            });
-            Ok(())
-        })?;
-        Ok(token)
+            Ok(token)
+        })
     }
 
     /// Every foreign domain that this node has a key, declaration, table, setting or block for.
@@ -172,8 +141,7 @@ impl Node {
             .collect())
     }
 
-    /// One of [`domains`](Self::domains), if it is among them.
-    #[doc(hidden)]
+    /// One of [`domains`](Self::domains), if it is among them. It searches for that one path alone.
     pub fn domain(&self, domain: &Domain) -> Result<Option<DomainView>, Error> {
         let unconfirmed = self.unconfirmed_mappings()?;
         let survey = self.read(|state| state.survey(self.now()))?;
@@ -183,8 +151,8 @@ impl Node {
             .map(|domain| survey.view_of(domain, &unconfirmed)))
     }
 
-    /// The mappings that pending instructions wait on, by domain.
-    #[doc(hidden)]
+    /// The mappings that pending instructions wait on, by domain. An Origin settles each with
+    /// [`confirm_mapping`](Self::confirm_mapping) or [`decline_mapping`](Self::decline_mapping).
     pub fn unconfirmed_mappings(&self) -> Result<Vec<Unconfirmed>, Error> {
         self.catch_up()?;
         let (mut distinct, mut next) = (BTreeMap::new(), Some(0));
@@ -204,7 +172,7 @@ impl Node {
     /// Agents that were pinned here rather than [endorsed](Self::endorse) are left out, since no
     /// other domain could check their documents.
     pub fn introduction(&self) -> Result<Introduction, Error> {
-        Ok(self.read(|state| Introduction::of(state, self.now()))??)
+        Ok(self.read(|state| Introduction::of(state.directory(), &state.trust, self.now()))??)
     }
 
     /// Pins the Origins of `introduction`, and takes in what they have signed.

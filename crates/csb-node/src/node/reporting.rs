@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use csb_envelope::{Code, Envelope, InstructionId, Part, Refusal};
 use csb_mem::AuditId;
-use csb_sig::{Statement, Token};
-use serde_json::json;
+use csb_sig::Token;
+use csb_trust::TaskStatus;
 
 use crate::engine::report::Report;
-use crate::engine::state::task::{Outcome, Phase, Task, TaskStatus};
-use crate::engine::statements::results::{RECEIPT, RESULT};
+use crate::engine::state::task::{Outcome, Phase, Task};
 use crate::engine::verdict::Verdict;
 use crate::error::Error;
 use crate::node::Node;
@@ -141,40 +140,16 @@ impl Node {
             Phase::Finished(outcome) => outcome.output,
             _ => late.and_then(|outcome| outcome.output),
         };
-        let claims = [
-            ("aud", json!(task.sender())),
-            ("instruction_id", json!(task.id)),
-            ("msg_hash", json!(task.msg_hash)),
-            ("status", json!(task.status())),
-            ("finished", json!(late.map(Outcome::status))),
-            ("level", json!(task.local_level())),
-            ("cross_domain", json!(task.local.is_some())),
-            ("sandbox", json!(task.sandbox())),
-            ("output_hash", json!(output)),
-            ("audit_id", json!(task.audit_id)),
-        ];
-        Ok(Statement::sign(
-            &self.identity()?,
-            RESULT,
-            claims,
-            self.now(),
-        )?)
+        let mut outcome = csb_trust::Outcome::new(task.status(), task.local_level());
+        (outcome.finished, outcome.output_hash) = (late.map(Outcome::status), output);
+        (outcome.cross_domain, outcome.sandbox) = (task.local.is_some(), task.sandbox());
+        let record = task.record(self.did());
+        Ok(record.sign_result(&self.identity()?, &outcome, self.now())?)
     }
 
     /// Signs this sender's own record of an instruction, for its executor to [import](Self::import).
     pub fn receipt(&self, id: InstructionId) -> Result<Token, Error> {
         let sent = self.read(|state| state.sent.find(id))??;
-        let claims = [
-            ("aud", json!(sent.executor)),
-            ("instruction_id", json!(id)),
-            ("msg_hash", json!(sent.msg_hash)),
-            ("audit_id", json!(sent.audit_id)),
-        ];
-        Ok(Statement::sign(
-            &self.identity()?,
-            RECEIPT,
-            claims,
-            self.now(),
-        )?)
+        Ok(sent.record().sign_receipt(&self.identity()?, self.now())?)
     }
 }

@@ -15,8 +15,7 @@ impl Declaration {
     /// `directory` has signed.
     ///
     /// Reading and verifying a declaration makes several copies of its values. Call this first on
-    /// what a stranger sent.
-    #[doc(hidden)]
+    /// what a stranger sent. What passes must still be read and [verified](Self::verify).
     pub fn screen(
         document: &Document<'_>,
         directory: &Directory,

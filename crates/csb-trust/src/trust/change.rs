@@ -1,9 +1,10 @@
-//! Reading the journals of version 0.1.0.
+//! Reading what older stores hold.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use csb_envelope::{Domain, MappingTable, Scope, Timestamp};
-use csb_sig::KeyRef;
+use csb_sig::{EarlyStatements, KeyRef};
 use serde::{Deserialize, Serialize};
 
 use crate::held::{Held, Narrowing};
@@ -47,7 +48,45 @@ enum Row {
     },
 }
 
+/// The history of the mapping decisions, as an older store holds it among its node's settings.
+///
+/// Applying it checks no signature, so read it only from where the node's own state is kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EarlierDecisions {
+    mappings_decided: ByScope<Timestamp>,
+    mappings_confirmed: ByScope<KeyRef>,
+    mappings_once_declined: BTreeMap<Domain, BTreeSet<Scope>>,
+    mappings_signed: ByScope<Timestamp>,
+    early_decisions: EarlyStatements,
+}
+
+type ByScope<T> = BTreeMap<Domain, BTreeMap<Scope, T>>;
+
+impl EarlierDecisions {
+    /// Whether there is nothing to apply.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl Trust {
+    /// Brings an older store's history of decisions into tables, before any new one is taken in.
+    pub fn apply_decisions(&mut self, earlier: EarlierDecisions) {
+        let decisions = &mut self.decisions;
+        decisions.edit_each(earlier.mappings_decided, |it, date| it.decided = Some(date));
+        decisions.edit_each(earlier.mappings_signed, |it, date| it.signed = Some(date));
+        decisions.edit_each(earlier.mappings_confirmed, |it, key| {
+            it.confirmed_by = Some(key);
+        });
+        for (source, scopes) in &earlier.mappings_once_declined {
+            for scope in scopes {
+                decisions.edit(source, scope, |it| it.once_declined = true);
+            }
+        }
+        decisions.early.set(earlier.early_decisions);
+    }
+
     /// Replays a change of an older store's journal, to bring that store into tables.
     pub fn apply(&mut self, change: Change) {
         match change.0 {

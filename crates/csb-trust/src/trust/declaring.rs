@@ -1,12 +1,18 @@
 //! Signing declarations, and taking them in.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use csb_envelope::{Domain, Refusal, Timestamp};
+use csb_envelope::json::Object;
+use csb_envelope::{Domain, Quoted, Refusal, Timestamp};
 use csb_sig::{Directory, Identity, KeyRef};
+use serde_json::json;
 
+use crate::decision::check_origin;
 use crate::held::Held;
-use crate::{Declaration, Declared, Trust, TrustUpdate, TrustedDomain, VerifiedDeclaration};
+use crate::{
+    Declaration, DeclarationDraft, Declared, Trust, TrustUpdate, TrustedDomain, VerifiedDeclaration,
+};
 
 impl Trust {
     /// Verifies a declaration of any domain, takes it in, and says what changed.
@@ -68,13 +74,105 @@ impl Trust {
         trusted: TrustedDomain,
         now: Timestamp,
     ) -> Result<Declaration, Refusal> {
+        self.check_declarable(&trusted)?;
+        self.sign_next(origin, Object::new(), now, |held, issued_at| {
+            let mut entries = others(held, trusted.domain(), now);
+            entries.push(trusted.with_declared_at(issued_at));
+            entries
+        })
+    }
+
+    /// Signs the local domain's next declaration, with the list that a person wrote in `draft`.
+    ///
+    /// A declaration withdraws each domain that it leaves out. So that none is cut off by
+    /// mistake, a draft is refused unless it lists every domain that is trusted now. An entry
+    /// that has expired is refused too.
+    pub fn sign_draft(
+        &self,
+        origin: &Identity,
+        draft: &DeclarationDraft,
+        now: Timestamp,
+    ) -> Result<Declaration, Refusal> {
+        let local = &self.local;
+        check_origin(origin.did(), local, "declare trust")?;
+        if draft.domain != *local {
+            return Err(Refusal::malformed(
+                format!(
+                    "`from_domain` is {}, and this domain is {local}",
+                    draft.domain
+                ),
+                format!("Write \"{local}\" there, or have an Origin of that domain sign it."),
+            ));
+        }
+        for entry in &draft.trusted {
+            self.check_declarable(entry)?;
+            check_unexpired(entry, now)?;
+        }
+        let place =
+            |domain: &Domain| (draft.trusted).binary_search_by(|entry| entry.domain().cmp(domain));
+        let held = self.declarations.held(local);
+        let mut current = held.entries().filter(|entry| now < entry.expires_at());
+        if let Some(left_out) = current.find(|entry| place(entry.domain()).is_err()) {
+            return Err(Refusal::malformed(
+                format!(
+                    "`trusted_domains` leaves out {}, which is trusted now",
+                    left_out.domain()
+                ),
+                format!(
+                    "Add {} to the list, or withdraw that domain first.",
+                    left_out.to_json()
+                ),
+            ));
+        }
+        self.sign_next(origin, draft.names.clone(), now, |held, issued_at| {
+            let chosen_now = |entry: &TrustedDomain| entry.clone().with_declared_at(issued_at);
+            let mut entries: Vec<_> = draft.trusted.iter().map(chosen_now).collect();
+            // Terms that are only repeated keep their date, and so undo no other Origin's withdrawal.
+            for repeated in held.to_repeat() {
+                let listed = place(repeated.domain())
+                    .ok()
+                    .and_then(|at| entries.get_mut(at));
+                if let Some(listed) = listed.filter(|listed| listed.has_terms_of(&repeated)) {
+                    *listed = repeated;
+                }
+            }
+            entries
+        })
+    }
+
+    /// Signs a declaration that may give trust. `entries` gets what is held, and the new date.
+    fn sign_next(
+        &self,
+        origin: &Identity,
+        mut members: Object,
+        now: Timestamp,
+        entries: impl FnOnce(&Held, Timestamp) -> Vec<TrustedDomain>,
+    ) -> Result<Declaration, Refusal> {
         let held = self.declarations.held(&self.local);
         // Executors take no trust from a declaration dated far ahead, so this one goes back to `now`.
         let replaces = held.is_far_ahead(now).then(|| held.as_of());
         let issued_at = replaces.map_or(held.next_issued_at(now), |_| now);
-        let mut entries = others(&held, trusted.domain(), now);
-        entries.push(trusted.with_declared_at(issued_at));
-        Declaration::sign_replacing(origin, entries, issued_at, replaces)
+        members.extend(replaces.map(|date| ("replaces".into(), json!(date))));
+        Declaration::sign_with(origin, entries(&held, issued_at), issued_at, members)
+    }
+
+    fn check_declarable(&self, trusted: &TrustedDomain) -> Result<(), Refusal> {
+        if *trusted.domain() == self.local {
+            return Err(Refusal::malformed(
+                format!("{} is the Origin's own domain", self.local),
+                "Name the other domain, whose agents are to instruct here.",
+            ));
+        }
+        match trusted.table_id().filter(|id| id.trim() != *id) {
+            Some(id) => Err(Refusal::malformed(
+                format!(
+                    "the table id {} starts or ends with a space",
+                    Quoted::new(id)
+                ),
+                "Remove the space.",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Signs the local domain's next declaration: the domains that it trusts now, but for `domain`.
@@ -116,6 +214,21 @@ fn outcome(held: &Held, new: &VerifiedDeclaration, replaces: bool) -> (Held, Dec
         held.with_narrowing(held.with_stale(new)),
         Declared::Stale { newest },
     )
+}
+
+fn check_unexpired(entry: &TrustedDomain, now: Timestamp) -> Result<(), Refusal> {
+    let (domain, end) = (entry.domain(), entry.expires_at());
+    if now < end {
+        return Ok(());
+    }
+    let example = Timestamp::from_secs(now.as_secs()) + Duration::from_secs(30 * 86_400);
+    Err(Refusal::malformed(
+        format!("the `expires_at` of {domain} is {end}, which has passed"),
+        format!(
+            "Write a later time, as text or in milliseconds, not seconds. In 30 days it is {}, or \"{example}\".",
+            example.as_millis()
+        ),
+    ))
 }
 
 /// The unexpired entries of `held` for every domain but `domain`.

@@ -67,8 +67,7 @@ impl Trust {
     }
 
     /// Like [`path_to`](Self::path_to), with no way to or through a `blocked` domain.
-    #[doc(hidden)]
-    pub fn path_avoiding(
+    pub(crate) fn path_avoiding(
         &self,
         domain: &Domain,
         blocked: Option<&dyn Fn(&Domain) -> bool>,

@@ -4,10 +4,14 @@
 mod assessment;
 #[cfg(feature = "wasm")]
 mod costly_modules;
+mod decisions;
 mod declarations;
+mod drafts;
 mod guard;
+mod introductions;
 mod paths;
 mod properties;
+mod results;
 #[cfg(feature = "wasm")]
 mod runner;
 mod stored;

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use csb_envelope::{Code, DelegationRef, Did, Digest, InstructionId, Level, Refusal, Timestamp};
 use csb_mem::AuditId;
 use csb_table::{Part, Table};
+use csb_trust::{InstructionRecord, TaskStatus};
 use serde::{Deserialize, Serialize};
-
-use crate::engine::state::task::TaskStatus;
 
 /// What a sender keeps of an instruction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +26,16 @@ pub(crate) struct Sent {
     /// Whether that result says that the work finished after it was stopped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) finished_late: bool,
+}
+
+impl Sent {
+    /// This end's record, for a result to be checked against or a receipt to be signed from.
+    pub(crate) fn record(&self) -> InstructionRecord {
+        let number = self.audit_id.position();
+        let mut record = InstructionRecord::new(self.id, &self.executor, self.level, number);
+        record.msg_hash = self.msg_hash;
+        record
+    }
 }
 
 #[derive(Debug)]

@@ -9,6 +9,7 @@ use csb_envelope::{
 };
 use csb_mem::AuditId;
 use csb_sig::KeyRef;
+use csb_trust::TaskStatus;
 use serde::{Deserialize, Serialize};
 
 /// An instruction that the node has taken on: all that is needed to check it again, but not its text.
@@ -103,27 +104,6 @@ pub(crate) enum Phase {
     Lapsed,
     Stopped(Refusal),
     Finished(Outcome),
-}
-
-csb_envelope::wire_enum! {
-    /// How an instruction stands at its executor, as a [`TaskResult`](crate::TaskResult) tells it.
-    ///
-    /// The order is that in which an instruction can pass through them.
-    #[non_exhaustive]
-    pub enum TaskStatus as "task's status" {
-        /// It awaits a person or a vote.
-        Pending = "pending",
-        /// It was pending, and then refused.
-        Refused = "refused",
-        /// It is live, and may have started.
-        Admitted = "admitted",
-        /// It lost a conflict, its authority or its time before it finished.
-        Stopped = "stopped",
-        /// The host reports that it succeeded.
-        Completed = "completed",
-        /// The host reports that it failed.
-        Failed = "failed",
-    }
 }
 
 impl Phase {

@@ -1,51 +1,47 @@
-//! Signed results and receipts, by which the two ends of an instruction check each other's
-//! records (§5.3.1, steps 6 and 7).
+//! Taking in the other end's signed result or receipt, and recording it (§5.3.1, steps 6 and 7).
 
-use csb_envelope::{Code, Digest, InstructionId, Refusal, json};
+use csb_envelope::{Did, Refusal};
 use csb_mem::{AuditId, Event, EventKind};
-use csb_sig::{Statement, Token};
+use csb_sig::Token;
+use csb_trust::{InstructionRecord, SignedReceipt, SignedResult, TaskStatus};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
 use crate::engine::state::sent::Sent;
-use crate::engine::state::task::TaskStatus;
+use crate::engine::state::task::Task;
 use crate::engine::task_result::TaskResult;
 
-pub(crate) const RESULT: &str = "result";
-pub(crate) const RECEIPT: &str = "receipt";
+pub(crate) const RESULT: &str = SignedResult::KIND;
+pub(crate) const RECEIPT: &str = SignedReceipt::KIND;
+
+impl Task {
+    /// The record that `executor` has, for a receipt to be checked against or a result to be signed from.
+    pub(crate) fn record(&self, executor: &Did) -> InstructionRecord {
+        let number = self.audit_id.position();
+        let mut record = InstructionRecord::new(self.id, executor, self.level, number);
+        (record.sender, record.msg_hash) = (self.sender().cloned(), Some(self.msg_hash));
+        record
+    }
+}
 
 impl Engine<'_> {
     pub(crate) fn take_result(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let statement = Statement::verify(token, RESULT, self.state.directory(), self.now)?
-            .addressed_to(&self.state.did)?;
-        let members = statement.members();
-        let sent = self
-            .state
-            .sent
-            .find(members.required("instruction_id", json::parsed)?)?;
+        let signed =
+            SignedResult::verify(token, &self.state.did, self.state.directory(), self.now)?;
+        let sent = self.state.sent.find(signed.instruction_id())?;
+        let outcome = signed.check_against(&sent.record())?;
         let result = TaskResult {
             instruction_id: sent.id,
-            executor: statement.issuer().clone(),
-            status: members.required("status", json::parsed)?,
-            finished: members.optional("finished", json::parsed)?,
-            level: members.required("level", json::parsed)?,
-            cross_domain: members.required("cross_domain", json::flag)?,
-            sandbox: members.optional("sandbox", json::parsed)?,
-            output_hash: members.optional("output_hash", json::parsed)?,
-            executor_audit_id: members.required("audit_id", json::parsed)?,
+            executor: sent.executor.clone(),
+            status: outcome.status,
+            finished: outcome.finished,
+            level: outcome.level,
+            cross_domain: outcome.cross_domain,
+            sandbox: outcome.sandbox,
+            output_hash: outcome.output_hash,
+            executor_audit_id: AuditId::new(signed.log_number()),
             sender_audit_id: sent.audit_id,
         };
-        check_agreement(
-            sent.id,
-            [
-                ("executor", result.executor == sent.executor),
-                (
-                    "message",
-                    Some(members.required("msg_hash", json::parsed)?) == sent.msg_hash,
-                ),
-                ("level", result.level <= sent.level),
-            ],
-        )?;
 
         let late = (result.finished).map(|how| format!(", though its work {how} after that"));
         let summary = format!(
@@ -58,7 +54,7 @@ impl Engine<'_> {
         );
         let imported = Imported::new(RESULT, summary).with_result(result.clone());
         // Other signers date in whole seconds. Of two with one date, the one further along is newer.
-        let newest = Some((statement.issued_at(), result.status));
+        let newest = Some((signed.issued_at(), result.status));
         let finished_late = result.finished.is_some();
         if (newest, finished_late) <= (sent.result, sent.finished_late) {
             return Ok(imported.unchanged());
@@ -87,27 +83,15 @@ impl Engine<'_> {
     }
 
     pub(crate) fn take_receipt(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let statement = Statement::verify(token, RECEIPT, self.state.directory(), self.now)?
-            .addressed_to(&self.state.did)?;
-        let members = statement.members();
-        let mut task = self
-            .state
-            .task(members.required("instruction_id", json::parsed)?)?;
-        let theirs: AuditId = members.required("audit_id", json::parsed)?;
-        check_agreement(
-            task.id,
-            [
-                ("sender", task.sender() == Some(statement.issuer())),
-                (
-                    "message",
-                    members.required("msg_hash", json::parsed::<Digest>)? == task.msg_hash,
-                ),
-            ],
-        )?;
+        let receipt =
+            SignedReceipt::verify(token, &self.state.did, self.state.directory(), self.now)?;
+        let mut task = self.state.task(receipt.instruction_id())?;
+        receipt.check_against(&task.record(&self.state.did))?;
 
+        let theirs = AuditId::new(receipt.log_number());
         let summary = format!(
             "the record {theirs} of {} agrees with {}",
-            statement.issuer(),
+            receipt.signer(),
             task.audit_id
         );
         if task.receipted {
@@ -126,19 +110,5 @@ impl Engine<'_> {
         task.receipted = true;
         self.state.instructions.update(&task);
         Ok(Imported::new(RECEIPT, summary))
-    }
-}
-
-fn check_agreement<const N: usize>(
-    id: InstructionId,
-    points: [(&str, bool); N],
-) -> Result<(), Refusal> {
-    match points.iter().find(|(_, agrees)| !agrees) {
-        Some((point, _)) => Err(Refusal::new(
-            Code::MessageAltered,
-            format!("the other end's record of {id} differs from this one in its {point}"),
-            "Keep the statement as evidence, and compare both ledgers.",
-        )),
-        None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use csb_envelope::{Domain, MappingTable, Quoted, Refusal};
 use csb_mem::{Event, EventKind};
-use csb_trust::{Declaration, Declared, TrustUpdate};
+use csb_trust::{Declaration, Declared, Dropped, TrustUpdate};
 use serde_json::json;
 
 use crate::engine::Engine;
@@ -74,6 +74,10 @@ impl Engine<'_> {
                 )
             }));
         }
+        if domain == self.state.trust.local_domain() {
+            let sources = update.added.iter().chain(&update.changed);
+            warnings.extend(sources.filter_map(|it| self.state.trust.table_warning(it, self.now)));
+        }
         warnings
     }
 
@@ -115,16 +119,19 @@ impl Engine<'_> {
     /// were any, and leaves it to the caller to review the instructions.
     pub(crate) fn drop_discredited_trust(&mut self) -> bool {
         let directory = self.state.directory().clone();
-        let dropped = self
-            .state
-            .trust
-            .drop_declarations(|signer| directory.is_discredited(signer));
-        for domain in &dropped {
+        let dropped = self.state.trust.drop_discredited(&directory);
+        for domain in &dropped.declarations {
             self.note(EventKind::Trust, "declaration_dropped", |event| {
                 event.with("domain", domain.as_str())
             });
         }
-        self.drop_discredited_confirmations() || !dropped.is_empty()
+        for (source, scope) in &dropped.confirmations {
+            self.note(EventKind::Trust, "confirmation_dropped", |event| {
+                let event = event.with("domain", source.as_str());
+                event.with("source_scope", scope.as_str())
+            });
+        }
+        dropped != Dropped::default()
     }
 
     /// Records a change to the trust in `domain`, and reviews the instructions from other domains.
