@@ -201,6 +201,8 @@ fn describe(step: &Step) -> String {
         ("time", tables::time(step.timestamp)),
         ("by", joined(&event.actor, "")),
         ("authority", joined(&event.chain, " > ")),
+        ("from", text("identity")),
+        ("for", text("origin_identity")),
         ("delegation", joined(event.delegations.last(), "")),
         ("instruction", joined(event.instruction_id, "")),
         ("reason", text("reason")),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use csb::trust::{Assessment, Declaration, DomainSettings, TrustLevel};
+use csb::trust::{Assessment, Declaration, DomainSettings, TrustLevel, mapped_identity};
 use csb::{Block, Did, Domain, DomainView, Level, Node, SandboxLevel, Scope, Token, TrustedDomain};
 use csb_envelope::{Quoted, typed};
 
@@ -30,12 +30,16 @@ pub(crate) enum Command {
     },
     /// Declare trust in a domain, as an Origin; prints the declaration for executors to import
     Declare {
-        domain: Domain,
+        #[arg(required_unless_present = "from")]
+        domain: Option<Domain>,
+        /// Sign the whole list in this unsigned `trust_declaration` instead
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["domain", "lifetime", "trust", "table", "max_hops"])]
+        from: Option<PathBuf>,
         /// How long the trust lasts
         #[arg(long = "for", value_name = "DURATION", default_value = "30d", value_parser = input::duration)]
         lifetime: Duration,
         /// direct, mutual, or indirect (two hops)
-        #[arg(long, default_value = "direct")]
+        #[arg(long, default_value = "direct", value_parser = TrustLevel::from_typed)]
         trust: TrustLevel,
         /// The id of its mapping table [default: the newest imported for it]
         #[arg(long, value_name = "ID")]
@@ -124,23 +128,26 @@ impl Command {
             }
             Self::Declare {
                 domain,
+                from,
                 lifetime,
                 trust,
                 table,
                 max_hops,
             } => {
-                let entry = TrustedDomain::new(domain, node.now() + lifetime)
-                    .with_trust_level(trust)
-                    .with_max_hops(max_hops);
-                show_declaration(
-                    &node.declare(
-                        table
-                            .as_deref()
-                            .into_iter()
-                            .fold(entry, TrustedDomain::with_table_id),
-                    )?,
-                    context,
-                )
+                let declaration = match (domain, from) {
+                    (Some(domain), _) => {
+                        let entry = TrustedDomain::new(domain, node.now() + lifetime)
+                            .with_trust_level(trust)
+                            .with_max_hops(max_hops);
+                        let table = table.as_deref().into_iter();
+                        node.declare(table.fold(entry, TrustedDomain::with_table_id))?
+                    }
+                    (None, file) => {
+                        let file = file.unwrap_or_default();
+                        node.declare_draft(&input::read(&file, Kind::Statement, str::parse)?)?
+                    }
+                };
+                show_declaration(&declaration, context)
             }
             Self::Withdraw { domain } => {
                 require(
@@ -184,7 +191,8 @@ impl Command {
                 level,
             } => {
                 let assessment = node.explain(&domain, &typed::scopes(&scope, &[])?, level)?;
-                context.show(&assessment, explanation(&assessment))
+                let text = explanation(&assessment) + &identities(&node, &domain)?;
+                context.show(&assessment, text)
             }
         }
     }
@@ -244,6 +252,27 @@ fn explanation(assessment: &Assessment) -> String {
     };
     let steps = assessment.steps().iter().map(|step| one_line(step));
     format!("{headline}\n  {}", joined(steps, "\n  "))
+}
+
+/// A line that says how the known principals of a foreign `domain` are shown, if there are any.
+fn identities(node: &Node, domain: &Domain) -> Result<String> {
+    const SHOWN: usize = 8;
+    let directory = node.directory()?;
+    let known = directory.principals().filter(|known| !known.is_unpinned());
+    let dids = known.map(|known| known.did());
+    let mut dids: Vec<_> = dids.filter(|did| did.is_in(domain)).collect();
+    if dids.is_empty() || node.did().is_in(domain) {
+        return Ok(String::new());
+    }
+    dids.sort_by_key(|did| !did.is_origin());
+    let names = joined(dids.iter().copied().take(SHOWN).map(mapped_identity), ", ");
+    let more = match dids.len().saturating_sub(SHOWN) {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Ok(format!(
+        "\n  Its principals are shown here as {names}{more}."
+    ))
 }
 
 fn list(views: &[DomainView], context: &Context) -> Result<()> {

@@ -133,6 +133,8 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
             "asks to",
             instruction.map(|asked| format!("{} {}", asked.action(), asked.resource())),
         ),
+        ("from", verdict.identity()),
+        ("for", verdict.origin_identity()),
         ("chain", Some(joined(verdict.principals(), " > "))),
         (
             "sandbox",

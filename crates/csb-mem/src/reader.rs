@@ -10,7 +10,7 @@ use crate::{
 
 /// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
 /// Those that describe a conflict's sides are here because each side has its own readers.
-const PUBLIC_FACTS: [&str; 27] = [
+const PUBLIC_FACTS: [&str; 28] = [
     "code",
     "conflict_id",
     "delegation_id",
@@ -27,6 +27,7 @@ const PUBLIC_FACTS: [&str; 27] = [
     "legacy_peer",
     "log",
     "max_uses",
+    "origin_identity",
     "outcome",
     "overlap",
     "reinstated",

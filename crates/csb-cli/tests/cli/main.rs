@@ -13,6 +13,7 @@ mod limits;
 mod mistakes;
 mod notices;
 mod pasting;
+mod partners;
 mod postgres;
 mod processes;
 mod serving;

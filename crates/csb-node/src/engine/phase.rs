@@ -14,9 +14,9 @@ use csb_envelope::json::Value;
 use csb_envelope::{Code, Instruction, InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, Event, EventKind};
 use csb_sig::Token;
-use csb_trust::mapped_identity;
 
 use crate::engine::Engine;
+use crate::engine::domain_view::with_identities;
 use crate::engine::report::Report;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
@@ -287,7 +287,7 @@ fn task_record(kind: EventKind, task: &Task, grant: Option<&Delegation>) -> Even
             .with("legacy_peer", peer.as_str())
             .with("legacy_grantor", entry.grantor())
             .with("legacy_id", entry.id()),
-        Basis::Signed(signed) if event.cross_domain => event
+        Basis::Signed(_) if event.cross_domain => with_identities(event)
             .with("sandbox", task.sandbox().map(|level| level.as_str()))
             .with(
                 "requested_scope",
@@ -296,8 +296,7 @@ fn task_record(kind: EventKind, task: &Task, grant: Option<&Delegation>) -> Even
                     .map(|scope| scope.as_str())
                     .collect::<Vec<_>>(),
             )
-            .with("requested_level", task.level.as_str())
-            .with("identity", mapped_identity(signed.key.owner())),
+            .with("requested_level", task.level.as_str()),
         Basis::Signed(_) => event,
     }
 }

@@ -6,6 +6,7 @@ use csb_envelope::{
     Scopes, Timestamp,
 };
 use csb_mem::AuditId;
+use csb_trust::mapped_identity;
 use serde::Serialize;
 
 use self::written::WrittenStatus;
@@ -240,6 +241,19 @@ impl Verdict {
     /// Whether a principal of the chain belongs to another domain.
     pub fn is_cross_domain(&self) -> bool {
         self.cross_domain
+    }
+
+    /// The sender of a cross-domain instruction as people are shown it (§5.5.1), such as
+    /// `did:mingde@away`. Compare [`principals`](Self::principals), never this.
+    pub fn identity(&self) -> Option<String> {
+        let sender = self.chain.last().filter(|_| self.cross_domain);
+        sender.map(mapped_identity)
+    }
+
+    /// Like [`identity`](Self::identity), for the Origin behind it, such as `origin:owner@away`.
+    pub fn origin_identity(&self) -> Option<String> {
+        let origin = self.chain.first().filter(|_| self.cross_domain);
+        origin.map(mapped_identity)
     }
 
     /// Why this is the answer. The wording may change between releases.

@@ -5,6 +5,7 @@ use csb_mem::{AuditId, Event, EventKind};
 use csb_sig::{Grant, Invocation};
 
 use crate::engine::Engine;
+use crate::engine::domain_view::with_identities;
 use crate::engine::verdict::{Recorded, Verdict};
 
 impl Engine<'_> {
@@ -63,6 +64,7 @@ impl Engine<'_> {
             .iter()
             .chain([sender])
             .any(|did| !did.is_in(domain));
+        let event = with_identities(event);
 
         // Anyone on the way can strip or swap the grants, so without its own, assume the worst.
         let is_whole = known.is_some() || (sender.is_origin() && !claims.needs_grants());

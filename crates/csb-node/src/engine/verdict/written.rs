@@ -73,6 +73,8 @@ impl Serialize for Verdict {
             grantor: chain.first().copied(),
             chain,
             cross_domain: self.cross_domain,
+            identity: self.identity(),
+            origin_identity: self.origin_identity(),
             sandbox: admitted.and_then(Admitted::sandbox),
             instruction_id: self.instruction_id,
             instruction: admitted.map(Admitted::instruction),
@@ -100,6 +102,12 @@ pub(super) struct Written<'a> {
     grantor: Option<&'a str>,
     chain: Vec<&'a str>,
     cross_domain: bool,
+    /// For a cross-domain chain: its sender, marked with its domain, for display only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity: Option<String>,
+    /// The same for its Origin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin_identity: Option<String>,
     sandbox: Option<SandboxLevel>,
     instruction_id: Option<InstructionId>,
     /// Present when admitted, and then null if the sender signed none.
@@ -117,13 +125,15 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.outcome {
             Outcome::Admitted(admitted) if admitted.level() > Level::Inform => {
-                write!(f, "admitted at {}: {}", admitted.level(), self.reason())
+                write!(f, "admitted at {}: ", admitted.level())
             }
-            Outcome::Refused(refusal) => {
-                write!(f, "refused ({}): {}", refusal.code(), self.reason())
-            }
-            _ => write!(f, "{}: {}", WrittenStatus::of(self), self.reason()),
+            Outcome::Refused(refusal) => write!(f, "refused ({}): ", refusal.code()),
+            _ => write!(f, "{}: ", WrittenStatus::of(self)),
+        }?;
+        if let Some((sender, origin)) = self.identity().zip(self.origin_identity()) {
+            write!(f, "from {sender}, for {origin}: ")?;
         }
+        f.write_str(&self.reason())
     }
 }
 
