@@ -175,9 +175,8 @@ fn event(number: u64, step: u64) -> Result<(Event, bool)> {
             .with("kind", "scoped")
             .with_token(&token),
         (9, 0..2) => Event::new(EventKind::Revoked)
-            .with("status", "revoked")
             .with_token(&token),
-        (9, 2..8) => Event::new(EventKind::Expired).with("status", "expired"),
+        (9, 2..8) => Event::new(EventKind::Expired),
         _ => {
             let (task, is_new) = ((step - 1) / 2, step % 2 == 1);
             let mut event = match is_new {

@@ -3,7 +3,8 @@ use std::hash::BuildHasher;
 
 use csb_envelope::Digest;
 
-use crate::{AuditId, Erasure, Error, Frontier, Leaf, Record, Thread, TreeHead};
+use crate::storage::{Erasure, Thread};
+use crate::{AuditId, Error, Frontier, Leaf, Record, TreeHead};
 
 /// Checks a ledger from its first record to its last, and names the first record at fault.
 ///
@@ -26,8 +27,10 @@ impl Auditor {
         Self::default()
     }
 
-    /// An auditor that takes the records of `tree` on trust, and sees those after them.
-    #[doc(hidden)]
+    /// An auditor for a ledger that has dropped its oldest records, whose edge was `tree`.
+    ///
+    /// It checks only the later records. [`finish`](Self::finish) still fails unless `tree` and
+    /// those records together give the root that it is shown.
     pub fn after(tree: Frontier) -> Self {
         Self {
             skipped: tree.size(),
@@ -97,8 +100,8 @@ impl Auditor {
         self.erased
     }
 
-    /// Whether `leaf` is the latest that it has seen of `thread`.
-    #[doc(hidden)]
+    /// Whether `leaf` is the latest that it has seen of `thread`. A store checks its table of
+    /// each delegation's latest record with this.
     pub fn is_latest(&self, thread: Thread, leaf: &Leaf) -> bool {
         self.last.get(&thread) == Some(&self.link((leaf.id(), leaf.hash())))
     }

@@ -74,7 +74,6 @@ impl DataKey {
     }
 
     /// A key for indexing what this one seals, without showing it.
-    #[doc(hidden)]
     pub fn index_key(&self) -> Result<IndexKey, Error> {
         let key = self.derive(&[b"csb index 1"])?;
         Hmac::new_from_slice(key.as_ref())
@@ -126,7 +125,7 @@ impl fmt::Debug for IndexKey {
     }
 }
 
-/// Numbered [`DataKey`]s. The highest seals, and each opens what it once sealed.
+/// Numbered [`DataKey`]s, for a store that rotates its key. The highest seals, and each opens what it once sealed.
 #[derive(Clone, Debug, Default)]
 pub struct Keyring(BTreeMap<u32, DataKey>);
 

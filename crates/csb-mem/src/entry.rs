@@ -1,11 +1,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use csb_envelope::json::Object;
 use csb_envelope::{
     DelegationKind, Did, Domain, Instruction, InstructionId, Quoted, Refusal, Scope, Timestamp,
 };
 use serde::Serialize;
 
+use crate::status::by_name;
 use crate::{AuditId, DelegationStatus, Event, EventKind, Leaf, Seal, Tier};
 
 /// One memory of a delegation, in the shape of §7.1.2. It is a view of one ledger record, made by
@@ -80,6 +82,9 @@ pub struct Metadata {
     /// The instruction has arguments, which this reader may not see.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub args_withheld: bool,
+    /// The recorder's own fields (§7.1.3), for those who may read the record's content.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub custom: Object,
 }
 
 /// An edge from an [`Entry`] to an earlier entry or a delegation.
@@ -89,23 +94,26 @@ pub struct Metadata {
 pub struct Link {
     /// An entry's id, or a `delegation_id`.
     pub target_id: String,
-    /// `extends`, or `supersedes` from the entry that ends a delegation.
+    /// `extends`; or `supersedes`, from a grant that replaces a delegation or the entry that ends one.
     pub relation: &'static str,
     /// The edge's strength, as in §7.1.2.
     pub weight: f64,
 }
 
 impl Link {
-    pub(crate) fn to(target_id: String, supersedes: bool) -> Self {
-        let (relation, weight) = if supersedes {
-            ("supersedes", 0.7)
-        } else {
-            ("extends", 0.9)
-        };
+    pub(crate) fn extends(target_id: impl Into<String>) -> Self {
         Self {
-            target_id,
-            relation,
-            weight,
+            target_id: target_id.into(),
+            relation: "extends",
+            weight: 0.9,
+        }
+    }
+
+    pub(crate) fn supersedes(target_id: impl Into<String>) -> Self {
+        Self {
+            target_id: target_id.into(),
+            relation: "supersedes",
+            weight: 0.7,
         }
     }
 }
@@ -132,8 +140,8 @@ csb_envelope::wire_enum! {
 }
 
 impl Trigger {
-    /// What `event` is remembered as. Every entry belongs to a delegation (§7.1.3).
-    #[doc(hidden)]
+    /// What `event` is remembered as, or `None` if it makes no entry. Every entry belongs to a
+    /// delegation (§7.1.3).
     pub fn of(event: &Event) -> Option<Self> {
         event.delegations.last()?;
         Some(match event.kind {
@@ -146,6 +154,25 @@ impl Trigger {
             EventKind::Expired => Self::Expired,
             _ => return None,
         })
+    }
+
+    /// Reads its name as a person types it: in English of any case, or as §7.1.1's table has it.
+    pub fn from_name(text: &str) -> Result<Self, Refusal> {
+        let names = |it: Self| [it.as_str(), it.chinese()];
+        by_name(text, "remembered event", Self::ALL, names)
+    }
+
+    /// Its name in §7.1.1's table.
+    pub fn chinese(self) -> &'static str {
+        match self {
+            Self::Created => "委托创建",
+            Self::Executed => "委托执行",
+            Self::Completed => "委托完成",
+            Self::Conflict => "委托冲突",
+            Self::Revoked => "委托撤销",
+            Self::Expired => "委托过期",
+            Self::CrossDomain => "跨域委托",
+        }
     }
 
     /// The type of its entries.
@@ -168,7 +195,6 @@ impl Trigger {
 
     /// The tags of the entry for `event`: `delegation`, each scope, `origin-delegation` or
     /// `sub-delegation`, `level:…`, `event:…`, and `cross-domain` if it is.
-    #[doc(hidden)]
     pub fn tags(self, event: &Event) -> Vec<String> {
         let mut tags = Vec::with_capacity(8);
         tags.push("delegation".into());
@@ -238,7 +264,6 @@ pub struct EntryId {
 
 impl EntryId {
     /// The id of the entry for `leaf`.
-    #[doc(hidden)]
     pub fn of(leaf: &Leaf) -> Self {
         let random = leaf.commitment.as_bytes().first_chunk().copied();
         Self {
@@ -271,7 +296,7 @@ impl FromStr for EntryId {
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let read = || {
-            let (at, rest) = text.strip_prefix("mem_del_")?.split_once('_')?;
+            let (at, rest) = text.trim().strip_prefix("mem_del_")?.split_once('_')?;
             let (random, position) = rest.split_at_checked(8)?;
             Some(Self {
                 at: Timestamp::from_millis(at.parse().ok()?),

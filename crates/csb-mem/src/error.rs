@@ -1,3 +1,5 @@
+use csb_envelope::{Did, Quoted};
+
 use crate::AuditId;
 
 /// Why a record could not be written, read or trusted.
@@ -16,6 +18,18 @@ pub enum Error {
     /// Sealed bytes were altered, or were sealed under another key.
     #[error("the sealed data was altered, or belongs to another key")]
     Unsealable,
+    /// An event, a query or a saved memory cannot be taken as it is. Nothing has changed.
+    #[error("{0}")]
+    Invalid(String),
+    /// A delegation was asked for by its id alone, and several issuers have used that id.
+    #[error("{} was issued by each of {}", Quoted::new(id), listed(issuers))]
+    #[non_exhaustive]
+    Ambiguous {
+        /// The id.
+        id: String,
+        /// The issuers to choose from.
+        issuers: Vec<Did>,
+    },
     /// A bundle, checkpoint or proof does not show what it claims.
     #[error("{0}")]
     Unproven(String),
@@ -27,14 +41,22 @@ pub enum Error {
     System(String),
 }
 
+fn listed(dids: &[Did]) -> String {
+    dids.iter().map(Did::as_str).collect::<Vec<_>>().join(", ")
+}
+
 impl Error {
-    /// The record `id` is at fault. `fault` continues the sentence "record `id` …".
-    #[doc(hidden)]
+    /// The record `id` is at fault, as a store or a [`Tree`](crate::Tree) finds when it reads it.
+    /// `fault` continues the sentence "record `id` …".
     pub fn damaged(id: AuditId, fault: impl Into<String>) -> Self {
         Self::Damaged {
             id,
             fault: fault.into(),
         }
+    }
+
+    pub(crate) fn invalid(fault: impl std::fmt::Display) -> Self {
+        Self::Invalid(fault.to_string())
     }
 
     pub(crate) fn unproven(fault: impl std::fmt::Display) -> Self {

@@ -1,3 +1,5 @@
+mod typed;
+
 use csb_envelope::json::{Object, Value};
 use csb_envelope::{Code, DelegationRef, Did, Instruction, InstructionId, Level, Scopes};
 use serde::{Deserialize, Serialize};
@@ -5,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::DelegationStatus;
 
 /// What one ledger record says happened. A message's text is never part of it, only its hash.
+///
+/// Make one with [`granted`](Self::granted), [`admitted`](Self::admitted),
+/// [`revoked`](Self::revoked) and their like. For any other kind, begin with [`new`](Self::new) and
+/// add [`under`](Self::under) and [`about`](Self::about).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -90,12 +96,22 @@ impl Event {
         self.detail.get(name)?.as_str()
     }
 
-    /// How its delegation ended, if this is the event that ended it.
+    /// How its delegation ended, if this is an event that ends one.
+    ///
+    /// [`Revoked`](EventKind::Revoked) and [`Expired`](EventKind::Expired) do, and so does a
+    /// [`Completed`](EventKind::Completed) that is about no instruction. An
+    /// [`ineffective_revocation`](Self::ineffective_revocation) does not.
     pub fn ending(&self) -> Option<DelegationStatus> {
-        use EventKind::{Completed, Expired, Failed, Revoked};
-        let may_end = matches!(self.kind, Revoked | Expired | Completed | Failed);
-        let status = self.text("status")?.parse().ok()?;
-        (may_end && status != DelegationStatus::Active).then_some(status)
+        match self.kind {
+            EventKind::Revoked if !self.is_ineffective_revocation() => {
+                Some(DelegationStatus::Revoked)
+            }
+            EventKind::Expired => Some(DelegationStatus::Expired),
+            EventKind::Completed if self.instruction_id.is_none() && self.instruction.is_none() => {
+                Some(DelegationStatus::Completed)
+            }
+            _ => None,
+        }
     }
 
     /// Whether it tells of instructions made under other delegations, as a conflict's log does.
@@ -112,7 +128,7 @@ csb_envelope::wire_enum! {
     pub enum EventKind as "kind of event" {
         /// A grant was issued here, or seen here for the first time.
         Granted = "granted",
-        /// A revocation was issued or taken in.
+        /// A delegation was revoked, or a revocation that ended nothing was taken in.
         Revoked = "revoked",
         /// A grant reached its end.
         Expired = "expired",
@@ -128,7 +144,7 @@ csb_envelope::wire_enum! {
         Duplicate = "duplicate",
         /// The host began an instruction.
         Started = "started",
-        /// The host finished an instruction.
+        /// The host finished an instruction. If none is named, the delegation itself is finished.
         Completed = "completed",
         /// The host gave up on an instruction.
         Failed = "failed",

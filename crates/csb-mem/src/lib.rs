@@ -13,17 +13,28 @@ mod error;
 mod event;
 mod event_json;
 mod life;
+mod memory;
 mod merkle;
 #[cfg(feature = "semantic")]
 mod mini_lm;
+mod page;
 mod policy;
 mod progress;
 mod proof;
+mod query;
 mod reader;
+mod recall;
 mod record;
 mod seal;
 mod sentence;
+mod status;
+pub mod storage;
 mod trusted_keys;
+
+/// The vocabulary that this crate's API is written in: DIDs, scopes, levels and times.
+pub use csb_envelope as envelope;
+/// Keys and tokens, for checkpoints and bundles.
+pub use csb_sig as sig;
 
 pub use audit::Auditor;
 pub use bundle::{Bundle, Evidence, Exhibit};
@@ -35,18 +46,19 @@ pub use embedder::Embedder;
 pub use entry::{Entry, EntryId, EntryKind, Link, Metadata, Priority, Trigger};
 pub use error::Error;
 pub use event::{Event, EventKind};
-pub use life::{DelegationStatus, Life};
+pub use life::Life;
+pub use memory::Memory;
 pub use merkle::{Frontier, TreeHead};
 #[cfg(feature = "semantic")]
 pub use mini_lm::MiniLm;
+pub use page::{Cursor, Page};
 pub use policy::Policy;
 pub use progress::Progress;
 pub use proof::{Proof, Tree};
+pub use query::Query;
 pub use reader::{Reader, Step};
+pub use recall::{Hit, Recall, Stats};
 pub use record::{AuditId, Leaf, Record};
 pub use seal::{Seal, SealLevel, Tier};
+pub use status::DelegationStatus;
 pub use trusted_keys::TrustedKeys;
-
-// For the other csb crates, and outside the public API.
-#[doc(hidden)]
-pub use {cipher::IndexKey, cipher::Keyring, erasure::Erasure, record::Recorder, record::Thread};

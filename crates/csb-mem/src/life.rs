@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use csb_envelope::{DelegationKind, Timestamp};
 
-use crate::{EntryId, Event, EventKind, Leaf};
+use crate::{DelegationStatus, EntryId, Event, EventKind, Leaf};
 
 /// What has become of one delegation, as far as its records say.
 ///
@@ -34,7 +34,7 @@ impl Life {
         if leaf.thread().is_some() {
             return self.ended.is_some();
         }
-        now >= leaf.at() + Self::WITHOUT_DELEGATION && Some(now) >= expires_at(event)
+        now >= leaf.at() + Self::WITHOUT_DELEGATION && Some(now) >= event.expires_at()
     }
 
     /// Takes in the delegation's next record.
@@ -45,11 +45,11 @@ impl Life {
             if self.created.is_none() || self.ended.is_some() {
                 *self = Self {
                     created: Some(EntryId::of(leaf)),
-                    kind: event.text("kind").and_then(|kind| kind.parse().ok()),
+                    kind: event.delegation_kind(),
                     ..Self::default()
                 };
             }
-            self.expires_at = self.expires_at.max(expires_at(event));
+            self.expires_at = self.expires_at.max(event.expires_at());
             self.open = self.open.saturating_add(1);
         } else if let Some(status) = event.ending().filter(|_| self.ended.is_none()) {
             self.open = self.open.saturating_sub(1);
@@ -58,29 +58,19 @@ impl Life {
         }
     }
 
+    /// This life at `now`: expired if its time has run out, though no record says so yet.
+    #[must_use]
+    pub fn at(mut self, now: Timestamp) -> Self {
+        let expiry = self.expires_at.filter(|at| *at <= now);
+        self.ended = self
+            .ended
+            .or(expiry.map(|at| (DelegationStatus::Expired, at)));
+        self
+    }
+
     /// Active, or how it ended.
     pub fn status(&self) -> DelegationStatus {
         self.ended
             .map_or(DelegationStatus::Active, |(status, _)| status)
-    }
-}
-
-fn expires_at(event: &Event) -> Option<Timestamp> {
-    let millis = event.detail.get("expires_at")?.as_u64()?;
-    Some(Timestamp::from_millis(millis))
-}
-
-csb_envelope::wire_enum! {
-    /// Where a delegation stands (§7.1.3).
-    #[non_exhaustive]
-    pub enum DelegationStatus as "status" {
-        /// It has not ended.
-        Active = "active",
-        /// Its uses are spent, and its last task has finished.
-        Completed = "completed",
-        /// It was revoked, or so was a grant above it or the key that signed it.
-        Revoked = "revoked",
-        /// Its time ran out, or that of a key that signed it.
-        Expired = "expired",
     }
 }

@@ -50,7 +50,8 @@ impl Frontier {
     }
 
     /// What [`push`](Self::push) returned for the leaf at `position`, if that is on the tree's edge.
-    #[doc(hidden)]
+    ///
+    /// A ledger that has dropped its oldest records makes proofs of later ones with these hashes.
     pub fn subtree(&self, position: u64) -> Option<Digest> {
         let bit = position.trailing_zeros();
         let is_on_edge = self.size.checked_shr(bit)? == position >> bit;

@@ -11,8 +11,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// `done` out of `total` in `stage`.
-    #[doc(hidden)]
+    /// `done` out of `total` in `stage`, as a store reports it.
     pub fn new(stage: &'static str, done: u64, total: u64) -> Self {
         Self { stage, done, total }
     }

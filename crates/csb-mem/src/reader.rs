@@ -164,25 +164,34 @@ impl Reader {
     }
 
     /// The entry for a record. `None` if it makes no entry, or if its seal hides it.
+    ///
+    /// The delegation that a grant supersedes may be sealed, so here only the grant's own parties
+    /// get that link. [`Recall`](crate::Recall) adds it for others who may see that delegation.
     pub fn entry(&self, leaf: &Leaf, event: &Event, life: &Life) -> Option<Entry> {
         let trigger = Trigger::of(event).filter(|_| self.may_read(leaf, event, life))?;
         let (delegation, above) = event.delegations.split_last()?;
         let grantor = event.chain.first().unwrap_or(delegation.issuer());
-        let link = match trigger {
-            Trigger::Created => above
-                .last()
-                .map(|parent| Link::to(parent.id().into(), false)),
+        let may_read_content = self.may_read_content_of(event);
+        let mut links = match trigger {
+            Trigger::Created => Vec::from_iter(above.last().map(|it| Link::extends(it.id()))),
             _ => {
                 let target = life
                     .created
                     .map_or_else(|| delegation.id().into(), |id| id.to_string());
-                Some(Link::to(target, event.ending().is_some()))
+                vec![match event.ending() {
+                    Some(_) => Link::supersedes(target),
+                    None => Link::extends(target),
+                }]
             }
         };
+        if may_read_content {
+            links.extend(event.extended().map(Link::extends));
+            links.extend(event.superseded().map(|it| Link::supersedes(it.id())));
+        }
         let seal = self.seal(leaf, event, life);
         let mut instruction = event.instruction.clone();
-        let args_withheld = !self.may_read_content_of(event)
-            && instruction.as_mut().is_some_and(Instruction::remove_args);
+        let args_withheld =
+            !may_read_content && instruction.as_mut().is_some_and(Instruction::remove_args);
         Some(Entry {
             id: EntryId::of(leaf),
             kind: trigger.kind(),
@@ -207,8 +216,9 @@ impl Reader {
                 instruction_id: event.instruction_id,
                 instruction,
                 args_withheld,
+                custom: (event.custom().filter(|_| may_read_content).cloned()).unwrap_or_default(),
             },
-            links: link.into_iter().collect(),
+            links,
             seal,
         })
     }
@@ -219,7 +229,6 @@ impl Reader {
             return None;
         }
         let (delegation, above) = event.delegations.split_last()?;
-        let number = |name: &str| event.detail.get(name)?.as_u64();
         Some(Delegation {
             delegation_id: delegation.id().into(),
             issuer: delegation.issuer().clone(),
@@ -230,11 +239,11 @@ impl Reader {
             scope: event.scope.iter().flatten().cloned().collect(),
             level: event.level,
             delegation_type: life.kind,
-            max_uses: number("max_uses"),
+            max_uses: event.max_uses(),
             cross_domain: event.cross_domain,
             status: life.status(),
             granted_at: leaf.at(),
-            expires_at: number("expires_at").map(Timestamp::from_millis),
+            expires_at: event.expires_at(),
             ended_at: life.ended.map(|(_, at)| at),
             seal: SealLevel::of(leaf.is_private(), life, &self.policy, self.now),
             audit_ref: leaf.id(),
@@ -243,7 +252,8 @@ impl Reader {
 
     /// A record as a step of an audit trail. `None` if its seal hides it.
     ///
-    /// What a conflict's record says of its other sides is for the caller to seal.
+    /// What a conflict's record says of its other sides takes other records to seal, so read
+    /// those through [`Recall`](crate::Recall).
     pub fn step(&self, leaf: &Leaf, event: Event, life: &Life) -> Option<Step> {
         if !self.may_read(leaf, &event, life) {
             return None;

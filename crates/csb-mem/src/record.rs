@@ -167,13 +167,12 @@ impl Leaf {
         self.private
     }
 
-    /// Whether it is the record of an [`Erasure`](crate::Erasure), which is itself never erased.
+    /// Whether it is the record of an [`Erasure`](crate::storage::Erasure), which is itself never erased.
     pub(crate) fn is_erasure(&self) -> bool {
         self.erasure
     }
 
     /// The delegation that it belongs to.
-    #[doc(hidden)]
     pub fn thread(&self) -> Option<Thread> {
         self.thread
     }
@@ -290,13 +289,14 @@ impl FromStr for AuditId {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        text.strip_prefix("log_")
+        text.trim()
+            .strip_prefix("log_")
             .and_then(|digits| digits.parse().ok())
             .map(Self)
             .ok_or_else(|| {
                 Refusal::malformed(
                     format!("{} is not an audit id", Quoted::new(text)),
-                    "Use a verdict's `audit_id`, such as log_42.",
+                    "Use a verdict's `audit_id` or an entry's `audit_ref`, such as log_42.",
                 )
             })
     }

@@ -102,7 +102,6 @@ csb_envelope::wire_enum! {
 
 impl SealLevel {
     /// The seal at `now` of a record in `life`.
-    #[doc(hidden)]
     pub fn of(private: bool, life: &Life, policy: &Policy, now: Timestamp) -> Self {
         match (private, life.ended) {
             (true, None) => Self::HotPrivate,

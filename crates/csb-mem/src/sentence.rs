@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use csb_envelope::{Did, Language, Level, Scopes};
+use csb_envelope::{DelegationKind, Did, Language, Level, Scopes};
 use percent_encoding::percent_decode_str;
 
 use crate::{Event, EventKind, Names};
@@ -255,7 +255,7 @@ impl<'a> Teller<'a> {
     }
 
     fn is_single_use(&self) -> bool {
-        self.event.text("kind") == Some("single_use")
+        self.event.delegation_kind() == Some(DelegationKind::SingleUse)
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use csb_envelope::Did;
 use csb_mem::DataKey;
 use csb_sig::{PublicKey, SecretKey};
-use csb_store::Store;
+use csb_store::{Admin, Store};
 use zeroize::Zeroizing;
 
 use crate::error::Error;
@@ -55,7 +55,8 @@ impl Home {
         make_private_directory(&keys).map_err(|error| Error::home(&keys, error))?;
         let key = DataKey::generate()?;
         write_new(&self.0.join(STORE_KEY), key.as_bytes())?;
-        Ok(Store::create(&self.0.join(STORE), &key)?.with_witness(&self.0.join(WITNESS)))
+        let store = Store::create(&self.0.join(STORE), &key)?;
+        Ok(Admin::of(&store).with_witness(&self.0.join(WITNESS)))
     }
 
     pub(crate) fn open(&self, database_url: Option<&str>) -> Result<(Did, Store), Error> {
@@ -71,7 +72,7 @@ impl Home {
             .parse()
             .map_err(|refusal| Error::home(&self.0.join(DID), refusal))?;
         let store = self.open_store(&self.store_key()?, database_url)?;
-        Ok((did, store.with_witness(&self.0.join(WITNESS))))
+        Ok((did, Admin::of(&store).with_witness(&self.0.join(WITNESS))))
     }
 
     pub(crate) fn store_key(&self) -> Result<DataKey, Error> {

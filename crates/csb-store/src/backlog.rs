@@ -8,14 +8,15 @@ mod window;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use csb_mem::{AuditId, Frontier, Keyring, TreeHead};
+use csb_mem::storage::Keyring;
+use csb_mem::{AuditId, Frontier, TreeHead};
 
 use self::window::{Bound, Unread, Window};
 use crate::engine::{Engine, Transaction};
 use crate::error::Fallible;
 use crate::journal::Cursor;
 use crate::ledger::{self, Dropped};
-use crate::{Appender, Error, Store, journal};
+use crate::{Admin, Appender, Error, Store, journal};
 
 #[derive(Debug)]
 pub(crate) struct Backlog {
@@ -43,6 +44,18 @@ struct Copied {
     before_note: Option<Cursor>,
 }
 
+impl Admin<'_> {
+    /// Has a ledger in memory keep this many records or bytes, in place of its usual
+    /// [bound](Store::dropped). It does nothing to any other store.
+    pub fn keep_in_memory(self, records: usize, bytes: usize) -> Result<(), Error> {
+        let store = self.store;
+        if let Engine::Backlog(backlog) = &store.engine {
+            backlog.lock()?.window.bound = Bound { records, bytes };
+        }
+        Ok(())
+    }
+}
+
 impl Store {
     /// How many of its oldest records the ledger has dropped. Only a node in memory drops any.
     ///
@@ -52,15 +65,6 @@ impl Store {
     /// bundle and backup does, fails with [`Error::Dropped`].
     pub fn dropped(&self) -> Result<u64, Error> {
         self.read(|transaction, _| Ok(transaction.dropped().count()))
-    }
-
-    /// Gives a ledger in memory another bound, so that a test can reach it.
-    #[doc(hidden)]
-    pub fn keep_in_memory(&self, records: usize, bytes: usize) -> Result<(), Error> {
-        if let Engine::Backlog(backlog) = &self.engine {
-            backlog.lock()?.window.bound = Bound { records, bytes };
-        }
-        Ok(())
     }
 }
 

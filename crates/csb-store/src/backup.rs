@@ -7,17 +7,17 @@ use rusqlite::backup::{Backup, StepResult};
 
 use crate::engine::Transaction;
 use crate::error::{Failure, Fallible};
-use crate::{Error, Store, file, journal};
+use crate::{Admin, Error, Store, file, journal};
 
 const PAGES_PER_STEP: i32 = 4096;
 
-impl Store {
+impl Admin<'_> {
     /// Copies one moment of the store to a new file, holding up no commit. Returns the copy's head.
     ///
     /// The copy is a store in SQLite, whatever this one is in, and opens only with the same key.
     /// The file appears whole or not at all.
-    #[doc(hidden)]
-    pub fn backup(&self, to: &Path) -> Result<TreeHead, Error> {
+    pub fn backup(self, to: &Path) -> Result<TreeHead, Error> {
+        let store = self.store;
         if to.exists() {
             return Err(Error::Invalid(format!(
                 "{} exists already; name a new file for the backup",
@@ -25,15 +25,15 @@ impl Store {
             )));
         }
         // The copy would have no witness to say what it lacks.
-        self.check_not_rolled_back()?;
+        store.check_not_rolled_back()?;
         let failed = |error| Failure::io(to, error);
         let to = std::path::absolute(to).map_err(failed)?;
         let folder = to.parent().unwrap_or(&to);
         let name = to.file_name().unwrap_or_default();
         let draft = tempfile::NamedTempFile::with_prefix_in(name, folder).map_err(failed)?;
-        let head = self.read(|transaction, keys| {
+        let head = store.read(|transaction, keys| {
             let head = journal::head(transaction, keys)?;
-            self.copy(transaction, draft.path())?;
+            store.copy(transaction, draft.path())?;
             let copy = file::connect(draft.path())?;
             file::use_log(&copy)?;
             copy.close().map_err(|(_, error)| error)?;
@@ -45,7 +45,9 @@ impl Store {
         file::sync_folder(&to)?;
         Ok(head)
     }
+}
 
+impl Store {
     pub(crate) fn copy(&self, from: &Transaction, to: &Path) -> Fallible<()> {
         from.dropped().require_all()?;
         match from {

@@ -1,6 +1,6 @@
 //! Copies a store from one engine to another, byte for byte.
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 
 use crate::engine::{Bulk, Scan, Transaction, Value};
 use crate::error::Fallible;

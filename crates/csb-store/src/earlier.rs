@@ -3,7 +3,7 @@
 //! Each holds lists of changes in JSON. Such a store is read, checked, copied and resealed as it
 //! is, until a replica's first write [replaces its tables](replace_tables).
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::engine::{Scan, Transaction, Value};

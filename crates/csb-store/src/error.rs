@@ -47,7 +47,7 @@ pub enum Error {
     /// What was asked for cannot be done as asked.
     #[error("{0}")]
     Invalid(String),
-    /// Evidence does not hold, or the embedding model failed.
+    /// Evidence does not hold, an id is ambiguous, or the embedding model failed.
     #[error(transparent)]
     Memory(csb_mem::Error),
     /// The store cannot be reached or written for now.
@@ -70,6 +70,7 @@ impl From<csb_mem::Error> for Error {
             fault @ (csb_mem::Error::Damaged { .. } | csb_mem::Error::Unsealable) => {
                 Self::Damaged(fault.to_string())
             }
+            csb_mem::Error::Invalid(fault) => Self::Invalid(fault),
             other => Self::Memory(other),
         }
     }

@@ -6,7 +6,8 @@
 mod effects;
 
 use csb_envelope::Digest;
-use csb_mem::{Frontier, Keyring, TreeHead};
+use csb_mem::storage::Keyring;
+use csb_mem::{Frontier, TreeHead};
 
 pub(crate) use self::effects::{COMMIT_BYTES, Changes, Effects, Layout, Sweep};
 use crate::Error;

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use csb_mem::{DataKey, Keyring};
+use csb_mem::DataKey;
+use csb_mem::storage::Keyring;
 use zeroize::Zeroizing;
 
 use crate::Error;

@@ -7,7 +7,8 @@ mod tail;
 use std::collections::{HashMap, HashSet};
 
 use csb_envelope::{Digest, Timestamp};
-use csb_mem::{AuditId, Auditor, Event, Frontier, Keyring, Leaf, Record, Thread, Tree, TreeHead};
+use csb_mem::storage::{Keyring, Thread};
+use csb_mem::{AuditId, Auditor, Event, Frontier, Leaf, Record, Tree, TreeHead};
 
 pub(crate) use self::draft::{Draft, Finished};
 use self::draft::{Latest, finish};

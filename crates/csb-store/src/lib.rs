@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod admin;
 mod backlog;
 mod backup;
 mod copies;
@@ -19,7 +20,6 @@ mod paged;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod query;
 mod recall;
 mod replica;
 mod restore;
@@ -34,21 +34,16 @@ mod verify;
 mod views;
 mod witness;
 
+pub use admin::Admin;
+pub use csb_mem::{Cursor, Hit, Page, Query, Stats};
 pub use error::Error;
-pub use query::{Cursor, Page, Query};
-pub use recall::{Hit, Recall, Stats};
+pub use recall::Recall;
+pub use replica::{Appender, Replica};
+pub use restore::{Former, Restoring};
+pub use retention::Erased;
+pub use state::State;
 pub use store::Store;
 pub use verify::{Audit, Checks};
 
-// For the other csb crates, and outside the public API.
 #[cfg(feature = "postgres")]
-#[doc(hidden)]
 pub use self::postgres::Postgres;
-#[doc(hidden)]
-pub use replica::{Appender, Replica};
-#[doc(hidden)]
-pub use restore::{Former, Restoring};
-#[doc(hidden)]
-pub use retention::Erased;
-#[doc(hidden)]
-pub use state::State;

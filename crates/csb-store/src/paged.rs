@@ -11,7 +11,7 @@ mod search;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 use csb_table::{ByteRange, Storage, TableId};
 
 pub(crate) use self::flush::Pace;

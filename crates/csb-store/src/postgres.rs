@@ -13,7 +13,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::engine::Engine;
 use crate::error::{Failure, Fallible};
 use crate::pool::Pool;
-use crate::{Checks, Error, Store, copy, journal, schema, views};
+use crate::{Admin, Checks, Error, Store, copy, journal, schema, views};
 
 /// Where in PostgreSQL a store is, and how to reach it. No error or `Debug` shows the password.
 #[derive(Clone)]
@@ -76,45 +76,23 @@ impl fmt::Debug for Postgres {
     }
 }
 
-impl Store {
-    /// Makes a store in a schema that holds none. Nothing opens it without `key`.
-    ///
-    /// `views` is the file for this machine's views, which is made when a query needs it.
-    #[doc(hidden)]
-    pub fn create_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Result<Self, Error> {
-        Ok(Self::in_postgres(at, views, key)?.initialise()?)
-    }
-
-    /// Opens a store in PostgreSQL. One that a later release wrote is refused, and left untouched.
-    #[doc(hidden)]
-    pub fn open_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Result<Self, Error> {
-        let store = Self::in_postgres(at, views, key)?;
-        store.read(|_, _| Ok(()))?;
-        Ok(store)
-    }
-
-    fn in_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Fallible<Self> {
-        let views = std::path::absolute(views).map_err(|error| Failure::io(views, error))?;
-        let views = Pool::of_file(views, views::connect);
-        Ok(Self::new(Engine::postgres(at.clone()), views, key.clone()))
-    }
-
-    /// Copies this store from its file to a schema that holds none, verifies the copy, and closes
+impl Admin<'_> {
+    /// Copies the store from its file to a schema that holds none, verifies the copy, and closes
     /// the file for good. Returns the store in its new place, with the same key and views.
     ///
     /// Commits to the file wait meanwhile. After, every use of it is [`Error::Moved`], also where
     /// it is open already. If the move fails, the file is in service as before.
-    #[doc(hidden)]
-    pub fn move_to_postgres(&self, to: &Postgres) -> Result<Self, Error> {
-        let mut moved = self.clone();
+    pub fn move_to_postgres(self, to: &Postgres) -> Result<Store, Error> {
+        let store = self.store;
+        let mut moved = store.clone();
         moved.engine = Engine::postgres(to.clone());
-        let source = self.engine.write()?;
-        let Some(file) = source.file().filter(|_| self.engine.path().is_some()) else {
+        let source = store.engine.write()?;
+        let Some(file) = source.file().filter(|_| store.engine.path().is_some()) else {
             return Err(Error::Invalid(
                 "only a store in a file can be moved; back this one up, and move the backup".into(),
             ));
         };
-        let keys = self.keys.ring(&source)?;
+        let keys = store.keys.ring(&source)?;
         let latest = journal::latest(&source, &keys)?;
 
         // A move that was cut short may have committed its copy already.
@@ -125,7 +103,7 @@ impl Store {
         } else {
             let target = moved.engine.create()?;
             copy::tables(&source, &keys, &target, |done| {
-                self.report("copying", done, latest.head.size())
+                store.report("copying", done, latest.head.size())
             })?;
             target
         };
@@ -136,5 +114,27 @@ impl Store {
         schema::mark_moved(file)?;
         source.commit()?;
         Ok(moved)
+    }
+}
+
+impl Store {
+    /// Makes a store in a schema that holds none. Nothing opens it without `key`.
+    ///
+    /// `views` is the file for this machine's views, which is made when a query needs it.
+    pub fn create_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Result<Self, Error> {
+        Ok(Self::in_postgres(at, views, key)?.initialise()?)
+    }
+
+    /// Opens a store in PostgreSQL. One that a later release wrote is refused, and left untouched.
+    pub fn open_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Result<Self, Error> {
+        let store = Self::in_postgres(at, views, key)?;
+        store.read(|_, _| Ok(()))?;
+        Ok(store)
+    }
+
+    fn in_postgres(at: &Postgres, views: &Path, key: &DataKey) -> Fallible<Self> {
+        let views = std::path::absolute(views).map_err(|error| Failure::io(views, error))?;
+        let views = Pool::of_file(views, views::connect);
+        Ok(Self::new(Engine::postgres(at.clone()), views, key.clone()))
     }
 }

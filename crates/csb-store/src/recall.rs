@@ -1,22 +1,18 @@
 mod bundle;
-mod conflicts;
-mod facets;
-mod search;
 mod semantic;
-mod stats;
 
 use csb_envelope::DelegationRef;
-use csb_mem::{AuditId, Delegation, Entry, EntryId, EventKind, Reader, Step, Trigger};
+use csb_mem::storage::{Field, Order};
+use csb_mem::{AuditId, Delegation, Entry, EntryId, Hit, Page, Query, Reader, Stats, Step};
 
-pub use self::search::Hit;
-pub use self::stats::Stats;
 use crate::error::Fallible;
 use crate::views::Moment;
 use crate::views::bits::BLOCK;
-use crate::views::rows::Order;
 use crate::views::select::Selector;
-use crate::views::term::Field;
-use crate::{Cursor, Error, Page, Query, Store};
+use crate::{Error, Store};
+
+/// The rules of [`csb_mem::Recall`], on one moment of the store.
+type Rules<'m, 'a> = csb_mem::Recall<&'m Moment<'a>>;
 
 /// A store's memory, as one [`Reader`] may see it (§7.2).
 ///
@@ -41,56 +37,49 @@ impl Recall {
 
     /// One entry.
     pub fn entry(&self, id: EntryId) -> Result<Option<Entry>, Error> {
-        let entry = self.one(id.record(), |moment, id| self.entry_at(moment, id))?;
-        Ok(entry.filter(|entry| entry.id == id))
+        self.one(id.record(), |rules| rules.entry(id))
     }
 
     /// The entries that meet `query`.
     pub fn entries(&self, query: &Query) -> Result<Page<Entry>, Error> {
-        self.page(query, (Field::Entry, ""), |moment, id| {
-            self.entry_at(moment, id)
-        })
+        self.ask(|rules| rules.entries(query))
     }
 
     /// One delegation's state.
     pub fn delegation(&self, delegation: &DelegationRef) -> Result<Option<Delegation>, Error> {
-        let mut page = self.delegations(&Query::new().delegation(delegation).limit(1))?;
-        if page.items.is_empty() {
+        let found = self.ask(|rules| rules.delegation(delegation))?;
+        if found.is_none() {
             // Its grant may be among the records that a ledger in memory has dropped.
             self.store
                 .read(|ledger, _| ledger.dropped().require_all())?;
         }
-        Ok(page.items.pop())
+        Ok(found)
+    }
+
+    /// The delegation with this id, whoever issued it. An id is unique only for its issuer, so this
+    /// fails with [`csb_mem::Error::Ambiguous`] if the reader can see it from several.
+    pub fn delegation_by_id(&self, id: &str) -> Result<Option<Delegation>, Error> {
+        self.ask(|rules| rules.delegation_by_id(id))
     }
 
     /// The delegations whose grants meet `query`.
     pub fn delegations(&self, query: &Query) -> Result<Page<Delegation>, Error> {
-        self.page(
-            query,
-            (Field::Trigger, Trigger::Created.as_str()),
-            |moment, id| {
-                Ok(moment
-                    .load(id)?
-                    .and_then(|(leaf, event, life)| self.reader.delegation(&leaf, &event, &life)))
-            },
-        )
+        self.ask(|rules| rules.delegations(query))
     }
 
     /// One ledger record, such as a verdict's `audit_id`.
     pub fn step(&self, id: AuditId) -> Result<Option<Step>, Error> {
-        self.one(id, |moment, id| self.step_at(moment, id))
+        self.one(id, |rules| rules.step(id))
     }
 
     /// The ledger records that meet `query`, refusals and housekeeping included.
     pub fn steps(&self, query: &Query) -> Result<Page<Step>, Error> {
-        self.page(query, (Field::Record, ""), |moment, id| {
-            self.step_at(moment, id)
-        })
+        self.ask(|rules| rules.steps(query))
     }
 
     /// One delegation's audit trail, oldest first (§7.4.2). `query` narrows and pages it.
     pub fn trail(&self, delegation: &DelegationRef, query: Query) -> Result<Page<Step>, Error> {
-        self.steps(&query.delegation(delegation).oldest_first())
+        self.ask(|rules| rules.trail(delegation, query))
     }
 
     /// The part of its trail that is conflicts.
@@ -98,14 +87,41 @@ impl Recall {
     /// A private conflict's `log` and `summary` are left out unless the reader may read every side.
     /// Any log leaves out the arguments of the sides whose content the reader may not read.
     pub fn conflicts(&self, delegation: &DelegationRef, query: Query) -> Result<Page<Step>, Error> {
-        self.trail(delegation, query.kind(EventKind::Conflict))
+        self.ask(|rules| rules.conflicts(delegation, query))
+    }
+
+    /// Whether the seals let the reader read every side of the private conflict with this id.
+    pub fn may_read_private_conflict(&self, id: &str) -> Result<bool, Error> {
+        self.ask(|rules| rules.may_read_private_conflict(id))
+    }
+
+    /// Counts the entries that meet `query`, and the delegations whose grants do.
+    pub fn stats(&self, query: &Query) -> Result<Stats, Error> {
+        self.ask(|rules| rules.stats(query))
+    }
+
+    /// Finds `text` in the entries that meet `query`, in English or Chinese whichever they are
+    /// shown in. An alias finds its principal's entries.
+    ///
+    /// If some entries have every word, these are the newest of them. Otherwise they are the ones
+    /// with the most and rarest words. There is one page, of `query`'s limit.
+    pub fn search(&self, text: &str, query: &Query) -> Result<Vec<Hit>, Error> {
+        self.ask(|rules| rules.search(text, query))
+    }
+
+    fn rules<'m, 'a>(&self, moment: &'m Moment<'a>) -> Rules<'m, 'a> {
+        Rules::new(self.reader.clone(), moment)
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(Rules<'_, '_>) -> Fallible<T>) -> Result<T, Error> {
+        self.store.view(|moment| question(self.rules(moment)))
     }
 
     /// A record that is being erased has left the views, and with it went the status that sealed it.
     fn one<T>(
         &self,
         id: AuditId,
-        load: impl Fn(&Moment<'_>, AuditId) -> Fallible<Option<T>>,
+        question: impl FnOnce(Rules<'_, '_>) -> Fallible<Option<T>>,
     ) -> Result<Option<T>, Error> {
         self.store.view(|moment| {
             moment.ledger.dropped().require(id)?;
@@ -115,48 +131,10 @@ impl Recall {
                 id.position() / BLOCK,
             )?;
             if listed.contains(id.position()) {
-                load(moment, id)
+                question(self.rules(moment))
             } else {
                 Ok(None)
             }
         })
-    }
-
-    fn page<T>(
-        &self,
-        query: &Query,
-        base: (Field, &str),
-        load: impl Fn(&Moment<'_>, AuditId) -> Fallible<Option<T>>,
-    ) -> Result<Page<T>, Error> {
-        let (limit, selector) = (query.checked_limit()?, query.selector(&self.reader, base)?);
-        self.store.view(|moment| {
-            if let (Order::Ascending, Some(after)) = (query.order, query.after) {
-                // Going on from there would skip records without a word.
-                moment.ledger.dropped().require_head(after.position())?;
-            }
-            let mut ids = selector.take(&moment.rows, query.order, query.after, limit + 1)?;
-            let has_more = ids.len() > limit;
-            ids.truncate(limit);
-            // The reader checks each seal again, against the record itself.
-            let items = ids.iter().filter_map(|id| load(moment, *id).transpose());
-            Ok(Page {
-                items: items.collect::<Fallible<_>>()?,
-                next: ids.last().filter(|_| has_more).copied().map(Cursor),
-            })
-        })
-    }
-
-    fn entry_at(&self, moment: &Moment<'_>, id: AuditId) -> Fallible<Option<Entry>> {
-        Ok(moment
-            .load(id)?
-            .and_then(|(leaf, event, life)| self.reader.entry(&leaf, &event, &life)))
-    }
-
-    fn step_at(&self, moment: &Moment<'_>, id: AuditId) -> Fallible<Option<Step>> {
-        let Some((leaf, mut event, life)) = moment.load(id)? else {
-            return Ok(None);
-        };
-        self.seal_other_sides(moment, &leaf, &mut event)?;
-        Ok(self.reader.step(&leaf, event, &life))
     }
 }

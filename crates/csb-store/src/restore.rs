@@ -16,7 +16,7 @@ pub use self::former::Former;
 use crate::copies::{self, Scratch};
 use crate::error::{Failure, Fallible};
 use crate::witness::Point;
-use crate::{Checks, Error, Store, file, journal, pool};
+use crate::{Admin, Checks, Error, Store, file, journal, pool};
 
 /// A restore whose result is yet to be put in place.
 #[derive(Debug)]
@@ -43,21 +43,21 @@ impl Restoring {
     }
 }
 
-impl Store {
-    /// Replaces this store, which may be open elsewhere, damaged or missing, with `backup`.
+impl Admin<'_> {
+    /// Replaces the store, which may be open elsewhere, damaged or missing, with `backup`.
     ///
     /// `prepare` completes the draft, and is shown the former store's later records that pass
     /// `wanted`. Returns its answer, and where the former store is kept. Unless all of this
     /// succeeds, the store is as it was.
-    #[doc(hidden)]
     pub fn restore_from<T, E: From<Error>>(
-        &self,
-        backup: &Self,
+        self,
+        backup: &Store,
         now: Timestamp,
         wanted: fn(&Event) -> bool,
         prepare: impl FnOnce(Restoring) -> Result<T, E>,
     ) -> Result<(T, Option<PathBuf>), E> {
-        let path = self.restorable_file(backup)?;
+        let store = self.store;
+        let path = store.restorable_file(backup)?;
         let mut target = match file::connect(path) {
             Ok(connection) => Some(connection),
             Err(Failure(Error::Damaged(_))) => None,
@@ -66,40 +66,42 @@ impl Store {
         };
         let scratch = Scratch::take(path).map_err(Error::from)?;
         let (draft_path, kept) = (scratch.path("draft"), scratch.path("former"));
-        let head = backup.backup(&draft_path)?;
-        let draft = Self::open(&draft_path, self.keys.own())?;
+        let head = Admin::of(backup).backup(&draft_path)?;
+        let draft = Store::open(&draft_path, store.keys.own())?;
         draft.read(|ledger, keys| draft.audit_ledger(ledger, keys, &Checks::new()))?;
 
         // The lock on the views keeps out rotations of the data key.
-        let views = self.discard_views().map_err(Error::from)?;
+        let views = store.discard_views().map_err(Error::from)?;
         let source = file::connect(&draft_path).map_err(Error::from)?;
         let copy = target.as_mut().map(|target| lock(&source, target));
         let copy = copy.transpose().map_err(Error::from)?;
         let is_locked = copy.is_some();
-        let restoring = self.draft_restore(&draft, head, is_locked, now, wanted)?;
+        let restoring = store.draft_restore(&draft, head, is_locked, now, wanted)?;
         let answer = prepare(restoring)?;
 
         let install = || -> Fallible<Option<PathBuf>> {
             let point = Point::of(&draft.read(journal::latest)?);
-            let replaced = self.keep_former(path, &kept, is_locked)?;
-            let installed = self.without_views(views, || match copy {
-                Some(copy) => self.copy_pages(&copy),
+            let replaced = store.keep_former(path, &kept, is_locked)?;
+            let installed = store.without_views(views, || match copy {
+                Some(copy) => store.copy_pages(&copy),
                 None => {
                     file::start_over(path)?;
-                    self.copy_pages(&Backup::new(&source, &mut file::connect(path)?)?)
+                    store.copy_pages(&Backup::new(&source, &mut file::connect(path)?)?)
                 }
             });
             if installed.is_err() && is_locked {
                 _ = replaced.as_deref().map(file::remove);
             }
             installed?;
-            self.witness.iter().for_each(|file| file.advance(point));
-            self.engine.flush_when_idle();
+            store.witness.iter().for_each(|file| file.advance(point));
+            store.engine.flush_when_idle();
             Ok(replaced)
         };
         Ok((answer, install().map_err(Error::from)?))
     }
+}
 
+impl Store {
     fn restorable_file(&self, backup: &Self) -> Result<&Path, Error> {
         let (Some(path), Some(source)) = (self.engine.path(), backup.engine.path()) else {
             return Err(Error::Invalid(

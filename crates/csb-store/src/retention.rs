@@ -8,15 +8,14 @@ mod replaced;
 use std::collections::{BTreeSet, HashSet};
 
 use csb_envelope::{InstructionId, Timestamp};
-use csb_mem::{AuditId, Erasure, EventKind, Keyring, Leaf, Life, Policy, Thread};
+use csb_mem::storage::{Erasure, Keyring, Order, Retention, Thread};
+use csb_mem::{AuditId, EventKind, Leaf, Life, Policy};
 
 use crate::engine::{Bulk, Scan, Transaction, Value};
 use crate::error::{Failure, Fallible, readable};
 use crate::views::Moment;
-use crate::views::rows::Order;
 use crate::views::select::Selector;
-use crate::views::term::{self, Field};
-use crate::{Error, Replica, State, Store, ledger, replica};
+use crate::{Admin, Error, Replica, State, Store, ledger, replica};
 
 /// How many records are looked at for one erasure.
 const CANDIDATES: usize = 32_768;
@@ -71,7 +70,7 @@ impl Erased {
 }
 
 impl<S: State> Replica<S> {
-    /// [`Store::erase_due`], and has `forget` remove what is erased from the working state, whose
+    /// [`Admin::erase_due`], and has `forget` remove what is erased from the working state, whose
     /// earlier forms are then deleted.
     ///
     /// `forget` does a bounded batch, and returns true while it has more. Each call is a commit of
@@ -91,7 +90,7 @@ impl<S: State> Replica<S> {
     }
 }
 
-impl Store {
+impl Admin<'_> {
     /// Erases the payloads of each delegation that ended `policy.retention` ago, and of records as
     /// old that belong to none. Returns how many it erased.
     ///
@@ -99,24 +98,21 @@ impl Store {
     /// are kept. Backups are not touched. If it fails, the next call finishes its work.
     ///
     /// It leaves the working state alone, so a store that has one needs [`Replica::erase_due`].
-    #[doc(hidden)]
-    pub fn erase_due(&self, policy: &Policy, now: Timestamp) -> Result<u64, Error> {
-        self.erase(policy, now, |_| Ok(()))
+    pub fn erase_due(self, policy: &Policy, now: Timestamp) -> Result<u64, Error> {
+        let store = self.store;
+        store.erase(policy, now, |_| Ok(()))
     }
+}
 
+impl Store {
     fn erase(
         &self,
         policy: &Policy,
         now: Timestamp,
         forget: impl FnOnce(&Erased) -> Result<(), Error>,
     ) -> Result<u64, Error> {
-        if policy.retention < Policy::SHORTEST {
-            return Err(Error::Invalid(
-                "`retention` is under a day, and erasure cannot be undone; set a day or more"
-                    .into(),
-            ));
-        }
-        let cutoff = now - policy.retention;
+        let retention = Retention::new(policy, now)?;
+        let cutoff = retention.cutoff();
         // A young ledger needs no views to answer, and nor does a time before any record.
         let is_young = cutoff == Timestamp::default()
             || self
@@ -125,7 +121,7 @@ impl Store {
         let count = if is_young {
             0
         } else {
-            self.record_due(cutoff, now)?
+            self.record_due(retention, now)?
         };
         let erasures = self.read(pending)?;
         if erasures.is_empty() && (is_young || !self.is_due_in_replaced(cutoff)?) {
@@ -165,21 +161,18 @@ impl Store {
         })
     }
 
-    /// Records the erasure of all that ended by `cutoff`, and returns how many records that is.
-    fn record_due(&self, cutoff: Timestamp, now: Timestamp) -> Fallible<u64> {
+    /// Records the erasure of all that is due, and returns how many records that is.
+    fn record_due(&self, retention: Retention, now: Timestamp) -> Fallible<u64> {
         let (mut after, mut erased) = (None, 0);
         loop {
             let (groups, last) = self.view(|moment| {
-                let old = Selector::During(0..cutoff.as_millis() + 1, None);
-                let erasable =
-                    Selector::either(Field::Record, "").without(Selector::either(Field::Kept, ""));
-                let ids = Selector::All(vec![old, erasable]).take(
+                let ids = Selector::from(retention.candidates()).take(
                     &moment.rows,
                     Order::Ascending,
                     after,
                     CANDIDATES,
                 )?;
-                Ok((due(moment, &ids, cutoff)?, ids.last().copied()))
+                Ok((due(moment, &ids, retention)?, ids.last().copied()))
             })?;
             if last.is_none() {
                 return Ok(erased);
@@ -267,18 +260,18 @@ pub(crate) fn pending(transaction: &Transaction, keys: &Keyring) -> Fallible<Vec
 }
 
 /// The views only suggest `candidates`. What is due is decided from the ledger.
-fn due(moment: &Moment<'_>, candidates: &[AuditId], cutoff: Timestamp) -> Fallible<Vec<Group>> {
+fn due(moment: &Moment<'_>, candidates: &[AuditId], retention: Retention) -> Fallible<Vec<Group>> {
     let (mut groups, mut seen) = (Vec::new(), HashSet::new());
     for &id in candidates {
         let Some((leaf, event, life)) = moment.load(id)? else {
             continue;
         };
         let ids = match leaf.thread() {
-            Some(_) if life.created.is_some() && life.ended.is_none_or(|(_, at)| at > cutoff) => {
+            Some(_) if life.created.is_some() && !retention.is_delegation_due(&life, leaf.at()) => {
                 Vec::new()
             }
-            Some(thread) if seen.insert(thread) => due_thread(moment, thread, cutoff)?,
-            None if leaf.at() <= cutoff && !term::is_kept(&event) => vec![id],
+            Some(thread) if seen.insert(thread) => due_thread(moment, thread, retention)?,
+            None if retention.is_record_due(&leaf, &event) => vec![id],
             _ => Vec::new(),
         };
         groups.extend((!ids.is_empty()).then_some(Group {
@@ -289,8 +282,8 @@ fn due(moment: &Moment<'_>, candidates: &[AuditId], cutoff: Timestamp) -> Fallib
     Ok(groups)
 }
 
-/// A delegation's time runs from its end. One that was never granted here runs from its last record.
-fn due_thread(moment: &Moment<'_>, thread: Thread, cutoff: Timestamp) -> Fallible<Vec<AuditId>> {
+/// All the records of a delegation, if they are due.
+fn due_thread(moment: &Moment<'_>, thread: Thread, retention: Retention) -> Fallible<Vec<AuditId>> {
     let (mut ids, mut latest, mut turns) = (Vec::new(), None, Vec::new());
     ledger::walk_back(moment.ledger, moment.keys, thread, |record| {
         let (leaf, Some(event)) = (record.leaf(), record.event()?) else {
@@ -309,13 +302,6 @@ fn due_thread(moment: &Moment<'_>, thread: Thread, cutoff: Timestamp) -> Fallibl
         .iter()
         .rev()
         .for_each(|(leaf, event)| life.observe(leaf, event));
-    let since = life
-        .ended
-        .map(|(_, at)| at)
-        .or(latest.filter(|_| life.created.is_none()));
-    Ok(if since.is_some_and(|at| at <= cutoff) {
-        ids
-    } else {
-        Vec::new()
-    })
+    let is_due = latest.is_some_and(|latest| retention.is_delegation_due(&life, latest));
+    Ok(if is_due { ids } else { Vec::new() })
 }

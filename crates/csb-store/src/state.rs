@@ -1,6 +1,6 @@
 //! The working state as a whole: what a replica needs of it, and what a store does to it in any format.
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 use csb_table::Tables;
 use serde::de::DeserializeOwned;
 

@@ -3,9 +3,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use csb_envelope::DelegationRef;
-use csb_mem::{
-    AuditId, DataKey, EventKind, Keyring, Progress, Proof, Reader, Record, Thread, TreeHead,
-};
+use csb_mem::storage::{Keyring, Thread};
+use csb_mem::{AuditId, DataKey, EventKind, Progress, Proof, Reader, Record, TreeHead};
 use rusqlite::Connection;
 
 use crate::engine::{Engine, Transaction};
@@ -44,7 +43,6 @@ impl Store {
     }
 
     /// Makes a store in a new file, which only its owner can read. Nothing opens it without `key`.
-    #[doc(hidden)]
     pub fn create(path: &Path, key: &DataKey) -> Result<Self, Error> {
         file::create(path).map_err(|error| Failure::io(path, error))?;
         file::use_log(&file::connect(path)?)?;
@@ -52,7 +50,6 @@ impl Store {
     }
 
     /// Opens a store. One that a later release wrote is refused, and left untouched.
-    #[doc(hidden)]
     pub fn open(path: &Path, key: &DataKey) -> Result<Self, Error> {
         let store = Self::at(path, key)?;
         let transaction = store.engine.read()?;
@@ -68,7 +65,6 @@ impl Store {
     }
 
     /// The store at `path`, which is not opened yet and may be damaged or missing.
-    #[doc(hidden)]
     pub fn at(path: &Path, key: &DataKey) -> Result<Self, Error> {
         // Connections open later, when the working directory may be another.
         let path = std::path::absolute(path).map_err(|error| Failure::io(path, error))?;

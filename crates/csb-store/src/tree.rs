@@ -10,7 +10,7 @@ mod rewrite;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 
 pub(crate) use self::cache::Cache;
 use self::page::Page;

@@ -1,6 +1,7 @@
 use std::cmp::Reverse;
 
-use csb_mem::{AuditId, Auditor, Keyring, TreeHead};
+use csb_mem::storage::Keyring;
+use csb_mem::{AuditId, Auditor, TreeHead};
 use serde::Serialize;
 
 use crate::engine::Transaction;

@@ -7,23 +7,21 @@ pub(crate) mod bits;
 pub(crate) mod check;
 mod indexer;
 pub(crate) mod lives;
+mod moment;
 pub(crate) mod rows;
 pub(crate) mod select;
-pub(crate) mod term;
 pub(crate) mod vectors;
-pub(crate) mod words;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use csb_envelope::Digest;
-use csb_mem::{AuditId, Event, IndexKey, Keyring, Leaf, Life, Thread, TreeHead};
+use csb_mem::TreeHead;
+use csb_mem::storage::{IndexKey, Keyring};
 use rusqlite::{Connection, OptionalExtension, params};
 
+pub(crate) use self::moment::Moment;
 use self::rows::{Rows, Table, in_views};
 use crate::backlog::Backlog;
 use crate::engine::Engine;
@@ -31,70 +29,6 @@ use crate::error::{Failure, Fallible};
 use crate::ledger::Dropped;
 use crate::pool::{Pool, Transaction};
 use crate::{Error, Store, engine, file, journal, ledger, schema};
-
-/// One moment of the views, and one of the ledger that is no earlier.
-pub(crate) struct Moment<'a> {
-    pub(crate) rows: Rows<'a>,
-    pub(crate) ledger: &'a engine::Transaction,
-    pub(crate) keys: &'a Keyring,
-    /// The records that the views cover.
-    pub(crate) head: TreeHead,
-    /// Each life that has been looked up, and the positions that are known to belong to it.
-    lives: RefCell<HashMap<Thread, (RangeInclusive<u64>, Life)>>,
-}
-
-impl<'a> Moment<'a> {
-    fn new(
-        rows: Rows<'a>,
-        ledger: &'a engine::Transaction,
-        keys: &'a Keyring,
-        head: TreeHead,
-    ) -> Self {
-        Self {
-            rows,
-            ledger,
-            keys,
-            head,
-            lives: RefCell::default(),
-        }
-    }
-
-    /// A record, and what has become of its delegation. `None` if it is absent or erased.
-    pub(crate) fn load(&self, id: AuditId) -> Fallible<Option<(Leaf, Event, Life)>> {
-        if id.position() > self.head.size() {
-            return Ok(None);
-        }
-        let Some(record) = ledger::record(self.ledger, self.keys, id)? else {
-            return if id.position() == 0 {
-                Ok(None)
-            } else {
-                Err(ledger::removed(id).into())
-            };
-        };
-        let Some(event) = record.event()? else {
-            return Ok(None);
-        };
-        let life = record
-            .leaf()
-            .thread()
-            .map(|thread| self.life(thread, id))
-            .transpose()?;
-        Ok(Some((*record.leaf(), event, life.unwrap_or_default())))
-    }
-
-    fn life(&self, thread: Thread, id: AuditId) -> Fallible<Life> {
-        let mut known = self.lives.borrow_mut();
-        if let Some((_, life)) = known
-            .get(&thread)
-            .filter(|(span, _)| span.contains(&id.position()))
-        {
-            return Ok(*life);
-        }
-        let (since, life) = lives::find(&self.rows, thread, id)?.unwrap_or_default();
-        known.insert(thread, (since..=id.position(), life));
-        Ok(life)
-    }
-}
 
 impl Store {
     /// Brings the views up to date. Queries do so themselves; calling this from time to time

@@ -8,12 +8,13 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use csb_mem::{Keyring, TreeHead};
+use csb_mem::TreeHead;
+use csb_mem::storage::Keyring;
 
 use crate::engine::Transaction;
 use crate::error::{Failure, Fallible};
 use crate::journal::{self, Cursor};
-use crate::{Error, Store, ledger};
+use crate::{Admin, Error, Store, ledger};
 
 #[derive(Debug)]
 pub(crate) struct Witness(PathBuf);
@@ -90,23 +91,24 @@ impl Witness {
     }
 }
 
-impl Store {
-    /// Notes each commit in the file `path`, and holds the store to what that file says.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_witness(mut self, path: &Path) -> Self {
-        self.witness = Some(Arc::new(Witness(path.into())));
-        self
+impl Admin<'_> {
+    /// A handle on the store that notes each commit in the file `path`, and holds the store to what
+    /// that file says.
+    pub fn with_witness(self, path: &Path) -> Store {
+        let mut store = self.store.clone();
+        store.witness = Some(Arc::new(Witness(path.into())));
+        store
     }
+}
 
-    /// The latest era that the witness has seen.
-    #[doc(hidden)]
+impl Store {
+    /// The latest era that the home has noted, or 0. Each restore begins a later era, which tells it
+    /// from a rollback.
     pub fn witnessed_era(&self) -> Result<u64, Error> {
         Ok(self.witnessed()?.map_or(0, |point| point.era))
     }
 
     /// Fails with [`Error::RolledBack`] if the store has lost a commit that was made here.
-    #[doc(hidden)]
     pub fn check_not_rolled_back(&self) -> Result<(), Error> {
         let point = self.witnessed()?;
         self.read(|transaction, keys| require(point, transaction, keys))

@@ -2,21 +2,18 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use csb::DelegationStatus;
-use csb::mem::{Delegation, Trigger};
-use csb::store::{Cursor, Query, Recall};
-use csb::{Code, DelegationRef, Did, InstructionId, Language, Node, Refusal, Scope, Timestamp};
+use csb::mem::{self, Delegation, Trigger};
+use csb::store::{self, Cursor, Query, Recall};
+use csb::{Code, DelegationRef, DelegationStatus, Did, InstructionId, Language, Node, Refusal, Scope};
 use csb_envelope::typed;
 use csb_envelope::{Quoted, Resource};
 
 use super::progress::Bar;
 use crate::context::principal;
 use crate::input;
-use crate::output::joined;
 
 #[derive(Args)]
 pub(crate) struct Reading {
@@ -60,14 +57,14 @@ pub(crate) struct Filter {
     /// About an instruction on this resource
     #[arg(long)]
     resource: Option<Resource>,
-    /// Of a delegation that is active, completed, revoked or expired
+    /// Of a delegation that is active, completed, revoked or expired; or 活跃, 已完成, 已撤销 or 已过期
     #[arg(long)]
     status: Option<DelegationStatus>,
     /// With this tag; may be repeated
     #[arg(long)]
     tag: Vec<String>,
     /// created, executed, completed, conflict, revoked, expired or cross_domain
-    #[arg(long)]
+    #[arg(long, value_parser = Trigger::from_name)]
     event: Option<Trigger>,
     /// Of a delegation with this id
     #[arg(long, value_name = "ID")]
@@ -130,36 +127,14 @@ impl Filter {
             let tokens = tokens.map_err(|refusal| refusal.within(path.display()))?;
             query = tokens.last().into_iter().fold(query, Query::token);
         }
-        if let Some(text) = &self.from {
-            query = query.since(time(text, "00:00:00", node.now())?);
+        if let Some(time) = &self.from {
+            query = query.with_parameter("from", time)?;
         }
-        if let Some(text) = &self.to {
-            query = query.until(time(text, "23:59:59.999", node.now())?);
+        if let Some(time) = &self.to {
+            query = query.with_parameter("to", time)?;
         }
         Ok(query)
     }
-}
-
-/// A day stands for its first or last moment, which `clock` gives.
-fn time(text: &str, clock: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
-    let text = text.trim();
-    let ago = |duration: Duration| now - duration;
-    // Entries show milliseconds. A smaller number would be seconds or a year, so it is refused.
-    let millis = text
-        .parse()
-        .ok()
-        .filter(|millis| *millis >= 100_000_000_000)
-        .map(Timestamp::from_millis);
-    let time = text
-        .parse()
-        .or_else(|_| format!("{text}T{clock}Z").parse())
-        .ok();
-    time.or(millis).or(input::duration(text).ok().map(ago)).ok_or_else(|| {
-        Refusal::malformed(
-            format!("{} is not a time", Quoted::new(text)),
-            "Write it like 2027-01-15T08:00:00Z, 2027-01-15, 7d, or in milliseconds since 1970.",
-        )
-    })
 }
 
 #[derive(Args)]
@@ -193,25 +168,14 @@ pub(crate) struct Named {
 impl Named {
     pub(crate) fn find(&self, node: &Node, recall: &Recall) -> Result<Delegation> {
         let id = self.id.trim();
-        let query = match &self.issuer {
-            Some(name) => Query::new().delegation(&DelegationRef::new(principal(node, name)?, id)),
-            None => Query::new().delegation_id(id),
+        let found = match &self.issuer {
+            Some(name) => recall.delegation(&DelegationRef::new(principal(node, name)?, id)),
+            None => recall.delegation_by_id(id),
         };
-        let found = recall.delegations(&query.limit(Query::MAX_LIMIT))?.items;
-        let issuers: std::collections::BTreeSet<_> =
-            found.iter().map(|found| found.issuer.clone()).collect();
-        if issuers.len() > 1 {
-            let reason = format!(
-                "{} was issued by each of {}",
-                Quoted::new(id),
-                joined(issuers, ", ")
-            );
-            return Err(Refusal::malformed(reason, "Choose one with --issuer.").into());
+        if let Err(store::Error::Memory(fault @ mem::Error::Ambiguous { .. })) = found {
+            return Err(Refusal::malformed(fault.to_string(), "Choose one with --issuer.").into());
         }
-        found
-            .into_iter()
-            .next()
-            .ok_or_else(|| absent(format_args!("delegation {}", Quoted::new(id))))
+        found?.ok_or_else(|| absent(format_args!("delegation {}", Quoted::new(id))))
     }
 }
 

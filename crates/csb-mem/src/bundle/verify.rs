@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::invocation::Invocation;
 use crate::checkpoint::check_statement;
+use crate::storage::Thread;
 use crate::{
     AuditId, Bundle, Checkpoint, Delegation, Error, Event, EventKind, Leaf, Life, Names, Reader,
-    Step, Thread, TreeHead, TrustedKeys,
+    Step, TreeHead, TrustedKeys,
 };
 
 /// What a verified [`Bundle`] shows.

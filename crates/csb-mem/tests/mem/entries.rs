@@ -44,7 +44,7 @@ fn reader(name: &str, now: Timestamp) -> Reader {
 }
 
 fn revoked() -> Event {
-    event(EventKind::Revoked).with("status", "revoked")
+    event(EventKind::Revoked)
 }
 
 #[test]
@@ -113,7 +113,9 @@ fn the_seven_events_have_the_protocols_types_and_priorities() {
             words
         );
     }
-    assert_eq!(Trigger::of(&event(EventKind::Revoked)), None);
+    let delegation = &revoked().delegations[0];
+    let ineffective = Event::ineffective_revocation(delegation, "a.b.c").under(delegation);
+    assert_eq!(Trigger::of(&ineffective), None);
     assert_eq!(Trigger::of(&event(EventKind::Refused)), None);
     assert_eq!(Trigger::of(&Event::new(EventKind::Admitted)), None);
 }
@@ -173,8 +175,55 @@ fn a_local_origin_stands_in_for_a_foreign_one() {
 }
 
 #[test]
+fn an_event_of_an_ending_kind_ends_its_delegation_and_seals_it() {
+    let granted = event(EventKind::Granted);
+    for (kind, status) in [
+        (EventKind::Revoked, DelegationStatus::Revoked),
+        (EventKind::Expired, DelegationStatus::Expired),
+        (EventKind::Completed, DelegationStatus::Completed),
+    ] {
+        let life = life(&[granted.clone(), Event::new(kind)]);
+        assert_eq!(life.status(), status);
+        let holder = reader("home:agent:ruolan", START);
+        assert!(!holder.may_read(&leaf(&granted, START, true), &granted, &life));
+    }
+}
+
+#[test]
+fn the_records_that_nodes_have_stored_keep_their_meaning() {
+    let (origin, instruction) = ("did:csb:home:origin:yilan", format!("ins_{:032}", 7));
+    let ineffective = json!({"delegation_id": "del_1", "delegation_iss": origin});
+    for (stored, ending) in [
+        (
+            json!({"kind": "revoked", "tokens": ["a.b.c"], "detail": ineffective}),
+            None,
+        ),
+        (
+            json!({"kind": "completed", "instruction_id": instruction}),
+            None,
+        ),
+        (
+            json!({"kind": "failed", "instruction_id": instruction}),
+            None,
+        ),
+        (
+            json!({"kind": "revoked", "chain": [origin], "tokens": ["a.b.c"], "detail": {"status": "revoked"}}),
+            Some(DelegationStatus::Revoked),
+        ),
+        (
+            json!({"kind": "completed", "chain": [origin], "detail": {"status": "completed"}}),
+            Some(DelegationStatus::Completed),
+        ),
+    ] {
+        let event: Event = serde_json::from_value(stored).unwrap();
+        assert_eq!(event.ending(), ending, "{event:?}");
+    }
+}
+
+#[test]
 fn a_reused_id_hides_no_live_grant() {
     let granted = || event(EventKind::Granted);
+    let task = Instruction::new("docs", "edit").unwrap();
     assert_eq!(
         life(&[granted(), granted(), revoked()]).status(),
         DelegationStatus::Active
@@ -188,7 +237,7 @@ fn a_reused_id_hides_no_live_grant() {
         DelegationStatus::Active
     );
     assert_eq!(
-        life(&[granted(), event(EventKind::Completed)]).status(),
+        life(&[granted(), event(EventKind::Completed).about(&task)]).status(),
         DelegationStatus::Active
     );
 }
@@ -196,7 +245,7 @@ fn a_reused_id_hides_no_live_grant() {
 #[test]
 fn an_expiry_that_is_recorded_late_dates_from_when_it_happened() {
     let mut life = life(&[event(EventKind::Granted).with("expires_at", (START + DAY).as_millis())]);
-    let expired = event(EventKind::Expired).with("status", "expired");
+    let expired = event(EventKind::Expired);
     life.observe(&leaf(&expired, START + 400 * DAY, false), &expired);
     assert_eq!(life.ended, Some((DelegationStatus::Expired, START + DAY)));
 }

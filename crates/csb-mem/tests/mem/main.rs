@@ -2,5 +2,7 @@
 #![cfg(test)]
 
 mod entries;
+mod memory;
+mod queries;
 mod records;
 mod tree;

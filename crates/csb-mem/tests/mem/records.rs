@@ -1,9 +1,8 @@
 //! Records, the auditor and sealing.
 
 use csb_envelope::{DelegationRef, Digest, Timestamp};
-use csb_mem::{
-    AuditId, Auditor, DataKey, Erasure, Error, Event, EventKind, Frontier, Keyring, Leaf, Record,
-};
+use csb_mem::storage::{Erasure, Keyring};
+use csb_mem::{AuditId, Auditor, DataKey, Error, Event, EventKind, Frontier, Leaf, Record};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use csb_mem::TreeHead;
+use csb_store::Admin;
 
 use crate::error::Error;
 use crate::home::{self, CONFIG, Home, KEYS, Making, NOTICES, STORE, STORE_KEY};
@@ -23,7 +24,7 @@ impl Node {
             ));
         };
         let unfinished = to.begin(Making::Backup)?;
-        let head = self.ledger().backup(&to.path().join(STORE))?;
+        let head = Admin::of(self.ledger()).backup(&to.path().join(STORE))?;
         // A key reaches the disk before any record names it, so the keys are copied second.
         copy_missing(home, &to, &[])?;
         unfinished.finish(self.did())?;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use csb_mem::Progress;
+use csb_store::Admin;
 
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
@@ -54,7 +55,7 @@ impl Builder {
         let text = toml::to_string(to).map_err(|error| Error::home(&moving, error))?;
         _ = fs::remove_file(&moving);
         home::write_new(&moving, text.as_bytes())?;
-        if let Err(failure) = store.with_progress(progress).move_to_postgres(&at) {
+        if let Err(failure) = Admin::of(&store.with_progress(progress)).move_to_postgres(&at) {
             if store.head().is_ok() {
                 _ = fs::remove_file(&moving);
             }

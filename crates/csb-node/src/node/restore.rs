@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use csb_envelope::Did;
 use csb_mem::{EventKind, TreeHead};
-use csb_store::{Restoring, Store};
+use csb_store::{Admin, Restoring, Store};
 use serde::Serialize;
 
 use crate::config::Config;
@@ -95,8 +95,8 @@ impl Builder {
         home::make_private_directory(home.path())
             .map_err(|error| Error::home(home.path(), error))?;
 
-        let store =
-            Store::at(&path, &backup.store_key()?)?.with_witness(&home.path().join(WITNESS));
+        let store = Store::at(&path, &backup.store_key()?)?;
+        let store = Admin::of(&store).with_witness(&home.path().join(WITNESS));
         let now = self.now();
         let prepare = |restoring: Restoring| -> Result<Restored, Error> {
             let stored = Some((home.clone(), restoring.draft.clone()));
@@ -117,7 +117,8 @@ impl Builder {
             copy_missing(&backup, &home, &draft.ended_key_files(&home)?)?;
             Ok(restored)
         };
-        let (restored, replaced) = store.restore_from(&source, now, carry::is_wanted, prepare)?;
+        let (restored, replaced) =
+            Admin::of(&store).restore_from(&source, now, carry::is_wanted, prepare)?;
         if !home.path().join(DID).exists() {
             home::write_new(&home.path().join(DID), format!("{did}\n").as_bytes())?;
         }

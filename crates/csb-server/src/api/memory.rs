@@ -5,12 +5,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use csb_envelope::{DelegationRef, Did, Quoted, Refusal, Timestamp};
+use csb_envelope::{DelegationRef, Did, Quoted, Refusal};
 use csb_mem::{Delegation, Entry, EventKind, Step};
 use csb_store::{Page, Query, Recall, Stats};
 use serde_json::{Value, json};
 
-use super::parameters::{Id, MAX_LIMIT, Parameters, number, unknown};
+use super::parameters::{Id, MAX_LIMIT, Parameters};
 use super::{Answer, Api, Caller};
 use crate::blocking;
 use crate::failure::Failure;
@@ -25,7 +25,7 @@ pub(super) const FILTERS: &[(&str, &str)] = &[
     ("resource", "Concerns an instruction on this resource."),
     (
         "status",
-        "Its delegation is now `active`, `completed`, `revoked` or `expired`.",
+        "Its delegation is now `active`, `completed`, `revoked` or `expired`; or 活跃, 已完成, 已撤销 or 已过期.",
     ),
     (
         "event",
@@ -35,9 +35,9 @@ pub(super) const FILTERS: &[(&str, &str)] = &[
     ("instruction_id", "Concerns this instruction."),
     (
         "from",
-        "Recorded at or after this time, in milliseconds or RFC 3339.",
+        "Recorded at or after this time, in milliseconds or RFC 3339; or from a UTC day, or so long ago (`7d`).",
     ),
-    ("to", "Recorded at or before this time."),
+    ("to", "Recorded at or before this time or day."),
     (
         "limit",
         "The size of a page, from 1 to 1000. The default is 50.",
@@ -126,7 +126,7 @@ pub(super) async fn audit(
     mut parameters: Parameters,
 ) -> Answer<Page<Step>> {
     let found = find(&api, &caller, id, &mut parameters).await?;
-    let (found, query) = (reference(found), query(parameters)?);
+    let (found, query) = (found.reference(), query(parameters)?);
     Ok(Json(
         api.recall(caller, move |recall| recall.trail(&found, query))
             .await?,
@@ -140,7 +140,7 @@ pub(super) async fn conflicts(
     mut parameters: Parameters,
 ) -> Answer<Page<Step>> {
     let found = find(&api, &caller, id, &mut parameters).await?;
-    let (found, query) = (reference(found), query(parameters)?);
+    let (found, query) = (found.reference(), query(parameters)?);
     Ok(Json(
         api.recall(caller, move |recall| recall.conflicts(&found, query))
             .await?,
@@ -207,34 +207,28 @@ async fn find(
         .take("issuer")?
         .map(|did| did.parse::<Did>())
         .transpose()?;
-    let query = match issuer {
-        Some(issuer) => Query::new()
-            .delegation(&DelegationRef::new(issuer, &id))
-            .limit(1),
-        None => Query::new().delegation_id(&id).limit(2),
-    };
-    let page = api
-        .recall(caller.clone(), move |recall| recall.delegations(&query))
-        .await?;
-    let mut found = page.items.into_iter();
-    match (found.next(), found.next()) {
-        (Some(only), None) => Ok(only),
-        (Some(one), Some(other)) => {
-            let reason = format!(
-                "both {} and {} have issued {}",
-                one.issuer,
-                other.issuer,
-                Quoted::new(&id)
-            );
-            let refusal = Refusal::malformed(reason, "Add the parameter `issuer`, with its DID.");
-            Err(Failure(StatusCode::CONFLICT, refusal))
+    let wanted = id.clone();
+    let found = api.recall(caller.clone(), move |recall| {
+        let found = match issuer {
+            Some(issuer) => {
+                let query = Query::new().delegation(&DelegationRef::new(issuer, &wanted));
+                (recall.delegations(&query.limit(1))).map(|mut page| page.items.pop())
+            }
+            None => recall.delegation_by_id(&wanted),
+        };
+        match found {
+            Err(csb_store::Error::Memory(fault @ csb_mem::Error::Ambiguous { .. })) => {
+                Ok(Err(fault))
+            }
+            found => found.map(Ok),
         }
-        (None, _) => Err(absent("delegation", &id)),
-    }
-}
-
-fn reference(delegation: Delegation) -> DelegationRef {
-    DelegationRef::new(delegation.issuer, &delegation.delegation_id)
+    });
+    let found = found.await?.map_err(|ambiguous| {
+        let next_step = "Add the parameter `issuer`, with its DID.";
+        let refusal = Refusal::malformed(ambiguous.to_string(), next_step);
+        Failure(StatusCode::CONFLICT, refusal)
+    })?;
+    found.ok_or_else(|| absent("delegation", &id))
 }
 
 /// What a seal hides gets this same answer.
@@ -246,34 +240,8 @@ fn absent(noun: &str, id: &str) -> Failure {
 }
 
 fn query(parameters: Parameters) -> Result<Query, Refusal> {
-    let narrow = |query: Query, name: &str, value: &str| {
-        Ok(match name {
-            "tag" => query.tag(value),
-            "grantor" => query.grantor(value),
-            "grantee" => query.grantee(value),
-            "scope" => query.scope(value),
-            "covering" => query.covering(&value.parse()?),
-            "resource" => query.resource(&value.parse()?),
-            "status" => query.status(value.parse()?),
-            "event" => query.event(value.parse()?),
-            "delegation_id" => query.delegation_id(value),
-            "instruction_id" => query.instruction(value.parse()?),
-            "from" => query.since(time(value)?),
-            "to" => query.until(time(value)?),
-            "limit" => query.limit(number(value)?),
-            "cursor" => query.after(value.parse()?),
-            _ => return Err(unknown(name)),
-        })
-    };
     let mut pairs = parameters.rest().into_iter();
     pairs.try_fold(Query::new(), |query, (name, value)| {
-        narrow(query, &name, &value)
+        query.with_parameter(&name, &value)
     })
-}
-
-fn time(text: &str) -> Result<Timestamp, Refusal> {
-    // An offset's `+` arrives as a space unless the caller has encoded it.
-    number(text)
-        .map(Timestamp::from_millis)
-        .or_else(|_| text.replace(' ', "+").parse())
 }

@@ -103,7 +103,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
 }
 
 /// A misspelt filter must not pass for one that matched everything.
-pub(super) fn unknown(name: &str) -> Refusal {
+fn unknown(name: &str) -> Refusal {
     Refusal::malformed(
         format!("{} is not a parameter of this route", Quoted::new(name)),
         "See /openapi.json for those that are.",

@@ -8,7 +8,8 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use csb_envelope::{Digest, Timestamp};
-use csb_mem::{AuditId, Event, Frontier, Keyring, Leaf, Life, Record, Recorder, Thread};
+use csb_mem::storage::{Keyring, Recorder, Thread};
+use csb_mem::{AuditId, Event, Frontier, Leaf, Life, Record};
 
 use crate::error::Fallible;
 use crate::ledger::{Draft, Finished};

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use csb_envelope::{Digest, Timestamp};
-use csb_mem::{AuditId, Event, Frontier, Keyring, Leaf, Recorder, Thread};
+use csb_mem::storage::{Keyring, Recorder, Thread};
+use csb_mem::{AuditId, Event, Frontier, Leaf};
 
 use super::context;
 use crate::error::Fallible;

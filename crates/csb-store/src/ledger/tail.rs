@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::mem;
 
 use csb_envelope::Digest;
-use csb_mem::{AuditId, EventKind, Frontier, Keyring, Leaf, Thread, TreeHead};
+use csb_mem::storage::{Keyring, Thread};
+use csb_mem::{AuditId, EventKind, Frontier, Leaf, TreeHead};
 
 use super::{Draft, Latest, finish, frontier, insert, links};
 use crate::engine::{Ahead, Bulk, Commit, FreeKeys, Scan, Transaction};

@@ -4,7 +4,7 @@
 //! changes in order of key, so that neighbours share pages. When the sweep has passed the last key,
 //! the tree holds every commit from before the sweep, and those leave the tail.
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 
 use super::Rows;
 use super::overlay::weight;

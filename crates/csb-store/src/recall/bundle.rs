@@ -3,18 +3,16 @@
 use std::collections::{BTreeSet, HashSet};
 
 use csb_envelope::{DelegationRef, Digest};
+use csb_mem::storage::{Field, Order, Thread};
 use csb_mem::{
-    AuditId, Bundle, Checkpoint, Event, EventKind, Exhibit, Life, Proof, Record, Thread, TreeHead,
-    Trigger,
+    AuditId, Bundle, Checkpoint, Event, EventKind, Exhibit, Life, Proof, Record, TreeHead, Trigger,
 };
 use csb_sig::{Grant, Identity, Token};
 
 use crate::error::{Failure, Fallible};
 use crate::ledger::{self, Hashes};
 use crate::views::Moment;
-use crate::views::rows::Order;
 use crate::views::select::Selector;
-use crate::views::term::Field;
 use crate::{Error, Recall, journal};
 
 impl Recall {
@@ -22,7 +20,6 @@ impl Recall {
     /// or may not read its content.
     ///
     /// A bundle is not encrypted, whatever the delegation's seal.
-    #[doc(hidden)]
     pub fn bundle(
         &self,
         delegation: &DelegationRef,

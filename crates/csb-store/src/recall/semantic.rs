@@ -1,23 +1,14 @@
 //! Search by meaning (§7.2.3).
 
-use csb_mem::{AuditId, Embedder};
+use csb_mem::storage::{Facets, Field, Order, Question, Space};
+use csb_mem::{AuditId, Embedder, Hit, Query};
 
-use super::facets::{Facets, Space, dot, unit_vectors};
-use super::search::{Best, Hit, principals, question, score_words};
 use crate::error::Fallible;
 use crate::views::bits::Bits;
-use crate::views::rows::{Order, Rows, in_views};
+use crate::views::rows::{Rows, in_views};
 use crate::views::select::Selector;
-use crate::views::term::Field;
 use crate::views::{index_key, vectors};
-use crate::{Error, Query, Recall, Store, journal, ledger};
-
-/// What it adds to a score to involve all whom a question names. A sentence model hardly tells one
-/// name from another, and the index does.
-const NAME_WEIGHT: f64 = 1.0;
-
-/// What it adds to have all of a question's words: enough to single out an id.
-const WORD_WEIGHT: f64 = 0.2;
+use crate::{Error, Recall, Store, journal, ledger};
 
 const ENTRIES_PER_COMMIT: usize = 128;
 
@@ -32,31 +23,18 @@ impl Recall {
         query: &Query,
         embedder: &dyn Embedder,
     ) -> Result<Vec<Hit>, Error> {
-        let (limit, words) = (query.checked_limit()?, question(text, self.reader.names())?);
-        let within = query.selector(&self.reader, (Field::Entry, ""))?;
-        let named = principals(text, self.reader.names());
+        let question = Question::new(text, query, &self.reader, embedder)?;
         self.store.embed(embedder)?;
-        let asked = unit_vectors(embedder, &[text])?.pop().unwrap_or_default();
         self.store.view(|moment| {
             let views = moment.rows.views;
             let (model, size) = vectors::extent(views)?.unwrap_or_default();
-            let mut best = Best::new(limit);
-            score_words(
-                moment,
-                [(words, WORD_WEIGHT), (named, NAME_WEIGHT)],
-                &within.collect(&moment.rows)?,
-                |id, share| {
-                    // An entry that was committed during this call has only its words.
-                    let is_embedded = model == embedder.name() && id.position() <= size;
-                    let vector = is_embedded
-                        .then(|| vectors::read(views, moment.keys, &model, id))
-                        .transpose()?;
-                    let closeness = dot(&vector.unwrap_or_default(), &asked);
-                    best.offer(f64::from(closeness) + share, id);
-                    Ok(())
-                },
-            )?;
-            self.hits(moment, best.finish())
+            question.rank(&self.rules(moment), |id| {
+                // An entry that was committed during this call has only its words.
+                let is_embedded = model == embedder.name() && id.position() <= size;
+                is_embedded
+                    .then(|| vectors::read(views, moment.keys, &model, id))
+                    .transpose()
+            })
         })
     }
 }

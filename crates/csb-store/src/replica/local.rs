@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 use csb_table::Tables;
 
 use crate::engine::{Ahead, Transaction, Value};

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use csb_mem::{AuditId, Erasure, Event, EventKind, Keyring, Leaf, Record};
+use csb_mem::storage::{Erasure, Keyring};
+use csb_mem::{AuditId, Event, EventKind, Leaf, Record};
 
 use crate::engine::Transaction;
 use crate::error::{Fallible, readable};

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use csb_envelope::Timestamp;
-use csb_mem::{AuditId, Record, Thread};
+use csb_mem::storage::{Retention, Thread};
+use csb_mem::{AuditId, Record};
 
 use crate::error::{Fallible, readable};
-use crate::views::term;
 use crate::{Store, journal, ledger, state};
 
 /// The records of a replaced store that must go.
@@ -55,7 +55,7 @@ impl Store {
                 let record = ledger::record(transaction, keys, id)
                     .and_then(|record| record.map(read).transpose());
                 let leaf = match readable(record)? {
-                    Some(Some((leaf, Some(event)))) if !term::is_kept(&event) => leaf,
+                    Some(Some((leaf, Some(event)))) if !Retention::keeps(&event) => leaf,
                     Some(_) => continue,
                     None => {
                         due.unreadable.push(id);

@@ -1,6 +1,6 @@
 //! One page of the tree, and its sealed form.
 
-use csb_mem::Keyring;
+use csb_mem::storage::Keyring;
 
 use crate::engine::{Bulk, Row, Scan, Transaction};
 use crate::entries::{Cell, Entries, Link, Reader, Writer};

@@ -1,12 +1,12 @@
 //! Checks the views against the ledger.
 
-use csb_mem::{AuditId, Keyring, TreeHead};
+use csb_mem::storage::{Field, Keyring, Order};
+use csb_mem::{AuditId, TreeHead};
 use rusqlite::Connection;
 
 use super::bits::{BLOCK, Bits};
-use super::rows::{Order, Rows, Table, blob, in_views};
+use super::rows::{Rows, Table, blob, in_views};
 use super::select::Selector;
-use super::term::Field;
 use super::{Coverage, index_key, indexer, pool_of_one, vectors};
 use crate::error::{Failure, Fallible};
 use crate::pool::Transaction;

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use csb_envelope::Timestamp;
-use csb_mem::{AuditId, DelegationStatus, Erasure, Event, Leaf, Life, Record, Thread};
+use csb_mem::storage::{Erasure, Field, Order, Thread, terms};
+use csb_mem::{AuditId, DelegationStatus, Event, Leaf, Life, Record};
 
 use super::bits::{BLOCK, Bits};
-use super::rows::{Order, Rows, Table};
+use super::rows::{Rows, Table};
 use super::select::Selector;
-use super::term::{self, Field};
 use super::{lives, vectors};
 use crate::error::Fallible;
 use crate::ledger::{self, Dropped};
@@ -73,7 +73,7 @@ impl Batch {
         };
         let status = self.observe(rows, leaf, &event)?;
         let mut name = Vec::new();
-        term::of_record(leaf, &event, status, |field, value| {
+        terms(leaf, &event, status, |field, value| {
             name.clear();
             field.write(leaf.is_private(), value, &mut name);
             match self.postings.get_mut(name.as_slice()) {

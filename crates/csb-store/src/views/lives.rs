@@ -1,8 +1,9 @@
 //! Each delegation's [`Life`], stored under the position of the record that began it.
 
-use csb_mem::{AuditId, Life, Record, Thread};
+use csb_mem::storage::{Order, Thread};
+use csb_mem::{AuditId, Life, Record};
 
-use super::rows::{Order, Rows, Table};
+use super::rows::{Rows, Table};
 use crate::error::{Failure, Fallible};
 
 /// The life that the record `id` of `thread` belongs to, and where that began.

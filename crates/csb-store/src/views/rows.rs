@@ -1,6 +1,6 @@
 //! The one shape that every index is stored in: a key, a slot and a value.
 
-use csb_mem::IndexKey;
+use csb_mem::storage::{IndexKey, Order};
 use rusqlite::params;
 
 use crate::Error;
@@ -41,12 +41,6 @@ impl Table {
     pub(crate) fn whole(self) -> &'static str {
         sql_for!(self, "SELECT key, slot, value FROM ", " ORDER BY key, slot")
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
-    Ascending,
-    Descending,
 }
 
 pub(crate) struct Rows<'a> {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use csb_mem::AuditId;
+use csb_mem::storage::{Field, Filter, Order};
 
 use super::bits::{BLOCK, Bits};
 use super::indexer::read_times;
-use super::rows::{Order, Rows, Table};
-use super::term::Field;
+use super::rows::{Rows, Table};
 use crate::error::Fallible;
 
-/// A condition on records. It reads ahead as it goes, so it serves for one pass in one order.
+/// A [`Filter`] at work. It reads ahead as it goes, so it serves for one pass in one order.
 #[derive(Clone, Debug)]
 pub(crate) enum Selector {
     Term(Postings),
@@ -23,27 +23,34 @@ pub(crate) enum Selector {
     During(Range<u64>, Option<BTreeMap<u64, Range<u64>>>),
 }
 
-impl Selector {
-    pub(crate) fn term(private: bool, field: Field, value: impl AsRef<[u8]>) -> Self {
-        Self::Term(Postings {
-            name: field.name(private, value),
-            ahead: VecDeque::new(),
-            stride: 1,
-            is_spent: false,
-        })
+impl From<Filter> for Selector {
+    fn from(filter: Filter) -> Self {
+        let each = |parts: Vec<Filter>| parts.into_iter().map(Self::from).collect();
+        match filter {
+            Filter::Term {
+                private,
+                field,
+                value,
+            } => Self::Term(Postings {
+                name: field.name(private, value),
+                ahead: VecDeque::new(),
+                stride: 1,
+                is_spent: false,
+            }),
+            Filter::All(parts) => Self::All(each(parts)),
+            Filter::Any(parts) => Self::Any(each(parts)),
+            Filter::Without(kept, dropped) => {
+                Self::Without(Self::from(*kept).into(), Self::from(*dropped).into())
+            }
+            Filter::During(range) => Self::During(range, None),
+        }
     }
+}
 
+impl Selector {
     /// A term among public and private records alike.
     pub(crate) fn either(field: Field, value: impl AsRef<[u8]>) -> Self {
-        Self::Any(
-            [false, true]
-                .map(|private| Self::term(private, field, &value))
-                .into(),
-        )
-    }
-
-    pub(crate) fn without(self, other: Self) -> Self {
-        Self::Without(self.into(), other.into())
+        Filter::either(field, value).into()
     }
 
     /// Visits each block from `first` on that has matches, while `visit` says to go on.

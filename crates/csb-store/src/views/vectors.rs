@@ -1,6 +1,7 @@
 //! The entries' embeddings. Each is sealed, since a vector tells much of its sentence.
 
-use csb_mem::{AuditId, Keyring};
+use csb_mem::AuditId;
+use csb_mem::storage::Keyring;
 use rusqlite::{OptionalExtension, params};
 
 use super::rows::in_views;

@@ -7,7 +7,7 @@ use csb_envelope::Timestamp;
 use csb_mem::EventKind::{self, Admitted, Granted, Refused, Revoked};
 use csb_mem::{AuditId, DelegationStatus, Event, Policy, Reader};
 use csb_sig::{Identity, SecretKey};
-use csb_store::{Checks, Error, Query, Recall, Replica, Store};
+use csb_store::{Admin, Checks, Error, Query, Recall, Replica, Store};
 
 use crate::fixture::{DAY, START, did, event, named};
 use crate::meaning::toy;
@@ -18,7 +18,9 @@ struct Small(Replica<()>);
 impl Small {
     fn new() -> Self {
         let replica = Replica::in_memory(()).unwrap();
-        replica.store().keep_in_memory(40, 1 << 20).unwrap();
+        Admin::of(replica.store())
+            .keep_in_memory(40, 1 << 20)
+            .unwrap();
         Self(replica)
     }
 
@@ -73,7 +75,7 @@ fn the_oldest_quarter_goes_when_the_records_or_their_bytes_reach_the_bound() {
     assert_eq!(small.store().head().unwrap().size(), 1050);
 
     let small = Small::new();
-    small.store().keep_in_memory(40, 40_000).unwrap();
+    Admin::of(small.store()).keep_in_memory(40, 40_000).unwrap();
     for _ in 0..21 {
         let large = of(Admitted, "a").with("text", "x".repeat(5000));
         small.write(START, large, false);
@@ -134,7 +136,7 @@ fn whatever_needs_a_dropped_record_says_so() {
     is_dropped(store.trail(&named("old")), 11);
     is_dropped(store.prove_inclusion(first, head), 11);
     is_dropped(store.prove_consistency(1, early), 11);
-    is_dropped(store.backup(&folder.path().join("backup")), 11);
+    is_dropped(Admin::of(&store).backup(&folder.path().join("backup")), 11);
     is_dropped(recall.step(first), 11);
     is_dropped(recall.steps(&query.after(cursor)), 11);
     is_dropped(recall.delegation(&named("old")), 11);
@@ -195,7 +197,7 @@ fn times_embeddings_erasure_and_rotation_work_on_what_is_kept() {
 
     small.write(second(76), of(Revoked, "1"), true);
     store.rotate_data_key(second(77)).unwrap();
-    let erased = store.erase_due(&policy, START + DAY + policy.retention);
+    let erased = Admin::of(&store).erase_due(&policy, START + DAY + policy.retention);
     assert_eq!(erased, Ok(1));
     small.fill(5);
     let audit = store.audit(&Checks::new().deep()).unwrap();

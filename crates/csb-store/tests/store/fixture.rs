@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use csb_envelope::{DelegationRef, Did, Instruction, Level, Scopes, Timestamp};
-use csb_mem::{AuditId, DataKey, Event, EventKind, Keyring, Reader, TreeHead};
-use csb_store::{Error, Query, Recall, Replica, State, Store};
+use csb_mem::storage::Keyring;
+use csb_mem::{AuditId, DataKey, Event, EventKind, Reader, TreeHead};
+use csb_store::{Admin, Error, Query, Recall, Replica, State, Store};
 use csb_table::{Table, Tables};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -183,7 +184,8 @@ impl Home {
 
 /// Makes the store at `path` what `backup` is, with nothing carried over.
 pub(crate) fn restore(backup: &Store, path: &Path, key: &DataKey) -> Result<TreeHead, Error> {
-    let restored = Store::at(path, key)?.restore_from(backup, START, |_| false, |it| Ok(it.head));
+    let restored =
+        Admin::of(&Store::at(path, key)?).restore_from(backup, START, |_| false, |it| Ok(it.head));
     restored.map(|(head, _)| head)
 }
 
@@ -206,10 +208,7 @@ pub(crate) fn event(kind: EventKind, id: &str, holder: &str, scope: &str) -> Eve
     let mut event = Event::new(kind).by(&did(holder));
     (event.delegations, event.chain) = (vec![named(id)], vec![did("yilan"), did(holder)]);
     (event.scope, event.level) = (Scopes::new([scope]).ok(), Some(Level::Execute));
-    match kind {
-        EventKind::Revoked | EventKind::Expired => event.with("status", kind.as_str()),
-        _ => event,
-    }
+    event
 }
 
 pub(crate) fn doing(mut event: Event, action: &str, resource: &str) -> Event {

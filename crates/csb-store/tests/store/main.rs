@@ -12,6 +12,7 @@ mod meaning;
 mod migration;
 mod model;
 mod pages;
+mod parity;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queries;

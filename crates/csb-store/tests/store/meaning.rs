@@ -1,7 +1,7 @@
 //! Search by meaning, with a model of three words. `tests/semantic` has the real one.
 
 use csb_mem::{Embedder, EventKind, Policy};
-use csb_store::{Checks, Error, Query};
+use csb_store::{Admin, Checks, Error, Query};
 
 use crate::fixture::{Home, START, event};
 
@@ -89,7 +89,7 @@ fn vectors_are_made_once_and_follow_rotation_and_erasure() {
         false,
     );
     assert_eq!(
-        home.store.erase_due(&policy, START + policy.retention),
+        Admin::of(&home.store).erase_due(&policy, START + policy.retention),
         Ok(2)
     );
     assert_eq!(

@@ -1,7 +1,7 @@
 //! Stores of formats 1 and 2, whose working state is a snapshot and a journal in JSON.
 
 use csb_mem::{Event, EventKind, Policy};
-use csb_store::{Error, Replica, Store};
+use csb_store::{Admin, Error, Replica, Store};
 
 use crate::fixture::{Home, Notes, START, notes, restore};
 
@@ -146,10 +146,10 @@ fn upkeep_leaves_an_earlier_store_in_its_format() {
     assert_eq!(notes(&home.replica), NOTES);
     assert_eq!(home.store.rotate_data_key(START), Ok(2));
     assert_eq!(
-        home.store.erase_due(&policy, START + policy.retention),
+        Admin::of(&home.store).erase_due(&policy, START + policy.retention),
         Ok(1)
     );
-    home.store.backup(&home.path("backup")).unwrap();
+    Admin::of(&home.store).backup(&home.path("backup")).unwrap();
     assert_eq!(format(&home), 1);
     assert_whole(&home.store);
     assert_eq!(notes(&home.replica), NOTES);
@@ -165,14 +165,13 @@ fn upkeep_leaves_an_earlier_store_in_its_format() {
 #[test]
 fn a_restore_changes_neither_an_earlier_backup_nor_the_store_that_it_replaces() {
     let (home, policy) = (in_format_1(Home::in_file()), Policy::default());
-    home.store.backup(&home.path("backup")).unwrap();
+    Admin::of(&home.store).backup(&home.path("backup")).unwrap();
     let before = std::fs::read(home.path("backup")).unwrap();
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
     restore(&backup, &home.path("csb.db"), &home.key).unwrap();
     assert_eq!(format(&home), 1);
 
-    let (_, replaced) = home
-        .store
+    let (_, replaced) = Admin::of(&home.store)
         .restore_from(
             &backup,
             START,
@@ -193,7 +192,7 @@ fn a_restore_changes_neither_an_earlier_backup_nor_the_store_that_it_replaces() 
     let replaced = Store::open(&replaced.unwrap(), &home.key).unwrap();
     home.store.rotate_data_key(START).unwrap();
     assert_whole(&replaced);
-    home.store
+    Admin::of(&home.store)
         .erase_due(&policy, START + policy.retention)
         .unwrap();
     replaced.verify().unwrap();
@@ -206,7 +205,9 @@ fn a_restore_changes_neither_an_earlier_backup_nor_the_store_that_it_replaces() 
 fn an_earlier_store_is_moved_to_postgres_and_migrated_there() {
     let home = in_format_1(Home::in_file());
     let schema = crate::server::Schema::of(home.folder.path());
-    let moved = home.store.move_to_postgres(&schema.place()).unwrap();
+    let moved = Admin::of(&home.store)
+        .move_to_postgres(&schema.place())
+        .unwrap();
     assert_whole(&moved);
     Replica::new(moved.clone(), Notes::default())
         .write(|_, _| ())

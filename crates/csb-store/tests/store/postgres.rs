@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use csb_mem::{EventKind, Policy};
-use csb_store::{Checks, Error, Postgres, Query, Replica, Store};
+use csb_store::{Admin, Checks, Error, Postgres, Query, Replica, Store};
 
 use crate::fixture::{Home, Notes, START, event, notes};
 use crate::meaning::toy;
@@ -67,8 +67,10 @@ fn a_store_goes_to_postgres_and_comes_back_whole_under_load() {
     fill(&home);
     let (head, schema) = (home.store.head().unwrap(), Schema::of(home.folder.path()));
     let earlier = home.path("earlier");
-    home.store.backup(&earlier).unwrap();
-    let moved = home.store.move_to_postgres(&schema.place()).unwrap();
+    Admin::of(&home.store).backup(&earlier).unwrap();
+    let moved = Admin::of(&home.store)
+        .move_to_postgres(&schema.place())
+        .unwrap();
     assert_eq!(moved.head(), Ok(head));
     assert_eq!(
         home.replica.write(|notes, _| notes.add("late")),
@@ -80,13 +82,14 @@ fn a_store_goes_to_postgres_and_comes_back_whole_under_load() {
     );
 
     // The same store again, as after a move that was killed between its two commits.
-    let again = Store::open(&earlier, &home.key)
-        .unwrap()
-        .move_to_postgres(&schema.place());
+    let again =
+        Admin::of(&Store::open(&earlier, &home.key).unwrap()).move_to_postgres(&schema.place());
     assert_eq!(again.unwrap().head(), Ok(head));
 
     std::fs::remove_file(home.path("csb.db")).unwrap();
-    let copied = while_writing(&home, || moved.backup(&home.path("backup")).unwrap());
+    let copied = while_writing(&home, || {
+        Admin::of(&moved).backup(&home.path("backup")).unwrap()
+    });
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
     assert_eq!(
         backup.audit(&Checks::new().since(head)).unwrap().head,
@@ -110,7 +113,7 @@ fn a_damaged_store_is_not_moved() {
     home.sql("csb.db", "UPDATE ledger SET payload = NULL");
     let schema = Schema::of(home.folder.path());
     assert!(matches!(
-        home.store.move_to_postgres(&schema.place()),
+        Admin::of(&home.store).move_to_postgres(&schema.place()),
         Err(Error::Damaged(_))
     ));
     home.store.head().unwrap();
@@ -186,7 +189,10 @@ fn the_views_of_another_machine_follow_rotation_and_erasure() {
         event(EventKind::Revoked, "ended", "ruolan", "docs"),
         true,
     );
-    assert_eq!(other.erase_due(&policy, START + policy.retention), Ok(2));
+    assert_eq!(
+        Admin::of(&other).erase_due(&policy, START + policy.retention),
+        Ok(2)
+    );
     assert_eq!(home.listed("yilan", Query::new()), [1]);
     home.store.audit(&Checks::new().deep()).unwrap();
 }

@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use csb_mem::{AuditId, DataKey, Event, EventKind};
-use csb_store::{Error, Query, Replica, Store};
+use csb_store::{Admin, Error, Query, Replica, Store};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
@@ -119,7 +119,7 @@ fn a_reader_and_a_hasty_writer_do_not_wait_for_another_process() {
 #[test]
 fn a_checked_read_sees_a_rollback_until_a_new_era_begins() {
     let home = Home::new();
-    let store = home.store.clone().with_witness(&home.path("witness"));
+    let store = Admin::of(&home.store).with_witness(&home.path("witness"));
     let replica = Replica::new(store, Notes::default());
     let check = || replica.read_checked(|notes, is_rolled_back| (notes.count(), is_rolled_back));
     count(&replica).unwrap();
@@ -203,7 +203,7 @@ fn a_newer_format_is_refused_with_every_byte_untouched() {
         } = Home::in_file();
         count(&replica).unwrap();
         let (path, backup) = (folder.path().join("csb.db"), folder.path().join("backup"));
-        store.backup(&backup).unwrap();
+        Admin::of(&store).backup(&backup).unwrap();
         let newer = Connection::open(&path).unwrap();
         newer
             .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, left_in_the_log)
@@ -268,7 +268,7 @@ fn only_the_owner_can_read_the_files() {
     let home = Home::new();
     count(&home.replica).unwrap();
     home.store.index().unwrap();
-    home.store.backup(&home.path("backup")).unwrap();
+    Admin::of(&home.store).backup(&home.path("backup")).unwrap();
     for file in std::fs::read_dir(home.folder.path())
         .unwrap()
         .map(Result::unwrap)

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use csb_mem::{AuditId, DataKey, Event, EventKind, Policy};
-use csb_store::{Checks, Error, Query, Store};
+use csb_store::{Admin, Checks, Error, Query, Store};
 
 use crate::fixture::{DAY, Home, START, event, named, notes, restore};
 
@@ -58,15 +58,17 @@ fn retention_erases_whole_delegations_and_every_proof_still_holds() {
     );
 
     let due = START + DAY + policy.retention;
-    assert_eq!(home.store.erase_due(&policy, START + 400 * DAY), Ok(0));
     assert_eq!(
-        home.store
-            .erase_due(&policy, due - Duration::from_millis(1)),
+        Admin::of(&home.store).erase_due(&policy, START + 400 * DAY),
+        Ok(0)
+    );
+    assert_eq!(
+        Admin::of(&home.store).erase_due(&policy, due - Duration::from_millis(1)),
         Ok(1)
     );
     assert!(home.holds("ancient") && home.holds(&sealed));
-    assert_eq!(home.store.erase_due(&policy, due), Ok(5));
-    assert_eq!(home.store.erase_due(&policy, due), Ok(0));
+    assert_eq!(Admin::of(&home.store).erase_due(&policy, due), Ok(5));
+    assert_eq!(Admin::of(&home.store).erase_due(&policy, due), Ok(0));
     assert!(
         !home.holds("ancient")
             && !home.holds("loose-refusal")
@@ -108,7 +110,7 @@ fn retention_erases_whole_delegations_and_every_proof_still_holds() {
         false,
     );
     assert_eq!(
-        home.store.erase_due(&policy, due + 5 * policy.retention),
+        Admin::of(&home.store).erase_due(&policy, due + 5 * policy.retention),
         Ok(2)
     );
     assert_eq!(home.listed("yilan", Query::new()), [13, 5]);
@@ -142,7 +144,7 @@ fn an_erasure_that_is_cut_short_verifies_and_is_finished_later() {
         .unwrap();
     home.spoil("UPDATE ON ledger", "old.position > 550");
     assert!(
-        home.store
+        Admin::of(&home.store)
             .erase_due(&policy, START + policy.retention)
             .is_err()
     );
@@ -151,7 +153,7 @@ fn an_erasure_that_is_cut_short_verifies_and_is_finished_later() {
     assert_eq!(home.recall("yilan").step(AuditId::new(600)), Ok(None));
 
     home.mend("ledger");
-    home.store.erase_due(&policy, START).unwrap();
+    Admin::of(&home.store).erase_due(&policy, START).unwrap();
     assert_eq!(home.store.audit(&Checks::new().deep()).unwrap().erased, 602);
 }
 
@@ -166,7 +168,7 @@ fn an_edited_view_cannot_bring_erasure_forward() {
     home.store.index().unwrap();
     home.sql("csb.db-views", "DELETE FROM lives");
     assert_eq!(
-        home.store.erase_due(&policy, START + 2 * policy.retention),
+        Admin::of(&home.store).erase_due(&policy, START + 2 * policy.retention),
         Ok(0)
     );
 }
@@ -264,9 +266,11 @@ fn a_rotation_that_is_cut_short_loses_nothing() {
 #[test]
 fn a_backup_taken_under_load_is_one_moment_and_restores_under_open_replicas() {
     let home = Home::in_file();
-    let head = while_writing(&home, || home.store.backup(&home.path("backup")).unwrap());
+    let head = while_writing(&home, || {
+        Admin::of(&home.store).backup(&home.path("backup")).unwrap()
+    });
     assert!(matches!(
-        home.store.backup(&home.path("backup")),
+        Admin::of(&home.store).backup(&home.path("backup")),
         Err(Error::Invalid(_))
     ));
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
@@ -293,7 +297,7 @@ fn a_restore_replaces_a_wrecked_store_and_never_a_sound_one_with_a_bad_backup() 
         event(EventKind::Granted, "a", "ruolan", "docs"),
         false,
     );
-    let head = home.store.backup(&home.path("backup")).unwrap();
+    let head = Admin::of(&home.store).backup(&home.path("backup")).unwrap();
     let backup = Store::open(&home.path("backup"), &home.key).unwrap();
     std::fs::write(home.path("wrecked"), "not a database ".repeat(999)).unwrap();
     for name in ["wrecked", "missing"] {
@@ -386,7 +390,7 @@ fn rotation_and_erasure_say_done_only_when_no_file_has_the_old_data() {
             false,
         );
         let erase = || {
-            home.store
+            Admin::of(&home.store)
                 .erase_due(&policy, START + policy.retention)
                 .map(drop)
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use csb_envelope::{Code, Did, Refusal};
-use csb_mem::{Event, EventKind};
+use csb_mem::Event;
 use csb_push::Draft;
 use csb_sig::{Link, Revocation, Token};
 
@@ -43,11 +43,7 @@ impl Engine<'_> {
             .iter()
             .filter(|known| self.review_grant(known, Some(&cause)));
         if ended.count() == 0 {
-            let mut event = Event::new(EventKind::Revoked)
-                .by(revoker)
-                .with_token(token.as_str())
-                .with("delegation_id", delegation.id())
-                .with("delegation_iss", delegation.issuer().as_str());
+            let mut event = Event::ineffective_revocation(delegation, token.as_str()).by(revoker);
             // Only a revocation that is known to count may write into a delegation's trail.
             if counts || revoker == delegation.issuer() {
                 event.delegations = named

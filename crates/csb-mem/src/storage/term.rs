@@ -1,13 +1,14 @@
 //! What a record can be found by.
 
 use csb_envelope::Language;
-use csb_mem::{DelegationStatus, Event, EventKind, Leaf, Names, Thread, Trigger};
 
-use super::words;
+use super::{Retention, Thread, words};
+use crate::{DelegationStatus, Event, Leaf, Names, Trigger};
 
 /// A term is one of these and a value. The numbers are part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Field {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Field {
     /// Every record that has not been erased. No value.
     Record = 0,
     /// Those that make an entry. No value.
@@ -16,16 +17,27 @@ pub(crate) enum Field {
     Loose = 2,
     /// Those that retention never erases. No value.
     Kept = 3,
+    /// The record's kind of event.
     Kind = 4,
+    /// What its entry remembers.
     Trigger = 5,
+    /// Each tag of its entry.
     Tag = 6,
+    /// Each word of its entry, in both languages.
     Word = 7,
+    /// Its delegation's [`Thread`].
     Thread = 8,
+    /// Its delegation's id.
     DelegationId = 9,
+    /// Its delegation's status now. This term alone changes: when the delegation ends.
     DelegationStatus = 10,
+    /// Each of its scopes.
     Scope = 11,
+    /// Its instruction's resource.
     Resource = 12,
+    /// Its instruction's id.
     Instruction = 13,
+    /// Its conflict's id.
     Conflict = 14,
     /// The principal whose keys a record is about.
     Subject = 15,
@@ -46,12 +58,13 @@ impl Field {
     ///
     /// Private records have terms of their own. Otherwise a public record, which anyone with the
     /// file can read, would give away the terms that it shares with a private one.
-    pub(crate) fn write(self, private: bool, value: &[u8], name: &mut Vec<u8>) {
+    pub fn write(self, private: bool, value: &[u8], name: &mut Vec<u8>) {
         name.extend([private.into(), self as u8]);
         name.extend(value);
     }
 
-    pub(crate) fn name(self, private: bool, value: impl AsRef<[u8]>) -> Vec<u8> {
+    /// The term's name, as [`write`](Self::write) gives it.
+    pub fn name(self, private: bool, value: impl AsRef<[u8]>) -> Vec<u8> {
         let mut name = Vec::new();
         self.write(private, value.as_ref(), &mut name);
         name
@@ -60,8 +73,8 @@ impl Field {
 
 /// Visits the terms of a record whose delegation has `status`. It may repeat one.
 ///
-/// They depend on no alias or setting, so the same ledger always gives the same views.
-pub(crate) fn of_record(
+/// They depend on no alias or setting, so the same ledger always gives the same index.
+pub fn terms(
     leaf: &Leaf,
     event: &Event,
     status: DelegationStatus,
@@ -81,7 +94,7 @@ pub(crate) fn of_record(
         }
         None => visit(Field::Loose, ""),
     }
-    if is_kept(event) {
+    if Retention::keeps(event) {
         visit(Field::Kept, "");
     }
     if event.cross_domain {
@@ -160,10 +173,4 @@ pub(crate) fn of_record(
     {
         words::of_text(text, |word| visit(Field::Word, word));
     }
-}
-
-/// Whether `event` explains the node itself, for as long as it has a ledger.
-pub(crate) fn is_kept(event: &Event) -> bool {
-    use EventKind::{Erased, Key, Setting, Trust};
-    event.delegations.is_empty() && matches!(event.kind, Key | Trust | Setting | Erased)
 }

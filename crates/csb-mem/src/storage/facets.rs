@@ -3,9 +3,9 @@
 //! The vector of a whole sentence is mostly its names and its scope, so a grant lies next to its own
 //! revocation. Here the two facets are embedded apart and added, and names are left to the index.
 
-use csb_mem::{Embedder, Event, EventKind};
+use std::fmt;
 
-use crate::error::Fallible;
+use crate::{Embedder, Error, Event, EventKind};
 
 /// Of what happened, where the topic has 1.
 const HAPPENING_WEIGHT: f32 = 2.0;
@@ -97,15 +97,16 @@ const ACROSS_DOMAINS: [&str; 4] = [
 ];
 
 /// All that a vector says of an entry.
-#[derive(Default)]
-pub(super) struct Facets {
+#[derive(Debug, Default)]
+pub struct Facets {
     kind: Option<EventKind>,
     crosses_domains: bool,
     topic: String,
 }
 
 impl Facets {
-    pub(super) fn of(event: &Event) -> Self {
+    /// The facets of the entry for `event`.
+    pub fn of(event: &Event) -> Self {
         let kind = match event.kind {
             EventKind::Sent => EventKind::Admitted,
             kind => kind,
@@ -132,7 +133,7 @@ impl Facets {
 }
 
 /// One model's vectors for everything that can happen.
-pub(super) struct Space<'a> {
+pub struct Space<'a> {
     embedder: &'a dyn Embedder,
     /// The direction that all the phrases share. It tells no entry from another, so it is taken out.
     common: Vec<f32>,
@@ -140,8 +141,15 @@ pub(super) struct Space<'a> {
     across_domains: Vec<f32>,
 }
 
+impl fmt::Debug for Space<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Space").field(&self.embedder.name()).finish()
+    }
+}
+
 impl<'a> Space<'a> {
-    pub(super) fn new(embedder: &'a dyn Embedder) -> Fallible<Self> {
+    /// Embeds a few dozen fixed phrases.
+    pub fn new(embedder: &'a dyn Embedder) -> Result<Self, Error> {
         let phrases = HAPPENINGS.iter().flat_map(|(_, phrases)| phrases);
         let phrases: Vec<&str> = phrases.chain(&ACROSS_DOMAINS).copied().collect();
         let vectors = unit_vectors(embedder, &phrases)?;
@@ -163,7 +171,7 @@ impl<'a> Space<'a> {
     }
 
     /// A vector for each of `entries`.
-    pub(super) fn place(&self, entries: &[Facets]) -> Fallible<Vec<Vec<f32>>> {
+    pub fn place(&self, entries: &[Facets]) -> Result<Vec<Vec<f32>>, Error> {
         // Delegations repeat themselves, and the model is the whole cost.
         let mut topics: Vec<&str> = entries.iter().map(|entry| entry.topic.as_str()).collect();
         topics.sort_unstable();
@@ -189,22 +197,24 @@ impl<'a> Space<'a> {
     }
 }
 
-pub(super) fn unit_vectors(embedder: &dyn Embedder, texts: &[&str]) -> Fallible<Vec<Vec<f32>>> {
+pub(crate) fn unit_vectors(
+    embedder: &dyn Embedder,
+    texts: &[&str],
+) -> Result<Vec<Vec<f32>>, Error> {
     let vectors = embedder.embed(texts)?;
     let width = vectors.first().map_or(0, Vec::len);
     let is_sound = |vector: &Vec<f32>| {
         width > 0 && vector.len() == width && vector.iter().all(|number| number.is_finite())
     };
     if vectors.len() != texts.len() || !vectors.iter().all(is_sound) {
-        return Err(csb_mem::Error::Model(
+        return Err(Error::Model(
             "it did not give one finite vector for each text, all of one length".into(),
-        )
-        .into());
+        ));
     }
     Ok(vectors.into_iter().map(unit).collect())
 }
 
-pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 

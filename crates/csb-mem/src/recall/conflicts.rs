@@ -4,14 +4,10 @@ use std::collections::BTreeSet;
 
 use csb_envelope::json::Value;
 use csb_envelope::{Code, Did};
-use csb_mem::{AuditId, Event, EventKind, Leaf};
 use serde::Deserialize;
 
-use crate::error::Fallible;
-use crate::views::Moment;
-use crate::views::select::Selector;
-use crate::views::term::Field;
-use crate::{Error, Recall};
+use crate::storage::{Field, Filter, View};
+use crate::{Event, EventKind, Leaf, Recall};
 
 /// The facts that describe every side.
 const OF_EVERY_SIDE: [&str; 4] = ["log", "summary", "side", "flaw"];
@@ -19,23 +15,34 @@ const OF_EVERY_SIDE: [&str; 4] = ["log", "summary", "side", "flaw"];
 /// What comes between an action and its arguments in a sentence that 0.1.0 stored.
 const BEFORE_ARGS: &str = "\" with \"";
 
-impl Recall {
+impl<V: View> Recall<V> {
     /// Whether the seals let the reader read every side of the private conflict with this id.
-    pub fn may_read_private_conflict(&self, id: &str) -> Result<bool, Error> {
-        self.store
-            .view(|moment| self.may_read_every_side(moment, id))
+    ///
+    /// An erased side cannot say who may read it, so nobody may.
+    pub fn may_read_private_conflict(&self, id: &str) -> Result<bool, V::Error> {
+        let terms = [
+            (Field::Conflict, id),
+            (Field::Kind, EventKind::Conflict.as_str()),
+        ];
+        let terms = terms.map(|(field, value)| Filter::term(true, field, value));
+        let (mut found, mut expected) = (BTreeSet::new(), BTreeSet::new());
+        for side in self.all(Filter::All(terms.into()))? {
+            match self.view.load(side)? {
+                Some((leaf, event, life)) if self.reader.may_read(&leaf, &event, &life) => {
+                    found.insert(side.position());
+                    expected.extend(neighbours(side.position(), &event));
+                }
+                _ => return Ok(false),
+            }
+        }
+        Ok(!found.is_empty() && expected.is_subset(&found))
     }
 
     /// Removes from `event` what it tells of other sides, as far as the reader may not read them.
-    pub(super) fn seal_other_sides(
-        &self,
-        moment: &Moment<'_>,
-        leaf: &Leaf,
-        event: &mut Event,
-    ) -> Fallible<()> {
+    pub(super) fn seal_other_sides(&self, leaf: &Leaf, event: &mut Event) -> Result<(), V::Error> {
         if leaf.is_private()
             && let Some(conflict) = event.text("conflict_id")
-            && !self.may_read_every_side(moment, conflict)?
+            && !self.may_read_private_conflict(conflict)?
         {
             event
                 .detail
@@ -76,28 +83,6 @@ impl Recall {
         {
             side.insert("args_withheld".into(), true.into());
         }
-    }
-
-    /// An erased side can no longer say who may read it, so nobody may.
-    fn may_read_every_side(&self, moment: &Moment<'_>, conflict: &str) -> Fallible<bool> {
-        let terms = [
-            (Field::Conflict, conflict),
-            (Field::Kind, EventKind::Conflict.as_str()),
-        ];
-        let terms = terms.map(|(field, value)| Selector::term(true, field, value));
-        let (mut found, mut expected) = (BTreeSet::new(), BTreeSet::new());
-        for (block, bits) in Selector::All(terms.into()).collect(&moment.rows)? {
-            for position in bits.positions(block) {
-                match moment.load(AuditId::new(position))? {
-                    Some((leaf, event, life)) if self.reader.may_read(&leaf, &event, &life) => {
-                        found.insert(position);
-                        expected.extend(neighbours(position, &event));
-                    }
-                    _ => return Ok(false),
-                }
-            }
-        }
-        Ok(!found.is_empty() && expected.is_subset(&found))
     }
 }
 
