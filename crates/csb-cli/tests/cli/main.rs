@@ -16,6 +16,7 @@ mod partners;
 mod pasting;
 mod postgres;
 mod processes;
+mod queries;
 mod serving;
 mod settings;
 mod superseding;

@@ -9,6 +9,7 @@ mod memory;
 mod notices;
 mod openapi;
 mod pages;
+mod queries;
 mod running;
 mod strangers;
 mod turns;
