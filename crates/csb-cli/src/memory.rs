@@ -96,7 +96,7 @@ impl Command {
             } => {
                 let page = reading
                     .recall(&node, &bar)?
-                    .entries(&paging.apply(filter.query(node)?))?;
+                    .entries(&paging.apply(filter.query(&node)?))?;
                 tables::show_page(context, &page, tables::entries(&page.items))
             }
             Self::Show { id, reading } => {
@@ -113,7 +113,10 @@ impl Command {
                 reading,
                 filter,
             } => {
-                let (recall, query) = (reading.recall(&node, &bar)?, filter.query(node)?.limit(limit));
+                let (recall, query) = (
+                    reading.recall(&node, &bar)?,
+                    filter.query(&node)?.limit(limit),
+                );
                 let text = text.join(" ");
                 let hits = match model.load(&bar)? {
                     Some(embedder) => recall.search_by_meaning(&text, &query, embedder.as_ref())?,
@@ -127,7 +130,7 @@ impl Command {
                 paging,
             } => {
                 let recall = reading.recall(&node, &bar)?;
-                let page = recall.delegations(&paging.apply(filter.query(node)?))?;
+                let page = recall.delegations(&paging.apply(filter.query(&node)?))?;
                 tables::show_page(
                     context,
                     &page,
@@ -139,7 +142,7 @@ impl Command {
                 context.show(&delegation, tables::delegation(&delegation))
             }
             Self::Stats { reading, filter } => {
-                let stats = reading.recall(&node, &bar)?.stats(&filter.query(node)?)?;
+                let stats = reading.recall(&node, &bar)?.stats(&filter.query(&node)?)?;
                 context.show(&stats, counts(&stats))
             }
             Self::Rebuild => {

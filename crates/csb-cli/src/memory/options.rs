@@ -7,7 +7,9 @@ use anyhow::Result;
 use clap::Args;
 use csb::mem::{self, Delegation, Trigger};
 use csb::store::{self, Cursor, Query, Recall};
-use csb::{Code, DelegationRef, DelegationStatus, Did, InstructionId, Language, Node, Refusal, Scope};
+use csb::{
+    Code, DelegationRef, DelegationStatus, Did, InstructionId, Language, Node, Refusal, Scope,
+};
 use csb_envelope::typed;
 use csb_envelope::{Quoted, Resource};
 

@@ -3,6 +3,25 @@
 use crate::world::{World, items};
 
 #[test]
+fn a_display_name_finds_all_that_happens_under_its_grant() {
+    let (_world, origin, sender, executor) = World::with_trio();
+    let chain = origin.grant(&sender, "--name 白芷🌿");
+    executor.admit(sender.instruct(&executor, &chain, ""));
+    origin.feed("revoke --chain -", &chain).ok();
+    for (home, events) in [
+        (&origin, ["revoked", "created"]),
+        (&executor, ["executed", "created"]),
+    ] {
+        let page = home.json("memory list --grantee 白芷");
+        let found = items(&page["items"]).iter();
+        assert_eq!(
+            Vec::from_iter(found.map(|it| &it["metadata"]["event"])),
+            events
+        );
+    }
+}
+
+#[test]
 fn memory_is_asked_with_display_names_and_chinese_words() {
     let world = World::new();
     let origin = world.init("home:origin:suqing");

@@ -204,7 +204,10 @@ fn check_shape(event: &Event) -> Result<(), Error> {
 }
 
 /// `event`, with the principals of its `grant`, and with that grant's terms where it has none.
-fn completed(event: Event, grant: Event) -> Event {
+fn completed(mut event: Event, grant: Event) -> Event {
+    if let Some(name) = grant.text("grantee") {
+        event = event.with_grantee(name);
+    }
     Event {
         delegations: grant.delegations,
         chain: grant.chain,

@@ -36,7 +36,7 @@ fn a_query_is_read_as_a_url_prints_it() {
         ("tag=delegation&grantee=白芷", &[3, 1]),
         ("grantee=%E7%99%BD%E8%8A%B7+🌿", &[3, 1]),
         ("grantee=agent:baizhi&grantor=origin:suqing", &[3, 1]),
-        ("grantee=墨鱼", &[2]),
+        ("grantee=墨鱼", &[5, 4, 2]),
         ("scope=账目", &[3, 1]),
         ("status=活跃", &[3, 1]),
         (" Status = REVOKED &", &[5, 4, 2]),

@@ -6,7 +6,6 @@ use std::time::Duration;
 use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
 use csb_mem::{DelegationStatus, Event, EventKind};
 use csb_sig::{Chain, Grant, Link};
-use serde_json::json;
 
 use crate::engine::Engine;
 use crate::engine::state::State;
@@ -126,10 +125,9 @@ impl Engine<'_> {
             .with_token(grant.as_str())
             .with("expires_at", grant.expires_at().as_millis())
             .with("kind", grant.kind().as_str())
-            .with("max_uses", grant.max_uses())
-            .with("grantee", grant.grantee());
+            .with("max_uses", grant.max_uses());
         if let Some(old) = self.state.superseded_by(&known.link, self.now) {
-            event = event.with("supersedes", json!(old));
+            event = event.superseding(&old);
         }
         self.record(describe(event), known.private);
         self.remind_of_expiry(&known);

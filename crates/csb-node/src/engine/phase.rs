@@ -272,7 +272,9 @@ fn verdict_record(task: &Task, grant: Option<&Delegation>) -> Event {
 }
 
 fn task_record(kind: EventKind, task: &Task, grant: Option<&Delegation>) -> Event {
-    let mut event = Event::new(kind).with("msg_hash", task.msg_hash.to_string());
+    let mut event = Event::new(kind)
+        .with("msg_hash", task.msg_hash.to_string())
+        .with("grantee", grant.and_then(|known| known.grant().grantee()));
     event.actor = task.sender().cloned();
     event.delegations = grant.map(|grant| grant.lineage.clone()).unwrap_or_default();
     event.chain = task.principals().into();

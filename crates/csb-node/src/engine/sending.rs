@@ -70,6 +70,10 @@ impl Engine<'_> {
             .with_token(invocation.as_str())
             .with("executor", executor.as_str())
             .with(
+                "grantee",
+                invocation.chain().last().and_then(|it| it.grantee()),
+            )
+            .with(
                 "msg_hash",
                 invocation.msg_hash().map(|hash| hash.to_string()),
             )

@@ -71,7 +71,9 @@ impl Delegation {
 
     /// A record with all that identifies the grant, at the node `local`.
     pub(crate) fn event(&self, kind: EventKind, local: &Did) -> Event {
-        let mut event = Event::new(kind).by(self.link.issuer());
+        let mut event = Event::new(kind)
+            .by(self.link.issuer())
+            .with("grantee", self.grant().grantee());
         (event.delegations, event.chain) = (self.lineage.clone(), self.principals.clone());
         (event.scope, event.level) = (
             Some(self.grant().scopes().clone()),
