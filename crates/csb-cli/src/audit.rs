@@ -116,7 +116,7 @@ impl Command {
                 let node = context.node()?;
                 let query = kind
                     .into_iter()
-                    .fold(paging.apply(filter.query()?), Query::kind);
+                    .fold(paging.apply(filter.query(&node)?), Query::kind);
                 let page = reading.recall(&node, &bar)?.steps(&query)?;
                 tables::show_page(context, &page, tables::steps(&page.items))
             }

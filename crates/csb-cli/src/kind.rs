@@ -2,7 +2,7 @@
 
 use csb::Refusal;
 use csb::sig::pasted;
-use csb_envelope::{Envelope, TrustList, json};
+use csb_envelope::{TrustList, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -15,6 +15,8 @@ pub(crate) enum Kind {
     TrustList,
     Settings,
     PrivateKey,
+    ConflictLog,
+    Entry,
 }
 
 impl Kind {
@@ -41,8 +43,11 @@ impl Kind {
             () if has("csb_domain") => Self::Introduction,
             () if has("kty") && has("d") => Self::PrivateKey,
             () if TrustList::recognises(&file) => Self::TrustList,
+            () if has("message") || has("params") => Self::Request,
+            () if has("conflict_log") => Self::ConflictLog,
+            () if file.get("source").is_some_and(|it| it == "delegation") => Self::Entry,
             () if crate::settings::recognises(&file) => Self::Settings,
-            () => text.parse::<Envelope>().ok().map(|_| Self::Request)?,
+            () => return None,
         })
     }
 
@@ -57,6 +62,8 @@ impl Kind {
             Self::TrustList => "a v0.8 trust list",
             Self::Settings => "a block of settings",
             Self::PrivateKey => "a private key",
+            Self::ConflictLog => "the log of a conflict",
+            Self::Entry => "a memory entry",
         }
     }
 
@@ -70,6 +77,12 @@ impl Kind {
             Self::Request => "Give it to `csb admit`.",
             Self::Statement | Self::Table | Self::TrustList | Self::Settings => {
                 "Give it to `csb import`."
+            }
+            Self::ConflictLog => {
+                "An executor writes its own. Read one with `csb --json conflict show ID`."
+            }
+            Self::Entry => {
+                "A node makes its own from its ledger. Read them with `csb memory list`."
             }
             Self::PrivateKey => "Keep it secret; only `csb init --key` takes one.",
         }

@@ -17,7 +17,31 @@ use crate::output::one_line;
 
 /// Whether `file` has a member that `config.toml` or `notices.toml` would take.
 pub(crate) fn recognises(file: &Object) -> bool {
-    (file.keys()).any(|name| settings::knows::<Config>(name) || is_for_notices(name))
+    file.keys().any(|name| is_setting(name))
+}
+
+/// Refuses a file of another kind that also has a block of settings, which its reader would pass over.
+pub(crate) fn check_none_in(path: &Path, text: &str) -> Result<(), Refusal> {
+    let file = json::parse_trusted_object(text.as_bytes())?;
+    // The protocol's blocks all have two words. A v0.8 file may have a `memory` or a `language` of its own.
+    match file
+        .keys()
+        .find(|name| name.contains('_') && is_setting(name))
+    {
+        None => Ok(()),
+        Some(name) => Err(Refusal::malformed(
+            format!(
+                "{} also holds the settings {}",
+                input::name(path),
+                Quoted::new(name)
+            ),
+            "Import those from a file of their own.",
+        )),
+    }
+}
+
+fn is_setting(name: &str) -> bool {
+    settings::knows::<Config>(name) || is_for_notices(name)
 }
 
 fn is_for_notices(name: &str) -> bool {

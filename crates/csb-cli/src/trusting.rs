@@ -11,9 +11,9 @@ use serde_json::json;
 use zeroize::Zeroizing;
 
 use crate::context::{Context, principal, require};
-use crate::input;
 use crate::kind::Kind;
 use crate::output::{one_line, or_dash, table};
+use crate::{input, settings};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -198,8 +198,10 @@ fn read_document(path: &Path) -> Result<DidDocument> {
 
 fn import(path: &Path, context: &Context) -> Result<()> {
     let text = input::text(path)?;
-    if Kind::of(&text) == Some(Kind::Settings) {
-        return crate::settings::import(path, &text, context);
+    match Kind::of(&text) {
+        Some(Kind::Settings) => return settings::import(path, &text, context),
+        Some(Kind::Table | Kind::TrustList) => settings::check_none_in(path, &text)?,
+        _ => {}
     }
     let wanted = [Kind::Statement, Kind::Table, Kind::TrustList];
     let node = context.node()?;

@@ -124,7 +124,7 @@ impl LocalEntry {
         let members = Members::of(entry);
         // The lists spell times in camelCase and certificates in snake_case. The earlier one holds.
         let time = |names: [&str; 2]| {
-            let [a, b] = names.map(|name| members.optional(name, millis));
+            let [a, b] = names.map(|name| members.optional(name, typed::timestamp));
             Ok::<_, Refusal>(a?.into_iter().chain(b?).min())
         };
         let grantee = match members.optional("agent", typed::name)? {
@@ -187,17 +187,6 @@ impl LocalEntry {
         // A stored entry may have space around a name.
         let id = self.id().map(str::trim);
         (id, id.is_none().then(|| self.grantee.trim()))
-    }
-}
-
-/// Reads milliseconds since 1970, also in quotes.
-fn millis(value: &Value) -> Result<Timestamp, Refusal> {
-    match value
-        .as_str()
-        .and_then(|text| text.trim().parse::<u64>().ok())
-    {
-        Some(number) => json::millis(&number.into()),
-        None => json::millis(value),
     }
 }
 

@@ -6,7 +6,7 @@
 use unicode_normalization::UnicodeNormalization;
 
 use crate::json::{self, Value};
-use crate::{Quoted, Refusal};
+use crate::{Quoted, Refusal, Timestamp};
 
 mod principal;
 mod scopes;
@@ -25,7 +25,7 @@ pub fn choice<T: Copy>(text: &str, noun: &str, choices: &[(&str, T)]) -> Result<
         if text.len() > MAX_CHOICE_BYTES {
             return None;
         }
-        let named = |(name, _): &&(&str, T)| folded(name).eq(folded(text));
+        let named = |(name, _): &&(&str, T)| folded(name) == folded(text);
         choices.iter().find(named).map(|(_, value)| *value)
     };
     find(text).ok_or_else(|| {
@@ -46,11 +46,33 @@ pub fn choice<T: Copy>(text: &str, noun: &str, choices: &[(&str, T)]) -> Result<
     })
 }
 
-/// Reads `true` or `false`, also in quotes.
-pub(crate) fn flag(value: &Value) -> Result<bool, Refusal> {
-    match value.as_str() {
-        Some(text) => choice(text, "flag", &[("true", true), ("false", false)]),
-        None => json::flag(value),
+/// Reads `true` or `false`, also in quotes and in any case.
+pub fn flag(value: &Value) -> Result<bool, Refusal> {
+    match value.as_str().map(fold).as_deref() {
+        Some("true" | "yes") => Ok(true),
+        Some("false" | "no") => Ok(false),
+        _ => json::flag(value),
+    }
+}
+
+/// Reads a whole number from 0 up that fits in `T`, also in quotes.
+pub fn count<T: TryFrom<u64>>(value: &Value) -> Result<T, Refusal> {
+    let value = unquoted(value);
+    let count = value.as_u64().map_or_else(|| json::count(&value), Ok)?;
+    T::try_from(count).map_err(|_| {
+        let most = u64::MAX >> (64 - 8 * size_of::<T>().clamp(1, 8));
+        Refusal::malformed(
+            format!("{count} is too large"),
+            format!("Use a number from 0 to {most}."),
+        )
+    })
+}
+
+/// Reads a time: milliseconds since 1970, also in quotes, or RFC 3339 text.
+pub fn timestamp(value: &Value) -> Result<Timestamp, Refusal> {
+    match unquoted(value) {
+        Value::String(text) => text.trim().parse(),
+        number => json::millis(&number),
     }
 }
 
@@ -65,10 +87,18 @@ pub(crate) fn file(text: &str) -> Result<json::Object, Refusal> {
     json::parse_trusted_object(text.trim_start_matches('\u{feff}').as_bytes())
 }
 
+/// The number in a string, or else the value as it is.
+pub(crate) fn unquoted(value: &Value) -> Value {
+    let number = value.as_str().and_then(|text| fold(text).parse().ok());
+    number.map_or_else(|| value.clone(), Value::Number)
+}
+
+/// `text` without its case, the width of a Chinese keyboard's characters, or space around it.
+pub(crate) fn fold(text: &str) -> String {
+    text.trim().nfkc().flat_map(char::to_lowercase).collect()
+}
+
 /// `name` without the differences that [`choice`] ignores.
-fn folded(name: &str) -> impl Iterator<Item = char> {
-    name.trim().nfkc().map(|letter| match letter {
-        '-' | ' ' => '_',
-        _ => letter.to_ascii_lowercase(),
-    })
+fn folded(name: &str) -> String {
+    fold(name).replace(['-', ' '], "_")
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use csb_envelope::{Quoted, Refusal};
+use csb_envelope::{Refusal, typed};
 
 /// Where a delegation stands (§7.1.3).
 ///
@@ -59,18 +59,8 @@ pub(crate) fn by_name<T: Copy>(
     all: &[T],
     names: impl Fn(T) -> [&'static str; 2],
 ) -> Result<T, Refusal> {
-    let is_named = |it: &T| (names(*it).iter()).any(|name| name.eq_ignore_ascii_case(text.trim()));
-    all.iter().copied().find(is_named).ok_or_else(|| {
-        let (english, chinese): (Vec<_>, Vec<_>) = all.iter().map(|it| names(*it).into()).unzip();
-        Refusal::malformed(
-            format!(
-                "{} is not a {noun} ({})",
-                Quoted::new(text),
-                english.join(", ")
-            ),
-            format!("Use one of those names, or of {}.", chinese.join(", ")),
-        )
-    })
+    let named = |it: &T| names(*it).map(|name| (name, *it));
+    typed::choice(text, noun, &all.iter().flat_map(named).collect::<Vec<_>>())
 }
 
 impl fmt::Display for DelegationStatus {

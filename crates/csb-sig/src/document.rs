@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Code, Did, Limits, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, Did, Level, Limits, Quoted, Refusal, Timestamp, typed};
 use serde_json::json;
 
 use crate::{Caps, PublicKey, pasted};
@@ -85,6 +85,9 @@ impl DidDocument {
         }
         let read = Self::from_signed(&document)?;
         read.caps.check_spelling()?;
+        read.methods
+            .iter()
+            .try_for_each(Method::check_not_in_seconds)?;
         Ok(read)
     }
 
@@ -243,6 +246,22 @@ impl Method {
         }))
     }
 
+    /// A key's life is never lengthened, so one that was pinned as ending in 1970 would be lost.
+    fn check_not_in_seconds(&self) -> Result<(), Refusal> {
+        let mut dates = self.created_at.into_iter().chain(self.expires_at);
+        match dates.find(|date| (1_000_000_000..100_000_000_000).contains(&date.as_millis())) {
+            None => Ok(()),
+            Some(date) => Err(Refusal::malformed(
+                format!(
+                    "the key {} has the date {}, which looks like seconds",
+                    Quoted::new(&self.kid),
+                    date.as_millis()
+                ),
+                "Write `created_at` and `expires_at` in milliseconds, or as RFC 3339 text.",
+            )),
+        }
+    }
+
     fn to_json(&self, did: &Did) -> Value {
         let mut method = Object::from_iter([
             ("id".into(), format!("{did}#{}", self.kid).into()),
@@ -267,16 +286,16 @@ fn tidy(name: &str, value: &mut Value) {
         Value::Object(members) => members.iter_mut().for_each(|(name, it)| tidy(name, it)),
         Value::Array(items) => items.iter_mut().for_each(|item| tidy(name, item)),
         Value::String(text) => {
-            let (text, lower) = (text.trim(), text.trim().to_ascii_lowercase());
+            let text = text.trim().to_owned();
             let meant = match name {
-                "canDelegate" => lower.parse::<bool>().ok().map(Value::from),
-                "maxLevel" => Some(lower.into()),
+                "canDelegate" => typed::flag(value).map(Value::from),
+                "maxLevel" => Level::from_typed(&text).map(|level| level.as_str().into()),
                 "created_at" | "expires_at" | "revoked_at" => {
-                    text.parse::<u64>().ok().map(Value::from)
+                    typed::count::<u64>(value).map(Value::from)
                 }
-                _ => None,
+                _ => Ok(text.as_str().into()),
             };
-            *value = meant.unwrap_or_else(|| text.into());
+            *value = meant.unwrap_or(text.into());
         }
         _ => {}
     }

@@ -65,6 +65,16 @@ fn an_import_that_is_refused_changes_nothing() {
         ),
         (r#"{"retention": {"hot_ttl_days": 5}}"#, "by hand"),
         (r#"{"consensus_vote": {"quorum": 1}}"#, "quorum_ratio"),
+        (
+            r#"{"scope_mapping": {}, "sandbox_policy": {}}"#,
+            "a file of their own",
+        ),
+        (r#"{"conflict_log": {"id": "conflict_1"}}"#, "conflict show"),
+        (
+            r#"{"id": "mem_del_1_a", "source": "delegation"}"#,
+            "csb memory list",
+        ),
+        (r#"{"jsonrpc": "2.0", "params": {}}"#, "csb admit"),
     ] {
         home.feed("import -", block).fails(1, words);
         assert_eq!(saved(&home), before);

@@ -2,35 +2,13 @@
 
 use std::time::Duration;
 
-use unicode_normalization::UnicodeNormalization;
-
 use crate::json::{self, Value};
+pub use crate::typed::{count, flag};
+use crate::typed::{fold, unquoted};
 use crate::{Quoted, Refusal};
 
 /// A day, as [`time`] takes it.
 pub const DAY: Duration = Duration::from_secs(86_400);
-
-/// Reads `true` or `false`, also in quotes and in any case.
-pub fn flag(value: &Value) -> Result<bool, Refusal> {
-    match value.as_str().map(fold).as_deref() {
-        Some("true" | "yes") => Ok(true),
-        Some("false" | "no") => Ok(false),
-        _ => json::flag(value),
-    }
-}
-
-/// Reads a whole number from 0 up that fits in `T`, also in quotes.
-pub fn count<T: TryFrom<u64>>(value: &Value) -> Result<T, Refusal> {
-    let value = unquoted(value);
-    let count = value.as_u64().map_or_else(|| json::count(&value), Ok)?;
-    T::try_from(count).map_err(|_| {
-        let most = u64::MAX >> (64 - 8 * size_of::<T>().clamp(1, 8));
-        Refusal::malformed(
-            format!("{count} is too large"),
-            format!("Use a number from 0 to {most}."),
-        )
-    })
-}
 
 /// Reads a whole number from 1 up.
 pub fn positive<T: TryFrom<u64>>(value: &Value) -> Result<T, Refusal> {
@@ -129,17 +107,6 @@ pub(super) fn describe(value: &Value) -> String {
         Value::Array(_) | Value::Object(_) => "a list".into(),
         plain => plain.to_string(),
     }
-}
-
-/// The number in a string, or else the value as it is.
-fn unquoted(value: &Value) -> Value {
-    let number = value.as_str().and_then(|text| fold(text).parse().ok());
-    number.map_or_else(|| value.clone(), Value::Number)
-}
-
-/// `text` without its case, the width of a Chinese keyboard's characters, or space around it.
-fn fold(text: &str) -> String {
-    text.trim().nfkc().flat_map(char::to_lowercase).collect()
 }
 
 fn squeeze(text: &str) -> String {

@@ -154,3 +154,15 @@ fn its_payload_passes_the_seven_steps_as_a_jwt_with_names_and_a_key_hash() {
     let as_grant = text.parse::<Chain>().unwrap_err();
     assert!(as_grant.next_step().contains("`csb grant`"), "{as_grant}");
 }
+
+#[test]
+fn a_keys_date_in_seconds_is_refused_before_it_can_end_the_key() {
+    for name in ["created_at", "expires_at"] {
+        let mut document = document("key-1", &ruolan().public_key().to_string());
+        document["verificationMethod"][0][name] = NOW.as_secs().into();
+        let refusal = read(&document).unwrap_err();
+        assert!(refusal.reason().contains("like seconds"), "{refusal}");
+        document["verificationMethod"][0][name] = NOW.as_millis().to_string().into();
+        assert!(read(&document).is_ok());
+    }
+}

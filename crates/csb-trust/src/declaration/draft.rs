@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
-use csb_envelope::{Domain, MAX_MESSAGE_BYTES, Quoted, Refusal, Timestamp};
+use csb_envelope::{Domain, MAX_MESSAGE_BYTES, Quoted, Refusal, typed};
 
 use super::{ENTRY_MEMBERS, WRAPPER, too_large, trusted_domains};
 use crate::{TrustLevel, TrustedDomain};
@@ -64,7 +64,7 @@ impl FromStr for DeclarationDraft {
             let reason = format!("the declaration is over {MAX_MESSAGE_BYTES} bytes");
             return Err(too_large(reason));
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = csb_sig::pasted::content(text);
         Self::from_json(&json::parse_object(text.as_bytes())?)
     }
 }
@@ -75,9 +75,9 @@ fn entry(value: &Value) -> Result<TrustedDomain, Refusal> {
     let members = Members::of(object);
     let domain = members.required("domain_id", domain)?;
     let level = members.required("trust_level", |it| TrustLevel::from_typed(json::text(it)?))?;
-    let mut entry =
-        TrustedDomain::new(domain, members.required("expires_at", time)?).with_trust_level(level);
-    if let Some(hops) = members.optional("max_delegation_hops", count)? {
+    let mut entry = TrustedDomain::new(domain, members.required("expires_at", typed::timestamp)?)
+        .with_trust_level(level);
+    if let Some(hops) = members.optional("max_delegation_hops", typed::count::<u64>)? {
         entry = entry.with_max_hops(hops.try_into().unwrap_or(u8::MAX));
     }
     let table = members.optional("scope_mapping", table_id)?;
@@ -95,7 +95,7 @@ fn check_members(object: &Object, known: &[&str]) -> Result<(), Refusal> {
 }
 
 fn domain(value: &Value) -> Result<Domain, Refusal> {
-    json::text(value)?.trim().parse()
+    typed::domain(json::text(value)?)
 }
 
 fn table_id(value: &Value) -> Result<&str, Refusal> {
@@ -111,20 +111,4 @@ fn table_id(value: &Value) -> Result<&str, Refusal> {
         ));
     }
     Ok(id)
-}
-
-fn count(value: &Value) -> Result<u64, Refusal> {
-    quoted_number(value).map_or_else(|| json::count(value), Ok)
-}
-
-fn time(value: &Value) -> Result<Timestamp, Refusal> {
-    match (quoted_number(value), value.as_str()) {
-        (Some(millis), _) => Ok(Timestamp::from_millis(millis)),
-        (None, Some(text)) => text.trim().parse(),
-        (None, None) => json::millis(value),
-    }
-}
-
-fn quoted_number(value: &Value) -> Option<u64> {
-    value.as_str()?.trim().parse().ok()
 }
