@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use csb_envelope::Did;
 
+use crate::wording::failures::NO_CHANNEL;
 use crate::{ChannelTerms, Delivery, Failure, Receipt, Routes, Subscribers};
 
 #[cfg(feature = "email")]
@@ -88,7 +89,7 @@ impl Channels {
     pub fn send(&self, delivery: &Delivery) -> Result<Receipt, Failure> {
         let channel = self.senders.get(delivery.channel());
         channel
-            .ok_or_else(|| Failure::retryable("there is no such channel"))?
+            .ok_or_else(|| Failure::retryable(NO_CHANNEL))?
             .send(delivery)
     }
 }

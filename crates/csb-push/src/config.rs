@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use csb_envelope::json::Object;
 use csb_envelope::{Did, Language};
 
 use crate::{Channels, Policy};
 
+mod blocks;
 mod channel;
 mod connect;
 mod error;
@@ -23,7 +25,7 @@ const WEBSOCKET: &str = "websocket";
 /// cargo feature and no environment. [`channels`](Self::channels) needs both.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    language: Language,
+    language: Option<Language>,
     operator: Option<Did>,
     peers: Vec<Did>,
     policy: Policy,
@@ -31,6 +33,7 @@ pub struct Config {
     recipients: BTreeMap<Did, Recipient>,
     /// The address for subscribers, and its line.
     listen: Option<(std::net::SocketAddr, usize)>,
+    omits_decision_chain: bool,
     mistake: Option<String>,
 }
 
@@ -52,11 +55,15 @@ impl FromStr for Config {
         let document = Document::new(text);
         let table = document.parse()?;
         let mut root = document.root(&table);
+        let numbers = root.section("policy");
+        let stated = ["reminder_lead", "medium_retries", "high_retries"].into_iter();
+        let stated = stated.filter(|key| numbers.as_ref().is_some_and(|table| table.has(key)));
+        let stated: Vec<_> = stated.collect();
         let mut config = Self {
-            language: language(&mut root).unwrap_or_default(),
+            language: language(&mut root),
             operator: root.parsed("operator", PRINCIPAL),
             peers: root.list("peers", "a list of principals' DIDs"),
-            policy: root.section("policy").map(policy).unwrap_or_default(),
+            policy: numbers.map(policy).unwrap_or_default(),
             listen: root.section(WEBSOCKET).and_then(listen),
             ..Self::default()
         };
@@ -69,18 +76,27 @@ impl FromStr for Config {
         for section in root.sections("recipients") {
             config.read_recipient(section);
         }
+        config.read_blocks(&mut root, &stated);
         root.finish();
         document.finish().map(|()| config)
     }
 }
 
 impl Config {
-    /// The names of §8.2's blocks.
-    pub const BLOCKS: &[&str] = &[
-        "push_delegation_expiry",
-        "push_conflict_notification",
-        "push_cross_domain_request",
-    ];
+    /// Reads the same settings from JSON, such as [a block of §8.2](Self::BLOCKS) as it is printed.
+    pub fn from_json(object: &Object) -> Result<Self, ConfigError> {
+        let text = toml::to_string(object).map_err(|_| {
+            ConfigError::of_file("a member is null, or too large a number. Leave it out.")
+        })?;
+        text.parse().map_err(ConfigError::without_lines)
+    }
+
+    /// Makes `language` that of the notices, unless the file names one.
+    #[must_use]
+    pub fn or_language(mut self, language: Language) -> Self {
+        self.language.get_or_insert(language);
+        self
+    }
 
     /// Stands in for a file that could not be read because of `mistake`, so that the host can go
     /// on without it. It has no channels, and its outbox evicts nothing.
@@ -102,13 +118,18 @@ impl Config {
 
     /// The language of notices for recipients that have none of their own.
     pub fn language(&self) -> Language {
-        self.language
+        self.language.unwrap_or_default()
     }
 
     /// The language that `recipient` reads.
     pub fn language_of(&self, recipient: &Did) -> Language {
         let own = self.recipients.get(recipient).and_then(|own| own.language);
-        own.unwrap_or(self.language)
+        own.unwrap_or(self.language())
+    }
+
+    /// Whether the notice that asks the Origin to decide lists the decision chain (§8.2.2).
+    pub fn includes_decision_chain(&self) -> bool {
+        !self.omits_decision_chain
     }
 
     /// The numbers for the [`Outbox`](crate::Outbox).
@@ -164,13 +185,30 @@ impl Config {
         (channels, checked.err())
     }
 
+    /// The one channel whose name is `typed` in some case, or else `typed`.
+    fn channel_meant_by(&self, typed: String) -> String {
+        if self.channels.contains_key(&typed) {
+            return typed;
+        }
+        let names = self.channels.keys().map(String::as_str).chain([WEBSOCKET]);
+        let mut alike = names.filter(|name| name.eq_ignore_ascii_case(&typed));
+        match (alike.next(), alike.next()) {
+            (Some(name), None) => name.into(),
+            _ => typed,
+        }
+    }
+
     fn read_recipient(&mut self, mut section: Section<'_>) {
         section.require(&["did"]);
         let did: Option<Did> = section.parsed("did", PRINCIPAL);
         let recipient = Recipient {
             line: section.line_of("did"),
             language: language(&mut section),
-            channels: section.list("channels", "a list of channels' names"),
+            channels: (section
+                .list("channels", "a list of channels' names")
+                .into_iter())
+            .map(|name| self.channel_meant_by(name))
+            .collect(),
             email: section.located("email", "a mail address"),
             secret: section.variable("secret_env"),
         };
@@ -209,7 +247,9 @@ impl Config {
 const PRINCIPAL: &str = "a DID like did:csb:<domain>:agent:<id> or did:csb:<domain>:origin:<id>";
 
 fn language(section: &mut Section<'_>) -> Option<Language> {
-    section.parsed("language", "\"en\" or \"zh\"")
+    section.read("language", "\"en\" or \"zh\", in quotes", |value| {
+        value.as_str()?.trim().to_lowercase().parse().ok()
+    })
 }
 
 fn policy(mut section: Section<'_>) -> Policy {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use csb_envelope::Timestamp;
 
 use crate::threads::Threads;
+use crate::wording::failures::{NO_THREAD, PANICKED};
 use crate::{Channels, Delivery, Failure, Outbox, Receipt, Store};
 
 /// How often the store is asked for work. Other processes raise notices too, and cannot wake us.
@@ -224,15 +225,13 @@ impl<S: Store> Driver<S> {
             .name("csb-send".into())
             .spawn(move || {
                 let outcome = panic::catch_unwind(AssertUnwindSafe(|| channels.send(&own)))
-                    .unwrap_or_else(|_| Err(Failure::retryable("the channel panicked")));
+                    .unwrap_or_else(|_| Err(Failure::retryable(PANICKED)));
                 let _ = signals.send(Signal::Finished(own, outcome));
             });
         if let Err(error) = thread {
             self.finish(
                 delivery,
-                Err(Failure::retryable(format!(
-                    "cannot start a thread: {error}"
-                ))),
+                Err(Failure::retryable(format!("{NO_THREAD}: {error}"))),
             );
         }
     }

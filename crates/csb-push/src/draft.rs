@@ -1,21 +1,24 @@
-use std::time::Duration;
-
-use csb_envelope::json::Value;
-use csb_envelope::{DelegationRef, Did, InstructionId, Language, Level, Quoted, Scopes, Timestamp};
+use csb_envelope::json::{Object, Value};
+use csb_envelope::{DelegationRef, Did, Domain, InstructionId, Language, Level, Scopes, Timestamp};
 use serde_json::json;
 
 use crate::notice::Reminder;
-use crate::{Kind, Notice, NoticeId, Policy, Priority, text};
+use crate::wording::Wording;
+use crate::{Command, Kind, Naming, Notice, NoticeId, Priority, text};
 
 mod conflict;
+mod reminders;
+
+pub(crate) use conflict::News;
 pub use conflict::{Conflict, Side};
 
-const DAY: Duration = Duration::from_secs(86_400);
+/// The most sides, steps, domains or commands that a notice lists.
+const MAX_LISTED: usize = 32;
 
 /// What there is to tell, before it has a recipient and a language.
 ///
-/// Each constructor takes plain facts and sets the kind's priority. [`to`](Self::to) makes the
-/// notice for one recipient.
+/// Each constructor takes plain facts, sets the kind's priority, and says who should be told.
+/// [`Outbox::tell`](crate::Outbox::tell) words it for each recipient and queues it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Draft {
@@ -23,10 +26,63 @@ pub struct Draft {
     priority: Priority,
     /// What tells this notice from others of its kind.
     cause: String,
-    english: String,
-    chinese: String,
-    data: Value,
+    facts: Facts,
+    /// A signed statement to carry.
+    statement: Option<String>,
+    commands: Vec<Command>,
     reminder: Option<Reminder>,
+}
+
+/// What a notice's text and data are made from.
+#[derive(Clone, Debug)]
+pub(crate) enum Facts {
+    GrantEnds {
+        delegation: DelegationRef,
+        at: Timestamp,
+    },
+    TrustEnds {
+        domains: Vec<Domain>,
+        /// How many domains are not listed.
+        more: usize,
+        at: Timestamp,
+    },
+    CrossDomain {
+        instruction: InstructionId,
+        sender: Did,
+        /// `None` if it is private.
+        asked: Option<(Scopes, Level)>,
+        pending: bool,
+    },
+    TaskEnded {
+        instruction: InstructionId,
+        /// `None` if it is private.
+        status: Option<String>,
+    },
+    Revoked(DelegationRef),
+    NewKey {
+        owner: Did,
+        kid: String,
+    },
+    KeyRevoked {
+        owner: Did,
+        kid: String,
+    },
+    KeyEnds {
+        owner: Did,
+        kid: String,
+        at: Timestamp,
+    },
+    Undelivered {
+        id: NoticeId,
+        kind: Kind,
+        recipient: Did,
+        error: String,
+    },
+    Test {
+        message: String,
+        at: Timestamp,
+    },
+    Conflict(Conflict, News),
 }
 
 /// Whether the delegation that a notice is about is sealed as private (§7.3).
@@ -40,21 +96,20 @@ pub enum Privacy {
 }
 
 impl Draft {
-    /// The notice for `recipient`.
+    /// The notice for `recipient`, for [`Outbox::raise`](crate::Outbox::raise). It uses no alias,
+    /// and tells the recipient all that the draft holds.
     pub fn to(&self, recipient: &Did, language: Language) -> Notice {
-        Notice {
-            id: NoticeId::new(self.kind, recipient, &self.cause),
-            kind: self.kind,
-            priority: self.priority,
-            recipient: recipient.clone(),
+        self.worded(&Wording {
+            reader: recipient,
             language,
-            text: text::inert(match language {
-                Language::Chinese => &self.chinese,
-                _ => &self.english,
-            }),
-            data: self.data.as_object().cloned().unwrap_or_default(),
-            reminder: self.reminder.clone(),
-        }
+            naming: &Naming::default(),
+            now: (self.reminder.as_ref()).map_or_else(Timestamp::default, |timing| timing.from),
+        })
+    }
+
+    /// The id of its notice for `recipient`.
+    pub fn id_for(&self, recipient: &Did) -> NoticeId {
+        NoticeId::new(self.kind, recipient, &self.cause)
     }
 
     /// Replaces the kind's priority.
@@ -63,49 +118,12 @@ impl Draft {
         self
     }
 
-    /// MEDIUM, for the holder and the Origin: a grant will expire (§8.2.1). It carries ids only.
-    ///
-    /// `None` unless the grant lasts longer than [`Policy::reminder_lead`]. The outbox holds the
-    /// notice back until that long before the end, and sends it once however often it is raised.
-    pub fn expiry_reminder(
-        delegation: &DelegationRef,
-        issued_at: Timestamp,
-        expires_at: Timestamp,
-        policy: &Policy,
-    ) -> Option<Self> {
-        (expires_at.since(issued_at) > policy.reminder_lead).then(|| {
-            Self::expiry_between(delegation, expires_at - policy.reminder_lead, expires_at)
-        })
-    }
-
-    /// The reminder of a grant's end, which is due at `from`.
-    pub(crate) fn expiry_between(
-        delegation: &DelegationRef,
-        from: Timestamp,
-        expires_at: Timestamp,
-    ) -> Self {
-        let (id, issuer) = (Quoted::new(delegation.id()), delegation.issuer());
-        Self {
-            kind: Kind::ExpiryReminder,
-            priority: Priority::Medium,
-            cause: format!("{issuer}\0{expires_at}\0{}", delegation.id()),
-            english: format!(
-                "Delegation {delegation} expires at {expires_at}. Reissue it if it is still needed."
-            ),
-            chinese: format!(
-                "{issuer} 签发的委托 {id} 将于 {expires_at} 过期。如仍需要，请重新签发。"
-            ),
-            data: json!({
-                "delegation_id": delegation.id(),
-                "delegation_iss": issuer,
-                "expires_at": expires_at,
-            }),
-            reminder: Some(Reminder {
-                from,
-                until: expires_at,
-                delegation: Some(delegation.clone()),
-            }),
-        }
+    /// Adds `commands` that answer the notice, up to 32 in all. They are shown as they are, so give
+    /// a private notice none that names a scope. A conflict takes [one for each side](Side::with_command).
+    pub fn with_commands(mut self, commands: impl IntoIterator<Item = Command>) -> Self {
+        let room = MAX_LISTED.saturating_sub(self.commands.len());
+        self.commands.extend(commands.into_iter().take(room));
+        self
     }
 
     /// MEDIUM, for the executor's Origin: a foreign instruction arrived (§8.2.3).
@@ -120,36 +138,14 @@ impl Draft {
         pending: bool,
         privacy: Privacy,
     ) -> Self {
-        let domain = sender.domain();
-        let mut draft = Self {
-            kind: Kind::CrossDomainRequest,
-            priority: Priority::Medium,
-            cause: instruction.to_string(),
-            english: format!("Cross-domain request {instruction} came from {sender}."),
-            chinese: format!("收到来自 {sender} 的跨域委托申请 {instruction}。"),
-            data: json!({
-                "instruction_id": instruction,
-                "sender": sender,
-                "domain": domain,
-                "pending": pending,
-            }),
-            reminder: None,
+        let facts = Facts::CrossDomain {
+            instruction,
+            sender: sender.clone(),
+            asked: (privacy == Privacy::Public).then(|| (scopes.clone(), level)),
+            pending,
         };
-        if privacy == Privacy::Public {
-            draft.say(
-                &format!(" It asks for {scopes} at level {level}."),
-                &format!("申请的 scope 为 {scopes}，等级为 {level}。"),
-            );
-            draft.put("scope", json!(scopes));
-            draft.put("level", json!(level));
-        }
-        if pending {
-            draft.say(
-                " Its scope mapping needs your confirmation.",
-                "scope 映射需要您确认。",
-            );
-        }
-        draft
+        let cause = instruction.to_string();
+        Self::new(Kind::CrossDomainRequest, Priority::Medium, cause, facts)
     }
 
     /// LOW, for the sender: an instruction ended with `status`, such as `completed` (§8.1.1).
@@ -161,62 +157,78 @@ impl Draft {
         statement: Option<&str>,
         privacy: Privacy,
     ) -> Self {
-        let mut draft = Self {
-            kind: Kind::TaskResult,
-            priority: Priority::Low,
-            cause: instruction.to_string(),
-            english: format!("Delegated task {instruction} has ended."),
-            chinese: format!("委托任务 {instruction} 已结束。"),
-            data: json!({ "instruction_id": instruction }),
-            reminder: None,
+        let (cause, status, statement) = match privacy {
+            Privacy::Public => (format!("{instruction}\0{status}"), Some(status), statement),
+            Privacy::Private => (instruction.to_string(), None, None),
         };
-        if privacy == Privacy::Public {
-            let shown = Quoted::new(status);
-            draft.cause = format!("{instruction}\0{status}");
-            draft.say(&format!(" Result: {shown}."), &format!("结果：{shown}。"));
-            draft.put("status", json!(status));
-            if let Some(statement) = statement {
-                draft.put("statement", json!(statement));
-            }
+        let facts = Facts::TaskEnded {
+            instruction,
+            status: status.map(String::from),
+        };
+        Self {
+            statement: statement.map(String::from),
+            ..Self::new(Kind::TaskResult, Priority::Low, cause, facts)
         }
-        draft
     }
 
     /// HIGH, for a peer: the signed `statement` that revokes `delegation`.
     ///
     /// A revocation names its grant by id alone, so it goes for a private delegation too.
     pub fn revocation(delegation: &DelegationRef, statement: &str) -> Self {
-        let (id, issuer) = (Quoted::new(delegation.id()), delegation.issuer());
-        Self::statement(
-            Kind::Revocation,
-            statement,
-            format!("Delegation {delegation} is revoked."),
-            format!("{issuer} 签发的委托 {id} 已撤销。"),
-            json!({ "delegation_id": delegation.id(), "delegation_iss": issuer }),
-        )
+        let facts = Facts::Revoked(delegation.clone());
+        Self::statement(Kind::Revocation, statement, facts)
     }
 
     /// HIGH, for a peer: the signed `statement` that announces the key `kid` of `owner` (§6.4.2).
     pub fn key_announcement(owner: &Did, kid: &str, statement: &str) -> Self {
-        let shown = Quoted::new(kid);
+        let (owner, kid) = (owner.clone(), kid.into());
         Self::statement(
             Kind::KeyAnnouncement,
             statement,
-            format!("{owner} has a new key, {shown}."),
-            format!("{owner} 启用了新密钥 {shown}。"),
-            json!({ "owner": owner, "kid": kid }),
+            Facts::NewKey { owner, kid },
         )
     }
 
     /// HIGH, for a peer: the signed `statement` that revokes the key `kid` of `owner` (§6.4.1).
     pub fn key_revocation(owner: &Did, kid: &str, statement: &str) -> Self {
-        let shown = Quoted::new(kid);
+        let (owner, kid) = (owner.clone(), kid.into());
         Self::statement(
             Kind::KeyRevocation,
             statement,
-            format!("Key {shown} of {owner} is revoked."),
-            format!("{owner} 的密钥 {shown} 已撤销。"),
-            json!({ "owner": owner, "kid": kid }),
+            Facts::KeyRevoked { owner, kid },
+        )
+    }
+
+    /// MEDIUM, for the operator: `parked` is parked or stalled, because of `error`.
+    ///
+    /// `None` when `parked` is itself such a report, so that failures cannot breed.
+    pub fn delivery_failure(parked: &Notice, error: &str) -> Option<Self> {
+        let (id, kind) = (parked.id(), parked.kind());
+        let facts = Facts::Undelivered {
+            id,
+            kind,
+            recipient: parked.recipient().clone(),
+            error: error.into(),
+        };
+        (kind != Kind::DeliveryFailure).then(|| {
+            Self::new(
+                Kind::DeliveryFailure,
+                Priority::Medium,
+                id.to_string(),
+                facts,
+            )
+        })
+    }
+
+    /// HIGH: an operator's trial of the channels, with a `message` of their own, or an empty one.
+    pub fn test(message: &str, now: Timestamp) -> Self {
+        let message = text::inert(message);
+        let cause = format!("{now}\0{message}");
+        Self::new(
+            Kind::Test,
+            Priority::High,
+            cause,
+            Facts::Test { message, at: now },
         )
     }
 
@@ -237,101 +249,105 @@ impl Draft {
         })
     }
 
-    /// MEDIUM, for a key's owner: it is in its grace period (§6.4.2).
-    ///
-    /// However often it is raised, the outbox sends one for each day that is left.
-    pub fn key_rotation_reminder(
-        owner: &Did,
-        kid: &str,
-        ends_at: Timestamp,
-        now: Timestamp,
-    ) -> Self {
-        let shown = Quoted::new(kid);
-        let days_left = ends_at.since(now).as_millis().div_ceil(DAY.as_millis());
-        Self {
-            kind: Kind::KeyRotationReminder,
-            priority: Priority::Medium,
-            cause: format!("{owner}\0{days_left}\0{kid}"),
-            english: format!(
-                "Key {shown} of {owner} ends at {ends_at}. Rotate it, and reissue the grants that it signed."
-            ),
-            chinese: format!(
-                "{owner} 的密钥 {shown} 将于 {ends_at} 失效。请轮换密钥，并重新签发由它签署的委托。"
-            ),
-            data: json!({ "owner": owner, "kid": kid, "ends_at": ends_at }),
-            reminder: Some(Reminder {
-                from: now,
-                until: ends_at,
-                delegation: None,
-            }),
+    /// The notice for the reader of `wording`.
+    pub(crate) fn worded(&self, wording: &Wording<'_>) -> Notice {
+        let mut data = self.facts.data();
+        if let Some(statement) = &self.statement {
+            data.insert("statement".into(), json!(statement));
+        }
+        if !self.commands.is_empty() {
+            data.insert("commands".into(), json!(self.commands));
+        }
+        Notice {
+            id: self.id_for(wording.reader),
+            kind: self.kind,
+            priority: self.priority,
+            recipient: wording.reader.clone(),
+            language: wording.language,
+            text: wording.text(&self.facts, &self.commands),
+            data,
+            reminder: self.reminder.clone(),
         }
     }
 
-    /// MEDIUM, for the operator: `parked` is parked or stalled, because of `error`.
-    ///
-    /// `None` when `parked` is itself such a report, so that failures cannot breed.
-    pub fn delivery_failure(parked: &Notice, error: &str) -> Option<Self> {
-        let (id, kind, recipient) = (parked.id(), parked.kind(), parked.recipient());
-        let shown = text::line(error);
-        (kind != Kind::DeliveryFailure).then(|| Self {
-            kind: Kind::DeliveryFailure,
-            priority: Priority::Medium,
-            cause: id.to_string(),
-            english: format!(
-                "Notice {id} ({kind}) has not reached {recipient}, and is still held. Last error: {shown}"
-            ),
-            chinese: format!(
-                "通知 {id}（{kind}）尚未送达 {recipient}，仍在暂存。最后一次错误：{shown}"
-            ),
-            data: json!({ "notice_id": id, "kind": kind, "recipient": recipient, "error": error }),
-            reminder: None,
-        })
-    }
-
-    /// HIGH: an operator's trial of the channels, with a `message` of their own, or an empty one.
-    pub fn test(message: &str, now: Timestamp) -> Self {
-        let shown = text::inert(message);
-        let gap = if shown.is_empty() { "" } else { "\n" };
+    fn new(kind: Kind, priority: Priority, cause: String, facts: Facts) -> Self {
         Self {
-            kind: Kind::Test,
-            priority: Priority::High,
-            cause: format!("{now}\0{shown}"),
-            english: format!("This is a test notice, raised at {now}.{gap}{shown}"),
-            chinese: format!("这是一条测试通知，发出于 {now}。{gap}{shown}"),
-            data: json!({}),
+            kind,
+            priority,
+            cause,
+            facts,
+            statement: None,
+            commands: Vec::new(),
             reminder: None,
         }
     }
 
     /// A peer that misses a statement goes on honouring what has ended, so none may be dropped.
-    fn statement(
-        kind: Kind,
-        statement: &str,
-        english: String,
-        chinese: String,
-        data: Value,
-    ) -> Self {
-        let mut draft = Self {
-            kind,
-            priority: Priority::High,
-            cause: statement.into(),
-            english,
-            chinese,
-            data,
-            reminder: None,
-        };
-        draft.put("statement", json!(statement));
-        draft
-    }
-
-    fn say(&mut self, english: &str, chinese: &str) {
-        self.english.push_str(english);
-        self.chinese.push_str(chinese);
-    }
-
-    fn put(&mut self, name: &str, value: Value) {
-        if let Some(data) = self.data.as_object_mut() {
-            data.insert(name.into(), value);
+    fn statement(kind: Kind, statement: &str, facts: Facts) -> Self {
+        Self {
+            statement: Some(statement.into()),
+            ..Self::new(kind, Priority::High, statement.into(), facts)
         }
     }
+}
+
+impl Facts {
+    /// The facts for a program.
+    fn data(&self) -> Object {
+        members(match self {
+            Self::GrantEnds { delegation, at } => json!({
+                "delegation_id": delegation.id(),
+                "delegation_iss": delegation.issuer(),
+                "expires_at": at,
+            }),
+            Self::TrustEnds { domains, more, at } => json!({
+                "domains": domains,
+                "more_domains": (*more > 0).then_some(more),
+                "expires_at": at,
+            }),
+            Self::CrossDomain {
+                instruction,
+                sender,
+                asked,
+                pending,
+            } => json!({
+                "instruction_id": instruction,
+                "sender": sender,
+                "domain": sender.domain(),
+                "pending": pending,
+                "scope": asked.as_ref().map(|(scopes, _)| scopes),
+                "level": asked.as_ref().map(|(_, level)| level),
+            }),
+            Self::TaskEnded {
+                instruction,
+                status,
+            } => json!({ "instruction_id": instruction, "status": status }),
+            Self::Revoked(delegation) => {
+                json!({ "delegation_id": delegation.id(), "delegation_iss": delegation.issuer() })
+            }
+            Self::NewKey { owner, kid } | Self::KeyRevoked { owner, kid } => {
+                json!({ "owner": owner, "kid": kid })
+            }
+            Self::KeyEnds { owner, kid, at } => {
+                json!({ "owner": owner, "kid": kid, "ends_at": at })
+            }
+            Self::Undelivered {
+                id,
+                kind,
+                recipient,
+                error,
+            } => json!({ "notice_id": id, "kind": kind, "recipient": recipient, "error": error }),
+            Self::Test { .. } => json!({}),
+            Self::Conflict(conflict, news) => conflict.data(*news),
+        })
+    }
+}
+
+/// The members of `object` that are not null.
+fn members(object: Value) -> Object {
+    let Value::Object(mut members) = object else {
+        return Object::new();
+    };
+    members.retain(|_, value| !value.is_null());
+    members
 }

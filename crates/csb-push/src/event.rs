@@ -57,7 +57,8 @@ pub enum DropRule {
     Evicted,
     /// Its recipient's queue was full of more urgent notices.
     QueueFull,
-    /// It was a reminder, and the grant or key has ended.
+    /// It has stopped being true: its grant, key or trust has ended or been renewed, or its queued
+    /// conflict is settled.
     Cancelled,
 }
 

@@ -2,6 +2,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod channel;
+mod command;
 mod config;
 mod delivery;
 mod dispatcher;
@@ -9,6 +10,7 @@ mod draft;
 mod event;
 #[cfg(feature = "websocket")]
 mod listener;
+mod naming;
 mod notice;
 mod outbox;
 mod policy;
@@ -17,15 +19,23 @@ mod session;
 mod store;
 mod text;
 mod threads;
+mod wording;
+
+/// The protocol's vocabulary, such as DIDs, times and names, which this crate's API uses.
+pub use csb_envelope as envelope;
+/// The tables in which an [`Outbox`] can keep its state.
+pub use csb_table as table;
 
 #[cfg(feature = "webhook")]
 pub use channel::webhook::WebhookKey;
 pub use channel::{Channel, Channels};
+pub use command::Command;
 pub use config::{Config, ConfigError};
 pub use delivery::{Delivery, Failure, Receipt};
 pub use dispatcher::Dispatcher;
 pub use draft::{Conflict, Draft, Privacy, Side};
 pub use event::{DropRule, Event};
+pub use naming::Naming;
 pub use notice::{Kind, Notice, NoticeId, Priority};
 pub use outbox::{Backlog, Change, Cursor, Held, Outbox, Status};
 pub use policy::Policy;

@@ -37,6 +37,20 @@ pub(crate) struct Reminder {
     pub(crate) until: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) delegation: Option<DelegationRef>,
+    /// Whether the end is that of trust in other domains.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) trust: bool,
+}
+
+impl Reminder {
+    pub(crate) fn between(from: Timestamp, until: Timestamp) -> Self {
+        Self {
+            from,
+            until,
+            delegation: None,
+            trust: false,
+        }
+    }
 }
 
 impl Notice {
@@ -97,7 +111,10 @@ impl Notice {
 
     /// The conflict on which it asks for a vote or a decision.
     pub(crate) fn conflict_asked_about(&self) -> Option<&str> {
-        let asks = matches!(self.kind, Kind::Conflict | Kind::VoteRequested);
+        let asks = matches!(
+            self.kind,
+            Kind::Conflict | Kind::ConflictQueued | Kind::VoteRequested
+        );
         self.data.get("conflict_id").filter(|_| asks)?.as_str()
     }
 
@@ -108,9 +125,11 @@ impl Notice {
         sides.filter_map(|side| side.get("instruction_id")?.as_str()?.parse().ok())
     }
 
-    /// The kind and the statement of the notice in `json`: a webhook's body, a WebSocket frame, or
-    /// the notice's own JSON. Nothing in it is verified, and no other value is built.
-    #[doc(hidden)]
+    /// For a receiver: the kind and the [statement](Self::statement) of the notice in `json`, which
+    /// is a webhook's body, a WebSocket frame, or the notice's own JSON. `None` if it holds no notice.
+    ///
+    /// It builds no other value, so it is cheap on a stranger's input. Nothing is verified: trust
+    /// only the statement, and only once its signature is checked.
     pub fn find_in(json: Raw<'_>) -> Option<(Kind, Option<Cow<'_, str>>)> {
         let [message, notice] = json.pick(["message", "notice"]);
         let [parts] = message.pick(["parts"]);
@@ -293,6 +312,10 @@ pub enum Kind {
     DeliveryFailure,
     /// An operator is trying the channels.
     Test,
+    /// A conflict waits for its turn to interrupt the Origin, who can decide it already (§4.3.3).
+    ConflictQueued,
+    /// The trust in another domain will expire soon.
+    TrustReminder,
 }
 
 /// Shows the name on the wire.

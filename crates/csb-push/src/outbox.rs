@@ -5,7 +5,8 @@ use csb_envelope::{DelegationRef, Did, Timestamp};
 use csb_table::Tables;
 
 use crate::notice::Reminder;
-use crate::{DropRule, Event, Failure, Notice, NoticeId, Policy, Priority};
+use crate::wording::failures::NO_REPORT;
+use crate::{DropRule, Event, Failure, Naming, Notice, NoticeId, Policy, Priority};
 
 mod change;
 mod claim;
@@ -19,6 +20,7 @@ mod peers;
 mod report;
 mod retry;
 mod tables;
+mod telling;
 
 pub use change::Change;
 use change::Effect;
@@ -26,7 +28,7 @@ pub use held::{Held, Status};
 pub(crate) use lane::Senders;
 pub use page::Cursor;
 pub use peers::Backlog;
-use tables::{OutboxTables, Timer};
+use tables::{OutboxTables, Remembered, Timer};
 
 /// The most items that one call takes from work that can be of any size.
 const BATCH: usize = 16;
@@ -46,6 +48,7 @@ const BATCH: usize = 16;
 #[derive(Clone, Debug)]
 pub struct Outbox {
     policy: Policy,
+    naming: Naming,
     tables: OutboxTables,
     events: VecDeque<Event>,
     journal: Option<Vec<Change>>,
@@ -69,6 +72,7 @@ impl Outbox {
     pub fn in_tables(policy: Policy, tables: &Tables) -> Self {
         Self {
             policy,
+            naming: Naming::default(),
             tables: OutboxTables::open(tables),
             events: VecDeque::new(),
             journal: None,
@@ -87,7 +91,7 @@ impl Outbox {
         &self.policy
     }
 
-    /// Takes `notice` for delivery. This needs no knowledge of channels.
+    /// Takes `notice` for delivery, as [`tell`](Self::tell) does for a draft. This needs no knowledge of channels.
     ///
     /// Returns `false`, and changes nothing, if the notice is already held, or is a reminder that
     /// was raised before or comes too late.
@@ -116,13 +120,7 @@ impl Outbox {
             self.record(Effect::ForgetCopy { id });
         }
         for reminder in self.tables.reminders.of_delegation(delegation) {
-            let id = reminder.id;
-            if let Some(notice) = reminder.unsent() {
-                self.mark_sent(id, reminder.timing);
-                self.dropped(notice, DropRule::Cancelled);
-            } else if self.held(id).is_some_and(|held| held.expires_at.is_some()) {
-                self.discard(id, DropRule::Cancelled);
-            }
+            self.cancel(reminder);
         }
     }
 
@@ -200,7 +198,7 @@ impl Outbox {
                 self.remind(reminder.id, reminder.unsent(), reminder.timing, now);
             }
             Timer::Lease(channel, lease) => {
-                let failure = Failure::retryable("the dispatcher did not report back");
+                let failure = Failure::retryable(NO_REPORT);
                 self.settle(&channel, lease, &Err(failure), now);
             }
         }
@@ -223,6 +221,7 @@ impl Outbox {
     }
 
     fn hold(&mut self, notice: Arc<Notice>, now: Timestamp) {
+        let notice = self.reworded(notice, now);
         let (recipient, priority) = (notice.recipient(), notice.priority());
         if self.excess_of(recipient) > 0 {
             self.expire_oldest(recipient, now);
@@ -306,6 +305,22 @@ impl Outbox {
         } else {
             self.keep_copy(notice.clone(), from, now);
             self.hold(notice, now);
+        }
+    }
+
+    fn cancel(&mut self, reminder: Remembered) {
+        let id = reminder.id;
+        if let Some(notice) = reminder.unsent() {
+            self.mark_sent(id, reminder.timing);
+            self.dropped(notice, DropRule::Cancelled);
+        } else {
+            self.cancel_unless_high(id);
+        }
+    }
+
+    fn cancel_unless_high(&mut self, id: NoticeId) {
+        if self.held(id).is_some_and(|held| held.expires_at.is_some()) {
+            self.discard(id, DropRule::Cancelled);
         }
     }
 

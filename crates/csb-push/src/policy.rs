@@ -1,5 +1,10 @@
 use std::time::Duration;
 
+use csb_envelope::Timestamp;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+
 /// The numbers that an [`Outbox`](crate::Outbox) works by. The defaults are those of DEL-008.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,13 +30,32 @@ pub struct Policy {
     /// How long a LOW notice waits for the daily digest. Default: 23 hours, so that the digest and
     /// its retry come before the notice expires.
     pub digest_wait: Duration,
-    /// How long before its end a grant is reminded of. Shorter grants are not. Default: 24 hours.
+    /// How long before its end a long grant or trust is [reminded of](Self::reminder_at).
+    /// Default: 24 hours.
     pub reminder_lead: Duration,
     /// How long a claim stands without news from its dispatcher. Default: 20 seconds.
     pub lease: Duration,
 }
 
 impl Policy {
+    /// When to remind of a grant or a trust that lasts from `start` to `end` (§8.2.1).
+    ///
+    /// That is [`reminder_lead`](Self::reminder_lead) before the end. So that a reminder never comes
+    /// with its grant, it also waits for three quarters of the lifetime or of the lead, whichever
+    /// is shorter. With the default lead:
+    ///
+    /// | It lasts | The reminder comes |
+    /// |---|---|
+    /// | Under 1 hour | Never |
+    /// | 1 to 24 hours | When a quarter is left |
+    /// | 24 to 42 hours | After 18 hours |
+    /// | Longer | 24 hours before the end |
+    pub fn reminder_at(&self, start: Timestamp, end: Timestamp) -> Option<Timestamp> {
+        let (lifetime, lead) = (end.since(start), self.reminder_lead);
+        let earliest = start + lifetime.min(lead) / 4 * 3;
+        (lifetime >= HOUR || lifetime > lead).then(|| earliest.max(end - lead))
+    }
+
     /// Equal jitter (A2A-015): half of the doubled base, and `jitter` in 2^32 of the other half.
     pub(crate) fn backoff(&self, attempt: u32, jitter: u32) -> Duration {
         let doubled = self
@@ -44,8 +68,6 @@ impl Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        const MINUTE: Duration = Duration::from_secs(60);
-        const HOUR: Duration = Duration::from_secs(3600);
         Self {
             capacity: 200,
             keep: 24 * HOUR,

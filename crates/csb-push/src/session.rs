@@ -7,6 +7,7 @@ use csb_envelope::json::{self, Members};
 use csb_envelope::{Did, Digest, Refusal, Timestamp};
 use serde_json::json;
 
+use crate::wording::failures::{NO_ACK, OFFLINE};
 use crate::{Channel, ChannelTerms, Cursor, Delivery, Failure, NoticeId, Outbox, Receipt, Store};
 
 /// How long a delivery waits for a connected subscriber's ack before the next channel is tried.
@@ -107,8 +108,8 @@ impl Channel for Subscribers {
         match (acked(&roll), online(&roll)) {
             // The ack itself has delivered the notices.
             (true, _) => Ok(Receipt::Acknowledged),
-            (_, true) => Err(Failure::retryable("the subscriber sent no ack")),
-            _ => Err(Failure::retryable("the subscriber is offline")),
+            (_, true) => Err(Failure::retryable(NO_ACK)),
+            _ => Err(Failure::retryable(OFFLINE)),
         }
     }
 }
@@ -165,6 +166,7 @@ impl Session {
         for held in due
             .filter(|held| !held.has_expired(now))
             .take(FRAMES_AT_ONCE)
+            .map(|held| outbox.as_of(held, now))
         {
             let (id, notice) = (held.notice().id(), held.notice());
             self.sent.insert(id, now);

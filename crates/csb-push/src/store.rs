@@ -3,9 +3,9 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use csb_envelope::Timestamp;
+use csb_envelope::{Did, Timestamp};
 
-use crate::{Event, Notice, Outbox, Policy};
+use crate::{Config, Draft, Event, Naming, Notice, Outbox, Policy};
 
 /// Where an [`Outbox`] lives, and the clock that it runs on.
 ///
@@ -63,11 +63,28 @@ impl MemoryStore {
         self
     }
 
+    /// Words notices by `naming`: see [`Outbox::set_naming`].
+    #[must_use]
+    pub fn with_naming(self, naming: Naming) -> Self {
+        self.lock().set_naming(naming);
+        self
+    }
+
     /// Passes each event to `handler` in place of the log. The store is not locked meanwhile.
     #[must_use]
     pub fn on_event(mut self, handler: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.on_event = Arc::new(handler);
         self
+    }
+
+    /// [`Outbox::tell`] at the current time.
+    pub fn tell<'d>(
+        &self,
+        draft: &Draft,
+        recipients: impl IntoIterator<Item = &'d Did>,
+        config: &Config,
+    ) {
+        let Ok(()) = self.write(|outbox, now| outbox.tell(draft, recipients, config, now));
     }
 
     /// [`Outbox::raise`] at the current time.

@@ -1,5 +1,6 @@
 //! Text that stays text in a terminal, a chat message or a mail, and fits a channel's limit.
 
+use csb_envelope::Quoted;
 use serde::{Deserialize, Deserializer};
 
 use crate::Notice;
@@ -52,6 +53,22 @@ pub(crate) fn line(text: &str) -> String {
     let mut line: String = chars.by_ref().take(MAX_CHARS).collect();
     line.extend(chars.next().map(|_| '…'));
     inert(&line)
+}
+
+/// Whether `text` is one short word, which needs no quotes.
+pub(crate) fn is_word(text: &str) -> bool {
+    (1..=96).contains(&text.chars().count())
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || ".-_".contains(c))
+}
+
+/// Someone else's id or verb, in quotes unless it is one word.
+pub(crate) fn word(text: &str) -> String {
+    match is_word(text) {
+        true => text.into(),
+        false => Quoted::new(text).to_string(),
+    }
 }
 
 /// A notice as a person reads it. The id lets them acknowledge it and spot a duplicate.

@@ -12,6 +12,9 @@ use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsPar
 use lettre::transport::smtp::{self, SmtpTransport};
 use zeroize::Zeroizing;
 
+use crate::wording::failures::{
+    BAD_LOGIN, MAIL_REFUSED, NO_ADDRESS, NOT_SMTP, TIMED_OUT, TRY_LATER,
+};
 use crate::{Channel, ChannelTerms, Delivery, Failure, Notice, Priority, Receipt};
 
 pub(crate) struct Email {
@@ -77,8 +80,7 @@ impl Channel for Email {
 
     fn send(&self, delivery: &Delivery) -> Result<Receipt, Failure> {
         let message = self.message(delivery);
-        let message =
-            message.ok_or_else(|| Failure::permanent("the recipient has no mail address"))?;
+        let message = message.ok_or_else(|| Failure::permanent(NO_ADDRESS))?;
         self.server
             .transport()
             .send(&message)
@@ -155,17 +157,11 @@ fn subject(first: &Notice, count: usize) -> String {
 /// A server's own words are left out, since some repeat the login that they refuse.
 fn judge(error: &smtp::Error) -> Failure {
     match error.status().map(u16::from) {
-        Some(code @ (530 | 534 | 535)) => {
-            Failure::permanent(format!("SMTP {code}: check the username and the password"))
-        }
-        Some(code @ 500..) => {
-            Failure::permanent(format!("SMTP {code}: the server refused the mail"))
-        }
-        Some(code) => Failure::retryable(format!("SMTP {code}: the server asks to try later")),
-        None if error.is_response() => {
-            Failure::retryable("the reply is not SMTP: check `port` and `tls`")
-        }
-        None if error.is_timeout() => Failure::retryable("no reply in time"),
+        Some(code @ (530 | 534 | 535)) => Failure::permanent(format!("SMTP {code}: {BAD_LOGIN}")),
+        Some(code @ 500..) => Failure::permanent(format!("SMTP {code}: {MAIL_REFUSED}")),
+        Some(code) => Failure::retryable(format!("SMTP {code}: {TRY_LATER}")),
+        None if error.is_response() => Failure::retryable(NOT_SMTP),
+        None if error.is_timeout() => Failure::retryable(TIMED_OUT),
         // What remains is local: the network, TLS, or a server without STARTTLS.
         None => Failure::retryable(error.to_string()),
     }

@@ -10,6 +10,10 @@ use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use super::http::{Endpoint, Reply};
+use crate::wording::failures::{
+    BAD_SECRET, BAD_SIGNATURE, BOT_DISABLED, FEISHU_ERROR, MALFORMED, NO_KEYWORD, NOT_ALLOWED,
+    NOT_FEISHU, THROTTLED, WRONG_TOKEN,
+};
 use crate::{Channel, ChannelTerms, Delivery, Failure, Receipt};
 
 /// The whole body may be 20 KB, read as 20,000 bytes. JSON at most doubles a notice's text, which
@@ -35,7 +39,7 @@ impl Feishu {
         let timestamp = seconds.to_string();
         let key = Zeroizing::new([&timestamp, "\n", secret].concat());
         let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())
-            .map_err(|_| Failure::permanent("the secret cannot be used as a key"))?;
+            .map_err(|_| Failure::permanent(BAD_SECRET))?;
         let sign = STANDARD.encode(mac.finalize().into_bytes());
         Ok(json!({ "timestamp": timestamp, "sign": sign, "msg_type": "text", "content": content }))
     }
@@ -66,7 +70,7 @@ impl Channel for Feishu {
 fn judge(reply: &Reply) -> Result<(), Failure> {
     let Some(code) = reply.json.get("code").and_then(Value::as_i64) else {
         reply.check_status()?;
-        return Err(reply.retryable("the reply is not Feishu's: check the URL"));
+        return Err(reply.retryable(NOT_FEISHU));
     };
     let message = reply
         .json
@@ -78,16 +82,18 @@ fn judge(reply: &Reply) -> Result<(), Failure> {
     let advice = match code {
         0 => return reply.check_status(),
         _ if throttled => {
-            return Err(reply.retryable(format!("Feishu error {code}: too many requests")));
+            return Err(reply.retryable(format!("{FEISHU_ERROR} {code}: {THROTTLED}")));
         }
-        9499 => "the request was refused as malformed",
-        19001 => "the token in the URL is wrong",
-        19007 => "the bot is disabled",
-        19021 => "the signature was refused: check the secret and this machine's clock",
-        19022 => "this machine's address is not on the bot's allowlist",
-        19024 => "the bot requires a keyword: add \"CSB\" to its keywords",
+        9499 => MALFORMED,
+        19001 => WRONG_TOKEN,
+        19007 => BOT_DISABLED,
+        19021 => BAD_SIGNATURE,
+        19022 => NOT_ALLOWED,
+        19024 => NO_KEYWORD,
         // Retries are bounded, and giving up on a passing fault would cost more.
-        _ => return Err(reply.retryable(format!("Feishu error {code}"))),
+        _ => return Err(reply.retryable(format!("{FEISHU_ERROR} {code}"))),
     };
-    Err(Failure::permanent(format!("Feishu error {code}: {advice}")))
+    Err(Failure::permanent(format!(
+        "{FEISHU_ERROR} {code}: {advice}"
+    )))
 }

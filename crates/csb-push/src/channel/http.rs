@@ -11,6 +11,9 @@ use ureq::{Agent, Error};
 use zeroize::Zeroizing;
 
 use crate::Failure;
+use crate::wording::failures::{
+    BAD_TLS, CHECK_URL, NO_CONNECTION, NO_HOST, NOT_HTTP, REDIRECTED, TIMED_OUT, TRACED,
+};
 
 const MAX_REPLY_BYTES: u64 = 64 * 1024;
 
@@ -79,9 +82,7 @@ impl Endpoint {
     ) -> Result<Reply, Failure> {
         // At that level ureq stops masking the path and the query.
         if log::log_enabled!(target: "ureq::util", log::Level::Trace) {
-            return Err(Failure::retryable(
-                "not sent, because ureq's trace log would show the URL; set that log to debug or less",
-            ));
+            return Err(Failure::retryable(TRACED));
         }
         let mut request = self.agent.post(self.url.as_str());
         for (name, value) in headers {
@@ -140,13 +141,9 @@ impl Reply {
         let status = self.status;
         match status {
             200..=299 => Ok(()),
-            300..=399 => Err(Failure::permanent(format!(
-                "HTTP {status}: redirects are not followed; configure the final URL"
-            ))),
+            300..=399 => Err(Failure::permanent(format!("HTTP {status}: {REDIRECTED}"))),
             408 | 425 | 429 | 500.. => Err(self.retryable(format!("HTTP {status}"))),
-            _ => Err(Failure::permanent(format!(
-                "HTTP {status}: check the URL and the secrets"
-            ))),
+            _ => Err(Failure::permanent(format!("HTTP {status}: {CHECK_URL}"))),
         }
     }
 
@@ -173,13 +170,11 @@ fn describe(error: &Error) -> String {
             .is_some_and(|inner| inner.is::<rustls::Error>())
     };
     match error {
-        Error::Timeout(_) => "no reply in time".into(),
-        Error::HostNotFound => "the host was not found".into(),
-        Error::Io(error) if !tls(error) => format!("the connection failed: {}", error.kind()),
-        Error::Io(_) | Error::Tls(_) | Error::Rustls(_) => {
-            "TLS failed: check the server's certificate".into()
-        }
-        Error::Protocol(_) | Error::LargeResponseHeader(..) => "the reply is not valid HTTP".into(),
-        _ => "the connection failed".into(),
+        Error::Timeout(_) => TIMED_OUT.into(),
+        Error::HostNotFound => NO_HOST.into(),
+        Error::Io(error) if !tls(error) => format!("{NO_CONNECTION}: {}", error.kind()),
+        Error::Io(_) | Error::Tls(_) | Error::Rustls(_) => BAD_TLS.into(),
+        Error::Protocol(_) | Error::LargeResponseHeader(..) => NOT_HTTP.into(),
+        _ => NO_CONNECTION.into(),
     }
 }

@@ -12,6 +12,7 @@ use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use super::http::{Endpoint, Reply};
+use crate::wording::failures::{BAD_SECRET, NOT_APPLIED, REFUSED_WITH, RPC_ERROR, WRONG_NODE};
 use crate::{Channel, ChannelTerms, Delivery, Failure, Notice, Receipt};
 
 /// The secret that a webhook's sender and receiver share. Receivers verify requests with it.
@@ -73,9 +74,8 @@ impl WebhookKey {
     }
 
     fn mac(&self, id: &str, timestamp: &str, body: &[u8]) -> Result<Hmac<Sha256>, Refusal> {
-        let mac = Hmac::<Sha256>::new_from_slice(&self.0).map_err(|_| {
-            Refusal::malformed("the secret cannot be used as a key", "Make another.")
-        })?;
+        let mac = Hmac::<Sha256>::new_from_slice(&self.0)
+            .map_err(|_| Refusal::malformed(BAD_SECRET, "Make another."))?;
         Ok(mac
             .chain_update(format!("{id}.{timestamp}."))
             .chain_update(body))
@@ -167,9 +167,7 @@ fn judge(reply: &Reply, notice: &Notice) -> Result<(), Failure> {
     let code = text("/error/code").and_then(|code| code.parse::<Code>().ok());
     match (reply.check_status(), code) {
         (Err(failure), Some(code)) if failure.is_permanent() => {
-            return Err(Failure::permanent(format!(
-                "the receiver refused it with `{code}`"
-            )));
+            return Err(Failure::permanent(format!("{REFUSED_WITH} `{code}`")));
         }
         (status, _) => status?,
     }
@@ -178,22 +176,16 @@ fn judge(reply: &Reply, notice: &Notice) -> Result<(), Failure> {
         .get("error")
         .is_some_and(|error| !error.is_null());
     if is_rpc_error && text("/jsonrpc").is_some() {
-        return Err(Failure::permanent(
-            "the answer is a JSON-RPC error; for a `csb serve`, end the URL with /v1/import",
-        ));
+        return Err(Failure::permanent(RPC_ERROR));
     }
     let Some(statement) = notice.statement().filter(|_| notice.must_be_applied()) else {
         return Ok(());
     };
     if text("/statement_hash") != Some(Digest::of(statement).to_string().as_str()) {
-        return Err(Failure::permanent(
-            "the answer does not say that the statement was applied; use the peer's /v1/import",
-        ));
+        return Err(Failure::permanent(NOT_APPLIED));
     }
     if text("/imported_by") != Some(notice.recipient().as_str()) {
-        return Err(Failure::permanent(
-            "a node other than the recipient answered; check the URL and the recipient's DID",
-        ));
+        return Err(Failure::permanent(WRONG_NODE));
     }
     Ok(())
 }

@@ -78,13 +78,13 @@ impl Declared {
             timeout: Duration::from_secs(10),
             service: None,
         };
-        let kind: Option<String> = section.parsed("type", TYPES);
+        let kind = section.keyword("type", TYPES);
         declared.service = match kind.as_deref() {
-            Some("feishu") => {
+            Some("feishu" | "飞书") => {
                 let secret = section.variable("secret_env");
                 url(&mut section).map(|url| Service::Feishu { url, secret })
             }
-            Some("wecom") => url(&mut section).map(|url| Service::WeCom { url }),
+            Some("wecom" | "企业微信") => url(&mut section).map(|url| Service::WeCom { url }),
             Some("webhook") => {
                 section.require(&["secret_env"]);
                 let (secret, token) = (
@@ -132,7 +132,7 @@ fn smtp(section: &mut Section<'_>) -> Option<Smtp> {
     let host = section.located("host", "the mail server's name");
     let from = section.located("from", "a mail address");
     let port: Option<u16> = section.number("port", 1..=65_535);
-    let implicit_tls = match section.parsed::<String>("tls", TLS).as_deref() {
+    let implicit_tls = match section.keyword("tls", TLS).as_deref() {
         None => port == Some(465),
         Some("implicit") => true,
         Some("starttls") => false,

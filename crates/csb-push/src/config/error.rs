@@ -9,7 +9,7 @@ pub struct ConfigError(Vec<(usize, String)>);
 
 impl ConfigError {
     /// Each mistake in the file's order: its line, from 1, and what is wrong and how to mend it.
-    /// The line is 0 where the whole file [could not be read](crate::Config::unreadable).
+    /// The line is 0 where the whole file [could not be read](crate::Config::unreadable), and for JSON.
     pub fn mistakes(&self) -> impl Iterator<Item = (usize, &str)> {
         self.0
             .iter()
@@ -22,6 +22,15 @@ impl ConfigError {
 
     pub(super) fn of_file(message: &str) -> Self {
         Self::single(0, message.into())
+    }
+
+    pub(super) fn without_lines(self) -> Self {
+        Self(
+            self.0
+                .into_iter()
+                .map(|(_, message)| (0, message))
+                .collect(),
+        )
     }
 
     pub(super) fn check(mut mistakes: Vec<(usize, String)>) -> Result<(), Self> {

@@ -13,6 +13,9 @@ use super::ConfigError;
 
 const MAX_BYTES: usize = 4 << 20;
 
+/// The longest time that a setting may be.
+pub(super) const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+
 /// A file's text, and the mistakes found in it so far.
 pub(super) struct Document<'a> {
     text: &'a str,
@@ -42,10 +45,16 @@ impl<'a> Document<'a> {
             .map(Spanned::into_inner)
             .map_err(|error| {
                 let line = self.line(error.span().map_or(0, |span| span.start));
-                ConfigError::single(
-                    line,
-                    format!("this is not valid TOML: {}.", error.message()),
-                )
+                let is_lookalike =
+                    |c: char| "“”‘’＝，［］【】".contains(c) || (c.is_whitespace() && !c.is_ascii());
+                let advice = match self.text.lines().nth(line - 1) {
+                    Some(text) if text.contains(is_lookalike) => {
+                        " The line has a curly quote, a full-width mark or a special space. Retype it in ASCII."
+                    }
+                    _ => "",
+                };
+                let cause = error.message();
+                ConfigError::single(line, format!("this is not valid TOML: {cause}.{advice}"))
             })
     }
 
@@ -55,6 +64,7 @@ impl<'a> Document<'a> {
             table,
             line: 1,
             known: Vec::new(),
+            prefix: String::new(),
         }
     }
 
@@ -92,9 +102,17 @@ pub(super) struct Section<'a> {
     table: &'a DeTable<'a>,
     pub(super) line: usize,
     known: Vec<&'static str>,
+    /// What stands before a key's name in a message.
+    prefix: String,
 }
 
 impl<'a> Section<'a> {
+    /// Makes messages name the table too, for one that was not written at these lines.
+    pub(super) fn named(mut self, name: &str) -> Self {
+        self.prefix = format!("{name}.");
+        self
+    }
+
     pub(super) fn has(&self, key: &str) -> bool {
         self.table.contains_key(key)
     }
@@ -132,8 +150,19 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn flag(&mut self, key: &'static str) -> bool {
-        self.read(key, "true or false", DeValue::as_bool)
-            .unwrap_or(false)
+        self.switch(key).unwrap_or(false)
+    }
+
+    pub(super) fn switch(&mut self, key: &'static str) -> Option<bool> {
+        self.read(key, "true or false", |value| {
+            let quoted = || value.as_str()?.trim().to_lowercase().parse().ok();
+            value.as_bool().or_else(quoted)
+        })
+    }
+
+    /// A name from a fixed list, in lower case.
+    pub(super) fn keyword(&mut self, key: &'static str, form: &str) -> Option<String> {
+        (self.parsed::<String>(key, form)).map(|name| name.to_lowercase())
     }
 
     pub(super) fn number<T: TryFrom<u32>>(
@@ -143,22 +172,19 @@ impl<'a> Section<'a> {
     ) -> Option<T> {
         let form = format!("a whole number from {} to {}", range.start(), range.end());
         self.read(key, &form, |value| {
-            let digits = value.as_integer()?;
-            let number = u32::from_str_radix(digits.as_str(), digits.radix()).ok()?;
+            let number = whole_number(value)?;
             range.contains(&number).then_some(number)?.try_into().ok()
         })
     }
 
     pub(super) fn duration(&mut self, key: &'static str, least_millis: u64) -> Option<Duration> {
-        let range = Duration::from_millis(least_millis)..=Duration::from_secs(3650 * 86_400);
+        let range = Duration::from_millis(least_millis)..=LONGEST;
         let least = csb_envelope::duration::format(*range.start());
         let form = format!(
             "a time with its unit, like \"90s\", \"30m\" or \"24h\", from {least} to 3650d"
         );
         self.read(key, &form, |value| {
-            csb_envelope::duration::parse(value.as_str()?)
-                .ok()
-                .filter(|time| range.contains(time))
+            typed_duration(value.as_str()?).filter(|time| range.contains(time))
         })
     }
 
@@ -166,7 +192,7 @@ impl<'a> Section<'a> {
         let line = self.line_of(key);
         let form = "the name of an environment variable, in quotes, and not the value itself";
         self.read(key, form, |value| {
-            let name = value.as_str()?;
+            let name = value.as_str()?.trim();
             let valid = name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             valid.then(|| Variable {
@@ -178,7 +204,13 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn list<T: FromStr>(&mut self, key: &'static str, form: &str) -> Vec<T> {
-        let items = self.read(key, &format!("{form}, in [ ]"), DeValue::as_array);
+        // One item without brackets can mean only a list of one.
+        let alone = self.table.get(key).map(std::slice::from_ref);
+        let items = self.read(key, &format!("{form}, in [ ]"), |value| match value {
+            DeValue::Array(items) => Some(&**items),
+            DeValue::String(_) => alone,
+            _ => None,
+        });
         let read = |(item, number): (&Spanned<DeValue<'_>>, usize)| {
             let parsed = item
                 .get_ref()
@@ -250,8 +282,9 @@ impl<'a> Section<'a> {
                     "secrets stay out of this file. Put the value in an environment variable, and name that in `{twin}`."
                 ),
                 None => format!(
-                    "this key is unknown here. Use one of: {}.",
-                    self.known.join(", ")
+                    "this key is unknown here. Use one of: {}{}.",
+                    self.prefix,
+                    self.known.join(&format!(", {}", self.prefix))
                 ),
             };
             self.document
@@ -259,7 +292,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    fn read<T>(
+    pub(super) fn read<T>(
         &mut self,
         key: &'static str,
         form: &str,
@@ -268,7 +301,7 @@ impl<'a> Section<'a> {
         self.known.push(key);
         let value = read(self.table.get(key)?.get_ref());
         if value.is_none() {
-            self.fault(key, format!("`{key}` must be {form}."));
+            self.fault(key, format!("`{}{key}` must be {form}.", self.prefix));
         }
         value
     }
@@ -288,5 +321,25 @@ impl<'a> Section<'a> {
 
     fn line_at(&self, value: &Spanned<DeValue<'_>>) -> usize {
         self.document.line(value.span().start)
+    }
+}
+
+/// A number, with or without quotes.
+pub(super) fn whole_number(value: &DeValue<'_>) -> Option<u32> {
+    let digits = match value {
+        DeValue::Integer(it) => return u32::from_str_radix(it.as_str(), it.radix()).ok(),
+        DeValue::Float(it) => it.as_str(),
+        _ => value.as_str()?.trim(),
+    };
+    digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
+}
+
+/// A time with its unit in any case, but for `M`, which could be minutes or months.
+pub(super) fn typed_duration(text: &str) -> Option<Duration> {
+    let parse = |text: &str| csb_envelope::duration::parse(text).ok();
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    match units.any(|unit| unit == "M") {
+        true => None,
+        false => parse(&text.trim().to_lowercase()),
     }
 }

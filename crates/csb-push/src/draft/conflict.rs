@@ -1,14 +1,13 @@
 //! The notices of DEL-004.
 
+use std::borrow::Cow;
+
 use csb_envelope::json::Value;
-use csb_envelope::{Did, Instruction, InstructionId, Level, Quoted, Timestamp};
+use csb_envelope::{Did, Instruction, InstructionId, Level, Timestamp};
 use serde_json::json;
 
-use super::{Draft, Privacy};
-use crate::{Kind, Priority, text};
-
-/// The most sides, and the most steps, that a notice lists.
-const MAX_LISTED: usize = 32;
+use super::{Draft, Facts, MAX_LISTED, Privacy, members};
+use crate::{Command, Config, Kind, Naming, Priority};
 
 /// The facts of a conflict, as its notices tell them.
 ///
@@ -17,40 +16,80 @@ const MAX_LISTED: usize = 32;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conflict {
-    id: String,
-    sides: Vec<Side>,
-    steps: Vec<String>,
+    pub(crate) id: String,
+    pub(crate) sides: Vec<Side>,
+    /// How many sides are not listed.
+    pub(crate) more_sides: usize,
+    pub(crate) steps: Vec<String>,
+    is_private: bool,
 }
 
 impl Conflict {
-    /// The conflict called `id`, between `sides`.
+    /// The conflict called `id`, between `sides`. The first two are named in the headline.
     pub fn new(id: &str, sides: impl IntoIterator<Item = Side>) -> Self {
-        Self {
+        let mut sides = Vec::from_iter(sides);
+        let is_private = sides.iter().any(|side| side.detail.is_none());
+        let more_sides = sides.len().saturating_sub(MAX_LISTED);
+        sides.truncate(MAX_LISTED);
+        let mut conflict = Self {
             id: id.into(),
-            sides: sides.into_iter().collect(),
+            sides,
+            more_sides,
             steps: Vec::new(),
+            is_private: false,
+        };
+        if is_private {
+            conflict.keep_only_ids();
         }
+        conflict
     }
 
     /// Adds the decision chain: each rule that was tried and what it found, in order (§8.2.2).
+    /// The steps are shown as they are, so word them in the recipient's language.
     pub fn with_decision_chain(mut self, steps: impl IntoIterator<Item = impl ToString>) -> Self {
-        let steps = steps.into_iter().take(MAX_LISTED);
-        self.steps = steps.map(|step| step.to_string()).collect();
+        if !self.is_private {
+            let steps = steps.into_iter().take(MAX_LISTED);
+            self.steps = steps.map(|step| step.to_string()).collect();
+        }
         self
     }
 
-    fn is_public(&self) -> bool {
-        self.sides.iter().all(|side| side.detail.is_some())
+    fn keep_only_ids(&mut self) {
+        self.is_private = true;
+        self.steps.clear();
+        for side in &mut self.sides {
+            (side.detail, side.args_withheld) = (None, false);
+        }
+    }
+
+    pub(super) fn data(&self, news: News) -> Value {
+        let mut data = json!({
+            "conflict_id": self.id,
+            "sides": Vec::from_iter(self.sides.iter().map(|side| side.data(news))),
+            "more_sides": (self.more_sides > 0).then_some(self.more_sides),
+            "decision_chain": (!self.steps.is_empty()).then_some(&self.steps),
+        });
+        let (name, value) = match news {
+            News::Voting(closes_at) => ("closes_at", json!(closes_at)),
+            News::Queued(until) => ("queued_until", json!(until)),
+            News::Lost(id) | News::Superseded(id) => ("instruction_id", json!(id)),
+            News::Escalated | News::DesignFlaw => return data,
+        };
+        if let Some(members) = data.as_object_mut() {
+            members.insert(name.into(), value);
+        }
+        data
     }
 }
 
 /// One instruction in a [`Conflict`].
 #[derive(Clone, Debug)]
 pub struct Side {
-    id: InstructionId,
-    sender: Did,
-    detail: Option<(Level, Instruction)>,
-    args_withheld: bool,
+    pub(crate) id: InstructionId,
+    pub(crate) sender: Did,
+    pub(crate) detail: Option<(Level, Instruction)>,
+    pub(crate) args_withheld: bool,
+    pub(crate) command: Option<Command>,
 }
 
 impl Side {
@@ -75,6 +114,7 @@ impl Side {
             sender: sender.clone(),
             detail: None,
             args_withheld: false,
+            command: None,
         }
     }
 
@@ -86,148 +126,125 @@ impl Side {
         }
         self
     }
+
+    /// Sets the command by which the recipient chooses this side. A notice that asks for a vote or
+    /// a decision shows it, even a private one, so it should hold ids only.
+    #[must_use]
+    pub fn with_command(mut self, command: impl Into<Option<Command>>) -> Self {
+        self.command = command.into();
+        self
+    }
+
+    fn data(&self, news: News) -> Value {
+        let side = json!({
+            "instruction_id": self.id,
+            "sender": self.sender,
+            "level": self.detail.as_ref().map(|(level, _)| level),
+            "instruction": self.detail.as_ref().map(|(_, instruction)| instruction),
+            "args_withheld": self.args_withheld.then_some(true),
+            "command": self.command.as_ref().filter(|_| news.asks()),
+        });
+        members(side).into()
+    }
+}
+
+/// What a notice has to say of a conflict.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum News {
+    Escalated,
+    Queued(Option<Timestamp>),
+    Voting(Timestamp),
+    Lost(InstructionId),
+    Superseded(InstructionId),
+    DesignFlaw,
+}
+
+impl News {
+    /// Whether a side is still to be chosen.
+    pub(crate) fn asks(self) -> bool {
+        matches!(self, Self::Escalated | Self::Queued(_) | Self::Voting(_))
+    }
 }
 
 impl Draft {
     /// HIGH, for the Origin and the agents involved: the Origin must decide (§8.2.2).
     ///
-    /// Raise it when the conflict is escalated, not while it queues in the cooldown of §4.3.3.
+    /// Raise it when the conflict is escalated, not while it [queues](Self::conflict_queued). Call
+    /// [`Outbox::conflict_settled`](crate::Outbox::conflict_settled) when it is over.
     pub fn conflict(conflict: &Conflict) -> Self {
-        let id = Quoted::new(&conflict.id);
-        Self::about(
-            conflict,
-            Kind::Conflict,
-            Priority::High,
-            format!("Delegation conflict {id} awaits the Origin's decision."),
-            format!("检测到委托冲突 {id}，需 Origin 裁决。"),
-        )
+        Self::about(conflict, News::Escalated)
+    }
+
+    /// MEDIUM, for the Origin: the conflict waits for a cooldown or the daily cap (§4.3.3), perhaps
+    /// `until` a known time, and can be decided now.
+    ///
+    /// [`Outbox::conflict_settled`](crate::Outbox::conflict_settled) cancels it.
+    pub fn conflict_queued(conflict: &Conflict, until: Option<Timestamp>) -> Self {
+        Self::about(conflict, News::Queued(until))
     }
 
     /// HIGH, for each voter on the roster: ballots count until `closes_at`.
     pub fn vote_requested(conflict: &Conflict, closes_at: Timestamp) -> Self {
-        let id = Quoted::new(&conflict.id);
-        let mut draft = Self::about(
-            conflict,
-            Kind::VoteRequested,
-            Priority::High,
-            format!("Please vote on delegation conflict {id} by {closes_at}."),
-            format!("请在 {closes_at} 之前就委托冲突 {id} 投票。"),
-        );
-        draft.put("closes_at", json!(closes_at));
-        draft
+        Self::about(conflict, News::Voting(closes_at))
     }
 
     /// MEDIUM, for the sender of `loser`: another instruction prevailed.
     pub fn conflict_lost(conflict: &Conflict, loser: InstructionId) -> Self {
-        let id = Quoted::new(&conflict.id);
-        Self::about(
-            conflict,
-            Kind::ConflictLost,
-            Priority::Medium,
-            format!("Instruction {loser} lost delegation conflict {id} and is not in force."),
-            format!("指令 {loser} 在委托冲突 {id} 中未获支持，不再生效。"),
-        )
-        .ending(loser)
+        Self::about(conflict, News::Lost(loser))
     }
 
     /// MEDIUM, for the sender of `earlier`: a later instruction took its place.
     pub fn superseded(conflict: &Conflict, earlier: InstructionId) -> Self {
-        Self::about(
-            conflict,
-            Kind::Superseded,
-            Priority::Medium,
-            format!("Instruction {earlier} was superseded by a later one."),
-            format!("指令 {earlier} 已被较新的指令取代。"),
-        )
-        .ending(earlier)
+        Self::about(conflict, News::Superseded(earlier))
     }
 
     /// MEDIUM, for the Origin: the source of `conflict` was filed as a design flaw (§4.3.1).
     pub fn design_flaw(conflict: &Conflict) -> Self {
-        let id = Quoted::new(&conflict.id);
-        Self::about(
-            conflict,
-            Kind::DesignFlaw,
-            Priority::Medium,
-            format!(
-                "The source of delegation conflict {id} is filed as a design flaw. Review these agents' grants."
-            ),
-            format!("委托冲突 {id} 的冲突源已归档为设计缺陷。请检查相关 Agent 的委托。"),
-        )
+        Self::about(conflict, News::DesignFlaw)
     }
 
-    fn ending(mut self, instruction: InstructionId) -> Self {
-        self.cause = format!("{instruction}\0{}", self.cause);
-        self.put("instruction_id", json!(instruction));
-        self
+    /// What `recipient` is told of a conflict: in another domain only the ids, and the decision
+    /// chain only if `config` wants it.
+    pub(crate) fn cut_for(
+        &self,
+        recipient: &Did,
+        naming: &Naming,
+        config: &Config,
+    ) -> Cow<'_, Self> {
+        let Facts::Conflict(conflict, news) = &self.facts else {
+            return Cow::Borrowed(self);
+        };
+        let mut conflict = conflict.clone();
+        if naming.is_foreign(recipient) {
+            conflict.keep_only_ids();
+        }
+        if matches!(news, News::Escalated | News::Queued(_)) && !config.includes_decision_chain() {
+            conflict.steps.clear();
+        }
+        Cow::Owned(Self {
+            facts: Facts::Conflict(conflict, *news),
+            ..self.clone()
+        })
     }
 
-    fn about(
-        conflict: &Conflict,
-        kind: Kind,
-        priority: Priority,
-        english: String,
-        chinese: String,
-    ) -> Self {
-        let mut draft = Self {
+    fn about(conflict: &Conflict, news: News) -> Self {
+        let (kind, priority) = match news {
+            News::Escalated => (Kind::Conflict, Priority::High),
+            News::Queued(_) => (Kind::ConflictQueued, Priority::Medium),
+            News::Voting(_) => (Kind::VoteRequested, Priority::High),
+            News::Lost(_) => (Kind::ConflictLost, Priority::Medium),
+            News::Superseded(_) => (Kind::Superseded, Priority::Medium),
+            News::DesignFlaw => (Kind::DesignFlaw, Priority::Medium),
+        };
+        let cause = match news {
+            News::Lost(id) | News::Superseded(id) => format!("{id}\0{}", conflict.id),
+            _ => conflict.id.clone(),
+        };
+        Self::new(
             kind,
             priority,
-            cause: conflict.id.clone(),
-            english,
-            chinese,
-            data: json!({ "conflict_id": conflict.id }),
-            reminder: None,
-        };
-        let public = conflict.is_public();
-        let sides = conflict.sides.iter().take(MAX_LISTED);
-        let sides = sides.map(|side| draft.tell(side, public)).collect();
-        draft.put("sides", Value::Array(sides));
-        if let more @ 1.. = conflict.sides.len().saturating_sub(MAX_LISTED) {
-            draft.say(
-                &format!("\n- and {more} more"),
-                &format!("\n- 另有 {more} 条"),
-            );
-            draft.put("more_sides", json!(more));
-        }
-        if public && !conflict.steps.is_empty() {
-            draft.say("\nDecision chain:", "\n裁定链：");
-            for (step, number) in conflict.steps.iter().zip(1..) {
-                let line = format!("\n{number}. {}", text::line(step));
-                draft.say(&line, &line);
-            }
-            draft.put("decision_chain", json!(conflict.steps));
-        }
-        draft
-    }
-
-    /// Adds a line for `side` to the text, and returns its data.
-    fn tell(&mut self, side: &Side, public: bool) -> Value {
-        let Side {
-            id, sender, detail, ..
-        } = side;
-        let Some((level, instruction)) = detail.as_ref().filter(|_| public) else {
-            self.say(
-                &format!("\n- {sender} ({id})"),
-                &format!("\n- {sender}（{id}）"),
-            );
-            return json!({ "instruction_id": id, "sender": sender });
-        };
-        let action = Quoted::new(instruction.action());
-        let resource = Quoted::new(instruction.resource());
-        // Two `set`s differ only in their arguments.
-        let args = match instruction.args() {
-            _ if side.args_withheld => " {…}".into(),
-            args if args.is_empty() => String::new(),
-            args => format!(" {}", text::line(&json!(args).to_string())),
-        };
-        self.say(
-            &format!("\n- {sender} asks for {action}{args} on {resource} at level {level} ({id})"),
-            &format!("\n- {sender} 要求对 {resource} 执行 {action}{args}，等级 {level}（{id}）"),
-        );
-        let mut data = json!({ "instruction_id": id, "sender": sender, "level": level, "instruction": instruction });
-        if let Some(members) = data.as_object_mut().filter(|_| side.args_withheld) {
-            members.insert("args_withheld".into(), true.into());
-        }
-        data
+            cause,
+            Facts::Conflict(conflict.clone(), news),
+        )
     }
 }

@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use csb_envelope::Timestamp;
+use csb_envelope::{Language, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::wording::failures;
 use crate::{Notice, Priority};
 
 /// A notice that has not arrived, and how its delivery stands.
@@ -59,6 +60,11 @@ impl Held {
     /// The last channel that failed, and why.
     pub fn last_error(&self) -> Option<&str> {
         self.progress.error.as_deref()
+    }
+
+    /// The same in `language`, as far as the words are this crate's own.
+    pub fn last_error_in(&self, language: Language) -> Option<String> {
+        Some(failures::in_language(self.last_error()?, language))
     }
 
     /// Whether its time is up, though its timer may not have run yet.

@@ -140,6 +140,7 @@ impl<'o, 'r> Lane<'o, 'r> {
         let (first, route) =
             ready(BATCH).find_map(|held| choice(&held).map(|route| (held, route)))?;
 
+        let first = self.outbox.as_of(first, now);
         let mut len = text::paragraph_len(&first.notice);
         let first_place = first.place;
         let company = ready(route.terms.max_notices.saturating_add(BATCH))
@@ -150,6 +151,7 @@ impl<'o, 'r> Lane<'o, 'r> {
                 own.is_some_and(|own| own.channel == route.channel)
             })
             .take(route.terms.max_notices.saturating_sub(1))
+            .map(|held| self.outbox.as_of(held, now))
             .take_while(|held| {
                 len += text::GAP.len() + text::paragraph_len(&held.notice);
                 len <= route.terms.max_bytes

@@ -27,7 +27,7 @@ impl Outbox {
     /// [`poll`](Self::poll), and the cursor to pass as `after` if more notices follow.
     ///
     /// A page covers `limit` notices, and at least one. Those that have expired by `now` are left
-    /// out, so only the cursor says whether a page is the last.
+    /// out, so only the cursor says whether a page is the last. Each reads [as of](Self::as_of) `now`.
     pub fn page(
         &self,
         recipient: Option<&Did>,
@@ -39,7 +39,8 @@ impl Outbox {
         let (mut notices, mut last) = (Vec::new(), None);
         for (cursor, (number, _)) in entries.by_ref().take(limit.max(1)) {
             let held = self.tables.queues.at(number);
-            notices.extend(held.filter(|held| !held.has_expired(now)));
+            let held = held.filter(|held| !held.has_expired(now));
+            notices.extend(held.map(|held| self.as_of(held, now)));
             last = Some(cursor);
         }
         (notices, entries.next().and(last))

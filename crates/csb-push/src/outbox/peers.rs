@@ -7,9 +7,8 @@ use csb_envelope::{Did, Language, Timestamp};
 use super::change::Effect;
 use super::held::{Held, Progress};
 use super::{BATCH, Outbox};
+use crate::wording::failures::{self, NO_ENTRY, NO_RECIPIENT};
 use crate::{Config, Draft, Event, Notice};
-
-const NO_RECIPIENT: &str = "the peer has no [[recipients]] entry, so nothing is sent to it";
 
 /// The statements that one recipient has not applied.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +20,24 @@ pub struct Backlog {
     pub statements: usize,
     /// The [last error](Held::last_error) among the oldest of them, which are tried first.
     pub last_error: Option<String>,
+}
+
+impl Backlog {
+    /// A sentence on what keeps the statements from their peer: it has no entry in `config`, or its
+    /// channel fails. `None` if they are only on their way.
+    pub fn problem(&self, config: &Config, language: Language) -> Option<String> {
+        let cause = match config.has_recipient(&self.recipient) {
+            true => self.last_error.as_deref()?,
+            false => NO_ENTRY,
+        };
+        // The peer goes by its DID, since the mistake may be a slip in that.
+        let (peer, count) = (&self.recipient, self.statements);
+        let cause = failures::in_language(cause, language);
+        Some(match language {
+            Language::Chinese => format!("{count} 份声明尚未送达 {peer}：{cause}"),
+            _ => format!("{count} statement(s) have not reached {peer}: {cause}"),
+        })
+    }
 }
 
 impl Outbox {
@@ -141,7 +158,7 @@ impl Outbox {
         now: Timestamp,
     ) {
         for peer in config.peers().iter().filter(|peer| !except.contains(peer)) {
-            let notice = draft.to(peer, config.language_of(peer));
+            let notice = self.word(draft, peer, config, now);
             let is_first_unsendable = !config.has_recipient(peer)
                 && self.tables.queues.unredirected_for(peer).next().is_none();
             if self.raise(notice.clone(), now) && is_first_unsendable {

@@ -8,6 +8,7 @@ use super::Outbox;
 use super::change::{Effect, Lease};
 use super::clock::TOLERANCE;
 use super::held::{Held, Progress, Stage};
+use crate::wording::failures::ONLY_SHOWN;
 use crate::{Delivery, Event, Failure, NoticeId, Priority, Receipt};
 
 /// The longest `Retry-After` that is honoured, so that one reply cannot silence a channel for good.
@@ -174,8 +175,7 @@ impl Try<'_> {
         *tries = tries.saturating_add(1);
         let Err(failure) = self.outcome else {
             if held.notice.must_be_applied() {
-                let fault = "it showed the statement, which does not apply it";
-                progress.error = Some(format!("{channel}: {fault}"));
+                progress.error = Some(format!("{channel}: {ONLY_SHOWN}"));
             }
             progress.relayed = true;
             progress.shown.push(channel.into());

@@ -84,9 +84,16 @@ impl Outbox {
         self.mark_moot(&[Kind::VoteRequested], conflict);
     }
 
-    /// The same for every notice that asks for a vote or a decision on `conflict`.
+    /// The same for every notice that asks for a vote or a decision on `conflict`. A notice that
+    /// it is [queued](crate::Draft::conflict_queued) is cancelled.
     pub fn conflict_settled(&mut self, conflict: &str) {
-        self.mark_moot(&[Kind::VoteRequested, Kind::Conflict], conflict);
+        for held in self.tables.queues.asking_about(conflict) {
+            if held.notice.kind == Kind::ConflictQueued {
+                self.cancel_unless_high(held.notice.id());
+            }
+        }
+        let asking = [Kind::VoteRequested, Kind::Conflict, Kind::ConflictQueued];
+        self.mark_moot(&asking, conflict);
     }
 
     fn mark_moot(&mut self, kinds: &[Kind], conflict: &str) {

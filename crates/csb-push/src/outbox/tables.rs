@@ -19,6 +19,7 @@ mod queues;
 mod reminders;
 mod timers;
 
+pub(super) use reminders::Remembered;
 pub(super) use timers::Timer;
 
 #[derive(Clone, Debug)]

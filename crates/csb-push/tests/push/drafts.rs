@@ -40,6 +40,7 @@ fn sensitive(privacy: Privacy) -> Vec<Draft> {
     let scopes = Scopes::new(["payroll"]).unwrap();
     vec![
         Draft::conflict(&conflict),
+        Draft::conflict_queued(&conflict, Some(T0)),
         Draft::vote_requested(&conflict, T0),
         Draft::conflict_lost(&conflict, id),
         Draft::superseded(&conflict, id),
@@ -49,11 +50,12 @@ fn sensitive(privacy: Privacy) -> Vec<Draft> {
     ]
 }
 
-fn every_kind() -> Vec<Draft> {
+pub(crate) fn every_kind() -> Vec<Draft> {
     let grant = DelegationRef::new(ann(), "del_1");
     let mut drafts = sensitive(Privacy::Public);
     drafts.extend([
         Draft::expiry_reminder(&grant, T0, T0 + 48 * HOUR, &Policy::default()).unwrap(),
+        Draft::trust_reminder([ann().domain()], T0, T0 + HOUR, &Policy::default()).unwrap(),
         Draft::revocation(&grant, "a.b.c"),
         Draft::key_announcement(&ann(), "k_002", "a.b.c"),
         Draft::key_revocation(&ann(), "k_001", "a.b.c"),
@@ -78,8 +80,9 @@ fn kinds_have_their_wire_names_and_priorities() {
         .collect();
     assert_eq!(
         listed.join(", "),
-        "conflict high, vote_requested high, conflict_lost medium, superseded medium, \
+        "conflict high, conflict_queued medium, vote_requested high, conflict_lost medium, superseded medium, \
          design_flaw medium, cross_domain_request medium, task_result low, expiry_reminder medium, \
+         trust_reminder medium, \
          revocation high, key_announcement high, key_revocation high, key_rotation_reminder medium, \
          delivery_failure medium, test high"
     );
@@ -117,8 +120,8 @@ fn ids_depend_on_cause_and_recipient_but_not_language() {
 fn a_conflict_shows_both_sides_and_the_decision_chain() {
     let notice = sensitive(Privacy::Public)[0].to(&ann(), Language::English);
     for fact in [
-        "agent:bob asks for \"continue\"",
-        "agent:cy asks for \"stop\"",
+        "Agent bob asks for \"continue\"",
+        "Agent cy asks for \"stop\"",
         "ninety",
         "\n2. ranks tie",
     ] {

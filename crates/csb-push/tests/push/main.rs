@@ -1,6 +1,7 @@
 //! Notices from their causes to their recipients. Every socket is on loopback.
 #![cfg(test)]
 
+mod blocks;
 mod chat;
 mod clock;
 mod config;
@@ -16,3 +17,4 @@ mod stand_in;
 mod statements;
 mod webhook;
 mod websocket;
+mod wording;

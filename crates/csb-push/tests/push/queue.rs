@@ -125,8 +125,6 @@ fn the_rest_expire_after_a_day() {
 
 #[test]
 fn a_reminder_goes_once_a_day_before_the_end_of_a_long_grant() {
-    assert_eq!(reminder(T0 + 24 * HOUR), None);
-    assert!(reminder(T0 + 24 * HOUR + MS).is_some());
     let notice = reminder(T0 + 72 * HOUR).unwrap();
     let mut outbox = Outbox::default();
     assert!(outbox.raise(notice.clone(), T0));
@@ -140,6 +138,67 @@ fn a_reminder_goes_once_a_day_before_the_end_of_a_long_grant() {
     outbox.handle_timeout(T0 + 72 * HOUR);
     assert!(!outbox.raise(notice, T0 + 72 * HOUR));
     assert_eq!(outbox.snapshot().count(), 1, "the clock's reading");
+}
+
+#[test]
+fn a_shorter_grant_is_reminded_of_late_in_its_life() {
+    assert_eq!(reminder(T0 + HOUR - MS), None);
+    for (lifetime, left, said) in [
+        (HOUR, 15 * MINUTE, "15min"),
+        (24 * HOUR, 6 * HOUR, "6h"),
+        (24 * HOUR + MINUTE, 6 * HOUR + MINUTE, "6h 1min"),
+        (30 * HOUR, 12 * HOUR, "12h"),
+        (42 * HOUR, 24 * HOUR, "24h"),
+    ] {
+        let (mut outbox, due) = (Outbox::default(), T0 + lifetime - left);
+        outbox.raise(reminder(T0 + lifetime).unwrap(), T0);
+        assert_eq!(outbox.poll_timeout(), Some(due));
+        outbox.handle_timeout(due);
+        let held = outbox.poll(&ann()).next().unwrap();
+        assert!(
+            held.notice()
+                .text()
+                .contains(&format!("expires in {said},"))
+        );
+    }
+}
+
+#[test]
+fn a_reminder_says_the_time_that_is_left_when_it_is_read_or_sent() {
+    let mut outbox = Outbox::default();
+    outbox.raise(reminder(T0 + 24 * HOUR).unwrap(), T0);
+    let says = |text: &str, left: &str| assert!(text.contains(&format!(" in {left},")), "{text}");
+    outbox.handle_timeout(T0 + 20 * HOUR);
+    says(outbox.poll(&ann()).next().unwrap().notice().text(), "4h");
+    let (page, _) = outbox.page(None, None, 1, T0 + 21 * HOUR);
+    says(page[0].notice().text(), "3h");
+    let mut session = csb_push::Subscribers::default().open(&ann());
+    says(&session.poll(&outbox, T0 + 22 * HOUR)[0], "2h");
+    let mut routes = Routes::new();
+    routes.add(&ann(), "hook", csb_push::ChannelTerms::batch());
+    says(
+        &outbox.claim(&routes, T0 + 23 * HOUR)[0].messages()[0],
+        "1h",
+    );
+}
+
+#[test]
+fn a_queued_conflict_is_not_told_once_it_is_settled() {
+    let mut outbox = Outbox::default();
+    let draft = Draft::conflict_queued(&csb_push::Conflict::new("conflict_1", []), None);
+    outbox.raise(draft.to(&ann(), Language::English), T0);
+    assert_eq!(
+        Vec::from_iter(outbox.conflicts_asked_about()),
+        ["conflict_1"]
+    );
+    outbox.vote_closed("conflict_1");
+    outbox.conflict_settled("conflict_2");
+    assert_eq!(drops(&mut outbox), []);
+    outbox.conflict_settled("conflict_1");
+    assert_eq!(
+        drops(&mut outbox),
+        [(draft.id_for(&ann()), DropRule::Cancelled)]
+    );
 }
 
 #[test]

@@ -76,6 +76,13 @@ impl Reminders {
         numbers.filter_map(|(_, number)| self.at(number)).collect()
     }
 
+    /// They lie among the few reminders of keys, since neither kind names a grant.
+    pub(in crate::outbox) fn of_trust(&self) -> impl Iterator<Item = Remembered> {
+        let numbers = (self.0.numbers).range((None, NoticeId::MIN)..=(None, NoticeId::MAX));
+        let rows = numbers.filter_map(|(_, number)| self.at(number));
+        rows.filter(|row| row.timing.trust)
+    }
+
     pub(super) fn insert(
         &mut self,
         id: NoticeId,
@@ -84,7 +91,7 @@ impl Reminders {
         timers: &mut Timers,
     ) {
         let unsent = unsent.map(|notice| match (notice.kind, &timing.delegation) {
-            (Kind::ExpiryReminder, Some(_)) => {
+            (Kind::ExpiryReminder, Some(_)) if !notice.data.contains_key("commands") => {
                 Unsent::Expiry(notice.recipient.clone(), notice.language, notice.priority)
             }
             _ => Unsent::Whole(notice),
