@@ -46,7 +46,8 @@ pub mod push {
     pub use csb_push::WebhookKey;
     pub use csb_push::{
         Channel, ChannelTerms, Channels, Config, ConfigError, Cursor, Delivery, Dispatcher,
-        Failure, Held, Kind, Notice, NoticeId, Policy, Priority, Receipt, Status, Subscribers,
+        Failure, Held, Kind, Naming, Notice, NoticeId, Policy, Priority, Receipt, Session, Status,
+        Subscribers,
     };
 }
 

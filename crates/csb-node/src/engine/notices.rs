@@ -1,11 +1,11 @@
 //! Raising notices in the commit of their cause (DEL-008).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Rule, Stage};
-use csb_envelope::Did;
+use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage};
+use csb_envelope::{Did, Timestamp};
 use csb_mem::{EventKind, Reader};
-use csb_push::{Draft, Event, Notice, Privacy, Side};
+use csb_push::{Draft, DropRule, Event, Kind, Naming, Notice, Privacy, Side};
 use csb_sig::{KeyRecord, KeyState, Token};
 
 use crate::engine::Engine;
@@ -13,7 +13,50 @@ use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::task::{Phase, Task};
 
+mod commands;
+
 impl State {
+    /// Gives the outbox the aliases, if they have changed since it last had them.
+    pub(super) fn share_aliases(&mut self) {
+        let version = Some(self.keys.aliases_version());
+        if self.shared_aliases != version {
+            let names = self.directory().aliases().collect();
+            self.outbox
+                .set_naming(Naming::new(self.did.domain(), names));
+            self.shared_aliases = version;
+        }
+    }
+
+    /// Whether the declaration was taken in by a release that set no reminder of its end.
+    pub(crate) fn lacks_trust_reminders(&self, now: Timestamp) -> bool {
+        !self.outbox.has_trust_reminders() && !self.trust_reminders(now).is_empty()
+    }
+
+    /// The reminders of this domain's trust in others, for the Origin who signed it. Domains that
+    /// were declared together share one.
+    fn trust_reminders(&self, now: Timestamp) -> Vec<(Draft, Did)> {
+        let Some(held) = self.trust.declaration(self.trust.local_domain()) else {
+            return Vec::new();
+        };
+        let mut by_dates = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.trust.local_entries() {
+            let declared_at = (entry.declared_at()).unwrap_or(held.declaration().issued_at());
+            if now < entry.expires_at() {
+                let dates = (declared_at, entry.expires_at());
+                by_dates.entry(dates).or_default().push(entry);
+            }
+        }
+        let reminders = by_dates.into_iter().filter_map(|((start, end), entries)| {
+            let domains = entries.iter().map(|entry| entry.domain().clone());
+            let renewals = entries
+                .iter()
+                .filter_map(|entry| commands::renew(entry, start));
+            let draft = Draft::trust_reminder(domains, start, end, self.config.notices.policy())?;
+            Some((draft.with_commands(renewals), held.signer().owner().clone()))
+        });
+        reminders.collect()
+    }
+
     /// Whether a mended configuration could give the outbox's statements somewhere to go.
     pub(crate) fn may_need_readdressing(&self) -> bool {
         self.outbox.deferred() > 0 || self.outbox.needs_readdressing(&self.config.notices)
@@ -34,14 +77,23 @@ impl Engine<'_> {
     pub(crate) fn notify_cross_domain(&mut self, task: &Task) {
         if let Some(sender) = task.sender() {
             let pending = *task.phase() == Phase::AwaitingMapping;
-            let draft = Draft::cross_domain_request(
+            let privacy = self.privacy(task.private);
+            let mut draft = Draft::cross_domain_request(
                 task.id,
                 sender,
                 &task.scopes,
                 task.level,
                 pending,
-                self.privacy(task.private),
+                privacy,
             );
+            if pending {
+                let open = match privacy {
+                    Privacy::Public => self.state.unconfirmed(task, self.now),
+                    Privacy::Private => Vec::new(),
+                };
+                let executor = &self.state.did;
+                draft = draft.with_commands(commands::confirm(&open, &sender.domain(), executor));
+            }
             self.raise(&draft, &self.origins());
         }
     }
@@ -78,11 +130,8 @@ impl Engine<'_> {
 
     /// Ends the tries of the notices that asked for a vote or a decision on a settled conflict.
     pub(crate) fn stop_asking(&mut self, conflict: &Conflict) {
-        let was_escalated = |step: &csb_conflict::Step| step.rule() == Rule::OriginEscalation;
-        if conflict.vote().is_some() || conflict.steps().iter().any(was_escalated) {
-            let id = conflict.id().to_string();
-            self.state.outbox.conflict_settled(&id);
-        }
+        let id = conflict.id().to_string();
+        self.state.outbox.conflict_settled(&id);
     }
 
     pub(crate) fn notify_loser(&mut self, loser: &Party, log: &ConflictLog) {
@@ -119,10 +168,19 @@ impl Engine<'_> {
         }
     }
 
+    /// Brings the reminders of this domain's trust in others into line with its declaration.
+    pub(crate) fn remind_of_trust(&mut self) {
+        let reminders = self.state.trust_reminders(self.now);
+        let State { outbox, config, .. } = &mut *self.state;
+        outbox.set_trust_reminders(&reminders, &config.notices, self.now);
+    }
+
     pub(crate) fn remind_to_rotate(&mut self, key: &KeyRecord) {
         let own = &self.state.did.clone();
         let draft = Draft::key_rotation_reminder(own, key.kid(), key.ends_at(), self.now);
-        self.raise(&draft, self.origins().iter().chain([own]));
+        // Only the key's owner can rotate it.
+        self.raise(&draft.clone().with_commands(commands::rotate()), [own]);
+        self.raise(&draft, &self.origins());
     }
 
     /// Has a signed statement passed on to the peers, but for its `signer`.
@@ -181,6 +239,12 @@ impl Engine<'_> {
             });
         };
         match &event {
+            // The end of the grant, or the new declaration, has a record of its own.
+            Event::Dropped {
+                notice,
+                rule: DropRule::Cancelled,
+                ..
+            } if matches!(notice.kind(), Kind::ExpiryReminder | Kind::TrustReminder) => {}
             Event::Dropped { notice, rule, .. } => note("dropped", notice, rule.to_string()),
             Event::Parked { notice, error, .. } | Event::Stalled { notice, error, .. } => {
                 let is_parked = matches!(event, Event::Parked { .. });
@@ -193,7 +257,7 @@ impl Engine<'_> {
                 if let Some(draft) = Draft::delivery_failure(notice, error) {
                     let operator = self.state.config.notices.operator().cloned();
                     self.raise(
-                        &draft,
+                        &draft.with_commands(commands::retry(notice.id())),
                         &operator.map_or_else(|| self.origins(), |operator| vec![operator]),
                     );
                 }
@@ -202,13 +266,13 @@ impl Engine<'_> {
         }
     }
 
-    fn raise<'d>(&mut self, draft: &Draft, recipients: impl IntoIterator<Item = &'d Did>) {
-        for recipient in recipients {
-            self.state.outbox.raise(
-                draft.to(recipient, self.state.config.notices.language_of(recipient)),
-                self.now,
-            );
-        }
+    pub(crate) fn raise<'d>(
+        &mut self,
+        draft: &Draft,
+        recipients: impl IntoIterator<Item = &'d Did>,
+    ) {
+        let State { outbox, config, .. } = &mut *self.state;
+        outbox.tell(draft, recipients, &config.notices, self.now);
     }
 
     /// The Origins of this domain that are pinned here.
@@ -225,11 +289,17 @@ impl Engine<'_> {
             .collect()
     }
 
-    /// A conflict as `recipient` may hear of it. Another domain's agent is told only ids.
+    /// A conflict as `recipient` may hear of it, with the commands by which they choose a side.
     fn facts_for(&self, recipient: &Did, conflict: &Conflict) -> csb_push::Conflict {
-        let privacy = self
-            .privacy(conflict.is_private() || !recipient.is_in(self.state.directory().domain()));
-        let reader = Reader::new(recipient, &self.state.did, self.now);
+        let privacy = self.privacy(conflict.is_private());
+        let _language = self.state.config.notices.language_of(recipient);
+        let _names = self.state.outbox.naming().names_for(recipient);
+        let executor = &self.state.did;
+        let verb = match conflict.stage() {
+            Stage::Voting { .. } => Some("vote"),
+            _ => (recipient.is_origin() && recipient.is_in(&executor.domain())).then_some("decide"),
+        };
+        let reader = Reader::new(recipient, executor, self.now);
         let parties = std::iter::once(conflict.newcomer()).chain(conflict.incumbents());
         let sides = parties.map(|party| {
             let side = Side::new(
@@ -239,6 +309,8 @@ impl Engine<'_> {
                 party.instruction(),
                 privacy,
             );
+            let choose = |verb| commands::choose(verb, conflict.id(), party.id(), executor);
+            let side = side.with_command(verb.and_then(choose));
             match reader.may_read_content(party.principals()) {
                 true => side,
                 false => side.without_args(),

@@ -113,6 +113,7 @@ impl Engine<'_> {
             host_events: _,
             outbox: _,
             last_rotation_reminder: _,
+            shared_aliases: _,
             // These are not stored.
             did: _,
             config: _,

@@ -70,6 +70,8 @@ pub(crate) struct State {
     pub(crate) outbox: Outbox,
     /// When this process last reminded anyone to rotate the node's key. It is not stored.
     pub(crate) last_rotation_reminder: Timestamp,
+    /// The version of the aliases that the outbox has. It is not stored.
+    pub(super) shared_aliases: Option<u64>,
 }
 
 impl State {
@@ -100,6 +102,7 @@ impl State {
             arbiter: Arbiter::in_tables(did.clone(), config.conflicts.clone(), &tables),
             outbox: Outbox::in_tables(config.notices.policy().clone(), &tables),
             last_rotation_reminder: Timestamp::default(),
+            shared_aliases: None,
             did,
             config,
             functions,
@@ -136,6 +139,7 @@ impl State {
         self.keys.refresh();
         self.settings.refresh();
         self.time.refresh();
+        self.share_aliases();
     }
 
     pub(crate) fn directory(&self) -> &Arc<Directory> {

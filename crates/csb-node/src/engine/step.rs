@@ -35,6 +35,7 @@ pub(crate) struct Output {
 impl<'a> Engine<'a> {
     /// Begins a step, and brings the state up to date with the clock and the configuration.
     pub(crate) fn begin(state: &'a mut State, input: Input<'_>) -> Self {
+        state.share_aliases();
         let mut engine = Self {
             reviewing_since: state.reviews.since(),
             state,

@@ -62,18 +62,10 @@ impl Node {
                 self.notices_error(mistake)
             )]);
         }
+        let language = config.language_of(self.did());
         self.read_outbox(|outbox| {
-            let problems = outbox.backlogs().filter_map(|backlog| {
-                let (peer, count) = (backlog.recipient, backlog.statements);
-                let cause = match config.has_recipient(&peer) {
-                    true => backlog.last_error?,
-                    false => format!("it has no [[recipients]] entry in {NOTICES}"),
-                };
-                Some(format!(
-                    "{count} statement(s) have not reached {peer}: {cause}"
-                ))
-            });
-            problems.collect()
+            let backlogs = outbox.backlogs();
+            (backlogs.filter_map(|backlog| backlog.problem(config, language))).collect()
         })
     }
 
@@ -100,7 +92,7 @@ impl Node {
 
     /// The notice `id`, if it has not arrived.
     pub fn notice(&self, id: NoticeId) -> Result<Option<Held>, Error> {
-        self.read_outbox(|outbox| outbox.held(id))
+        self.read_outbox(|outbox| Some(outbox.as_of(outbox.held(id)?, self.now())))
     }
 
     /// Takes `recipient`'s ack of a notice. Returns false if no such notice is held for them.
@@ -117,11 +109,9 @@ impl Node {
     /// Raises a HIGH notice for `recipient`, to try its channels.
     pub fn send_test_notice(&self, recipient: &Did, message: &str) -> Result<NoticeId, Error> {
         self.write(|engine| {
-            let notice = Draft::test(message, engine.now)
-                .to(recipient, self.config().notices.language_of(recipient));
-            let id = notice.id();
-            engine.state.outbox.raise(notice, engine.now);
-            Ok(id)
+            let draft = Draft::test(message, engine.now);
+            engine.raise(&draft, [recipient]);
+            Ok(draft.id_for(recipient))
         })
     }
 
@@ -129,14 +119,17 @@ impl Node {
         csb_push::Store::write(&Outlet(self.clone()), |outbox, _| change(outbox))
     }
 
-    /// The frames to send now to the subscriber of `session`. See [`Session::poll`].
-    #[doc(hidden)]
+    /// For a host that serves WebSocket subscribers itself: the text frames to send now on `session`.
+    ///
+    /// Open the session with the [`subscribers`](Channels::subscribers) of the channels that are
+    /// [dispatched over](Self::dispatch_over), and call this a few times a second. A notice comes
+    /// again until its ack: see [`Session::poll`].
     pub fn poll_session(&self, session: &mut Session) -> Result<Vec<String>, Error> {
         Outlet(self.clone()).read(|outbox, now| session.poll(outbox, now))
     }
 
-    /// Takes a frame from the subscriber of `session`, and gives the reply. See [`Session::receive`].
-    #[doc(hidden)]
+    /// Takes a text frame from the subscriber of `session`, and gives the frame to send back. It
+    /// acknowledges only that subscriber's own notices: see [`Session::receive`].
     pub fn answer_session(&self, session: &mut Session, frame: &str) -> Result<String, Error> {
         session.receive(&Outlet(self.clone()), frame)
     }
@@ -149,6 +142,7 @@ impl Node {
             let (outbox, saved) = (&state.outbox, self.saved_notices_if_needed(state));
             outbox.is_ahead_of(self.now())
                 || outbox.can_send_deferred(&state.config.notices)
+                || state.lacks_trust_reminders(self.now())
                 || saved.is_some_and(|saved| outbox.needs_readdressing(&saved))
         };
         if self.read(is_behind)? {
@@ -174,6 +168,9 @@ impl csb_push::Store for Outlet {
     fn write<T>(&self, change: impl FnOnce(&mut Outbox, Timestamp) -> T) -> Result<T, Error> {
         self.0.write(|engine| {
             engine.update_outbox(self.0.saved_notices_if_needed(engine.state).as_ref());
+            if engine.state.lacks_trust_reminders(engine.now) {
+                engine.remind_of_trust();
+            }
             Ok(change(&mut engine.state.outbox, engine.now))
         })
     }

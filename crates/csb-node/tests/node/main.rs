@@ -15,9 +15,11 @@ mod ending;
 mod keys;
 mod legacy;
 mod lifecycle;
+mod notice_commands;
 mod notices;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod reminders;
 mod repeats;
 mod resources;
 mod results;

@@ -100,7 +100,6 @@ fn a_long_grant_is_reminded_of_once_unless_it_has_ended() {
             .grant(terms(&world.agent).with_lifetime(DAY * 3))
             .unwrap()
     });
-    world.grant(&world.agent);
     world.origin.revoke(&revoked).unwrap();
     world.clock.advance(DAY * 2 - secs(1));
     assert!(world.origin.notices().unwrap().is_empty());

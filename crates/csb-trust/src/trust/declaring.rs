@@ -186,6 +186,13 @@ impl Trust {
         Declaration::sign(origin, others(&held, domain, now), held.next_issued_at(now))
     }
 
+    /// The local declaration's entries as far as they count, expired or not. Another declaration
+    /// may have withdrawn or narrowed some.
+    pub fn local_entries(&self) -> Vec<TrustedDomain> {
+        let held = self.declarations.held(&self.local);
+        held.entries().cloned().collect()
+    }
+
     /// The date for the local domain's next declaration: `now`, unless that would be stale.
     pub fn next_issued_at(&self, now: Timestamp) -> Timestamp {
         self.declarations.held(&self.local).next_issued_at(now)

@@ -2,6 +2,7 @@
 
 mod copies;
 mod migration;
+mod reminders;
 mod writer;
 
 use std::fs;

@@ -128,6 +128,11 @@ impl Keys {
         self.ends.insert((ends_at, tag(&key)), key);
     }
 
+    /// A number that is new whenever an alias may have changed.
+    pub(crate) fn aliases_version(&self) -> u64 {
+        self.aliases.version()
+    }
+
     fn versions(&self) -> (u64, u64) {
         (self.principals.version(), self.aliases.version())
     }

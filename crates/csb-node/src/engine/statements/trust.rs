@@ -30,6 +30,9 @@ impl Engine<'_> {
                 true => Reliance::Trust,
                 false => Reliance::IndirectTrust,
             });
+            if domain == self.state.trust.local_domain() {
+                self.remind_of_trust();
+            }
         } else {
             imported = imported.unchanged();
             if update.declared.is_none() && !update.withheld.is_empty() {
@@ -130,6 +133,9 @@ impl Engine<'_> {
                 let event = event.with("domain", source.as_str());
                 event.with("source_scope", scope.as_str())
             });
+        }
+        if dropped.declarations.contains(self.state.trust.local_domain()) {
+            self.remind_of_trust();
         }
         dropped != Dropped::default()
     }
