@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use csb::push::{Channels, Held, NoticeId, Status};
-use csb::{Did, Node};
+use csb::push::{Channels, Held, Naming, NoticeId, Status};
+use csb::{Did, Language, Node};
 use serde_json::json;
 
 use crate::context::{Context, principal, require, tell};
-use crate::output::{one_line, or_dash, table};
+use crate::output::{one_line, table};
 use crate::{Answer, input};
 
 #[derive(clap::Args)]
@@ -47,14 +47,59 @@ enum Command {
     Send,
 }
 
+/// Says things in the language of the home's own principal, and calls others by their names.
+struct Voice {
+    language: Language,
+    naming: Naming,
+    own: Did,
+}
+
+impl Voice {
+    fn of(node: &Node) -> Result<Self> {
+        let own = node.did().clone();
+        Ok(Self {
+            language: node.config().notices.language_of(&own),
+            naming: Naming::new(own.domain(), node.directory()?.aliases().collect()),
+            own,
+        })
+    }
+
+    fn say<T>(&self, english: T, chinese: T) -> T {
+        match self.language {
+            Language::Chinese => chinese,
+            _ => english,
+        }
+    }
+
+    fn name(&self, principal: &Did) -> String {
+        self.naming.name(principal, &self.own)
+    }
+
+    fn see_the_list(&self) -> &'static str {
+        self.say("See `csb notices`.", "请查看 `csb notices`。")
+    }
+
+    /// For a command whose result is a list, or never comes, and so cannot carry warnings.
+    fn warn_at_once(&self, problems: impl IntoIterator<Item = String>) {
+        let warning = self.say("warning: ", "警告：");
+        for problem in problems {
+            tell(one_line(&format!("{warning}{problem}")));
+        }
+    }
+}
+
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Result<Answer> {
+        let node = context.node()?;
+        let voice = &Voice::of(&node)?;
         require(
             self.recipient.is_none() || self.command.is_none(),
-            "--for only chooses which notices to list",
-            "Leave it out.",
+            voice.say(
+                "--for only chooses which notices to list",
+                "--for 只用于筛选要列出的通知",
+            ),
+            voice.say("Leave it out.", "请去掉它。"),
         )?;
-        let node = context.node()?;
         if node.config().notices.mistake().is_some() {
             bail!(node.notice_problems()?.concat());
         }
@@ -64,43 +109,56 @@ impl Args {
                     .recipient
                     .map(|name| principal(&node, &name))
                     .transpose()?;
-                warn_at_once(node.notice_problems()?);
-                list(&all(&node, recipient.as_ref())?, context)?;
+                voice.warn_at_once(node.notice_problems()?);
+                list(&all(&node, recipient.as_ref())?, voice, context)?;
             }
             Some(Command::Show { id }) => {
-                let held = find(&node, id)?;
+                let held = find(&node, id, voice)?;
                 context.show(&held, held.notice().text())?;
             }
             Some(Command::Ack { ids }) => {
                 let held = ids
                     .iter()
-                    .map(|id| find(&node, *id))
+                    .map(|id| find(&node, *id, voice))
                     .collect::<Result<Vec<_>>>()?;
                 for notice in held.iter().map(Held::notice) {
                     node.ack_notice(notice.id(), notice.recipient())?;
                 }
-                context.done(format_args!("acknowledged {} notice(s)", ids.len()))?;
+                let count = ids.len();
+                context.done(voice.say(
+                    format!("acknowledged {count} notice(s)"),
+                    format!("已确认 {count} 条通知"),
+                ))?;
             }
             Some(Command::Retry { id }) => {
                 require(
                     node.retry_notice(id)?,
-                    format_args!("{id} is not parked, and is not waiting for a retry"),
-                    "See `csb notices`.",
+                    voice.say(
+                        format!("{id} is not parked, and is not waiting for a retry"),
+                        format!("{id} 既未搁置，也不在等待重试"),
+                    ),
+                    voice.see_the_list(),
                 )?;
-                context.done(format_args!("{id} will be tried again"))?;
+                context.done(voice.say(
+                    format!("{id} will be tried again"),
+                    format!("{id} 将重新投递"),
+                ))?;
             }
             Some(Command::Test {
                 recipient,
                 message,
                 wait,
-            }) => return test(&node, &recipient, &message, wait, context),
+            }) => return test(&node, &recipient, &message, wait, voice, context),
             Some(Command::Send) => {
                 tracing_subscriber::fmt()
                     .with_writer(std::io::stderr)
                     .init();
                 let _dispatcher = node.dispatch()?;
-                warn_at_once(node.notice_problems()?);
-                context.advise("sending notices; press Ctrl-C to stop");
+                voice.warn_at_once(node.notice_problems()?);
+                context.advise(voice.say(
+                    "sending notices; press Ctrl-C to stop",
+                    "正在投递通知；按 Ctrl-C 停止",
+                ));
                 loop {
                     std::thread::park();
                 }
@@ -115,18 +173,12 @@ pub(crate) fn working_channels(node: &Node) -> Result<Channels> {
     let config = &node.config().notices;
     let (channels, mistakes) = config.working_channels(|name| std::env::var(name).ok());
     let mistakes = mistakes.filter(|_| config.mistake().is_none());
-    warn_at_once(mistakes.map(|mistakes| {
+    let voice = Voice::of(node)?;
+    voice.warn_at_once(mistakes.map(|mistakes| {
         format!("notices.toml: {mistakes} Such a channel sends nothing until the next start")
     }));
-    warn_at_once(node.notice_problems()?);
+    voice.warn_at_once(node.notice_problems()?);
     Ok(channels)
-}
-
-/// For a command whose result is a list, or never comes, and so cannot carry warnings.
-fn warn_at_once(problems: impl IntoIterator<Item = String>) {
-    for problem in problems {
-        tell(one_line(&format!("warning: {problem}")));
-    }
 }
 
 /// Reads the notices in pages, so that a long list holds up no other process.
@@ -141,31 +193,38 @@ fn all(node: &Node, recipient: Option<&Did>) -> Result<Vec<Held>> {
     Ok(all)
 }
 
-fn find(node: &Node, id: NoticeId) -> Result<Held> {
+fn find(node: &Node, id: NoticeId, voice: &Voice) -> Result<Held> {
     Ok(node.notice(id)?.ok_or_else(|| {
-        csb::Refusal::malformed(format!("no notice {id} is waiting"), "See `csb notices`.")
+        let reason = voice.say(
+            format!("no notice {id} is waiting"),
+            format!("没有待投递的通知 {id}"),
+        );
+        csb::Refusal::malformed(reason, voice.see_the_list())
     })?)
 }
 
-fn list(notices: &[Held], context: &Context) -> Result<()> {
+fn list(notices: &[Held], voice: &Voice, context: &Context) -> Result<()> {
     let row = |held: &Held| {
         let notice = held.notice();
         let first_line = notice.text().lines().next().unwrap_or_default().into();
         [
             notice.id().to_string(),
-            notice.priority().to_string(),
-            notice.kind().to_string(),
-            notice.recipient().to_string(),
-            held.status().to_string(),
+            notice.priority().label(voice.language),
+            notice.kind().label(voice.language),
+            voice.name(notice.recipient()),
+            held.status().label(voice.language),
             first_line,
         ]
     };
     context.show(
         &notices,
         table(
-            ["ID", "PRIORITY", "KIND", "RECIPIENT", "STATUS", "TEXT"],
+            voice.say(
+                ["ID", "PRIORITY", "KIND", "RECIPIENT", "STATUS", "TEXT"],
+                ["编号", "优先级", "类型", "接收方", "状态", "内容"],
+            ),
             notices.iter().map(row),
-            "no notices",
+            voice.say("no notices", "没有通知"),
         ),
     )
 }
@@ -175,8 +234,10 @@ fn test(
     recipient: &str,
     message: &str,
     wait: Duration,
+    voice: &Voice,
     context: &Context,
 ) -> Result<Answer> {
+    const TOO_LATE: &str = "nobody took it in time";
     let recipient = principal(node, recipient)?;
     let has_channels = node
         .config()
@@ -185,8 +246,14 @@ fn test(
         .any(|(did, channels)| *did == recipient && !channels.is_empty());
     require(
         has_channels,
-        format_args!("{recipient} has no channels"),
-        "Add them to notices.toml in the home.",
+        voice.say(
+            format!("{recipient} has no channels"),
+            format!("{recipient} 没有通道"),
+        ),
+        voice.say(
+            "Add them to notices.toml in the home.",
+            "请在 notices.toml 中添加。",
+        ),
     )?;
     let dispatcher = node.dispatch_to(&recipient)?;
     let (id, started) = (node.send_test_notice(&recipient, message)?, Instant::now());
@@ -207,15 +274,24 @@ fn test(
     node.ack_notice(id, &recipient)?;
     let error = undelivered
         .as_ref()
-        .map(|held| held.last_error().unwrap_or("nobody took it in time"));
-    let text = if error.is_some() {
-        format!("not delivered: {}", one_line(&or_dash(error)))
-    } else {
-        format!("delivered to {recipient}")
+        .map(|held| held.last_error().unwrap_or(TOO_LATE));
+    let text = match &undelivered {
+        Some(held) => {
+            let cause = held.last_error_in(voice.language);
+            let cause = cause
+                .as_deref()
+                .unwrap_or(voice.say(TOO_LATE, "等待超时，无人接收"));
+            format!("{}{cause}", voice.say("not delivered: ", "未送达："))
+        }
+        None => format!(
+            "{} {}",
+            voice.say("delivered to", "已送达"),
+            voice.name(&recipient)
+        ),
     };
     context.show(
         &json!({"id": id, "delivered": error.is_none(), "error": error}),
-        text,
+        one_line(&text),
     )?;
     Ok(if error.is_none() {
         Answer::Yes

@@ -14,6 +14,7 @@ mod mistakes;
 mod notices;
 mod partners;
 mod pasting;
+mod notices_in_chinese;
 mod postgres;
 mod processes;
 mod queries;
