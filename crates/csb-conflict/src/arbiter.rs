@@ -1,9 +1,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, InstructionId, Level, Refusal, Resource, Timestamp};
+use csb_envelope::{Code, Did, Instruction, InstructionId, Level, Refusal, Timestamp};
 use csb_table::Tables;
 
+use crate::ground::Ground;
+use crate::stance::Stance;
 use crate::state::{Effect, State};
 use crate::{
     Arrival, Change, Conflict, ConflictId, ConflictLog, Contender, Event, Party, Policy, Severity,
@@ -91,6 +93,7 @@ impl Arbiter {
                 "Give a new instruction a new `jti`.",
             ));
         }
+        self.state.upgrade_indexes();
         self.handle_timeout(now);
         if held.is_some() {
             self.expire(id, now);
@@ -144,7 +147,7 @@ impl Arbiter {
         }
         for id in others {
             if let Some(conflict) = self.state.awaited_by(id) {
-                self.lapse(conflict, "the newcomer was withdrawn", now);
+                self.lapse(conflict, Ground::NewcomerWithdrawn, now);
                 self.forget_awards(id);
             }
         }
@@ -196,10 +199,17 @@ impl Arbiter {
         Vec::from_iter(self.state.live.iter()).into_iter()
     }
 
-    /// The latest time of arrival among the live instructions on `resource`.
-    pub fn last_arrival_on(&self, resource: &Resource) -> Option<Timestamp> {
-        let (place, _) = self.state.live.arrivals_on(resource).next()?;
-        Some(self.state.live.at(place)?.arrived_at())
+    /// The latest time of arrival among the live instructions on the resource of `asked`, and the
+    /// first [`MAX_INCUMBENTS`](Conflict::MAX_INCUMBENTS) that oppose it. A host whose clock has gone
+    /// back learns from this whether anything took an expired instruction's place meanwhile.
+    pub fn last_arrival_near(&self, asked: &Instruction, now: Timestamp) -> Option<Timestamp> {
+        let (state, stance) = (&self.state, Stance::of(asked, &self.policy));
+        let latest = state.live.arrivals_on(&stance.outline).next();
+        let rivals = state.opposed_to(&stance, &self.policy, now);
+        (rivals.take(Conflict::MAX_INCUMBENTS))
+            .chain(latest.and_then(|(place, _)| state.live.at(place)))
+            .map(|party| party.arrived_at())
+            .max()
     }
 
     /// The open conflicts, by id. A repeat that has joined one makes no further entry.

@@ -7,7 +7,7 @@ use csb_envelope::{Did, Digest, Quoted, Refusal, Timestamp};
 use csb_table::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::{Party, Source, Step, Vote, wording};
+use crate::{Party, Source, Step, Vote, Wording};
 
 /// One newcomer against the live instructions in its way, as things stood at one moment.
 ///
@@ -95,6 +95,11 @@ impl Conflict {
     /// [`Arbiter::involved`](crate::Arbiter::involved) lists all that still stand.
     pub fn incumbents(&self) -> impl Iterator<Item = &Party> {
         self.incumbents.iter().map(Arc::as_ref)
+    }
+
+    /// The newcomer, and then those incumbents.
+    pub fn sides(&self) -> impl Iterator<Item = &Party> {
+        std::iter::once(self.newcomer()).chain(self.incumbents())
     }
 
     /// The sides that it does not describe: the incumbents after the eighth, and the repeats that
@@ -188,7 +193,7 @@ impl Conflict {
 
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&wording::summary(self))
+        f.write_str(&Wording::PLAIN.conflict(self))
     }
 }
 
@@ -294,17 +299,6 @@ pub enum ConflictKind {
     Instruction,
 }
 
-impl fmt::Display for ConflictKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Boundary => "boundary",
-            Self::Level => "level",
-            Self::Time => "time",
-            Self::Instruction => "instruction",
-        })
-    }
-}
-
 /// The three grades of §4.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -319,16 +313,6 @@ pub enum Severity {
     High,
 }
 
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-        })
-    }
-}
-
 /// One side of a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -339,15 +323,6 @@ pub enum Side {
     Newcomer,
     /// The live instructions that it opposes.
     Incumbent,
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Newcomer => "newcomer",
-            Self::Incumbent => "incumbent",
-        })
-    }
 }
 
 /// What a conflict waits for. The Origin may decide it at any stage until it is settled.
@@ -395,21 +370,6 @@ impl Stage {
     }
 }
 
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Voting { until } => write!(f, "put to a vote until {until}"),
-            Self::Queued { until, reason } => {
-                write!(f, "queued for the Origin until {until}, because {reason}")
-            }
-            Self::Escalated { until } => write!(f, "the Origin is asked to decide by {until}"),
-            Self::Overdue => f.write_str("the Origin's decision is overdue, and still counts"),
-            Self::Joined { question } => write!(f, "joined to {question}"),
-            Self::Settled => f.write_str("settled"),
-        }
-    }
-}
-
 /// Why a conflict may not interrupt the Origin yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -422,14 +382,4 @@ pub enum QueueReason {
     DailyLimit,
     /// The escalations of `max_sources` other sources are being counted.
     SourceLimit,
-}
-
-impl fmt::Display for QueueReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cooldown => "this source or its sender is in cooldown",
-            Self::DailyLimit => "this source has reached its daily limit",
-            Self::SourceLimit => "too many sources have escalated within a day",
-        })
-    }
 }

@@ -251,7 +251,8 @@ impl Party {
     pub(crate) fn substance(&self) -> impl Eq + std::hash::Hash {
         let authority = (&self.origin, self.rank(), self.level, &self.scopes);
         let asked = &self.instruction;
-        let request = (asked.action(), asked.args_digest(), asked.is_irreversible());
+        let wish = (self.outline(), self.word());
+        let request = (wish, asked.args_digest(), asked.is_irreversible());
         (&self.sender, authority, request)
     }
 }

@@ -68,6 +68,10 @@ pub enum Event {
     Escalated(Arc<Conflict>),
     /// The conflict needs the Origin, who may not be interrupted yet but can decide it already.
     Queued(Arc<Conflict>),
+    /// An irreversible instruction may be running while this conflict is queued. Tell the Origin by
+    /// a way that does not interrupt, even if the conflict closes first. One sender raises this for
+    /// one such instruction at most once in a cooldown.
+    Urgent(Arc<Conflict>),
     /// The decision period has passed. The newcomer stays pending.
     Overdue(Arc<Conflict>),
     /// All the incumbents of a conflict have ended, and it goes on against others that ask for the
@@ -104,6 +108,7 @@ impl Event {
             | Self::VoteOpened(conflict)
             | Self::Escalated(conflict)
             | Self::Queued(conflict)
+            | Self::Urgent(conflict)
             | Self::Overdue(conflict) => conflict,
         };
         (Some(conflict.id), conflict.private)

@@ -1,9 +1,10 @@
 use std::fmt;
 
+use csb_envelope::json::Value;
 use csb_envelope::{Did, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Conflict, Rule, Side, Stage, wording};
+use crate::{Conflict, Rule, Side, Stage, Wording};
 
 /// The record of a settled conflict.
 ///
@@ -67,13 +68,18 @@ impl ConflictLog {
         let record = Record {
             winner,
             resolution_method: resolver.method(),
-            resolution_detail: wording::resolution(&conflict, winner),
+            resolution_detail: Wording::PLAIN.resolution(&conflict, winner, resolver.method()),
             decision_chain: conflict.steps.iter().map(|step| step.rule()).collect(),
             timestamp: now,
             resolved_by: resolved_by.into(),
             conflict,
         };
         Self { record }
+    }
+
+    /// The log as §4.6 prints it. Its serde form is the same.
+    pub fn to_json(&self) -> Value {
+        serde_json::json!(self)
     }
 
     /// The conflict, with its sides and its whole decision chain.
@@ -138,14 +144,4 @@ pub enum Method {
     Vote,
     /// By an Origin's decision.
     Origin,
-}
-
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Rule => "rule",
-            Self::Vote => "vote",
-            Self::Origin => "origin",
-        })
-    }
 }

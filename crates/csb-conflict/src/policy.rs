@@ -1,11 +1,11 @@
-use std::collections::{BTreeMap, BTreeSet};
-
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use csb_envelope::json::{self, Value};
 use csb_envelope::{Level, Refusal, settings};
 
 use crate::Rule;
+use crate::action::{Opposites, Word};
 
 mod read;
 
@@ -26,9 +26,8 @@ mod read;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// Holds each pair both ways round.
-    opposites: BTreeMap<String, BTreeSet<String>>,
-    exclusive_actions: BTreeSet<String>,
+    opposites: Opposites,
+    exclusive_actions: BTreeSet<Word>,
     pub(crate) primary_rules: Vec<Rule>,
     /// Strongest first.
     pub(crate) level_hierarchy: Vec<Level>,
@@ -61,13 +60,8 @@ impl Policy {
     }
 
     /// Whether two instructions with this action and different `args` are opposed.
-    pub(crate) fn is_exclusive(&self, action: &str) -> bool {
+    pub(crate) fn is_exclusive(&self, action: &Word) -> bool {
         self.exclusive_actions.contains(action)
-    }
-
-    /// Whether anything could be opposed to an instruction with this action.
-    pub(crate) fn is_opposable(&self, action: &str) -> bool {
-        self.is_exclusive(action) || self.opposites.contains_key(action)
     }
 
     /// The channels that `escalation_hook` names, for the host that delivers escalations.
@@ -75,25 +69,16 @@ impl Policy {
         self.escalation_hooks.iter().map(String::as_str)
     }
 
-    pub(crate) fn opposites_of(&self, action: &str) -> impl Iterator<Item = &str> {
-        let opposites = self.opposites.get(action);
-        opposites.into_iter().flatten().map(String::as_str)
+    pub(crate) fn opposites_of(&self, action: &Word) -> impl Iterator<Item = &Word> + use<'_> {
+        self.opposites.of(action)
     }
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            opposites: both_ways([
-                ("continue", "stop"),
-                ("继续", "停止"),
-                ("start", "stop"),
-                ("enable", "disable"),
-                ("allow", "deny"),
-                ("create", "delete"),
-                ("approve", "reject"),
-            ]),
-            exclusive_actions: ["set".into()].into(),
+            opposites: Opposites::default(),
+            exclusive_actions: [Word::of("set")].into(),
             primary_rules: vec![Rule::Grantor, Rule::Level, Rule::Time, Rule::Scope],
             level_hierarchy: Level::ALL.iter().rev().copied().collect(),
             time_tolerance: Duration::from_secs(5),
@@ -118,15 +103,4 @@ impl Default for Policy {
             max_sources: 10_000,
         }
     }
-}
-
-fn both_ways<'a>(
-    pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
-) -> BTreeMap<String, BTreeSet<String>> {
-    let mut table = BTreeMap::<String, BTreeSet<String>>::new();
-    for (one, other) in pairs {
-        table.entry(one.into()).or_default().insert(other.into());
-        table.entry(other.into()).or_default().insert(one.into());
-    }
-    table
 }

@@ -9,13 +9,15 @@ use std::time::Duration;
 use csb_envelope::{Level, Scope, Timestamp};
 
 use crate::award::Award;
-use crate::stance::stance;
+use crate::stance::Stance;
 use crate::state::State;
-use crate::{
-    Conflict, ConflictId, ConflictKind, Method, Party, Policy, Rule, Severity, Side, Source,
-};
+use crate::{Conflict, ConflictId, ConflictKind, Method, Party, Policy, Rule, Side, Source};
 
 mod crowd;
+mod grade;
+
+pub(crate) use grade::Grade;
+use grade::{kind, precedence, reaches};
 
 /// How many of the latest arrivals on a resource are searched for one that has not expired.
 const MAX_NEIGHBOURS: usize = 16;
@@ -25,6 +27,7 @@ pub(crate) struct Hearing<'a> {
     policy: &'a Policy,
     state: &'a State,
     newcomer: &'a Party,
+    stance: Stance,
     now: Timestamp,
     /// How many other agents oppose the newcomer. Only a tie needs the count.
     opponents: OnceCell<usize>,
@@ -56,19 +59,6 @@ pub(crate) struct Bout {
     pub(crate) findings: Vec<(Finding, Option<Side>)>,
 }
 
-/// The ground for a severity.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Grade {
-    Unopposed,
-    Inform,
-    Opposed,
-    RivalOrigins,
-    BothOverride,
-    Boundary,
-    Irreversible,
-    Upheld,
-}
-
 /// A rule that was tried, with what it saw that the two parties alone do not show.
 #[derive(Clone, Copy)]
 pub(crate) enum Finding {
@@ -86,7 +76,7 @@ pub(crate) enum Finding {
 #[derive(Clone, Copy)]
 pub(crate) enum Difference {
     Level,
-    ScopeOverlap(f64),
+    ScopeOverlap { shared: usize, all: usize },
     Time,
     ChainLength,
 }
@@ -102,6 +92,7 @@ impl<'a> Hearing<'a> {
             policy,
             state,
             newcomer,
+            stance: newcomer.stance(policy),
             now,
             opponents: OnceCell::new(),
             may_wait: OnceCell::new(),
@@ -111,16 +102,15 @@ impl<'a> Hearing<'a> {
     /// A newcomer must beat every opposed incumbent, so one defeat ends the hearing. So do as many
     /// undecided bouts as a conflict takes, or a single one if the newcomer may not wait.
     pub(crate) fn judge(&self) -> Judgment {
-        let resource = self.newcomer.instruction().resource();
-        let mut arrivals = self.state.live.arrivals_on(resource).peekable();
-        if arrivals.peek().is_none() {
-            return Judgment::Clear(None);
-        }
         let mut opposed = self.opposed().peekable();
         if self.newcomer.level() == Level::Inform || opposed.peek().is_none() {
             // One neighbour stands for all, so that a busy resource costs one log for each arrival.
             let neighbour = opposed.next().or_else(|| {
-                let mut latest = arrivals.take(MAX_NEIGHBOURS);
+                let mut latest = self
+                    .state
+                    .live
+                    .arrivals_on(&self.stance.outline)
+                    .take(MAX_NEIGHBOURS);
                 let (place, _) = latest.find(|(_, expiry)| self.now < *expiry)?;
                 self.state.live.at(place)
             });
@@ -159,7 +149,7 @@ impl<'a> Hearing<'a> {
 
     /// The unexpired instructions above `inform` that the newcomer opposes.
     pub(crate) fn opposed(&self) -> impl Iterator<Item = Arc<Party>> + use<'a> {
-        (self.state.live).opposed_to(self.newcomer, self.policy, self.now)
+        self.state.opposed_to(&self.stance, self.policy, self.now)
     }
 
     /// A local Origin's own instruction joins no question, and nor does one that has won its own.
@@ -193,7 +183,7 @@ impl<'a> Hearing<'a> {
     fn bout(&self, party: Arc<Party>) -> Bout {
         let incumbent = &*party;
         let kind = kind(self.newcomer, incumbent);
-        let grade = grade(self.newcomer, incumbent, kind);
+        let grade = Grade::of(self.newcomer, incumbent, kind);
         let ruled = self.upheld(incumbent, grade).or_else(|| {
             precedence(self.newcomer, incumbent).map(|(rule, side)| (Finding::Plain(rule), side))
         });
@@ -202,22 +192,38 @@ impl<'a> Hearing<'a> {
             (None, Grade::Opposed) => (Grade::Opposed, self.weigh(incumbent)),
             (None, high) => (high, Vec::new()),
         };
-        // Only the Origin displaces what it has upheld, whatever the newcomer asks for.
-        let may_displace = |(finding, side): &(Finding, Option<Side>)| {
-            *side == Some(Side::Incumbent) || matches!(finding, Finding::Upheld(_, Method::Origin))
-        };
         if grade == Grade::Opposed
-            && self.state.winners.is_upheld_by_origin(incumbent.id())
-            && !self.newcomer.is_local_origins_own()
-            && !findings.last().is_some_and(may_displace)
+            && let Some(high) = self.reserved_for_origin(incumbent, findings.last())
         {
-            (grade, findings) = (Grade::Upheld, Vec::new());
+            (grade, findings) = (high, Vec::new());
         }
         Bout {
             incumbent: party,
             kind,
             grade,
             findings,
+        }
+    }
+
+    /// Why only the Origin may displace `incumbent`, unless the `last` finding has settled it: by
+    /// defeating the newcomer, or on an Origin's own word.
+    fn reserved_for_origin(
+        &self,
+        incumbent: &Party,
+        last: Option<&(Finding, Option<Side>)>,
+    ) -> Option<Grade> {
+        if let Some(
+            (_, Some(Side::Incumbent))
+            | (Finding::Upheld(_, Method::Origin) | Finding::Plain(Rule::LocalOrigin), _),
+        ) = last
+        {
+            None
+        } else if self.state.winners.is_upheld_by_origin(incumbent.id())
+            && !self.newcomer.is_local_origins_own()
+        {
+            Some(Grade::Upheld)
+        } else {
+            (!reaches(self.newcomer, incumbent)).then_some(Grade::OutOfReach)
         }
     }
 
@@ -230,9 +236,13 @@ impl<'a> Hearing<'a> {
             if awards.is_empty() || loser.is_local_origins_own() {
                 return None;
             }
-            let stance = stance(loser, self.policy);
+            // What lost on a resource has lost on all below it.
+            let stance = loser.stance(self.policy);
+            let mut digests = stance.digests(loser.instruction());
+            digests.extend(stance.digests_upwards());
             let binds = |award: &Arc<Award>| {
-                award.over.contains(&stance) && (award.is_origins() || grade == Grade::Opposed)
+                digests.iter().any(|it| award.over.contains(it))
+                    && (award.is_origins() || grade == Grade::Opposed)
             };
             let award = awards
                 .into_iter()
@@ -308,12 +318,12 @@ impl<'a> Hearing<'a> {
     /// §4.4 also asks that one side's scopes contain the other's, which holds in any medium conflict.
     fn difference(&self, incumbent: &Party) -> Option<Difference> {
         let (newcomer, policy) = (self.newcomer, self.policy);
-        let overlap = jaccard(newcomer, incumbent);
+        let (shared, all) = scope_overlap(newcomer, incumbent);
         let length = |party: &Party| party.hops().max(party.grants());
         if newcomer.level().distance(incumbent.level()) > policy.max_level_gap {
             Some(Difference::Level)
-        } else if overlap < policy.min_scope_overlap {
-            Some(Difference::ScopeOverlap(overlap))
+        } else if all > 0 && share(shared, all) < policy.min_scope_overlap {
+            Some(Difference::ScopeOverlap { shared, all })
         } else if time_between(newcomer, incumbent) > policy.time_tolerance {
             Some(Difference::Time)
         } else if length(newcomer).max(length(incumbent)) > policy.max_chain_length {
@@ -325,13 +335,16 @@ impl<'a> Hearing<'a> {
 
     /// A precedent favours what the Origin chose, whichever agent asks for it now.
     fn precedent(&self, incumbent: &Party) -> Option<Side> {
-        let source = Source::of(self.newcomer, [incumbent]).digest();
-        let chosen = self.state.precedents.current(&source, self.now)?.value;
-        let is_chosen = |party| stance(party, self.policy) == chosen;
+        let source = Source::of(self.newcomer, [incumbent]);
+        let chosen = self.state.precedents.about(&source, self.now)?.value;
+        let is_chosen = |party: &Party| {
+            let digests = party.stance(self.policy).digests(party.instruction());
+            digests.contains(&chosen)
+        };
         Side::with_more(is_chosen(self.newcomer), is_chosen(incumbent))
     }
 
-    /// Opposed instructions are never both live, so the newcomer is always alone on its side.
+    /// No live instruction opposes a live one, so the newcomer is alone against its incumbents.
     fn consensus(&self) -> (Finding, Option<Side>) {
         let opponents = *self.opponents.get_or_init(|| {
             let senders = self.opposed().take(Conflict::MAX_INCUMBENTS);
@@ -353,20 +366,6 @@ impl Bout {
     }
 }
 
-impl Grade {
-    pub(crate) fn severity(self) -> Severity {
-        match self {
-            Self::Unopposed | Self::Inform => Severity::Low,
-            Self::Opposed => Severity::Medium,
-            Self::RivalOrigins
-            | Self::BothOverride
-            | Self::Boundary
-            | Self::Irreversible
-            | Self::Upheld => Severity::High,
-        }
-    }
-}
-
 impl Side {
     pub(crate) fn with_more<T: Ord>(newcomer: T, incumbent: T) -> Option<Self> {
         match newcomer.cmp(&incumbent) {
@@ -381,45 +380,6 @@ fn gravest_first(mut bouts: Vec<Bout>) -> Option<(Bout, Vec<Bout>)> {
     bouts.sort_by_key(|bout| Reverse((bout.grade.severity(), bout.kind == ConflictKind::Boundary)));
     let mut bouts = bouts.into_iter();
     Some((bouts.next()?, bouts.collect()))
-}
-
-/// The two rules that no policy reorders, and that hold however grave the conflict.
-fn precedence(newcomer: &Party, incumbent: &Party) -> Option<(Rule, Side)> {
-    let own = Party::is_local_origins_own;
-    match Side::with_more(own(newcomer), own(incumbent)) {
-        Some(side) => Some((Rule::LocalOrigin, side)),
-        None if newcomer.hops() > incumbent.hops() => Some((Rule::NearerDomain, Side::Incumbent)),
-        None => None,
-    }
-}
-
-fn grade(newcomer: &Party, incumbent: &Party, kind: ConflictKind) -> Grade {
-    if kind == ConflictKind::Boundary {
-        Grade::Boundary
-    } else if newcomer.origin() != incumbent.origin() && newcomer.hops() == incumbent.hops() {
-        Grade::RivalOrigins
-    } else if newcomer.level().min(incumbent.level()) == Level::Override {
-        Grade::BothOverride
-    } else if incumbent.instruction().is_irreversible() && newcomer.rank() >= incumbent.rank() {
-        Grade::Irreversible
-    } else {
-        Grade::Opposed
-    }
-}
-
-fn kind(newcomer: &Party, incumbent: &Party) -> ConflictKind {
-    let scopes = newcomer.scopes().zip(incumbent.scopes());
-    if scopes.is_some_and(|(one, other)| {
-        one != other && one.first_uncovered(other).is_some() && other.first_uncovered(one).is_some()
-    }) {
-        ConflictKind::Boundary
-    } else if newcomer.level() != incumbent.level() {
-        ConflictKind::Level
-    } else if newcomer.sender() == incumbent.sender() {
-        ConflictKind::Time
-    } else {
-        ConflictKind::Instruction
-    }
 }
 
 /// Zero if the clock stepped back between the two, so that the later one never seems the older.
@@ -437,13 +397,11 @@ pub(crate) fn is_precise(party: &Party) -> bool {
     scopes.is_some_and(|scopes| !scopes.iter().any(Scope::is_wildcard))
 }
 
-fn jaccard(one: &Party, other: &Party) -> f64 {
+/// How many scopes the two share, and how many they have in all.
+fn scope_overlap(one: &Party, other: &Party) -> (usize, usize) {
     let [one, other] =
         [one, other].map(|party| BTreeSet::from_iter(party.scopes().into_iter().flatten()));
-    match one.union(&other).count() {
-        0 => 1.0,
-        union => share(one.intersection(&other).count(), union),
-    }
+    (one.intersection(&other).count(), one.union(&other).count())
 }
 
 /// A quotient rounds as a decimal literal does, so 3 of 5 is exactly `0.6`; `0.6 * 5.0` need not be 3.

@@ -1,10 +1,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use csb_envelope::{Did, Digest, Quoted, Resource, Timestamp};
+use csb_envelope::{Did, Digest, Resource, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Conflict, ConflictId, Party};
+use crate::outline::Outline;
+use crate::{Conflict, ConflictId, Party, Wording};
 
 /// What cooldowns, daily limits and precedents are counted by: a resource and the agents at odds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -17,15 +18,17 @@ pub struct Source {
 
 impl Source {
     pub(crate) fn of<'a>(newcomer: &'a Party, others: impl IntoIterator<Item = &'a Party>) -> Self {
-        let parties = others.into_iter().chain([newcomer]);
-        let agents: BTreeSet<_> = parties.map(Party::sender).collect();
+        let parties = Vec::from_iter([newcomer].into_iter().chain(others));
+        let agents: BTreeSet<_> = parties.iter().map(|party| party.sender()).collect();
+        // Counted by the newcomer's own resource, each leaf under one incumbent would be a new source.
+        let widest = parties.iter().min_by_key(|party| party.outline().depth());
         Self {
-            resource: newcomer.instruction().resource().clone(),
+            resource: widest.unwrap_or(&newcomer).instruction().resource().clone(),
             agents: agents.into_iter().cloned().collect(),
         }
     }
 
-    /// The resource.
+    /// The widest of the sides' resources, as that side wrote it.
     pub fn resource(&self) -> &Resource {
         &self.resource
     }
@@ -35,9 +38,19 @@ impl Source {
         &self.agents
     }
 
-    /// A fixed-size name for this source, the same at every executor and at all times.
+    /// A fixed-size name for this source, the same at every executor and for each spelling of the
+    /// resource.
     pub fn digest(&self) -> Digest {
-        let resource = Digest::of(self.resource.as_str());
+        self.digest_as(Outline::of(&self.resource).as_str())
+    }
+
+    /// The key of a row that 0.1.0 stored.
+    pub(crate) fn digest_as_written(&self) -> Digest {
+        self.digest_as(self.resource.as_str())
+    }
+
+    fn digest_as(&self, resource: &str) -> Digest {
+        let resource = Digest::of(resource);
         let mut pieces = vec![resource.as_bytes().as_slice()];
         for agent in &self.agents {
             pieces.extend([agent.as_str().as_bytes(), b" "]);
@@ -100,12 +113,7 @@ impl DesignFlaw {
 
 impl fmt::Display for DesignFlaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fault = match self.cause {
-            FlawCause::ScopeBoundary => "is reached by opposed instructions under unrelated scopes",
-            FlawCause::RepeatedEscalation => "needs the Origin more often than a day allows",
-        };
-        let resource = Quoted::new(&self.source.resource);
-        write!(f, "{resource} {fault} ({})", self.conflict)
+        f.write_str(&Wording::PLAIN.flaw(self))
     }
 }
 

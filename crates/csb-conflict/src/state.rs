@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use csb_envelope::{Did, Digest, InstructionId, Timestamp};
-use csb_table::{Single, Table, Tables};
+use csb_table::{Key, Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::award::Award;
 use crate::contender::Place;
-use crate::{Conflict, ConflictId, Party, Side, Stage, VoterLevel};
+use crate::stance::Stance;
+use crate::{Conflict, ConflictId, Party, Policy, Side, Stage, VoterLevel};
 
 mod expiring;
 mod live;
@@ -24,6 +25,9 @@ use live::Live;
 use open::Open;
 use waits::Waits;
 use winners::Winners;
+
+/// How the indexes name resources and actions. In version 0 they are named as they were written.
+const INDEX_VERSION: u8 = 1;
 
 /// One effect on an [`Arbiter`](crate::Arbiter)'s state, to be stored and replayed in order.
 ///
@@ -63,6 +67,7 @@ pub(crate) enum Effect {
 pub(crate) struct State {
     /// The last number given to an arrival or a conflict.
     sequence: Single<u64>,
+    index_version: Single<u8>,
     roster: Table<Did, VoterLevel>,
     pub(crate) live: Live,
     pub(crate) open: Open,
@@ -70,7 +75,7 @@ pub(crate) struct State {
     pub(crate) winners: Winners,
     /// By source: when it interrupted the Origin, oldest first.
     pub(crate) escalations: Expiring<Vec<Timestamp>>,
-    /// By triggering agent.
+    /// By triggering agent, and by agent and irreversible instruction for [`Event::Urgent`](crate::Event::Urgent).
     pub(crate) cooldowns: Expiring<()>,
     /// By source: the stance that the Origin chose.
     pub(crate) precedents: Expiring<Digest>,
@@ -87,6 +92,7 @@ impl State {
             sequence: part.single(0),
             roster: part.table(1),
             next_to_forget: part.single(2),
+            index_version: part.single(3),
             live: Live::in_part(part),
             open: Open::in_part(part),
             waits: Waits::in_part(part),
@@ -98,7 +104,22 @@ impl State {
         }
     }
 
+    /// Builds the indexes anew if they are of another version. That changes no answer.
+    pub(crate) fn upgrade_indexes(&mut self) {
+        if self.index_version.get() != INDEX_VERSION {
+            self.live.reindex();
+            self.open.reindex();
+            for id in self.winners.forget_resources() {
+                if let Some(winner) = self.party(id) {
+                    self.winners.put(&winner, self.winners.awards(id));
+                }
+            }
+            self.index_version.set(INDEX_VERSION);
+        }
+    }
+
     pub(crate) fn apply(&mut self, effect: Effect) {
+        self.upgrade_indexes();
         match effect {
             Effect::Sequence(sequence) => self.count_to(sequence),
             Effect::Voter(voter, Some(trust)) => self.roster.insert(voter, trust),
@@ -179,6 +200,25 @@ impl State {
         self.roster.iter()
     }
 
+    /// The unexpired live instructions above `inform` that oppose `stance`.
+    pub(crate) fn opposed_to<'a>(
+        &'a self,
+        stance: &Stance,
+        policy: &'a Policy,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Arc<Party>> + use<'a> {
+        // A question may write nothing, so until the first change upgrades the indexes it reads all.
+        let is_indexed = self.index_version.get() == INDEX_VERSION;
+        let all = (!is_indexed)
+            .then(|| self.live.iter())
+            .into_iter()
+            .flatten();
+        let found =
+            Vec::from_iter(all.filter(|it| !it.is_expired(now) && it.opposes(stance, policy)));
+        let indexed = is_indexed.then(|| self.live.opposed_to(stance, policy, now));
+        indexed.into_iter().flatten().chain(found)
+    }
+
     /// A live or pending instruction.
     pub(crate) fn party(&self, id: InstructionId) -> Option<Arc<Party>> {
         let pending = || self.open.newcomer(self.open.awaited_by(id)?);
@@ -237,5 +277,11 @@ impl State {
             let waiter = (newcomer.sequence(), conflict);
             self.waits.add(waiter, Awaited::Incumbent(incumbent));
         }
+    }
+}
+
+fn clear<K: Key, V: csb_table::Row>(table: &mut Table<K, V>) {
+    for key in Vec::from_iter(table.iter().map(|(key, _)| key)) {
+        table.remove(&key);
     }
 }

@@ -3,7 +3,8 @@ use std::fmt;
 use csb_envelope::InstructionId;
 use serde::{Deserialize, Serialize};
 
-use crate::Side;
+use crate::ground::Ground;
+use crate::{Side, Wording};
 
 /// One link of a decision chain: a rule, and what it found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,16 +19,28 @@ pub struct Step {
     against: Option<InstructionId>,
     favours: Option<Side>,
     detail: String,
+    /// What `detail` says, as data for sentences in other languages. Its members may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(
+        feature = "schema",
+        schemars(with = "Option<csb_envelope::json::Object>")
+    )]
+    ground: Option<Ground>,
 }
 
 impl Step {
-    pub(crate) fn new(rule: Rule, favours: Option<Side>, detail: impl Into<String>) -> Self {
+    pub(crate) fn new(ground: Ground, favours: Option<Side>) -> Self {
         Self {
-            rule,
+            rule: ground.rule(),
             against: None,
             favours,
-            detail: detail.into(),
+            detail: Wording::PLAIN.ground(&ground),
+            ground: Some(ground),
         }
+    }
+
+    pub(crate) fn ground(&self) -> Option<&Ground> {
+        self.ground.as_ref()
     }
 
     pub(crate) fn with_incumbent(mut self, incumbent: InstructionId) -> Self {
@@ -50,7 +63,7 @@ impl Step {
         self.favours
     }
 
-    /// What the rule saw, as a clause that is safe to print. The wording may change.
+    /// What the rule saw, as an English clause that is safe to print. The wording may change.
     pub fn detail(&self) -> &str {
         &self.detail
     }
@@ -58,11 +71,7 @@ impl Step {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.rule, self.detail)?;
-        match self.favours {
-            Some(side) => write!(f, "; the {side} prevails"),
-            None => Ok(()),
-        }
+        f.write_str(&Wording::PLAIN.step(self))
     }
 }
 
@@ -113,29 +122,4 @@ pub enum Rule {
     PendingLimit,
     /// One side ended before the conflict was settled.
     Lapse,
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Severity => "severity",
-            Self::LocalOrigin => "local Origin",
-            Self::Upheld => "upheld",
-            Self::NearerDomain => "nearer domain",
-            Self::Grantor => "grantor rank",
-            Self::Level => "level",
-            Self::Time => "time",
-            Self::Scope => "scope",
-            Self::Equivalence => "equivalence",
-            Self::OriginPrecedent => "precedent",
-            Self::AgentConsensus => "consensus",
-            Self::ConsensusVote => "vote",
-            Self::OriginQueue => "queue",
-            Self::OriginEscalation => "escalation",
-            Self::OriginDecision => "decision",
-            Self::Repeat => "repeat",
-            Self::PendingLimit => "pending limit",
-            Self::Lapse => "lapse",
-        })
-    }
 }

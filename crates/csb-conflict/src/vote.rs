@@ -5,6 +5,7 @@ use std::str::FromStr;
 use csb_envelope::{Did, Quoted, Refusal};
 use serde::{Deserialize, Serialize};
 
+use crate::action::Word;
 use crate::rules::share;
 use crate::{Policy, Side};
 
@@ -68,13 +69,13 @@ impl Vote {
 }
 
 /// The count of a vote. Voters without weight are in none of it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub(crate) voters: usize,
-    ballots: usize,
-    newcomer: usize,
-    incumbent: usize,
-    uncast: usize,
+    pub(crate) ballots: usize,
+    pub(crate) newcomer: usize,
+    pub(crate) incumbent: usize,
+    pub(crate) uncast: usize,
 }
 
 impl Tally {
@@ -95,17 +96,8 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} of {} voted, with weight {} for the newcomer, {} for the incumbent and {} not cast",
-            self.ballots, self.voters, self.newcomer, self.incumbent, self.uncast
-        )
-    }
-}
-
-/// How far a voter is trusted, which sets the weight of its ballot. Written `L0` to `L3`.
+/// How far a voter is trusted, which sets the weight of its ballot. Written `L0` to `L3`;
+/// parsing also takes `l2` and `2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[expect(clippy::exhaustive_enums, reason = "the protocol fixes the list")]
 pub enum VoterLevel {
@@ -123,11 +115,11 @@ impl FromStr for VoterLevel {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        match text {
-            "L0" => Ok(Self::L0),
-            "L1" => Ok(Self::L1),
-            "L2" => Ok(Self::L2),
-            "L3" => Ok(Self::L3),
+        match Word::of(text).as_str() {
+            "l0" | "0" => Ok(Self::L0),
+            "l1" | "1" => Ok(Self::L1),
+            "l2" | "2" => Ok(Self::L2),
+            "l3" | "3" => Ok(Self::L3),
             _ => Err(Refusal::malformed(
                 format!("{} is not a trust level", Quoted::new(text)),
                 "Use L0, L1, L2 or L3.",

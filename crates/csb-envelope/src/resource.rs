@@ -165,6 +165,23 @@ impl ResourcePath {
         self.segments().count()
     }
 
+    /// Its segments as the most lenient reader takes them, for keeping paths in a tree.
+    ///
+    /// Each is folded, and has lost any `;` parameter and trailing dots and spaces. A query or a
+    /// fragment starts a segment, so `a?x` lies below `a` and beside `a?y`.
+    pub fn outline(&self) -> impl Iterator<Item = &str> {
+        let pieces = self.segments().flat_map(|mut rest| {
+            std::iter::from_fn(move || {
+                let mut marks = rest.match_indices(['?', '#']).map(|(at, _)| at);
+                let end = marks.find(|at| *at > 0).unwrap_or(rest.len());
+                let piece;
+                (piece, rest) = rest.split_at_checked(end)?;
+                piece.split([';', '\0']).next().filter(|_| end > 0)
+            })
+        });
+        (pieces.map(|name| name.trim_end_matches(['.', ' ']))).filter(|name| !name.is_empty())
+    }
+
     fn segments(&self) -> impl Iterator<Item = &str> {
         self.folded.split(SLASHES).filter(|name| !name.is_empty())
     }

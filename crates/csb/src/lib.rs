@@ -16,7 +16,7 @@ pub use csb_trust::TrustedDomain;
 pub mod conflict {
     pub use csb_conflict::{
         Conflict, ConflictId, ConflictKind, ConflictLog, DesignFlaw, FlawCause, Method, Party,
-        Policy, QueueReason, Rule, Severity, Side, Source, Stage, Step, Vote, VoterLevel,
+        Policy, QueueReason, Rule, Severity, Side, Source, Stage, Step, Vote, VoterLevel, Wording,
     };
 }
 

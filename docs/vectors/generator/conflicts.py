@@ -46,7 +46,9 @@ def opposition(s: Suite) -> None:
             False,
         ),
         ("unrelated actions both stay live", act("continue"), act("read"), False),
-        ("so do opposites on two resources", act("continue"), act("stop", "deploy/web"), False),
+        ("so do opposites on two resources", act("continue"), act("stop", "deploy-web"), False),
+        ("opposites fold case and language", act("Create"), act("删除"), True),
+        ("a stop reaches what lies below it", act("continue", "deploy/web"), act("stop"), True),
     ]
     for name, first, second, is_opposed in rows:
         c = s.case(name)

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use csb_envelope::{Code, Did, InstructionId, Refusal, Timestamp};
 
 use super::Arbiter;
+use crate::ground::Ground;
 use crate::log::Resolver;
-use crate::stance::stance;
 use crate::state::{Effect, Row};
-use crate::{
-    Conflict, ConflictId, Party, Rule, Severity, Side, Source, Stage, Step, Vote, VoterLevel,
-};
+use crate::{Conflict, ConflictId, Party, Severity, Side, Source, Stage, Step, Vote, VoterLevel};
 
 impl Arbiter {
     /// Replaces the roster. Open votes keep the one that they began with; an empty one means that
@@ -82,6 +80,24 @@ impl Arbiter {
         Ok(())
     }
 
+    /// Checks that `origin` may [`decide`](Self::decide) the conflicts of `executor`, for a program
+    /// that signs a decision far from the arbiter.
+    ///
+    /// # Errors
+    ///
+    /// `untrusted_root` unless it is an Origin of the executor's domain.
+    pub fn check_decider(origin: &Did, executor: &Did) -> Result<(), Refusal> {
+        let domain = executor.domain();
+        if origin.is_origin() && origin.is_in(&domain) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::UntrustedRoot,
+            format!("{origin} is not an Origin of {domain}, so it cannot decide a conflict"),
+            "Have an Origin of that domain sign the decision, and give it to the executor.",
+        ))
+    }
+
     /// Settles an open conflict, at any stage, as an authenticated local `origin` decided.
     ///
     /// A winning newcomer displaces the conflict's incumbents, and whatever asks for the same. It is
@@ -99,22 +115,13 @@ impl Arbiter {
         side: InstructionId,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let domain = self.executor.domain();
-        if !origin.is_origin() || !origin.is_in(&domain) {
-            return Err(Refusal::new(
-                Code::UntrustedRoot,
-                format!("{origin} is not an Origin of {domain}"),
-                "Ask an Origin of the executor's domain to decide.",
-            ));
-        }
+        Self::check_decider(origin, &self.executor)?;
         let mut conflict = self.open_conflict(conflict, now)?;
         let winner = self.side_named(&conflict, side, now)?;
-        let step = Step::new(
-            Rule::OriginDecision,
-            Some(winner),
-            format!("{origin} decided"),
-        );
-        conflict.steps.push(step);
+        let ground = Ground::Decided {
+            origin: origin.clone(),
+        };
+        conflict.steps.push(Step::new(ground, Some(winner)));
         self.set_precedents(&conflict, winner, now);
         let named = self.party(side);
         self.award(
@@ -144,8 +151,7 @@ impl Arbiter {
             return false;
         }
         if conflict.is_full() {
-            let detail = "not held, as a voter may have a stake in a rival beyond these";
-            (conflict.steps).push(Step::new(Rule::ConsensusVote, None, detail));
+            conflict.steps.push(Step::new(Ground::NoVoteOnCrowd, None));
             return false;
         }
         let parties = incumbents.iter().chain([&conflict.newcomer]);
@@ -153,8 +159,7 @@ impl Arbiter {
         let vote = Vote::open(&roster, &parties, policy);
         let (voters, needed) = (vote.tally().voters, policy.vote_min_ballots);
         if voters < needed {
-            let detail = format!("not held, as it needs {needed} weighted voters and has {voters}");
-            let step = Step::new(Rule::ConsensusVote, None, detail);
+            let step = Step::new(Ground::TooFewVoters { needed, voters }, None);
             conflict.steps.push(step);
             return false;
         }
@@ -171,16 +176,13 @@ impl Arbiter {
         let is_upheld = (self.state.incumbents(conflict.id))
             .any(|incumbent| self.state.winners.is_upheld_by_origin(incumbent.id()));
         let winner = counted.filter(|side| *side == Side::Incumbent || !is_upheld);
-        let detail = match counted {
-            Some(_) if winner.is_none() => {
-                format!("{tally}, but the Origin has upheld an incumbent")
-            }
-            Some(_) => tally.to_string(),
-            None if tally.is_quorate(&self.policy) => format!("a tie, as {tally}"),
-            None => format!("no quorum, as {tally}"),
+        let ground = match counted {
+            Some(_) if winner.is_none() => Ground::CountOverruled { tally },
+            Some(_) => Ground::Counted { tally },
+            None if tally.is_quorate(&self.policy) => Ground::Tie { tally },
+            None => Ground::NoQuorum { tally },
         };
-        let step = Step::new(Rule::ConsensusVote, winner, detail);
-        conflict.steps.push(step);
+        conflict.steps.push(Step::new(ground, winner));
         match winner {
             Some(winner) => self.award(conflict, winner, None, Resolver::Vote, now),
             None => self.retry_or_escalate(conflict, now),
@@ -197,7 +199,7 @@ impl Arbiter {
                 Side::Incumbent => &incumbent,
             };
             let source = Source::of(newcomer, [&*incumbent]).digest();
-            precedents.insert(source, stance(chosen, &self.policy));
+            precedents.insert(source, chosen.stance(&self.policy).digest());
         }
         let (until, limit) = (now + self.policy.precedent_window, self.policy.max_sources);
         for (source, value) in precedents {

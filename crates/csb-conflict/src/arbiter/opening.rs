@@ -5,12 +5,11 @@ use std::sync::Arc;
 use csb_envelope::Timestamp;
 
 use super::{Arbiter, Ruling};
+use crate::ground::{self, Ground};
 use crate::rules::{Bout, Judgment};
-use crate::stance::stance;
 use crate::state::Effect;
 use crate::{
-    Conflict, ConflictId, ConflictKind, Event, FlawCause, Party, Rule, Severity, Source, Stage,
-    Step, wording,
+    Conflict, ConflictId, ConflictKind, Event, FlawCause, Party, Severity, Source, Stage, Step,
 };
 
 impl Arbiter {
@@ -39,12 +38,7 @@ impl Arbiter {
     ) -> Ruling {
         conflict.carry(incumbents.iter().cloned());
         if conflict.is_full() {
-            let detail = format!(
-                "a conflict takes {} incumbents at a time, and any more that ask for the same \
-                 end too if the newcomer prevails",
-                Conflict::MAX_INCUMBENTS
-            );
-            conflict.steps.push(Step::new(Rule::Repeat, None, detail));
+            conflict.steps.push(Step::new(Ground::Crowd, None));
         }
         let ruling = if self.prepare_vote(&mut conflict, &incumbents, now) {
             self.wait(conflict, Some(Event::VoteOpened))
@@ -52,7 +46,8 @@ impl Arbiter {
             self.escalate(conflict, now)
         };
         if let Ruling::Pending { conflict } = &ruling {
-            self.contest(conflict, incumbents);
+            self.contest(conflict, &incumbents);
+            self.warn_if_urgent(conflict, &conflict.newcomer, &incumbents, now);
         }
         ruling
     }
@@ -69,8 +64,9 @@ impl Arbiter {
         };
         let mut conflict = describe(old.id, old.opened_at, &old.newcomer, &first, &others);
         let incumbents = incumbents(first, others);
-        let shown = Vec::from_iter(old.incumbents().map(|it| stance(it, &self.policy)));
-        if !(incumbents.iter()).all(|it| shown.contains(&stance(it, &self.policy))) {
+        let wish = |party: &Party| party.stance(&self.policy).widened_to(&old.newcomer);
+        let shown = Vec::from_iter(old.incumbents().map(wish));
+        if !incumbents.iter().all(|it| shown.contains(&wish(it))) {
             return false;
         }
         let history = old.steps.iter().filter(|step| step.against().is_none());
@@ -81,7 +77,8 @@ impl Arbiter {
         self.file_if_of_boundaries(&mut conflict, now);
         self.commit(Effect::RemoveConflict(old.id));
         if let Ruling::Pending { conflict } = self.wait(conflict, Some(Event::Renewed)) {
-            self.contest(&conflict, incumbents);
+            self.contest(&conflict, &incumbents);
+            self.warn_if_urgent(&conflict, &conflict.newcomer, &incumbents, now);
         }
         true
     }
@@ -99,8 +96,8 @@ impl Arbiter {
         Ruling::Pending { conflict }
     }
 
-    fn contest(&mut self, conflict: &Arc<Conflict>, incumbents: Vec<Arc<Party>>) {
-        for party in incumbents {
+    fn contest(&mut self, conflict: &Arc<Conflict>, incumbents: &[Arc<Party>]) {
+        for party in incumbents.iter().cloned() {
             let newly = !self.state.waits.is_contested(party.place());
             self.commit(Effect::Contest(conflict.id, party.id()));
             if newly {
@@ -142,7 +139,7 @@ fn describe(
         newcomer: newcomer.clone(),
         incumbents: shown.clone().map(|bout| bout.incumbent.clone()).collect(),
         incumbent_count: 1 + others.len(),
-        steps: shown.flat_map(|b| wording::steps(newcomer, b)).collect(),
+        steps: shown.flat_map(|b| ground::steps(newcomer, b)).collect(),
         vote: None,
         design_flaw: false,
         private: newcomer.is_private() || incumbents.any(Party::is_private),

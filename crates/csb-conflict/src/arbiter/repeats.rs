@@ -6,10 +6,10 @@ use csb_envelope::{InstructionId, Timestamp};
 
 use super::{Arbiter, Ruling};
 use crate::award::{Award, Awards};
+use crate::ground::Ground;
 use crate::rules::Bout;
-use crate::stance::stance;
 use crate::state::Effect;
-use crate::{Conflict, Method, Party, Rule, Side, Stage, Step};
+use crate::{Conflict, Method, Party, Side, Stage, Step};
 
 impl Arbiter {
     /// The open conflict in which another newcomer already asks for what `newcomer` does, against
@@ -25,7 +25,7 @@ impl Arbiter {
         }
         let (open, waits) = (&self.state.open, &self.state.waits);
         let places = undecided.map(|bout| bout.incumbent.place());
-        (open.questions_like(newcomer, &self.policy))
+        (open.questions_like(&newcomer.stance(&self.policy)))
             .take(Conflict::MAX_INCUMBENTS)
             .filter(|id| places.clone().any(|place| waits.is_incumbent(place, *id)))
             .filter_map(|id| open.find(id))
@@ -37,18 +37,24 @@ impl Arbiter {
     /// Makes the newcomer of `conflict` wait for `question`, and troubles nobody again.
     ///
     /// It counts as having arrived with the first, or it would win on time if that one ended.
-    pub(super) fn join(&mut self, mut conflict: Conflict, question: Arc<Conflict>) -> Ruling {
+    pub(super) fn join(
+        &mut self,
+        mut conflict: Conflict,
+        question: Arc<Conflict>,
+        incumbents: &[Arc<Party>],
+        now: Timestamp,
+    ) -> Ruling {
+        self.warn_if_urgent(&question, &conflict.newcomer, incumbents, now);
         conflict.newcomer = Arc::new(conflict.newcomer.arriving_with(&question.newcomer));
         conflict.stage = Stage::Joined {
             question: question.id,
         };
-        let [asked, first] = [&conflict, &*question].map(|it| stance(&it.newcomer, &self.policy));
-        let ground = match asked == first {
-            true => "asks this",
-            false => "contests the same crowd of incumbents",
+        let [asked, first] = [&conflict, &*question].map(|it| it.newcomer.stance(&self.policy));
+        let ground = match (asked == first, question.id) {
+            (true, question) => Ground::JoinsRepeat { question },
+            (false, question) => Ground::JoinsCrowd { question },
         };
-        let detail = format!("{} already {ground}, so the newcomer joins it", question.id);
-        conflict.steps.push(Step::new(Rule::Repeat, None, detail));
+        conflict.steps.push(Step::new(ground, None));
         self.commit(Effect::PutConflict(Arc::new(conflict)));
         Ruling::Pending { conflict: question }
     }
@@ -69,18 +75,17 @@ impl Arbiter {
             Side::Newcomer => (self.askers(conflict), incumbents),
             Side::Incumbent => (incumbents, vec![conflict.newcomer.clone()]),
         };
-        let award = Arc::new(Award {
-            conflict: conflict.id,
-            method,
-            over: losers.iter().map(|it| stance(it, &self.policy)).collect(),
-        });
-        let winners: Vec<_> = winners
-            .into_iter()
-            .filter(|winner| named.is_none_or(|named| named.substance() == winner.substance()))
-            .map(|winner| winner.id())
-            .collect();
-        for id in winners {
-            self.commit(Effect::Award(id, award.clone()));
+        let is_chosen =
+            |it: &Arc<Party>| named.is_none_or(|named| named.substance() == it.substance());
+        for winner in winners.into_iter().filter(is_chosen) {
+            // A winner was chosen for the whole of its resource, and so against every leaf of it.
+            let lost = |loser: &Arc<Party>| loser.stance(&self.policy).widened_to(&winner).digest();
+            let award = Award {
+                conflict: conflict.id,
+                method,
+                over: losers.iter().map(lost).collect(),
+            };
+            self.commit(Effect::Award(winner.id(), Arc::new(award)));
         }
     }
 

@@ -8,10 +8,11 @@ use csb_envelope::{Code, Refusal, Timestamp};
 use super::opening::incumbents;
 use super::{Arbiter, Ruling};
 use crate::contender::Place;
+use crate::ground::Ground;
 use crate::log::Resolver;
 use crate::rules::{Hearing, Judgment};
 use crate::state::{Awaited, Effect};
-use crate::{Conflict, ConflictLog, Event, Party, Rule, Side, Stage, Step, wording};
+use crate::{Conflict, ConflictLog, Event, Party, Side, Stage, Step, wording};
 
 impl Arbiter {
     /// The only way to become live: by a hearing against what is live at this moment.
@@ -33,20 +34,23 @@ impl Arbiter {
             Judgment::Open(first, others) => {
                 let conflict = self.frame(&newcomer, &first, &others, now);
                 let undecided = std::iter::once(&first).chain(&others);
-                return match self.question_for(&newcomer, undecided, now) {
-                    Some(question) => self.join(conflict, question),
-                    None => self.hold(conflict, incumbents(first, others), now),
+                let question = self.question_for(&newcomer, undecided, now);
+                let incumbents = incumbents(first, others);
+                return match question {
+                    Some(question) => self.join(conflict, question, &incumbents, now),
+                    None => self.hold(conflict, incumbents, now),
                 };
             }
             Judgment::Behind(bout, question) => {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
-                return self.join(conflict, question);
+                return self.join(conflict, question, &[bout.incumbent], now);
             }
             Judgment::OverLimit(bout) => {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
                 return self.refuse_to_hold(conflict, now);
             }
         };
+        self.warn_of_late_job(&newcomer, now);
         self.commit(Effect::PutLive(newcomer));
         Ruling::Admitted { log }
     }
@@ -81,8 +85,8 @@ impl Arbiter {
             |loser: &&Arc<Party>| !self.state.waits.is_incumbent(loser.place(), conflict.id);
         let repeats = losers.iter().filter(is_repeat).count();
         if repeats > 0 {
-            let detail = format!("{repeats} more that only repeat an incumbent end with it");
-            conflict.steps.push(Step::new(Rule::Repeat, None, detail));
+            let ground = Ground::RepeatsEnd { count: repeats };
+            conflict.steps.push(Step::new(ground, None));
         }
         let log = self.close(conflict, Some(winner), resolver, &losers, now);
         self.rule_afresh(party, log, now);
@@ -97,8 +101,8 @@ impl Arbiter {
             return;
         }
         let cause = match conflict.stage {
-            Stage::Joined { question } => &format!("{question}, which it joined, has closed"),
-            _ => "the last incumbent ended",
+            Stage::Joined { question } => Ground::QuestionClosed { question },
+            _ => Ground::IncumbentsEnded,
         };
         let party = conflict.newcomer.clone();
         let log = self.lapse(conflict, cause, now);
@@ -133,7 +137,7 @@ impl Arbiter {
 
     pub(super) fn expire_pending(&mut self, conflict: Conflict, now: Timestamp) {
         let (id, party) = (conflict.id, conflict.newcomer.clone());
-        let log = self.lapse(conflict, "the newcomer expired", now);
+        let log = self.lapse(conflict, Ground::NewcomerExpired, now);
         let refusal = Refusal::new(
             Code::Expired,
             format!("it expired while it waited on {id}"),
@@ -146,10 +150,10 @@ impl Arbiter {
     pub(super) fn lapse(
         &mut self,
         mut conflict: Conflict,
-        cause: &str,
+        cause: Ground,
         now: Timestamp,
     ) -> Arc<ConflictLog> {
-        conflict.steps.push(Step::new(Rule::Lapse, None, cause));
+        conflict.steps.push(Step::new(cause, None));
         self.close(conflict, None, Resolver::Rules, &[], now)
     }
 
@@ -171,8 +175,8 @@ impl Arbiter {
 
     fn refuse_to_hold(&mut self, mut conflict: Conflict, now: Timestamp) -> Ruling {
         let pending = self.state.open.count_from(conflict.newcomer.sender());
-        let reason = format!("the sender has reached its limit of {pending} pending");
-        let step = Step::new(Rule::PendingLimit, Some(Side::Incumbent), &reason);
+        let step = Step::new(Ground::PendingLimit { pending }, Some(Side::Incumbent));
+        let reason = step.detail().to_owned();
         conflict.steps.push(step);
         let log = self.close(conflict, Some(Side::Incumbent), Resolver::Rules, &[], now);
         let next_step = "Send it again once one of the pending instructions is settled.";

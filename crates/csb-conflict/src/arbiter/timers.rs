@@ -5,7 +5,6 @@ use std::sync::Arc;
 use csb_envelope::{InstructionId, Resource, Timestamp};
 
 use super::Arbiter;
-use crate::stance::name;
 use crate::state::{Awaited, Effect};
 use crate::{Awards, Conflict, ConflictId, Event, Party, Stage};
 
@@ -67,12 +66,10 @@ impl Arbiter {
         timers.into_iter().flatten().min()
     }
 
-    /// A conflict on `resource` whose vote is over, and that no timer has counted yet. Until it is
-    /// [counted](Self::count), a live instruction on that resource may already have lost.
+    /// A conflict on or above `resource` whose vote is over, and that no timer has counted yet. Until
+    /// it is [counted](Self::count), a live instruction on that resource may already have lost.
     pub fn uncounted_vote(&self, resource: &Resource, now: Timestamp) -> Option<ConflictId> {
-        self.state
-            .open
-            .first_vote_over(name(resource.as_str()), now)
+        self.state.open.vote_over(resource, now)
     }
 
     /// Counts an [uncounted vote](Self::uncounted_vote) ahead of the other timers, even in a pause.

@@ -7,8 +7,9 @@ use csb_envelope::settings::value::{self, count, flag, millis, positive, ratio};
 use csb_envelope::settings::{Mistake, Reader, Settings};
 use csb_envelope::{Level, Refusal, typed};
 
-use super::{Policy, both_ways};
+use super::Policy;
 use crate::Rule;
+use crate::action::{Opposites, Word};
 
 csb_envelope::read_as_settings!(Policy);
 
@@ -20,11 +21,11 @@ impl Settings for Policy {
         self.read_equivalence(file)?;
         self.read_vote(file)?;
         file.set("opposites", &mut self.opposites, |pairs| {
-            json::list(pairs, opposite_pair).map(both_ways)
+            json::list(pairs, opposite_pair).and_then(Opposites::from_pairs)
         })?;
         file.set("exclusive_actions", &mut self.exclusive_actions, |list| {
             let actions = json::list(list, json::name)?;
-            Ok(actions.into_iter().map(String::from).collect())
+            Ok(actions.into_iter().map(Word::of).collect())
         })?;
         let pending = &mut self.max_pending_per_sender;
         file.set("limits.max_pending_per_sender", pending, positive)?;

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use super::{Hearing, Judgment};
-use crate::stance::opposes;
 use crate::{Conflict, Party, Side};
 
 impl Hearing<'_> {
@@ -30,7 +29,7 @@ impl Hearing<'_> {
         }
         let open = &self.state.open;
         let is_asked = |id: &_| (open.newcomer(*id)).is_some_and(|it| !it.is_expired(self.now));
-        let (question, bout) = (open.questions_beside(self.newcomer))
+        let (question, bout) = (open.questions_on(&self.stance.outline))
             .take(Conflict::MAX_INCUMBENTS)
             .filter(is_asked)
             .flat_map(|id| self.state.incumbents(id).map(move |party| (id, party)))
@@ -42,6 +41,6 @@ impl Hearing<'_> {
     }
 
     fn is_rival(&self, neighbour: &Party) -> bool {
-        !neighbour.is_expired(self.now) && opposes(self.newcomer, neighbour, self.policy)
+        !neighbour.is_expired(self.now) && neighbour.opposes(&self.stance, self.policy)
     }
 }

@@ -2,6 +2,8 @@ use csb_envelope::{Digest, Timestamp};
 use csb_table::{Part, Single, Table};
 use serde::{Deserialize, Serialize};
 
+use crate::Source;
+
 /// A table whose rows each count until a set time.
 #[derive(Clone, Debug)]
 pub(crate) struct Expiring<T> {
@@ -27,6 +29,12 @@ impl<T: csb_table::Row> Expiring<T> {
 
     pub(crate) fn current(&self, key: &Digest, now: Timestamp) -> Option<Row<T>> {
         self.rows.get(key).filter(|row| now < row.until)
+    }
+
+    /// The current row of a table that is kept by source.
+    pub(crate) fn about(&self, source: &Source, now: Timestamp) -> Option<Row<T>> {
+        let row = self.current(&source.digest(), now);
+        row.or_else(|| self.current(&source.digest_as_written(), now))
     }
 
     /// Puts the row, or removes it if there is none.

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use csb_envelope::{Digest, InstructionId, Level, Resource, Timestamp};
+use csb_envelope::json::Value;
+use csb_envelope::{Digest, InstructionId, Level, Timestamp};
 use csb_table::{Part, Table};
 
+use super::clear;
 use crate::contender::{HIGHEST_ID, LOWEST_ID, Place};
-use crate::stance::{
-    HIGHEST_DIGEST, LOWEST_DIGEST, Name, args_digest, name, opposes, resource_name,
-};
+use crate::outline::{Outline, Route};
+use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, Stance, name};
 use crate::{Party, Policy};
 
 /// No row depends on the policy: an instruction is listed whether or not anything could oppose it.
@@ -19,22 +20,24 @@ pub(crate) struct Live {
     parties: Table<Place, Arc<Party>>,
     sequences: Table<InstructionId, u64>,
     by_expiry: Table<(Timestamp, Place)>,
-    /// All the lists of one resource are neighbours. An instruction that has its resource to itself
-    /// is only in the list of arrivals, and enters the others when a second one comes.
-    by_resource: Table<Entry, Listing>,
+    /// By resource, the latest first. Each has its expiry, and the digest of its `args` once it is
+    /// in `by_args`.
+    arrivals: Table<(Name, Position), (Timestamp, Option<Digest>)>,
+    /// Those above `inform` with their expiries, by action and resource, the strongest first.
+    by_action: Table<(Name, Route, Position), Timestamp>,
+    /// The same by resource, action and `args`. An instruction that has its resource to itself
+    /// enters only when a second one comes. One with a query is also under [`queries_of`].
+    by_args: Table<(Name, Name, Digest, Position), Timestamp>,
+    /// The index of a store whose `INDEX_VERSION` is 0. It is only ever emptied.
+    unfolded: Table<(Name, Option<(Name, Option<Digest>)>, Position), Value>,
 }
 
-/// A resource, one of its lists, a position in that list, and the instruction, latest first.
-type Entry = (Name, List, u64, (Reverse<u64>, InstructionId));
+/// A rank within a list, and then the instruction, latest first.
+type Position = (u64, Reverse<u64>, InstructionId);
 
-/// - `None` lists every arrival, the latest first.
-/// - An action lists those above `inform` that ask for it, the strongest first.
-/// - An action with a digest lists those of them that have these `args`.
-type List = Option<(Name, Option<Digest>)>;
-
-/// An instruction's expiry and, in the list of arrivals, the digest of its `args` once it has
-/// entered the other lists.
-type Listing = (Timestamp, Option<Digest>);
+/// No instruction has either of these positions.
+const FIRST: Position = (0, Reverse(u64::MAX), LOWEST_ID);
+const LAST: Position = (u64::MAX, Reverse(0), HIGHEST_ID);
 
 impl Live {
     pub(super) fn in_part(part: Part<'_>) -> Self {
@@ -42,26 +45,17 @@ impl Live {
             parties: part.table(10),
             sequences: part.table(11),
             by_expiry: part.table(12),
-            by_resource: part.table(13),
+            unfolded: part.table(13),
+            arrivals: part.table(14),
+            by_action: part.table(15),
+            by_args: part.table(16),
         }
     }
 
     /// Adds an instruction whose id is not live.
     pub(super) fn insert(&mut self, party: Arc<Party>) {
-        let (resource, expiry) = (resource_name(&party), party.expires_at());
-        let latest = self.by_resource.range(whole(resource, None)).next();
-        match latest {
-            None => (self.by_resource).insert(arrival(resource, &party), (expiry, None)),
-            Some((entry, (_, args))) => {
-                if args.is_none()
-                    && let Some(alone) = self.at(place(entry))
-                {
-                    self.enter_every_list(resource, &alone);
-                }
-                self.enter_every_list(resource, &party);
-            }
-        }
-        self.by_expiry.insert((expiry, party.place()), ());
+        self.index(&party);
+        (self.by_expiry).insert((party.expires_at(), party.place()), ());
         self.sequences.insert(party.id(), party.sequence());
         self.parties.insert(party.place(), party);
     }
@@ -73,20 +67,59 @@ impl Live {
             return false;
         };
         self.by_expiry.remove(&(party.expires_at(), party.place()));
-        let resource = resource_name(&party);
-        if let Some((_, Some(args))) = self.by_resource.take(&arrival(resource, &party)) {
-            for entry in by_strength(resource, &party, args) {
-                self.by_resource.remove(&entry);
+        let outline = party.outline();
+        let resource = name(outline.as_str());
+        let listed = self.arrivals.take(&(resource, arrival(&party)));
+        if let Some((action, position)) = by_strength(&party) {
+            self.by_action.remove(&(action, outline.route(), position));
+            if let Some((_, Some(args))) = listed {
+                self.by_args.remove(&(resource, action, args, position));
+            }
+            if let Some(bare) = outline.without_query() {
+                let args = party.instruction().args_digest();
+                (self.by_args).remove(&(queries_of(&bare), action, args, position));
             }
         }
         true
     }
 
-    fn enter_every_list(&mut self, resource: Name, party: &Party) {
-        let (expiry, args) = (party.expires_at(), args_digest(party));
-        (self.by_resource).insert(arrival(resource, party), (expiry, Some(args)));
-        for entry in by_strength(resource, party, args) {
-            self.by_resource.insert(entry, (expiry, None));
+    pub(super) fn reindex(&mut self) {
+        clear(&mut self.unfolded);
+        clear(&mut self.arrivals);
+        clear(&mut self.by_action);
+        clear(&mut self.by_args);
+        for place in Vec::from_iter(self.by_expiry.iter().map(|((_, place), ())| place)) {
+            if let Some(party) = self.at(place) {
+                self.index(&party);
+            }
+        }
+    }
+
+    fn index(&mut self, party: &Party) {
+        let (outline, expiry) = (party.outline(), party.expires_at());
+        let resource = name(outline.as_str());
+        if self.latest_on(resource).is_none() {
+            (self.arrivals).insert((resource, arrival(party)), (expiry, None));
+        } else {
+            if let Some(alone) = self.alone_on(resource) {
+                self.index_with_args(resource, &alone);
+            }
+            self.index_with_args(resource, party);
+        }
+        if let Some((action, position)) = by_strength(party) {
+            (self.by_action).insert((action, outline.route(), position), expiry);
+            if let Some(bare) = outline.without_query() {
+                let args = party.instruction().args_digest();
+                (self.by_args).insert((queries_of(&bare), action, args, position), expiry);
+            }
+        }
+    }
+
+    fn index_with_args(&mut self, resource: Name, party: &Party) {
+        let (expiry, args) = (party.expires_at(), party.instruction().args_digest());
+        (self.arrivals).insert((resource, arrival(party)), (expiry, Some(args)));
+        if let Some((action, position)) = by_strength(party) {
+            (self.by_args).insert((resource, action, args, position), expiry);
         }
     }
 
@@ -111,80 +144,103 @@ impl Live {
         self.by_expiry.first().map(|(key, ())| key)
     }
 
-    /// The instructions on `resource` with their expiries, the latest to arrive first.
+    /// The instructions on one resource with their expiries, the latest to arrive first.
     pub(crate) fn arrivals_on(
         &self,
-        resource: &Resource,
+        outline: &Outline,
     ) -> impl Iterator<Item = (Place, Timestamp)> + use<'_> {
-        let arrivals = self.by_resource.range(whole(name(resource.as_str()), None));
-        arrivals.map(|(entry, (expiry, _))| (place(entry), expiry))
+        let resource = name(outline.as_str());
+        let arrivals = self.arrivals.range((resource, FIRST)..=(resource, LAST));
+        arrivals.map(|((_, position), (expiry, _))| (place(position), expiry))
     }
 
-    /// The unexpired instructions above `inform` that `newcomer` opposes. Within an action the
-    /// strongest comes first, so that a weak newcomer loses at the first comparison.
-    pub(crate) fn opposed_to<'a>(
+    /// The unexpired instructions above `inform` that oppose `stance`. Within an action the widest
+    /// resource comes first, and on it the strongest, so that a weak newcomer loses early.
+    pub(super) fn opposed_to<'a>(
         &'a self,
-        newcomer: &'a Party,
+        stance: &Stance,
         policy: &'a Policy,
         now: Timestamp,
     ) -> impl Iterator<Item = Arc<Party>> + use<'a> {
-        let (mut alone, mut lists) = (None, Vec::new());
-        if policy.is_opposable(newcomer.instruction().action()) {
-            let resource = resource_name(newcomer);
-            match self.by_resource.range(whole(resource, None)).next() {
-                Some((entry, (_, None))) => alone = self.at(place(entry)),
-                Some(_) => lists = opposed_lists(resource, newcomer, policy),
-                None => {}
+        let opposites = (branches(stance, policy).into_iter())
+            .flat_map(|branch| self.by_action.range(branch))
+            .map(|((.., position), expiry)| (position, expiry));
+        let (mut alone, mut lists) = (Vec::new(), Vec::new());
+        if let Some(args) = stance.args {
+            let action = name(stance.word.as_str());
+            for resource in namesakes(&stance.outline) {
+                let rival = self.alone_on(resource);
+                alone.extend(rival.filter(|it| !it.is_expired(now) && it.opposes(stance, policy)));
+                let key = |args, position| (resource, action, args, position);
+                lists.push(key(LOWEST_DIGEST, FIRST)..=key(args, FIRST));
+                lists.push(key(args, LAST)..=key(HIGHEST_DIGEST, LAST));
             }
         }
-        let listed = (lists.into_iter())
-            .flat_map(|list| self.by_resource.range(list))
-            .filter(move |(_, (expiry, _))| now < *expiry)
-            .filter_map(|(entry, _)| self.at(place(entry)));
-        let alone = alone.filter(|it| !it.is_expired(now) && opposes(newcomer, it, policy));
-        alone.into_iter().chain(listed)
+        let other_args = (lists.into_iter())
+            .flat_map(|list| self.by_args.range(list))
+            .map(|((.., position), expiry)| (position, expiry));
+        (opposites.chain(other_args))
+            .filter(move |(_, expiry)| now < *expiry)
+            .filter_map(|(position, _)| self.at(place(position)))
+            .chain(alone)
+    }
+
+    /// The latest arrival on `resource`, and whether it is in `by_args`.
+    fn latest_on(&self, resource: Name) -> Option<(Place, bool)> {
+        let mut arrivals = self.arrivals.range((resource, FIRST)..=(resource, LAST));
+        let ((_, position), (_, args)) = arrivals.next()?;
+        Some((place(position), args.is_some()))
+    }
+
+    fn alone_on(&self, resource: Name) -> Option<Arc<Party>> {
+        let (place, is_listed) = self.latest_on(resource)?;
+        (!is_listed).then(|| self.at(place))?
     }
 }
 
-fn opposed_lists(resource: Name, newcomer: &Party, policy: &Policy) -> Vec<RangeInclusive<Entry>> {
-    let action = newcomer.instruction().action();
-    let opposites = policy.opposites_of(action);
-    let mut lists = Vec::from_iter(opposites.map(|it| whole(resource, Some((name(it), None)))));
-    if policy.is_exclusive(action) {
-        let action = name(action);
-        let [lowest, own, highest] = [LOWEST_DIGEST, args_digest(newcomer), HIGHEST_DIGEST]
-            .map(|args| whole(resource, Some((action, Some(args)))));
-        // No instruction has the position at either end of a list, so these leave out all of `own`.
-        lists.extend([*lowest.start()..=*own.start(), *own.end()..=*highest.end()]);
+/// For each opposite action: its list on each resource above that of `stance`, and then one range
+/// for that resource and all below it.
+fn branches(stance: &Stance, policy: &Policy) -> Vec<RangeInclusive<(Name, Route, Position)>> {
+    let mut ranges = Vec::new();
+    for opposite in policy.opposites_of(&stance.word) {
+        let (action, route) = (name(opposite.as_str()), stance.outline.route());
+        let range = |from, to| (action, from, FIRST)..=(action, to, LAST);
+        ranges.extend(route.ancestors().map(|above| range(above.clone(), above)));
+        ranges.push(range(route.clone(), route.past_descendants()));
     }
-    lists
+    ranges
 }
 
-fn whole(resource: Name, list: List) -> RangeInclusive<Entry> {
-    let first = (resource, list, 0, (Reverse(u64::MAX), LOWEST_ID));
-    first..=(resource, list, u64::MAX, (Reverse(0), HIGHEST_ID))
+/// The names in `by_args` of the resources that a reader may take for `outline`.
+fn namesakes(outline: &Outline) -> [Name; 2] {
+    let bare = outline.without_query();
+    let other = bare.map_or_else(|| queries_of(outline), |bare| name(bare.as_str()));
+    [name(outline.as_str()), other]
 }
 
-fn place((.., (Reverse(sequence), id)): Entry) -> Place {
+/// One name for `bare` with any query or fragment. No outline has `//`, so none has this name.
+fn queries_of(bare: &Outline) -> Name {
+    name(&format!("{}//?", bare.as_str()))
+}
+
+fn place((_, Reverse(sequence), id): Position) -> Place {
     (sequence, id)
 }
 
-fn arrival(resource: Name, party: &Party) -> Entry {
-    let who = (Reverse(party.sequence()), party.id());
-    (resource, None, !party.arrived_at().as_millis(), who)
+fn arrival(party: &Party) -> Position {
+    let lateness = !party.arrived_at().as_millis();
+    (lateness, Reverse(party.sequence()), party.id())
 }
 
+/// The action of an instruction above `inform`, and its position among those who ask for that.
+///
 /// Rank and level sort as the default rules prefer them. Of equals the irreversible come first, so
 /// that a conflict which names only some of a crowd names those.
-fn by_strength(resource: Name, party: &Party, args: Digest) -> impl Iterator<Item = Entry> + use<> {
+fn by_strength(party: &Party) -> Option<(Name, Position)> {
     let ((hops, grants), asked) = (party.rank(), party.instruction());
     let level = Level::Override.distance(party.level());
     let strength = [1, hops, grants, level, u8::from(!asked.is_irreversible())];
     let strength = (strength.into_iter()).fold(0, |sum, byte| sum << 8 | u64::from(byte));
-    let (action, who) = (
-        name(asked.action()),
-        (Reverse(party.sequence()), party.id()),
-    );
-    let lists = (party.level() > Level::Inform).then_some([None, Some(args)]);
-    (lists.into_iter().flatten()).map(move |args| (resource, Some((action, args)), strength, who))
+    let position = (strength, Reverse(party.sequence()), party.id());
+    (party.level() > Level::Inform).then(|| (name(party.word().as_str()), position))
 }

@@ -4,14 +4,16 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use csb_envelope::{Did, Digest, InstructionId, Timestamp};
+use csb_envelope::{Did, Digest, InstructionId, Resource, Timestamp};
 use csb_table::{Part, Table};
 use serde::{Deserialize, Serialize};
 
+use super::clear;
 use crate::conflict::Waiter;
 use crate::contender::Place;
-use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, args_digest, name, resource_name};
-use crate::{Conflict, ConflictId, Party, Policy, Side, Stage};
+use crate::outline::Outline;
+use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, Stance, name, resource_name};
+use crate::{Conflict, ConflictId, Party, Side, Stage};
 
 /// A *question* is an open conflict that has joined no other.
 #[derive(Clone, Debug)]
@@ -128,6 +130,20 @@ impl Open {
         }
     }
 
+    pub(super) fn reindex(&mut self) {
+        clear(&mut self.questions_by_request);
+        clear(&mut self.votes);
+        for (_, row) in self.rows.iter() {
+            if let Some(args) = row.args {
+                let request = request(&row.conflict.newcomer, args);
+                (self.questions_by_request).insert((request, row.conflict.waiter()), ());
+            }
+            if let Some(vote) = vote_of(&row.conflict) {
+                self.votes.insert(vote, ());
+            }
+        }
+    }
+
     /// Adds the index rows that no later stage changes, and returns the row's `args`.
     fn index(&mut self, conflict: &Conflict) -> Option<Digest> {
         let (id, newcomer) = (conflict.id, &*conflict.newcomer);
@@ -135,7 +151,7 @@ impl Open {
         self.by_sender.insert((newcomer.sender().clone(), id), ());
         let count = self.count_from(newcomer.sender()) + 1;
         (self.count_by_sender).insert(newcomer.sender().clone(), count);
-        let args = (conflict.question() == id).then(|| args_digest(newcomer))?;
+        let args = (conflict.question() == id).then(|| newcomer.instruction().args_digest())?;
         self.questions_by_age.insert((conflict.opened_at, id), ());
         (self.questions_by_request).insert((request(newcomer, args), conflict.waiter()), ());
         Some(args)
@@ -199,13 +215,18 @@ impl Open {
         self.by_due.first().map(|((due, (_, id)), ())| (due, id))
     }
 
-    /// The first vote on `resource` whose time is up at `now`.
-    pub(crate) fn first_vote_over(&self, resource: Name, now: Timestamp) -> Option<ConflictId> {
-        let first = (resource, Timestamp::default(), ConflictId::LOWEST);
-        let mut over = self
-            .votes
-            .range(first..=(resource, now, ConflictId::HIGHEST));
-        over.next().map(|((.., id), ())| id)
+    /// A vote whose time is up at `now`, and whose newcomer is on `resource` or above it. A vote
+    /// ends nothing else.
+    pub(crate) fn vote_over(&self, resource: &Resource, now: Timestamp) -> Option<ConflictId> {
+        self.votes.first()?;
+        let outline = Outline::of(resource);
+        let above = outline.lineage().map(|above| name(above.as_str()));
+        // An index that is not yet upgraded has the resource as it was written.
+        above.chain([name(resource.as_str())]).find_map(|resource| {
+            let first = (resource, Timestamp::default(), ConflictId::LOWEST);
+            let mut over = (self.votes).range(first..=(resource, now, ConflictId::HIGHEST));
+            over.next().map(|((.., id), ())| id)
+        })
     }
 
     /// The questions that opened after `last`, oldest first.
@@ -217,23 +238,20 @@ impl Open {
         self.questions_by_age.range(rest).map(|((_, id), ())| id)
     }
 
-    /// The questions whose newcomers have the stance of `party`.
-    pub(crate) fn questions_like(
-        &self,
-        party: &Party,
-        policy: &Policy,
-    ) -> impl Iterator<Item = ConflictId> {
-        let args = match policy.is_exclusive(party.instruction().action()) {
-            true => [args_digest(party); 2],
-            false => [LOWEST_DIGEST, HIGHEST_DIGEST],
-        };
-        let [first, last] = args.map(|args| request(party, args));
+    /// The questions whose newcomers have this `stance`.
+    pub(crate) fn questions_like(&self, stance: &Stance) -> impl Iterator<Item = ConflictId> {
+        let (resource, action) = (name(stance.outline.as_str()), name(stance.word.as_str()));
+        let [first, last] = [LOWEST_DIGEST, HIGHEST_DIGEST]
+            .map(|end| (resource, action, stance.args.unwrap_or(end)));
         self.questions(first..=last)
     }
 
-    /// The questions on the resource of `party`.
-    pub(crate) fn questions_beside(&self, party: &Party) -> impl Iterator<Item = ConflictId> {
-        let resource = resource_name(party);
+    /// The questions whose newcomers are on one resource.
+    pub(crate) fn questions_on(
+        &self,
+        outline: &Outline,
+    ) -> impl Iterator<Item = ConflictId> + use<'_> {
+        let resource = name(outline.as_str());
         self.questions((resource, 0, LOWEST_DIGEST)..=(resource, Name::MAX, HIGHEST_DIGEST))
     }
 
@@ -246,7 +264,7 @@ impl Open {
 }
 
 fn request(party: &Party, args: Digest) -> Request {
-    let action = name(party.instruction().action());
+    let action = name(party.word().as_str());
     (resource_name(party), action, args)
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use csb_envelope::InstructionId;
 use csb_table::{Part, Table};
 
+use super::clear;
 use crate::Party;
 use crate::award::Award;
 use crate::contender::{HIGHEST_ID, LOWEST_ID};
@@ -26,11 +27,21 @@ impl Winners {
     }
 
     pub(super) fn add(&mut self, winner: &Party, award: Arc<Award>) {
-        let (id, resource) = (winner.id(), resource_name(winner));
-        let mut awards = self.awards(id);
+        let mut awards = self.awards(winner.id());
         awards.push(award);
+        self.put(winner, awards);
+    }
+
+    pub(super) fn put(&mut self, winner: &Party, awards: Vec<Arc<Award>>) {
+        let (id, resource) = (winner.id(), resource_name(winner));
         self.rows.insert(id, (resource, awards));
         self.by_resource.insert((resource, id), ());
+    }
+
+    /// Empties the index by resource, and returns the winners to [`put`](Self::put) again.
+    pub(super) fn forget_resources(&mut self) -> Vec<InstructionId> {
+        clear(&mut self.by_resource);
+        self.rows.iter().map(|(id, _)| id).collect()
     }
 
     pub(super) fn remove(&mut self, id: InstructionId) {

@@ -1,6 +1,7 @@
 //! The arbiter, through its public API and with a clock that the tests move.
 #![cfg(test)]
 
+mod actions;
 mod bounds;
 mod crowds;
 mod escalation;
@@ -13,5 +14,9 @@ mod repeats;
 mod rules;
 mod scene;
 mod tables;
+mod trees;
+mod upgrade;
+mod urgent;
 mod vote;
 mod waiting;
+mod wording;

@@ -225,7 +225,7 @@ impl Model {
         let (n, i) = (&newcomer.order, &incumbent.order);
         let won = |winner: &Held, loser: &Order, by_origin: bool| {
             let is_it = |(id, beaten, origin): &(_, Order, _)| {
-                *id == winner.id && agree(beaten, loser) && *origin == by_origin
+                *id == winner.id && is_part_of(loser, beaten) && *origin == by_origin
             };
             self.awards.iter().any(is_it) && !is_own(loser) && (by_origin || !is_high(n, i))
         };
@@ -238,7 +238,10 @@ impl Model {
             () if won(incumbent, n, false) => Bout::Loss,
             () => self.weigh(newcomer, incumbent),
         };
-        match bout != Bout::Loss && self.has_won(incumbent.id, true) && !is_own(n) {
+        let is_upheld = self.has_won(incumbent.id, true) && !is_own(n);
+        let reaches = n.resource == i.resource || (below(&i.resource, &n.resource) && covers(n, i));
+        let may_displace = !is_upheld && (reaches || (is_own(n) && !is_own(i)));
+        match bout != Bout::Loss && !may_displace {
             true => Bout::High,
             false => bout,
         }
@@ -313,7 +316,12 @@ impl Model {
     }
 
     fn award(&mut self, wait: Wait, for_newcomer: bool, by_origin: bool) {
-        let plain = |held: &Held| held.order.clone().lasts(0).with(|o| o.private = false);
+        let plain = |held: &Held| folded(&held.order).lasts(0).with(|o| o.private = false);
+        // The loser's wish, for the whole of the winner's resource.
+        let lost = |loser: &Held, winner: &Held| {
+            let (widest, _) = source([loser, winner]);
+            loser.order.clone().on(widest)
+        };
         let joined = self.joined.iter().filter(|(held, serial)| {
             *serial == wait.serial && plain(held) == plain(&wait.newcomer)
         });
@@ -326,8 +334,8 @@ impl Model {
                     continue;
                 }
                 self.awards.push(match for_newcomer {
-                    true => (newcomer.id, incumbent.order, by_origin),
-                    false => (incumbent.id, newcomer.order.clone(), by_origin),
+                    true => (newcomer.id, lost(&incumbent, newcomer), by_origin),
+                    false => (incumbent.id, lost(newcomer, &incumbent), by_origin),
                 });
             }
         }
@@ -390,13 +398,16 @@ impl Model {
 }
 
 pub(crate) fn opposed(one: &Order, other: &Order) -> bool {
-    let actions = (&*one.action, &*other.action);
-    let contrary = match actions {
-        ("continue" | "start", "stop") | ("stop", "continue" | "start") => true,
-        ("set", "set") => one.value != other.value,
+    let (one, other) = (folded(one), folded(other));
+    let (here, there) = (&one.resource, &other.resource);
+    let contrary = match (&*one.action, &*other.action) {
+        ("continue" | "start", "stop") | ("stop", "continue" | "start") => {
+            below(here, there) || below(there, here)
+        }
+        ("set", "set") => one.value != other.value && here == there,
         _ => false,
     };
-    contrary && one.resource == other.resource && one.level.min(other.level) > Level::Inform
+    contrary && one.level.min(other.level) > Level::Inform
 }
 
 fn rank(order: &Order) -> (u8, u8) {
@@ -411,8 +422,11 @@ fn wild(order: &Order) -> bool {
     order.scopes.contains(&"*")
 }
 
+fn covers(a: &Order, b: &Order) -> bool {
+    wild(a) || b.scopes.iter().all(|s| a.scopes.contains(s))
+}
+
 fn is_high(n: &Order, i: &Order) -> bool {
-    let covers = |a: &Order, b: &Order| wild(a) || b.scopes.iter().all(|s| a.scopes.contains(s));
     (n.origin != i.origin && n.hops == i.hops)
         || (n.level == Level::Override && i.level == Level::Override)
         || (!covers(n, i) && !covers(i, n))
@@ -420,13 +434,34 @@ fn is_high(n: &Order, i: &Order) -> bool {
 }
 
 fn agree(one: &Order, other: &Order) -> bool {
-    one.action == other.action && one.value == other.value
+    is_part_of(one, other) && is_part_of(other, one)
+}
+
+fn is_part_of(part: &Order, whole: &Order) -> bool {
+    let (part, whole) = (folded(part), folded(whole));
+    (&part.action, &part.value) == (&whole.action, &whole.value)
+        && below(&part.resource, &whole.resource)
+}
+
+fn below(path: &str, prefix: &str) -> bool {
+    format!("{path}/").starts_with(&format!("{prefix}/"))
+}
+
+fn folded(order: &Order) -> Order {
+    let action = match &*order.action {
+        "停止" => "stop".into(),
+        "设置" => "set".into(),
+        other => other.to_lowercase(),
+    };
+    let resource = order.resource.to_lowercase();
+    order.clone().on(resource).with(|it| it.action = action)
 }
 
 fn source<'a>(parties: impl IntoIterator<Item = &'a Held>) -> Source {
     let orders = Vec::from_iter(parties.into_iter().map(|held| &held.order));
     let agents = orders.iter().map(|order| order.sender.clone());
-    (orders[0].resource.clone(), agents.collect())
+    let resources = orders.iter().map(|order| order.resource.to_lowercase());
+    (resources.min_by_key(String::len).unwrap(), agents.collect())
 }
 
 /// The weight for, against and not cast, and whether there is a quorum.

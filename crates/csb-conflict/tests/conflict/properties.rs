@@ -70,7 +70,7 @@ fn random_histories_keep_every_promise() {
     play(round.into_iter().cycle().take(12).collect()).unwrap();
     let reached = "admitted contested escalated expired flaw log lost overdue queued superseded \
         uncontested vote LocalOrigin NearerDomain Grantor Level Time Scope OriginPrecedent \
-        AgentConsensus ConsensusVote OriginDecision Upheld DailyLimit joined";
+        AgentConsensus ConsensusVote OriginDecision Upheld DailyLimit joined urgent";
     for case in reached.split(' ') {
         assert!(seen.borrow().contains(case), "no history reached {case}");
     }
@@ -114,7 +114,7 @@ fn any_order(tame: bool) -> impl Strategy<Value = Order> {
         &["a", "b", "c", "d"]
     });
     let actions = select(&["continue", "stop", "stop", "start", "set", "set", "update"][..]);
-    let quirks = prop::collection::vec(0..if tame { 80 } else { 20 }, 3);
+    let quirks = prop::collection::vec(0..if tame { 80 } else { 26 }, 3);
     (senders, actions, 0..3, quirks).prop_map(|(sender, action, value, mut quirks)| {
         let plain = order(sender, action).scopes(&["p", "q", "r"]);
         let plain = if action == "set" {
@@ -136,11 +136,23 @@ fn any_order(tame: bool) -> impl Strategy<Value = Order> {
             9 => order.scopes(&["p"]),
             10 => order.scopes(&["p", "q", "r", "s"]),
             11 => order.scopes(&["t"]),
-            12 | 20..26 => order.irreversible(),
+            12 | 26..32 => order.irreversible(),
             13 => order.private(),
             14 => order.on("other"),
             15 => order.lasts(6 * SECOND),
             16 => order.lasts(10 * MINUTE),
+            17 | 18 | 32..35 => order.on("job/eu"),
+            19 | 35..37 => order.on("job/us"),
+            20 | 37 => order.on("job/eu/1"),
+            21 | 38 => order.on("JOB"),
+            22..26 | 39..48 => order.with(|order| {
+                order.action = match &*order.action {
+                    "stop" => "停止".into(),
+                    "set" => "设置".into(),
+                    "continue" => "Continue".into(),
+                    other => other.into(),
+                }
+            }),
             _ => order,
         })
     })
@@ -321,7 +333,10 @@ impl Run {
             Event::Uncontested { party, .. } => assert!(self.contested.remove(&party.id())),
             Event::Escalated(conflict) => {
                 let (source, now) = (conflict.source(), at(self.model.now));
-                let past = self.interruptions.iter().filter(|(s, _)| s == source);
+                let past = self
+                    .interruptions
+                    .iter()
+                    .filter(|(s, _)| s.digest() == source.digest());
                 let ages = Vec::from_iter(past.map(|(_, time)| now.since(*time).as_secs()));
                 assert!(ages.iter().all(|age| *age >= 300));
                 assert!(ages.iter().filter(|age| **age < 86_400).count() < 3);

@@ -68,8 +68,8 @@ fn an_exclusive_action_is_opposed_only_with_different_args() {
 }
 
 #[test]
-fn only_the_same_resource_conflicts() {
-    assert_eq!(meet(go(), 0, stop().on("job/1")).ruling.conflict(), None);
+fn another_resource_does_not_conflict() {
+    assert_eq!(meet(go(), 0, stop().on("job1")).ruling.conflict(), None);
     assert_eq!(meet(go(), 0, stop().on("job/")).status(), "pending");
 }
 

@@ -151,7 +151,7 @@ pub(crate) fn arbiter_on(storage: &Arc<MemoryStorage>, policy: &str) -> Arbiter 
 pub(crate) struct Scene {
     pub(crate) arbiter: Arbiter,
     pub(crate) now: Timestamp,
-    sent: u64,
+    pub(crate) sent: u64,
 }
 
 #[derive(Debug)]
@@ -293,6 +293,7 @@ pub(crate) fn name(event: &Event) -> &'static str {
         Event::VoteOpened(_) => "vote",
         Event::Escalated(_) => "escalated",
         Event::Queued(_) => "queued",
+        Event::Urgent(_) => "urgent",
         Event::Overdue(_) => "overdue",
         Event::DesignFlaw(_) => "flaw",
         Event::Logged(_) => "log",

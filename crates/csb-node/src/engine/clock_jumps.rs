@@ -140,7 +140,8 @@ impl Engine<'_> {
         // What was admitted during the leap was ruled on without them, and keeps its place.
         let is_taken = |task: &Task| {
             let asked = task.instruction.as_ref();
-            asked.and_then(|asked| state.arbiter.last_arrival_on(asked.resource())) > Some(self.now)
+            asked.and_then(|asked| state.arbiter.last_arrival_near(asked, self.now))
+                > Some(self.now)
         };
         let ended = state
             .instructions

@@ -108,7 +108,7 @@ impl Engine<'_> {
         self.raise(&draft, task.sender());
     }
 
-    /// A queued conflict tells nobody: that is what the cooldown is for (§4.3.3).
+    /// A queued conflict interrupts nobody: that is what the cooldown is for (§4.3.3).
     pub(crate) fn notify_conflict(&mut self, conflict: &Conflict) {
         if let Stage::Voting { until, .. } = conflict.stage() {
             for voter in conflict.vote().into_iter().flat_map(|vote| vote.voters()) {
@@ -125,6 +125,18 @@ impl Engine<'_> {
                 let facts = self.facts_for(recipient, conflict);
                 self.raise(&Draft::conflict(&facts), [recipient]);
             }
+        }
+    }
+
+    /// Tells the Origins that an irreversible instruction runs on while `conflict` is queued.
+    pub(crate) fn notify_urgent(&mut self, conflict: &Conflict) {
+        let until = match conflict.stage() {
+            Stage::Queued { until, .. } if until < conflict.newcomer().expires_at() => Some(until),
+            _ => None,
+        };
+        for origin in self.origins() {
+            let facts = self.facts_for(&origin, conflict);
+            self.raise(&Draft::conflict_queued(&facts, until), [&origin]);
         }
     }
 

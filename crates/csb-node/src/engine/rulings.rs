@@ -174,6 +174,7 @@ impl Engine<'_> {
                 self.record_sides(conflict, None);
                 self.notify_conflict(conflict);
             }
+            Ruled::Urgent(conflict) => self.notify_urgent(conflict),
             Ruled::Renewed(conflict) => self.record_sides(conflict, None),
             Ruled::Logged(log) if log.conflict().severity() != Severity::Low => {
                 self.record_sides(log.conflict(), Some(log));
@@ -244,8 +245,8 @@ impl Engine<'_> {
             log.map_or_else(|| conflict.stage().to_string(), |log| log.detail().into())
         );
         // The log names every sender, so a copy for each would grow with the square.
-        let mut logs = std::iter::repeat_n(log, self.sides(listed(conflict)).len()).flatten();
-        let sides = self.sides(listed(conflict).chain(conflict.unlisted()));
+        let mut logs = std::iter::repeat_n(log, self.sides(conflict.sides()).len()).flatten();
+        let sides = self.sides(conflict.sides().chain(conflict.unlisted()));
         let count = sides.len();
         for (task, number) in sides.into_iter().zip(1_usize..) {
             // Lets a reader notice that retention has erased a side.
@@ -265,11 +266,6 @@ impl Engine<'_> {
 fn overlap(low: &Conflict) -> Value {
     let with: Vec<_> = low.incumbents().map(Party::id).collect();
     json!({"id": low.id(), "level": low.severity(), "with": with, "count": low.incumbent_count()})
-}
-
-/// The sides that `conflict` describes.
-fn listed(conflict: &Conflict) -> impl Iterator<Item = &Party> {
-    std::iter::once(conflict.newcomer()).chain(conflict.incumbents())
 }
 
 /// `task` as the arbiter sees it. Prose alone displaces nothing, so it needs an `instruction`.

@@ -1,12 +1,12 @@
 //! Looking at conflicts, and signing the ballots and decisions that settle them (DEL-004).
 
-use csb_conflict::{Conflict, ConflictId, ConflictLog, VoterLevel};
+use csb_conflict::{Arbiter, Conflict, ConflictId, ConflictLog, VoterLevel};
 use csb_envelope::{Did, InstructionId};
 use csb_mem::EventKind;
 use csb_sig::{Statement, Token};
 use serde_json::json;
 
-use crate::engine::statements::choices::{BALLOT, DECISION, check_origin, choice};
+use crate::engine::statements::choices::{BALLOT, DECISION, choice};
 use crate::error::Error;
 use crate::node::Node;
 
@@ -66,7 +66,7 @@ impl Node {
         conflict: ConflictId,
         side: InstructionId,
     ) -> Result<Token, Error> {
-        check_origin(self.did(), executor, "decide a conflict")?;
+        Arbiter::check_decider(self.did(), executor)?;
         self.choose(DECISION, executor, conflict, side)
     }
 

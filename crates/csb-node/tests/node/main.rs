@@ -7,6 +7,7 @@ mod binding;
 mod cache;
 mod clock_jumps;
 mod confirmations;
+mod conflict_reach;
 mod conflicts;
 mod crowds;
 mod domains;

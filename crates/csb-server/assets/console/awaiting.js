@@ -44,7 +44,7 @@ function conflictCard(executor, conflict) {
       "div",
       { class: "side" },
       h("p", { class: "eyebrow" }, `${t.role[role]} · ${relative(party.arrived_at)}`),
-      order(party, brief),
+      order(party, conflict, brief),
       facts([
         [
           t.from,
@@ -95,12 +95,13 @@ function conflictCard(executor, conflict) {
   );
 }
 
-/** @param {Party} party @param {(text: string) => string} shown */
-function order({ instruction, args_withheld }, shown) {
+/** @param {Party} party @param {Conflict} conflict @param {(text: string) => string} shown */
+function order({ instruction, args_withheld }, { resource }, shown) {
   return h(
     "p",
     { class: "order" },
     h("bdi", {}, shown(instruction.action)),
+    instruction.resource !== resource && h("code", {}, shown(instruction.resource)),
     instruction.irreversible && badge(t.irreversible, "bad"),
     args_withheld && badge(t.argsWithheld, "warn"),
     instruction.args && h("code", { class: "line" }, shown(JSON.stringify(instruction.args))),
@@ -129,7 +130,8 @@ function stepRow({ rule, against, favours, detail }, { incumbents }) {
 function decide(executor, conflict, winner) {
   const losers = winner === conflict.newcomer ? conflict.incumbents : [conflict.newcomer];
   const unlisted = winner === conflict.newcomer ? conflict.incumbent_count - losers.length : 0;
-  const told = (/** @type {Party} */ party) => h("div", {}, order(party, String), principal(party.sender));
+  const told = (/** @type {Party} */ party) =>
+    h("div", {}, order(party, conflict, String), principal(party.sender));
   const body = [
     facts([
       [t.resource, h("code", {}, conflict.resource)],

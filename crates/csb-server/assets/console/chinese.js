@@ -12,6 +12,7 @@ const FINDINGS = [
     "$1 跳、$2 层授权，对 $3 跳、$4 层授权",
   ],
   [/^high, as the Origin has upheld the incumbent$/, "高：Origin 已采纳生效中的指令"],
+  [/^high, as the incumbent reaches beyond.*/, "高：生效中的指令超出新指令的资源或范围，落败将整条结束"],
   [/^being later does not count.*/, "对存在争议或已获采纳的指令，后到不占优"],
   [/^inform against inform$/, "同为知会级"],
   [/^request against request$/, "同为请求级"],

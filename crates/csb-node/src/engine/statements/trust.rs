@@ -134,7 +134,10 @@ impl Engine<'_> {
                 event.with("source_scope", scope.as_str())
             });
         }
-        if dropped.declarations.contains(self.state.trust.local_domain()) {
+        if dropped
+            .declarations
+            .contains(self.state.trust.local_domain())
+        {
             self.remind_of_trust();
         }
         dropped != Dropped::default()

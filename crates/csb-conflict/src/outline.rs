@@ -1,0 +1,100 @@
+//! Resources as the rules compare them: folded as the path check folds them, in a tree.
+
+use csb_envelope::{Digest, Resource, ResourcePath};
+use csb_table::Key;
+
+/// How many segments tell two resources apart. The limit bounds a key's size and a search's steps.
+const MAX_DEPTH: usize = 32;
+
+/// The first segments of a resource's [outline](ResourcePath::outline), joined by `/`. The root is
+/// empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Outline(String);
+
+impl Outline {
+    pub(crate) fn of(resource: &Resource) -> Self {
+        match resource.as_str().parse::<ResourcePath>() {
+            Ok(path) => Self::join(path.outline()),
+            // A stored instruction may be older than the check that refuses its resource.
+            Err(_) => Self::join(resource.as_str().split('/').filter(|it| !it.is_empty())),
+        }
+    }
+
+    fn join<'a>(segments: impl Iterator<Item = &'a str>) -> Self {
+        Self(Vec::from_iter(segments.take(MAX_DEPTH)).join("/"))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.segments().count()
+    }
+
+    /// The ancestor with `depth` segments, or this if it has no more.
+    pub(crate) fn cut(&self, depth: usize) -> Self {
+        Self::join(self.segments().take(depth))
+    }
+
+    /// The root, each ancestor, and last this.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> {
+        (0..=self.depth()).map(|depth| self.cut(depth))
+    }
+
+    /// Whether the two are one resource, or one lies below the other.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        (self.segments().zip(other.segments())).all(|(one, other)| one == other)
+    }
+
+    /// What comes before its query or fragment, if it has one. Some readers take it for that.
+    pub(crate) fn without_query(&self) -> Option<Self> {
+        let depth = self.segments().position(|it| it.starts_with(['?', '#']))?;
+        Some(self.cut(depth))
+    }
+
+    pub(crate) fn route(&self) -> Route {
+        let hash = |segment| {
+            let start = Digest::of(segment).as_bytes().first_chunk().copied();
+            // The top bit is left for `Route::past_descendants`.
+            u64::from_be_bytes(start.unwrap_or_default()) >> 1
+        };
+        Route(self.segments().map(hash).collect())
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('/')
+    }
+}
+
+/// An outline in a key: a hash of each segment. All that lies below a resource sorts right after it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Route(Vec<u64>);
+
+impl Route {
+    /// The routes above this one, from the root down.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = Self> {
+        (0..self.0.len()).map(|depth| Self(self.0.iter().copied().take(depth).collect()))
+    }
+
+    /// A route that sorts after all of this one's descendants, and before any other later route.
+    pub(crate) fn past_descendants(&self) -> Self {
+        Self(self.0.iter().copied().chain([u64::MAX]).collect())
+    }
+}
+
+impl Key for Route {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        for segment in self.0.iter().copied().map(Some).chain([None]) {
+            segment.write(bytes);
+        }
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        let mut segments = Vec::new();
+        while let Some(segment) = Option::read(bytes)? {
+            segments.push(segment);
+        }
+        Some(Self(segments))
+    }
+}
