@@ -1,14 +1,20 @@
 //! `csb conflict`
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use csb::conflict::{Conflict, ConflictId, ConflictLog, Party, VoterLevel};
+use csb::conflict::{Conflict, ConflictId, VoterLevel};
 use csb::{Did, InstructionId, Node, Refusal, View};
 use csb_envelope::Quoted;
 use serde_json::json;
 
 use crate::context::{Context, principal};
-use crate::output::{joined, one_line, table};
+use crate::input;
+
+mod text;
+
+use text::Text;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -50,11 +56,14 @@ pub(crate) struct Reading {
 #[derive(Args)]
 pub(crate) struct Choice {
     id: ConflictId,
-    /// The instruction that should prevail
-    side: InstructionId,
+    /// The instruction that should prevail: its id or, with --from, its action or its sender
+    side: String,
     /// The executor that has the conflict [default: this home]
     #[arg(long, value_name = "PRINCIPAL")]
     at: Option<String>,
+    /// What `csb --json conflict show` printed at that executor, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
 }
 
 impl Command {
@@ -63,13 +72,11 @@ impl Command {
         match self {
             Self::List { settled, reading } => {
                 let view = reading.view(&node)?;
-                list(
-                    &view.conflicts()?,
-                    &view.settled_conflicts(settled)?,
-                    context,
-                )
+                let (open, settled) = (view.conflicts()?, view.settled_conflicts(settled)?);
+                let text = Text::new(&node, view.reader().did())?.list(&open, &settled);
+                context.show(&json!({"open": open, "settled": settled}), text)
             }
-            Self::Show { id, reading } => show(&reading.view(&node)?, id, context),
+            Self::Show { id, reading } => show(&node, &reading.view(&node)?, id, context),
             Self::Vote(choice) => choice.sign(&node, Node::vote, context),
             Self::Decide(choice) => choice.sign(&node, Node::decide, context),
             Self::Roster { voters, clear } => {
@@ -86,17 +93,7 @@ impl Command {
                     .iter()
                     .map(|(did, level)| json!({"did": did, "trust_level": level}))
                     .collect();
-                let rows = roster
-                    .iter()
-                    .map(|(did, level)| [did.to_string(), level.to_string()]);
-                context.show(
-                    &values,
-                    table(
-                        ["VOTER", "TRUST"],
-                        rows,
-                        "nobody votes, so ties go to the Origin",
-                    ),
-                )
+                context.show(&values, Text::new(&node, node.did())?.roster(&roster))
             }
         }
     }
@@ -120,8 +117,20 @@ impl Choice {
     ) -> Result<()> {
         let executor = self
             .at
-            .map_or(Ok(node.did().clone()), |name| principal(node, &name))?;
-        let token = sign(node, &executor, self.id, self.side).map_err(|error| match error {
+            .as_ref()
+            .map_or(Ok(node.did().clone()), |name| principal(node, name))?;
+        let text = Text::new(node, node.did())?;
+        let side = match (self.shown(node, &executor)?, self.side.trim().parse()) {
+            // A conflict describes only some of its incumbents, and the executor checks any id.
+            (_, Ok(id)) => id,
+            (Some(conflict), _) => {
+                let side = conflict.side_called(&self.side, text.names())?;
+                context.advise(text.chosen(&conflict, side));
+                side.id()
+            }
+            (None, _) => return Err(self.unknown_side().into()),
+        };
+        let token = sign(node, &executor, self.id, side).map_err(|error| match error {
             csb::Error::Refused(refusal)
                 if executor == *node.did() && refusal.code() == csb::Code::Expired =>
             {
@@ -134,15 +143,37 @@ impl Choice {
             }
             error => error,
         })?;
-        context.issue(
-            &token,
-            if executor == *node.did() {
-                "counted here".into()
-            } else {
-                format!("import this at {executor}")
-            },
+        context.issue(&token, text.signed(&executor))
+    }
+
+    /// The open conflict, if `--from` gives it or this home is its executor.
+    fn shown(&self, node: &Node, executor: &Did) -> Result<Option<Conflict>> {
+        match &self.from {
+            Some(path) => read_conflict(path, self.id).map(Some),
+            None if executor == node.did() => find_open(&node.view(node.did()), self.id),
+            None => Ok(None),
+        }
+    }
+
+    fn unknown_side(&self) -> Refusal {
+        let (side, id) = (Quoted::new(&self.side), self.id);
+        Refusal::malformed(
+            format!("{side} is not an instruction's id, and {id} is not open in this home"),
+            "Copy a command from the end of `csb conflict show` at the executor, or give its --json output with --from.",
         )
     }
+}
+
+fn read_conflict(path: &Path, id: ConflictId) -> Result<Conflict> {
+    let fault = match serde_json::from_str::<Conflict>(&input::text(path)?) {
+        Ok(conflict) if conflict.id() == id => return Ok(conflict),
+        Ok(other) => format!("it is about {}, not {id}", other.id()),
+        Err(error) => format!("it is not an open conflict: {error}"),
+    };
+    let next_step = format!("Give what `csb --json conflict show {id}` prints while that is open.");
+    Err(Refusal::malformed(fault, next_step)
+        .within(input::name(path))
+        .into())
 }
 
 fn read_voter(node: &Node, text: &str) -> Result<(Did, VoterLevel)> {
@@ -152,103 +183,24 @@ fn read_voter(node: &Node, text: &str) -> Result<(Did, VoterLevel)> {
             "Write it like did:csb:acme:agent:a=L2.",
         )
     };
-    let (name, level) = text.rsplit_once('=').ok_or_else(unreadable)?;
-    Ok((principal(node, name)?, level.trim().parse()?))
+    let (name, level) = text.rsplit_once(['=', '＝']).ok_or_else(unreadable)?;
+    Ok((principal(node, name)?, level.parse()?))
 }
 
-fn list(open: &[Conflict], settled: &[ConflictLog], context: &Context) -> Result<()> {
-    let row = |conflict: &Conflict, state: String| {
-        let resource = conflict.source().resource().to_string();
-        [
-            conflict.id().to_string(),
-            conflict.opened_at().to_string(),
-            conflict.severity().to_string(),
-            resource,
-            state,
-        ]
-    };
-    let waiting = open
-        .iter()
-        .map(|conflict| row(conflict, conflict.stage().to_string()));
-    let over = settled
-        .iter()
-        .map(|log| row(log.conflict(), format!("settled by {}", log.method())));
-    let text = table(
-        ["ID", "OPENED", "SEVERITY", "RESOURCE", "STATE"],
-        waiting.chain(over),
-        "no conflicts",
-    );
-    context.show(&json!({"open": open, "settled": settled}), text)
+fn find_open(view: &View, id: ConflictId) -> Result<Option<Conflict>> {
+    Ok(view.conflicts()?.into_iter().find(|open| open.id() == id))
 }
 
-fn show(view: &View, id: ConflictId, context: &Context) -> Result<()> {
-    if let Some(open) = view
-        .conflicts()?
-        .iter()
-        .find(|conflict| conflict.id() == id)
-    {
-        return context.show(open, story(open, &open.stage().to_string()));
+fn show(node: &Node, view: &View, id: ConflictId, context: &Context) -> Result<()> {
+    let text = Text::new(node, view.reader().did())?;
+    if let Some(open) = find_open(view, id)? {
+        return context.show(&open, text.open(&open));
     }
-    let log = view.conflict_log(id)?;
-    let log = log.ok_or_else(|| {
+    let log = view.conflict_log(id)?.ok_or_else(|| {
         Refusal::malformed(
             format!("{id} is not known here, or is sealed"),
             "See `csb conflict list` at the executor's home, or read --as the Origin.",
         )
     })?;
-    context.show(
-        &log,
-        story(
-            log.conflict(),
-            &format!("settled at {}: {}", log.settled_at(), log.detail()),
-        ),
-    )
-}
-
-fn story(conflict: &Conflict, outcome: &str) -> String {
-    let side = |role: &str, party: &Party| {
-        let (asked, scopes) = (
-            party.instruction(),
-            party.scopes().map(|scopes| joined(scopes, ", ")),
-        );
-        let action = format!(
-            "{} {}",
-            asked.action(),
-            if party.has_withheld_args() {
-                "(arguments withheld)".into()
-            } else if asked.args().is_empty() {
-                String::new()
-            } else {
-                json!(asked.args()).to_string()
-            }
-        );
-        [
-            role.into(),
-            party.id().to_string(),
-            party.sender().to_string(),
-            action,
-            party.level().to_string(),
-            scopes.unwrap_or_default(),
-        ]
-    };
-    let sides = conflict
-        .incumbents()
-        .map(|party| side("incumbent", party))
-        .chain([side("newcomer", conflict.newcomer())]);
-    format!(
-        "{}: {conflict}\n\n{}\n\ndecision chain:\n  {}\n\n{outcome}",
-        conflict.id(),
-        table(
-            ["SIDE", "INSTRUCTION", "SENDER", "ACTION", "LEVEL", "SCOPE"],
-            sides,
-            ""
-        ),
-        joined(
-            conflict
-                .steps()
-                .iter()
-                .map(|step| one_line(&step.to_string())),
-            "\n  "
-        ),
-    )
+    context.show(&log, text.settled(&log))
 }

@@ -1,6 +1,7 @@
 //! The `csb` binary, run as a user runs it.
 #![cfg(test)]
 
+mod conflict_words;
 mod conflicts;
 mod crashes;
 mod crowds;
