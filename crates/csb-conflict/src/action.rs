@@ -28,8 +28,12 @@ pub(crate) struct Word(String);
 
 impl Word {
     pub(crate) fn of(action: &str) -> Self {
-        let letters = action.nfkc().filter(|letter| !is_blank(*letter));
-        let folded: String = letters.flat_map(char::to_lowercase).collect();
+        let folded: String = if action.bytes().all(|byte| byte.is_ascii_graphic()) {
+            action.to_ascii_lowercase()
+        } else {
+            let letters = action.nfkc().filter(|letter| !is_blank(*letter));
+            letters.flat_map(char::to_lowercase).collect()
+        };
         let mut synonyms = SYNONYMS.iter();
         let known = synonyms.find(|(_, others)| others.contains(&folded.as_str()));
         Self(known.map_or(folded, |(word, _)| (*word).into()))

@@ -13,11 +13,15 @@ pub(crate) struct Outline(String);
 
 impl Outline {
     pub(crate) fn of(resource: &Resource) -> Self {
-        match resource.as_str().parse::<ResourcePath>() {
-            Ok(path) => Self::join(path.outline()),
-            // A stored instruction may be older than the check that refuses its resource.
-            Err(_) => Self::join(resource.as_str().split('/').filter(|it| !it.is_empty())),
+        let text = resource.as_str();
+        let is_folded = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'/');
+        if !text.bytes().all(is_folded)
+            && let Ok(path) = text.parse::<ResourcePath>()
+        {
+            return Self::join(path.outline());
         }
+        // It has nothing to fold, or was stored before the path check refused its kind.
+        Self::join(text.split('/').filter(|it| !it.is_empty()))
     }
 
     fn join<'a>(segments: impl Iterator<Item = &'a str>) -> Self {

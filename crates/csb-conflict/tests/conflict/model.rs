@@ -398,9 +398,8 @@ impl Model {
 }
 
 pub(crate) fn opposed(one: &Order, other: &Order) -> bool {
-    let (one, other) = (folded(one), folded(other));
-    let (here, there) = (&one.resource, &other.resource);
-    let contrary = match (&*one.action, &*other.action) {
+    let (here, there) = (place(one), place(other));
+    let contrary = match (word(one), word(other)) {
         ("continue" | "start", "stop") | ("stop", "continue" | "start") => {
             below(here, there) || below(there, here)
         }
@@ -438,29 +437,38 @@ fn agree(one: &Order, other: &Order) -> bool {
 }
 
 fn is_part_of(part: &Order, whole: &Order) -> bool {
-    let (part, whole) = (folded(part), folded(whole));
-    (&part.action, &part.value) == (&whole.action, &whole.value)
-        && below(&part.resource, &whole.resource)
+    (word(part), &part.value) == (word(whole), &whole.value) && below(place(part), place(whole))
 }
 
 fn below(path: &str, prefix: &str) -> bool {
-    format!("{path}/").starts_with(&format!("{prefix}/"))
+    let rest = path.strip_prefix(prefix);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn word(order: &Order) -> &str {
+    match &*order.action {
+        "停止" => "stop",
+        "设置" => "set",
+        "Continue" => "continue",
+        other => other,
+    }
+}
+
+fn place(order: &Order) -> &str {
+    match &*order.resource {
+        "JOB" => "job",
+        other => other,
+    }
 }
 
 fn folded(order: &Order) -> Order {
-    let action = match &*order.action {
-        "停止" => "stop".into(),
-        "设置" => "set".into(),
-        other => other.to_lowercase(),
-    };
-    let resource = order.resource.to_lowercase();
-    order.clone().on(resource).with(|it| it.action = action)
+    (order.clone().on(place(order))).with(|it| it.action = word(order).into())
 }
 
 fn source<'a>(parties: impl IntoIterator<Item = &'a Held>) -> Source {
     let orders = Vec::from_iter(parties.into_iter().map(|held| &held.order));
     let agents = orders.iter().map(|order| order.sender.clone());
-    let resources = orders.iter().map(|order| order.resource.to_lowercase());
+    let resources = orders.iter().map(|order| place(order).to_owned());
     (resources.min_by_key(String::len).unwrap(), agents.collect())
 }
 
