@@ -66,7 +66,8 @@ pub(crate) fn import(path: &Path, text: &str, context: &Context) -> Result<()> {
     }
     if !for_notices.is_empty() {
         let edit = Edit::of(&home, "notices.toml", &for_notices)?;
-        check_notices(&edit.document).map_err(|it| it.within(edit.path.display()))?;
+        let whole = edit.document.to_string().parse::<csb::push::Config>();
+        whole.map_err(|error| refusal_of(error).within(edit.path.display()))?;
         edits.push(edit);
     }
     for edit in edits.iter().filter(|edit| edit.is_change()) {
@@ -89,22 +90,13 @@ fn read(text: &str) -> Result<(Object, Object), Refusal> {
         .into_iter()
         .partition(|(name, _)| is_for_notices(name));
     settings::read::<Config>(&for_config)?;
-    check_notices(&as_toml(&for_notices)?)?;
+    csb::push::Config::from_json(&for_notices).map_err(refusal_of)?;
     Ok((for_config, for_notices))
 }
 
-fn check_notices(document: &DocumentMut) -> Result<(), Refusal> {
-    match document.to_string().parse::<csb::push::Config>() {
-        Ok(_) => Ok(()),
-        Err(error) => {
-            let mistakes: Vec<_> = error.mistakes().map(|(_, mistake)| mistake).collect();
-            let reason = mistakes.join(" ");
-            Err(Refusal::malformed(
-                reason.trim_end_matches('.'),
-                "Nothing was changed.",
-            ))
-        }
-    }
+fn refusal_of(error: csb::push::ConfigError) -> Refusal {
+    let mistakes = error.to_string().replace('\n', " ");
+    Refusal::malformed(mistakes.trim_end_matches('.'), "Nothing was changed.")
 }
 
 /// One of the home's files, with new settings in it.

@@ -31,8 +31,8 @@ fn an_imported_setting_decides_the_next_verdict() {
 
 #[test]
 fn an_import_replaces_its_settings_under_any_name_and_keeps_the_rest() {
-    let home = World::new();
-    let home = home.init("home:agent:exec");
+    let world = World::new();
+    let home = world.init("home:agent:exec");
     home.write(
         "config.toml",
         "# 我们的设置\nlanguage = \"en\" # for now\n\n[tokens]\nclock_tolerance = \"9s\"\nmax_keys = 7\n",
@@ -54,8 +54,8 @@ fn an_import_replaces_its_settings_under_any_name_and_keeps_the_rest() {
 
 #[test]
 fn an_import_that_is_refused_changes_nothing() {
-    let home = World::new();
-    let home = home.init("home:agent:exec");
+    let world = World::new();
+    let home = world.init("home:agent:exec");
     let before = "retention = \"9y\"\n";
     home.write("config.toml", before);
     for (block, words) in [
@@ -79,4 +79,20 @@ fn an_import_that_is_refused_changes_nothing() {
         home.feed("import -", block).fails(1, words);
         assert_eq!(saved(&home), before);
     }
+}
+
+#[test]
+fn a_block_for_notices_goes_to_their_file_and_an_unknown_hook_is_named() {
+    let world = World::new();
+    let home = world.init("home:agent:exec");
+    let before = saved(&home);
+    home.import(r#"{"push_delegation_expiry": {"trigger": "委托到期前 6h", "retry": 2}}"#);
+    let notices = fs::read_to_string(home.path.join("notices.toml")).unwrap();
+    let notices: csb::push::Config = notices.parse().unwrap();
+    let lead = notices.policy().reminder_lead;
+    assert_eq!((lead.as_secs(), saved(&home)), (6 * 3600, before));
+
+    let hook =
+        r#"{"conflict_resolution": {"origin_failsafe": {"escalation_hook": "Email | sms"}}}"#;
+    home.feed("import -", hook).warns("names \"sms\"");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage};
+use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage, Wording};
 use csb_envelope::{Did, Timestamp};
 use csb_mem::{EventKind, Reader};
 use csb_push::{Draft, DropRule, Event, Kind, Naming, Notice, Privacy, Side};
@@ -304,8 +304,8 @@ impl Engine<'_> {
     /// A conflict as `recipient` may hear of it, with the commands by which they choose a side.
     fn facts_for(&self, recipient: &Did, conflict: &Conflict) -> csb_push::Conflict {
         let privacy = self.privacy(conflict.is_private());
-        let _language = self.state.config.notices.language_of(recipient);
-        let _names = self.state.outbox.naming().names_for(recipient);
+        let language = self.state.config.notices.language_of(recipient);
+        let wording = Wording::new(language, self.state.outbox.naming().names_for(recipient));
         let executor = &self.state.did;
         let verb = match conflict.stage() {
             Stage::Voting { .. } => Some("vote"),
@@ -329,7 +329,7 @@ impl Engine<'_> {
             }
         });
         csb_push::Conflict::new(&conflict.id().to_string(), sides)
-            .with_decision_chain(conflict.steps())
+            .with_decision_chain(conflict.steps().iter().map(|step| wording.step(step)))
     }
 
     fn privacy(&self, private: bool) -> Privacy {

@@ -17,6 +17,8 @@ const SAVING_TIME: Duration = Duration::from_millis(50);
 /// The configuration in force. It dereferences to the latest one that was taken.
 pub(crate) struct LiveConfig {
     first: Version,
+    /// The settings for notices as they were given, with no language taken from `config.toml`.
+    own_notices: csb_push::Config,
     /// `None` if the host gave the configuration, which then never changes.
     file: Option<(Home, Mutex<Reading>)>,
 }
@@ -37,6 +39,7 @@ struct Reading {
 impl LiveConfig {
     pub(crate) fn fixed(config: Config) -> Self {
         Self {
+            own_notices: config.notices.clone(),
             first: Version::of(config),
             file: None,
         }
@@ -53,6 +56,7 @@ impl LiveConfig {
         }
         let outcome = Ok(());
         Ok(Self {
+            own_notices: config.notices.clone(),
             first: Version::of(config),
             file: Some((home.clone(), Mutex::new(Reading { text, outcome }))),
         })
@@ -61,7 +65,10 @@ impl LiveConfig {
     /// `notices.toml` as it is at this moment. A statement's peers come from this, since the file
     /// may have gained some after the node was opened.
     pub(crate) fn saved_notices(&self) -> csb_push::Config {
-        (self.file.as_ref()).map_or_else(|| self.notices.clone(), |(home, _)| read_notices(home))
+        match &self.file {
+            Some((home, _)) => read_notices(home).or_language(self.language),
+            None => self.notices.clone(),
+        }
     }
 
     pub(crate) fn latest(&self) -> &Arc<Config> {
@@ -99,7 +106,7 @@ impl LiveConfig {
             ));
         }
         let mut config = parse(home, text)?;
-        config.notices = self.notices.clone();
+        config.notices = self.own_notices.clone();
         _ = self.latest_version().next.set(Version::of(config).into());
         Ok(())
     }
@@ -120,7 +127,8 @@ impl Deref for LiveConfig {
 }
 
 impl Version {
-    fn of(config: Config) -> Self {
+    fn of(mut config: Config) -> Self {
+        config.notices = config.notices.or_language(config.language);
         Self {
             config: Arc::new(config),
             next: OnceLock::new(),

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use csb_envelope::{Did, Timestamp};
+use csb_envelope::{Did, Quoted, Timestamp};
 use csb_push::{Channels, Cursor, Dispatcher, Draft, Held, NoticeId, Outbox, Session, Store as _};
 
+use crate::config::Config;
 use crate::engine::state::State;
 use crate::error::Error;
 use crate::home::{Home, NOTICES};
@@ -51,8 +52,8 @@ impl Node {
         )
     }
 
-    /// What keeps revocations and key statements from the peers, as one sentence for each cause:
-    /// a mistake in `notices.toml`, a peer that has no channel, or a channel that fails.
+    /// What keeps notices from going as the settings say, as one sentence for each cause: a mistake
+    /// in `notices.toml`, a peer that has no channel, a channel that fails, or an unknown `escalation_hook`.
     pub fn notice_problems(&self) -> Result<Vec<String>, Error> {
         let config = &self.config().notices;
         if let Some(mistake) = config.mistake() {
@@ -65,7 +66,8 @@ impl Node {
         let language = config.language_of(self.did());
         self.read_outbox(|outbox| {
             let backlogs = outbox.backlogs();
-            (backlogs.filter_map(|backlog| backlog.problem(config, language))).collect()
+            let problems = backlogs.filter_map(|backlog| backlog.problem(config, language));
+            problems.chain(unknown_hooks(self.config())).collect()
         })
     }
 
@@ -182,4 +184,14 @@ impl csb_push::Store for Outlet {
         node.erase_from_time_to_time()?;
         node.read_outbox(|outbox| look(outbox, node.now()))
     }
+}
+
+/// A host of csb-conflict may have hooks of its own, so the policy takes any name.
+fn unknown_hooks(config: &Config) -> impl Iterator<Item = String> {
+    let hooks = config.conflicts.escalation_hooks();
+    let unknown = hooks.filter(|hook| !matches!(*hook, "feishu" | "wecom" | "email"));
+    unknown.map(|hook| {
+        let hook = Quoted::new(hook);
+        format!("`escalation_hook` names {hook}, which has no effect; name feishu, wecom or email, and list other channels in {NOTICES}")
+    })
 }

@@ -72,6 +72,15 @@ fn the_issuer_revokes_the_old_grant_in_the_same_step_or_not_at_all() {
         .map(|event| event.detail.get("supersedes"))
         .collect();
     assert_eq!(links, [None, None, Some(&json!(name(origin, "wide")))]);
+
+    let recall = origin.recall(origin.did()).unwrap();
+    let entries = recall.entries(&csb_store::Query::new().delegation_id("narrow"));
+    let links = json!(entries.unwrap().items[0])["links"].clone();
+    let link = links.as_array().unwrap().last().unwrap();
+    assert_eq!(
+        [&link["relation"], &link["target_id"]],
+        ["supersedes", "wide"]
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@ impl Wording<'_> {
         // The commands come first, since a long text loses its end.
         lines.extend(self.answers(conflict, news));
         if !conflict.steps.is_empty() {
-            lines.push(say!(self, "Decision chain:", "裁定链："));
+            lines.push(say!(self, "Decision chain:", "决策依据链："));
             let steps = conflict.steps.iter().zip(1..);
             lines.extend(steps.map(|(step, number)| format!("{number}. {}", text::line(step))));
         }

@@ -1,7 +1,7 @@
 //! The signed ballots and decisions that settle conflicts (DEL-004).
 
 use csb_conflict::{Conflict, ConflictId};
-use csb_envelope::{Code, Did, InstructionId, Refusal, json};
+use csb_envelope::{Did, InstructionId, Refusal, json};
 use csb_mem::{Event, EventKind};
 use csb_sig::{Statement, Token};
 
@@ -61,19 +61,4 @@ pub(crate) fn choice(
     event
         .with("conflict_id", String::from(conflict))
         .with("side", side.to_string())
-}
-
-/// Requires that `who` is an Origin of `executor`'s domain.
-pub(crate) fn check_origin(who: &Did, executor: &Did, act: &str) -> Result<(), Refusal> {
-    if who.is_origin() && who.is_in(&executor.domain()) {
-        return Ok(());
-    }
-    Err(Refusal::new(
-        Code::UntrustedRoot,
-        format!(
-            "{who} is not an Origin of {}, so it cannot {act}",
-            executor.domain()
-        ),
-        "Do it from the Origin's own home, and import the result at the executor.",
-    ))
 }
