@@ -256,8 +256,12 @@ impl TermsArgs {
         }
         if let Some(old) = &old {
             context.warn_of_unsent(&node);
+            let effect = match old.issuer() == node.did() {
+                true => "is revoked here",
+                false => "ends if this home holds it or issued a grant above it",
+            };
             context.advise(format_args!(
-                "{old} is revoked here; that holds at an executor once it has imported this chain, or seen an instruction under it"
+                "{old} {effect}; that holds at an executor once it has imported this chain, or seen an instruction under it"
             ));
         }
         let value = json!({

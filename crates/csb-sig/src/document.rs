@@ -85,9 +85,7 @@ impl DidDocument {
         }
         let read = Self::from_signed(&document)?;
         read.caps.check_spelling()?;
-        read.methods
-            .iter()
-            .try_for_each(Method::check_not_in_seconds)?;
+
         Ok(read)
     }
 
@@ -335,14 +333,18 @@ fn kid_of<'a>(id: &'a str, did: &Did) -> Option<&'a str> {
     (is_own && !kid.is_empty()).then_some(kid)
 }
 
-/// Reads the JSON as a person may have [pasted](pasted::content) it.
+/// Reads the JSON as a person may have [pasted](pasted::content) it, and refuses a key's date in seconds.
 impl FromStr for DidDocument {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let text = pasted::content(text);
         pasted::check_not_delegation_message(text.as_bytes())?;
-        Self::from_json(&json::parse_object(text.as_bytes())?)
+        let read = Self::from_json(&json::parse_object(text.as_bytes())?)?;
+        read.methods
+            .iter()
+            .try_for_each(Method::check_not_in_seconds)?;
+        Ok(read)
     }
 }
 

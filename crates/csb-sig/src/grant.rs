@@ -82,8 +82,9 @@ impl Grant {
                     .map(|claim| Compact::of(&claim.to_object()))
                     .unwrap_or_default(),
             ),
-            supersedes: members
-                .optional("supersedes", |claim| Ok(Box::new(read_supersedes(claim))))?,
+            supersedes: (members.optional("supersedes", |claim| Ok(read_supersedes(claim)))?)
+                .flatten()
+                .map(Box::new),
             claims,
             jws,
         })))
@@ -282,16 +283,16 @@ impl Grant {
     }
 }
 
-fn read_supersedes(claim: Raw<'_>) -> Result<Token, Refusal> {
-    let token = claim.parsed::<Token>().ok();
-    let is_revocation = |token: &Token| {
-        token.read_claims(|claims| check_kind(claims, Some(Revocation::KIND)).is_ok())
-    };
-    token.filter(is_revocation).ok_or_else(|| {
-        Refusal::malformed(
+/// What is no token, such as an id, is another signer's own claim, and is passed over like any other.
+fn read_supersedes(claim: Raw<'_>) -> Option<Result<Token, Refusal>> {
+    let token = claim.parsed::<Token>().ok()?;
+    let is_revocation = token.read_claims(|it| check_kind(it, Some(Revocation::KIND)).is_ok());
+    Some(match is_revocation {
+        true => Ok(token),
+        false => Err(Refusal::malformed(
             "it is not a revocation",
             "Put there the compact revocation of the old grant, signed with the new grant's key.",
-        )
+        )),
     })
 }
 

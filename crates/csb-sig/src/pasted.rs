@@ -34,7 +34,9 @@ pub fn content(text: &str) -> Cow<'_, str> {
     for line in lines() {
         is_inside ^= line.starts_with_fence;
         // What looks like content is never dropped as prose, so that none is lost unnoticed.
-        let is_content = line.text.contains(TOKEN_START) || line.text.contains('{');
+        let is_content = line.text.contains(TOKEN_START)
+            || line.text.starts_with('{')
+            || line.text.contains("{\"");
         if is_inside || is_content || fences < 2 {
             kept.push_str(line.text);
         }

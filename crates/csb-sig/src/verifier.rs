@@ -111,7 +111,7 @@ impl Verifier {
     /// Checks a request, and spends its nonce and a use of its grant.
     ///
     /// It first imports the key statements that came with the request, up to 16, and it ends the
-    /// grants that the request's chain supersedes. Both hold even if the request is then refused.
+    /// grants that a live chain in it supersedes. Both hold even if the request is then refused.
     ///
     /// A retry that is signed afresh passes again: compare [`id`](VerifiedInvocation::id)s to run it once.
     pub fn verify(&mut self, envelope: &Envelope, now: Timestamp) -> Result<Authorized, Refusal> {
@@ -138,13 +138,7 @@ impl Verifier {
         let invocation = self.check_fresh(&invocation, now)?;
         let grants = invocation.claims().chain();
         let chain = VerifiedChain::verify(grants, &self.directory, &self.executor, now)?;
-        for revocation in chain.revocations() {
-            self.add_revocation(revocation.clone());
-        }
-        let mut issuers = Vec::new();
-        for link in chain.links() {
-            issuers = self.namesakes.add(link).collect();
-        }
+        let issuers = self.learn_from(&chain, now);
         let authorized = chain.authorize(&invocation, &self.directory, &self.revocations, now)?;
         authorized.check_unambiguous(issuers)?;
         let terms = assess(&authorized)?;
@@ -153,6 +147,22 @@ impl Verifier {
             .last()
             .map_or(Ok(()), |last| self.spend(last))?;
         Ok((authorized, terms))
+    }
+
+    /// Takes in what `chain` supersedes, and returns the issuers that share its last grant's id.
+    ///
+    /// A chain that has ended teaches nothing, or its holder could go on filling the memory.
+    fn learn_from(&mut self, chain: &VerifiedChain, now: Timestamp) -> Vec<Did> {
+        let mut issuers = Vec::new();
+        if Link::standing(chain.links(), &self.directory, &self.revocations, now).is_ok() {
+            for revocation in chain.revocations() {
+                self.add_revocation(revocation.clone());
+            }
+            for link in chain.links() {
+                issuers = self.namesakes.add(link).collect();
+            }
+        }
+        issuers
     }
 
     /// The invocation's own checks, up to its nonce.

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
 use csb_envelope::{Code, Did, Domain, Refusal, Timestamp};
-use csb_sig::{DidDocument, Directory, KeyStatement, Principal, Token};
+use csb_sig::{DidDocument, Directory, KeyRevoked, KeyStatement, Principal, Token};
 use serde_json::json;
 
 use crate::{Declaration, Trust};
@@ -103,7 +103,10 @@ impl Introduction {
     ) -> Result<Pinned, Refusal> {
         let pinned = self.pin_with(expected, |item| match item {
             Introduced::Origin(document) => directory.introduce(document, now).map(drop),
-            Introduced::Statement(token) => directory.import(token, now).map(drop),
+            Introduced::Statement(token) => {
+                directory.import(token, now)?;
+                KeyRevoked::check_complete(token, directory, now)
+            }
             Introduced::Declaration(declaration) => {
                 (trust.import_declaration(declaration, directory, now)).map(drop)
             }

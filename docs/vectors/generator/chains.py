@@ -232,6 +232,6 @@ def superseding(s: Suite) -> None:
 
     c = s.case("supersedes is a revocation by the grant's own issuer")
     old = c.grant()
-    for claim in (claims_of(old[0])["delegation_id"], old[0], c.revocation(RUOLAN, old[0])):
+    for claim in (old[0], c.revocation(RUOLAN, old[0])):
         c.admit(c.message(RUOLAN, c.grant(supersedes=claim)), refused("malformed"))
     c.admit(c.message(RUOLAN, old), admitted())

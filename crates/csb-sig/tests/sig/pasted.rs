@@ -105,6 +105,8 @@ fn what_is_lost_or_left_over_is_named() {
     ] {
         refused(text.parse::<Chain>(), Code::Malformed, &[named]);
     }
+    let braces = format!("Use this {{chain}}:\n```\n{first}\n```");
+    assert!(pasted::token(&braces).is_ok());
     let outside = format!("```\n{first}\n```\n{second}");
     refused(pasted::token(&outside), Code::Malformed, &["2 tokens"]);
     refused(pasted::tokens(&first.repeat(17)), Code::TooLarge, &["16"]);

@@ -87,12 +87,10 @@ fn a_grant_cannot_supersede_itself_or_what_it_rests_on() {
 }
 
 #[test]
-fn a_claim_that_would_end_nothing_is_refused_rather_than_ignored() {
+fn a_token_that_would_end_nothing_is_refused_rather_than_ignored() {
     let by = |signer: &Identity| Revocation::sign(signer, &name(&origin(), "old"), NOW).unwrap();
     let impostor = identity("home:origin:yilan", 9).with_kid(origin().kid());
     for (claim, code) in [
-        (json!("old"), Code::Malformed),
-        (json!(7), Code::Malformed),
         (json!(root(json!({}))), Code::Malformed),
         (json!(by(&axuan()).as_str()), Code::Malformed),
         (
@@ -104,5 +102,15 @@ fn a_claim_that_would_end_nothing_is_refused_rather_than_ignored() {
         let changes = json!({"supersedes": claim});
         root(changes.clone()).parse::<Chain>().unwrap();
         refused(under(changes, json!({})), code, &["`supersedes`"]);
+    }
+}
+
+#[test]
+fn another_signers_own_claim_of_that_name_is_passed_over() {
+    for claim in [json!("del_old"), json!(7), json!({"id": "del_old"})] {
+        let changes = json!({"supersedes": claim});
+        let chain: Chain = root(changes.clone()).parse().unwrap();
+        assert!(chain.last().unwrap().supersedes().is_none());
+        assert!(under(changes, json!({})).is_ok());
     }
 }

@@ -121,3 +121,17 @@ fn a_key_revocation_that_leaves_a_successor_working_says_so() {
         &[new.kid()],
     );
 }
+
+#[test]
+fn a_revoked_chain_adds_nothing_to_what_must_be_stored() {
+    let mut verifier = verifier();
+    let name = |id| DelegationRef::new(origin().did().clone(), id);
+    let terms = terms(&ruolan()).with_id("new").superseding(name("old"));
+    let chain = Chain::grant(&origin(), &terms, NOW).unwrap();
+    let revocation = Revocation::sign(&origin(), &name("new"), NOW).unwrap();
+    verifier.import(&revocation, NOW).unwrap();
+    let before = verifier.revision();
+    let outcome = send(&mut verifier, &ruolan(), &chain, NOW);
+    refused(outcome, Code::Revoked, &[]);
+    assert_eq!(verifier.revision(), before);
+}
