@@ -25,12 +25,13 @@ pub(crate) enum Command {
     /// Trust the keys in another domain's introduction
     Pin {
         /// The domain that the file must introduce
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         file: PathBuf,
     },
     /// Declare trust in a domain, as an Origin; prints the declaration for executors to import
     Declare {
-        #[arg(required_unless_present = "from")]
+        #[arg(required_unless_present = "from", value_parser = typed::domain)]
         domain: Option<Domain>,
         /// Sign the whole list in this unsigned `trust_declaration` instead
         #[arg(long, value_name = "FILE", conflicts_with_all = ["domain", "lifetime", "trust", "table", "max_hops"])]
@@ -49,13 +50,23 @@ pub(crate) enum Command {
         max_hops: u8,
     },
     /// Withdraw trust in a domain, as an Origin; prints the new declaration
-    Withdraw { domain: Domain },
+    Withdraw {
+        #[arg(value_parser = typed::domain)]
+        domain: Domain,
+    },
     /// Refuse a domain here, whatever is declared, and stop its instructions
-    Block { domain: Domain },
+    Block {
+        #[arg(value_parser = typed::domain)]
+        domain: Domain,
+    },
     /// Lift a domain's block
-    Unblock { domain: Domain },
+    Unblock {
+        #[arg(value_parser = typed::domain)]
+        domain: Domain,
+    },
     /// Set a domain's sandbox: isolated, restricted or full
     Promote {
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         #[arg(value_parser = SandboxLevel::from_typed)]
         sandbox: SandboxLevel,
@@ -63,6 +74,7 @@ pub(crate) enum Command {
     /// Change what else a domain is allowed
     #[command(group = clap::ArgGroup::new("setting").required(true).multiple(true))]
     Set {
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         /// Keep its override until the hops lower it, rather than first making it execute
         #[arg(long, value_name = "BOOL", group = "setting")]
@@ -73,6 +85,7 @@ pub(crate) enum Command {
     },
     /// Confirm, as an Origin, that a domain's scope means a local one; prints the decision for executors to import
     Confirm {
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         scope: Scope,
         target: Scope,
@@ -82,6 +95,7 @@ pub(crate) enum Command {
     },
     /// Stop a domain's scope from mapping until it is confirmed, as an Origin; prints the decision
     Decline {
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         scope: Scope,
         /// The one executor where it counts: a DID or an alias [default: any of this domain]
@@ -90,6 +104,7 @@ pub(crate) enum Command {
     },
     /// Show what a domain's instruction would get here, and why
     Explain {
+        #[arg(value_parser = typed::domain)]
         domain: Domain,
         /// The scopes, by that domain's names
         #[arg(required = true)]

@@ -75,9 +75,8 @@ impl Kind {
             }
             Self::Chain => "Give it to `csb instruct --chain` or `csb delegate --chain`.",
             Self::Request => "Give it to `csb admit`.",
-            Self::Statement | Self::Table | Self::TrustList | Self::Settings => {
-                "Give it to `csb import`."
-            }
+            Self::Statement | Self::Table | Self::TrustList => "Give it to `csb import`.",
+            Self::Settings => "If you wrote it, give it to `csb import --settings`.",
             Self::ConflictLog => {
                 "An executor writes its own. Read one with `csb --json conflict show ID`."
             }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use csb::sig::Caps;
 use csb::{Code, DidDocument, Imported, Level, Node, Refusal, SecretKey};
-use csb_envelope::{Quoted, json, typed};
+use csb_envelope::{Quoted, typed};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -55,7 +55,12 @@ pub(crate) enum Command {
         clear_caps: bool,
     },
     /// Take a signed statement, a mapping table, settings in JSON or a v0.8 trust list
-    Import { file: PathBuf },
+    Import {
+        file: PathBuf,
+        /// The file is your own block of settings, to be written into the home's TOML files
+        #[arg(long)]
+        settings: bool,
+    },
     /// Name a principal, or list the names
     #[command(override_usage = "csb alias [NAME DID | NAME --remove]")]
     Alias {
@@ -121,7 +126,11 @@ impl Command {
                     advice,
                 )
             }
-            Self::Import { file } => import(&file, context),
+            Self::Import {
+                file,
+                settings: true,
+            } => settings::import(&file, context),
+            Self::Import { file, .. } => import(&file, context),
             Self::Alias { name, did, .. } => {
                 alias(name.as_deref().map(str::trim), did.as_deref(), context)
             }
@@ -191,15 +200,13 @@ fn read_key(path: &Path) -> Result<SecretKey> {
 }
 
 fn read_document(path: &Path) -> Result<DidDocument> {
-    input::read(path, Kind::Document, |text| {
-        DidDocument::from_json(&json::parse_object(text.as_bytes())?)
-    })
+    input::read(path, Kind::Document, str::parse)
 }
 
 fn import(path: &Path, context: &Context) -> Result<()> {
     let text = input::text(path)?;
     match Kind::of(&text) {
-        Some(Kind::Settings) => return settings::import(path, &text, context),
+        Some(Kind::Settings) => return settings::check_in_force(path, &text, context),
         Some(Kind::Table | Kind::TrustList) => settings::check_none_in(path, &text)?,
         _ => {}
     }
@@ -235,7 +242,7 @@ fn pin(document: &DidDocument, context: &Context) -> Result<()> {
         let ended = or_dash(keys.iter().map(|key| key.ends_at()).max());
         context.warn(format_args!(
             "every key of {did} has expired or is revoked (the last end is {ended}); \
-             it must rotate to a new one, unless the document's dates are not in milliseconds"
+             it must rotate to a new one"
         ));
     }
     let summary = until.map_or(format!("pinned {did}"), |until| {

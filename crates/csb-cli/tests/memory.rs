@@ -197,7 +197,7 @@ fn memory_is_listed_filtered_paged_and_searched() {
     assert!(
         shell
             .run(2, "memory list --status gone")
-            .contains("active, completed, revoked, expired")
+            .contains("active, 活跃, completed")
     );
     assert!(
         shell

@@ -67,14 +67,13 @@ pub fn deserialize<'de, S: Settings, D: serde::Deserializer<'de>>(
     read(&file).map_err(serde::de::Error::custom)
 }
 
-/// Whether `S` has a setting, or a table of settings, with this `name` at the top of a file.
+/// Whether `S` asks for a setting, or a table of settings, with this `name` at the top of a file.
 pub fn knows<S: Settings>(name: &str) -> bool {
     let empty = Object::new();
     let mut reader = Reader::new(&empty);
-    let mut outermost = S::default()
-        .read(&mut reader)
-        .into_iter()
-        .flat_map(|()| reader.known().iter().filter_map(|it| it.path.first()));
+    // An empty file has no mistake.
+    _ = S::default().read(&mut reader);
+    let mut outermost = reader.known().iter().filter_map(|it| it.path.first());
     outermost.any(|known| is_same_name(name, known))
 }
 

@@ -89,7 +89,14 @@ pub(crate) fn file(text: &str) -> Result<json::Object, Refusal> {
 
 /// The number in a string, or else the value as it is.
 pub(crate) fn unquoted(value: &Value) -> Value {
-    let number = value.as_str().and_then(|text| fold(text).parse().ok());
+    // JSON's numbers have no leading zero or `+`.
+    let read = |text: String| {
+        text.parse::<u64>()
+            .map(Into::into)
+            .or_else(|_| text.parse())
+            .ok()
+    };
+    let number = value.as_str().map(fold).and_then(read);
     number.map_or_else(|| value.clone(), Value::Number)
 }
 

@@ -44,6 +44,13 @@ pub struct Config {
 
 impl Settings for Config {
     fn read(&mut self, file: &mut Reader<'_>) -> Result<(), Mistake> {
+        for block in csb_push::Config::BLOCKS {
+            let next_step = "Put it in notices.toml, or give its JSON to `csb import --settings`.";
+            file.refuse(
+                block,
+                Refusal::malformed("it is a setting for notices", next_step),
+            )?;
+        }
         file.set("language", &mut self.language, json::parsed)?;
         file.set("private", &mut self.private, value::flag)?;
         self.resources = file.members("resources", resources::entry)?;

@@ -164,23 +164,22 @@ fn json_with_something_before_it_is_reported_as_json() {
     for before in ["// ours\n", "Here it is:\n"] {
         for line in ["import -", "inspect -"] {
             let table = format!("{before}{}", sample("signed/mapping.json"));
-            home.feed(line, table)
-                .fails(1, "invalid JSON: expected value at line 1");
+            home.feed(line, table).fails(1, "invalid JSON: ");
         }
     }
 }
 
 #[test]
-fn a_document_dated_in_seconds_is_pinned_with_a_warning_that_says_so() {
+fn a_document_dated_in_seconds_is_refused_and_costs_no_key() {
     let (_world, origin, _, _) = World::with_trio();
     let world = World::new();
     let mut document = origin.json("did");
     document["verificationMethod"][0]["expires_at"] = 4_000_000_000_u64.into();
-    let run = world
-        .init("home:agent:a")
-        .feed("pin -", document.to_string());
-    assert!(run.err.contains("1970-02-16"), "{run:?}");
-    run.warns("milliseconds");
+    let home = world.init("home:agent:a");
+    home.feed("pin -", document.to_string())
+        .fails(1, "milliseconds");
+    let pinned = home.feed("pin -", origin.run("did").ok()).ok();
+    assert!(pinned.contains("whose key lasts until"), "{pinned}");
 }
 
 #[test]

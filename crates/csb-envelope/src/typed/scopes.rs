@@ -5,7 +5,7 @@ use crate::{Quoted, Refusal, Scope, Scopes};
 
 /// The scopes in `texts`, each of which is one scope or a list.
 ///
-/// A list is divided by `,`, `，`, `、`, `;` or `；`, or is a JSON array. A scope that would not
+/// A list is divided by `,`, `，`, `、` or `；`, or is a JSON array. A scope that would not
 /// [match what was meant](Scope::check_spelling), such as `docs*`, is refused.
 ///
 /// A signed scope may have any characters, so two kinds of text are taken exactly as they are:
@@ -59,20 +59,35 @@ fn collect(text: &str, held: &[Scope], found: &mut Vec<Scope>) -> Result<(), Ref
         return items.iter().try_for_each(|item| collect(item, held, found));
     }
     // One separator at a time, so that an item which has another can still be a held scope.
-    match LIST_SEPARATORS.iter().find(|mark| text.contains(**mark)) {
+    // A `;` may be part of one scope, as in `docs;v=1`, so it divides nothing and is refused below.
+    let mut marks = LIST_SEPARATORS.iter().filter(|mark| **mark != ';');
+    match marks.find(|mark| text.contains(**mark)) {
         Some(mark) => (text.split(*mark)).try_for_each(|item| collect(item, held, found)),
         None => single(text).map(|scope| found.push(scope)),
     }
 }
 
 fn single(text: &str) -> Result<Scope, Refusal> {
-    if text.starts_with(['"', '\'', '“', '‘', '[']) || text.ends_with(['"', '\'', '”', '’'])
+    if text.starts_with(['"', '\'', '“', '‘', '[', '「', '『', '【'])
+        || text.ends_with(['"', '\'', '”', '’', '」', '』', '】', '。'])
     {
         return Err(Refusal::malformed(
-            format!("{} has a stray quote or bracket", Quoted::new(text)),
+            format!(
+                "{} has a stray quote, bracket or full stop",
+                Quoted::new(text)
+            ),
             "Remove it.",
         ));
     }
     let scope: Scope = text.parse::<Scope>()?.composed().parse()?;
-    scope.check_spelling().map(|()| scope)
+    match scope.check_spelling() {
+        Ok(()) => Ok(scope),
+        Err(slip) => Err(Refusal::malformed(
+            slip.reason(),
+            format!(
+                "{} To name exactly that scope, write it as a JSON string.",
+                slip.next_step()
+            ),
+        )),
+    }
 }

@@ -25,7 +25,7 @@ fn a_typed_list_of_scopes_is_divided() {
         "文档，部署",
         "文档、部署",
         "文档；部署；",
-        " 文档 ;\u{3000}部署 ",
+        " 文档 ；\u{3000}部署 ",
         r#"["文档", "部署"]"#,
         r#""文档", "部署""#,
     ] {
@@ -148,5 +148,14 @@ fn where_only_a_did_will_do_the_refusal_spells_it() {
         for refusal in [text.parse::<Did>().err(), text.parse::<Audience>().err()] {
             assert!(refusal.unwrap().next_step().contains(spelt), "{text}");
         }
+    }
+}
+
+#[test]
+fn a_scope_that_could_be_one_or_two_or_is_in_brackets_is_refused() {
+    for text in ["docs;v=1", "「文档」", "【文档】", "文档。"] {
+        assert!(typed::scopes([text], &[]).is_err(), "{text}");
+        let exact = typed::scopes([format!("\"{text}\"")], &[]);
+        assert_eq!(exact, Scopes::new([text]));
     }
 }

@@ -60,8 +60,8 @@ fn a_query_is_read_as_a_url_prints_it() {
 fn a_mistaken_query_names_its_parameter_and_the_next_step() {
     for (text, reason, next_step) in [
         ("grantie=x", "grantie", "grantee"),
-        ("status=进行中", "`status`", "活跃"),
-        ("event=x", "`event`", "委托创建"),
+        ("status=进行中", "活跃", "those names"),
+        ("event=x", "委托创建", "those names"),
         ("to=1800000000", "`to`", "milliseconds"),
         ("from=...", "`from`", "2027-01-15"),
         ("limit=many", "`limit`", "digits"),

@@ -18,7 +18,9 @@ fn not_toml(text: &str, error: &toml::de::Error) -> Refusal {
     let number = line_at(text, error.span().map(|span| span.start));
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
     let next_step = match line {
-        _ if line.starts_with('{') => "This file is TOML. Give JSON to `csb import` instead.",
+        _ if line.starts_with('{') => {
+            "This file is TOML. Give JSON to `csb import --settings` instead."
+        }
         _ if line.starts_with("```") => "Remove the code fence that was pasted with the settings.",
         _ if line.contains(['“', '”', '‘', '’', '＝', '，', '【', '\u{a0}', '\u{3000}']) => {
             "Type its quotes, spaces and other marks in ASCII, like language = \"zh\"."

@@ -38,6 +38,12 @@ pub(crate) fn screen(token: &Token, directory: &Directory, now: Timestamp) -> Re
     }
 }
 
+/// A mapping table, with or without its wrapper.
+fn is_table(file: &Object) -> bool {
+    file.contains_key("scope_mapping")
+        || file.contains_key("source_domain") && file.contains_key("rules")
+}
+
 fn not_a_statement(token: &Token) -> Refusal {
     Refusal::malformed(
         format!(
@@ -62,7 +68,7 @@ impl Engine<'_> {
     }
 
     pub(crate) fn take_operators_file(&mut self, file: &Object) -> Result<Imported, Refusal> {
-        let (reason, next_step) = if file.contains_key("scope_mapping") {
+        let (reason, next_step) = if is_table(file) {
             return self.take_table(&MappingTable::from_json(file)?);
         } else if file.contains_key("verificationMethod") || file.contains_key("csb_domain") {
             (
@@ -74,12 +80,12 @@ impl Engine<'_> {
         } else if file.keys().any(|name| settings::knows::<Config>(name)) {
             (
                 "it holds settings, which a node reads from its configuration",
-                "Give it to `csb import`, or parse it as a `Config` for `Builder::with_config`.",
+                "Give it to `csb import --settings`, or parse it as a `Config` for `Builder::with_config`.",
             )
         } else {
             (
                 "the JSON has none of `trust_declaration`, `scope_mapping`, `trusts`, `delegations` and `delegation`",
-                "Import a signed statement, a mapping table, a block of settings or a v0.8 trust list.",
+                "Import a signed statement, a mapping table or a v0.8 trust list. Give settings to `csb import --settings`.",
             )
         };
         Err(Refusal::malformed(reason, next_step))

@@ -172,6 +172,6 @@ fn check_no_near_miss(home: &Home) -> Result<(), Error> {
 fn is_near_miss(name: &str) -> bool {
     let folded = name.trim().trim_matches('.').to_lowercase();
     let endings = folded.strip_prefix("config.");
-    let is_ending = |ending| matches!(ending, "toml" | "tml" | "txt");
+    let is_ending = |ending| matches!(ending, "toml" | "tml" | "txt" | "json");
     name != CONFIG && endings.is_some_and(|endings| endings.split('.').all(is_ending))
 }

@@ -11,7 +11,7 @@ fn a_request_gives_the_command_that_confirms_it_unless_its_scope_is_private_or_u
         ("", "admin", "admin ops"),
         ("private = true", "admin", "SCOPE TARGET"),
         ("", "--help", "SCOPE TARGET"),
-        ("", "a;b", "SCOPE TARGET"),
+        ("", "a&b", "SCOPE TARGET"),
     ] {
         let world = World::with_config(config);
         let away = Away::trusted(&world);

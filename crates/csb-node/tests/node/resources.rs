@@ -150,6 +150,7 @@ fn a_misnamed_configuration_is_named() {
     fs::write(home.path().join("config.toml.bak"), "").unwrap();
     for name in [
         "config.toml.txt",
+        "config.json",
         "Config.toml",
         "config.toml ",
         "config.txt",

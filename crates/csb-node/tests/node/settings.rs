@@ -136,6 +136,7 @@ fn a_setting_is_read_as_people_type_it() {
         "language = 'ZH'\nprivate = 'TRUE'\n[tokens]\nmax_grants = '2'",
         "Language = 'zh-CN'\nprivate = 'yes'\n[Tokens]\nmax-grants = ' ２ '",
         "language = '中文'\nprivate = true\nmax_grants = 2.0",
+        "language = 'zh'\nprivate = true\nmax_grants = '02'",
         "\u{feff}language = 'zh_CN.UTF-8'\r\nprivate = true\r\ntokens.max_chain_length = 2\r\n",
     ] {
         let config = read(text);
@@ -180,7 +181,12 @@ fn a_mistake_has_its_line_its_name_and_a_next_step() {
         ("max_delegation_hops = 256", "line 1: `max_del", "0 to 255"),
         ("```toml\nprivate = true", "line 1: ", "code fence"),
         ("language = “zh”", "line 1: ", "ASCII"),
-        ("private = true\n{\"a\": 1}", "line 2: ", "`csb import`"),
+        (
+            "private = true\n{\"a\": 1}",
+            "line 2: ",
+            "`csb import --settings`",
+        ),
+        ("[push_delegation_expiry]", "line 1: `push_", "notices.toml"),
         (
             "hot_ttl_days = 2\n[memory]\nhot_ttl = '3d'",
             "line 1: `hot_ttl_days`: `memory.hot_ttl` gives the same setting another value",

@@ -61,7 +61,7 @@ impl Settings for SandboxPolicy {
         file.fixed("auto_escalate", false, why)?;
         file.set("audit_required", &mut self.audit_required, flag)?;
         let forbidden = &mut self.forbidden_operations;
-        file.set("forbidden_operations", forbidden, operations)?;
+        file.set("forbidden_operations", forbidden, forbidden_operations)?;
         file.set("read_operations", &mut self.read_operations, operations)?;
         file.set("public_resources", &mut self.public_resources, prefixes)?;
         file.set("preset_resources", &mut self.preset_resources, prefixes)?;
@@ -83,6 +83,19 @@ impl Settings for SandboxPolicy {
 
 fn operations(list: &Value) -> Result<Vec<String>, Refusal> {
     json::list(list, |name| Ok(json::text(name)?.trim().into()))
+}
+
+/// A list within one name would forbid none of its items, so each of those is forbidden too.
+fn forbidden_operations(list: &Value) -> Result<Vec<String>, Refusal> {
+    let mut names = operations(list)?;
+    let is_mark = |c| matches!(c, ',' | '，' | '、' | ';' | '；' | '|');
+    let lists = names.iter().filter(|name| name.contains(is_mark));
+    let items: Vec<_> = lists
+        .flat_map(|list| list.split(is_mark))
+        .map(|it| it.trim().into())
+        .collect();
+    names.extend(items);
+    Ok(names)
 }
 
 /// Refuses a prefix that would match nothing.

@@ -109,13 +109,15 @@ fn each_level_reaches_its_own_resources() {
 
 #[test]
 fn forbidden_operations_hold_at_full_however_spelt_or_configured() {
-    let policy: SandboxPolicy = toml::from_str("forbidden_operations = ['drop_table']").unwrap();
+    let policy: SandboxPolicy =
+        toml::from_str("forbidden_operations = ['drop_table', 'purge，wipe']").unwrap();
     for operation in [
         "delete_identity",
         "modify_trust_anchors",
         "access_private_memory",
         "Delete-Identity ",
         "dropTable",
+        "wipe",
     ] {
         assert_eq!(
             cause(&policy, Full, operation, "pub"),

@@ -106,8 +106,8 @@ pub(super) struct MappingTable {
 #[derive(JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Table {
-    /// What a declaration names as `ref:<id>`.
-    id: Name,
+    /// What a declaration names as `ref:<id>`. `<source>-to-<target>` if absent.
+    id: Option<Name>,
     /// A domain's DID, or its last segment.
     source_domain: Name,
     /// A domain's DID, or its last segment.
