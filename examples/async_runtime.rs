@@ -58,8 +58,10 @@ async fn serve(
 /// The client of a key service. Its other end is a task on the runtime.
 struct Kms {
     public_key: PublicKey,
-    requests: mpsc::Sender<(Vec<u8>, oneshot::Sender<Result<[u8; 64], Failure>>)>,
+    requests: mpsc::Sender<(Vec<u8>, Answer)>,
 }
+
+type Answer = oneshot::Sender<Result<[u8; 64], Failure>>;
 
 impl Kms {
     fn start(key: SecretKey) -> Self {

@@ -7,7 +7,7 @@ pub use crate::typed::{count, flag};
 use crate::typed::{fold, unquoted};
 use crate::{Quoted, Refusal};
 
-/// A day, as [`time`] takes it.
+/// A day, as [`time()`] takes it.
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 /// Reads a whole number from 1 up.

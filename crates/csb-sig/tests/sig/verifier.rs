@@ -44,7 +44,7 @@ fn a_snapshot_keeps_all_but_the_nonces_and_nothing_passes_twice() {
         issue(terms(&ruolan())),
         issue(terms(&ruolan()).with_id("r")),
     );
-    let once = issue(terms(&ruolan()).with_audience(&executor()).with_max_uses(1));
+    let once = issue(terms(&ruolan()).with_audience(executor()).with_max_uses(1));
 
     let before = verifier.revision();
     let ahead = order().sign(&ruolan(), &plain, NOW + 5 * SECOND).unwrap();

@@ -136,7 +136,7 @@ fn whatever_needs_a_dropped_record_says_so() {
     is_dropped(store.trail(&named("old")), 11);
     is_dropped(store.prove_inclusion(first, head), 11);
     is_dropped(store.prove_consistency(1, early), 11);
-    is_dropped(Admin::of(&store).backup(&folder.path().join("backup")), 11);
+    is_dropped(Admin::of(store).backup(&folder.path().join("backup")), 11);
     is_dropped(recall.step(first), 11);
     is_dropped(recall.steps(&query.after(cursor)), 11);
     is_dropped(recall.delegation(&named("old")), 11);
@@ -197,7 +197,7 @@ fn times_embeddings_erasure_and_rotation_work_on_what_is_kept() {
 
     small.write(second(76), of(Revoked, "1"), true);
     store.rotate_data_key(second(77)).unwrap();
-    let erased = Admin::of(&store).erase_due(&policy, START + DAY + policy.retention);
+    let erased = Admin::of(store).erase_due(&policy, START + DAY + policy.retention);
     assert_eq!(erased, Ok(1));
     small.fill(5);
     let audit = store.audit(&Checks::new().deep()).unwrap();
