@@ -143,7 +143,7 @@ impl Host<'_> {
                 }
                 Event::VoteOpened(conflict)
                 | Event::Escalated(conflict)
-                | Event::Urgent(conflict) => {
+                | Event::Urgent { conflict, .. } => {
                     println!("  {}", wording.conflict(&conflict));
                     println!("  {}", wording.stage(conflict.stage()));
                     self.question = Some(conflict);

@@ -2,15 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use csb_envelope::{Quoted, Refusal};
 use unicode_normalization::UnicodeNormalization;
 
 /// Each word, and the others that mean the same. The indexes hold these words, so a change here
 /// needs a new `INDEX_VERSION`.
-const SYNONYMS: [(&str, &[&str]); 11] = [
+const SYNONYMS: [(&str, &[&str]); 13] = [
     ("continue", &["继续", "繼續"]),
     ("start", &["开始", "開始", "启动", "啟動", "啓動"]),
-    ("stop", &["停止"]),
+    ("resume", &["恢复", "恢復"]),
+    (
+        "stop",
+        &[
+            "halt",
+            "abort",
+            "terminate",
+            "停止",
+            "终止",
+            "終止",
+            "中止",
+            "停下",
+            "停",
+        ],
+    ),
+    ("pause", &["suspend", "暂停", "暫停"]),
     ("enable", &["启用", "啟用", "啓用"]),
     ("disable", &["禁用", "停用"]),
     ("allow", &["允许", "允許"]),
@@ -22,7 +36,10 @@ const SYNONYMS: [(&str, &[&str]); 11] = [
     ("set", &["设置", "設置", "设定", "設定"]),
 ];
 
-/// An action without its case, width, spaces or language: `Stop`, `ｓｔｏｐ` and `停止` are one.
+/// The quotes, brackets and full stops that may stand around an action, in their NFKC forms.
+const PUNCTUATION: &str = "\"'`“”‘’«»「」『』《》〈〉【】[]().。!";
+
+/// An action without its case, width, spaces, quotes or language: `Stop`, `ｓｔｏｐ` and `「停止」` are one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Word(String);
 
@@ -34,9 +51,23 @@ impl Word {
             let letters = action.nfkc().filter(|letter| !is_blank(*letter));
             letters.flat_map(char::to_lowercase).collect()
         };
-        let mut synonyms = SYNONYMS.iter();
-        let known = synonyms.find(|(_, others)| others.contains(&folded.as_str()));
-        Self(known.map_or(folded, |(word, _)| (*word).into()))
+        let bare = folded.trim_matches(|letter| PUNCTUATION.contains(letter));
+        let bare = if bare.is_empty() { &folded } else { bare };
+        let known = SYNONYMS.iter().find(|(_, others)| others.contains(&bare));
+        Self(known.map_or(bare, |(word, _)| word).into())
+    }
+
+    /// Whether it sets work going or holds it. No query narrows that: `stop web?force=1` stops `web`.
+    pub(crate) fn controls_work(&self) -> bool {
+        matches!(
+            self.as_str(),
+            "continue" | "start" | "resume" | "stop" | "pause"
+        )
+    }
+
+    /// Whether it leaves alone what lies below its resource: `create tickets` makes no ticket anew.
+    pub(crate) fn spares_descendants(&self) -> bool {
+        self.0 == "create"
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -66,45 +97,37 @@ fn is_blank(letter: char) -> bool {
 pub(crate) struct Opposites(BTreeMap<Word, BTreeSet<Word>>);
 
 impl Opposites {
-    /// A table of these pairs alone. A pair whose two actions mean the same is refused.
-    pub(crate) fn from_pairs<'a>(
-        pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Self, Refusal> {
-        let mut table = Self(BTreeMap::new());
-        for ((one, other), item) in pairs.into_iter().zip(1_usize..) {
-            if Word::of(one) == Word::of(other) {
-                let (one, other) = (Quoted::new(one), Quoted::new(other));
-                return Err(Refusal::malformed(
-                    format!("item {item}: {one} and {other} are one action"),
-                    "Pair two different actions. One that excludes itself goes in `exclusive_actions`.",
-                ));
+    /// A table of these pairs alone. A pair whose two actions mean the same has no effect.
+    pub(crate) fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut table = BTreeMap::<_, BTreeSet<_>>::new();
+        for (one, other) in pairs {
+            let (one, other) = (Word::of(one), Word::of(other));
+            if one != other {
+                table.entry(one.clone()).or_default().insert(other.clone());
+                table.entry(other).or_default().insert(one);
             }
-            table.add(one, other);
         }
-        Ok(table)
+        Self(table)
     }
 
     pub(crate) fn of(&self, word: &Word) -> impl Iterator<Item = &Word> + use<'_> {
         self.0.get(word).into_iter().flatten()
     }
-
-    fn add(&mut self, one: &str, other: &str) {
-        for (one, other) in [(one, other), (other, one)] {
-            let opposites = self.0.entry(Word::of(one)).or_default();
-            opposites.insert(Word::of(other));
-        }
-    }
 }
 
 impl Default for Opposites {
     fn default() -> Self {
-        let mut table = Self(BTreeMap::new());
-        table.add("continue", "stop");
-        table.add("start", "stop");
-        table.add("enable", "disable");
-        table.add("allow", "deny");
-        table.add("create", "delete");
-        table.add("approve", "reject");
-        table
+        Self::from_pairs([
+            ("continue", "stop"),
+            ("continue", "pause"),
+            ("start", "stop"),
+            ("start", "pause"),
+            ("resume", "stop"),
+            ("resume", "pause"),
+            ("enable", "disable"),
+            ("allow", "deny"),
+            ("create", "delete"),
+            ("approve", "deny"),
+        ])
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use csb_envelope::{Code, Did, Instruction, InstructionId, Level, Refusal, Timestamp};
 use csb_table::Tables;
 
+use crate::aim::Aim;
 use crate::ground::Ground;
 use crate::stance::Stance;
 use crate::state::{Effect, State};
@@ -114,8 +115,8 @@ impl Arbiter {
     /// Whether `contender` is opposed to anything that is live at `now`. If not, it would be
     /// admitted, and would displace nothing.
     pub fn has_rivals(&self, contender: &Contender, now: Timestamp) -> bool {
-        let party = contender.party();
-        party.level() > Level::Inform && self.hearing(party, now).opposed().next().is_some()
+        let party = contender.clone().arrive(now, self.state.next_sequence());
+        party.level() > Level::Inform && self.hearing(&party, now).opposed().next().is_some()
     }
 
     /// Notes the arrival of an instruction that cannot be submitted yet, so that waiting does not
@@ -203,8 +204,12 @@ impl Arbiter {
     /// first [`MAX_INCUMBENTS`](Conflict::MAX_INCUMBENTS) that oppose it. A host whose clock has gone
     /// back learns from this whether anything took an expired instruction's place meanwhile.
     pub fn last_arrival_near(&self, asked: &Instruction, now: Timestamp) -> Option<Timestamp> {
-        let (state, stance) = (&self.state, Stance::of(asked, &self.policy));
-        let latest = state.live.arrivals_on(&stance.outline).next();
+        // Whoever sent it, it is taken at its widest.
+        let (state, stance) = (
+            &self.state,
+            Stance::of(asked, Aim::of(asked, true), &self.policy),
+        );
+        let latest = state.live.arrivals_on(asked.resource()).next();
         let rivals = state.opposed_to(&stance, &self.policy, now);
         (rivals.take(Conflict::MAX_INCUMBENTS))
             .chain(latest.and_then(|(place, _)| state.live.at(place)))

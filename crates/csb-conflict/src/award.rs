@@ -13,6 +13,9 @@ pub(crate) struct Award {
     pub(crate) method: Method,
     /// The digests of the stances that lost.
     pub(crate) over: BTreeSet<Digest>,
+    /// The same for the whole of the winner's resource, where that is wider than a loser's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) widened: BTreeSet<Digest>,
 }
 
 impl Award {

@@ -1,6 +1,8 @@
 use csb_envelope::{Did, Instruction, InstructionId, Level, Scopes, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::outline::Reading;
+
 /// An instruction's order of arrival and its id. An id can come again after it has ended, so rows
 /// refer to an instruction by both.
 pub(crate) type Place = (u64, InstructionId);
@@ -251,7 +253,8 @@ impl Party {
     pub(crate) fn substance(&self) -> impl Eq + std::hash::Hash {
         let authority = (&self.origin, self.rank(), self.level, &self.scopes);
         let asked = &self.instruction;
-        let wish = (self.outline(), self.word());
+        let Reading { outline, query, .. } = Reading::of(asked.resource());
+        let wish = (outline, query, self.word());
         let request = (wish, asked.args_digest(), asked.is_irreversible());
         (&self.sender, authority, request)
     }

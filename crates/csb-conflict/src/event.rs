@@ -71,7 +71,14 @@ pub enum Event {
     /// An irreversible instruction may be running while this conflict is queued. Tell the Origin by
     /// a way that does not interrupt, even if the conflict closes first. One sender raises this for
     /// one such instruction at most once in a cooldown.
-    Urgent(Arc<Conflict>),
+    #[non_exhaustive]
+    Urgent {
+        /// The queued conflict.
+        conflict: Arc<Conflict>,
+        /// The irreversible instructions to tell of, which need not be its incumbents. There are
+        /// none if it is only that the rivals are too many to search.
+        jobs: Vec<Arc<Party>>,
+    },
     /// The decision period has passed. The newcomer stays pending.
     Overdue(Arc<Conflict>),
     /// All the incumbents of a conflict have ended, and it goes on against others that ask for the
@@ -98,6 +105,10 @@ impl Event {
         let conflict = match self {
             Self::Expired { party, .. } => return (None, party.is_private()),
             Self::DesignFlaw(flaw) => return (Some(flaw.conflict()), flaw.is_private()),
+            Self::Urgent { conflict, jobs } => {
+                let is_private = conflict.private || jobs.iter().any(|job| job.is_private());
+                return (Some(conflict.id), is_private);
+            }
             Self::Admitted { log, .. }
             | Self::Lost { log, .. }
             | Self::Superseded { log, .. }
@@ -108,7 +119,6 @@ impl Event {
             | Self::VoteOpened(conflict)
             | Self::Escalated(conflict)
             | Self::Queued(conflict)
-            | Self::Urgent(conflict)
             | Self::Overdue(conflict) => conflict,
         };
         (Some(conflict.id), conflict.private)

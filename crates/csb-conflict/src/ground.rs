@@ -120,7 +120,7 @@ impl Ground {
             },
             Finding::Plain(_) if side.is_some() => Self::Precedent,
             Finding::Plain(_) => Self::NoPrecedent,
-            Finding::Upheld(conflict, by) => Self::Upheld { conflict, by },
+            Finding::Upheld { conflict, by, .. } => Self::Upheld { conflict, by },
             Finding::TimeSuspended => Self::TimeSuspended,
             Finding::Equivalence(None) => Self::Equivalent,
             Finding::Equivalence(Some(Difference::Level)) => Self::LevelsApart,

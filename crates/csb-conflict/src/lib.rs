@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod action;
+mod aim;
 mod arbiter;
 mod award;
 mod conflict;

@@ -11,17 +11,39 @@ const MAX_DEPTH: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Outline(String);
 
-impl Outline {
+/// A resource's outline, and what [`PathOutline`](csb_envelope::PathOutline) has besides.
+pub(crate) struct Reading {
+    pub(crate) outline: Outline,
+    pub(crate) query: Option<String>,
+    pub(crate) is_partial: bool,
+}
+
+impl Reading {
     pub(crate) fn of(resource: &Resource) -> Self {
         let text = resource.as_str();
         let is_folded = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'/');
         if !text.bytes().all(is_folded)
             && let Ok(path) = text.parse::<ResourcePath>()
         {
-            return Self::join(path.outline());
+            let path = path.outline();
+            return Self {
+                outline: Outline::join(path.names.iter().map(String::as_str)),
+                query: path.query,
+                is_partial: path.is_partial,
+            };
         }
         // It has nothing to fold, or was stored before the path check refused its kind.
-        Self::join(text.split('/').filter(|it| !it.is_empty()))
+        Self {
+            outline: Outline::join(text.split('/').filter(|it| !it.is_empty())),
+            query: None,
+            is_partial: false,
+        }
+    }
+}
+
+impl Outline {
+    pub(crate) fn of(resource: &Resource) -> Self {
+        Reading::of(resource).outline
     }
 
     fn join<'a>(segments: impl Iterator<Item = &'a str>) -> Self {
@@ -46,15 +68,9 @@ impl Outline {
         (0..=self.depth()).map(|depth| self.cut(depth))
     }
 
-    /// Whether the two are one resource, or one lies below the other.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        (self.segments().zip(other.segments())).all(|(one, other)| one == other)
-    }
-
-    /// What comes before its query or fragment, if it has one. Some readers take it for that.
-    pub(crate) fn without_query(&self) -> Option<Self> {
-        let depth = self.segments().position(|it| it.starts_with(['?', '#']))?;
-        Some(self.cut(depth))
+    /// Whether this is `other` or lies below it.
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        self.cut(other.depth()) == *other
     }
 
     pub(crate) fn route(&self) -> Route {

@@ -63,7 +63,12 @@ pub(crate) struct Bout {
 #[derive(Clone, Copy)]
 pub(crate) enum Finding {
     Plain(Rule),
-    Upheld(ConflictId, Method),
+    Upheld {
+        conflict: ConflictId,
+        by: Method,
+        /// Whether the Origin ruled on the loser's very resource.
+        is_final: bool,
+    },
     /// The newcomer is later, and that does not count.
     TimeSuspended,
     Equivalence(Option<Difference>),
@@ -109,7 +114,7 @@ impl<'a> Hearing<'a> {
                 let mut latest = self
                     .state
                     .live
-                    .arrivals_on(&self.stance.outline)
+                    .arrivals_on(self.newcomer.instruction().resource())
                     .take(MAX_NEIGHBOURS);
                 let (place, _) = latest.find(|(_, expiry)| self.now < *expiry)?;
                 self.state.live.at(place)
@@ -205,57 +210,68 @@ impl<'a> Hearing<'a> {
         }
     }
 
-    /// Why only the Origin may displace `incumbent`, unless the `last` finding has settled it: by
-    /// defeating the newcomer, or on an Origin's own word.
+    /// Why only the Origin may part the newcomer from `incumbent`, unless the `last` finding stands.
     fn reserved_for_origin(
         &self,
         incumbent: &Party,
         last: Option<&(Finding, Option<Side>)>,
     ) -> Option<Grade> {
-        if let Some(
-            (_, Some(Side::Incumbent))
-            | (Finding::Upheld(_, Method::Origin) | Finding::Plain(Rule::LocalOrigin), _),
-        ) = last
-        {
-            None
-        } else if self.state.winners.is_upheld_by_origin(incumbent.id())
-            && !self.newcomer.is_local_origins_own()
-        {
-            Some(Grade::Upheld)
-        } else {
-            (!reaches(self.newcomer, incumbent)).then_some(Grade::OutOfReach)
+        let is_upheld = || self.state.winners.is_upheld_by_origin(incumbent.id());
+        match last {
+            Some(
+                (Finding::Upheld { is_final: true, .. }, _)
+                | (Finding::Upheld { .. }, Some(Side::Incumbent))
+                | (Finding::Plain(Rule::LocalOrigin | Rule::NearerDomain), _),
+            ) => None,
+            // A newcomer ends whole too, so the holder of one leaf would decide for the others.
+            Some((_, Some(Side::Incumbent))) => {
+                let is_leaf = incumbent.aim().is_below(&self.stance.aim);
+                (is_leaf && !incumbent.is_local_origins_own()).then_some(Grade::HoldsOnlyPart)
+            }
+            _ if is_upheld() && !self.newcomer.is_local_origins_own() => Some(Grade::Upheld),
+            _ => (!reaches(self.newcomer, incumbent)).then_some(Grade::OutOfReach),
         }
     }
 
     /// The decision or vote that one side has won against what the other asks for, whoever asks.
     ///
-    /// None binds a local Origin's own instruction, and a vote binds nothing in a high conflict.
+    /// None binds a local Origin's own instruction. In a high conflict a vote binds nothing, and a
+    /// decision only what is on a resource that the Origin was shown.
     fn upheld(&self, incumbent: &Party, grade: Grade) -> Option<(Finding, Side)> {
         let won = |side, winner: &Party, loser: &Party| {
             let awards = self.state.winners.awards(winner.id());
             if awards.is_empty() || loser.is_local_origins_own() {
                 return None;
             }
-            // What lost on a resource has lost on all below it.
             let stance = loser.stance(self.policy);
-            let mut digests = stance.digests(loser.instruction());
-            digests.extend(stance.digests_upwards());
-            let binds = |award: &Arc<Award>| {
-                digests.iter().any(|it| award.over.contains(it))
-                    && (award.is_origins() || grade == Grade::Opposed)
+            let digests = stance.digests(loser.instruction());
+            // What lost on a resource has lost on all below it.
+            let above = Vec::from_iter(stance.digests_upwards());
+            let binding = |award: Arc<Award>| {
+                let was_shown = digests.iter().any(|it| award.over.contains(it));
+                let has_lost = |it| award.over.contains(it) || award.widened.contains(it);
+                let is_covered = was_shown || above.iter().any(has_lost);
+                let is_final = was_shown && award.is_origins();
+                (is_final || (is_covered && grade == Grade::Opposed))
+                    .then_some((is_final, award, side))
             };
-            let award = awards
-                .into_iter()
-                .filter(binds)
-                .max_by_key(|award| award.is_origins())?;
-            Some((award, side))
+            Some(Vec::from_iter(awards.into_iter().filter_map(binding)))
         };
         // Of two, the Origin's counts, and else the newcomer's, which it has only just won.
-        let (award, side) = won(Side::Incumbent, incumbent, self.newcomer)
+        let (is_final, award, side) = won(Side::Incumbent, incumbent, self.newcomer)
             .into_iter()
             .chain(won(Side::Newcomer, self.newcomer, incumbent))
-            .max_by_key(|(award, _)| award.is_origins())?;
-        Some((Finding::Upheld(award.conflict, award.method), side))
+            .flatten()
+            .max_by_key(|(is_final, award, _)| (*is_final, award.is_origins()))?;
+        let (conflict, by) = (award.conflict, award.method);
+        Some((
+            Finding::Upheld {
+                conflict,
+                by,
+                is_final,
+            },
+            side,
+        ))
     }
 
     /// Tries the primary rules and then the auxiliary ones, until one chooses a side.

@@ -44,7 +44,7 @@ pub use names::Names;
 pub use near_miss::Limits;
 pub use part::Part;
 pub use refusal::{Code, Quoted, Refusal};
-pub use resource::{Resource, ResourcePath};
+pub use resource::{PathOutline, Resource, ResourcePath};
 pub use scope::{Scope, Scopes};
 pub use timestamp::Timestamp;
 pub use trust_list::{Certificate, LocalEntry, TrustList};

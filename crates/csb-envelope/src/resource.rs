@@ -14,6 +14,9 @@ use crate::{Quoted, Refusal};
 /// Where some readers end a name: at a query, a fragment, a path parameter, or C's end of text.
 const ENDINGS: [char; 4] = ['?', '#', ';', '\0'];
 
+/// What starts a query or a fragment.
+const MARKS: [char; 2] = ['?', '#'];
+
 const SLASHES: [char; 2] = ['/', '\\'];
 
 /// The most layers of percent-encoding that are undone. Text with more is refused.
@@ -165,26 +168,59 @@ impl ResourcePath {
         self.segments().count()
     }
 
-    /// Its segments as the most lenient reader takes them, for keeping paths in a tree.
-    ///
-    /// Each is folded, and has lost any `;` parameter and trailing dots and spaces. A query or a
-    /// fragment starts a segment, so `a?x` lies below `a` and beside `a?y`.
-    pub fn outline(&self) -> impl Iterator<Item = &str> {
-        let pieces = self.segments().flat_map(|mut rest| {
-            std::iter::from_fn(move || {
-                let mut marks = rest.match_indices(['?', '#']).map(|(at, _)| at);
-                let end = marks.find(|at| *at > 0).unwrap_or(rest.len());
-                let piece;
-                (piece, rest) = rest.split_at_checked(end)?;
-                piece.split([';', '\0']).next().filter(|_| end > 0)
-            })
-        });
-        (pieces.map(|name| name.trim_end_matches(['.', ' ']))).filter(|name| !name.is_empty())
+    /// Its place in a tree of paths, as the most lenient reader takes it.
+    pub fn outline(&self) -> PathOutline {
+        let mut outline = PathOutline::default();
+        let names = &mut outline.names;
+        // Some readers drop a parameter before they decode, so only a written `/` surely ends one.
+        let segments = self.exact.split('/');
+        let mut segments = segments.map(|written| (written, fold(written).unwrap_or_default()));
+        while let Some((written, folded)) = segments.next() {
+            // A mark with nothing before it is part of a name, such as `#general`.
+            let mut marks = folded.match_indices(MARKS).map(|(at, _)| at);
+            let mark = marks.find(|at| *at > 0 || !names.is_empty());
+            let halves = mark.and_then(|at| folded.split_at_checked(at));
+            let (head, tail) = halves.unwrap_or((&folded, ""));
+            let (path, parameter) = head.split_once([';', '\0']).unwrap_or((head, ""));
+            let trimmed = (path.split(SLASHES)).map(|name| name.trim_end_matches(['.', ' ']));
+            names.extend(trimmed.filter(|name| !name.is_empty()).map(String::from));
+            let hides_mark = head.contains(';') && mark.is_some() && !written.contains(MARKS);
+            if hides_mark || parameter.contains(SLASHES) || head.contains('\0') {
+                outline.is_partial = !names.is_empty();
+                if outline.is_partial {
+                    break;
+                }
+            } else if mark.is_some() {
+                let rest = segments.fold(tail.to_owned(), |rest, (_, next)| rest + "/" + &next);
+                let query = rest.trim_start_matches(MARKS).split('#').next();
+                outline.query = query.filter(|it| !it.is_empty()).map(String::from);
+                break;
+            }
+        }
+        if names.is_empty() {
+            let written = self.exact.split('/').filter(|name| !name.is_empty());
+            names.extend(written.map(String::from));
+        }
+        outline
     }
 
     fn segments(&self) -> impl Iterator<Item = &str> {
         self.folded.split(SLASHES).filter(|name| !name.is_empty())
     }
+}
+
+/// Where a path lies in a tree, from [`ResourcePath::outline`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathOutline {
+    /// Its segments, folded, and without `;` parameters or trailing dots and spaces. Only `/` has
+    /// none: a path such as `;x`, of which folding leaves nothing, keeps them as written.
+    pub names: Vec<String>,
+    /// Its query, or else its fragment, folded. An empty one is none.
+    pub query: Option<String>,
+    /// Whether readers disagree on what follows `names`, as they do after a parameter that holds an
+    /// encoded `/`. The path may then be any that lies below them.
+    pub is_partial: bool,
 }
 
 impl FromStr for ResourcePath {
@@ -209,9 +245,7 @@ impl FromStr for ResourcePath {
             return Err(refuse("has a doubled \"/\""));
         }
         let exact = text.strip_suffix('/').unwrap_or(text);
-        let mut folded = fold(exact).map_err(refuse)?;
-        // URL parsers drop tabs and line breaks.
-        folded.retain(|c| !c.is_control() || ENDINGS.contains(&c));
+        let folded = fold(exact).map_err(refuse)?;
         let mut names = folded.split(|c| SLASHES.contains(&c) || ENDINGS.contains(&c));
         if names.any(|name| matches!(name.trim_matches(' '), "." | "..")) {
             return Err(refuse("could be read as having a \".\" or \"..\" segment"));
@@ -256,7 +290,8 @@ fn without_scheme(text: &str) -> &str {
     }
 }
 
-/// Undoes every layer of percent-encoding, and folds compatibility forms and case.
+/// Undoes every layer of percent-encoding, folds compatibility forms and case, and drops control
+/// characters.
 fn fold(text: &str) -> Result<String, &'static str> {
     let mut folded = text.to_owned();
     for _ in 0..=MAX_LAYERS {
@@ -267,7 +302,11 @@ fn fold(text: &str) -> Result<String, &'static str> {
         let decoded = percent_decode_str(&folded).decode_utf8();
         match decoded.map_err(|_| "is not UTF-8 once it is percent-decoded")? {
             Cow::Owned(decoded) => folded = decoded,
-            Cow::Borrowed(_) => return Ok(folded.chars().flat_map(char::to_lowercase).collect()),
+            Cow::Borrowed(_) => {
+                // URL parsers drop tabs and line breaks.
+                let kept = (folded.chars()).filter(|c| !c.is_control() || ENDINGS.contains(c));
+                return Ok(kept.flat_map(char::to_lowercase).collect());
+            }
         }
     }
     Err("is percent-encoded too many times")

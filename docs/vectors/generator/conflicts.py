@@ -49,6 +49,11 @@ def opposition(s: Suite) -> None:
         ("so do opposites on two resources", act("continue"), act("stop", "deploy-web"), False),
         ("opposites fold case and language", act("Create"), act("删除"), True),
         ("a stop reaches what lies below it", act("continue", "deploy/web"), act("stop"), True),
+        ("a query does not narrow a stop", act("start", "deploy?a"), act("stop", "deploy?b"), True),
+        ("two queries name two items", act("delete", "x?id=1"), act("create", "x?id=2"), False),
+        ("a create spares what lies below it", act("delete", "x/17"), act("create", "x"), False),
+        ("暂停 opposes 继续", act("继续"), act("暂停"), True),
+        ("an Origin's narrower stop wins", act("continue"), act("stop", "deploy/web"), True),
     ]
     for name, first, second, is_opposed in rows:
         c = s.case(name)

@@ -100,9 +100,10 @@ impl Arbiter {
 
     /// Settles an open conflict, at any stage, as an authenticated local `origin` decided.
     ///
-    /// A winning newcomer displaces the conflict's incumbents, and whatever asks for the same. It is
-    /// then ruled against the rest that is live, of which the Origin knew nothing. The decision
-    /// holds for as long as `side` lives, against all but a local Origin's own instruction.
+    /// A winning newcomer displaces the conflict's incumbents, and whatever asks for the same on
+    /// their resources. It is then ruled against the rest that is live, of which the Origin knew
+    /// nothing. The decision holds for as long as `side` lives, against all but a local Origin's own
+    /// instruction.
     ///
     /// # Errors
     ///

@@ -55,8 +55,7 @@ impl Arbiter {
             let was_voting = matches!(conflict.stage, Stage::Voting { .. });
             let ruling = self.escalate(conflict, now);
             if was_voting && let Ruling::Pending { conflict } = &ruling {
-                let incumbents = Vec::from_iter(self.state.incumbents(conflict.id));
-                self.warn_if_urgent(conflict, &party, &incumbents, now);
+                self.warn_if_urgent(conflict, &party, now);
             }
             self.report(party, ruling, None);
         } else {
@@ -65,30 +64,32 @@ impl Arbiter {
         }
     }
 
-    /// Raises [`Event::Urgent`] if `question` is queued, and keeps `newcomer` waiting while one of
-    /// `incumbents` does what cannot be undone. The queue may outlast both.
+    /// Raises [`Event::Urgent`] if `question` is queued, and keeps `newcomer` waiting while a rival
+    /// does what cannot be undone. The queue may outlast both.
     pub(super) fn warn_if_urgent(
         &mut self,
         question: &Arc<Conflict>,
         newcomer: &Party,
-        incumbents: &[Arc<Party>],
         now: Timestamp,
     ) {
         if !matches!(question.stage, Stage::Queued { .. }) {
             return;
         }
-        let jobs = (incumbents.iter()).filter(|it| it.instruction().is_irreversible());
-        // A crowd may hide one beyond the incumbents that were heard, so its first stands for that.
-        let unheard = incumbents.first().filter(|_| question.is_full());
-        let (until, mut is_news) = (now + self.policy.cooldown, false);
-        for job in jobs.chain(unheard) {
-            let key = Digest::of(format!("{} {}", newcomer.sender(), job.sequence()));
-            if self.state.cooldowns.current(&key, now).is_none() {
-                self.commit(Effect::Cooldown(key, Some(Row { until, value: () })));
-                is_news = true;
-            }
+        // Those that the newcomer would beat run on too, for as long as it waits.
+        let rivals = self.hearing(newcomer, now).opposed();
+        let mut jobs = Vec::from_iter(rivals.take(Conflict::MAX_INCUMBENTS + 1));
+        // A crowd may hide one further on, so its first stands for that.
+        let crowd = jobs
+            .first()
+            .filter(|_| jobs.len() > Conflict::MAX_INCUMBENTS)
+            .cloned();
+        jobs.retain(|it| {
+            it.instruction().is_irreversible() && self.note_warning(newcomer, it, now)
+        });
+        if crowd.is_some_and(|first| self.note_warning(newcomer, &first, now)) || !jobs.is_empty() {
+            let conflict = question.clone();
+            self.events.push_back(Event::Urgent { conflict, jobs });
         }
-        (self.events).extend(is_news.then(|| Event::Urgent(question.clone())));
     }
 
     /// The same for an irreversible `job` that starts while a question against it is queued.
@@ -96,23 +97,25 @@ impl Arbiter {
         if !job.instruction().is_irreversible() || job.level() == Level::Inform {
             return;
         }
-        let (open, stance) = (&self.state.open, job.stance(&self.policy));
-        let above = stance
-            .outline
-            .lineage()
-            .flat_map(|it| open.questions_on(&it));
-        let questions = (above
-            .take(Conflict::MAX_INCUMBENTS)
-            .filter_map(|id| open.find(id)))
-        .filter(|it| !it.newcomer.is_expired(now) && it.newcomer.opposes(&stance, &self.policy));
-        for question in Vec::from_iter(questions.map(Arc::new)) {
-            self.warn_if_urgent(
-                &question,
-                &question.newcomer,
-                std::slice::from_ref(job),
-                now,
-            );
+        let stance = job.stance(&self.policy);
+        let questions = self.state.open.queued_against(&stance, &self.policy, now);
+        for conflict in Vec::from_iter(questions.take(Conflict::MAX_INCUMBENTS).map(Arc::new)) {
+            if self.note_warning(&conflict.newcomer, job, now) {
+                let jobs = vec![job.clone()];
+                self.events.push_back(Event::Urgent { conflict, jobs });
+            }
         }
+    }
+
+    /// Returns false if the sender of `newcomer` has caused a warning of `job` within the cooldown.
+    fn note_warning(&mut self, newcomer: &Party, job: &Party, now: Timestamp) -> bool {
+        let key = Digest::of(format!("{} {}", newcomer.sender(), job.sequence()));
+        let is_news = self.state.cooldowns.current(&key, now).is_none();
+        if is_news {
+            let until = now + self.policy.cooldown;
+            self.commit(Effect::Cooldown(key, Some(Row { until, value: () })));
+        }
+        is_news
     }
 
     pub(super) fn mark_overdue(&mut self, mut conflict: Conflict) {

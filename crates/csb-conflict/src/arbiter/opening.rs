@@ -7,6 +7,7 @@ use csb_envelope::Timestamp;
 use super::{Arbiter, Ruling};
 use crate::ground::{self, Ground};
 use crate::rules::{Bout, Judgment};
+use crate::stance::Stance;
 use crate::state::Effect;
 use crate::{
     Conflict, ConflictId, ConflictKind, Event, FlawCause, Party, Severity, Source, Stage, Step,
@@ -47,7 +48,7 @@ impl Arbiter {
         };
         if let Ruling::Pending { conflict } = &ruling {
             self.contest(conflict, &incumbents);
-            self.warn_if_urgent(conflict, &conflict.newcomer, &incumbents, now);
+            self.warn_if_urgent(conflict, &conflict.newcomer, now);
         }
         ruling
     }
@@ -63,12 +64,18 @@ impl Arbiter {
             return false;
         };
         let mut conflict = describe(old.id, old.opened_at, &old.newcomer, &first, &others);
-        let incumbents = incumbents(first, others);
-        let wish = |party: &Party| party.stance(&self.policy).widened_to(&old.newcomer);
-        let shown = Vec::from_iter(old.incumbents().map(wish));
-        if !incumbents.iter().all(|it| shown.contains(&wish(it))) {
+        let shown = Vec::from_iter(old.incumbents().map(|it| it.stance(&self.policy)));
+        let widened = |stance: &Stance| stance.digest_widened_to(&old.newcomer);
+        // The decision would end them unseen, so on another resource none may be a grave case.
+        let is_asked = |bout: &Bout| {
+            let stance = bout.incumbent.stance(&self.policy);
+            let is_medium = bout.grade.severity() == Severity::Medium;
+            (shown.iter()).any(|it| *it == stance || (is_medium && widened(it) == widened(&stance)))
+        };
+        if !std::iter::once(&first).chain(&others).all(is_asked) {
             return false;
         }
+        let incumbents = incumbents(first, others);
         let history = old.steps.iter().filter(|step| step.against().is_none());
         conflict.steps.extend(history.cloned());
         (conflict.stage, conflict.design_flaw) = (old.stage, old.design_flaw);
@@ -78,7 +85,7 @@ impl Arbiter {
         self.commit(Effect::RemoveConflict(old.id));
         if let Ruling::Pending { conflict } = self.wait(conflict, Some(Event::Renewed)) {
             self.contest(&conflict, &incumbents);
-            self.warn_if_urgent(&conflict, &conflict.newcomer, &incumbents, now);
+            self.warn_if_urgent(&conflict, &conflict.newcomer, now);
         }
         true
     }

@@ -1,5 +1,6 @@
 //! Asking again changes nothing: a repeat joins the open question, and its answer then holds.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use csb_envelope::{InstructionId, Timestamp};
@@ -8,6 +9,7 @@ use super::{Arbiter, Ruling};
 use crate::award::{Award, Awards};
 use crate::ground::Ground;
 use crate::rules::Bout;
+use crate::stance::Stance;
 use crate::state::Effect;
 use crate::{Conflict, Method, Party, Side, Stage, Step};
 
@@ -41,15 +43,18 @@ impl Arbiter {
         &mut self,
         mut conflict: Conflict,
         question: Arc<Conflict>,
-        incumbents: &[Arc<Party>],
         now: Timestamp,
     ) -> Ruling {
-        self.warn_if_urgent(&question, &conflict.newcomer, incumbents, now);
+        self.warn_if_urgent(&question, &conflict.newcomer, now);
         conflict.newcomer = Arc::new(conflict.newcomer.arriving_with(&question.newcomer));
         conflict.stage = Stage::Joined {
             question: question.id,
         };
-        let [asked, first] = [&conflict, &*question].map(|it| it.newcomer.stance(&self.policy));
+        let [asked, first] = [&conflict, &*question].map(|it| {
+            it.newcomer
+                .stance(&self.policy)
+                .digest_widened_to(&it.newcomer)
+        });
         let ground = match (asked == first, question.id) {
             (true, question) => Ground::JoinsRepeat { question },
             (false, question) => Ground::JoinsCrowd { question },
@@ -79,11 +84,14 @@ impl Arbiter {
             |it: &Arc<Party>| named.is_none_or(|named| named.substance() == it.substance());
         for winner in winners.into_iter().filter(is_chosen) {
             // A winner was chosen for the whole of its resource, and so against every leaf of it.
-            let lost = |loser: &Arc<Party>| loser.stance(&self.policy).widened_to(&winner).digest();
+            let lost = Vec::from_iter(losers.iter().map(|it| it.stance(&self.policy)));
+            let over = BTreeSet::from_iter(lost.iter().map(Stance::digest));
+            let widened = lost.iter().map(|it| it.digest_widened_to(&winner));
             let award = Award {
                 conflict: conflict.id,
                 method,
-                over: losers.iter().map(lost).collect(),
+                widened: widened.filter(|it| !over.contains(it)).collect(),
+                over,
             };
             self.commit(Effect::Award(winner.id(), Arc::new(award)));
         }

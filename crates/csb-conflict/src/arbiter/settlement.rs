@@ -35,15 +35,14 @@ impl Arbiter {
                 let conflict = self.frame(&newcomer, &first, &others, now);
                 let undecided = std::iter::once(&first).chain(&others);
                 let question = self.question_for(&newcomer, undecided, now);
-                let incumbents = incumbents(first, others);
                 return match question {
-                    Some(question) => self.join(conflict, question, &incumbents, now),
-                    None => self.hold(conflict, incumbents, now),
+                    Some(question) => self.join(conflict, question, now),
+                    None => self.hold(conflict, incumbents(first, others), now),
                 };
             }
             Judgment::Behind(bout, question) => {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
-                return self.join(conflict, question, &[bout.incumbent], now);
+                return self.join(conflict, question, now);
             }
             Judgment::OverLimit(bout) => {
                 let conflict = self.frame(&newcomer, &bout, &[], now);

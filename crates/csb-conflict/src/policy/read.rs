@@ -21,7 +21,7 @@ impl Settings for Policy {
         self.read_equivalence(file)?;
         self.read_vote(file)?;
         file.set("opposites", &mut self.opposites, |pairs| {
-            json::list(pairs, opposite_pair).and_then(Opposites::from_pairs)
+            json::list(pairs, opposite_pair).map(Opposites::from_pairs)
         })?;
         file.set("exclusive_actions", &mut self.exclusive_actions, |list| {
             let actions = json::list(list, json::name)?;

@@ -13,7 +13,7 @@ impl Hearing<'_> {
     }
 
     fn loses_to_a_winner(&self) -> Option<Judgment> {
-        let winners = self.state.winners.beside(self.newcomer);
+        let winners = (self.stance.aim.outline.lineage()).flat_map(|it| self.state.winners.on(&it));
         (winners.take(Conflict::MAX_INCUMBENTS))
             .filter_map(|id| self.state.live.find(id))
             .filter(|winner| self.is_rival(winner))
@@ -22,14 +22,14 @@ impl Hearing<'_> {
             .map(Judgment::Loses)
     }
 
-    /// A crowd faces one question at a time, whatever the later newcomers ask for.
+    /// A crowd faces one question at a time on each resource, whatever the later newcomers ask for.
     fn waits_behind(&self) -> Option<Judgment> {
         if !self.may_join() {
             return None;
         }
         let open = &self.state.open;
         let is_asked = |id: &_| (open.newcomer(*id)).is_some_and(|it| !it.is_expired(self.now));
-        let (question, bout) = (open.questions_on(&self.stance.outline))
+        let (question, bout) = (open.questions_on(&self.stance.aim.outline))
             .take(Conflict::MAX_INCUMBENTS)
             .filter(is_asked)
             .flat_map(|id| self.state.incumbents(id).map(move |party| (id, party)))

@@ -3,6 +3,7 @@
 use csb_envelope::Level;
 use serde::{Deserialize, Serialize};
 
+use crate::outline::Reading;
 use crate::{ConflictKind, Party, Rule, Severity, Side};
 
 /// The ground for a severity.
@@ -18,6 +19,7 @@ pub(crate) enum Grade {
     Irreversible,
     Upheld,
     OutOfReach,
+    HoldsOnlyPart,
 }
 
 impl Grade {
@@ -45,7 +47,8 @@ impl Grade {
             | Self::Boundary
             | Self::Irreversible
             | Self::Upheld
-            | Self::OutOfReach => Severity::High,
+            | Self::OutOfReach
+            | Self::HoldsOnlyPart => Severity::High,
         }
     }
 }
@@ -74,11 +77,19 @@ pub(super) fn precedence(newcomer: &Party, incumbent: &Party) -> Option<(Rule, S
 
 /// Whether the newcomer has shown authority over all that `incumbent` acts on.
 ///
-/// An instruction ends whole, so a win on one leaf would free the others. Another spelling may name
-/// another resource, and a resource further down may need a scope of its own.
+/// An instruction ends whole, so a win on one leaf would free the others. A query may name only a
+/// part, and another spelling or a resource further down may need a scope of its own.
 pub(super) fn reaches(newcomer: &Party, incumbent: &Party) -> bool {
     let [own, other] = [newcomer, incumbent].map(|party| party.instruction().resource());
-    own == other || (other.is_within(own) && covers_scopes(newcomer, incumbent))
+    if own == other || newcomer.is_local_origins_own() {
+        return true;
+    }
+    let [own, other] = [own, other].map(Reading::of);
+    let is_within = match own.query {
+        Some(_) => (other.outline, other.query) == (own.outline, own.query),
+        None => other.outline.is_within(&own.outline),
+    };
+    is_within && covers_scopes(newcomer, incumbent)
 }
 
 /// True also if either names no scopes.

@@ -1,16 +1,15 @@
 //! The live instructions, indexed so that finding a newcomer's rivals never visits any other.
 
 use std::cmp::Reverse;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use csb_envelope::json::Value;
-use csb_envelope::{Digest, InstructionId, Level, Timestamp};
+use csb_envelope::{Digest, InstructionId, Level, Resource, Timestamp};
 use csb_table::{Part, Table};
 
 use super::clear;
+use crate::aim::AimKey;
 use crate::contender::{HIGHEST_ID, LOWEST_ID, Place};
-use crate::outline::{Outline, Route};
 use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, Stance, name};
 use crate::{Party, Policy};
 
@@ -20,13 +19,13 @@ pub(crate) struct Live {
     parties: Table<Place, Arc<Party>>,
     sequences: Table<InstructionId, u64>,
     by_expiry: Table<(Timestamp, Place)>,
-    /// By resource, the latest first. Each has its expiry, and the digest of its `args` once it is
+    /// By resource as written, the latest first. Each has its expiry, and the digest of its `args` once it is
     /// in `by_args`.
     arrivals: Table<(Name, Position), (Timestamp, Option<Digest>)>,
-    /// Those above `inform` with their expiries, by action and resource, the strongest first.
-    by_action: Table<(Name, Route, Position), Timestamp>,
-    /// The same by resource, action and `args`. An instruction that has its resource to itself
-    /// enters only when a second one comes. One with a query is also under [`queries_of`].
+    /// Those above `inform` with their expiries, by aim, the strongest first.
+    by_action: Table<(AimKey, Position), Timestamp>,
+    /// The same by resource as written, action and `args`. An instruction that has its resource to itself
+    /// enters only when a second one comes.
     by_args: Table<(Name, Name, Digest, Position), Timestamp>,
     /// The index of a store whose `INDEX_VERSION` is 0. It is only ever emptied.
     unfolded: Table<(Name, Option<(Name, Option<Digest>)>, Position), Value>,
@@ -67,17 +66,12 @@ impl Live {
             return false;
         };
         self.by_expiry.remove(&(party.expires_at(), party.place()));
-        let outline = party.outline();
-        let resource = name(outline.as_str());
+        let resource = name(party.instruction().resource().as_str());
         let listed = self.arrivals.take(&(resource, arrival(&party)));
         if let Some((action, position)) = by_strength(&party) {
-            self.by_action.remove(&(action, outline.route(), position));
+            self.by_action.remove(&(party.aim().key(), position));
             if let Some((_, Some(args))) = listed {
                 self.by_args.remove(&(resource, action, args, position));
-            }
-            if let Some(bare) = outline.without_query() {
-                let args = party.instruction().args_digest();
-                (self.by_args).remove(&(queries_of(&bare), action, args, position));
             }
         }
         true
@@ -96,8 +90,8 @@ impl Live {
     }
 
     fn index(&mut self, party: &Party) {
-        let (outline, expiry) = (party.outline(), party.expires_at());
-        let resource = name(outline.as_str());
+        let expiry = party.expires_at();
+        let resource = name(party.instruction().resource().as_str());
         if self.latest_on(resource).is_none() {
             (self.arrivals).insert((resource, arrival(party)), (expiry, None));
         } else {
@@ -106,12 +100,8 @@ impl Live {
             }
             self.index_with_args(resource, party);
         }
-        if let Some((action, position)) = by_strength(party) {
-            (self.by_action).insert((action, outline.route(), position), expiry);
-            if let Some(bare) = outline.without_query() {
-                let args = party.instruction().args_digest();
-                (self.by_args).insert((queries_of(&bare), action, args, position), expiry);
-            }
+        if let Some((_, position)) = by_strength(party) {
+            self.by_action.insert((party.aim().key(), position), expiry);
         }
     }
 
@@ -147,9 +137,9 @@ impl Live {
     /// The instructions on one resource with their expiries, the latest to arrive first.
     pub(crate) fn arrivals_on(
         &self,
-        outline: &Outline,
+        resource: &Resource,
     ) -> impl Iterator<Item = (Place, Timestamp)> + use<'_> {
-        let resource = name(outline.as_str());
+        let resource = name(resource.as_str());
         let arrivals = self.arrivals.range((resource, FIRST)..=(resource, LAST));
         arrivals.map(|((_, position), (expiry, _))| (place(position), expiry))
     }
@@ -162,19 +152,20 @@ impl Live {
         policy: &'a Policy,
         now: Timestamp,
     ) -> impl Iterator<Item = Arc<Party>> + use<'a> {
-        let opposites = (branches(stance, policy).into_iter())
-            .flat_map(|branch| self.by_action.range(branch))
-            .map(|((.., position), expiry)| (position, expiry));
-        let (mut alone, mut lists) = (Vec::new(), Vec::new());
-        if let Some(args) = stance.args {
-            let action = name(stance.word.as_str());
-            for resource in namesakes(&stance.outline) {
-                let rival = self.alone_on(resource);
-                alone.extend(rival.filter(|it| !it.is_expired(now) && it.opposes(stance, policy)));
-                let key = |args, position| (resource, action, args, position);
-                lists.push(key(LOWEST_DIGEST, FIRST)..=key(args, FIRST));
-                lists.push(key(args, LAST)..=key(HIGHEST_DIGEST, LAST));
-            }
+        let opposites = (stance.aim.opposite_keys(policy).into_iter())
+            .map(|keys| keys.into_inner())
+            .flat_map(|(first, last)| self.by_action.range((first, FIRST)..=(last, LAST)))
+            .map(|((_, position), expiry)| (position, expiry));
+        let (mut alone, mut lists) = (None, Vec::new());
+        if let Some((resource, args)) = &stance.value {
+            let (resource, action) = (name(resource.as_str()), name(stance.aim.word.as_str()));
+            let is_rival = |it: &Arc<Party>| {
+                !it.is_expired(now) && it.word() == stance.aim.word && it.opposes(stance, policy)
+            };
+            alone = self.alone_on(resource).filter(is_rival);
+            let key = |args, position| (resource, action, args, position);
+            lists.push(key(LOWEST_DIGEST, FIRST)..=key(*args, FIRST));
+            lists.push(key(*args, LAST)..=key(HIGHEST_DIGEST, LAST));
         }
         let other_args = (lists.into_iter())
             .flat_map(|list| self.by_args.range(list))
@@ -196,31 +187,6 @@ impl Live {
         let (place, is_listed) = self.latest_on(resource)?;
         (!is_listed).then(|| self.at(place))?
     }
-}
-
-/// For each opposite action: its list on each resource above that of `stance`, and then one range
-/// for that resource and all below it.
-fn branches(stance: &Stance, policy: &Policy) -> Vec<RangeInclusive<(Name, Route, Position)>> {
-    let mut ranges = Vec::new();
-    for opposite in policy.opposites_of(&stance.word) {
-        let (action, route) = (name(opposite.as_str()), stance.outline.route());
-        let range = |from, to| (action, from, FIRST)..=(action, to, LAST);
-        ranges.extend(route.ancestors().map(|above| range(above.clone(), above)));
-        ranges.push(range(route.clone(), route.past_descendants()));
-    }
-    ranges
-}
-
-/// The names in `by_args` of the resources that a reader may take for `outline`.
-fn namesakes(outline: &Outline) -> [Name; 2] {
-    let bare = outline.without_query();
-    let other = bare.map_or_else(|| queries_of(outline), |bare| name(bare.as_str()));
-    [name(outline.as_str()), other]
-}
-
-/// One name for `bare` with any query or fragment. No outline has `//`, so none has this name.
-fn queries_of(bare: &Outline) -> Name {
-    name(&format!("{}//?", bare.as_str()))
 }
 
 fn place((_, Reverse(sequence), id): Position) -> Place {

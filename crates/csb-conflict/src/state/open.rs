@@ -9,11 +9,12 @@ use csb_table::{Part, Table};
 use serde::{Deserialize, Serialize};
 
 use super::clear;
+use crate::aim::{Aim, AimKey};
 use crate::conflict::Waiter;
 use crate::contender::Place;
 use crate::outline::Outline;
 use crate::stance::{HIGHEST_DIGEST, LOWEST_DIGEST, Name, Stance, name, resource_name};
-use crate::{Conflict, ConflictId, Party, Side, Stage};
+use crate::{Conflict, ConflictId, Party, Policy, Side, Stage};
 
 /// A *question* is an open conflict that has joined no other.
 #[derive(Clone, Debug)]
@@ -30,9 +31,11 @@ pub(crate) struct Open {
     questions_by_request: Table<(Request, Waiter)>,
     /// The open votes on each resource, by when they end.
     votes: Table<(Name, Timestamp, ConflictId)>,
+    /// The queued questions, by what their newcomers ask for.
+    queued: Table<(AimKey, ConflictId)>,
 }
 
-/// The resource, action and `args` that a newcomer asks for.
+/// The resource, the action with its item, and the `args` that a newcomer asks for.
 type Request = (Name, Name, Digest);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +60,7 @@ impl Open {
             questions_by_age: part.table(27),
             questions_by_request: part.table(28),
             votes: part.table(29),
+            queued: part.table(19),
         }
     }
 
@@ -85,6 +89,9 @@ impl Open {
         self.by_due.insert((conflict.due_at(), waiter), ());
         if let Some(vote) = vote_of(conflict) {
             self.votes.insert(vote, ());
+        }
+        if let Some(key) = queue_key(conflict) {
+            self.queued.insert(key, ());
         }
         let row = Row {
             conflict: conflict.with_incumbents(Vec::new()),
@@ -133,6 +140,7 @@ impl Open {
     pub(super) fn reindex(&mut self) {
         clear(&mut self.questions_by_request);
         clear(&mut self.votes);
+        clear(&mut self.queued);
         for (_, row) in self.rows.iter() {
             if let Some(args) = row.args {
                 let request = request(&row.conflict.newcomer, args);
@@ -140,6 +148,9 @@ impl Open {
             }
             if let Some(vote) = vote_of(&row.conflict) {
                 self.votes.insert(vote, ());
+            }
+            if let Some(key) = queue_key(&row.conflict) {
+                self.queued.insert(key, ());
             }
         }
     }
@@ -161,6 +172,9 @@ impl Open {
         self.by_due.remove(&(conflict.due_at(), conflict.waiter()));
         if let Some(vote) = vote_of(conflict) {
             self.votes.remove(&vote);
+        }
+        if let Some(key) = queue_key(conflict) {
+            self.queued.remove(&key);
         }
     }
 
@@ -240,10 +254,30 @@ impl Open {
 
     /// The questions whose newcomers have this `stance`.
     pub(crate) fn questions_like(&self, stance: &Stance) -> impl Iterator<Item = ConflictId> {
-        let (resource, action) = (name(stance.outline.as_str()), name(stance.word.as_str()));
+        let (resource, action) = (name(stance.aim.outline.as_str()), action_name(&stance.aim));
         let [first, last] = [LOWEST_DIGEST, HIGHEST_DIGEST]
-            .map(|end| (resource, action, stance.args.unwrap_or(end)));
+            .map(|end| (resource, action, stance.args().unwrap_or(end)));
         self.questions(first..=last)
+    }
+
+    /// The queued questions whose newcomers have not expired, and oppose `stance`.
+    pub(crate) fn queued_against<'a>(
+        &'a self,
+        stance: &'a Stance,
+        policy: &'a Policy,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Conflict> + use<'a> {
+        let other_args = stance.value.is_some().then(|| stance.aim.namesakes());
+        (stance
+            .aim
+            .opposite_keys(policy)
+            .into_iter()
+            .chain(other_args))
+        .map(RangeInclusive::into_inner)
+        .map(|(first, last)| (first, ConflictId::LOWEST)..=(last, ConflictId::HIGHEST))
+        .flat_map(|keys| self.queued.range(keys))
+        .filter_map(|((_, id), ())| self.find(id))
+        .filter(move |it| !it.newcomer.is_expired(now) && it.newcomer.opposes(stance, policy))
     }
 
     /// The questions whose newcomers are on one resource.
@@ -264,8 +298,18 @@ impl Open {
 }
 
 fn request(party: &Party, args: Digest) -> Request {
-    let action = name(party.word().as_str());
-    (resource_name(party), action, args)
+    (resource_name(party), action_name(&party.aim()), args)
+}
+
+/// No word has a space.
+fn action_name(aim: &Aim) -> Name {
+    let item = aim.item().unwrap_or_default();
+    name(&format!("{} {item}", aim.word.as_str()))
+}
+
+fn queue_key(conflict: &Conflict) -> Option<(AimKey, ConflictId)> {
+    let is_queued = matches!(conflict.stage, Stage::Queued { .. });
+    is_queued.then(|| (conflict.newcomer.aim().key(), conflict.id))
 }
 
 /// The key of `conflict` among the open votes, if it is one.

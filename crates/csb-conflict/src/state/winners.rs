@@ -9,7 +9,8 @@ use super::clear;
 use crate::Party;
 use crate::award::Award;
 use crate::contender::{HIGHEST_ID, LOWEST_ID};
-use crate::stance::{Name, resource_name};
+use crate::outline::Outline;
+use crate::stance::{Name, name, resource_name};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Winners {
@@ -62,9 +63,9 @@ impl Winners {
         self.awards(id).iter().any(|award| award.is_origins())
     }
 
-    /// The winners on the resource of `party`.
-    pub(crate) fn beside(&self, party: &Party) -> impl Iterator<Item = InstructionId> {
-        let resource = resource_name(party);
+    /// The winners on one resource.
+    pub(crate) fn on(&self, outline: &Outline) -> impl Iterator<Item = InstructionId> + use<'_> {
+        let resource = name(outline.as_str());
         let all = (resource, LOWEST_ID)..=(resource, HIGHEST_ID);
         self.by_resource.range(all).map(|((_, id), ())| id)
     }

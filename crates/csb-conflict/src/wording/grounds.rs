@@ -214,6 +214,10 @@ impl Wording<'_> {
                 "the incumbent is irreversible and not outranked",
                 "原指令不可逆，且新指令并非来自更上级的委托",
             ),
+            Grade::HoldsOnlyPart => self.pick(
+                "the rules favour the incumbent, but it holds only a part of the newcomer's resource",
+                "规则支持原指令，但原指令只涉及新指令资源的一部分",
+            ),
             Grade::OutOfReach => self.pick(
                 "the incumbent reaches beyond the newcomer's resource or scopes, and would end whole",
                 "原指令超出新指令的资源或 scope，一旦落败将整条结束",

@@ -22,6 +22,17 @@ fn opposites_fold_case_width_space_and_language() {
         ("批准", "拒绝", true),
         ("允许", "拒絕", true),
         ("设置", "SET", true),
+        ("继续", "终止", true),
+        ("继续", "中止", true),
+        ("start", "Abort", true),
+        ("继续", "暂停", true),
+        ("恢复", "pause", true),
+        ("resume", "halt", true),
+        ("「继续」", "「停止」", true),
+        ("“继续”", "停止！", true),
+        ("\"continue\"", "stop.", true),
+        ("暂停", "停止", false),
+        ("恢复", "继续", false),
         ("停止", "Stop", false),
         ("创建", "停止", false),
         ("continue", "stopped", false),
@@ -44,9 +55,23 @@ fn an_operators_table_replaces_the_pairs_and_keeps_the_synonyms() {
     ] {
         assert_eq!(are_opposed(policy, one, other), expected, "{one} {other}");
     }
-    let refusal = r#"{"opposites": [["a", "b"], ["Stop", "停止"]]}"#.parse::<Policy>();
-    let reason = refusal.unwrap_err().reason().to_owned();
-    assert!(reason.contains("item 2: \"Stop\" and \"停止\" are one action"));
+}
+
+#[test]
+fn a_pair_of_two_spellings_has_no_effect_and_one_of_two_equal_strings_is_refused() {
+    let policy = r#"{"opposites": [["continue", "继续"], ["start", "Start"], ["a", "b"]]}"#;
+    assert_eq!(
+        policy.parse::<Policy>(),
+        r#"{"opposites": [["a", "b"]]}"#.parse()
+    );
+    assert!(!are_opposed(policy, "continue", "继续"));
+    let refusal = r#"{"opposites": [["stop", "stop"]]}"#.parse::<Policy>();
+    assert!(
+        refusal
+            .unwrap_err()
+            .reason()
+            .contains("not two different actions")
+    );
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_withdrawn_instruction_leaves_nothing_to_wait_for() {
         }
     });
     assert_eq!(scene.arbiter.poll_timeout(), None);
-    assert!(usage.bytes_current < 4000, "{usage:?}");
+    assert!(usage.bytes_current < 4200, "{usage:?}");
 }
 
 #[test]

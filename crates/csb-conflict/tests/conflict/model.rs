@@ -41,8 +41,8 @@ pub(crate) struct Model {
     decisions: Vec<(Source, Order, u64)>,
     /// Each repeat, with the serial of the wait that it joined.
     pub(crate) joined: Vec<(Held, usize)>,
-    /// Each winner, what it prevailed over, and whether the Origin said so.
-    awards: Vec<(InstructionId, Order, bool)>,
+    /// Each winner, what it prevailed over as shown and as widened, and whether the Origin said so.
+    awards: Vec<(InstructionId, [Order; 2], bool)>,
     waits_opened: usize,
     /// What ends in one round frees its waiters in the next.
     round: u64,
@@ -223,27 +223,32 @@ impl Model {
 
     fn bout(&self, newcomer: &Held, incumbent: &Held) -> Bout {
         let (n, i) = (&newcomer.order, &incumbent.order);
-        let won = |winner: &Held, loser: &Order, by_origin: bool| {
-            let is_it = |(id, beaten, origin): &(_, Order, _)| {
-                *id == winner.id && is_part_of(loser, beaten) && *origin == by_origin
-            };
-            self.awards.iter().any(is_it) && !is_own(loser) && (by_origin || !is_high(n, i))
+        // 3 for a decision on that very resource, 2 for any other, and 1 for a vote.
+        let force = |winner: &Held, loser: &Order| {
+            let awards = self.awards.iter().filter(|(id, ..)| *id == winner.id);
+            let forces = awards.map(|(_, [shown, widened], origin)| match () {
+                () if is_own(loser) => 0,
+                () if *origin && is_same(loser, shown) => 3,
+                () if is_part_of(loser, widened) && !is_high(n, i) => 1 + u8::from(*origin),
+                () => 0,
+            });
+            forces.max().unwrap_or(0)
         };
-        if won(newcomer, i, true) {
-            return Bout::Win;
-        }
-        let bout = match () {
-            () if won(incumbent, n, true) => Bout::Loss,
-            () if won(newcomer, i, false) => Bout::Win,
-            () if won(incumbent, n, false) => Bout::Loss,
-            () => self.weigh(newcomer, incumbent),
+        let bout = match (force(newcomer, i), force(incumbent, n)) {
+            (3, _) => return Bout::Win,
+            (0, 0) => self.weigh(newcomer, incumbent),
+            (own, other) if own < other => return Bout::Loss,
+            _ => Bout::Win,
         };
-        let is_upheld = self.has_won(incumbent.id, true) && !is_own(n);
-        let reaches = n.resource == i.resource || (below(&i.resource, &n.resource) && covers(n, i));
-        let may_displace = !is_upheld && (reaches || (is_own(n) && !is_own(i)));
-        match bout != Bout::Loss && !may_displace {
-            true => Bout::High,
-            false => bout,
+        let is_within = below(place(i), place(n));
+        let is_leaf = is_within && place(i) != place(n) && !is_own(i) && n.hops <= i.hops;
+        let reaches =
+            n.resource == i.resource || (is_within && covers(n, i) && !n.resource.contains('?'));
+        match bout {
+            Bout::Loss if is_leaf => Bout::High,
+            Bout::Loss => bout,
+            _ if is_own(n) || (reaches && !self.has_won(incumbent.id, true)) => bout,
+            _ => Bout::High,
         }
     }
 
@@ -293,9 +298,9 @@ impl Model {
         let pair = source([newcomer, incumbent]);
         if let Some((_, chosen, time)) = self.decisions.iter().rfind(|(s, ..)| *s == pair)
             && self.now < time + 30 * MINUTE
-            && (agree(chosen, n) || agree(chosen, i))
+            && (is_same(chosen, n) || is_same(chosen, i))
         {
-            return by(agree(chosen, n));
+            return by(is_same(chosen, n));
         }
         let rivals = self.live.iter().filter(|held| opposed(&held.order, n));
         let (_, agents) = source(rivals.chain([newcomer]));
@@ -320,7 +325,12 @@ impl Model {
         // The loser's wish, for the whole of the winner's resource.
         let lost = |loser: &Held, winner: &Held| {
             let (widest, _) = source([loser, winner]);
-            loser.order.clone().on(widest)
+            let widest = if word(&loser.order) == "set" {
+                loser.order.resource.clone()
+            } else {
+                widest
+            };
+            [loser.order.clone(), loser.order.clone().on(widest)]
         };
         let joined = self.joined.iter().filter(|(held, serial)| {
             *serial == wait.serial && plain(held) == plain(&wait.newcomer)
@@ -403,7 +413,7 @@ pub(crate) fn opposed(one: &Order, other: &Order) -> bool {
         ("continue" | "start", "stop") | ("stop", "continue" | "start") => {
             below(here, there) || below(there, here)
         }
-        ("set", "set") => one.value != other.value && here == there,
+        ("set", "set") => one.value != other.value && one.resource == other.resource,
         _ => false,
     };
     contrary && one.level.min(other.level) > Level::Inform
@@ -436,8 +446,16 @@ fn agree(one: &Order, other: &Order) -> bool {
     is_part_of(one, other) && is_part_of(other, one)
 }
 
+fn is_same(one: &Order, other: &Order) -> bool {
+    agree(one, other) && one.resource.contains('?') == other.resource.contains('?')
+}
+
 fn is_part_of(part: &Order, whole: &Order) -> bool {
-    (word(part), &part.value) == (word(whole), &whole.value) && below(place(part), place(whole))
+    let is_within = match word(part) {
+        "set" => part.resource == whole.resource,
+        _ => below(place(part), place(whole)),
+    };
+    (word(part), &part.value) == (word(whole), &whole.value) && is_within
 }
 
 fn below(path: &str, prefix: &str) -> bool {
@@ -456,13 +474,14 @@ fn word(order: &Order) -> &str {
 
 fn place(order: &Order) -> &str {
     match &*order.resource {
-        "JOB" => "job",
+        "JOB" | "job?x" => "job",
         other => other,
     }
 }
 
 fn folded(order: &Order) -> Order {
-    (order.clone().on(place(order))).with(|it| it.action = word(order).into())
+    let resource = order.resource.to_lowercase();
+    (order.clone().on(resource)).with(|it| it.action = word(order).into())
 }
 
 fn source<'a>(parties: impl IntoIterator<Item = &'a Held>) -> Source {

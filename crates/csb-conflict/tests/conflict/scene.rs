@@ -293,7 +293,7 @@ pub(crate) fn name(event: &Event) -> &'static str {
         Event::VoteOpened(_) => "vote",
         Event::Escalated(_) => "escalated",
         Event::Queued(_) => "queued",
-        Event::Urgent(_) => "urgent",
+        Event::Urgent { .. } => "urgent",
         Event::Overdue(_) => "overdue",
         Event::DesignFlaw(_) => "flaw",
         Event::Logged(_) => "log",

@@ -44,23 +44,188 @@ fn a_branch_is_opposed_in_any_spelling_and_siblings_are_not() {
         ("deploy/web", "/deploy\\%77eb./eu", true),
         ("deploy/web", "ｄｅｐｌｏｙ/web?force=1", true),
         ("deploy/web/eu", "deploy/web;v=2/eu", true),
-        ("/", "deploy", true),
+        ("deploy/web/eu", "deploy/web?x", true),
+        ("deploy/web/eu", "deploy/web#", true),
+        ("deploy/web/eu", "deploy/web/?x=a/b", true),
+        ("deploy/web?force=1", "deploy/web?force=2", true),
+        ("deploy/web", "deploy;a%2Fb/web/eu", true),
+        ("deploy/web", "deploy;a%2Fweb/eu", true),
+        ("deploy/web", "deploy;a%3Fb/web/eu", true),
+        ("deploy/web", ";a%2Fb/deploy/web", true),
+        ("#general", "#General?x", true),
         ("https://host/a", "HTTPS://HOST/a/b", true),
         ("deploy/web/us", "deploy/web/eu", false),
         ("deploy/web", "deploy/website", false),
-        ("tickets#1", "tickets#2", false),
-        ("items?id=1", "items?id=2", false),
+        ("#general", "#random", false),
     ] {
         assert_eq!(are_opposed(stop(one), go(other)), expected, "{one} {other}");
     }
 }
 
 #[test]
-fn an_exclusive_action_holds_one_resource_and_not_its_tree() {
+fn the_origins_stop_holds_whatever_query_either_side_adds() {
+    for (stopped, resource) in [
+        ("deploy/web/eu", "deploy/web?x"),
+        ("deploy/web/eu", "deploy/web#"),
+        ("deploy/web?force=1", "deploy/web/eu"),
+        ("deploy/web?force=1", "deploy/web?force=2"),
+        ("/", "deploy"),
+        ("/", ";x"),
+    ] {
+        let mut scene = Scene::new();
+        scene.send(stop(stopped).own());
+        assert_eq!(
+            scene.send(go(resource)).outcome(),
+            ("lost", Rule::LocalOrigin)
+        );
+    }
+}
+
+#[test]
+fn items_are_apart_and_creating_a_parent_spares_its_children() {
+    for (one, here, other, there, expected) in [
+        ("delete", "items?id=1", "create", "items?id=2", false),
+        ("approve", "tickets#1", "reject", "tickets#2", false),
+        ("delete", "items?id=1", "create", "Items?id=1#x", true),
+        ("delete", "items?id=1", "create", "items?", true),
+        ("deny", "web/eu", "allow", "web?x", true),
+        ("deny", "web/eu?x", "allow", "web?y", true),
+        ("delete", "tickets/17", "创建", "tickets", false),
+        ("delete", "tickets/17", "create", "tickets?title=x", false),
+        ("delete", "tickets/17", "create", "tickets;a%2Fb/17", true),
+        ("delete", "tickets", "create", "tickets/17", true),
+    ] {
+        let (one, other) = (order("a", one).on(here), order("b", other).on(there));
+        assert_eq!(are_opposed(one, other), expected, "{here} {there}");
+    }
+    let mut scene = Scene::new();
+    for (action, resource) in [
+        ("delete", "tickets/17"),
+        ("create", "tickets"),
+        ("delete", "tickets/18"),
+    ] {
+        scene.send(order("a", action).on(resource));
+    }
+    assert_eq!(scene.arbiter.live().len(), 3);
+}
+
+#[test]
+fn no_agent_holds_everything_from_the_root() {
+    for root in [
+        "/", ";x", "?x", "#", "...", "%2F", "\\", "/;x/ ", ";a%2Fb", "\0",
+    ] {
+        assert!(!are_opposed(stop(root), go("deploy/web")), "{root}");
+        assert!(are_opposed(stop(root), go(root)), "{root}");
+        let mut scene = Scene::new();
+        scene.send(stop(root).own());
+        assert_eq!(scene.send(go("deploy")).status() == "lost", root == "/");
+    }
+}
+
+#[test]
+fn a_weak_incumbent_gains_nothing_by_its_spelling() {
+    for resource in ["deploy/WEB", "deploy/web?x", "Deploy/web;v=1/eu"] {
+        let mut scene = Scene::new();
+        let weak = scene.send(go(resource).level(Level::Request));
+        assert_eq!(
+            scene.send(stop("deploy/web")).outcome(),
+            ("admitted", Rule::Level)
+        );
+        assert_eq!(scene.standing(&weak), None);
+    }
+}
+
+#[test]
+fn the_origins_own_newcomer_is_never_out_of_reach() {
+    let mut scene = Scene::new();
+    let all = scene.send(go("deploy").own());
+    for leaf in ["deploy/web", "deploy/api"] {
+        assert_eq!(scene.send(stop(leaf).own()).status(), "admitted");
+    }
+    assert_eq!(scene.standing(&all), None);
+}
+
+#[test]
+fn the_holder_of_a_leaf_cannot_veto_a_stop_of_the_tree() {
+    let mut scene = Scene::new();
+    let leaf = scene.send(go("deploy/web/eu"));
+    let same = scene.send(stop("deploy/web/eu").grants(2));
+    assert_eq!(same.outcome(), ("lost", Rule::Grantor));
+    let far = scene.send(stop("deploy").foreign("x", 1));
+    assert_eq!(far.outcome(), ("lost", Rule::NearerDomain));
+    let tree = scene.send(stop("deploy").grants(2));
+    assert_eq!(tree.outcome(), ("pending", Rule::OriginEscalation));
+    scene.decide(&tree, &leaf);
+    let again = scene.send(stop("deploy").grants(2));
+    assert_eq!(again.outcome(), ("lost", Rule::Upheld));
+}
+
+#[test]
+fn a_decision_ends_no_grave_job_on_a_resource_that_it_was_not_shown() {
+    for grave in [
+        go("deploy/db").irreversible().scopes(&["billing"]),
+        go("deploy/db").scopes(&["docs", "billing"]),
+        go("deploy/web/eu").irreversible(),
+        go("deploy").irreversible(),
+        go("deploy/web?job=2").irreversible(),
+    ] {
+        let mut scene = Scene::new();
+        let shown = scene.send(go("deploy/web"));
+        let stop = scene.send(stop("deploy"));
+        let [plain, grave] = [go("deploy/api"), grave].map(|it| scene.send(it));
+        scene.decide(&stop, &stop);
+        assert_eq!(scene.standing(&shown), None);
+        assert_eq!(scene.standing(&grave), Some(Standing::Contested));
+        let next = scene.awaited(&stop);
+        assert!(next.incumbents().map(|it| it.id()).eq([grave.id]));
+        scene.decide(&stop, &stop);
+        assert_eq!([&plain, &grave].map(|it| scene.standing(it)), [None; 2]);
+        assert_eq!(scene.standing(&stop), Some(Standing::Live));
+    }
+}
+
+#[test]
+fn a_question_does_not_pass_to_a_grave_job_on_another_resource() {
+    for (late, is_renewed) in [(go("web/db"), true), (go("web/db").irreversible(), false)] {
+        let mut scene = Scene::new();
+        let crowd = Vec::from_iter((0..32).map(|_| scene.send(go("web/eu")).id));
+        let stop = scene.send(stop("web"));
+        scene.send(late);
+        scene.arbiter.withdraw_all(crowd, scene.now);
+        assert_eq!(scene.awaited(&stop).id() == stop.conflict_id(), is_renewed);
+    }
+}
+
+#[test]
+fn a_crowd_faces_one_question_for_each_leaf_at_a_cost_that_does_not_grow() {
+    let [few, many] = [40, 200].map(|size| {
+        let (mut scene, storage) = Scene::stored();
+        for _ in 0..size {
+            scene.send(go("deploy"));
+        }
+        scene.events();
+        let before = storage.operations();
+        for leaf in ["deploy/a", "deploy/b", "deploy/a"] {
+            scene.send(stop(leaf));
+        }
+        let operations = storage.operations() - before;
+        assert_eq!(scene.arbiter.conflicts().count(), 2);
+        assert_eq!(
+            scene.news().iter().filter(|it| **it == "escalated").count(),
+            1
+        );
+        operations
+    });
+    assert!(many < few + 50, "{few} became {many}");
+}
+
+#[test]
+fn an_exclusive_action_holds_its_resource_only_as_it_is_written() {
     for (one, other, expected) in [
-        ("config", "CONFIG.", true),
-        ("config", "config?again", true),
-        ("config?a", "config?b", false),
+        ("kv/aB3", "kv/aB3/", true),
+        ("kv/aB3", "kv/Ab3", false),
+        ("config?a", "config?a", true),
+        ("config", "config?a", false),
         ("config", "config/lang", false),
     ] {
         let set = |sender, resource| order(sender, "set").value(sender).on(resource);
@@ -69,13 +234,13 @@ fn an_exclusive_action_holds_one_resource_and_not_its_tree() {
 }
 
 #[test]
-fn only_the_origin_lets_a_leaf_or_another_spelling_displace() {
+fn only_the_origin_lets_a_leaf_or_a_narrower_scope_displace() {
     for (incumbent, newcomer) in [
         (stop("web"), go("web/eu").level(Level::Override)),
         (stop("web").grants(2), go("web/eu")),
-        (stop("web"), go("WEB")),
+        (stop("web").scopes(&["docs", "keys"]), go("WEB")),
+        (stop("jobs?id=1"), go("jobs?id=2")),
         (stop("web/keys").scopes(&["docs", "keys"]), go("web")),
-        (stop("web").own(), go("web/eu").own()),
     ] {
         let mut scene = Scene::new().with_roster(&[VoterLevel::L2; 3]);
         let incumbent = scene.send(incumbent);
@@ -119,7 +284,7 @@ fn the_leaves_under_one_incumbent_are_one_source_and_one_answer_binds_them() {
 fn one_decision_ends_a_crowd_of_leaves() {
     let mut scene = Scene::new();
     for leaf in 0..80 {
-        scene.send(go(&format!("web/{leaf}")).irreversible());
+        scene.send(go(&format!("web/{leaf}")));
     }
     let stop = scene.send(stop("web"));
     scene.decide(&stop, &stop);
@@ -164,4 +329,20 @@ fn neither_a_wide_tree_nor_a_deep_path_costs_more_reads() {
     let deep = |depth| vec!["a"; depth].join("/");
     assert_eq!(reads(2, &deep(40)), reads(2, &deep(10_000)));
     assert!(are_opposed(stop("a/a"), go(&deep(10_000))));
+}
+
+#[test]
+fn other_items_and_children_cost_a_create_no_reads() {
+    let reads = |count: usize| {
+        let (mut scene, storage) = Scene::stored();
+        for n in 0..count {
+            scene.send(order("a", "delete").on(format!("items?id={n}")));
+            scene.send(order("a", "delete").on(format!("items/{n}")));
+        }
+        let before = storage.operations();
+        let create = scene.send(order("b", "create").on("items?id=new"));
+        assert_eq!(create.status(), "admitted");
+        storage.operations() - before
+    };
+    assert_eq!(reads(2), reads(100));
 }

@@ -46,7 +46,7 @@ fn its_instructions_answers_and_counts_still_hold_and_then_leave_nothing() {
     let (mut scene, storage) = stored();
     let again = scene.send(order("b", "stop").on("Deploy/Web"));
     assert_eq!(again.outcome(), ("lost", Rule::Upheld));
-    let set = scene.send(order("b", "设置").on("config").value(2).grants(2));
+    let set = scene.send(order("b", "设置").on("Config").value(2).grants(2));
     assert_eq!(set.outcome(), ("lost", Rule::Grantor));
     let vote = scene.arbiter.conflicts().next().unwrap().id();
     let repeat = scene.send(order("e", "停止").on("jobs/a"));

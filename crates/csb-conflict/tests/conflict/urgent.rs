@@ -1,12 +1,13 @@
 //! No irreversible instruction runs on against a queued one with nobody told.
 
-use csb_conflict::{ConflictId, Event, QueueReason, Stage};
+use csb_conflict::{ConflictId, Event, QueueReason, Stage, VoterLevel};
+use csb_envelope::InstructionId;
 
 use crate::scene::{MINUTE, SECOND, Scene, Sent, order};
 
 fn urgent(scene: &mut Scene) -> Vec<ConflictId> {
     let events = scene.events().into_iter();
-    let urgent = events.filter(|event| matches!(event, Event::Urgent(_)));
+    let urgent = events.filter(|event| matches!(event, Event::Urgent { .. }));
     urgent.filter_map(|event| event.conflict_id()).collect()
 }
 
@@ -75,8 +76,68 @@ fn a_repeat_that_joins_a_queued_question_tells_of_the_job() {
     let first = scene.send(order("b", "stop").on("web/eu"));
     scene.send(order("a", "continue").on("web").irreversible());
     scene.events();
-    scene.send(order("b", "stop").on("web/eu"));
+    scene.send(order("c", "stop").on("web/eu"));
     assert_eq!(urgent(&mut scene), [first.conflict_id()]);
+}
+
+/// The jobs that the warnings since the last look name.
+fn jobs(scene: &mut Scene) -> Vec<InstructionId> {
+    let jobs = scene.events().into_iter().flat_map(|event| match event {
+        Event::Urgent { jobs, .. } => jobs,
+        _ => Vec::new(),
+    });
+    jobs.map(|job| job.id()).collect()
+}
+
+#[test]
+fn a_late_job_is_named_wherever_it_meets_the_queued_newcomer() {
+    let mut scene = cooling();
+    scene.send(order("a", "continue").on("d/web"));
+    scene.send(order("b", "stop").on("d/web"));
+    for (resource, is_told) in [
+        ("d", true),
+        ("d/web/eu", true),
+        ("D/web?x", true),
+        ("d/api", false),
+    ] {
+        let job = scene.send(order("a", "continue").on(resource).irreversible());
+        assert_eq!(jobs(&mut scene), Vec::from_iter(is_told.then_some(job.id)));
+    }
+    let secret = order("a", "continue").on("d/web/secret").private();
+    scene.send(secret.irreversible());
+    assert!(matches!(&scene.events()[..], [told @ Event::Urgent { .. }] if told.is_private()));
+
+    scene.send(order("a", "set").value(1));
+    scene.send(order("b", "set").value(2));
+    let job = scene.send(order("a", "set").value(1).irreversible());
+    assert_eq!(jobs(&mut scene), [job.id]);
+}
+
+#[test]
+fn other_questions_do_not_hide_the_one_against_a_late_job() {
+    let mut scene = cooling();
+    scene.send(order("a", "set").value("old").on("d"));
+    for value in 0..40 {
+        scene.send(order("b", "set").value(value).on("d"));
+    }
+    scene.send(order("a", "continue").on("d/web"));
+    scene.send(order("b", "stop").on("d/web"));
+    let job = scene.send(order("a", "continue").on("d/web").irreversible());
+    assert_eq!(jobs(&mut scene), [job.id]);
+}
+
+#[test]
+fn a_job_that_the_newcomer_would_beat_or_that_began_during_its_vote_is_named() {
+    let mut scene = cooling();
+    let job = scene.send(order("a", "continue").grants(2).irreversible());
+    scene.tie();
+    assert_eq!(jobs(&mut scene), [job.id]);
+
+    let mut scene = cooling().with_roster(&[VoterLevel::L2; 3]);
+    scene.tie();
+    let job = scene.send(order("a", "continue").irreversible());
+    scene.wait(30 * SECOND);
+    assert_eq!(jobs(&mut scene), [job.id]);
 }
 
 #[test]

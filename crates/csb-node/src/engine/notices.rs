@@ -1,6 +1,7 @@
 //! Raising notices in the commit of their cause (DEL-008).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage, Wording};
 use csb_envelope::{Did, Timestamp};
@@ -128,14 +129,14 @@ impl Engine<'_> {
         }
     }
 
-    /// Tells the Origins that an irreversible instruction runs on while `conflict` is queued.
-    pub(crate) fn notify_urgent(&mut self, conflict: &Conflict) {
+    /// Tells the Origins that the irreversible `jobs` run on while `conflict` is queued.
+    pub(crate) fn notify_urgent(&mut self, conflict: &Conflict, jobs: &[Arc<Party>]) {
         let until = match conflict.stage() {
             Stage::Queued { until, .. } if until < conflict.newcomer().expires_at() => Some(until),
             _ => None,
         };
         for origin in self.origins() {
-            let facts = self.facts_for(&origin, conflict);
+            let facts = self.facts_with_jobs(&origin, conflict, jobs);
             self.raise(&Draft::conflict_queued(&facts, until), [&origin]);
         }
     }
@@ -303,7 +304,18 @@ impl Engine<'_> {
 
     /// A conflict as `recipient` may hear of it, with the commands by which they choose a side.
     fn facts_for(&self, recipient: &Did, conflict: &Conflict) -> csb_push::Conflict {
-        let privacy = self.privacy(conflict.is_private());
+        self.facts_with_jobs(recipient, conflict, &[])
+    }
+
+    /// The irreversible `jobs` are listed right after the newcomer, even if they are no incumbents.
+    fn facts_with_jobs(
+        &self,
+        recipient: &Did,
+        conflict: &Conflict,
+        jobs: &[Arc<Party>],
+    ) -> csb_push::Conflict {
+        let jobs = jobs.iter().map(Arc::as_ref);
+        let privacy = self.privacy(conflict.is_private() || jobs.clone().any(Party::is_private));
         let language = self.state.config.notices.language_of(recipient);
         let wording = Wording::new(language, self.state.outbox.naming().names_for(recipient));
         let executor = &self.state.did;
@@ -312,7 +324,11 @@ impl Engine<'_> {
             _ => (recipient.is_origin() && recipient.is_in(&executor.domain())).then_some("decide"),
         };
         let reader = Reader::new(recipient, executor, self.now);
-        let parties = std::iter::once(conflict.newcomer()).chain(conflict.incumbents());
+        let others =
+            (conflict.incumbents()).filter(|it| jobs.clone().all(|job| job.id() != it.id()));
+        let parties = std::iter::once(conflict.newcomer())
+            .chain(jobs.clone())
+            .chain(others);
         let sides = parties.map(|party| {
             let side = Side::new(
                 party.id(),
@@ -322,13 +338,15 @@ impl Engine<'_> {
                 privacy,
             );
             let choose = |verb| commands::choose(verb, conflict.id(), party.id(), executor);
-            let side = side.with_command(verb.and_then(choose));
+            let is_side = conflict.sides().any(|it| it.id() == party.id());
+            let side = side.with_command(verb.filter(|_| is_side).and_then(choose));
             match reader.may_read_content(party.principals()) {
                 true => side,
                 false => side.without_args(),
             }
         });
         csb_push::Conflict::new(&conflict.id().to_string(), sides)
+            .with_irreversible(jobs.map(Party::id))
             .with_decision_chain(conflict.steps().iter().map(|step| wording.step(step)))
     }
 

@@ -174,7 +174,7 @@ impl Engine<'_> {
                 self.record_sides(conflict, None);
                 self.notify_conflict(conflict);
             }
-            Ruled::Urgent(conflict) => self.notify_urgent(conflict),
+            Ruled::Urgent { conflict, jobs, .. } => self.notify_urgent(conflict, jobs),
             Ruled::Renewed(conflict) => self.record_sides(conflict, None),
             Ruled::Logged(log) if log.conflict().severity() != Severity::Low => {
                 self.record_sides(log.conflict(), Some(log));

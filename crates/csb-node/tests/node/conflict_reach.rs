@@ -57,3 +57,39 @@ fn the_origin_hears_of_a_second_irreversible_job_and_is_interrupted_once() {
     assert!(second.contains(&High), "{second:?}");
     assert_eq!(third, [Medium]);
 }
+
+#[test]
+fn the_origin_is_told_of_each_irreversible_job_that_starts_beside_a_queued_stop() {
+    let world = World::new();
+    let rival = world.another("axuan");
+    let chains = [world.grant(&world.agent), world.grant(&rival)];
+    for job in ["first", "d/web"] {
+        admitted(&world.send(&world.agent, &chains[0], order(&world, job, "continue")));
+        pending(&world.send(&rival, &chains[1], order(&world, job, "stop")));
+    }
+    let jobs = ["d", "d/web/eu"].map(|resource| {
+        let run = Instruction::new(resource, "continue")
+            .unwrap()
+            .irreversible();
+        let order = world.order().with_instruction(run);
+        (
+            resource,
+            admitted(&world.send(&world.agent, &chains[0], order)),
+        )
+    });
+    // The stop expires in the queue or after it, and the notices outlast it.
+    world.let_ten_minutes_pass();
+    let held = world.executor.poll_notices(world.origin.did()).unwrap();
+    for (resource, id) in jobs {
+        let mut notices = held.iter().map(|held| held.notice());
+        let told =
+            notices.find(|it| it.data().get("irreversible") == Some(&serde_json::json!([id])));
+        let told = told.unwrap();
+        assert_eq!(told.data()["sides"][1]["instruction"]["resource"], resource);
+        assert_eq!(told.data()["sides"][1].get("command"), None);
+        assert!(
+            told.text()
+                .contains(&format!("Running meanwhile, and irreversible: {id}"))
+        );
+    }
+}

@@ -11,7 +11,7 @@ use crate::{Command, Config, Kind, Naming, Priority};
 
 /// The facts of a conflict, as its notices tell them.
 ///
-/// The sides share a resource and the steps may name it, so one private side makes all of it
+/// The sides' resources overlap and the steps may name them, so one private side makes all of it
 /// private.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -21,6 +21,8 @@ pub struct Conflict {
     /// How many sides are not listed.
     pub(crate) more_sides: usize,
     pub(crate) steps: Vec<String>,
+    /// The irreversible instructions that run while it is queued.
+    pub(crate) irreversible: Vec<InstructionId>,
     is_private: bool,
 }
 
@@ -36,6 +38,7 @@ impl Conflict {
             sides,
             more_sides,
             steps: Vec::new(),
+            irreversible: Vec::new(),
             is_private: false,
         };
         if is_private {
@@ -54,6 +57,12 @@ impl Conflict {
         self
     }
 
+    /// Names the sides that run and cannot be undone, for [`Draft::conflict_queued`].
+    pub fn with_irreversible(mut self, ids: impl IntoIterator<Item = InstructionId>) -> Self {
+        self.irreversible = ids.into_iter().take(MAX_LISTED).collect();
+        self
+    }
+
     fn keep_only_ids(&mut self) {
         self.is_private = true;
         self.steps.clear();
@@ -67,6 +76,7 @@ impl Conflict {
             "conflict_id": self.id,
             "sides": Vec::from_iter(self.sides.iter().map(|side| side.data(news))),
             "more_sides": (self.more_sides > 0).then_some(self.more_sides),
+            "irreversible": (!self.irreversible.is_empty()).then_some(&self.irreversible),
             "decision_chain": (!self.steps.is_empty()).then_some(&self.steps),
         });
         let (name, value) = match news {
@@ -176,9 +186,10 @@ impl Draft {
     }
 
     /// MEDIUM, for the Origin: the conflict waits for a cooldown or the daily cap (§4.3.3), perhaps
-    /// `until` a known time, and can be decided now.
+    /// `until` a known time, and can be decided now. Meanwhile an irreversible instruction runs, or
+    /// may run if [none is named](Conflict::with_irreversible).
     ///
-    /// [`Outbox::conflict_settled`](crate::Outbox::conflict_settled) cancels it.
+    /// Naming other instructions makes another notice. It is sent even if the conflict closes first.
     pub fn conflict_queued(conflict: &Conflict, until: Option<Timestamp>) -> Self {
         Self::about(conflict, News::Queued(until))
     }
@@ -238,6 +249,8 @@ impl Draft {
         };
         let cause = match news {
             News::Lost(id) | News::Superseded(id) => format!("{id}\0{}", conflict.id),
+            News::Queued(_) => (conflict.irreversible.iter())
+                .fold(conflict.id.clone(), |cause, id| format!("{cause}\0{id}")),
             _ => conflict.id.clone(),
         };
         Self::new(

@@ -11,6 +11,9 @@ impl Wording<'_> {
     pub(super) fn conflict(&self, conflict: &Conflict, news: News) -> String {
         let id = text::word(&conflict.id);
         let mut lines = vec![self.headline(conflict, news)];
+        if let News::Queued(_) = news {
+            lines.push(self.irreversible(conflict));
+        }
         lines.push(say!(self, "Conflict id: {id}", "冲突编号：{id}"));
         lines.extend(conflict.sides.iter().map(|side| self.side(side)));
         if let more @ 1.. = conflict.more_sides {
@@ -71,6 +74,22 @@ impl Wording<'_> {
                 "一项委托冲突的冲突源已归档为设计缺陷。请检查相关 Agent 的委托。",
             ),
         }
+    }
+
+    fn irreversible(&self, conflict: &Conflict) -> String {
+        let ids = Vec::from_iter(conflict.irreversible.iter().map(ToString::to_string)).join(", ");
+        if ids.is_empty() {
+            return say!(
+                self,
+                "An irreversible instruction may be running meanwhile.",
+                "排队期间可能有不可逆的指令正在执行。"
+            );
+        }
+        say!(
+            self,
+            "Running meanwhile, and irreversible: {ids}",
+            "排队期间仍在执行的不可逆指令：{ids}"
+        )
     }
 
     /// The first two sides, as in §8.2.2.
