@@ -111,10 +111,7 @@ impl Notice {
 
     /// The conflict on which it asks for a vote or a decision.
     pub(crate) fn conflict_asked_about(&self) -> Option<&str> {
-        let asks = matches!(
-            self.kind,
-            Kind::Conflict | Kind::ConflictQueued | Kind::VoteRequested
-        );
+        let asks = matches!(self.kind, Kind::Conflict | Kind::VoteRequested);
         self.data.get("conflict_id").filter(|_| asks)?.as_str()
     }
 

@@ -85,15 +85,9 @@ impl Outbox {
     }
 
     /// The same for every notice that asks for a vote or a decision on `conflict`. A notice that
-    /// it is [queued](crate::Draft::conflict_queued) is cancelled.
+    /// it is [queued](crate::Draft::conflict_queued) still goes, since what it warns of runs on.
     pub fn conflict_settled(&mut self, conflict: &str) {
-        for held in self.tables.queues.asking_about(conflict) {
-            if held.notice.kind == Kind::ConflictQueued {
-                self.cancel_unless_high(held.notice.id());
-            }
-        }
-        let asking = [Kind::VoteRequested, Kind::Conflict, Kind::ConflictQueued];
-        self.mark_moot(&asking, conflict);
+        self.mark_moot(&[Kind::VoteRequested, Kind::Conflict], conflict);
     }
 
     fn mark_moot(&mut self, kinds: &[Kind], conflict: &str) {

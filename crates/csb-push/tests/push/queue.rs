@@ -183,22 +183,13 @@ fn a_reminder_says_the_time_that_is_left_when_it_is_read_or_sent() {
 }
 
 #[test]
-fn a_queued_conflict_is_not_told_once_it_is_settled() {
+fn a_queued_conflict_is_still_told_once_it_is_settled() {
     let mut outbox = Outbox::default();
     let draft = Draft::conflict_queued(&csb_push::Conflict::new("conflict_1", []), None);
     outbox.raise(draft.to(&ann(), Language::English), T0);
-    assert_eq!(
-        Vec::from_iter(outbox.conflicts_asked_about()),
-        ["conflict_1"]
-    );
-    outbox.vote_closed("conflict_1");
-    outbox.conflict_settled("conflict_2");
-    assert_eq!(drops(&mut outbox), []);
     outbox.conflict_settled("conflict_1");
-    assert_eq!(
-        drops(&mut outbox),
-        [(draft.id_for(&ann()), DropRule::Cancelled)]
-    );
+    assert_eq!(drops(&mut outbox), []);
+    assert!(outbox.held(draft.id_for(&ann())).is_some());
 }
 
 #[test]
