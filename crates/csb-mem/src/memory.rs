@@ -203,7 +203,9 @@ impl Memory {
         let Some(event) = event else {
             return;
         };
-        trail.is_private |= leaf.is_private() && trail.life.created.is_none();
+        // A revocation that comes before its grant is private whatever that grant will be.
+        trail.is_private |=
+            leaf.is_private() && trail.life.created.is_none() && !event.is_ineffective_revocation();
         trail.records.push(leaf.id());
         trail.life.observe(&leaf, event);
         if event.kind == EventKind::Granted {

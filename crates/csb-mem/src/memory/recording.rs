@@ -11,6 +11,8 @@ impl Memory {
     ///
     /// - An event under a known delegation takes from the grant the principals, scopes and level
     ///   that it leaves out. It is private if that grant or one above it is.
+    /// - An [ineffective revocation](Event::ineffective_revocation) is private unless the grant that
+    ///   it names is recorded here, and is public.
     /// - Ending a delegation also ends those passed on from it, each with a record of its own.
     /// - It refuses an id that has been granted or ended already, a grant under one that has ended,
     ///   and an event with no `chain` under a delegation that it does not know.
@@ -46,6 +48,7 @@ impl Memory {
         private: bool,
     ) -> Result<AuditId, Error> {
         check_shape(&event)?;
+        let private = private || self.may_reveal_private_grant(&event);
         let Some(delegation) = event.delegations.last().cloned() else {
             return self.append(at, &event, private);
         };
@@ -83,6 +86,17 @@ impl Memory {
             }
         }
         Ok(id)
+    }
+
+    /// Whether `event` is an ineffective revocation that names a private grant, or an unknown one,
+    /// which may be private.
+    fn may_reveal_private_grant(&self, event: &Event) -> bool {
+        let named = || {
+            let issuer = event.text("delegation_iss")?.parse().ok()?;
+            self.trail(&DelegationRef::new(issuer, event.text("delegation_id")?))
+        };
+        event.is_ineffective_revocation()
+            && named().is_none_or(|trail| trail.is_private || trail.life.created.is_none())
     }
 
     /// Checks that a grant is new, and gives it its parent's chain and at most its parent's time.

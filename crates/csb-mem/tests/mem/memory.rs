@@ -277,3 +277,26 @@ fn a_saved_memory_is_encrypted_and_goes_on_as_it_was() {
     }
     assert!(matches!(Memory::load(b"{}", &key), Err(Error::Invalid(_))));
 }
+
+#[test]
+fn a_revocation_that_ends_nothing_is_private_unless_its_delegation_is_known_to_be_public() {
+    let (mut memory, parent, child) = family();
+    let (public, unknown) = (named("public"), named("unknown"));
+    memory.record(START, grant(&public, "moyu", "a")).unwrap();
+    memory.record(START, Event::revoked(&parent)).unwrap();
+    for (delegation, shown) in [(&parent, 0), (&child, 0), (&unknown, 0), (&public, 1)] {
+        let repeated = Event::ineffective_revocation(delegation, "a.b.c");
+        for event in [repeated.clone(), repeated.under(delegation)] {
+            let before = count(&memory, "other", START);
+            memory.record(START, event).unwrap();
+            let is_private = memory.records().next_back().unwrap().leaf().is_private();
+            assert_eq!(is_private, shown == 0, "{delegation}");
+            assert_eq!(count(&memory, "other", START), before + shown);
+        }
+    }
+
+    // Such a record does not decide the seal of a grant that comes after it.
+    memory.record(START, grant(&unknown, "moyu", "a")).unwrap();
+    let seal = seen(&memory, "other", &unknown, START);
+    assert_eq!(seal.as_deref(), Some("active hot_public"));
+}
