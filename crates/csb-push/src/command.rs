@@ -10,12 +10,13 @@ use serde::Serialize;
 pub struct Command(String);
 
 impl Command {
-    const MAX_BYTES: usize = 2048;
+    /// Its line fits one message of WeCom, the channel with the smallest limit.
+    const MAX_BYTES: usize = 2000;
 
     /// The command made of `words`. A word with a space or `*` is put in quotes.
     ///
-    /// `None` if it is over 2 KiB, or has a character that some shell acts on even in quotes, since
-    /// a word may come from a stranger. The caller keeps such a word from passing for an option.
+    /// `None` if it is over 2,000 bytes, or has a character that some shell acts on even in quotes,
+    /// since a word may come from a stranger. The caller keeps such a word from passing for an option.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Self> {
         let is_bare = |c: char| c.is_alphanumeric() || "-_.:/%=+".contains(c);
         let spell = |word: &str| match word {

@@ -39,7 +39,7 @@ impl Delivery {
         self.claimed_at
     }
 
-    /// The notices as text for a person, split on character boundaries to the channel's limit.
+    /// The notices as text for a person, split at line ends to the channel's limit.
     /// Each starts with `[CSB]`, and the channel's rate has room for all of them.
     pub fn messages(&self) -> Vec<String> {
         let paragraphs: Vec<_> = self.notices.iter().map(text::paragraph).collect();

@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use csb_envelope::{DelegationRef, Did, Timestamp};
@@ -6,7 +6,7 @@ use csb_table::Tables;
 
 use crate::notice::Reminder;
 use crate::wording::failures::NO_REPORT;
-use crate::{DropRule, Event, Failure, Naming, Notice, NoticeId, Policy, Priority};
+use crate::{DropRule, Event, Failure, Kind, Naming, Notice, NoticeId, Policy, Priority};
 
 mod change;
 mod claim;
@@ -228,12 +228,7 @@ impl Outbox {
         }
         let (queues, excess) = (&self.tables.queues, self.excess_of(recipient));
         let place = queues.next_place(recipient, priority);
-        let victims: Vec<_> = [Priority::Low, Priority::Medium]
-            .into_iter()
-            .filter(|lower| *lower <= priority)
-            .flat_map(|lower| queues.oldest_first(recipient, lower))
-            .take(excess)
-            .collect();
+        let victims = self.evictable_for(&notice, excess);
         if victims.len() < excess && priority != Priority::High {
             return self.dropped(notice, DropRule::QueueFull);
         }
@@ -243,6 +238,35 @@ impl Outbox {
         self.record_hold(notice, place, now);
     }
 
+    /// Up to `count` notices that may go to make room for `notice`: LOW ones, then the reminders of
+    /// grants, then other MEDIUM ones, each oldest first, and none that ranks above `notice`.
+    ///
+    /// Every grant has a reminder, so these could crowd out the notices that need an answer.
+    fn evictable_for(&self, notice: &Notice, count: usize) -> Vec<NoticeId> {
+        let ranks = match (notice.priority(), notice.kind()) {
+            (Priority::Low, _) => 1,
+            (Priority::Medium, Kind::ExpiryReminder) => 2,
+            _ => 3,
+        };
+        if count == 0 {
+            return Vec::new();
+        }
+        // The last rank has the reminders of grants again.
+        let mut seen = BTreeSet::new();
+        let ranked = self.by_rank(notice.recipient()).into_iter().take(ranks);
+        let distinct = ranked.flatten().filter(|id| seen.insert(*id));
+        distinct.take(count).collect()
+    }
+
+    fn by_rank(&self, recipient: &Did) -> [Box<dyn Iterator<Item = NoticeId> + '_>; 3] {
+        let queues = &self.tables.queues;
+        [
+            Box::new(queues.oldest_first(recipient, Priority::Low)),
+            Box::new(queues.grant_reminders_for(recipient)),
+            Box::new(queues.oldest_first(recipient, Priority::Medium)),
+        ]
+    }
+
     /// How many notices of `recipient` must go to make room for one more.
     fn excess_of(&self, recipient: &Did) -> usize {
         (self.tables.queues.len_of(recipient) + 1).saturating_sub(self.policy.capacity)
@@ -250,8 +274,7 @@ impl Outbox {
 
     /// What has expired must not count against the capacity, even while the timers are behind.
     fn expire_oldest(&mut self, recipient: &Did, now: Timestamp) {
-        for priority in [Priority::Low, Priority::Medium] {
-            let oldest = self.tables.queues.oldest_first(recipient, priority).next();
+        for oldest in self.by_rank(recipient).map(|mut rank| rank.next()) {
             let oldest = oldest.and_then(|id| self.held(id));
             if let Some(held) = oldest.filter(|held| held.has_expired(now)) {
                 self.expire(held, now);

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use csb_envelope::Did;
 
-use crate::text;
+use crate::{Notice, text};
 
 /// Each recipient's channels, in order of preference. They come from the operator, never from a
 /// message. A recipient without any polls.
@@ -106,8 +106,8 @@ impl ChannelTerms {
         self
     }
 
-    /// How many messages a text of `len` bytes takes.
-    pub(crate) fn cost(&self, len: usize) -> usize {
-        text::pieces(len, self.max_bytes)
+    /// How many messages `notice` takes.
+    pub(crate) fn cost(&self, notice: &Notice) -> usize {
+        text::pieces(notice, self.max_bytes)
     }
 }

@@ -7,8 +7,11 @@ use crate::Notice;
 
 const MAX_BYTES: usize = 16 * 1024;
 
-/// The most bytes that a split gives up so as not to cut a character.
-const SLACK: usize = 3;
+/// What a line that holds a command starts with.
+const INDENT: &str = "  ";
+
+/// What ends the first part of a line that no message can hold, and what starts the next.
+const CUT: [&str; 2] = [" …", "… "];
 
 /// What each notice and each message starts with. A bot may refuse a message without its keyword.
 const MARK: &str = "[CSB] ";
@@ -34,6 +37,12 @@ pub(crate) fn inert(text: &str) -> String {
         if out.len() > MAX_BYTES {
             while out.len() + '…'.len_utf8() > MAX_BYTES {
                 out.pop();
+            }
+            // Part of a command could be a valid command with another meaning.
+            if let Some((whole, last)) = out.rsplit_once('\n')
+                && last.starts_with(INDENT)
+            {
+                out.truncate(whole.len() + 1);
             }
             out.push('…');
             break;
@@ -81,26 +90,36 @@ pub(crate) fn paragraph_len(notice: &Notice) -> usize {
     MARK.len() + "\nntc_".len() + 32 + notice.text().len()
 }
 
-/// Cuts [`paragraph`]s on character boundaries into marked pieces of at most `limit` bytes.
+/// Cuts [`paragraph`]s at line ends into marked pieces of at most `limit` bytes, so that nobody's
+/// text can decide where a command ends. Only a line that no piece can hold is cut, with [`CUT`].
 pub(crate) fn split(text: &str, limit: usize) -> Vec<String> {
-    let mut text = text.strip_prefix(MARK).unwrap_or(text);
-    let room = limit.saturating_sub(MARK.len());
-    let mut pieces = Vec::new();
-    while text.len() > room {
-        let Some((piece, rest)) = (1..=room).rev().find_map(|at| text.split_at_checked(at)) else {
+    let [cut, resumed] = CUT;
+    let mut rest = text.strip_prefix(MARK).unwrap_or(text);
+    let (mut pieces, mut start) = (Vec::new(), "");
+    loop {
+        let room = limit.saturating_sub(MARK.len() + start.len());
+        if rest.len() <= room {
             break;
-        };
-        pieces.push([MARK, piece].concat());
-        text = rest;
+        }
+        let cuts = |most| (1..=most).rev().filter_map(|at| rest.split_at_checked(at));
+        if let Some((lines, after)) = cuts(room).find(|(head, _)| head.ends_with('\n')) {
+            pieces.push([MARK, start, lines].concat());
+            (rest, start) = (after, "");
+        } else if let Some((part, after)) = cuts(room.saturating_sub(cut.len())).next() {
+            pieces.push([MARK, start, part, cut].concat());
+            (rest, start) = (after, resumed);
+        } else {
+            break;
+        }
     }
-    pieces.push([MARK, text].concat());
+    pieces.push([MARK, start, rest].concat());
     pieces
 }
 
-/// The most pieces that [`split`] makes of `len` bytes.
-pub(crate) fn pieces(len: usize, limit: usize) -> usize {
-    match len <= limit {
+/// How many pieces [`split`] makes of `notice`.
+pub(crate) fn pieces(notice: &Notice, limit: usize) -> usize {
+    match paragraph_len(notice) <= limit {
         true => 1,
-        false => len.div_ceil(limit.saturating_sub(MARK.len() + SLACK).max(1)),
+        false => split(&paragraph(notice), limit).len(),
     }
 }

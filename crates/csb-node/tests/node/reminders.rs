@@ -93,7 +93,7 @@ fn the_origin_is_reminded_of_trust_that_is_neither_renewed_nor_withdrawn() {
     assert_eq!(both(), [[], []]);
 
     world.clock.set(START + DAY * 29 + HOUR * 12);
-    assert_eq!(both().map(|notices| notices.len()), [2, 2]);
+    assert_eq!(both().map(|notices| notices.len()), [1, 1]);
     declare(&world, trust("west", 60));
     for notices in both() {
         let [notice] = &notices[..] else {

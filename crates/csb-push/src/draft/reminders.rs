@@ -29,7 +29,8 @@ impl Draft {
     /// MEDIUM, for the Origin who declared it: the trust in `domains` will expire.
     ///
     /// It is timed as a grant's reminder is, and is `None` likewise or if there is no domain. Give
-    /// it to [`Outbox::set_trust_reminders`](crate::Outbox::set_trust_reminders).
+    /// it to [`Outbox::set_trust_reminders`](crate::Outbox::set_trust_reminders). Its id depends
+    /// on `expires_at` alone, so it stays the same reminder while its domains and commands change.
     pub fn trust_reminder(
         domains: impl IntoIterator<Item = Domain>,
         declared_at: Timestamp,
@@ -38,8 +39,7 @@ impl Draft {
     ) -> Option<Self> {
         let from = policy.reminder_at(declared_at, expires_at)?;
         let mut domains = Vec::from_iter(domains);
-        let names: Vec<_> = domains.iter().map(Domain::as_str).collect();
-        let cause = format!("{expires_at}\0{}", names.join("\0"));
+        let cause = expires_at.to_string();
         let more = domains.len().saturating_sub(MAX_LISTED);
         domains.truncate(MAX_LISTED);
         let (is_empty, at) = (domains.is_empty(), expires_at);
@@ -72,6 +72,27 @@ impl Draft {
         Self {
             reminder: Some(Reminder::between(now, ends_at)),
             ..Self::new(Kind::KeyRotationReminder, Priority::Medium, cause, facts)
+        }
+    }
+
+    /// Adds the domains and commands of `other`, a reminder of trust that ends at the same moment.
+    /// The whole is due when the earlier of the two is.
+    pub(crate) fn join_trust(&mut self, other: &Self) {
+        if let Facts::TrustEnds { domains, more, .. } = &mut self.facts
+            && let Facts::TrustEnds {
+                domains: added,
+                more: unlisted,
+                ..
+            } = &other.facts
+        {
+            domains.extend(added.iter().cloned());
+            *more += unlisted + domains.len().saturating_sub(MAX_LISTED);
+            domains.truncate(MAX_LISTED);
+        }
+        self.commands.extend(other.commands.iter().cloned());
+        self.commands.truncate(MAX_LISTED);
+        if let (Some(own), Some(other)) = (&mut self.reminder, &other.reminder) {
+            own.from = own.from.min(other.from);
         }
     }
 

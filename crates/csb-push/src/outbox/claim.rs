@@ -10,7 +10,7 @@ use super::change::{Effect, Lease};
 use super::held::{Held, Progress, Stage};
 use super::lane::{Lane, Senders};
 use crate::route::Route;
-use crate::{Delivery, Notice, Priority, Routes, text};
+use crate::{Delivery, Notice, Priority, Routes};
 
 /// How long a notice that has no open channel stays out of the way of those that have one.
 const STRANDED_WAIT: Duration = Duration::from_secs(600);
@@ -73,12 +73,13 @@ impl Outbox {
                     break;
                 };
                 let rated = !route.terms.rates.is_empty();
-                let len = notices.first().map_or(0, text::paragraph_len);
+                // Only a notice that goes alone takes several messages.
+                let first = notices.first().filter(|_| rated);
                 let lease = Lease {
                     recipient: recipient.clone(),
                     priority,
                     until: self.lease_end(now),
-                    cost: if rated { route.terms.cost(len) } else { 0 },
+                    cost: first.map_or(0, |notice| route.terms.cost(notice)),
                     channels: routes.iter().map(|route| route.channel.clone()).collect(),
                 };
                 let delivery = self.lease(route, notices, lease, now);

@@ -206,7 +206,7 @@ impl<'o, 'r> Lane<'o, 'r> {
         self.candidates(held)
             .enumerate()
             .filter_map(move |(rank, (route, room))| {
-                let room = match route.terms.cost(text::paragraph_len(&held.notice)) {
+                let room = match route.terms.cost(&held.notice) {
                     1 => room,
                     cost => room.and_then(|_| self.room_at(route, cost)),
                 };

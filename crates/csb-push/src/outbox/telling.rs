@@ -1,12 +1,12 @@
 //! Wording drafts for their recipients, and keeping a reminder's words true.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use csb_envelope::{Did, Language, Timestamp};
 
 use super::Outbox;
-use super::change::Effect;
+use super::change::{Effect, TimedOut};
 use super::held::Held;
 use crate::draft::Facts;
 use crate::wording::Wording;
@@ -43,28 +43,68 @@ impl Outbox {
     /// Makes `reminders`, each a [`Draft::trust_reminder`] with its recipient, the only ones of
     /// their kind. Call it whenever the domain's own declaration changes.
     ///
-    /// An earlier one that is not among them is cancelled, and one that has gone does not go again.
-    /// The work grows with the number of these reminders.
+    /// Trusts that end at the same moment share one reminder. An earlier reminder of that moment
+    /// takes the new domains and commands wherever it waits, and does not go again if it has gone.
+    /// Any other is cancelled. The work grows with the number of these reminders.
     pub fn set_trust_reminders(
         &mut self,
         reminders: &[(Draft, Did)],
         config: &Config,
         now: Timestamp,
     ) {
-        let wanted = reminders.iter().map(|(draft, to)| draft.id_for(to));
-        let mut missing: BTreeSet<_> = wanted.collect();
+        let mut wanted = BTreeMap::<_, (Draft, _)>::new();
+        for (draft, recipient) in reminders {
+            (wanted.entry(draft.id_for(recipient)))
+                .and_modify(|(shared, _)| shared.join_trust(draft))
+                .or_insert_with(|| (draft.clone(), recipient));
+        }
         for earlier in self.tables.reminders.of_trust().collect::<Vec<_>>() {
             let (id, delegation) = (earlier.id, None);
-            if !missing.remove(&id) {
+            if !wanted.contains_key(&id) {
                 self.record(Effect::ForgetCopy { id });
                 self.cancel(earlier);
                 self.record(Effect::Forget { id, delegation });
+            } else if earlier.unsent().is_some() {
+                // It is raised afresh below, since its time may have changed too.
+                self.record(Effect::Forget { id, delegation });
+            } else if let Some((draft, recipient)) = wanted.remove(&id) {
+                self.revise(&self.word(&draft, recipient, config, now));
             }
         }
-        for (draft, recipient) in reminders {
-            if missing.contains(&draft.id_for(recipient)) {
-                self.tell(draft, [recipient], config, now);
-            }
+        for (draft, recipient) in wanted.into_values() {
+            self.tell(&draft, [recipient], config, now);
+        }
+    }
+
+    /// Gives the words and data of `latest` to the notice of its id, in the queue and among the
+    /// copies. That notice keeps its place and its tries.
+    fn revise(&mut self, latest: &Notice) {
+        let id = latest.id();
+        let revised = |earlier: &Notice| {
+            (earlier.data != latest.data).then(|| {
+                Arc::new(Notice {
+                    priority: earlier.priority,
+                    reminder: earlier.reminder.clone(),
+                    ..latest.clone()
+                })
+            })
+        };
+        if let Some(copy) = self.tables.copies.get(id)
+            && let Some(notice) = revised(&copy.notice)
+        {
+            self.record(Effect::KeepCopy(Box::new(TimedOut { notice, ..copy })));
+        }
+        if let Some(held) = self.held(id)
+            && let Some(notice) = revised(&held.notice)
+        {
+            self.record(Effect::Hold {
+                notice,
+                place: held.place,
+                raised_at: held.raised_at,
+                expires_at: held.expires_at,
+            });
+            let progress = held.progress;
+            self.record(Effect::Progress { id, progress });
         }
     }
 

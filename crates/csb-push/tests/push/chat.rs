@@ -141,6 +141,7 @@ fn a_flood_of_long_notices_breaks_no_limit_and_mentions_nobody() {
                 .replacen("[CSB] ", "", 1)
         };
         let posted: String = service.requests().iter().map(text_of).collect();
+        let posted = posted.replace(" …… ", "");
         assert!(texts.iter().all(|text| posted.contains(text)));
         assert!(!posted.contains(['<', '@']));
         assert!(clock.now() >= T0 + MINUTE, "the flood never met the rate");

@@ -214,6 +214,7 @@ proptest! {
             prop_assert!(message.starts_with("[CSB] "));
             whole += &message.replacen("[CSB] ", "", 1);
         }
+        let whole = whole.replace(" …… ", "");
         prop_assert!(texts.iter().all(|text| whole.contains(text)));
     }
 }

@@ -24,29 +24,33 @@ pub(super) fn choose(
     ])
 }
 
-/// Confirms each of the `open` mappings. With none to show, it gives the command's form.
+/// Confirms each of the `open` mappings. If it shows none or leaves any out, the last command is the
+/// form for the Origin to fill in.
 pub(super) fn confirm(open: &[Unconfirmed], source: &Domain, executor: &Did) -> Vec<Command> {
-    let command = |scope: &str, target: &str| {
+    /// A notice holds 32 commands, and the form must be among them.
+    const MOST: usize = 31;
+    let command = |(scope, target): (&str, &str)| {
         let (source, executor) = (source.as_str(), executor.as_str());
-        // The scope is a stranger's word, which must not pass for an option.
+        // `--at` comes first, or a copy that lacks the line's end would count at every executor.
         Command::new([
-            "csb", "domain", "confirm", source, scope, target, "--at", executor,
+            "csb", "domain", "confirm", "--at", executor, source, scope, target,
         ])
+        // The scope is a stranger's word, which must not pass for an option.
         .filter(|_| !scope.starts_with('-') && !target.starts_with('-'))
     };
-    let mut commands = Vec::new();
-    for mapping in open {
-        let (scope, targets) = (mapping.scope().as_str(), mapping.targets().iter());
-        commands.extend(targets.filter_map(|target| command(scope, target.as_str())));
-    }
-    if commands.is_empty() {
-        commands.extend(command("SCOPE", "TARGET"));
+    let pairs = open.iter().flat_map(|mapping| {
+        let targets = mapping.targets().iter();
+        targets.map(|target| (mapping.scope().as_str(), target.as_str()))
+    });
+    let mut commands: Vec<_> = pairs.clone().filter_map(command).take(MOST).collect();
+    if commands.is_empty() || commands.len() < pairs.count() {
+        commands.extend(command(("SCOPE", "TARGET")));
     }
     commands
 }
 
 /// Declares `entry` again, for as long as from `declared_at`, and on the same terms: the command's
-/// defaults could widen them.
+/// defaults could widen them. `TABLE` stands for a table's id that a shell could act on.
 pub(super) fn renew(entry: &TrustedDomain, declared_at: Timestamp) -> Option<Command> {
     // An entry's end is reckoned a moment before it is signed.
     let minutes = (entry.expires_at().since(declared_at).as_secs() + 30) / 60;
@@ -55,12 +59,14 @@ pub(super) fn renew(entry: &TrustedDomain, declared_at: Timestamp) -> Option<Com
         _ => duration::format(std::time::Duration::from_secs(minutes * 60)).replace(' ', ""),
     };
     let hops = entry.max_hops().to_string();
-    let table = entry.table_id().map(|id| format!("--table={id}"));
     let mut words = vec!["csb", "domain", "declare", entry.domain().as_str()];
     words.extend(["--for", &lifetime, "--trust", entry.trust_level().as_str()]);
     words.extend(["--max-hops", &hops]);
-    words.extend(table.as_deref());
-    Command::new(words)
+    let with_table = |id: Option<&str>| {
+        let table = id.map(|id| format!("--table={id}"));
+        Command::new(words.iter().copied().chain(table.as_deref()))
+    };
+    with_table(entry.table_id()).or_else(|| with_table(Some("TABLE")))
 }
 
 pub(super) fn retry(notice: NoticeId) -> Option<Command> {

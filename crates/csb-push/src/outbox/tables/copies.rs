@@ -26,6 +26,10 @@ impl Copies {
         }
     }
 
+    pub(in crate::outbox) fn get(&self, id: NoticeId) -> Option<TimedOut> {
+        self.at(self.all.numbers.get(&id)?)
+    }
+
     pub(in crate::outbox) fn at(&self, number: u64) -> Option<TimedOut> {
         self.all.rows.get(&number)
     }

@@ -11,7 +11,7 @@ use super::{Edit, Shared};
 use crate::outbox::change::Effect;
 use crate::outbox::held::{Held, Progress, Stage};
 use crate::outbox::page::Cursor;
-use crate::{NoticeId, Priority, Status};
+use crate::{Kind, NoticeId, Priority, Status};
 
 /// Every notice that has not arrived. A `u64` is the number of a notice's row, unless it is named.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub(in crate::outbox) struct Queues {
     /// By recipient, then most urgent and oldest first.
     pub(in crate::outbox) in_order: Table<Cursor, (u64, NoticeId)>,
     lengths: Table<Did, usize>,
+    /// The MEDIUM reminders of grants, by place.
+    grant_reminders: Table<(Did, u64), NoticeId>,
     /// Those that await a try, by when they may have it and their place. Parked ones cost a
     /// dispatcher nothing.
     waiting: Table<(Did, Priority, Timestamp, u64), u64>,
@@ -79,6 +81,7 @@ impl Queues {
             by_latest_date: part.table(21),
             erasable: part.table(22),
             by_quote: part.table(23),
+            grant_reminders: part.table(24),
         }
     }
 
@@ -106,6 +109,15 @@ impl Queues {
     ) -> impl Iterator<Item = NoticeId> + use<'_> {
         let queue = self.in_order.range(Cursor::span(recipient, priority));
         queue.map(|(_, (_, id))| id)
+    }
+
+    /// The MEDIUM reminders of grants, oldest first.
+    pub(in crate::outbox) fn grant_reminders_for(
+        &self,
+        recipient: &Did,
+    ) -> impl Iterator<Item = NoticeId> + use<'_> {
+        let places = (recipient.clone(), 0)..=(recipient.clone(), u64::MAX);
+        self.grant_reminders.range(places).map(|(_, id)| id)
     }
 
     pub(in crate::outbox) fn next_place(&self, recipient: &Did, priority: Priority) -> u64 {
@@ -235,6 +247,9 @@ impl Queues {
         let cursor = Cursor::new(notice.recipient(), notice.priority(), place);
         edit.apply(&mut self.in_order, cursor, (number, id));
         edit.count(&mut self.lengths, recipient());
+        if notice.kind() == Kind::ExpiryReminder && notice.priority() == Priority::Medium {
+            edit.apply(&mut self.grant_reminders, (recipient(), place), id);
+        }
         if let Some(at) = entry.expires_at {
             timers.edit(edit, at, Timer::Expiry(number));
         }
