@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::kind::Kind;
 use crate::memory::options::{Filter, Named, Paging, Reading, absent};
 use crate::memory::progress::Bar;
+use crate::memory::words::Words;
 use crate::memory::{refuse_invalid, tables};
 use crate::output::{joined, or_dash};
 use crate::{Answer, input};
@@ -117,8 +118,12 @@ impl Command {
                 let query = kind
                     .into_iter()
                     .fold(paging.apply(filter.query(&node)?), Query::kind);
-                let page = reading.recall(&node, &bar)?.steps(&query)?;
-                tables::show_page(context, &page, tables::steps(&page.items))
+                let recall = reading.recall(&node, &bar)?;
+                let (page, words) = (recall.steps(&query)?, Words::of(&recall));
+                if page.items.is_empty() {
+                    filter.explain_nothing(context, words);
+                }
+                tables::show_page(context, &page, tables::steps(&page.items, words), words)
             }
             Self::Show { id, reading } => {
                 let step = reading.recall(&context.node()?, &bar)?.step(id)?;
@@ -173,7 +178,8 @@ impl Trail {
             &self.named.find(&node, &recall)?.reference(),
             self.paging.apply(query),
         )?;
-        tables::show_page(context, &page, tables::steps(&page.items))
+        let words = Words::of(&recall);
+        tables::show_page(context, &page, tables::steps(&page.items, words), words)
     }
 }
 
@@ -332,7 +338,7 @@ fn summarise(evidence: &Evidence) -> String {
     ]);
     format!(
         "{notes}\n{}\n\n{}",
-        tables::delegation(&evidence.delegation),
-        tables::steps(&evidence.trail)
+        tables::delegation(&evidence.delegation, Words::default()),
+        tables::steps(&evidence.trail, Words::default())
     )
 }

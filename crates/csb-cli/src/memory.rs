@@ -4,18 +4,19 @@ pub(crate) mod options;
 pub(crate) mod progress;
 mod semantic;
 pub(crate) mod tables;
+pub(crate) mod words;
 
 use anyhow::Result;
 use clap::Subcommand;
 use csb::Refusal;
 use csb::mem::EntryId;
-use csb::store::{self, Stats};
+use csb::store;
 use serde_json::json;
 
 use self::options::{Filter, Named, Paging, Reading, absent};
 use self::progress::Bar;
+use self::words::Words;
 use crate::context::Context;
-use crate::output::table;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -94,17 +95,19 @@ impl Command {
                 filter,
                 paging,
             } => {
-                let page = reading
-                    .recall(&node, &bar)?
-                    .entries(&paging.apply(filter.query(&node)?))?;
-                tables::show_page(context, &page, tables::entries(&page.items))
+                let recall = reading.recall(&node, &bar)?;
+                let page = recall.entries(&paging.apply(filter.query(&node)?))?;
+                let words = Words::of(&recall);
+                if page.items.is_empty() {
+                    filter.explain_nothing(context, words);
+                }
+                tables::show_page(context, &page, tables::entries(&page.items, words), words)
             }
             Self::Show { id, reading } => {
-                let entry = reading
-                    .recall(&node, &bar)?
-                    .entry(id)?
-                    .ok_or_else(|| absent(format_args!("entry {id}")))?;
-                context.show(&entry, tables::entry(&entry))
+                let recall = reading.recall(&node, &bar)?;
+                let entry =
+                    (recall.entry(id)?).ok_or_else(|| absent(format_args!("entry {id}")))?;
+                context.show(&entry, tables::entry(&entry, Words::of(&recall)))
             }
             Self::Search {
                 text,
@@ -122,7 +125,11 @@ impl Command {
                     Some(embedder) => recall.search_by_meaning(&text, &query, embedder.as_ref())?,
                     None => recall.search(&text, &query)?,
                 };
-                context.show(&hits, tables::hits(&hits))
+                let words = Words::of(&recall);
+                if hits.is_empty() {
+                    filter.explain_nothing(context, words);
+                }
+                context.show(&hits, tables::hits(&hits, words))
             }
             Self::Delegations {
                 reading,
@@ -131,19 +138,25 @@ impl Command {
             } => {
                 let recall = reading.recall(&node, &bar)?;
                 let page = recall.delegations(&paging.apply(filter.query(&node)?))?;
-                tables::show_page(
-                    context,
-                    &page,
-                    tables::delegations(&page.items, recall.reader().names()),
-                )
+                let words = Words::of(&recall);
+                if page.items.is_empty() {
+                    filter.explain_nothing(context, words);
+                }
+                let text = tables::delegations(&page.items, recall.reader().names(), words);
+                tables::show_page(context, &page, text, words)
             }
             Self::Delegation { named, reading } => {
-                let delegation = named.find(&node, &reading.recall(&node, &bar)?)?;
-                context.show(&delegation, tables::delegation(&delegation))
+                let recall = reading.recall(&node, &bar)?;
+                let found = named.find(&node, &recall)?;
+                context.show(&found, tables::delegation(&found, Words::of(&recall)))
             }
             Self::Stats { reading, filter } => {
-                let stats = reading.recall(&node, &bar)?.stats(&filter.query(&node)?)?;
-                context.show(&stats, counts(&stats))
+                let recall = reading.recall(&node, &bar)?;
+                let (stats, words) = (recall.stats(&filter.query(&node)?)?, Words::of(&recall));
+                if stats.entries == 0 {
+                    filter.explain_nothing(context, words);
+                }
+                context.show(&stats, tables::counts(&stats, words))
             }
             Self::Rebuild => {
                 node.ledger().with_progress(bar.callback()).rebuild()?;
@@ -186,34 +199,4 @@ pub(crate) fn refuse_invalid(error: anyhow::Error) -> anyhow::Error {
         }
         _ => error,
     }
-}
-
-fn counts(stats: &Stats) -> String {
-    let row = |what: &str, which: &str, count: u64| {
-        [what.to_owned(), which.to_owned(), count.to_string()]
-    };
-    let rows = std::iter::once(row("delegations", "all", stats.delegations))
-        .chain(
-            stats
-                .by_status
-                .iter()
-                .map(|(status, count)| row("", status.as_str(), *count)),
-        )
-        .chain(
-            stats
-                .by_seal
-                .iter()
-                .map(|(seal, count)| row("", seal.as_str(), *count)),
-        )
-        .chain([
-            row("", "cross_domain", stats.cross_domain),
-            row("entries", "all", stats.entries),
-        ])
-        .chain(
-            stats
-                .by_event
-                .iter()
-                .map(|(event, count)| row("", event.as_str(), *count)),
-        );
-    table(["OF", "WHICH", "COUNT"], rows, "")
 }

@@ -119,6 +119,11 @@ impl Reader {
         &self.names
     }
 
+    /// The language of its sentences.
+    pub fn language(&self) -> Language {
+        self.language
+    }
+
     /// The numbers in use.
     pub fn policy(&self) -> &Policy {
         &self.policy

@@ -14,7 +14,8 @@ use csb_envelope::typed;
 use csb_envelope::{Quoted, Resource};
 
 use super::progress::Bar;
-use crate::context::principal;
+use super::words::Words;
+use crate::context::{Context, principal};
 use crate::input;
 
 #[derive(Args)]
@@ -22,7 +23,7 @@ pub(crate) struct Reading {
     /// See only what this principal may [default: the home's own]
     #[arg(long = "as", value_name = "NAME")]
     reader: Option<String>,
-    /// Write sentences in en or zh [default: the configuration's]
+    /// Write in en or zh [default: the configuration's]
     #[arg(long, value_name = "LANGUAGE")]
     lang: Option<Language>,
 }
@@ -54,7 +55,7 @@ pub(crate) struct Filter {
     #[arg(long)]
     scope: Vec<String>,
     /// With a scope that covers this one, wildcards included
-    #[arg(long, value_name = "SCOPE", value_parser = typed::scope)]
+    #[arg(long, value_name = "SCOPE")]
     covering: Option<Scope>,
     /// About an instruction on this resource
     #[arg(long)]
@@ -99,6 +100,19 @@ fn party(node: &Node, name: &str) -> Result<String> {
 }
 
 impl Filter {
+    /// For a query that found nothing. A stored scope may have a comma, so `--scope` divides no list.
+    pub(crate) fn explain_nothing(&self, context: &Context, words: Words) {
+        let is_list =
+            |text: &&String| typed::scopes([text], &[]).is_ok_and(|it| it.as_slice().len() > 1);
+        if let Some(list) = self.scope.iter().find(is_list) {
+            let list = Quoted::new(list);
+            context.advise(words.say(
+                format!("{list} was taken as one scope. To require several, repeat --scope."),
+                format!("{list} 被视为一个范围。如需同时匹配多个范围，请重复使用 --scope。"),
+            ));
+        }
+    }
+
     pub(crate) fn query(&self, node: &Node) -> Result<Query> {
         let mut query = Query::new();
         if let Some(name) = &self.grantor {
@@ -107,12 +121,8 @@ impl Filter {
         if let Some(name) = &self.grantee {
             query = query.grantee(&party(node, name)?);
         }
-        if !self.scope.is_empty() {
-            let scopes =
-                typed::scopes(&self.scope, &[]).map_err(|refusal| refusal.within("--scope"))?;
-            query = scopes
-                .iter()
-                .fold(query, |query, scope| query.scope(scope.as_str()));
+        for scope in &self.scope {
+            query = query.with_parameter("scope", scope)?;
         }
         query = self.covering.iter().fold(query, Query::covering);
         query = self.resource.iter().fold(query, Query::resource);

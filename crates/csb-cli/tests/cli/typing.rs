@@ -21,7 +21,6 @@ fn a_list_of_scopes_is_divided_and_a_false_wildcard_is_named() {
         grant.as_str(),
         "endorse agent.json --max-scope",
         "domain explain did:csb:away",
-        "memory list --scope",
     ] {
         origin.run(&format!("{line} docs*")).fails(1, "no wildcard");
     }
