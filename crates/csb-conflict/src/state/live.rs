@@ -28,8 +28,11 @@ pub(crate) struct Live {
     /// enters only when a second one comes.
     by_args: Table<(Name, Name, Digest, Position), Timestamp>,
     /// The index of a store whose `INDEX_VERSION` is 0. It is only ever emptied.
-    unfolded: Table<(Name, Option<(Name, Option<Digest>)>, Position), Value>,
+    unfolded: Table<UnfoldedKey, Value>,
 }
+
+/// A resource as written, then an action and its `args` if the list is of those.
+type UnfoldedKey = (Name, Option<(Name, Option<Digest>)>, Position);
 
 /// A rank within a list, and then the instruction, latest first.
 type Position = (u64, Reverse<u64>, InstructionId);

@@ -17,7 +17,10 @@ impl Wording<'_> {
                 "one is a local Origin's own instruction",
                 "其中一条是本域 Origin 亲自发出的指令",
             ),
-            Ground::Upheld { conflict, by } if by == Method::Origin => say!(
+            Ground::Upheld {
+                conflict,
+                by: Method::Origin,
+            } => say!(
                 self,
                 "the Origin chose between these in {conflict}",
                 "Origin 已在 {conflict} 中就此作出裁决",

@@ -23,7 +23,7 @@ fn command(bytes: usize) -> Option<Command> {
 
 fn shown(messages: &[String]) -> Vec<&str> {
     let lines = messages.iter().flat_map(|message| message.lines());
-    (lines.filter_map(|line| line.find("confirm").map(|at| &line[at..]))).collect()
+    (lines.filter_map(|line| line.find("confirm").map(|at| line.get(at..).unwrap()))).collect()
 }
 
 #[test]
