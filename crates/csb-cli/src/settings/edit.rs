@@ -47,7 +47,8 @@ impl Edit {
         })
     }
 
-    /// A setting has several names, and what is `given` replaces it under each.
+    /// A setting has several names, and what is `given` replaces it under each. The comments above a
+    /// name that is removed go to the end of the file.
     pub(super) fn drop_other_spellings(&mut self, given: &Object) -> Result<()> {
         loop {
             let file: Object = toml::from_str(&self.text())?;
@@ -58,9 +59,15 @@ impl Edit {
             let old = (both.into_iter().flatten()).find(|path| find(given, path).is_none());
             // At the top of the file this name sets two limits, and the other would go with it.
             let old = old.filter(|path| *path != ["max_chain_length"]);
-            match old.filter(|path| remove(self.document.as_table_mut(), path)) {
-                Some(path) => self.dropped.push(path.join(".")),
-                None => return Err(Refusal::from(mistake).within(self.path.display()).into()),
+            let removed =
+                old.and_then(|path| Some((path, remove(self.document.as_table_mut(), path)?)));
+            let Some((path, comments)) = removed else {
+                return Err(Refusal::from(mistake).within(self.path.display()).into());
+            };
+            self.dropped.push(path.join("."));
+            if comments.contains('#') {
+                let end = self.document.trailing().as_str().unwrap_or_default();
+                self.document.set_trailing(format!("{end}{comments}"));
             }
         }
     }
@@ -165,12 +172,16 @@ fn find<'a>(file: &'a Object, path: &[String]) -> Option<&'a Value> {
     (rest.iter()).try_fold(file.get(first)?, |table, name| table.get(name))
 }
 
-/// Returns whether there was a value at `path`.
-fn remove(table: &mut dyn TableLike, path: &[String]) -> bool {
-    match path {
-        [] => false,
-        [name] => table.remove(name).is_some(),
-        [name, rest @ ..] => (table.get_mut(name).and_then(Item::as_table_like_mut))
-            .is_some_and(|inner| remove(inner, rest)),
+/// Removes the value at `path`, if there is one, and returns the comments that stood above it.
+fn remove(table: &mut dyn TableLike, path: &[String]) -> Option<String> {
+    let (name, rest) = path.split_first()?;
+    if !rest.is_empty() {
+        return remove(table.get_mut(name)?.as_table_like_mut()?, rest);
     }
+    let above = table.key(name)?.leaf_decor().prefix();
+    let comments = above
+        .and_then(|text| text.as_str())
+        .unwrap_or_default()
+        .to_owned();
+    table.remove(name).map(|_| comments)
 }

@@ -73,7 +73,7 @@ fn an_import_replaces_its_settings_under_any_name_and_keeps_the_rest() {
     let home = world.init("home:agent:exec");
     home.write(
         "config.toml",
-        "# 我们的设置\nlanguage = \"en\" # for now\n\n[tokens]\nclock_tolerance = \"9s\"\nmax_keys = 7\n",
+        "# 我们的设置\nlanguage = \"en\" # for now\n\n[tokens]\n# why\nclock_tolerance = \"9s\"\nmax_keys = 7\n",
     );
     let block = r#"{"language": "zh", "replay_protection": {"timestamp": {"tolerance_ms": 2000}}}"#;
     let said = home.feed("import --settings -", block).ok();
@@ -84,7 +84,7 @@ fn an_import_replaces_its_settings_under_any_name_and_keeps_the_rest() {
     assert_eq!(
         saved(&home),
         "# 我们的设置\nlanguage = \"zh\" # for now\n\n[tokens]\nmax_keys = 7\n\n\
-         [replay_protection.timestamp]\ntolerance_ms = 2000\n"
+         [replay_protection.timestamp]\ntolerance_ms = 2000\n# why\n"
     );
     let config: csb::Config = saved(&home).parse().unwrap();
     assert_eq!(config.tokens.clock_tolerance, Duration::from_secs(2));

@@ -48,8 +48,10 @@ impl<'a> Document<'a> {
                 let is_lookalike =
                     |c: char| "“”‘’＝，［］【】".contains(c) || (c.is_whitespace() && !c.is_ascii());
                 let advice = match self.text.lines().nth(line - 1) {
-                    Some(text) if text.trim_start().starts_with('{') => " Give JSON to `csb import --settings` instead.",
-Some(text) if text.contains(is_lookalike) => {
+                    Some(text) if text.trim_start().starts_with('{') => {
+                        " Give JSON to `csb import --settings` instead."
+                    }
+                    Some(text) if text.contains(is_lookalike) => {
                         " The line has a curly quote, a full-width mark or a special space. Retype it in ASCII."
                     }
                     _ => "",
