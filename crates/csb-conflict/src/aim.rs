@@ -29,13 +29,15 @@ impl Aim {
     /// Only an instruction that `is_origins_own` bears on everything from the root.
     pub(crate) fn of(asked: &Instruction, is_origins_own: bool) -> Self {
         let (word, reading) = (Word::of(asked.action()), Reading::of(asked.resource()));
-        Self {
+        let mut aim = Self {
             is_wide: (is_origins_own || reading.outline.depth() > 0)
                 && (reading.is_partial || !word.spares_descendants()),
             query: reading.query,
             outline: reading.outline,
             word,
-        }
+        };
+        aim.is_wide &= aim.item().is_none();
+        aim
     }
 
     /// The query or fragment, if the action is one for which that names an item.
@@ -57,7 +59,7 @@ impl Aim {
     /// Whether this is on only a part of the resource of `other`.
     pub(crate) fn is_below(&self, other: &Self) -> bool {
         match self.outline == other.outline {
-            true => self.item().is_some() && other.item().is_none(),
+            true => self.query.is_some() && other.query.is_none(),
             false => self.outline.is_within(&other.outline),
         }
     }

@@ -174,11 +174,18 @@ impl ResourcePath {
         let names = &mut outline.names;
         // Some readers drop a parameter before they decode, so only a written `/` surely ends one.
         let segments = self.exact.split('/');
-        let mut segments = segments.map(|written| (written, fold(written).unwrap_or_default()));
+        let mut segments = segments
+            .map(|written| (written, fold(written).unwrap_or_default()))
+            .peekable();
         while let Some((written, folded)) = segments.next() {
-            // A mark with nothing before it is part of a name, such as `#general`.
+            // A `#` is part of a name in `#general`, and the path goes on after the one in `c#/src`.
+            let folded = match folded.strip_suffix('#') {
+                Some(name) if segments.peek().is_some() => name.to_owned(),
+                _ => folded,
+            };
+            let is_name = names.is_empty() || folded.starts_with('#') && folded.len() > 1;
             let mut marks = folded.match_indices(MARKS).map(|(at, _)| at);
-            let mark = marks.find(|at| *at > 0 || !names.is_empty());
+            let mark = marks.find(|at| *at > 0 || !is_name);
             let halves = mark.and_then(|at| folded.split_at_checked(at));
             let (head, tail) = halves.unwrap_or((&folded, ""));
             let (path, parameter) = head.split_once([';', '\0']).unwrap_or((head, ""));

@@ -108,8 +108,10 @@ impl Arbiter {
     }
 
     /// Returns false if the sender of `newcomer` has caused a warning of `job` within the cooldown.
+    /// Each conflict that it wins starts afresh, since the last warning named one that is settled.
     fn note_warning(&mut self, newcomer: &Party, job: &Party, now: Timestamp) -> bool {
-        let key = Digest::of(format!("{} {}", newcomer.sender(), job.sequence()));
+        let wins = self.state.winners.awards(newcomer.id()).len();
+        let key = Digest::of(format!("{} {} {wins}", newcomer.sender(), job.sequence()));
         let is_news = self.state.cooldowns.current(&key, now).is_none();
         if is_news {
             let until = now + self.policy.cooldown;

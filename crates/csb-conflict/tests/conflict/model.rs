@@ -241,7 +241,8 @@ impl Model {
             _ => Bout::Win,
         };
         let is_within = below(place(i), place(n));
-        let is_leaf = is_within && place(i) != place(n) && !is_own(i) && n.hops <= i.hops;
+        let is_part = place(i) != place(n) || i.resource.contains('?') && !n.resource.contains('?');
+        let is_leaf = is_within && is_part && !is_own(i) && n.hops <= i.hops;
         let reaches =
             n.resource == i.resource || (is_within && covers(n, i) && !n.resource.contains('?'));
         match bout {

@@ -88,8 +88,39 @@ fn items_are_apart_and_creating_a_parent_spares_its_children() {
         ("approve", "tickets#1", "reject", "tickets#2", false),
         ("delete", "items?id=1", "create", "Items?id=1#x", true),
         ("delete", "items?id=1", "create", "items?", true),
-        ("deny", "web/eu", "allow", "web?x", true),
-        ("deny", "web/eu?x", "allow", "web?y", true),
+        ("deny", "web", "allow", "web/eu?x", true),
+        ("delete", "tickets?id=17", "create", "tickets/18", false),
+        (
+            "deny",
+            "slack/#general",
+            "allow",
+            "slack/#general/pins",
+            true,
+        ),
+        ("pause", "chat/#general", "continue", "chat/#random", false),
+        ("stop", "chat/#general", "start", "chat/bot", false),
+        (
+            "delete",
+            "repo/c#/src",
+            "create",
+            "repo/c#/src/main.cs",
+            true,
+        ),
+        (
+            "disable",
+            "a.json#/flags",
+            "enable",
+            "a.json#/flags/beta",
+            true,
+        ),
+        (
+            "disable",
+            "a.json#/flags/old",
+            "enable",
+            "a.json#/flags/beta",
+            false,
+        ),
+        ("disable", "a.json", "enable", "a.json#/flags/beta", true),
         ("delete", "tickets/17", "创建", "tickets", false),
         ("delete", "tickets/17", "create", "tickets?title=x", false),
         ("delete", "tickets/17", "create", "tickets;a%2Fb/17", true),
@@ -158,6 +189,11 @@ fn the_holder_of_a_leaf_cannot_veto_a_stop_of_the_tree() {
     scene.decide(&tree, &leaf);
     let again = scene.send(stop("deploy").grants(2));
     assert_eq!(again.outcome(), ("lost", Rule::Upheld));
+
+    let mut scene = Scene::new();
+    scene.send(go("deploy?only=eu"));
+    let whole = scene.send(stop("deploy").grants(2));
+    assert_eq!(whole.outcome(), ("pending", Rule::OriginEscalation));
 }
 
 #[test]

@@ -150,3 +150,16 @@ fn a_queued_crowd_tells_since_it_may_hide_a_job() {
     let stop = scene.send(order("b", "stop"));
     assert_eq!(urgent(&mut scene), [stop.conflict_id()]);
 }
+
+#[test]
+fn a_stop_that_the_origin_chose_and_that_is_queued_again_is_told_of_again() {
+    let mut scene = cooling();
+    scene.send(order("a", "continue").on("d/web"));
+    let stop = scene.send(order("b", "stop").on("d/web"));
+    scene.send(order("a", "continue").on("d/web/eu").irreversible());
+    assert_eq!(urgent(&mut scene), [stop.conflict_id()]);
+    scene.decide(&stop, &stop);
+    let next = scene.awaited(&stop).id();
+    assert_ne!(next, stop.conflict_id());
+    assert_eq!(urgent(&mut scene), [next]);
+}
