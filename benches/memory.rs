@@ -174,8 +174,7 @@ fn event(number: u64, step: u64) -> Result<(Event, bool)> {
         (0, _) => Event::new(EventKind::Granted)
             .with("kind", "scoped")
             .with_token(&token),
-        (9, 0..2) => Event::new(EventKind::Revoked)
-            .with_token(&token),
+        (9, 0..2) => Event::new(EventKind::Revoked).with_token(&token),
         (9, 2..8) => Event::new(EventKind::Expired),
         _ => {
             let (task, is_new) = ((step - 1) / 2, step % 2 == 1);
