@@ -21,6 +21,10 @@ const MAX_CHOICE_BYTES: usize = 256;
 /// The value among `choices` that `text` names, whatever its case, width and surrounding space.
 /// A hyphen or a space may stand for an underscore. The refusal calls the value a `noun`.
 pub fn choice<T: Copy>(text: &str, noun: &str, choices: &[(&str, T)]) -> Result<T, Refusal> {
+    // Stored rows come through here too, and folding costs far more than comparing.
+    if let Some((_, value)) = choices.iter().find(|(name, _)| *name == text) {
+        return Ok(*value);
+    }
     let find = |text: &str| {
         if text.len() > MAX_CHOICE_BYTES {
             return None;
