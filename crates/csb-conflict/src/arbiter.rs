@@ -161,8 +161,19 @@ impl Arbiter {
         let Some(party) = self.party(id).filter(|party| !party.is_expired(expires_at)) else {
             return;
         };
-        let party = Arc::new(party.expiring_at(expires_at));
-        self.commit(match self.state.awaited_by(id) {
+        self.replace(party.expiring_at(expires_at));
+    }
+
+    /// Says that a live or pending instruction which was [on hold](Contender::with_hold) can now run.
+    pub fn lift_hold(&mut self, id: InstructionId) {
+        if let Some(party) = self.party(id).filter(|party| party.is_on_hold()) {
+            self.replace(party.off_hold());
+        }
+    }
+
+    fn replace(&mut self, party: Party) {
+        let party = Arc::new(party);
+        self.commit(match self.state.awaited_by(party.id()) {
             Some(conflict) => Effect::PutConflict(Arc::new(Conflict {
                 newcomer: party,
                 ..conflict

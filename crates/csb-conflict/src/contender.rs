@@ -41,6 +41,7 @@ impl Contender {
             args_withheld: false,
             principals: Vec::new(),
             private: false,
+            on_hold: false,
             arrived_at: Timestamp::default(),
             expires_at,
             sequence: 0,
@@ -76,6 +77,16 @@ impl Contender {
     /// Marks everything about this instruction's conflicts as private. No rule reads the mark.
     pub fn with_private(mut self, private: bool) -> Self {
         self.0.private = private;
+        self
+    }
+
+    /// Says that it cannot run yet, as when it awaits an approval. It can lose, or wait on a conflict.
+    ///
+    /// If the rules alone would admit it, the ruling is `Admitted`, yet it displaces nothing and does
+    /// not become live: submit it again once it can run. It does become live, and so keeps its place, if
+    /// the Origin or a vote chooses it. See [`Arbiter::lift_hold`](crate::Arbiter::lift_hold).
+    pub fn with_hold(mut self, is_on_hold: bool) -> Self {
+        self.0.on_hold = is_on_hold;
         self
     }
 
@@ -131,6 +142,9 @@ pub struct Party {
     principals: Vec<Did>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     private: bool,
+    /// It could not run yet, as when it awaited an approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    on_hold: bool,
     arrived_at: Timestamp,
     expires_at: Timestamp,
     /// The order of arrival, which holds within a millisecond and when the clock steps back.
@@ -138,6 +152,17 @@ pub struct Party {
 }
 
 impl Party {
+    pub(crate) fn is_on_hold(&self) -> bool {
+        self.on_hold
+    }
+
+    pub(crate) fn off_hold(&self) -> Self {
+        Self {
+            on_hold: false,
+            ..self.clone()
+        }
+    }
+
     /// The instruction's id.
     pub fn id(&self) -> InstructionId {
         self.id

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, Compact, Object, Raw, Value};
-use crate::{Did, Digest, Quoted, Refusal, Resource};
+use crate::{Did, Digest, Part, Quoted, Refusal, Resource};
 
 /// What an invocation asks for, in a form that constraints and conflict rules can check.
 ///
@@ -128,6 +128,23 @@ impl Instruction {
     /// The arguments, if any. Each call builds them anew.
     pub fn args(&self) -> Object {
         self.args.to_object()
+    }
+
+    /// The arguments as text, for reading where they lie.
+    pub fn args_document(&self) -> json::Document<'_> {
+        self.args.document()
+    }
+
+    /// The one data part `{"resource", "action", "args"}` that a host gets under rules. Its numbers
+    /// are in their JCS form, so `500.0` is `500`.
+    pub fn to_part(&self) -> Part {
+        let asked = serde_json::json!({"resource": self.resource, "action": self.action, "args": self.args});
+        let signed = json::canonical(&asked).ok();
+        Part::data(
+            signed
+                .and_then(|text| serde_json::from_slice(&text).ok())
+                .unwrap_or(asked),
+        )
     }
 
     /// The argument called `name`.

@@ -109,8 +109,12 @@ wire_enum! {
         ScopeViolation = "scope_violation",
         /// The requested level is above the granted one.
         LevelExceeded = "level_exceeded",
-        /// The instruction fails a grant's constraint.
+        /// The instruction fails a rule or a constraint.
         ConstraintViolation = "constraint_violation",
+        /// The instruction would spend more than a budget has left.
+        OverBudget = "over_budget",
+        /// An approver has refused the instruction.
+        Declined = "declined",
         /// The executor does not trust the sender's domain far enough.
         TrustInsufficient = "trust_insufficient",
         /// The sandbox does not allow the operation.

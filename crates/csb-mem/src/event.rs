@@ -148,6 +148,10 @@ csb_envelope::wire_enum! {
         Completed = "completed",
         /// The host gave up on an instruction.
         Failed = "failed",
+        /// The host did nothing of an instruction, so its amounts, its use and its `jti` are free again.
+        NotActed = "not_acted",
+        /// An approver's signed answer on an instruction was issued or counted.
+        Approval = "approval",
         /// An admitted instruction lost its authority before it finished.
         Stopped = "stopped",
         /// A sandbox allowed or refused one operation.

@@ -1,5 +1,6 @@
 //! What the operator sets in `config.toml`.
 
+pub(crate) mod own_rules;
 pub(crate) mod resources;
 mod text;
 
@@ -10,6 +11,8 @@ use std::time::Duration;
 use csb_envelope::settings::{self, Mistake, Reader, Settings, value};
 use csb_envelope::{Language, Refusal, Resource, Scope, json};
 use serde::{Deserialize, Deserializer};
+
+use crate::config::own_rules::OwnRules;
 
 /// A node's numbers and tables. The defaults are the protocol's.
 ///
@@ -28,6 +31,8 @@ pub struct Config {
     ///
     /// Once it lists anything, all else is refused, unless it has the catch-all key `*`.
     pub resources: BTreeMap<Resource, Scope>,
+    /// The executor's own rules, budgets and approvals.
+    pub policy: OwnRules,
     /// What one principal can make the node hold.
     pub quotas: Quotas,
     /// Clock tolerance, chain length, key lifetimes and nonces (DEL-006).
@@ -104,6 +109,10 @@ pub struct Quotas {
     /// Unacknowledged host events about one sender's instructions: 100,000. None is dropped. Past
     /// the quota, that sender's new instructions are refused.
     pub host_events: usize,
+    /// Messages of one sender that are kept because they need approval: 1,000.
+    pub kept_messages: usize,
+    /// The bytes of those messages together: 64 MiB.
+    pub kept_bytes: usize,
     /// How long after its expiry an instruction can still be rechecked and reported on: 1 h. A
     /// sender at its quota gives up its expired ones sooner.
     pub retry_window: Duration,
@@ -118,6 +127,8 @@ impl Default for Quotas {
             unseen_revocations: 100_000,
             spent_ids: 10_000_000,
             host_events: 100_000,
+            kept_messages: 1000,
+            kept_bytes: 64 << 20,
             retry_window: Duration::from_secs(3600),
         }
     }
@@ -134,6 +145,8 @@ impl Settings for Quotas {
             ("unseen_revocations", &mut self.unseen_revocations),
             ("spent_ids", &mut self.spent_ids),
             ("host_events", &mut self.host_events),
+            ("kept_messages", &mut self.kept_messages),
+            ("kept_bytes", &mut self.kept_bytes),
         ] {
             file.set(name, quota, value::count)?;
         }

@@ -9,12 +9,14 @@
 //! | Requests | `admission`, `work`, `sending`, `statements`, `introduction`, `erasure`, `restore` | Answer a message, the host or a statement |
 //! | Reviews | `reviews` | Stop what a change has left without authority |
 //! | Changes | `rulings`, `grants`, `phase`, `notices` | Move an instruction or a grant on |
-//! | Questions | `standing`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
+//! | Questions | `standing`, `allowances`, `dry_run`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
 //! | State | `state`, `upgrade` | Keep the rows |
 
 mod admission;
+mod allowances;
 mod clock_jumps;
 pub(crate) mod domain_view;
+pub(crate) mod dry_run;
 pub(crate) mod erasure;
 mod grants;
 pub(crate) mod host_event;

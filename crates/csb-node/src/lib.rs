@@ -10,10 +10,12 @@ mod home;
 mod node;
 
 pub use clock::{Clock, ManualClock};
+pub use config::own_rules::OwnRules;
 pub use config::{Config, Quotas};
 pub use csb_mem::DelegationStatus;
 pub use csb_trust::{Introduction, TaskStatus};
 pub use engine::domain_view::DomainView;
+pub use engine::dry_run::DryRun;
 pub use engine::host_event::HostEvent;
 pub use engine::imported::Imported;
 pub use engine::report::Report;
@@ -21,11 +23,13 @@ pub use engine::state::delegation::Delegation;
 pub use engine::state::host_events::HostEventKind;
 pub use engine::state::settings::Block;
 pub use engine::task_result::TaskResult;
-pub use engine::verdict::{Admitted, Status, Verdict};
+pub use engine::verdict::{Admitted, Awaits, Status, Verdict};
 pub use error::Error;
 #[cfg(feature = "postgres")]
 pub use home::database::Database;
 pub use node::Node;
+pub use node::approvals::Approvals;
+pub use node::budgets::Budgets;
 pub use node::builder::Builder;
 pub use node::keys::Rotation;
 pub use node::restore::Restored;

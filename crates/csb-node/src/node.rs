@@ -4,7 +4,9 @@
 //! module is one group of [`Node`]'s methods.
 
 mod admitting;
+pub(crate) mod approvals;
 mod backup;
+pub(crate) mod budgets;
 pub(crate) mod builder;
 mod conflicts;
 #[cfg(feature = "postgres")]

@@ -87,9 +87,7 @@ impl Authorized {
         let chain_ends = Link::standing(links, directory, revocations, now)?;
         let sender = key.owner();
         let grantor = links.first().map_or(sender, Link::issuer);
-        directory
-            .caps(sender)?
-            .check(sender, grantor, scopes, level)?;
+        directory.check_caps(sender, grantor, (scopes, level))?;
         Ok(key_ends.min(chain_ends))
     }
 }

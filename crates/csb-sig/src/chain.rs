@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claims::{check_in_seconds, check_unexpired};
 use crate::grant::broken;
+use crate::rules::Allowance;
 use crate::{Grant, Identity, Policy, Terms, pasted};
 
 /// The grants that lead from an Origin to a holder, root first. It is unverified.
@@ -126,9 +127,9 @@ impl Chain {
     }
 
     /// Checks each grant, and names the one at fault.
-    pub(crate) fn each(
-        &self,
-        mut check: impl FnMut(&Grant) -> Result<(), Refusal>,
+    pub(crate) fn each<'a>(
+        &'a self,
+        mut check: impl FnMut(&'a Grant) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         self.0
             .iter()
@@ -196,11 +197,15 @@ impl Chain {
         Ok(())
     }
 
-    pub(crate) fn check_constraints(
+    /// What the constraints of every grant make of `instruction` at `executor`.
+    ///
+    /// It checks no signature, date or scope, and spends nothing.
+    pub fn allow(
         &self,
         instruction: Option<&Instruction>,
-    ) -> Result<(), Refusal> {
-        self.each(|grant| grant.constraints().check(instruction))
+        executor: &Did,
+    ) -> Result<Allowance, Refusal> {
+        Allowance::of_chain(self, instruction, executor)
     }
 }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp, typed};
+use csb_envelope::{Code, Did, Domain, Level, Quoted, Refusal, Scopes, Timestamp, typed};
 
 use crate::caps::CapsInForce;
 use crate::claims::seconds;
@@ -340,6 +340,16 @@ impl Directory {
 
     pub(crate) fn caps(&self, did: &Did) -> Result<CapsInForce<'_>, Refusal> {
         Ok(self.known(did)?.caps_in_force())
+    }
+
+    /// Checks that the caps of `sender` let it ask for `scopes` at `level`, on the authority of `grantor`.
+    pub fn check_caps(
+        &self,
+        sender: &Did,
+        grantor: &Did,
+        (scopes, level): (&Scopes, Level),
+    ) -> Result<(), Refusal> {
+        self.caps(sender)?.check(sender, grantor, scopes, level)
     }
 
     fn record(&self, key: &KeyRef) -> Option<(&Principal, &KeyRecord)> {

@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use csb_envelope::json::{Compact, Flat, Raw};
+use csb_envelope::json::{Flat, Raw};
 use csb_envelope::{
     Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
 };
@@ -77,11 +77,9 @@ impl Grant {
                 .unwrap_or(false),
             max_uses,
             private: members.optional("private", Raw::flag)?.unwrap_or(false),
-            constraints: Constraints(
-                constraints
-                    .map(|claim| Compact::of(&claim.to_object()))
-                    .unwrap_or_default(),
-            ),
+            constraints: constraints
+                .map(|claim| Constraints::unchecked(&claim.to_object()))
+                .unwrap_or_default(),
             supersedes: (members.optional("supersedes", |claim| Ok(read_supersedes(claim)))?)
                 .flatten()
                 .map(Box::new),

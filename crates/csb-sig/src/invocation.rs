@@ -2,13 +2,13 @@ use std::sync::{Arc, OnceLock};
 
 use csb_envelope::json::{Flat, Raw};
 use csb_envelope::{
-    Authority, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, Part, Quoted,
-    Refusal, Scopes, Timestamp,
+    Authority, Carrier, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, Part,
+    Quoted, Refusal, Scopes, Timestamp,
 };
 
 use crate::claims::{Claims, check_in_seconds};
 use crate::token::{Jws, check_density, check_kind};
-use crate::{Chain, Directory, Grant, GrantCache, KeyRef};
+use crate::{Chain, Directory, Grant, GrantCache, KeyRef, Token};
 
 /// The token that a holder signs for each send, with the grants and content that came with it.
 ///
@@ -159,6 +159,36 @@ impl Invocation {
         &self.jws.text
     }
 
+    /// The hash of the compact text, by which an [`Approval`](crate::Approval) names it.
+    pub fn digest(&self) -> Digest {
+        self.jws.digest()
+    }
+
+    /// A request with all that it signs and the grants that came with it, and nothing else.
+    pub fn to_envelope(&self) -> Result<Envelope, Refusal> {
+        let token: Token = self.as_str().parse()?;
+        let claim = |name| {
+            token
+                .claims()
+                .get(name)?
+                .as_str()
+                .filter(|id| !id.is_empty())
+        };
+        let mut envelope = Envelope::new(Carrier::default(), "pending", &self.parts)?;
+        if let Some(id) = claim("task_id") {
+            envelope = envelope.with_task_id(id)?;
+        }
+        if let Some(id) = claim("context_id") {
+            envelope = envelope.with_context_id(id)?;
+        }
+        let grants = self.chain.grants().iter().map(Grant::as_str);
+        envelope.with_authority(&Authority::signed(grants, self.as_str()), None)
+    }
+
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
     /// The grants that came with it.
     pub fn chain(&self) -> &Chain {
         &self.chain
@@ -263,29 +293,38 @@ impl SignedInvocation {
                 reason,
                 "Sign the message as it is sent: `msg_hash` covers the JCS form of its parts.",
             )),
-            None => Ok(VerifiedInvocation(self.clone(), executor.clone())),
+            None => Ok(VerifiedInvocation {
+                signed: self.clone(),
+                executor: executor.clone(),
+                instruction_alone: None,
+            }),
         }
     }
 }
 
 /// A fresh invocation, signed for this executor and for this very message.
 #[derive(Clone, Debug)]
-pub struct VerifiedInvocation(SignedInvocation, Did);
+pub struct VerifiedInvocation {
+    signed: SignedInvocation,
+    executor: Did,
+    /// What stands in for the message's parts under rules. It is built when it is first read.
+    instruction_alone: Option<OnceLock<Arc<[Part]>>>,
+}
 
 impl VerifiedInvocation {
     /// Who signed it.
     pub fn sender(&self) -> &Did {
-        self.0.sender()
+        self.signed.sender()
     }
 
     /// The executor that it was verified for.
     pub fn executor(&self) -> &Did {
-        &self.1
+        &self.executor
     }
 
     /// The key that signed it.
     pub fn key(&self) -> &KeyRef {
-        &self.0.key
+        &self.signed.key
     }
 
     /// The instruction's id.
@@ -295,11 +334,29 @@ impl VerifiedInvocation {
 
     /// What it says.
     pub fn claims(&self) -> &Invocation {
-        &self.0.invocation
+        &self.signed.invocation
     }
 
-    /// The content that it signs.
+    /// The content that it signs. In an [`Authorized`](crate::Authorized) under rules that do not say
+    /// `text`, that is the [instruction alone](Instruction::to_part).
     pub fn parts(&self) -> &Arc<[Part]> {
-        &self.claims().parts
+        let build = || {
+            self.claims()
+                .instruction()
+                .map(Instruction::to_part)
+                .into_iter()
+                .collect()
+        };
+        match &self.instruction_alone {
+            Some(parts) => parts.get_or_init(build),
+            None => &self.claims().parts,
+        }
+    }
+
+    pub(crate) fn withholding_text(&self, withholds: bool) -> Self {
+        Self {
+            instruction_alone: withholds.then(OnceLock::new),
+            ..self.clone()
+        }
     }
 }

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+mod approval;
+mod approval_request;
 mod authorized;
 mod caps;
 mod chain;
@@ -29,6 +31,7 @@ mod principal;
 mod public_key;
 mod replay;
 mod revocation;
+pub mod rules;
 mod secret_key;
 mod statement;
 mod strict;
@@ -43,6 +46,8 @@ pub use csb_envelope as envelope;
 /// The ordered tables in which nonces, uses and revocations can be kept, for a host with its own storage.
 pub use csb_table as table;
 
+pub use approval::Approval;
+pub use approval_request::{ApprovalRequest, VerifiedRequest};
 pub use authorized::Authorized;
 pub use caps::Caps;
 pub use chain::Chain;

@@ -9,12 +9,14 @@ use csb_envelope::{
 use serde_json::json;
 
 use crate::claims::{Claims, check_unexpired};
+use crate::rules::Allowance;
 use crate::secret_key::random_id;
-use crate::{Chain, Identity, Invocation, Token};
+use crate::{Chain, Grant, Identity, Invocation, Token};
 
 /// An instruction that is yet to be signed.
 ///
-/// By default it stays live for 600 s and goes as an A2A 1.0 `SendMessage`.
+/// By default it goes as an A2A 1.0 `SendMessage`, and stays live for 600 s. If a grant's rule needs
+/// approval it has a day, or across domains the hour that §5.4.3 allows.
 #[derive(Clone, Debug)]
 pub struct Order {
     executor: Did,
@@ -22,7 +24,7 @@ pub struct Order {
     level: Level,
     parts: Vec<Part>,
     instruction: Option<Instruction>,
-    lifetime: Duration,
+    lifetime: Option<Duration>,
     jti: Option<String>,
     task_id: Option<String>,
     context_id: Option<String>,
@@ -40,7 +42,7 @@ impl Order {
             level,
             parts: Vec::new(),
             instruction: None,
-            lifetime: Duration::from_secs(600),
+            lifetime: None,
             jti: None,
             task_id: None,
             context_id: None,
@@ -73,7 +75,7 @@ impl Order {
     /// Sets how long the instruction stays live. The executor cuts it to the chain's end.
     #[must_use]
     pub fn with_lifetime(mut self, lifetime: Duration) -> Self {
-        self.lifetime = lifetime;
+        self.lifetime = Some(lifetime);
         self
     }
 
@@ -127,6 +129,40 @@ impl Order {
         &self.executor
     }
 
+    /// The scopes and the level that it asks for.
+    pub fn reach(&self) -> (&Scopes, Level) {
+        (&self.scopes, self.level)
+    }
+
+    /// What it asks for, if it says so in a form that can be checked.
+    pub fn instruction(&self) -> Option<&Instruction> {
+        self.instruction.as_ref()
+    }
+
+    /// A dry run with no keys or state: checks the audience, expiry, scopes, level and constraints of
+    /// `chain`, and says what its rules would ask.
+    pub fn check_under(&self, chain: &Chain, now: Timestamp) -> Result<Allowance, Refusal> {
+        chain.each(|grant| {
+            grant.check_audience(&self.executor)?;
+            check_unexpired(grant.expires_at(), now)
+        })?;
+        chain.check_reach(&self.scopes, self.level)?;
+        chain.allow(self.instruction.as_ref(), &self.executor)
+    }
+
+    /// How long it would stay live, if `chain` gave it `allowance`.
+    pub fn lifetime_under(&self, chain: &Chain, allowance: &Allowance) -> Duration {
+        let domain = self.executor.domain();
+        let is_local =
+            |grant: &Grant| grant.grantor().is_in(&domain) && grant.holder().is_in(&domain);
+        self.lifetime
+            .unwrap_or(Duration::from_secs(match allowance.quorums() {
+                [] => 600,
+                _ if chain.grants().iter().all(is_local) => 24 * 3600,
+                _ => 3600,
+            }))
+    }
+
     /// Signs the order under `chain`, with a fresh nonce. It must arrive within 5 s.
     ///
     /// An order that the chain does not cover is refused here, as the executor would refuse it.
@@ -137,12 +173,8 @@ impl Order {
         now: Timestamp,
     ) -> Result<Message, Refusal> {
         chain.check_holder(sender.did())?;
-        chain.each(|grant| {
-            grant.check_audience(&self.executor)?;
-            check_unexpired(grant.expires_at(), now)
-        })?;
-        chain.check_reach(&self.scopes, self.level)?;
-        chain.check_constraints(self.instruction.as_ref())?;
+        let allowance = self.check_under(chain, now)?;
+        let lifetime = self.lifetime_under(chain, &allowance);
 
         let mut envelope = Envelope::new(self.carrier, &random_id()?, &self.parts)?;
         if let Some(id) = &self.task_id {
@@ -159,7 +191,7 @@ impl Order {
             parties,
             &audience,
             (&self.scopes, self.level),
-            (now, now + self.lifetime),
+            (now, now + lifetime),
         )?;
         let own: [(&str, Option<Value>); 8] = [
             ("csb_use", Some("invocation".into())),

@@ -94,7 +94,7 @@ impl Terms {
         self
     }
 
-    /// Puts conditions on every instruction under the grant.
+    /// Puts [rules](crate::rules) or conditions on every instruction under the grant.
     #[must_use]
     pub fn with_constraints(mut self, constraints: Constraints) -> Self {
         self.constraints = constraints;
@@ -163,7 +163,12 @@ impl Terms {
             (&self.scopes, self.level),
             (now, expires_at),
         )?;
-        let constraints = self.constraints.as_json();
+        let only_executor = match audience {
+            [Audience::Principal(executor)] => Some(executor),
+            _ => None,
+        };
+        let constraints = self.constraints.to_claim(only_executor)?;
+        self.check_budgets_within(audience)?;
         let id = match &self.id {
             Some(chosen) => chosen.clone(),
             None => format!("{RANDOM_ID_PREFIX}{}", random_id()?),
@@ -222,7 +227,23 @@ impl Terms {
             ));
         }
         self.id.as_deref().map_or(Ok(()), check_id)?;
-        self.constraints.validate()
+        Ok(self.constraints.validate()?)
+    }
+
+    fn check_budgets_within(&self, audience: &[Audience]) -> Result<(), Refusal> {
+        for (name, _, at) in self.constraints.budgets() {
+            if let Some(at) = at.filter(|at| !audience.iter().any(|it| it.includes(at))) {
+                return Err(Refusal::new(
+                    Code::WrongAudience,
+                    format!(
+                        "the budget {} is counted at {at}, where the grant does not count",
+                        Quoted::new(name)
+                    ),
+                    "Add that executor to the grant's audience, or correct the budget's `at`.",
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

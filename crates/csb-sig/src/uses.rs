@@ -8,8 +8,9 @@ use crate::Link;
 
 /// Counts the uses of grants that have `max_uses`.
 ///
-/// A count is dropped a day after its grant expires, and that expiry becomes the issuer's floor,
-/// so a clock that steps back does not refill the grant.
+/// A count belongs to an issuer and a `delegation_id`, so renewing a grant does not refill it. It is
+/// kept until it is [pruned](Self::prune), which a node never does. The expiry of a pruned count's
+/// grant becomes its issuer's floor, so a clock that steps back does not refill that grant.
 #[derive(Clone, Debug, Default)]
 pub struct UseCounter {
     counts: Table<DelegationRef, Count>,
@@ -101,7 +102,7 @@ impl UseCounter {
         self.adjust(link, |used| used.saturating_add(1))
     }
 
-    /// Gives back the use of an instruction that waited and was then refused.
+    /// Gives back the use of an instruction that waited and was then refused, or was not acted on.
     pub fn refund(&mut self, link: &Link) -> Option<UseRow> {
         self.adjust(link, |used| used.saturating_sub(1))
     }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::chain::check_length;
 use crate::claims::check_unexpired;
 use crate::grant::broken;
+use crate::rules::Allowance;
 use crate::{
     Authorized, Chain, Directory, Grant, KeyRef, Revocation, Revocations, VerifiedInvocation,
 };
@@ -66,6 +67,8 @@ impl VerifiedChain {
 
     /// Checks that this chain covers `invocation`: its holder, revocations, scope, level and
     /// constraints, and the caps in each principal's document.
+    ///
+    /// It keeps no state, so it refuses an instruction whose deciding rule has `spend` or `approval`.
     pub fn authorize(
         &self,
         invocation: &VerifiedInvocation,
@@ -73,6 +76,20 @@ impl VerifiedChain {
         revocations: &Revocations,
         now: Timestamp,
     ) -> Result<Authorized, Refusal> {
+        let (authorized, allowance) =
+            self.authorize_on_terms(invocation, directory, revocations, now)?;
+        allowance.check_needs_no_state().map(|()| authorized)
+    }
+
+    /// Like [`authorize`](Self::authorize), for an executor that will itself make the charges of the
+    /// [`Allowance`], and run nothing until its quorums are met.
+    pub fn authorize_on_terms(
+        &self,
+        invocation: &VerifiedInvocation,
+        directory: &Directory,
+        revocations: &Revocations,
+        now: Timestamp,
+    ) -> Result<(Authorized, Allowance), Refusal> {
         let (sender, claims) = (invocation.sender(), invocation.claims());
         // The chain may have been verified for another executor than the invocation was.
         self.chain
@@ -125,23 +142,24 @@ impl VerifiedChain {
         self.chain.check_reach(claims.scopes(), claims.level())?;
 
         let grantor = self.links.first().map_or(sender, Link::issuer);
-        directory
-            .caps(sender)?
-            .check(sender, grantor, claims.scopes(), claims.level())?;
-        self.chain.check_constraints(claims.instruction())?;
-        Ok(Authorized {
+        directory.check_caps(sender, grantor, (claims.scopes(), claims.level()))?;
+        let allowance = self
+            .chain
+            .allow(claims.instruction(), invocation.executor())?;
+        let authorized = Authorized {
             principals: std::iter::once(grantor)
                 .chain(self.links.iter().map(|link| link.grant.holder()))
                 .cloned()
                 .collect(),
             grantor: grantor.clone(),
             links: self.links.clone(),
-            invocation: invocation.clone(),
+            invocation: invocation.withholding_text(allowance.withholds_text()),
             expires_at: claims
                 .expires_at()
                 .min(ends_at)
                 .min(directory.standing(invocation.key(), now)?),
-        })
+        };
+        Ok((authorized, allowance))
     }
 }
 

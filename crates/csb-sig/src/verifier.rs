@@ -20,6 +20,9 @@ use crate::{
 /// 5. Store a [`snapshot`](Self::snapshot) whenever the [`revision`](Self::revision) has changed,
 ///    before acting, and [`restore`](Self::restore) it at start-up.
 ///
+/// It counts no budget and awaits no approval, so it refuses an instruction whose deciding
+/// [rule](crate::rules) has either.
+///
 /// Without step 5, a restart forgets revocations, key changes, spent uses and nonces. A revoked or
 /// used-up grant then works again.
 #[derive(Clone, Debug)]

@@ -33,6 +33,7 @@ pub(crate) fn chain(
         }
     }
     let mut outcome = Assessment {
+        domains: Vec::new(),
         cross_domain: !foreign.is_empty(),
         hops: 0,
         level: facts.level,
@@ -92,6 +93,7 @@ impl Assessor<'_> {
                 path.expires_at(),
             ));
             self.outcome.hops = self.outcome.hops.max(path.hops());
+            (self.outcome.domains).extend(path.domains().iter().skip(1).cloned());
             until = until.min(path.expires_at());
         }
         self.outcome.trusted_until = Some(until);

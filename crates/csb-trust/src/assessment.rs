@@ -21,6 +21,8 @@ pub struct Assessment {
     pub(crate) auto_approved: bool,
     pub(crate) trusted_until: Option<Timestamp>,
     pub(crate) steps: Vec<String>,
+    #[serde(skip)]
+    pub(crate) domains: Vec<Domain>,
 }
 
 impl Assessment {
@@ -32,6 +34,11 @@ impl Assessment {
     /// How far away the farthest principal is.
     pub fn hops(&self) -> u8 {
         self.hops
+    }
+
+    /// The other domains that the chain has a principal of, or is trusted through.
+    pub fn domains(&self) -> &[Domain] {
+        &self.domains
     }
 
     /// The level here. It is `inform` whenever there are no [`scopes`](Self::scopes).

@@ -20,6 +20,8 @@ csb_envelope::wire_enum! {
         Completed = "completed",
         /// The host reports that it failed.
         Failed = "failed",
+        /// The host reports that it did nothing, so it may be sent again under the same `jti`.
+        NotActed = "not_acted",
     }
 }
 

@@ -7,8 +7,8 @@ pub use csb_envelope::{
 };
 pub use csb_node::*;
 pub use csb_sig::{
-    Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, SecretKey, Signer, Terms,
-    Token,
+    ApprovalRequest, Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, SecretKey,
+    Signer, Terms, Token, VerifiedRequest,
 };
 pub use csb_trust::TrustedDomain;
 
@@ -48,6 +48,14 @@ pub mod push {
         Channel, ChannelTerms, Channels, Config, ConfigError, Cursor, Delivery, Dispatcher,
         Failure, Held, Kind, Naming, Notice, NoticeId, Policy, Priority, Receipt, Session, Status,
         Subscribers,
+    };
+}
+
+/// Rules, budgets and approvers, to put in a grant's [`Constraints`]. The counters themselves are in `csb-sig`.
+pub mod rules {
+    pub use csb_sig::rules::{
+        Allowance, Amount, Approvers, Balance, Budget, Charge, Check, Limit, Quorum, Rule,
+        RuleSource,
     };
 }
 

@@ -17,7 +17,12 @@ use crate::{Conflict, ConflictLog, Event, Party, Side, Stage, Step, wording};
 impl Arbiter {
     /// The only way to become live: by a hearing against what is live at this moment.
     pub(super) fn rule(&mut self, newcomer: Arc<Party>, now: Timestamp) -> Ruling {
-        let log = match self.hearing(&newcomer, now).judge() {
+        let judgment = self.hearing(&newcomer, now).judge();
+        if newcomer.is_on_hold() && self.must_stand_aside(&newcomer, &judgment) {
+            self.forget_awards(newcomer.id());
+            return Ruling::Admitted { log: None };
+        }
+        let log = match judgment {
             Judgment::Clear(overlap) => overlap.map(|bout| {
                 let conflict = self.frame(&newcomer, &bout, &[], now);
                 self.close(conflict, None, Resolver::Rules, &[], now)
@@ -52,6 +57,15 @@ impl Arbiter {
         self.warn_of_late_job(&newcomer, now);
         self.commit(Effect::PutLive(newcomer));
         Ruling::Admitted { log }
+    }
+
+    /// An instruction that cannot run yet must not stop another, or stand in its way, by the rules alone.
+    fn must_stand_aside(&self, on_hold: &Party, judgment: &Judgment) -> bool {
+        match judgment {
+            Judgment::Clear(_) => self.state.winners.awards(on_hold.id()).is_empty(),
+            Judgment::Wins(..) => true,
+            _ => false,
+        }
     }
 
     /// Gives an open conflict to `winner`, by a vote, or by a decision that has `named` one of them.

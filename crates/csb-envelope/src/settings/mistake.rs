@@ -8,6 +8,15 @@ pub struct Mistake {
     path: Vec<String>,
     rival: Option<Vec<String>>,
     refusal: Refusal,
+    /// The steps of `path` as the reason names them, where `refusal` does not yet.
+    place: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Step {
+    Name(String),
+    /// A place in a list, from 0.
+    Item(usize),
 }
 
 impl Mistake {
@@ -16,6 +25,7 @@ impl Mistake {
             path: owned(path),
             rival: None,
             refusal: refusal.within(Place(path)),
+            place: Vec::new(),
         }
     }
 
@@ -28,7 +38,24 @@ impl Mistake {
         }
     }
 
-    /// The names that lead to the setting, outermost first, as the file spells them.
+    /// The same mistake, as seen from the table that has it in its member `name`.
+    #[must_use]
+    pub fn under(mut self, name: &str) -> Self {
+        self.path.insert(0, name.into());
+        self.place.insert(0, Step::Name(name.into()));
+        self
+    }
+
+    /// The same mistake, as seen from the list that has it at `position`, from 0.
+    #[must_use]
+    pub fn at_item(mut self, position: usize) -> Self {
+        self.path.insert(0, position.to_string());
+        self.place.insert(0, Step::Item(position));
+        self
+    }
+
+    /// The names that lead to the setting, outermost first, as the file spells them. An item of a
+    /// list is named by its position, from 0.
     pub fn path(&self) -> &[String] {
         &self.path
     }
@@ -39,15 +66,40 @@ impl Mistake {
     }
 }
 
+/// A mistake in the value that is being read. Each reader above it says [where](Mistake::under) that is.
+impl From<Refusal> for Mistake {
+    fn from(refusal: Refusal) -> Self {
+        Self {
+            path: Vec::new(),
+            rival: None,
+            refusal,
+            place: Vec::new(),
+        }
+    }
+}
+
 impl From<Mistake> for Refusal {
     fn from(mistake: Mistake) -> Self {
-        mistake.refusal
+        let runs = mistake
+            .place
+            .chunk_by(|a, b| matches!((a, b), (Step::Name(_), Step::Name(_))));
+        runs.rev().fold(mistake.refusal, |refusal, run| match run {
+            [Step::Item(position)] => refusal.within(format_args!("item {}", position + 1)),
+            names => {
+                let names = names.iter().filter_map(|step| match step {
+                    Step::Name(name) => Some(name.as_str()),
+                    Step::Item(_) => None,
+                });
+                refusal.within(Place(&Vec::from_iter(names)))
+            }
+        })
     }
 }
 
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. {}", self.refusal.reason(), self.refusal.next_step())
+        let refusal = Refusal::from(self.clone());
+        write!(f, "{}. {}", refusal.reason(), refusal.next_step())
     }
 }
 

@@ -7,11 +7,12 @@ mod retries;
 use std::sync::Arc;
 
 use csb_conflict::Contender;
-use csb_envelope::{Code, Did, Part, Refusal, SandboxLevel, Timestamp};
-use csb_sig::{Authorized, KeyStatement, Token, VerifiedChain, VerifiedInvocation};
+use csb_envelope::{Code, Did, MAX_MESSAGE_BYTES, Part, Refusal, SandboxLevel, Timestamp};
+use csb_sig::rules::Allowance;
+use csb_sig::{Authorized, Invocation, KeyStatement, Token, VerifiedChain, VerifiedInvocation};
 
 use crate::engine::Engine;
-use crate::engine::phase::{Transition, expired};
+use crate::engine::phase::{Arrival, Transition, expired};
 use crate::engine::request::{Checked, Checks, Request, pass_over};
 use crate::engine::standing::Localised;
 use crate::engine::state::State;
@@ -250,24 +251,62 @@ impl Engine<'_> {
 
         let (state, now) = (&*self.state, self.now);
         let localised = chain
-            .authorize(invocation, state.directory(), &state.revocations, now)
-            .and_then(|authorized| {
-                state.check_local_policy(&authorized, &known, request.sandbox_hint, now)
+            .authorize_on_terms(invocation, state.directory(), &state.revocations, now)
+            .and_then(|(authorized, allowance)| {
+                let localised =
+                    state.check_local_policy(&authorized, &known, request.sandbox_hint, now)?;
+                Ok((localised, allowance))
             });
         let parts = invocation.parts().clone();
-        let verdict = localised.and_then(|it| self.take_in(it, Some(claims.as_str()), parts));
+        let verdict = localised.and_then(|(localised, allowance)| {
+            self.take_in(localised, allowance, Some(claims), parts)
+        });
         verdict.unwrap_or_else(|refusal| {
             self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
         })
     }
 
-    /// Makes room for an instruction that has passed every check, has it ruled on, and stores it.
+    /// Adds the executor's own rules to what the grants allow, and checks the budgets. Returns the
+    /// message to keep, if it needs approval.
+    fn check_rules(
+        &mut self,
+        localised: &mut Localised,
+        allowance: &mut Allowance,
+        invocation: Option<&Invocation>,
+    ) -> Result<Option<String>, Refusal> {
+        let (state, task, now) = (&mut *self.state, &mut localised.task, self.now);
+        let parties = (task.principals(), &*localised.domains);
+        state.add_own_rules(allowance, task.instruction.as_ref(), parties, now)?;
+        state.budgets.rewind(allowance.charges(), state.latest(now));
+        state.check_affordable(allowance, now)?;
+        // A legacy message has no `instruction`, so it meets no rule.
+        let Some(invocation) = invocation else {
+            return Ok(None);
+        };
+        task.take_on(allowance, || invocation.digest());
+        if !task.lacks_approvals() {
+            return Ok(None);
+        }
+        let message = invocation.to_envelope()?.to_string();
+        if message.len() > MAX_MESSAGE_BYTES {
+            let reason = format!(
+                "the message would be over {MAX_MESSAGE_BYTES} bytes as its approvers get it"
+            );
+            return Err(Refusal::new(Code::TooLarge, reason, "Send less with it."));
+        }
+        (state.contents).check_room(task.sender(), message.len(), &state.config.quotas)?;
+        Ok(Some(message))
+    }
+
+    /// Makes the last checks of an instruction, makes room for it, has it ruled on, and stores it.
     fn take_in(
         &mut self,
-        localised: Localised,
-        invocation: Option<&str>,
+        mut localised: Localised,
+        mut allowance: Allowance,
+        invocation: Option<&Invocation>,
         parts: Arc<[Part]>,
     ) -> Result<Verdict, Refusal> {
+        let to_keep = self.check_rules(&mut localised, &mut allowance, invocation)?;
         let (sender, quota) = (
             localised.task.sender(),
             self.state.config.quotas.instructions,
@@ -285,7 +324,17 @@ impl Engine<'_> {
         let needs_notice = localised.needs_notice;
         let (task, placement) = self.submit_to_arbiter(localised);
         let conflict = placement.conflict;
-        let (task, _) = self.set_phase(task, Transition::Arrive(placement, invocation));
+        let arrival = Arrival {
+            invocation: invocation.map(Invocation::as_str),
+            own_rules: self.state.own_rules_record(&allowance),
+        };
+        let (task, _) = self.set_phase(task, Transition::Arrive(placement, arrival));
+        if let Some(message) = to_keep.filter(|_| task.awaits_approval()) {
+            self.state
+                .contents
+                .put(task.id, task.sender(), message.into());
+            self.ask_approvers(&task);
+        }
         if needs_notice && !matches!(task.phase(), Phase::Refused(_)) {
             self.notify_cross_domain(&task);
         }

@@ -181,12 +181,21 @@ impl Engine<'_> {
         self.set_phase(task, Transition::Reinstate);
     }
 
-    /// Submits afresh an instruction that expired while it was pending.
+    /// Submits afresh an instruction that expired while it was pending. One that awaited approval has
+    /// lost its content, and must be sent again.
     fn wait_again(&mut self, task: &Task) {
         let grant = self.state.grant_of(task);
-        if let Ok(waiting) = self.state.reassess(task, self.now)
+        let pending = task.clone().in_phase(Phase::AwaitingMapping);
+        if let Ok(mut waiting) = self.state.reassess(&pending, self.now)
+            && !waiting.task.lacks_approvals()
+            && (self
+                .state
+                .budgets
+                .check(task.charges(), self.state.latest(self.now)))
+            .is_ok()
             && grant.is_none_or(|grant| self.state.uses.check(&grant.link).is_ok())
         {
+            waiting.task = waiting.task.in_phase(task.phase().clone());
             self.resubmit(waiting);
         }
     }

@@ -135,7 +135,7 @@ impl State {
         let (mut found, mut last) = (Vec::new(), None);
         for (number, task) in self
             .instructions
-            .tagged(Reliance::Mapping.tag(), after)
+            .tagged(Reliance::Confirmation.tag(), after)
             .take(BATCH)
         {
             last = Some(number);

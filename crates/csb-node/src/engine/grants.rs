@@ -97,7 +97,7 @@ impl Engine<'_> {
         self.state.grants.remove(digest);
     }
 
-    /// Makes active again a grant that expired by a wrong clock. In the ledger it begins anew.
+    /// Makes active again a grant that expired by a wrong clock, or has got a use back. In the ledger it begins anew.
     pub(crate) fn reinstate_grant(&mut self, known: &Delegation) {
         let active = Delegation {
             status: DelegationStatus::Active,

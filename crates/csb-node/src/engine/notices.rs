@@ -7,7 +7,7 @@ use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage
 use csb_envelope::{Did, Timestamp};
 use csb_mem::{EventKind, Reader};
 use csb_push::{Draft, DropRule, Event, Kind, Naming, Notice, Privacy, Side};
-use csb_sig::{KeyRecord, KeyState, Token};
+use csb_sig::{KeyRecord, Token};
 
 use crate::engine::Engine;
 use crate::engine::state::State;
@@ -98,6 +98,10 @@ impl Engine<'_> {
             self.raise(&draft, &self.origins());
         }
     }
+
+    pub(super) fn ask_approvers(&mut self, _task: &Task) {}
+
+    pub(super) fn stop_asking_approvers(&mut self, _id: csb_envelope::InstructionId) {}
 
     pub(crate) fn notify_result(&mut self, task: &Task, status: &str, result: Option<&Token>) {
         let draft = Draft::task_result(
@@ -288,18 +292,8 @@ impl Engine<'_> {
         outbox.tell(draft, recipients, &config.notices, self.now);
     }
 
-    /// The Origins of this domain that are pinned here.
     fn origins(&self) -> Vec<Did> {
-        let directory = self.state.directory();
-        let is_pinned =
-            |key: &KeyRecord| key.state(self.now, directory.policy()) != KeyState::Withdrawn;
-        let local = directory
-            .principals()
-            .filter(|known| known.did().is_origin() && known.did().is_in(directory.domain()));
-        local
-            .filter(|origin| origin.keys().iter().any(is_pinned))
-            .map(|origin| origin.did().clone())
-            .collect()
+        self.state.origins(self.now)
     }
 
     /// A conflict as `recipient` may hear of it, with the commands by which they choose a side.

@@ -1,12 +1,12 @@
 //! The one place where an instruction changes phase.
 //!
 //! ```text
-//! Arrive ──► AwaitingMapping ──► AwaitingRuling ──► Admitted ──► Started ──► Finished
-//!    │              │                  │              │  │          │
-//!    └──────────────┴──► Refused ◄─────┘      Lapsed ◄┘  └► Stopped ◄┘
+//! Arrive ─► AwaitingMapping ─► AwaitingRuling ◄─► AwaitingApproval ─► Admitted ─► Started ─► Finished
+//!    │             │                 │                   │             │  │         │
+//!    └─────────────┴────► Refused ◄──┴───────────────────┘     Lapsed ◄┘  └► Stopped ◄┘
 //! ```
 //!
-//! An instruction that needs no mapping or ruling skips that wait, and one that is admitted can be
+//! An instruction skips each wait that it does not need, and one that is admitted can be
 //! finished without being started. Only a clock that comes back from a leap undoes an ending.
 
 use csb_conflict::{ConflictId, DesignFlaw};
@@ -20,15 +20,16 @@ use crate::engine::domain_view::with_identities;
 use crate::engine::report::Report;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
+use crate::engine::state::duties::Spending;
 use crate::engine::state::host_events::{HostEventKind, StoredEvent};
 use crate::engine::state::task::{Basis, Phase, Task};
 use crate::engine::state::timeline::Timeline;
 
 /// Why an instruction changes phase.
 pub(super) enum Transition<'a> {
-    /// It gets its first verdict. It has an invocation unless it came in legacy mode.
-    Arrive(Placement, Option<&'a str>),
-    /// It has gone before the arbiter late, after waiting for a mapping or expiring by a wrong clock.
+    /// It gets its first verdict.
+    Arrive(Placement, Arrival<'a>),
+    /// It has gone before the arbiter late, after awaiting a mapping or an approval, or expiring by a wrong clock.
     Resubmit(Placement),
     /// Its conflict has closed, and it waits on another.
     AwaitNext(ConflictId),
@@ -42,6 +43,32 @@ pub(super) enum Transition<'a> {
     Finish(&'a Report, Option<&'a Token>),
     /// It expired by a wrong clock, and goes back to the live phase that it had.
     Reinstate,
+}
+
+/// What only the first record of an instruction holds.
+pub(super) struct Arrival<'a> {
+    /// `None` in legacy mode.
+    pub(super) invocation: Option<&'a str>,
+    /// The executor's own rules that decided it.
+    pub(super) own_rules: Option<Value>,
+}
+
+/// What an instruction has of its budgets and its grant's uses.
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    Nothing,
+    Held,
+    Spent,
+}
+
+impl Share {
+    fn of(task: &Task) -> Self {
+        match task.phase() {
+            _ if task.is_void() => Self::Nothing,
+            phase if phase.is_pending() => Self::Held,
+            _ => Self::Spent,
+        }
+    }
 }
 
 /// Where the arbiter has put an instruction.
@@ -62,6 +89,7 @@ impl Transition<'_> {
         let phase = match self {
             Self::Arrive(placement, _) | Self::Resubmit(placement) => placement.phase.clone(),
             Self::AwaitNext(conflict) => Phase::AwaitingRuling(*conflict),
+            Self::Win(_) if task.lacks_approvals() => Phase::AwaitingApproval,
             Self::Win(_) => Phase::Admitted,
             Self::Stop(refusal, ..) => ended(refusal.clone()),
             Self::Expire if *task.phase() == Phase::Admitted => Phase::Lapsed,
@@ -92,9 +120,15 @@ impl Transition<'_> {
             (Self::AwaitNext(_), _)
             | (Self::Expire, Phase::Lapsed)
             | (Self::Reinstate, Phase::Admitted) => return None,
-            (Self::Arrive(placement, invocation), _) => {
-                let event = verdict().with("overlap", placement.overlap.clone());
-                invocation.iter().copied().fold(event, Event::with_token)
+            (Self::Arrive(placement, arrival), _) => {
+                let event = verdict()
+                    .with("overlap", placement.overlap.clone())
+                    .with("own_rules", arrival.own_rules.clone());
+                arrival
+                    .invocation
+                    .iter()
+                    .copied()
+                    .fold(event, Event::with_token)
             }
             (Self::Resubmit(placement), _) => verdict().with("overlap", placement.overlap.clone()),
             (Self::Win(_) | Self::Stop(..) | Self::Expire, _) => verdict(),
@@ -102,6 +136,7 @@ impl Transition<'_> {
             (Self::Reinstate, _) => about(EventKind::Started).with("reinstated", true),
             (Self::Finish(report, result), _) => {
                 let kind = match report.failure {
+                    Some(_) if report.not_acted => EventKind::NotActed,
                     Some(_) => EventKind::Failed,
                     None => EventKind::Completed,
                 };
@@ -136,7 +171,7 @@ impl Transition<'_> {
 }
 
 impl Engine<'_> {
-    /// Moves `task` on, and sees to its record, its grant's uses, the arbiter and the host's event.
+    /// Moves `task` on, and sees to its record, its uses and budgets, its content, the arbiter and the host's event.
     /// Returns the task as it is stored, and its new record if it has one.
     ///
     /// Call [`follow_events`](Self::follow_events) before reading the arbiter again.
@@ -148,7 +183,14 @@ impl Engine<'_> {
         let is_new = matches!(transition, Transition::Arrive(..));
         let before = (!is_new).then(|| task.phase().clone());
         let grant = self.state.grant_of(&task);
+        let had = if is_new {
+            Share::Nothing
+        } else {
+            Share::of(&task)
+        };
+        let was_asking = !is_new && task.awaits_approval();
         let mut task = transition.apply(task);
+        self.settle_share(&mut task, had, grant.as_deref());
 
         let event = transition.record(&task, grant.as_deref());
         let record = event.map(|event| self.record(event, task.private));
@@ -163,16 +205,14 @@ impl Engine<'_> {
             self.state.time.edit(Timeline::note_expiry);
         }
 
-        // Every instruction holds a use of its grant, unless it is refused.
-        let holds_use = |phase: &Phase| !matches!(phase, Phase::Refused(_));
-        match (
-            grant,
-            before.as_ref().is_some_and(holds_use),
-            holds_use(task.phase()),
-        ) {
-            (Some(grant), false, true) => _ = self.state.uses.spend(&grant.link),
-            (Some(grant), true, false) => _ = self.state.uses.refund(&grant.link),
-            _ => {}
+        // The host needs the content until it starts, and only if it may have the sender's own parts.
+        let needs_content =
+            task.phase().is_pending() || (*task.phase() == Phase::Admitted && !task.withholds_text);
+        if task.approvals.is_some() && !needs_content {
+            self.state.contents.remove(task.id);
+        }
+        if was_asking && !task.awaits_approval() {
+            self.stop_asking_approvers(task.id);
         }
 
         let was_open = before.as_ref().is_some_and(Phase::is_open);
@@ -195,6 +235,33 @@ impl Engine<'_> {
             (None, _) => {}
         }
         (task, record)
+    }
+
+    /// Brings the counters into line with the phase of `task`, given the share that it `had`.
+    fn settle_share(&mut self, task: &mut Task, had: Share, grant: Option<&Delegation>) {
+        let has = Share::of(task);
+        if has == had {
+            return;
+        }
+        match (grant, had, has) {
+            (Some(grant), Share::Nothing, _) => _ = self.state.uses.spend(&grant.link),
+            (Some(grant), _, Share::Nothing) => _ = self.state.uses.refund(&grant.link),
+            _ => {}
+        }
+        let Some(Spending { charges, spent_at }) = &mut task.spending else {
+            return;
+        };
+        let (now, budgets) = (self.state.latest(self.now), &mut self.state.budgets);
+        match (had, spent_at.take()) {
+            (Share::Held, _) => budgets.release(charges),
+            (Share::Spent, Some(spent_at)) => budgets.refund(charges, spent_at),
+            _ => {}
+        }
+        match has {
+            Share::Held => budgets.hold(charges),
+            Share::Spent => budgets.spend(charges, *spent_at.insert(now)),
+            Share::Nothing => {}
+        }
     }
 
     pub(super) fn tell_host(

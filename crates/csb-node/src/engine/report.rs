@@ -6,6 +6,7 @@ use crate::engine::state::task::Outcome;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub(super) failure: Option<String>,
+    pub(super) not_acted: bool,
     pub(super) output: Option<Digest>,
 }
 
@@ -16,6 +17,7 @@ impl Report {
     pub fn completed() -> Self {
         Self {
             failure: None,
+            not_acted: false,
             output: None,
         }
     }
@@ -24,7 +26,19 @@ impl Report {
     pub fn failed(reason: &str) -> Self {
         Self {
             failure: Some(reason.chars().take(Self::MAX_REASON_CHARS).collect()),
+            not_acted: false,
             output: None,
+        }
+    }
+
+    /// The host is sure that nothing of it was done, as when the tool was never reached.
+    ///
+    /// Its amounts go back to their budgets and its use to its grant, and the sender may send it
+    /// again under the same `jti`. If any of it may have happened, report [`failed`](Self::failed).
+    pub fn not_acted(reason: &str) -> Self {
+        Self {
+            not_acted: true,
+            ..Self::failed(reason)
         }
     }
 
@@ -38,6 +52,7 @@ impl Report {
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome {
             failed: self.failure.is_some(),
+            not_acted: self.not_acted,
             output: self.output,
         }
     }

@@ -99,6 +99,7 @@ impl Engine<'_> {
             revocations,
             grants,
             uses,
+            budgets,
             instructions,
             settings: _,
             // Their signed statements were imported again.
@@ -107,6 +108,7 @@ impl Engine<'_> {
             // These give no authority, and end none.
             revocations_by: _,
             unseen_revocations_by: _,
+            contents: _,
             sent: _,
             reviews: _,
             tally: _,
@@ -145,6 +147,17 @@ impl Engine<'_> {
                 _ = state.uses.spend(&grant.link);
             }
         }
+        // Each store may have spent what the other has not, so the old one's is added where it is known.
+        let now = state.latest(self.now);
+        for (_, task) in instructions.after(0) {
+            let (ours, spent) = state.instructions.history(task.id, self.now);
+            let is_counted =
+                spent.is_some() || ours.is_some_and(|ours| state.spent_id(&ours).is_some());
+            if !is_counted && old.spent_id(&task).is_some() {
+                state.budgets.spend(task.charges(), now);
+            }
+        }
+        state.budgets.catch_up_with(budgets, now);
         instructions
             .spent_ids()
             .for_each(|spent| state.instructions.spend(spent));
@@ -154,18 +167,28 @@ impl Engine<'_> {
         self.review([Subject::Everything]);
     }
 
-    fn narrow_by_task(&mut self, task: Task, old: &State) {
+    fn narrow_by_task(&mut self, mut task: Task, old: &State) {
         // The backup may lack its grant, which says how long its `jti` stays spent.
         if let Some(spent) = old.spent_id(&task) {
             self.state.instructions.spend(spent);
         }
-        let is_unspent = task.phase().is_pending() || *task.phase() == Phase::Admitted;
+        let is_as_far = |ours: &Task| match task.phase() {
+            Phase::Admitted => !ours.phase().is_pending(),
+            phase => phase.is_pending(),
+        };
         match self.state.instructions.find(task.id) {
-            Some(ours) if ours.phase().is_open() && !is_unspent => self.to_withdraw.push(task.id),
+            Some(ours) if ours.phase().is_open() && !is_as_far(&ours) => {
+                if ours.phase().is_pending() {
+                    self.state.budgets.release(ours.charges());
+                }
+                self.state.contents.remove(task.id);
+                self.to_withdraw.push(task.id);
+            }
             None if !task.phase().is_pending() => {}
             _ => return,
         }
-        // The arbiter does not know it, so only its `jti` lives on.
+        // The arbiter does not know it, so only its `jti` lives on, and it gives no amount back.
+        task.spending = None;
         self.state.instructions.add(&match task.phase().is_open() {
             true => task.in_phase(Phase::Lapsed),
             false => task,

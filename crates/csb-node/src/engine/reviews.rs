@@ -43,10 +43,10 @@ impl State {
             Some(Item::Task(task))
         };
         match &review.subject {
-            Subject::Confirmed => task_with(Reliance::Mapping.tag(), cursor),
+            Subject::Confirmed => task_with(Reliance::Confirmation.tag(), cursor),
             Subject::Instructions(tag) => task_with(*tag, cursor),
             Subject::Declined { through, .. } => {
-                task_with(Reliance::Mapping.tag(), cursor).filter(|_| cursor.task <= *through)
+                task_with(Reliance::Confirmation.tag(), cursor).filter(|_| cursor.task <= *through)
             }
             Subject::Grants { tag, .. } => {
                 let last = cursor.grant;

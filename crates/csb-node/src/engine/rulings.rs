@@ -29,6 +29,18 @@ impl Engine<'_> {
             conflict: None,
             overlap: None,
         };
+        if let Some(approvals) = task.approvals.as_mut().filter(|it| !it.are_met()) {
+            approvals
+                .arrival
+                .get_or_insert_with(|| self.state.arbiter.keep_place(self.now));
+            placement.phase = Phase::AwaitingApproval;
+        }
+        // The Origin or a vote chose it while it awaited approval, and it has kept its place since.
+        if *task.phase() == Phase::AwaitingApproval
+            && self.state.arbiter.standing(task.id).is_some()
+        {
+            return (task, placement);
+        }
         if let Some(local) = task.local.as_mut().filter(|_| localised.awaits_mapping) {
             local.arrival = Some(self.state.arbiter.keep_place(self.now));
             placement.phase = Phase::AwaitingMapping;
@@ -69,7 +81,7 @@ impl Engine<'_> {
         (task, placement)
     }
 
-    /// Submits a task that has waited for a mapping, or has expired by a wrong clock.
+    /// Submits a task that has waited for a mapping or an approval, or has expired by a wrong clock.
     pub(super) fn resubmit(&mut self, localised: Localised) {
         let (task, placement) = self.submit_to_arbiter(localised);
         self.set_phase(task, Transition::Resubmit(placement));
@@ -135,13 +147,16 @@ impl Engine<'_> {
         match &ruled {
             Ruled::Admitted { party, .. } => {
                 if let Some(task) = self.open_task(party.id()) {
-                    let transition = match self.state.check_keeps_terms(&task, self.now) {
-                        Ok(_) => Transition::Win(conflict_id),
-                        Err(refusal) => {
-                            Transition::Stop(refusal, HostEventKind::Revoked, conflict_id)
-                        }
+                    match self.state.check_keeps_terms(&task, self.now) {
+                        Ok(current) => self.set_phase(
+                            task.with_approvals_of(current),
+                            Transition::Win(conflict_id),
+                        ),
+                        Err(refusal) => self.set_phase(
+                            task,
+                            Transition::Stop(refusal, HostEventKind::Revoked, conflict_id),
+                        ),
                     };
-                    self.set_phase(task, transition);
                 }
             }
             Ruled::Lost {
@@ -213,7 +228,10 @@ impl Engine<'_> {
         party: &Party,
         conflict: Option<ConflictId>,
     ) {
-        if let Some(task) = self.open_task(party.id()) {
+        if let Some(task) = self
+            .open_task(party.id())
+            .filter(|task| !task.phase().is_pending())
+        {
             self.tell_host(kind, &task, conflict);
         }
     }
@@ -275,6 +293,8 @@ pub(super) fn contender(task: &Task) -> Option<Contender> {
         signed.key.owner().clone(),
         signed.principals.first()?.clone(),
     );
+    let arrival = task.local.as_ref().and_then(|local| local.arrival);
+    let arrival = arrival.or(task.approvals.as_ref().and_then(|it| it.arrival));
     let contender = Contender::new(
         task.id,
         sender,
@@ -284,7 +304,8 @@ pub(super) fn contender(task: &Task) -> Option<Contender> {
         task.expires_at,
     )
     .with_hops(task.hops())
-    .with_arrival(task.local.as_ref().and_then(|local| local.arrival))
+    .with_arrival(arrival)
+    .with_hold(task.lacks_approvals())
     .with_grants(u8::try_from(signed.principals.len() - 1).unwrap_or(u8::MAX))
     .with_scopes(task.local_scopes().cloned())
     .with_principals(signed.principals.iter().cloned())

@@ -11,7 +11,7 @@ use csb_envelope::{
     Scopes, Timestamp,
 };
 use csb_mem::DelegationStatus;
-use csb_sig::{Authorized, KeyRecord, KeyRef, Link};
+use csb_sig::{Authorized, KeyRecord, KeyRef, KeyState, Link};
 use csb_trust::{Assessment, ChainFacts, LocalTerms, Unconfirmed};
 
 use crate::engine::state::State;
@@ -27,6 +27,8 @@ pub(super) struct Localised {
     pub(super) awaits_mapping: bool,
     /// Whether it comes from another domain, on terms that the Origin should hear of.
     pub(super) needs_notice: bool,
+    /// The other domains that it comes from or through.
+    pub(super) domains: Vec<Domain>,
 }
 
 /// What has become of an open instruction since it was last looked at.
@@ -34,13 +36,26 @@ pub(super) enum Finding {
     Unchanged,
     Expired,
     LostAuthority(Refusal),
-    /// Its expiry or its distance has changed, and is as in this copy.
+    /// Its expiry, its distance or its approvals have changed, and are as in this copy.
     Amended(Task),
-    /// The mapping that it waited for is confirmed.
+    /// The mapping that it waited for is confirmed, or its last approval has come.
     Confirmed(Localised),
 }
 
 impl State {
+    /// The Origins of this domain that are pinned here.
+    pub(super) fn origins(&self, now: Timestamp) -> Vec<Did> {
+        let directory = self.directory();
+        let is_pinned = |key: &KeyRecord| key.state(now, directory.policy()) != KeyState::Withdrawn;
+        let local = directory
+            .principals()
+            .filter(|known| known.did().is_origin() && known.did().is_in(directory.domain()));
+        local
+            .filter(|origin| origin.keys().iter().any(is_pinned))
+            .map(|origin| origin.did().clone())
+            .collect()
+    }
+
     /// The time by which authority ends. It does not go back with the clock.
     pub(crate) fn latest(&self, now: Timestamp) -> Timestamp {
         self.time.timeline().latest(now)
@@ -79,24 +94,32 @@ impl State {
             },
             _ => self.check_keeps_terms(task, now),
         };
+        let standing = |task: &Task| {
+            let approved = task.approvals.as_ref().map(|it| it.given.len());
+            (task.expires_at, task.hops(), approved)
+        };
         match current {
             Err(refusal) => Finding::LostAuthority(refusal),
-            Ok(current)
-                if (current.expires_at, current.hops()) == (task.expires_at, task.hops()) =>
-            {
-                Finding::Unchanged
+            Ok(task) if *task.phase() == Phase::AwaitingApproval && !task.lacks_approvals() => {
+                Finding::Confirmed(Localised {
+                    task,
+                    awaits_mapping: false,
+                    needs_notice: false,
+                    domains: Vec::new(),
+                })
             }
+            Ok(current) if standing(&current) == standing(task) => Finding::Unchanged,
             Ok(current) => Finding::Amended(current),
         }
     }
 
     /// The host holds the first verdict, so an instruction keeps all that it had, or stops. Returns
-    /// it with its present expiry and distance.
+    /// it with its present expiry, distance and approvals.
     pub(super) fn check_keeps_terms(&self, task: &Task, now: Timestamp) -> Result<Task, Refusal> {
         let fresh = self.reassess(task, now)?.task;
         terms_of(task, task.sandbox()).check_kept_by(terms_of(&fresh, fresh.sandbox()))?;
         let mut kept = task.clone();
-        kept.expires_at = fresh.expires_at;
+        (kept.expires_at, kept.approvals) = (fresh.expires_at, fresh.approvals);
         if let (Some(kept), Some(fresh)) = (&mut kept.local, &fresh.local) {
             kept.hops = fresh.hops;
         }
@@ -105,6 +128,12 @@ impl State {
 
     /// Runs again every check that can change, and returns the task as it would be taken on now.
     pub(super) fn reassess(&self, task: &Task, now: Timestamp) -> Result<Localised, Refusal> {
+        let mut fresh = self.reassess_authority(task, now)?;
+        self.review_duties(&mut fresh.task, &fresh.domains, now)?;
+        Ok(fresh)
+    }
+
+    fn reassess_authority(&self, task: &Task, now: Timestamp) -> Result<Localised, Refusal> {
         let signed = match &task.basis {
             Basis::Signed(signed) => signed,
             Basis::Legacy {
@@ -158,8 +187,17 @@ impl State {
             self.resources
                 .check_scopes(task.instruction.as_ref(), scopes)?;
         }
+        let domains = match (&task.basis, &assessment) {
+            (Basis::Legacy { domains, .. }, _) => domains.clone(),
+            (_, assessment) => assessment
+                .iter()
+                .flat_map(Assessment::domains)
+                .cloned()
+                .collect(),
+        };
         Ok(Localised {
             task,
+            domains,
             awaits_mapping: assessment
                 .as_ref()
                 .is_some_and(|it| !it.unconfirmed().is_empty()),
@@ -210,7 +248,11 @@ impl State {
         self.assess_facts(facts, now).map(Some)
     }
 
-    fn assess_facts(&self, facts: ChainFacts<'_>, now: Timestamp) -> Result<Assessment, Refusal> {
+    pub(super) fn assess_facts(
+        &self,
+        facts: ChainFacts<'_>,
+        now: Timestamp,
+    ) -> Result<Assessment, Refusal> {
         let settings = self.settings();
         let blocked = |domain: &Domain| settings.blocks.contains(&Block::Domain(domain.clone()));
         let facts = facts.with_blocked(&blocked);

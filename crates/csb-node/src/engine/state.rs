@@ -3,8 +3,10 @@
 //! Each part keeps its rows in tables of its own, under one letter, and is the only code that
 //! writes them. The letters and the rows' JSON are a stored format.
 
+mod contents;
 mod counts;
 pub(crate) mod delegation;
+pub(crate) mod duties;
 pub(crate) mod grants;
 pub(crate) mod host_events;
 pub(crate) mod instructions;
@@ -23,12 +25,14 @@ use std::sync::Arc;
 use csb_conflict::Arbiter;
 use csb_envelope::{Did, MappingFunctions, Timestamp};
 use csb_push::Outbox;
+use csb_sig::rules::Budgets;
 use csb_sig::{Directory, ReplayGuard, Revocation, Revocations, UseCounter};
 use csb_table::Tables;
 use csb_trust::Trust;
 
 use crate::config::Config;
 use crate::config::resources::ResourceTable;
+use crate::engine::state::contents::Contents;
 use crate::engine::state::counts::Counts;
 use crate::engine::state::grants::Grants;
 use crate::engine::state::host_events::EventQueue;
@@ -54,6 +58,7 @@ pub(crate) struct State {
     pub(crate) time: Time,
     pub(crate) nonces: ReplayGuard,
     pub(crate) uses: UseCounter,
+    pub(crate) budgets: Budgets,
     pub(crate) revocations: Revocations,
     /// How many of `revocations` each principal has signed.
     pub(crate) revocations_by: Counts<Did>,
@@ -61,6 +66,7 @@ pub(crate) struct State {
     pub(crate) unseen_revocations_by: Counts<Did>,
     pub(crate) grants: Grants,
     pub(crate) instructions: Instructions,
+    pub(crate) contents: Contents,
     pub(crate) sent: SentInstructions,
     pub(crate) reviews: Reviews,
     pub(crate) tally: Tally,
@@ -89,6 +95,8 @@ impl State {
             time: Time::new(tables.part(b'w')),
             nonces: ReplayGuard::in_tables(config.tokens.clone(), &tables),
             uses: UseCounter::in_tables(&tables),
+            budgets: Budgets::in_tables(&tables),
+            contents: Contents::new(tables.part(b'p')),
             revocations: Revocations::in_tables(&tables),
             revocations_by: Counts::new(tables.part(b'q').table(0)),
             unseen_revocations_by: Counts::new(tables.part(b'q').table(1)),

@@ -1,5 +1,6 @@
 //! Taking in signed statements, which prove themselves, and the operator's own files.
 
+pub(crate) mod approvals;
 pub(crate) mod choices;
 mod keys;
 pub(crate) mod mappings;
@@ -10,7 +11,7 @@ mod trust;
 use csb_envelope::json::Object;
 use csb_envelope::{MappingTable, Quoted, Refusal, Timestamp, TrustList, settings};
 use csb_mem::EventKind;
-use csb_sig::{Directory, KeyStatement, Revocation, Statement, Token};
+use csb_sig::{Approval, Directory, KeyStatement, Revocation, Statement, Token};
 use serde_json::json;
 
 use crate::config::Config;
@@ -25,8 +26,8 @@ use crate::engine::statements::results::{RECEIPT, RESULT};
 pub(crate) fn screen(token: &Token, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
     match token.kind() {
         Some(Revocation::KIND) => Revocation::verify(token, directory, now).map(drop),
-        Some(MAPPING_DECISION) => {
-            Statement::verify_any_date(token, MAPPING_DECISION, directory, now).map(drop)
+        Some(kind @ (MAPPING_DECISION | Approval::KIND)) => {
+            Statement::verify_any_date(token, kind, directory, now).map(drop)
         }
         Some(kind @ (BALLOT | DECISION | RESULT | RECEIPT)) => {
             Statement::verify(token, kind, directory, now).map(drop)
@@ -60,6 +61,7 @@ impl Engine<'_> {
             Some(Revocation::KIND) => self.take_revocation(token),
             Some(kind @ (BALLOT | DECISION)) => self.take_choice(kind, token),
             Some(MAPPING_DECISION) => self.take_mapping_decision(token),
+            Some(Approval::KIND) => self.take_approval(token),
             Some(RESULT) => self.take_result(token),
             Some(RECEIPT) => self.take_receipt(token),
             _ if KeyStatement::of(token).is_some() => self.take_key_statement(token),

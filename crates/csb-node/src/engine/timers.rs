@@ -15,7 +15,7 @@ use crate::engine::state::timeline::{Timeline, period_end};
 /// The longest wait between two steps of a host that follows the timers.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-/// Nonces and counts of uses are pruned once in this many seconds, since no answer depends on it.
+/// Nonces and budgets' old marks are pruned once in this many seconds, since no answer depends on it.
 const PRUNING_SECONDS: u64 = 60;
 
 impl State {
@@ -25,7 +25,7 @@ impl State {
             .nonces
             .next_prune()
             .into_iter()
-            .chain(self.uses.next_prune())
+            .chain(self.budgets.next_prune())
             .min();
         let forgetting = [
             self.instructions.next_to_forget(),
@@ -96,7 +96,7 @@ impl State {
             due.map(|(_, id)| self.sent.remove(id))
         });
         self.nonces.prune(horizon);
-        self.uses.prune(horizon);
+        self.budgets.prune(horizon);
     }
 }
 

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use csb_conflict::ConflictId;
 use csb_envelope::{
@@ -7,11 +7,12 @@ use csb_envelope::{
 };
 use csb_mem::AuditId;
 use csb_trust::mapped_identity;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::written::WrittenStatus;
 use crate::engine::state::task::{Basis, Phase, Task};
 
+mod waiting;
 mod written;
 
 /// A node's answer to one message. Act only on [`admitted`](Self::admitted).
@@ -31,6 +32,21 @@ pub struct Verdict {
     chain: Vec<Did>,
     cross_domain: bool,
     conflict_id: Option<ConflictId>,
+    awaits: Vec<Awaits>,
+}
+
+/// What a pending instruction waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Awaits {
+    /// The Origin's word on how a partner's scope maps here.
+    Mapping,
+    /// A vote, or the Origin's decision, on a conflict.
+    Conflict,
+    /// The approvals that a rule needs.
+    Approval,
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +112,7 @@ impl Verdict {
             chain: Vec::new(),
             cross_domain: false,
             conflict_id: None,
+            awaits: Vec::new(),
         }
     }
 
@@ -104,29 +121,26 @@ impl Verdict {
         let task = Arc::new(task);
         let ended =
             |code, reason| Outcome::Refused(Refusal::new(code, reason, "Send a new instruction."));
-        let mut conflict_id = None;
         let outcome = match task.phase() {
             Phase::Admitted | Phase::Started => Outcome::Admitted(Admitted {
+                parts: parts
+                    .filter(|_| !task.withholds_text)
+                    .map_or_else(OnceLock::new, OnceLock::from),
                 task: task.clone(),
-                parts,
             }),
-            Phase::AwaitingMapping => Outcome::Pending(
-                task.local
-                    .iter()
-                    .map(|local| local.reason.as_str())
-                    .collect(),
-            ),
-            Phase::AwaitingRuling(conflict) => {
-                conflict_id = Some(*conflict);
-                Outcome::Pending(format!(
-                    "it contradicts a live instruction, and awaits a ruling on {conflict}"
-                ))
+            Phase::AwaitingMapping | Phase::AwaitingRuling(_) | Phase::AwaitingApproval => {
+                Outcome::Pending(waiting::reason(&task))
             }
             Phase::Refused(refusal) | Phase::Stopped(refusal) => Outcome::Refused(refusal.clone()),
             Phase::Lapsed => ended(
                 Code::Expired,
                 format!("the instruction expired at {}", task.expires_at),
             ),
+            Phase::Finished(outcome) if outcome.not_acted => Outcome::Refused(Refusal::new(
+                Code::Unavailable,
+                "the host did nothing of the instruction",
+                "Sign it again with the same `jti`.",
+            )),
             Phase::Finished(_) => {
                 ended(Code::UsedUp, "the instruction has already finished".into())
             }
@@ -137,7 +151,8 @@ impl Verdict {
             instruction_id: Some(task.id),
             chain: task.principals().into(),
             cross_domain: task.local.is_some(),
-            conflict_id,
+            conflict_id: waiting::conflict(&task),
+            awaits: waiting::awaits(&task),
         }
     }
 
@@ -233,6 +248,11 @@ impl Verdict {
         self.conflict_id
     }
 
+    /// What it waits for, if it is pending or repeats one that is.
+    pub fn awaits(&self) -> &[Awaits] {
+        &self.awaits
+    }
+
     /// Every principal, Origin first, if the chain was verified.
     pub fn principals(&self) -> &[Did] {
         &self.chain
@@ -287,7 +307,8 @@ impl Verdict {
 #[derive(Clone, Debug)]
 pub struct Admitted {
     task: Arc<Task>,
-    parts: Option<Arc<[Part]>>,
+    /// Unset if the sender's own parts are withheld, or are not at hand.
+    parts: OnceLock<Arc<[Part]>>,
 }
 
 impl Admitted {
@@ -323,12 +344,22 @@ impl Admitted {
         ))
     }
 
-    /// The content that the sender signed, and nothing else of the request.
+    /// The content to act on: what the sender signed, and nothing else of the request. Under rules that
+    /// do not say `text`, it is the [instruction alone](Instruction::to_part).
     ///
-    /// A node stores no message text. So a verdict that comes later, from a recheck or a host
-    /// event, has no parts: get them from [`Node::resume`](crate::Node::resume).
+    /// A node keeps a message's own parts only from its need of approval until its start. So any other
+    /// verdict that comes later, from a recheck or a host event, lacks them: get them from
+    /// [`Node::resume`](crate::Node::resume).
     pub fn parts(&self) -> &[Part] {
-        self.parts.as_deref().unwrap_or_default()
+        let alone = self.instruction().filter(|_| self.is_instruction_only());
+        self.parts
+            .get_or_init(|| alone.map(Instruction::to_part).into_iter().collect())
+    }
+
+    /// Whether rules keep the message's own parts from the host, which must then act on the
+    /// [`instruction`](Self::instruction) alone.
+    pub fn is_instruction_only(&self) -> bool {
+        self.task.withholds_text
     }
 
     /// The text parts, one to a line.

@@ -116,11 +116,19 @@ impl Engine<'_> {
         record.unwrap_or(task.audit_id)
     }
 
-    /// A finished task completes only a grant that has no use left and nothing else running.
+    /// A finished task completes only a grant that has no use left and nothing else running. A
+    /// late `not_acted` gives a completed grant a use back.
     fn complete_if_used_up(&mut self, task: &Task) {
-        let Some(known) = self.state.grant_of(task).filter(|known| known.is_active()) else {
+        let Some(known) = self.state.grant_of(task) else {
             return;
         };
+        if known.status == DelegationStatus::Completed && task.is_void() && self.now < known.ends_at
+        {
+            return self.reinstate_grant(&known);
+        }
+        if !known.is_active() {
+            return;
+        }
         let limit = known.grant().max_uses();
         let is_used_up =
             |state: &State| limit.is_some_and(|limit| state.uses.used(&known.reference()) >= limit);

@@ -3,7 +3,7 @@
 use csb_envelope::json::Document;
 use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{Chain, Grant, KeyStatement, Revocation, Token, pasted};
+use csb_sig::{Approval, Chain, Grant, KeyStatement, Revocation, Token, pasted};
 use csb_trust::Declaration;
 
 use crate::engine::Engine;
@@ -24,7 +24,7 @@ impl Node {
 
     /// Takes in a signed statement, from anyone, since each proves itself: a revocation, endorsed
     /// document, key announcement, key revocation, trust declaration, mapping decision, ballot,
-    /// Origin decision, result or receipt.
+    /// Origin decision, approval, result or receipt.
     ///
     /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
     /// Of a chain, it takes the revocations of the grants that the chain supersedes.
@@ -119,6 +119,7 @@ impl Node {
             (Some(MAPPING_DECISION), _) | (_, Some(KeyStatement::Endorsement)) => {
                 self.write_widening(take)
             }
+            (Some(Approval::KIND), _) => self.write_by_current_config(take),
             _ => self.write(take),
         }?;
         Ok(imported.acknowledging(self.did(), token))

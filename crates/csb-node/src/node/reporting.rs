@@ -50,9 +50,23 @@ impl Node {
                     "Pass the request that this instruction came in.",
                 )));
             }
+            let parts = parts.map_or_else(|| self.kept_parts(&task), |parts| Ok(Some(parts)))?;
             Ok(Verdict::of(task, parts))
         };
         verdict().unwrap_or_else(|error| Verdict::refused(error.into_refusal(), None))
+    }
+
+    /// The parts of an instruction that has been approved, and is yet to be started.
+    fn kept_parts(&self, task: &Task) -> Result<Option<Arc<[Part]>>, Error> {
+        if task.approvals.is_none() || task.withholds_text || *task.phase() != Phase::Admitted {
+            return Ok(None);
+        }
+        let Some(message) = self.read(|state| state.contents.get(task.id))? else {
+            return Ok(None);
+        };
+        // Its `jti` may have been freed and used again since the task was read.
+        let parts = Envelope::parse(message.as_bytes())?.shared_parts();
+        Ok((Part::digest(&parts)? == task.msg_hash).then_some(parts))
     }
 
     /// [`recheck`](Self::recheck) for many instructions, in the order of `ids`.

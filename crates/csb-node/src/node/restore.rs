@@ -20,7 +20,7 @@ use crate::node::backup::copy_missing;
 use crate::node::builder::Builder;
 
 /// What a restore can undo when nothing tells it what happened since the backup.
-const MAY_COME_BACK: &str = "whatever ended since the backup may come back: revoked grants and keys, lifted pins and caps, withdrawn trust, blocked principals, spent uses, instructions that ran or were stopped, and erased records";
+const MAY_COME_BACK: &str = "whatever ended since the backup may come back: revoked grants and keys, lifted pins and caps, withdrawn trust, blocked principals, spent uses and budgets, instructions that ran or were stopped, and erased records";
 
 /// What [`Builder::restore`] did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,7 +41,7 @@ impl Builder {
     /// is verified first, and a restore that fails or is killed leaves the store as it was.
     ///
     /// Who may do what stays as it is in `home`: revocations, keys, pins, blocks, spent uses,
-    /// nonces and instructions are all carried over, and what was erased stays erased. Nodes that
+    /// budgets, nonces and instructions are all carried over, and what was erased stays erased. Nodes that
     /// have the home open go on. The old store is kept beside the new one, and files that `home`
     /// still has, such as its configuration, stay as they are.
     ///

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod admitting;
+mod approvals;
 mod backlog;
 mod binding;
 mod cache;
@@ -20,6 +21,7 @@ mod notice_commands;
 mod notices;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod refunds;
 mod reminders;
 mod repeats;
 mod resources;

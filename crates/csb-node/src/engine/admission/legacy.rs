@@ -7,6 +7,7 @@ use csb_envelope::{
     Part, Quoted, Refusal,
 };
 use csb_mem::{Event, EventKind};
+use csb_sig::rules::Allowance;
 
 use crate::engine::Engine;
 use crate::engine::standing::Localised;
@@ -38,7 +39,9 @@ impl Engine<'_> {
             ));
         }
         let localised = self.legacy_task(envelope, &claim, peer);
-        match localised.and_then(|it| self.take_in(it, None, envelope.shared_parts())) {
+        match localised
+            .and_then(|it| self.take_in(it, Allowance::default(), None, envelope.shared_parts()))
+        {
             Ok(verdict) => verdict,
             Err(refusal) => {
                 let mut event = Event::new(EventKind::Refused).with("legacy_peer", peer);

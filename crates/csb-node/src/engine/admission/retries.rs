@@ -7,7 +7,7 @@ use csb_sig::{Grant, Invocation, VerifiedInvocation};
 use crate::engine::Engine;
 use crate::engine::state::State;
 use crate::engine::state::instructions::{SpentId, Summary};
-use crate::engine::state::task::{Phase, Task};
+use crate::engine::state::task::Task;
 use crate::engine::verdict::Verdict;
 
 impl Engine<'_> {
@@ -60,7 +60,7 @@ impl State {
 
     /// What must be kept of `task` so that it never runs again, if it was admitted.
     pub(crate) fn spent_id(&self, task: &Task) -> Option<SpentId> {
-        let was_admitted = !matches!(task.phase(), Phase::Refused(_)) && !task.phase().is_pending();
+        let was_admitted = !task.is_void() && !task.phase().is_pending();
         Some(SpentId {
             id: task.id,
             sender: task.sender().filter(|_| was_admitted)?.clone(),
@@ -70,9 +70,9 @@ impl State {
     }
 
     fn jti_spent_until(&self, task: &Task) -> Timestamp {
-        match task.phase() {
-            Phase::Refused(_) => Timestamp::default(),
-            _ => self.authority_ends_at(task).max(task.kept_until()),
+        match task.is_void() {
+            true => Timestamp::default(),
+            false => self.authority_ends_at(task).max(task.kept_until()),
         }
     }
 

@@ -57,8 +57,10 @@ pub(crate) enum Reliance<'a> {
     Trust,
     /// Other domains' declarations too.
     IndirectTrust,
-    /// The Origin's word on a mapping.
-    Mapping,
+    /// The Origin's word on a mapping, or the review that follows its last approval.
+    Confirmation,
+    /// The answer of this approver, or with `None` of any.
+    Approval(Option<&'a Did>),
 }
 
 impl Reliance<'_> {
@@ -68,7 +70,9 @@ impl Reliance<'_> {
             Self::Origin(did) => Tag::of(1, did.as_str(), ""),
             Self::Trust => Tag::only(2),
             Self::IndirectTrust => Tag::only(3),
-            Self::Mapping => Tag::only(4),
+            Self::Confirmation => Tag::only(4),
+            Self::Approval(None) => Tag::only(5),
+            Self::Approval(Some(did)) => Tag::of(6, did.as_str(), ""),
         }
     }
 }
@@ -97,14 +101,21 @@ impl Indexed for Task {
             signed.grant.map_or(own, Reliance::Grant)
         });
         let awaited = match self.phase() {
-            Phase::AwaitingMapping => Some(Reliance::Mapping),
+            Phase::AwaitingMapping => Some(Reliance::Confirmation),
+            Phase::AwaitingApproval => (!self.lacks_approvals()).then_some(Reliance::Confirmation),
             Phase::AwaitingRuling(_) | Phase::Admitted | Phase::Started => None,
             _ => return Vec::new(),
         };
         let trust = self.local.as_ref().map(|_| Reliance::Trust);
         let indirect = (self.hops() > 1).then_some(Reliance::IndirectTrust);
         let all = [authority, awaited, trust, indirect];
-        all.into_iter().flatten().map(Reliance::tag).collect()
+        let asked = self.approvals.iter().filter(|_| self.awaits_approval());
+        let asked = asked.flat_map(|it| it.named().map(Some).chain([None]).map(Reliance::Approval));
+        all.into_iter()
+            .flatten()
+            .chain(asked)
+            .map(Reliance::tag)
+            .collect()
     }
 }
 

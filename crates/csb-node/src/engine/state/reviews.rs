@@ -26,7 +26,7 @@ pub(crate) enum Subject {
     Instructions(Tag),
     /// Every open instruction.
     Everything,
-    /// The instructions whose mappings were confirmed during another review. They go before the
+    /// The instructions whose mappings were confirmed, or whose last approvals came, during another review. They go before the
     /// arbiter last, once all that has lost its authority is out of their way.
     Confirmed,
 }

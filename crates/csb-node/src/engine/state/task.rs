@@ -9,8 +9,11 @@ use csb_envelope::{
 };
 use csb_mem::AuditId;
 use csb_sig::KeyRef;
+use csb_sig::rules::Charge;
 use csb_trust::TaskStatus;
 use serde::{Deserialize, Serialize};
+
+use crate::engine::state::duties::{Approvals, Spending};
 
 /// An instruction that the node has taken on: all that is needed to check it again, but not its text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,12 +48,22 @@ pub(crate) struct Task {
     /// The decisions and votes that it had won when it expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) awards: Option<csb_conflict::Awards>,
+    /// Whether rules keep the message's own parts from the host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) withholds_text: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) spending: Option<Spending>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) approvals: Option<Box<Approvals>>,
 }
 
 /// What the host has reported of an instruction's work.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub(crate) failed: bool,
+    /// Whether it failed with nothing done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) not_acted: bool,
     pub(crate) output: Option<Digest>,
 }
 
@@ -94,8 +107,10 @@ pub(crate) struct Local {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
+    /// In this phase and the next it may await approval too.
     AwaitingMapping,
     AwaitingRuling(ConflictId),
+    AwaitingApproval,
     /// It was never live, so its `jti` is free and it spent no use.
     Refused(Refusal),
     Admitted,
@@ -108,7 +123,10 @@ pub(crate) enum Phase {
 
 impl Phase {
     pub(crate) fn is_pending(&self) -> bool {
-        matches!(self, Self::AwaitingMapping | Self::AwaitingRuling(_))
+        matches!(
+            self,
+            Self::AwaitingMapping | Self::AwaitingRuling(_) | Self::AwaitingApproval
+        )
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -119,6 +137,7 @@ impl Phase {
 impl Outcome {
     pub(crate) fn status(self) -> TaskStatus {
         match self.failed {
+            true if self.not_acted => TaskStatus::NotActed,
             true => TaskStatus::Failed,
             false => TaskStatus::Completed,
         }
@@ -157,6 +176,9 @@ impl Task {
             must_be_listed: true,
             late_report: None,
             awards: None,
+            withholds_text: false,
+            spending: None,
+            approvals: None,
         }
     }
 
@@ -179,6 +201,8 @@ impl Task {
     /// A copy without what retention erases. It keeps its id and how it ended.
     pub(crate) fn erased(&self) -> Self {
         let mut task = self.without_instruction();
+        // An amount is an argument.
+        task.spending = None;
         // A reason can quote arguments, as that of a lost conflict does.
         if let Phase::Refused(refusal) | Phase::Stopped(refusal) = &mut task.phase {
             let reason = "retention has erased the reason";
@@ -207,12 +231,42 @@ impl Task {
 
     pub(crate) fn status(&self) -> TaskStatus {
         match self.phase {
-            Phase::AwaitingMapping | Phase::AwaitingRuling(_) => TaskStatus::Pending,
+            Phase::AwaitingMapping | Phase::AwaitingRuling(_) | Phase::AwaitingApproval => {
+                TaskStatus::Pending
+            }
             Phase::Refused(_) => TaskStatus::Refused,
             Phase::Admitted | Phase::Started => TaskStatus::Admitted,
             Phase::Lapsed | Phase::Stopped(_) => TaskStatus::Stopped,
             Phase::Finished(outcome) => outcome.status(),
         }
+    }
+
+    /// Whether it is as if it had never come: it takes no use or amount, and its `jti` is free.
+    pub(crate) fn is_void(&self) -> bool {
+        match &self.phase {
+            Phase::Refused(_) => true,
+            Phase::Finished(outcome) => outcome.not_acted,
+            _ => self.late_report.as_ref().is_some_and(|late| late.not_acted),
+        }
+    }
+
+    pub(crate) fn with_approvals_of(self, other: Self) -> Self {
+        Self {
+            approvals: other.approvals,
+            ..self
+        }
+    }
+
+    pub(crate) fn lacks_approvals(&self) -> bool {
+        self.approvals.as_ref().is_some_and(|it| !it.are_met())
+    }
+
+    pub(crate) fn awaits_approval(&self) -> bool {
+        self.phase.is_pending() && self.lacks_approvals()
+    }
+
+    pub(crate) fn charges(&self) -> &[Charge] {
+        self.spending.as_ref().map_or(&[], |it| &it.charges)
     }
 
     pub(crate) fn check_runnable(&self) -> Result<(), Refusal> {

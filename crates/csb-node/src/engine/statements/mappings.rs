@@ -57,7 +57,10 @@ impl Engine<'_> {
     /// Whether a pending instruction waits for `decision`.
     fn is_awaited(&self, decision: &MappingDecision) -> bool {
         let (source, scope) = (decision.source_domain(), decision.scope());
-        let mut waiting = self.state.instructions.tagged(Reliance::Mapping.tag(), 0);
+        let mut waiting = self
+            .state
+            .instructions
+            .tagged(Reliance::Confirmation.tag(), 0);
         waiting.any(|(_, task)| self.state.awaits_mapping_of(&task, source, scope, self.now))
     }
 

@@ -7,7 +7,7 @@ use csb_envelope::{Code, Did, Instruction, InstructionId, Level, SandboxLevel, S
 use csb_mem::AuditId;
 use serde::Serialize;
 
-use crate::engine::verdict::{Admitted, Outcome, Status, Verdict};
+use crate::engine::verdict::{Admitted, Awaits, Outcome, Status, Verdict};
 
 /// A verdict's `status`. Act only on `admitted`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -84,6 +84,8 @@ impl Serialize for Verdict {
                 _ => None,
             },
             conflict_id: self.conflict_id,
+            awaits: Some(self.awaits()).filter(|awaits| !awaits.is_empty()),
+            instruction_only: admitted.map(Admitted::is_instruction_only).filter(|is| *is),
         };
         written.serialize(serializer)
     }
@@ -119,6 +121,12 @@ pub(super) struct Written<'a> {
     first_status: Option<WrittenStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     conflict_id: Option<ConflictId>,
+    /// Present when it is pending, or repeats one that is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    awaits: Option<&'a [Awaits]>,
+    /// Present under rules that do not say `text`: act on `instruction` alone, and on no part of the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instruction_only: Option<bool>,
 }
 
 impl fmt::Display for Verdict {

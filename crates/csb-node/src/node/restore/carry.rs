@@ -27,7 +27,7 @@ pub(super) fn is_wanted(event: &Event) -> bool {
     use EventKind::{DesignFlaw, Notice, Pending, Tally};
     match event.kind {
         DesignFlaw | Notice | Tally => false,
-        Pending | EventKind::Decision => true,
+        Pending | EventKind::Approval | EventKind::Decision => true,
         _ => event.instruction_id.is_none() || event.ending().is_some(),
     }
 }
@@ -122,11 +122,12 @@ impl Node {
         let mut moved = HashMap::new();
         let known: HashSet<_> = former.backup_only.iter().map(identity).collect();
         for record @ (leaf, event) in &former.later {
-            // A pending record holds the invocation that its admission will rest on.
+            // A pending record holds the invocation that its admission will rest on, and so do its approvals.
             let task = event
                 .instruction_id
                 .and_then(|id| state.instructions.find(id));
-            let is_settled = event.kind == EventKind::Pending
+            let is_counted = event.kind == EventKind::Approval && event.text("executor").is_none();
+            let is_settled = (event.kind == EventKind::Pending || is_counted)
                 && !task.is_some_and(|task| task.phase().is_pending());
             if !is_settled && !known.contains(&identity(record)) {
                 let id = ledger.append(leaf.at(), event.clone(), leaf.is_private());

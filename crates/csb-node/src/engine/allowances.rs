@@ -1,0 +1,182 @@
+//! What rules ask of an instruction here: those of its grants, and the executor's own.
+
+use csb_envelope::json::Value;
+use csb_envelope::{Code, Did, Digest, Domain, Instruction, Refusal, Timestamp};
+use csb_sig::KeyRef;
+use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
+use serde_json::json;
+
+use crate::engine::state::State;
+use crate::engine::state::delegation::Delegation;
+use crate::engine::state::duties::{Approvals, Spending};
+use crate::engine::state::task::Task;
+
+impl State {
+    /// Adds what the executor's own rules ask of an instruction that comes from or through `domains`.
+    pub(super) fn add_own_rules(
+        &self,
+        allowance: &mut Allowance,
+        instruction: Option<&Instruction>,
+        (principals, domains): (&[Did], &[Domain]),
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if self.config.policy.is_empty() {
+            return Ok(());
+        }
+        let origins = || self.origins(now);
+        for (source, rules) in self.config.policy.all() {
+            if !matches!(&source, RuleSource::Partner(partner) if !domains.contains(partner)) {
+                allowance.add_own(
+                    (&source, rules),
+                    instruction,
+                    principals,
+                    (&self.did, &origins),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the budgets have room for `allowance`, and that enough of its approvers can count.
+    pub(super) fn check_affordable(
+        &self,
+        allowance: &Allowance,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        self.check_attainable(allowance.quorums())?;
+        self.budgets.check(allowance.charges(), self.latest(now))
+    }
+
+    fn check_attainable(&self, quorums: &[Quorum]) -> Result<(), Refusal> {
+        quorums.iter().try_for_each(|quorum| {
+            let attainable = quorum.check_attainable(|did| !self.is_blocked(did));
+            attainable.map_err(|refusal| refusal.within(quorum.source()))
+        })
+    }
+
+    fn is_blocked(&self, did: &Did) -> bool {
+        self.settings()
+            .block_on(std::slice::from_ref(did), [])
+            .is_some()
+    }
+
+    /// Checks that the executor's own rules still allow an open `task`. While it is pending they must
+    /// also ask no more than it was taken on with, and it loses the approvals that no longer count.
+    pub(super) fn review_duties(
+        &self,
+        task: &mut Task,
+        domains: &[Domain],
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let mut own = Allowance::default();
+        self.add_own_rules(
+            &mut own,
+            task.instruction.as_ref(),
+            (task.principals(), domains),
+            now,
+        )?;
+        if !task.phase().is_pending() {
+            return Ok(());
+        }
+        if !is_covered(&own, task) {
+            return Err(Refusal::new(
+                Code::ConstraintViolation,
+                "the executor's own rules have changed while it waited, and now ask more of it",
+                "Send it again.",
+            ));
+        }
+        if let Some(approvals) = &mut task.approvals {
+            let counts = |key: &KeyRef| {
+                !self.is_blocked(key.owner()) && !self.directory().is_discredited(key)
+            };
+            approvals.given.retain(counts);
+            self.check_attainable(&approvals.quorums)?;
+        }
+        Ok(())
+    }
+
+    /// The executor's own deciding rules in full, for the record. A grant's are in the grant.
+    pub(super) fn own_rules_record(&self, allowance: &Allowance) -> Option<Value> {
+        let entries = self.config.policy.all().filter_map(|(source, rules)| {
+            let (_, number) = (allowance.deciding_rules().iter()).find(|(own, _)| *own == source)?;
+            let claim = rules.as_json();
+            let rule = claim.get("rules")?.get(number - 1)?;
+            let charges = allowance.charges().iter().filter(|it| *it.source() == source);
+            let limits: Vec<_> = charges.map(|it| (it.budget(), it.limit())).collect();
+            let quorum = allowance.quorums().iter().find(|it| *it.source() == source);
+            let budgets = std::collections::BTreeMap::from_iter(limits);
+            Some(json!({"source": source, "number": number, "rule": rule, "budgets": budgets, "quorum": quorum}))
+        });
+        let entries: Vec<_> = entries.collect();
+        (!entries.is_empty()).then(|| entries.into())
+    }
+
+    /// How the executor's own budgets stand.
+    pub(crate) fn own_balances(&self, now: Timestamp) -> Vec<Balance> {
+        let all = self.config.policy.all();
+        all.flat_map(|(source, rules)| self.balances(&source, rules, now))
+            .collect()
+    }
+
+    /// How the budgets of the grant `known` stand, if this executor counts any.
+    pub(crate) fn balances_of(&self, known: &Delegation, now: Timestamp) -> Vec<Balance> {
+        self.balances(
+            &RuleSource::Grant(known.reference()),
+            known.grant().constraints(),
+            now,
+        )
+    }
+
+    pub(crate) fn balances(
+        &self,
+        source: &RuleSource,
+        rules: &csb_sig::Constraints,
+        now: Timestamp,
+    ) -> Vec<Balance> {
+        let here = rules
+            .budgets()
+            .filter(|(_, _, at)| at.is_none_or(|at| *at == self.did));
+        here.map(|(name, limit, _)| self.budgets.balance(source, name, limit, self.latest(now)))
+            .collect()
+    }
+}
+
+/// Whether `task` already holds each charge of `allowance`, and awaits or has each of its quorums.
+fn is_covered(allowance: &Allowance, task: &Task) -> bool {
+    let held = task.charges();
+    let awaited = task.approvals.as_ref().map_or(&[][..], |it| &it.quorums);
+    let holds = |charge: &csb_sig::rules::Charge| {
+        (held.iter()).any(|own| own.shares_counter_with(charge) && own.amount() >= charge.amount())
+    };
+    let awaits = |quorum: &Quorum| {
+        let is_as_strict = |own: &Quorum| {
+            own.need() >= quorum.need()
+                && own
+                    .approvers()
+                    .all(|did| quorum.approvers().any(|it| it == did))
+        };
+        awaited.iter().any(is_as_strict)
+    };
+    allowance.charges().iter().all(holds)
+        && allowance.quorums().iter().all(awaits)
+        && (task.withholds_text || !allowance.withholds_text())
+}
+
+impl Task {
+    /// Takes on what `allowance` asks. `invocation` gives the hash that approvals must name.
+    pub(super) fn take_on(&mut self, allowance: &Allowance, invocation: impl FnOnce() -> Digest) {
+        self.withholds_text = allowance.withholds_text();
+        self.spending = (!allowance.charges().is_empty()).then(|| Spending {
+            charges: allowance.charges().into(),
+            spent_at: None,
+        });
+        self.approvals = (!allowance.quorums().is_empty()).then(|| {
+            Box::new(Approvals {
+                quorums: allowance.quorums().into(),
+                invocation: invocation(),
+                given: Vec::new(),
+                arrival: None,
+            })
+        });
+    }
+}

@@ -1,0 +1,101 @@
+//! Reading what is left of budgets, and what an order would take.
+
+use csb_envelope::Did;
+use csb_sig::rules::{Balance, RuleSource};
+use csb_sig::{Chain, Order, VerifiedChain};
+
+use crate::engine::dry_run::DryRun;
+use crate::engine::state::grants::Includes;
+use crate::error::Error;
+use crate::node::Node;
+use crate::node::granting::GRANTS_PER_LOCK;
+
+/// The budgets that an executor counts, from [`Node::budgets`].
+///
+/// A node in memory forgets what was spent when it is dropped, so give an executor a home.
+#[derive(Clone, Copy, Debug)]
+pub struct Budgets<'a>(&'a Node);
+
+impl Node {
+    /// What is left of the budgets that this executor counts.
+    pub fn budgets(&self) -> Budgets<'_> {
+        Budgets(self)
+    }
+
+    /// What `order` would get here from the holder of `chain`. It spends and records nothing.
+    ///
+    /// It checks the chain's signatures, revocations, blocks, trust, every rule and every budget, and
+    /// the error is the refusal that the order would get. It does not look for conflicts.
+    pub fn dry_run(&self, chain: &Chain, order: &Order) -> Result<DryRun, Error> {
+        self.take_current_config()?;
+        Ok(self.read(|state| state.dry_run(chain, order, self.now()))??)
+    }
+
+    /// Makes a read see the latest `config.toml`, and the holds that have expired.
+    fn take_current_config(&self) -> Result<(), Error> {
+        self.0.config.refresh()?;
+        match self.read_authority(|state, now| (now < state.next_due(now)).then_some(()))? {
+            Some(()) => Ok(()),
+            None => self.write(|_| Ok(())),
+        }
+    }
+}
+
+impl Budgets<'_> {
+    /// The budgets of the executor's [own rules](crate::OwnRules).
+    pub fn own(self) -> Result<Vec<Balance>, Error> {
+        self.0.take_current_config()?;
+        self.0.read(|state| state.own_balances(self.0.now()))
+    }
+
+    /// The budgets of each grant of `chain`, root first, whether or not it has been used here.
+    ///
+    /// The chain must verify, so that nobody reads another's counter by making up a grant.
+    pub fn of(self, chain: &Chain) -> Result<Vec<Balance>, Error> {
+        let (node, now) = (self.0, self.0.now());
+        let verified = VerifiedChain::verify(chain, &*node.directory()?, node.did(), now)?;
+        node.take_current_config()?;
+        node.read(|state| {
+            let of = |link: &csb_sig::Link| {
+                state.balances(
+                    &RuleSource::Grant(link.delegation()),
+                    link.grant().constraints(),
+                    now,
+                )
+            };
+            verified.links().iter().flat_map(of).collect()
+        })
+    }
+
+    /// A page of the budgets of the active grants that this executor has seen, and the cursor of the next
+    /// page if more may follow. `after` is such a cursor. With a `party`, only the grants whose chains include it.
+    pub fn of_grants(
+        self,
+        party: Option<&Did>,
+        after: Option<u64>,
+    ) -> Result<(Vec<Balance>, Option<u64>), Error> {
+        self.0.take_current_config()?;
+        let (now, after) = (self.0.now(), after.unwrap_or(0));
+        self.0.read(|state| {
+            let grants: Vec<_> = match party {
+                Some(did) => (state.grants.tagged(Includes::Principal(did).tag(), after))
+                    .take(GRANTS_PER_LOCK)
+                    .collect(),
+                None => state.grants.after(after).take(GRANTS_PER_LOCK).collect(),
+            };
+            let next = grants.get(GRANTS_PER_LOCK - 1).map(|(number, _)| *number);
+            let grants = grants
+                .into_iter()
+                .map(|(_, known)| state.as_it_stands(known, now));
+            let mut page = Vec::new();
+            for known in grants.filter(|known| known.is_active()) {
+                // A renewed grant shares its counters.
+                let balances = state.balances_of(&known, now);
+                page.extend(Vec::from_iter(
+                    balances.into_iter().filter(|it| !page.contains(it)),
+                ));
+            }
+            (page, next)
+        })
+    }
+}

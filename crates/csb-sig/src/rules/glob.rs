@@ -1,0 +1,28 @@
+//! The `glob` operator.
+
+/// Whether `c` is white space or a control character, which a `*` never stands for.
+pub(super) fn is_gap(c: char) -> bool {
+    c.is_whitespace() || c.is_control()
+}
+
+/// Whether `pattern` matches the whole of `text`, in time linear in both.
+///
+/// Only a gap of the pattern can match a gap of the text, so the two are matched word by word.
+pub(super) fn matches(pattern: &str, text: &str) -> bool {
+    pattern.matches(is_gap).eq(text.matches(is_gap))
+        && (pattern.split(is_gap).zip(text.split(is_gap)))
+            .all(|(pattern, word)| matches_word(pattern, word))
+}
+
+/// The earliest place of each piece leaves the most room for the rest, so nothing is tried twice.
+fn matches_word(pattern: &str, word: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == word;
+    };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = (word.strip_prefix(start)).and_then(|word| word.strip_suffix(end));
+    let mut pieces = middle.split('*').filter(|piece| !piece.is_empty());
+    between
+        .and_then(|between| pieces.try_fold(between, |left, piece| Some(left.split_once(piece)?.1)))
+        .is_some()
+}

@@ -1,0 +1,144 @@
+//! What a signer checks beyond what an executor does: limits that are valid, and surely not meant.
+
+use csb_envelope::json::{Compact, Object, Value};
+use csb_envelope::settings::Mistake;
+
+use super::operators::{Fields, Operator, Operators, Subject, is_below};
+use super::reading::mistake;
+use super::rule_set::{Pattern, ReadRule, RuleSet, Spend};
+
+impl RuleSet {
+    /// Refuses a limit that nothing could pass, and a budget that limits nothing.
+    pub(crate) fn lint(&self) -> Result<(), Mistake> {
+        for (field, operators) in self.always.iter().flat_map(Pattern::fields) {
+            lint_operators(operators, !field.starts_with("args."))
+                .map_err(|it| it.under(&field))?;
+        }
+        let rules = self.rules.as_deref().unwrap_or_default();
+        for (position, rule) in rules.iter().enumerate() {
+            lint_rule(rule).map_err(|mistake| mistake.at_item(position).under("rules"))?;
+        }
+        for (place, budget) in self.budgets.iter().enumerate() {
+            let mut spends = rules.iter().flat_map(|rule| &rule.spends);
+            if spends.all(|(spent, _)| *spent != place) {
+                let next_step = "Name it in a rule's `spend`, such as {\"refunds\": \"amount\"}.";
+                let unspent = mistake("no rule spends it, so it limits nothing", next_step);
+                return Err(unspent.under(&budget.name).under("budgets"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A field outside `rules` on which these promise more than the same operator of `parent` allows.
+    pub(crate) fn first_wider(&self, parent: &Self) -> Option<String> {
+        let above: Vec<_> = parent.always.as_ref()?.fields().collect();
+        let mut own = self.always.as_ref()?.fields();
+        let wider = own.find(|(field, own)| {
+            let above = above.iter().filter(|(name, _)| name == field);
+            (above.flat_map(|(_, operators)| &operators.all))
+                .any(|above| own.all.iter().any(|own| exceeds(own, above)))
+        });
+        wider.map(|(field, _)| field)
+    }
+}
+
+fn lint_rule(rule: &ReadRule) -> Result<(), Mistake> {
+    let Pattern { resource, args, .. } = &rule.pattern;
+    if rule.actions.iter().flatten().any(|name| name.contains('*')) {
+        let next_step = "List each action by its name, or write \"*\" alone for all the others.";
+        return Err(mistake("a `*` in a name would be taken literally", next_step).under("action"));
+    }
+    if let Some(resource) = resource {
+        lint_operators(resource, true).map_err(|mistake| mistake.under("resource"))?;
+    }
+    lint_fields(args).map_err(|mistake| mistake.under("args"))?;
+    let is_unlisted = |(_, spend): &(usize, Spend)| matches!(spend, Spend::Argument(name) if args.find(name).is_none());
+    if rule.spends.iter().any(is_unlisted) {
+        let next_step = "List that argument in `args`. To count calls, spend the number 1.";
+        return Err(mistake("it names an argument that may not be sent", next_step).under("spend"));
+    }
+    Ok(())
+}
+
+fn lint_fields(fields: &Fields) -> Result<(), Mistake> {
+    (fields.listed.iter()).try_for_each(|(name, operators)| {
+        lint_operators(operators, false).map_err(|mistake| mistake.under(name))
+    })
+}
+
+fn lint_operators(operators: &Operators, is_text: bool) -> Result<(), Mistake> {
+    for operator in &operators.all {
+        match operator {
+            Operator::Prefix(text) if text.ends_with('*') => return Err(literal_star("prefix")),
+            Operator::Path(root) if root.written.contains('*') => return Err(literal_star("path")),
+            Operator::Each(inner) => lint_operators(inner, false).map_err(|it| it.under("each"))?,
+            Operator::Fields(inner) => lint_fields(inner).map_err(|it| it.under("fields"))?,
+            _ => {}
+        }
+    }
+    match operators.is_optional || is_passable(&operators.all, is_text) {
+        true => Ok(()),
+        false => Err(mistake(
+            "it can never be met",
+            "Correct its operators, so that some value passes them all.",
+        )),
+    }
+}
+
+fn literal_star(operator: &str) -> Mistake {
+    let next_step = "Name the folder alone. All that lies below it passes.";
+    mistake(
+        "it has a `*`, which it does not need and would take literally",
+        next_step,
+    )
+    .under(operator)
+}
+
+/// False if it is sure that no value passes all of `operators`.
+fn is_passable(operators: &[Operator], is_text: bool) -> bool {
+    let passes_all = |value: Value| {
+        (value.is_string() || !is_text) && operators.iter().all(|it| passes(it, &value))
+    };
+    for operator in operators {
+        if let Operator::OneOf(options) = operator {
+            return options.values().any(passes_all);
+        }
+    }
+    for operator in operators {
+        // If any number passes, a bound does.
+        if let Operator::Min(bound) | Operator::Max(bound) = operator {
+            return passes_all((*bound).into());
+        }
+    }
+    let is_nested = |it: &&Operator| matches!(it, Operator::Each(_) | Operator::Fields(_));
+    let may_be_beside = |nested: &Operator, other: &Operator| {
+        std::ptr::eq(nested, other)
+            || matches!((nested, other), (Operator::Each(_), Operator::MaxLength(_)))
+    };
+    if let Some(nested) = operators.iter().find(is_nested) {
+        return !is_text && operators.iter().all(|other| may_be_beside(nested, other));
+    }
+    operators.iter().all(|operator| match operator {
+        Operator::Prefix(prefix) => {
+            is_below(prefix, prefix) || is_below(&format!("{prefix}a"), prefix)
+        }
+        _ => true,
+    })
+}
+
+fn exceeds(own: &Operator, above: &Operator) -> bool {
+    match (own, above) {
+        (Operator::OneOf(options), _) => options.values().any(|option| !passes(above, &option)),
+        (Operator::Min(own), Operator::Min(above)) => own < above,
+        (Operator::Max(own), Operator::Max(above)) => own > above,
+        (Operator::Prefix(own), Operator::Prefix(above)) => !is_below(own, above),
+        _ => false,
+    }
+}
+
+fn passes(operator: &Operator, value: &Value) -> bool {
+    let holder = Compact::of(&Object::from_iter([(String::new(), value.clone())]));
+    let document = holder.document();
+    let value = document.root().member("");
+    value.is_some_and(|value| operator.check(Subject::Json(value)).is_ok())
+}

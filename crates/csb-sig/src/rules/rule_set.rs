@@ -1,0 +1,188 @@
+//! The evaluator: which rule of one grant decides an instruction, and what that rule asks.
+
+use std::sync::Arc;
+
+use csb_envelope::json::Raw;
+use csb_envelope::{Code, Did, Instruction, Quoted, Refusal};
+
+use super::glob::is_gap;
+use super::operators::{Cause, Fields, Miss, Operators, Subject, brief_list, fold};
+use super::{Amount, Limit};
+
+/// A grant's `constraints`, read once.
+#[derive(Debug, Default)]
+pub(crate) struct RuleSet {
+    /// The constraints outside `rules`, as one more rule that every instruction must meet.
+    pub(super) always: Option<Pattern>,
+    pub(super) rules: Option<Box<[ReadRule]>>,
+    pub(super) budgets: Box<[ReadBudget]>,
+    /// The [folded](fold) name of each action that a rule names, sorted. `"*"` matches none of them.
+    pub(super) named: Box<[String]>,
+}
+
+#[derive(Debug)]
+pub(super) struct ReadRule {
+    /// `None` for `"*"`.
+    pub(super) actions: Option<Box<[Box<str>]>>,
+    pub(super) pattern: Pattern,
+    pub(super) passes_text: bool,
+    /// Each with its budget's place in [`RuleSet::budgets`].
+    pub(super) spends: Box<[(usize, Spend)]>,
+    pub(super) approval: Option<ReadApproval>,
+}
+
+/// What an instruction must look like.
+#[derive(Debug, Default)]
+pub(super) struct Pattern {
+    /// `None` passes any resource with no white space or control character.
+    pub(super) resource: Option<Operators>,
+    pub(super) action: Operators,
+    pub(super) args: Fields,
+}
+
+#[derive(Debug)]
+pub(super) enum Spend {
+    Argument(Box<str>),
+    Fixed(Amount),
+}
+
+#[derive(Debug)]
+pub(super) struct ReadApproval {
+    /// Distinct. `None` stands for whoever set the rule.
+    pub(super) from: Option<Vec<Did>>,
+    pub(super) need: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct ReadBudget {
+    pub(super) name: Arc<str>,
+    pub(super) limit: Limit,
+    /// Only a grant that is yet to be signed, or the executor's own rules, may leave it out.
+    pub(super) at: Option<Did>,
+}
+
+/// An instruction, with its arguments indexed once for all the grants of its chain.
+#[derive(Clone, Copy)]
+pub(super) struct Asked<'a> {
+    pub(super) instruction: &'a Instruction,
+    pub(super) args: Raw<'a>,
+}
+
+impl RuleSet {
+    pub(crate) fn budgets(&self) -> impl Iterator<Item = (&str, Limit, Option<&Did>)> {
+        (self.budgets.iter()).map(|budget| (&*budget.name, budget.limit, budget.at.as_ref()))
+    }
+
+    /// The deciding rule and its number, from 1. `None` if there are no `rules` and the rest passes.
+    pub(super) fn decide(
+        &self,
+        asked: Option<Asked<'_>>,
+    ) -> Result<Option<(usize, &ReadRule)>, Refusal> {
+        let Some(asked) = asked else {
+            let mut fields = self.always.iter().flat_map(Pattern::fields);
+            return Err(violation(match fields.find(|(_, it)| !it.all.is_empty()) {
+                Some((field, _)) => Miss::from(Cause::Missing).within(field).reason(),
+                None => "the invocation has no `instruction` for the rules to check".into(),
+            }));
+        };
+        if let Some(always) = &self.always {
+            always
+                .check(asked)
+                .map_err(|miss| violation(miss.reason()))?;
+        }
+        let Some(rules) = &self.rules else {
+            return Ok(None);
+        };
+
+        let action = asked.instruction.action();
+        let (mut first_miss, mut is_unnamed, mut tried) = (None, None, 0);
+        for (rule, number) in rules.iter().zip(1..) {
+            let is_for_action = match &rule.actions {
+                Some(actions) => actions.iter().any(|name| **name == *action),
+                None => *is_unnamed
+                    .get_or_insert_with(|| self.named.binary_search(&fold(action)).is_err()),
+            };
+            if is_for_action {
+                match rule.pattern.check(asked) {
+                    Ok(()) => return Ok(Some((number, rule))),
+                    Err(miss) => _ = first_miss.get_or_insert((number, miss)),
+                }
+                tried += 1;
+            }
+        }
+        Err(violation(match first_miss {
+            Some((number, miss)) if tried > 1 => format!(
+                "rule {number}: {}; no later rule allows it either",
+                miss.reason()
+            ),
+            Some((number, miss)) => format!("rule {number}: {}", miss.reason()),
+            None => no_rule_for(action, rules),
+        }))
+    }
+}
+
+fn no_rule_for(action: &str, rules: &[ReadRule]) -> String {
+    let mut names: Vec<&str> = Vec::new();
+    for name in rules.iter().flat_map(|rule| rule.actions.iter().flatten()) {
+        if names.len() <= 8 && !names.contains(&&**name) {
+            names.push(name);
+        }
+    }
+    format!(
+        "no rule allows the action {}; the rules name {}",
+        Quoted::new(action),
+        brief_list(names.into_iter().map(Into::into))
+    )
+}
+
+impl Pattern {
+    /// Each field by its name outside `rules`, such as `args.amount`.
+    pub(super) fn fields(&self) -> impl Iterator<Item = (String, &Operators)> {
+        let args = (self.args.listed.iter()).map(|(name, it)| (format!("args.{name}"), it));
+        let resource = (self.resource.iter()).map(|operators| ("resource".into(), operators));
+        std::iter::once(("action".into(), &self.action))
+            .chain(args)
+            .chain(resource)
+    }
+
+    fn check<'a>(&'a self, asked: Asked<'a>) -> Result<(), Miss<'a>> {
+        let resource = asked.instruction.resource().as_str();
+        let outcome = match &self.resource {
+            Some(operators) => operators.check(Subject::Text(resource)),
+            None if resource.contains(is_gap) => Err(Cause::HasGap(resource).into()),
+            None => Ok(()),
+        };
+        outcome.map_err(|miss| miss.within("resource"))?;
+        let action = Subject::Text(asked.instruction.action());
+        (self.action.check(action)).map_err(|miss| miss.within("action"))?;
+        (self.args.check(asked.args)).map_err(|miss| miss.within("args"))
+    }
+}
+
+impl Spend {
+    pub(super) fn amount(&self, args: Raw<'_>) -> Result<Amount, Refusal> {
+        let name = match self {
+            Self::Fixed(amount) => return Ok(*amount),
+            Self::Argument(name) => name,
+        };
+        let value = args.member(name).map(Subject::Json);
+        let amount = value
+            .and_then(Subject::number)
+            .and_then(Amount::from_number);
+        amount.ok_or_else(|| {
+            violation(format!(
+                "{} is {}, and must be a number of at least 0 with at most 9 decimals",
+                Quoted::new(&format!("args.{name}")),
+                value.map_or("missing".into(), Subject::brief)
+            ))
+        })
+    }
+}
+
+pub(super) fn violation(reason: String) -> Refusal {
+    Refusal::new(
+        Code::ConstraintViolation,
+        reason,
+        "Send an `instruction` that meets those limits, or ask for wider ones.",
+    )
+}
