@@ -1,11 +1,13 @@
 //! Times csb and its peers interleaved, in units of F, one `verify_strict`.
 //!
 //! `--json` prints one object of the ratios. `--quick` leaves out the durable rows, which take minutes.
+//! `--rules` times the rows on rules alone.
 
 mod durable;
 mod ours;
 mod peers;
 mod rounds;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -32,6 +34,16 @@ const ROWS: &[(&str, &str)] = &[
         "biscuit_over_stateless",
         "biscuit-auth's time over Verifier's",
     ),
+    (
+        "warm_without_rules",
+        "a warm admit with three arguments, in F",
+    ),
+    (
+        "warm_with_rules",
+        "the same under 30 rules and a budget, in F",
+    ),
+    ("rules_extra", "what the rules and the budget add, in F"),
+    ("tenuo_with_rules", "tenuo on the same rules, in F"),
     ("two_threads", "warm rate, two threads over one"),
     ("two_threads_f", "the same for verify_strict alone"),
     ("tokens_per_second", "plain tokens a second on two threads"),
@@ -54,14 +66,17 @@ fn main() -> ExitCode {
     let has = |flag: &str| flags.iter().any(|given| given == flag);
     if flags
         .iter()
-        .any(|flag| flag != "--json" && flag != "--quick")
+        .any(|flag| !["--json", "--quick", "--rules"].contains(&flag.as_str()))
     {
-        eprintln!("usage: compare [--json] [--quick]");
+        eprintln!("usage: compare [--json] [--quick] [--rules]");
         return ExitCode::from(2);
     }
 
-    let mut figures = in_memory();
-    if !has("--quick") {
+    let mut figures = with_rules();
+    if !has("--rules") {
+        figures.extend(in_memory());
+    }
+    if !has("--rules") && !has("--quick") {
         figures.extend(durable::commits());
         figures.extend(durable::growth());
     }
@@ -77,6 +92,22 @@ fn main() -> ExitCode {
         println!("{key:<30} {what:<44} {value:>8.decimals$}");
     }
     ExitCode::SUCCESS
+}
+
+fn with_rules() -> Figures {
+    let unit = ours::unit("f", 1, ours::BATCH);
+    let times = rounds::interleave(120, rules::cases().into_iter().chain([unit]).collect());
+    let mut figures = Figures::from([
+        ("f_micros", times.seconds("f") * 1e6),
+        (
+            "rules_extra",
+            times.excess("warm_with_rules", "warm_without_rules", "f"),
+        ),
+    ]);
+    for name in ["warm_without_rules", "warm_with_rules", "tenuo_with_rules"] {
+        figures.insert(name, times.ratio(name, "f"));
+    }
+    figures
 }
 
 fn in_memory() -> Figures {

@@ -63,7 +63,7 @@ fn now() -> Timestamp {
 }
 
 /// F: a signature over as many bytes as a plain token has.
-fn unit(name: &'static str, threads: usize, batch: usize) -> Case {
+pub fn unit(name: &'static str, threads: usize, batch: usize) -> Case {
     let key = SigningKey::from_bytes(&[7; 32]);
     let run = move || {
         let message = |_| {

@@ -26,7 +26,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// `prepare` signs a fresh input, and returns the check to time on it.
-fn case<C: Fn() + Sync>(name: &'static str, prepare: impl Fn() -> C + 'static) -> Case {
+pub fn case<C: Fn() + Sync>(name: &'static str, prepare: impl Fn() -> C + 'static) -> Case {
     let run = move || {
         let checks: Vec<C> = (0..BATCH).map(|_| prepare()).collect();
         time(1, &checks, || |check: &C| check())

@@ -36,6 +36,16 @@ impl Times {
                 .collect(),
         )
     }
+
+    /// The median, over the rounds, of how much longer one case takes than `base`, in `unit`s.
+    pub fn excess(&self, name: &str, base: &str, unit: &str) -> f64 {
+        let rounds = self.0[name].iter().zip(&self.0[base]).zip(&self.0[unit]);
+        median(
+            rounds
+                .map(|((time, base), unit)| (time - base) / unit)
+                .collect(),
+        )
+    }
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
