@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import rfc8785
 
 from signing import (
+    CAST,
     EXECUTOR,
     HOME,
     RUOLAN,
@@ -39,6 +40,16 @@ def duplicate(first_status: str) -> Json:
 
 
 PENDING: Json = {"status": "pending", "level": "inform"}
+ALLOWED: Json = {"status": "admitted"}
+VIOLATION = refused("constraint_violation")
+
+
+def awaiting(*awaits: str) -> Json:
+    return {**PENDING, "awaits": awaits}
+
+
+def ask(action: str = "run", resource: str = "shop", **args: object) -> Json:
+    return {"resource": resource, "action": action, "args": args}
 
 
 def request(token: str, grants: Sequence[str] = (), parts: object = PARTS, **more: object) -> Json:
@@ -133,8 +144,19 @@ class Case:
         body = {"text": _pieces(message)} if isinstance(message, str) else {"request": message}
         self.step("admit", label=label, **more, **body, expect=expect)
 
-    def recheck(self, label: str, expect: Json) -> None:
-        self.step("recheck", of=label, expect=expect)
+    def recheck(self, label: str, expect: Json, **more: object) -> None:
+        self.step("recheck", of=label, expect=expect, **more)
+
+    def use(self, grants: Sequence[str], valid: bool = True) -> None:
+        """Sets the chain of the `instruct` steps that follow."""
+        holder = next(known for known in CAST if known.did == claims_of(grants[-1])["sub"])
+        claims = self.claims(holder, grants, iat=None, exp=None, nonce=None, jti=None)
+        claims["delegation_iss"] = claims_of(grants[-1])["iss"]
+        self.step("chain", valid=None if valid else False, grants=grants, claims=claims)
+
+    def instruct(self, instruction: Json, expect: Json, **more: object) -> None:
+        """The runner signs this one, so that a long table of values stays short and legible."""
+        self.step("instruct", instruction=instruction, expect=expect, **more)
 
 
 class Suite:

@@ -1,9 +1,7 @@
 """Constraints, and the one spelling of a resource."""
 
-from case import Suite, admitted, refused
+from case import VIOLATION, Suite, admitted, refused
 from signing import AXUAN, RUOLAN, YILAN, Json
-
-VIOLATION = refused("constraint_violation")
 
 
 def suite() -> Suite:

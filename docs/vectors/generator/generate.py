@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+import approvals
+import budgets
 import chains
 import conflicts
 import constraints
@@ -11,6 +13,7 @@ import domains
 import keys
 import messages
 import retries
+import rules
 import tokens
 from case import START
 from signing import CAST, EXECUTOR, Json
@@ -36,7 +39,8 @@ def main() -> None:
     files: dict[str, Json] = {
         "cast": {"version": 1, "executor": EXECUTOR, "now": START * 1000, "principals": principals}
     }
-    for area in (tokens, messages, chains, constraints, keys, retries, domains, conflicts):
+    areas = [tokens, messages, chains, constraints, keys, retries, domains, conflicts]
+    for area in [*areas, rules, budgets, approvals]:
         files[area.__name__] = area.suite().json
     for name, content in files.items():
         (folder / f"{name}.json").write_bytes(f"{layout(content)}\n".encode())

@@ -1,11 +1,15 @@
 //! A runner for `docs/vectors/`, as its README describes one.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod coverage;
+
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use csb::{
-    Block, Builder, Code, Config, Error, InstructionId, ManualClock, Node, Report, Sandbox,
-    SecretKey, Verdict,
+    Block, Builder, Config, Error, InstructionId, ManualClock, Node, Report, Sandbox, SecretKey,
+    Verdict,
 };
 use csb_sig::{Identity, Statement};
 use serde::de::DeserializeOwned;
@@ -44,44 +48,6 @@ fn every_case_gets_its_expected_verdicts() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-#[test]
-fn every_code_and_status_has_a_case() {
-    let expected = |member: &str| -> BTreeSet<&str> {
-        steps()
-            .filter_map(|step| step["expect"][member].as_str())
-            .collect()
-    };
-    assert_eq!(
-        expected("code"),
-        Code::ALL.iter().map(|code| code.as_str()).collect()
-    );
-    let verdict = read_json(repository("docs/schemas/verdict.json"));
-    let statuses = items(&verdict["$defs"]["VerdictStatus"]["oneOf"]).iter();
-    assert_eq!(
-        expected("status"),
-        statuses.map(|status| text(&status["const"])).collect()
-    );
-    assert_eq!(expected("first_status"), ["admitted", "pending"].into());
-    assert_eq!(
-        expected("sandbox"),
-        ["isolated", "restricted", "full"].into()
-    );
-}
-
-#[test]
-fn the_readme_describes_every_file_step_and_member() {
-    let readme = crate::read(repository("docs/vectors/README.md"));
-    let cases = SUITES.values().flat_map(|suite| items(&suite["cases"]));
-    let objects = steps().chain(cases.map(|case| &case["settings"]));
-    let names = objects
-        .filter_map(Value::as_object)
-        .flat_map(|object| object.keys().cloned());
-    let names = names.chain(steps().map(|step| text(&step["do"]).into()));
-    for name in names.chain(SUITES.keys().map(|name| format!("{name}.json"))) {
-        assert!(readme.contains(&format!("`{name}`")), "{name}");
-    }
-}
-
 pub(crate) fn steps() -> impl Iterator<Item = &'static Value> {
     let cases = SUITES.values().flat_map(|suite| items(&suite["cases"]));
     cases.flat_map(|case| items(&case["steps"]))
@@ -97,6 +63,14 @@ pub(crate) fn identity(did: &str) -> Identity {
     Identity::new(did.parse().unwrap(), key(did))
 }
 
+pub(crate) fn sign(header: &Value, claims: &Value, did: &str) -> String {
+    let signed = [header, claims]
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
+    let signature = identity(did).sign(signed.as_bytes()).unwrap();
+    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
+}
+
 /// One case's executor.
 pub(crate) struct Run {
     sandboxes: BTreeMap<InstructionId, Sandbox>,
@@ -105,6 +79,9 @@ pub(crate) struct Run {
     config: Config,
     labelled: BTreeMap<String, Verdict>,
     home: Option<TempDir>,
+    /// The latest `chain` step.
+    chain: Value,
+    instructed: u32,
 }
 
 impl Run {
@@ -128,6 +105,8 @@ impl Run {
             config,
             labelled: BTreeMap::new(),
             home,
+            chain: Value::Null,
+            instructed: 0,
         };
         for did in items(&suite["pinned"]) {
             run.pin(&CAST["principals"][text(did)]["document"]);
@@ -139,6 +118,7 @@ impl Run {
     pub(crate) fn take(&mut self, step: &Value) -> Result<Option<Value>, String> {
         let verdict = match text(&step["do"]) {
             "admit" => self.admit(step),
+            "instruct" => self.instruct(step),
             "recheck" => self.node.recheck(self.instruction(&step["of"])),
             "operate" => return self.operate(step).map(|()| None),
             "import" => return self.import(step, &spelt(&step["content"])).map(|()| None),
@@ -148,11 +128,18 @@ impl Run {
                 return Ok(None);
             }
         };
+        if let Some(label) = step["label"].as_str() {
+            self.labelled.insert(label.into(), verdict.clone());
+        }
+        if let Some(parts) = step.get("parts") {
+            let got = verdict.admitted().map(|admitted| admitted.parts());
+            compare(&json!({"parts": parts}), &json!({"parts": got}))?;
+        }
         let verdict = json!(verdict);
         compare(&step["expect"], &verdict).map(|()| Some(verdict))
     }
 
-    fn admit(&mut self, step: &Value) -> Verdict {
+    fn admit(&self, step: &Value) -> Verdict {
         let piece = |piece: &Value| match piece.as_str() {
             Some(literal) => literal.into(),
             None => text(&piece["repeat"]).repeat(typed(&piece["times"])),
@@ -161,14 +148,27 @@ impl Run {
             Some(request) => request.to_string(),
             None => items(&step["text"]).iter().map(piece).collect(),
         };
-        let verdict = match step["vouched"].as_str() {
+        match step["vouched"].as_str() {
             Some(peer) => self.node.admit_from(peer, request),
             None => self.node.admit(request),
-        };
-        if let Some(label) = step["label"].as_str() {
-            self.labelled.insert(label.into(), verdict.clone());
         }
-        verdict
+    }
+
+    fn instruct(&mut self, step: &Value) -> Verdict {
+        self.instructed += 1;
+        let unique = format!("instruct-{:08}", self.instructed);
+        let now = self.node.now().as_millis() / 1000;
+        let mut claims = self.chain["claims"].clone();
+        (claims["iat"], claims["exp"]) = (now.into(), (now + 600).into());
+        (claims["nonce"], claims["jti"]) = (unique.as_str().into(), unique.into());
+        claims["instruction"] = step["instruction"].clone();
+        let sender = text(&claims["iss"]);
+        let header =
+            json!({"alg": "EdDSA", "typ": "JWT", "kid": CAST["principals"][sender]["kid"]});
+        let token = sign(&header, &claims, sender);
+        let authority = json!({"token": token, "grants": self.chain["grants"]});
+        let request = json!({"message": {"text": "请更新协议 🌸"}, "authority": authority});
+        self.node.admit(request.to_string())
     }
 
     fn operate(&mut self, step: &Value) -> Result<(), String> {
@@ -230,6 +230,16 @@ impl Run {
             "roster" => node.set_roster(typed::<BTreeMap<_, _>>(&step["voters"]))?,
             "legacy" => node.danger_allow_legacy(text(&step["peer"]), true)?,
             "finish" => _ = node.finish(self.instruction(&step["of"]), Report::completed())?,
+            "report" => {
+                let report = match text(&step["status"]) {
+                    "completed" => Report::completed(),
+                    "failed" => Report::failed("the tool gave an error"),
+                    "not_acted" => Report::not_acted("the tool was never reached"),
+                    unknown => panic!("no status is called {unknown}"),
+                };
+                node.finish(self.instruction(&step["of"]), report)?;
+            }
+            "chain" => self.chain = step.clone(),
             "restart" => {
                 self.node = builder(&self.clock, &self.config).open(self.home.as_ref().unwrap())?;
             }
