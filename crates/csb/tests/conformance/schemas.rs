@@ -1,17 +1,20 @@
 //! Generates `docs/schemas/`, and the part of the server's OpenAPI document that has the same types.
 //!
 //! What csb writes comes from the types that it serialises. What it reads is parsed member by
-//! member, so [`claims`] and [`documents`] describe it, and [`agreement`] holds them to the parsers.
+//! member, so [`claims`], [`constraints`] and [`documents`] describe it, and [`agreement`] holds them to
+//! the parsers.
 
 mod agreement;
 mod claims;
+mod constraints;
 mod documents;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use csb::conflict::{Conflict, ConflictLog};
-use csb::{HostEvent, Imported, Verdict, mem, push, store};
+use csb::rules::Balance;
+use csb::{ApprovalRequest, DryRun, HostEvent, Imported, Verdict, mem, push, store};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -72,6 +75,7 @@ fn published() -> BTreeMap<&'static str, Value> {
         ("key_revocation", token::<claims::KeyRevocation>()),
         ("ballot", token::<claims::Choice>()),
         ("decision", token::<claims::Choice>()),
+        ("approval", token::<claims::Approval>()),
         ("mapping_decision", token::<claims::MappingDecision>()),
         ("result", token::<claims::Outcome>()),
         ("receipt", token::<claims::Receipt>()),
@@ -79,6 +83,9 @@ fn published() -> BTreeMap<&'static str, Value> {
         ("checkpoint", token::<claims::Checkpoint>()),
         ("bundle", token::<claims::Manifest>()),
         ("verdict", given::<Verdict>()),
+        ("approval-request", given::<ApprovalRequest>()),
+        ("balance", given::<Balance>()),
+        ("dry-run", given::<DryRun>()),
         ("host-event", given::<HostEvent>()),
         ("conflict-log", given::<ConflictLog>()),
         ("memory-entry", given::<mem::Entry>()),
@@ -105,6 +112,7 @@ fn for_openapi() -> Value {
     let mut generator = settings.into_generator();
     generator.subschema_for::<(HostEvent, Imported, Conflict, push::Held, push::Notice)>();
     generator.subschema_for::<(mem::Entry, mem::Delegation, mem::Step, store::Stats)>();
+    generator.subschema_for::<(ApprovalRequest, Balance, DryRun)>();
     generator.take_definitions(true).into()
 }
 
@@ -134,9 +142,12 @@ fn settings() -> SchemaSettings {
 }
 
 /// Keeps a description up to its first Rust name, and drops formats such as `uint64` that strict
-/// validators do not know.
+/// validators do not know, and an empty `required`.
 fn leave_out_rust(schema: &mut Schema) {
     schema.remove("format");
+    if schema.get("required") == Some(&json!([])) {
+        schema.remove("required");
+    }
     if let Some(Value::String(rustdoc)) = schema.remove("description") {
         let summary = rustdoc.split("\n\n").next().unwrap().replace('\n', " ");
         let plain = summary

@@ -1,5 +1,7 @@
 //! The schemas against the samples, the vectors, what csb writes, and what its parsers take.
 
+mod rules;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -11,11 +13,12 @@ use csb::{
     Chain, Code, DidDocument, Error, Introduction, Level, ManualClock, Node, Order, Report, Scopes,
     Terms, Timestamp, Token,
 };
-use csb_envelope::{Envelope, MappingTable};
+use csb_envelope::{Digest, Envelope, MappingTable};
+use csb_sig::Approval;
 use serde_json::{Value, json};
 
 use super::{published, validate};
-use crate::vectors::{self, CAST, Run, SUITES, identity};
+use crate::vectors::{self, CAST, Run, SUITES, identity, sign};
 use crate::{homes, items, listing, read, read_json, repository, text};
 
 const URI: &str = "urn:csb:delegation:v0.9";
@@ -33,7 +36,10 @@ fn samples_vectors_and_outputs_fit_and_use_every_schema() {
     let header = read_json(repository("docs/samples/v0.8/null-delegation-id.json"));
     used.search(&header);
     for step in vectors::steps() {
-        if step["expect"]["status"] != "refused" && step["outcome"] != "refused" {
+        let is_faulty = step["expect"]["status"] == "refused"
+            || matches!(step["outcome"].as_str(), Some("refused" | "malformed"))
+            || step["valid"] == false;
+        if !is_faulty {
             used.search(step);
         }
     }
@@ -60,9 +66,7 @@ fn samples_vectors_and_outputs_fit_and_use_every_schema() {
                 json!([node.introduction().unwrap().to_json()]),
             ),
         ] {
-            items(&outputs)
-                .iter()
-                .for_each(|output| used.check(name, output));
+            used.check_each(name, &outputs);
         }
     }
     for (_, token) in statements() {
@@ -76,6 +80,7 @@ fn samples_vectors_and_outputs_fit_and_use_every_schema() {
             .filter_map(|step| run.take(step).unwrap());
         verdicts.for_each(|verdict| used.check("verdict", &verdict));
     }
+    rules::check_outputs(&mut used);
     assert_eq!(used.0, published().into_keys().map(String::from).collect());
 }
 
@@ -89,6 +94,10 @@ impl Used {
         self.0.insert(name.into());
         let members = instance.as_object().into_iter().flatten();
         members.for_each(|(_, member)| self.search(member));
+    }
+
+    fn check_each(&mut self, name: &str, instances: &Value) {
+        items(instances).iter().for_each(|it| self.check(name, it));
     }
 
     /// Finds the tokens, documents and authority objects in `value`.
@@ -256,11 +265,13 @@ fn statements() -> Vec<(Node, Token)> {
 
     let conflict = format!("conflict_{:032}", 0).parse().unwrap();
     let (away, scope) = ("did:csb:away".parse().unwrap(), "docs".parse().unwrap());
+    let answered = (id, Digest::of("an invocation"));
     let for_executor = [
         origin.revoke(&chain),
         origin.confirm_mapping(Some(did), &away, &scope, &scope),
         origin.decide(did, conflict, id),
         agent.vote(did, conflict, id),
+        Ok(Approval::sign(&identity(YILAN), did, answered, true, node.now()).unwrap()),
         agent.receipt(id),
         agent.bearer_token(did, Duration::from_secs(60)),
         origin.endorse(&axuan.document()),
@@ -294,12 +305,4 @@ fn principal(did: &str) -> Node {
 fn segment(token: &str, index: usize) -> Value {
     let bytes = URL_SAFE_NO_PAD.decode(token.split('.').nth(index).unwrap());
     serde_json::from_slice(&bytes.unwrap()).unwrap()
-}
-
-fn sign(header: &Value, claims: &Value, did: &str) -> String {
-    let signed = [header, claims]
-        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
-        .join(".");
-    let signature = identity(did).sign(signed.as_bytes()).unwrap();
-    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
 }

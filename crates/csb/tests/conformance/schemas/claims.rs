@@ -1,8 +1,6 @@
 //! The header and claims of each token. The comments become the schemas' descriptions.
 #![expect(dead_code, reason = "only the shapes are used")]
 
-use std::collections::BTreeMap;
-
 use csb::conflict::ConflictId;
 use csb::envelope::Digest;
 use csb::envelope::Object;
@@ -10,8 +8,8 @@ use csb::mem::AuditId;
 use csb::{Audience, Did, Domain, InstructionId, Level, SandboxLevel, Scope, Scopes};
 use csb::{Resource, TaskStatus, Timestamp};
 use schemars::JsonSchema;
-use serde_json::Value;
 
+use super::constraints::Constraints;
 use super::documents::{DidDocument, Jws, Name, PublicKey};
 
 /// The protected header of every token.
@@ -48,7 +46,7 @@ pub(super) struct Grant {
     aud: OneOrMore<Audience>,
     #[serde(flatten)]
     reach: Reach,
-    /// An id that its issuer uses once.
+    /// Its issuer's id for it. Grants that share one share their counters.
     delegation_id: Name,
     /// The Origin at the root of the chain.
     grantor: Did,
@@ -64,18 +62,7 @@ pub(super) struct Grant {
     private: Option<bool>,
     /// The issuer's `revocation` of the grant that this one replaces.
     supersedes: Option<Jws>,
-    /// By field: `resource`, `action` or `args.<name>`.
-    constraints: Option<BTreeMap<String, Operators>>,
-}
-
-#[derive(JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Operators {
-    one_of: Option<Vec<Value>>,
-    min: Option<f64>,
-    max: Option<f64>,
-    /// A path, compared by whole segments.
-    prefix: Option<String>,
+    constraints: Option<Constraints>,
 }
 
 /// The claims that a holder signs for one send.
@@ -166,6 +153,18 @@ pub(super) struct Choice {
     side: InstructionId,
 }
 
+/// The claims of an approver's answer on a pending instruction.
+#[derive(JsonSchema)]
+pub(super) struct Approval {
+    /// The executor.
+    aud: OneOrMore<Did>,
+    instruction_id: InstructionId,
+    /// The hash of the compact text of the invocation that became pending.
+    invocation: Digest,
+    /// False to decline.
+    approve: bool,
+}
+
 /// The claims by which an Origin confirms or declines a scope's mapping.
 #[derive(JsonSchema)]
 pub(super) struct MappingDecision {
@@ -234,7 +233,7 @@ struct Seconds(#[schemars(range(min = 0))] f64);
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
-enum OneOrMore<T> {
+pub(super) enum OneOrMore<T> {
     One(T),
     More(#[schemars(length(min = 1))] Vec<T>),
 }
