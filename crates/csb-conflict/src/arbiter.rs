@@ -164,10 +164,11 @@ impl Arbiter {
         self.replace(party.expiring_at(expires_at));
     }
 
-    /// Says that a live or pending instruction which was [on hold](Contender::with_hold) can now run.
-    pub fn lift_hold(&mut self, id: InstructionId) {
-        if let Some(party) = self.party(id).filter(|party| party.is_on_hold()) {
-            self.replace(party.off_hold());
+    /// Puts a live or pending instruction [on hold](Contender::with_hold), or says that it can now run.
+    /// That counts from its next ruling, and causes none.
+    pub fn set_hold(&mut self, id: InstructionId, is_on_hold: bool) {
+        if let Some(party) = self.party(id).filter(|it| it.is_on_hold() != is_on_hold) {
+            self.replace(party.with_hold(is_on_hold));
         }
     }
 
@@ -329,6 +330,8 @@ impl Arbiter {
 #[expect(clippy::exhaustive_enums, reason = "a host must handle every outcome")]
 pub enum Ruling {
     /// The instruction is live. Stop what [`Event::Superseded`] names before running it.
+    ///
+    /// One that is [on hold](Contender::with_hold) is not live, and must be submitted again.
     #[non_exhaustive]
     Admitted {
         /// The conflict that it won or the overlap that was noted, if there was either.

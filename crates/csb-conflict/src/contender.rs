@@ -84,7 +84,7 @@ impl Contender {
     ///
     /// If the rules alone would admit it, the ruling is `Admitted`, yet it displaces nothing and does
     /// not become live: submit it again once it can run. It does become live, and so keeps its place, if
-    /// the Origin or a vote chooses it. See [`Arbiter::lift_hold`](crate::Arbiter::lift_hold).
+    /// the Origin or a vote chooses it over all that opposes it. See [`Arbiter::set_hold`](crate::Arbiter::set_hold).
     pub fn with_hold(mut self, is_on_hold: bool) -> Self {
         self.0.on_hold = is_on_hold;
         self
@@ -156,9 +156,9 @@ impl Party {
         self.on_hold
     }
 
-    pub(crate) fn off_hold(&self) -> Self {
+    pub(crate) fn with_hold(&self, on_hold: bool) -> Self {
         Self {
-            on_hold: false,
+            on_hold,
             ..self.clone()
         }
     }

@@ -11,6 +11,9 @@ use crate::{Awards, Conflict, ConflictId, ConflictLog, DesignFlaw, Party};
 #[non_exhaustive]
 pub enum Event {
     /// A pending instruction is now live, at the level that it came with.
+    ///
+    /// One that is [on hold](crate::Contender::with_hold) is live only if it has a
+    /// [standing](crate::Arbiter::standing). Otherwise it must be submitted again.
     #[non_exhaustive]
     Admitted {
         /// The instruction.

@@ -377,6 +377,11 @@ impl<'a> Hearing<'a> {
 }
 
 impl Bout {
+    /// Whether an earlier decision or vote has settled it.
+    pub(crate) fn is_upheld(&self) -> bool {
+        matches!(self.findings.last(), Some((Finding::Upheld { .. }, _)))
+    }
+
     fn winner(&self) -> Option<Side> {
         self.findings.last().and_then(|(_, side)| *side)
     }

@@ -10,7 +10,7 @@ use super::{Arbiter, Ruling};
 use crate::contender::Place;
 use crate::ground::Ground;
 use crate::log::Resolver;
-use crate::rules::{Hearing, Judgment};
+use crate::rules::{Bout, Hearing, Judgment};
 use crate::state::{Awaited, Effect};
 use crate::{Conflict, ConflictLog, Event, Party, Side, Stage, Step, wording};
 
@@ -63,7 +63,9 @@ impl Arbiter {
     fn must_stand_aside(&self, on_hold: &Party, judgment: &Judgment) -> bool {
         match judgment {
             Judgment::Clear(_) => self.state.winners.awards(on_hold.id()).is_empty(),
-            Judgment::Wins(..) => true,
+            Judgment::Wins(first, others) => {
+                !(first.is_upheld() && others.iter().all(Bout::is_upheld))
+            }
             _ => false,
         }
     }

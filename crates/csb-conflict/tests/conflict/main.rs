@@ -5,6 +5,7 @@ mod actions;
 mod bounds;
 mod crowds;
 mod escalation;
+mod holds;
 mod journal;
 mod log;
 mod model;

@@ -72,6 +72,14 @@ impl Model {
         self.tick();
     }
 
+    pub(crate) fn set_hold(&mut self, id: InstructionId, on_hold: bool) {
+        let waiting = self.waits.iter_mut().map(|wait| &mut wait.newcomer);
+        let joined = self.joined.iter_mut().map(|(held, _)| held);
+        for held in waiting.chain(joined).filter(|held| held.id == id) {
+            held.order.on_hold = on_hold;
+        }
+    }
+
     /// Whether the ballot counted.
     pub(crate) fn vote(&mut self, id: InstructionId, voter: &Did, for_newcomer: bool) -> bool {
         let wait = self.waits.iter_mut().find(|wait| wait.newcomer.id == id);
@@ -187,6 +195,13 @@ impl Model {
         let open = bouts.iter().filter(|(_, bout)| *bout != Bout::Win);
         let open = Vec::from_iter(open.map(|(held, _)| held));
         if open.is_empty() {
+            let is_chosen = self.has_won(newcomer.id, false)
+                && (bouts.iter()).all(|(held, _)| {
+                    self.force(&newcomer, held, is_high(&newcomer.order, &held.order)) > 0
+                });
+            if newcomer.order.on_hold && !is_chosen {
+                return;
+            }
             self.live.retain(|h| !opposed(&h.order, &newcomer.order));
             return self.live.push(newcomer);
         }
@@ -221,20 +236,23 @@ impl Model {
             .collect()
     }
 
+    /// 3 for a decision on that very resource, 2 for any other, and 1 for a vote.
+    fn force(&self, winner: &Held, loser: &Held, is_high: bool) -> u8 {
+        let loser = &loser.order;
+        let awards = self.awards.iter().filter(|(id, ..)| *id == winner.id);
+        let forces = awards.map(|(_, [shown, widened], origin)| match () {
+            () if is_own(loser) => 0,
+            () if *origin && is_same(loser, shown) => 3,
+            () if is_part_of(loser, widened) && !is_high => 1 + u8::from(*origin),
+            () => 0,
+        });
+        forces.max().unwrap_or(0)
+    }
+
     fn bout(&self, newcomer: &Held, incumbent: &Held) -> Bout {
         let (n, i) = (&newcomer.order, &incumbent.order);
-        // 3 for a decision on that very resource, 2 for any other, and 1 for a vote.
-        let force = |winner: &Held, loser: &Order| {
-            let awards = self.awards.iter().filter(|(id, ..)| *id == winner.id);
-            let forces = awards.map(|(_, [shown, widened], origin)| match () {
-                () if is_own(loser) => 0,
-                () if *origin && is_same(loser, shown) => 3,
-                () if is_part_of(loser, widened) && !is_high(n, i) => 1 + u8::from(*origin),
-                () => 0,
-            });
-            forces.max().unwrap_or(0)
-        };
-        let bout = match (force(newcomer, i), force(incumbent, n)) {
+        let force = |winner, loser| self.force(winner, loser, is_high(n, i));
+        let bout = match (force(newcomer, incumbent), force(incumbent, newcomer)) {
             (3, _) => return Bout::Win,
             (0, 0) => self.weigh(newcomer, incumbent),
             (own, other) if own < other => return Bout::Loss,
@@ -322,7 +340,11 @@ impl Model {
     }
 
     fn award(&mut self, wait: Wait, for_newcomer: bool, by_origin: bool) {
-        let plain = |held: &Held| folded(&held.order).lasts(0).with(|o| o.private = false);
+        let plain = |held: &Held| {
+            folded(&held.order)
+                .lasts(0)
+                .with(|o| (o.private, o.on_hold) = (false, false))
+        };
         // The loser's wish, for the whole of the winner's resource.
         let lost = |loser: &Held, winner: &Held| {
             let (widest, _) = source([loser, winner]);

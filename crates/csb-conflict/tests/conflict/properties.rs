@@ -70,7 +70,7 @@ fn random_histories_keep_every_promise() {
     play(round.into_iter().cycle().take(12).collect()).unwrap();
     let reached = "admitted contested escalated expired flaw log lost overdue queued superseded \
         uncontested vote LocalOrigin NearerDomain Grantor Level Time Scope OriginPrecedent \
-        AgentConsensus ConsensusVote OriginDecision Upheld DailyLimit joined urgent";
+        AgentConsensus ConsensusVote OriginDecision Upheld DailyLimit joined urgent aside chosen";
     for case in reached.split(' ') {
         assert!(seen.borrow().contains(case), "no history reached {case}");
     }
@@ -80,6 +80,7 @@ fn random_histories_keep_every_promise() {
 enum Step {
     Submit(Order),
     Withdraw(Index),
+    Hold(Index, bool),
     Votes(Index, Vec<(usize, bool)>),
     Decide(Index, bool),
     Roster(usize),
@@ -101,6 +102,7 @@ fn step(tame: bool) -> impl Strategy<Value = Step> {
         2 => any::<Index>().prop_map(Step::Withdraw),
         2 => (any::<Index>(), ballots).prop_map(|(on, ballots)| Step::Votes(on, ballots)),
         2 => (any::<Index>(), any::<bool>()).prop_map(|(on, side)| Step::Decide(on, side)),
+        1 => (any::<Index>(), any::<bool>()).prop_map(|(on, hold)| Step::Hold(on, hold)),
         2 => select(vec![0, 4, 6, 6]).prop_map(Step::Roster),
         4 => select(pauses).prop_map(Step::Wait),
     ]
@@ -146,7 +148,8 @@ fn any_order(tame: bool) -> impl Strategy<Value = Order> {
             20 | 37 => order.on("job/eu/1"),
             21 | 38 => order.on("JOB"),
             25 | 47 => order.on("job?x"),
-            22..25 | 39..47 => order.with(|order| {
+            22 | 48..52 => order.on_hold(),
+            23..25 | 39..47 => order.with(|order| {
                 order.action = match &*order.action {
                     "stop" => "停止".into(),
                     "set" => "设置".into(),
@@ -205,6 +208,19 @@ impl Run {
                 self.waiting.remove(&id);
                 self.call(|arbiter| Ok(arbiter.withdraw(id, now))).unwrap();
                 self.model.withdraw(id);
+            }
+            Step::Hold(which, on_hold) => {
+                let open = Vec::from_iter(self.waiting.union(&self.running).copied());
+                let Some(&id) = (!open.is_empty()).then(|| which.get(&open)) else {
+                    return;
+                };
+                self.orders.get_mut(&id).unwrap().on_hold = on_hold;
+                let set = |arbiter: &mut Arbiter| {
+                    arbiter.set_hold(id, on_hold);
+                    Ok(())
+                };
+                self.call(set).unwrap();
+                self.model.set_hold(id, on_hold);
             }
             Step::Votes(on, ballots) => {
                 for (voter, choice) in ballots {
@@ -328,7 +344,7 @@ impl Run {
             }
             Event::Lost { party, .. } => assert!(self.waiting.remove(&party.id())),
             Event::Superseded { party, .. } | Event::Expired { party, .. } => {
-                assert!(self.running.remove(&party.id()));
+                assert!(self.running.remove(&party.id()) || self.orders[&party.id()].on_hold);
             }
             Event::Contested { party, .. } => assert!(self.contested.insert(party.id())),
             Event::Uncontested { party, .. } => assert!(self.contested.remove(&party.id())),
@@ -363,6 +379,14 @@ impl Run {
     }
 
     fn start(&mut self, id: InstructionId) {
+        if self.orders[&id].on_hold {
+            let is_live = self.arbiter.standing(id).is_some();
+            self.seen
+                .insert(if is_live { "chosen" } else { "aside" }.into());
+            if !is_live {
+                return;
+            }
+        }
         for other in &self.running {
             assert!(!opposed(&self.orders[&id], &self.orders[other]));
         }

@@ -45,6 +45,7 @@ pub(crate) struct Order {
     pub(crate) value: Option<Value>,
     pub(crate) irreversible: bool,
     pub(crate) private: bool,
+    pub(crate) on_hold: bool,
     pub(crate) lasts: u64,
 }
 
@@ -63,6 +64,7 @@ pub(crate) fn order(sender: &str, action: &str) -> Order {
         value: None,
         irreversible: false,
         private: false,
+        on_hold: false,
         lasts: 10 * DAY,
     }
 }
@@ -105,6 +107,10 @@ impl Order {
         self.with(|order| order.private = true)
     }
 
+    pub(crate) fn on_hold(self) -> Self {
+        self.with(|order| order.on_hold = true)
+    }
+
     pub(crate) fn foreign(self, domain: &str, hops: u8) -> Self {
         let sender = format!("did:csb:{domain}:agent:{}", self.sender.id());
         Self {
@@ -140,6 +146,7 @@ impl Order {
             .with_scopes(Scopes::new(&self.scopes).ok())
             .with_principals(self.via.clone())
             .with_private(self.private)
+            .with_hold(self.on_hold)
     }
 }
 
