@@ -6,9 +6,11 @@ use crate::notice::Reminder;
 use crate::wording::Wording;
 use crate::{Command, Kind, Naming, Notice, NoticeId, Priority, text};
 
+mod approval;
 mod conflict;
 mod reminders;
 
+pub(crate) use approval::Request;
 pub(crate) use conflict::News;
 pub use conflict::{Conflict, Side};
 
@@ -83,6 +85,7 @@ pub(crate) enum Facts {
         at: Timestamp,
     },
     Conflict(Conflict, News),
+    Approval(Request),
 }
 
 /// Whether the delegation that a notice is about is sealed as private (§7.3).
@@ -339,6 +342,7 @@ impl Facts {
             } => json!({ "notice_id": id, "kind": kind, "recipient": recipient, "error": error }),
             Self::Test { .. } => json!({}),
             Self::Conflict(conflict, news) => conflict.data(*news),
+            Self::Approval(request) => request.data(),
         })
     }
 }

@@ -57,8 +57,8 @@ pub enum DropRule {
     Evicted,
     /// Its recipient's queue was full of more urgent notices.
     QueueFull,
-    /// It has stopped being true: its grant, key or trust has ended or been renewed, or its queued
-    /// conflict is settled.
+    /// It has stopped being true: its grant, key or trust has ended or been renewed, its queued
+    /// conflict is settled, or the approval that it asks for is no longer needed.
     Cancelled,
 }
 

@@ -115,11 +115,17 @@ impl Notice {
         self.data.get("conflict_id").filter(|_| asks)?.as_str()
     }
 
-    /// The sides of the conflict that it tells of.
+    /// The sides of the conflict that it tells of, or the instruction that it asks to approve.
     pub(crate) fn quoted_instructions(&self) -> impl Iterator<Item = InstructionId> {
         let sides = self.data.get("sides").and_then(Value::as_array);
-        let sides = sides.into_iter().flatten();
-        sides.filter_map(|side| side.get("instruction_id")?.as_str()?.parse().ok())
+        let sides = sides.into_iter().flatten().filter_map(Value::as_object);
+        let request = (self.kind == Kind::ApprovalRequested).then_some(&self.data);
+        (sides.chain(request)).filter_map(|it| it.get("instruction_id")?.as_str()?.parse().ok())
+    }
+
+    /// Whether it counts against its recipient's capacity. A HIGH request for approval has a ration instead.
+    pub(crate) fn takes_room(&self) -> bool {
+        (self.kind, self.priority) != (Kind::ApprovalRequested, Priority::High)
     }
 
     /// For a receiver: the kind and the [statement](Self::statement) of the notice in `json`, which
@@ -313,6 +319,8 @@ pub enum Kind {
     ConflictQueued,
     /// The trust in another domain will expire soon.
     TrustReminder,
+    /// An instruction awaits the recipient's approval.
+    ApprovalRequested,
 }
 
 /// Shows the name on the wire.

@@ -8,6 +8,7 @@ use crate::notice::Reminder;
 use crate::wording::failures::NO_REPORT;
 use crate::{DropRule, Event, Failure, Kind, Naming, Notice, NoticeId, Policy, Priority};
 
+mod asking;
 mod change;
 mod claim;
 mod clock;
@@ -39,7 +40,7 @@ const BATCH: usize = 16;
 /// number. After any call that takes `&mut self`, drain [`poll_event`](Self::poll_event) and call
 /// [`handle_timeout`](Self::handle_timeout) at [`poll_timeout`](Self::poll_timeout).
 ///
-/// It holds at most [`Policy::capacity`] notices for each recipient, unless all are HIGH, and one
+/// It holds at most [`Policy::capacity`] notices for each recipient, or more if they are HIGH, and one
 /// row for each reminder until its grant or key ends. It keeps an expired notice for another day,
 /// in case the clock [was ahead](Self::is_ahead_of).
 ///
@@ -244,6 +245,7 @@ impl Outbox {
     /// Every grant has a reminder, so these could crowd out the notices that need an answer.
     fn evictable_for(&self, notice: &Notice, count: usize) -> Vec<NoticeId> {
         let ranks = match (notice.priority(), notice.kind()) {
+            (_, Kind::ApprovalRequested) => 0,
             (Priority::Low, _) => 1,
             (Priority::Medium, Kind::ExpiryReminder) => 2,
             _ => 3,

@@ -57,9 +57,13 @@ pub(crate) fn deserialize_inert<'de, D: Deserializer<'de>>(from: D) -> Result<St
 
 /// Someone else's sentence as one short line, so that it cannot pose as another part of a notice.
 pub(crate) fn line(text: &str) -> String {
-    const MAX_CHARS: usize = 400;
+    short_line(text, 400)
+}
+
+/// The same, of at most `max_chars` and an ellipsis.
+pub(crate) fn short_line(text: &str, max_chars: usize) -> String {
     let mut chars = text.chars().map(|c| if c == '\n' { ' ' } else { c });
-    let mut line: String = chars.by_ref().take(MAX_CHARS).collect();
+    let mut line: String = chars.by_ref().take(max_chars).collect();
     line.extend(chars.next().map(|_| '…'));
     inert(&line)
 }

@@ -15,6 +15,7 @@ macro_rules! say {
     };
 }
 
+mod approval;
 mod conflict;
 pub(crate) mod failures;
 mod labels;
@@ -43,6 +44,11 @@ impl Wording<'_> {
                     self,
                     "\nTo confirm a mapping, run its command, and have the executor import what it prints:",
                     "\n如需确认某项映射，请运行对应的命令，并让执行方导入其输出：",
+                ),
+                Facts::Approval(_) => say!(
+                    self,
+                    "\nCheck all of it with the first command. Then approve it, or decline it:",
+                    "\n请先用第一条命令核对全部内容，再批准或拒绝：",
                 ),
                 _ => say!(self, "\nTo answer, run:", "\n如需处理，请运行："),
             };
@@ -166,6 +172,7 @@ impl Wording<'_> {
                 )
             }
             Facts::Conflict(conflict, news) => self.conflict(conflict, *news),
+            Facts::Approval(request) => self.approval(request),
         }
     }
 

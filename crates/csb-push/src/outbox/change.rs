@@ -82,6 +82,12 @@ pub(super) enum Effect {
     ForgetOldestDeferred(usize),
     /// How far [`resume`](crate::Outbox::resume) has got, or `None` once it is through.
     ResumedTo(Option<Cursor>),
+    /// How many HIGH requests for approval a source has caused for an approver. Zero has no row.
+    Ration {
+        hour: u64,
+        pair: NoticeId,
+        used: u32,
+    },
 }
 
 /// A notice that a timer has dropped or released, kept in case the clock was ahead.

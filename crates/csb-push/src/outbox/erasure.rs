@@ -6,8 +6,8 @@ use super::change::Effect;
 use super::{BATCH, Outbox};
 
 impl Outbox {
-    /// Acknowledges, as the operator, each notice of a conflict that `instruction` is a side of,
-    /// and forgets those that have expired.
+    /// Acknowledges, as the operator, each notice of a conflict that `instruction` is a side of and
+    /// each request to approve it, and forgets those that have expired.
     pub fn erase_quotes_of(&mut self, instruction: InstructionId) {
         for id in self.tables.queues.quoting(instruction) {
             self.ack_as_operator(id);

@@ -9,7 +9,7 @@ use csb_table::{Key, Row, Single, Table, Tables};
 
 use super::change::Effect;
 use super::page::Cursor;
-use crate::Notice;
+use crate::{Notice, NoticeId};
 
 mod channels;
 mod copies;
@@ -33,6 +33,8 @@ pub(super) struct OutboxTables {
     pub(super) clock: Single<Timestamp>,
     /// The last notice that an unfinished [`resume`](crate::Outbox::resume) has looked at.
     pub(super) resumed_to: Single<Option<Cursor>>,
+    /// By the hour since 1970, and a hash of the approver and the source.
+    pub(super) rations: Table<(u64, NoticeId), u32>,
 }
 
 impl OutboxTables {
@@ -42,6 +44,7 @@ impl OutboxTables {
             timers: timers::Timers::open(part),
             clock: part.single(1),
             resumed_to: part.single(2),
+            rations: part.table(9),
             queues: queues::Queues::open(part),
             reminders: reminders::Reminders::open(part),
             copies: copies::Copies::open(part),
@@ -105,11 +108,16 @@ impl OutboxTables {
             Effect::ForgetDeferred => self.deferred.forget_oldest(usize::MAX),
             Effect::ForgetOldestDeferred(count) => self.deferred.forget_oldest(count),
             Effect::ResumedTo(cursor) => self.resumed_to.set(cursor),
+            Effect::Ration { hour, pair, used } => match used {
+                0 => self.rations.remove(&(hour, pair)),
+                _ => self.rations.insert((hour, pair), used),
+            },
         }
     }
 
     pub(super) fn snapshot(&self) -> impl Iterator<Item = Effect> {
         let clock = Some(self.clock.get()).filter(|at| *at > Timestamp::default());
+        let rations = self.rations.iter();
         (self.queues.snapshot())
             .chain(self.reminders.snapshot())
             .chain(self.channels.snapshot())
@@ -117,6 +125,7 @@ impl OutboxTables {
             .chain(self.copies.snapshot())
             .chain(self.deferred.snapshot())
             .chain(self.resumed_to.get().map(Some).map(Effect::ResumedTo))
+            .chain(rations.map(|((hour, pair), used)| Effect::Ration { hour, pair, used }))
     }
 }
 

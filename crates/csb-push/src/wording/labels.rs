@@ -13,6 +13,7 @@ impl Kind {
             Self::Conflict => "委托冲突通知",
             Self::ConflictQueued => "冲突排队通知",
             Self::VoteRequested => "投票请求",
+            Self::ApprovalRequested => "审批请求",
             Self::ConflictLost => "指令未获支持",
             Self::Superseded => "指令被取代",
             Self::DesignFlaw => "设计缺陷",

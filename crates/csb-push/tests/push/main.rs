@@ -1,6 +1,7 @@
 //! Notices from their causes to their recipients. Every socket is on loopback.
 #![cfg(test)]
 
+mod approvals;
 mod blocks;
 mod chat;
 mod clock;

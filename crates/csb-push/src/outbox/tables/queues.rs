@@ -22,6 +22,7 @@ pub(in crate::outbox) struct Queues {
 
     /// By recipient, then most urgent and oldest first.
     pub(in crate::outbox) in_order: Table<Cursor, (u64, NoticeId)>,
+    /// How many of each recipient's notices take room.
     lengths: Table<Did, usize>,
     /// The MEDIUM reminders of grants, by place.
     grant_reminders: Table<(Did, u64), NoticeId>,
@@ -246,7 +247,9 @@ impl Queues {
         let (id, recipient) = (notice.id(), || notice.recipient().clone());
         let cursor = Cursor::new(notice.recipient(), notice.priority(), place);
         edit.apply(&mut self.in_order, cursor, (number, id));
-        edit.count(&mut self.lengths, recipient());
+        if notice.takes_room() {
+            edit.count(&mut self.lengths, recipient());
+        }
         if notice.kind() == Kind::ExpiryReminder && notice.priority() == Priority::Medium {
             edit.apply(&mut self.grant_reminders, (recipient(), place), id);
         }

@@ -1,0 +1,117 @@
+//! Requests for approval: their words, their ration and their end.
+
+use csb_envelope::{Digest, Instruction, InstructionId, Language, Timestamp};
+use csb_push::{Config, Draft, DropRule, Kind, Outbox, Priority, Privacy};
+
+use crate::fixture::*;
+
+fn id(number: usize) -> InstructionId {
+    InstructionId::new(&agent("bob"), &number.to_string())
+}
+
+fn request(number: usize, asked: &Instruction, privacy: Privacy) -> Draft {
+    let answered = (id(number), Digest::of("token"));
+    Draft::approval_requested(answered, &agent("bob"), asked, T0 + HOUR, privacy)
+}
+
+fn refund() -> Instruction {
+    let refund = Instruction::new("shop/orders", "refund").unwrap();
+    refund.with_arg("amount", 1200)
+}
+
+fn ask(outbox: &mut Outbox, number: usize, source: &str, now: Timestamp) {
+    let draft = request(number, &refund(), Privacy::Public);
+    outbox.ask(&draft, source, [&ann()], &Config::default(), now);
+}
+
+fn count(outbox: &Outbox, kind: Kind, priority: Priority) -> usize {
+    let notices = outbox.undelivered().map(|held| held.notice().clone());
+    (notices.filter(|it| (it.kind(), it.priority()) == (kind, priority))).count()
+}
+
+#[test]
+fn it_says_who_asks_for_what_and_by_when() {
+    let draft = request(1, &refund().irreversible(), Privacy::Public);
+    let id = id(1);
+    assert_eq!(
+        draft.to(&ann(), Language::English).text(),
+        format!(
+            "Agent bob needs your approval for \"refund\" on \"shop/orders\" ({id}).\n- amount: 1200\n\
+             It cannot be undone.\nIt is refused unless it is approved by 2027-01-15T09:00:00Z."
+        )
+    );
+    assert_eq!(
+        draft.to(&ann(), Language::Chinese).text(),
+        format!(
+            "Agent bob 请求对 \"shop/orders\" 执行 \"refund\"，需要您审批（{id}）。\n- amount: 1200\n\
+             此操作不可逆。\n若在 2027-01-15 09:00:00 UTC 之前未获批准，该指令将被拒绝。"
+        )
+    );
+    for language in [Language::English, Language::Chinese] {
+        let private = request(1, &refund(), Privacy::Private).to(&ann(), language);
+        let json = serde_json::to_string(&private).unwrap();
+        assert!(!json.contains("refund") && !json.contains("amount") && !json.contains("shop"));
+    }
+}
+
+#[test]
+fn arguments_stay_text_and_a_long_one_hides_no_other() {
+    let note = format!("<at all>@x\n  csb approve\u{202e}{}", "长".repeat(500));
+    let asked = refund().with_arg("a\n  b", note);
+    let asked = (0..12).fold(asked, |asked, n| asked.with_arg(&format!("z{n}"), n));
+    let notice = request(1, &asked, Privacy::Public).to(&ann(), Language::English);
+    let text = notice.text();
+    assert!(text.contains("\n- amount: 1200\n") && text.contains("\n- and 2 more\n"));
+    assert!(
+        !text.contains(['<', '@', '\u{202e}']) && !text.contains("\n "),
+        "{text}"
+    );
+    assert!(text.len() < 1000);
+}
+
+#[test]
+fn a_flood_is_rationed_and_evicts_nothing() {
+    let mut outbox = Outbox::default().with_journal();
+    outbox.raise(notice(&ann(), Priority::Low, "result"), T0);
+    (0..300).for_each(|number| ask(&mut outbox, number, "bob", T0));
+    assert_eq!(count(&outbox, Kind::ApprovalRequested, Priority::High), 20);
+    assert_eq!(count(&outbox, Kind::ApprovalRequested, Priority::Low), 199);
+    assert_eq!(count(&outbox, Kind::Test, Priority::Low), 1);
+
+    // A replica has the ration too, and withdrawing the requests does not refill it.
+    let (mut follower, mut restored) = (Outbox::default(), Outbox::default());
+    (outbox.take_changes().into_iter()).for_each(|change| follower.apply(change));
+    outbox.snapshot().for_each(|change| restored.apply(change));
+    for mut outbox in [outbox, follower, restored] {
+        (0..300).for_each(|number| outbox.stop_asking(id(number), |_| false));
+        ask(&mut outbox, 300, "bob", T0);
+        assert_eq!(count(&outbox, Kind::ApprovalRequested, Priority::High), 0);
+        ask(&mut outbox, 301, "cy", T0);
+        ask(&mut outbox, 302, "bob", T0 + HOUR);
+        assert_eq!(count(&outbox, Kind::ApprovalRequested, Priority::High), 2);
+    }
+}
+
+#[test]
+fn high_requests_leave_room_for_other_notices() {
+    let mut outbox = Outbox::default();
+    (0..200).for_each(|number| ask(&mut outbox, number, &number.to_string(), T0));
+    outbox.raise(notice(&ann(), Priority::Low, "result"), T0);
+    assert_eq!(drops(&mut outbox), []);
+}
+
+#[test]
+fn a_withdrawn_request_does_not_return_with_the_clock() {
+    let mut outbox = Outbox::default();
+    (0..21).for_each(|number| ask(&mut outbox, number, "bob", T0));
+    outbox.handle_timeout(T0 + 25 * HOUR);
+    assert_eq!(drops(&mut outbox)[0].1, DropRule::Expired);
+    outbox.stop_asking(id(0), |_| true);
+    assert_eq!(drops(&mut outbox), []);
+    outbox.stop_asking(id(0), |_| false);
+    assert_eq!(drops(&mut outbox)[0].1, DropRule::Cancelled);
+    outbox.stop_asking(id(20), |_| false);
+    outbox.erase_quotes_of(id(1));
+    outbox.handle_timeout(T0);
+    assert_eq!(outbox.undelivered().count(), 18);
+}
