@@ -14,6 +14,7 @@ use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::task::{Phase, Task};
 
+mod approvals;
 mod commands;
 
 impl State {
@@ -98,10 +99,6 @@ impl Engine<'_> {
             self.raise(&draft, &self.origins());
         }
     }
-
-    pub(super) fn ask_approvers(&mut self, _task: &Task) {}
-
-    pub(super) fn stop_asking_approvers(&mut self, _id: csb_envelope::InstructionId) {}
 
     pub(crate) fn notify_result(&mut self, task: &Task, status: &str, result: Option<&Token>) {
         let draft = Draft::task_result(
@@ -256,6 +253,8 @@ impl Engine<'_> {
             });
         };
         match &event {
+            // An instruction that awaits approval has its own records, and is listed while it waits.
+            Event::Dropped { notice, .. } if notice.kind() == Kind::ApprovalRequested => {}
             // The end of the grant, or the new declaration, has a record of its own.
             Event::Dropped {
                 notice,

@@ -182,6 +182,7 @@ impl Engine<'_> {
                     self.state.budgets.release(ours.charges());
                 }
                 self.state.contents.remove(task.id);
+                self.stop_asking_approvers(task.id);
                 self.to_withdraw.push(task.id);
             }
             None if !task.phase().is_pending() => {}

@@ -220,8 +220,9 @@ impl Engine<'_> {
         }
     }
 
-    /// Stores an open task whose expiry may have come forward.
+    /// Stores an open task whose expiry may have come forward, or whose approvals have changed.
     pub(super) fn amend(&mut self, task: &Task) {
+        self.follow_approvals(task);
         self.state.arbiter.shorten(task.id, task.expires_at);
         self.state.instructions.update(task);
     }

@@ -83,9 +83,15 @@ impl Engine<'_> {
 
     /// Submits a task that has waited for a mapping or an approval, or has expired by a wrong clock.
     pub(super) fn resubmit(&mut self, localised: Localised) {
+        self.follow_approvals(&localised.task);
+        let standing = self.state.arbiter.standing(localised.task.id);
         let (task, placement) = self.submit_to_arbiter(localised);
-        self.set_phase(task, Transition::Resubmit(placement));
+        let (task, _) = self.set_phase(task, Transition::Resubmit(placement));
         self.follow_events();
+        // The host heard of no contest while the instruction kept its place and awaited approval.
+        if standing == Some(Standing::Contested) && *task.phase() == Phase::Admitted {
+            self.tell_host(HostEventKind::Contested, &task, None);
+        }
     }
 
     /// Ends instructions whose time was up `at` some moment. The arbiter goes first, since it knows why
@@ -117,6 +123,9 @@ impl Engine<'_> {
             }
             _ => Transition::Expire,
         };
+        if *task.phase() == Phase::AwaitingApproval && matches!(transition, Transition::Expire) {
+            self.notify_unapproved(&task);
+        }
         self.set_phase(task, transition);
     }
 
@@ -148,10 +157,11 @@ impl Engine<'_> {
             Ruled::Admitted { party, .. } => {
                 if let Some(task) = self.open_task(party.id()) {
                     match self.state.check_keeps_terms(&task, self.now) {
-                        Ok(current) => self.set_phase(
-                            task.with_approvals_of(current),
-                            Transition::Win(conflict_id),
-                        ),
+                        Ok(current) => {
+                            let task = task.with_approvals_of(current);
+                            self.follow_approvals(&task);
+                            self.set_phase(task, Transition::Win(conflict_id))
+                        }
                         Err(refusal) => self.set_phase(
                             task,
                             Transition::Stop(refusal, HostEventKind::Revoked, conflict_id),

@@ -24,6 +24,15 @@ pub(super) fn choose(
     ])
 }
 
+/// Shows, approves and declines the instruction `id`.
+pub(super) fn answer(id: InstructionId, executor: &Did) -> impl Iterator<Item = Command> {
+    let command = |verb| Command::new(["csb", verb, &id.to_string(), "--at", executor.as_str()]);
+    ["approvals", "approve", "decline"]
+        .map(command)
+        .into_iter()
+        .flatten()
+}
+
 /// Confirms each of the `open` mappings. If it shows none or leaves any out, the last command is the
 /// form for the Origin to fill in.
 pub(super) fn confirm(open: &[Unconfirmed], source: &Domain, executor: &Did) -> Vec<Command> {

@@ -37,6 +37,12 @@ impl Approvals {
         (self.quorums.iter()).all(|quorum| quorum.is_met(|did| self.has_approved(did)))
     }
 
+    /// Those who have yet to approve and count in a quorum that is not met, some perhaps twice.
+    pub(crate) fn wanted(&self) -> impl Iterator<Item = &Did> {
+        let unmet = (self.quorums.iter()).filter(|it| !it.is_met(|did| self.has_approved(did)));
+        (unmet.flat_map(Quorum::approvers)).filter(|did| !self.has_approved(did))
+    }
+
     /// All whom a rule names, some perhaps twice.
     pub(crate) fn named(&self) -> impl Iterator<Item = &Did> {
         self.quorums.iter().flat_map(Quorum::named)

@@ -109,8 +109,10 @@ impl Indexed for Task {
         let trust = self.local.as_ref().map(|_| Reliance::Trust);
         let indirect = (self.hops() > 1).then_some(Reliance::IndirectTrust);
         let all = [authority, awaited, trust, indirect];
-        let asked = self.approvals.iter().filter(|_| self.awaits_approval());
-        let asked = asked.flat_map(|it| it.named().map(Some).chain([None]).map(Reliance::Approval));
+        // One that has its approvals can lose them for as long as it is pending.
+        let asked = self.approvals.iter().filter(|_| self.phase().is_pending());
+        let any = self.awaits_approval().then_some(None);
+        let asked = (asked.flat_map(|it| it.named().map(Some)).chain(any)).map(Reliance::Approval);
         all.into_iter()
             .flatten()
             .chain(asked)

@@ -83,6 +83,7 @@ impl Engine<'_> {
                 format!("{approver} has declined it"),
                 next_step,
             );
+            self.notify_unapproved(&task);
             self.set_phase(
                 task,
                 Transition::Stop(refusal, HostEventKind::Refused, None),
@@ -95,11 +96,20 @@ impl Engine<'_> {
     /// Stores `task` with one more approval. If that was the last, a review reruns its checks and
     /// moves it on.
     fn count_approval(&mut self, task: &Task) {
-        self.state.instructions.update(task);
+        self.amend(task);
         if !task.awaits_approval() {
-            self.state.arbiter.lift_hold(task.id);
-            self.stop_asking_approvers(task.id);
             self.review_tasks([task.id]);
+        }
+    }
+
+    /// Brings the arbiter and the notices into line with the approvals that `task` has gained or lost.
+    /// Call it before `task` is stored.
+    pub(in crate::engine) fn follow_approvals(&mut self, task: &Task) {
+        if task.approvals.is_some()
+            && let Some(before) = self.state.instructions.find(task.id)
+        {
+            self.state.arbiter.set_hold(task.id, task.lacks_approvals());
+            self.ask_as_needed(&before, task);
         }
     }
 }

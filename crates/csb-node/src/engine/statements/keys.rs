@@ -142,14 +142,15 @@ impl Engine<'_> {
             tag: includes.tag(),
             cause: None,
         };
+        let approved = Subject::Instructions(Reliance::Approval(Some(&did)).tag());
         if !did.is_origin() {
-            return self.review([grants(Includes::Principal(&did))]);
+            return self.review([approved, grants(Includes::Principal(&did))]);
         }
         // An Origin's key also stands behind its domain's endorsed documents and its word on trust.
         let trust = self.drop_discredited_trust().then_some(Reliance::Trust);
         let reliant = trust.into_iter().chain([Reliance::Origin(&did)]);
         let instructions = reliant.map(|reliance| Subject::Instructions(reliance.tag()));
-        self.review(instructions.chain([grants(Includes::Domain(&did.domain()))]));
+        self.review(instructions.chain([approved, grants(Includes::Domain(&did.domain()))]));
     }
 }
 
