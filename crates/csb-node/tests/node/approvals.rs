@@ -1,12 +1,46 @@
 //! Instructions that wait for approvers.
 
+mod conflicts;
+mod content;
+mod counting;
+mod homes;
+mod notices;
+mod rechecks;
+
 use csb_envelope::Code;
-use csb_node::{Awaits, HostEventKind};
+use csb_node::{Awaits, HostEventKind, Node};
 use csb_sig::rules::Approvers;
+use csb_sig::{Chain, Token};
 use serde_json::json;
 
 use crate::refunds::refund_policy;
 use crate::world::{DAY, World, admitted, pending, refused};
+
+fn any_of<'a>(need: usize, approvers: impl IntoIterator<Item = &'a Node>) -> Approvers {
+    Approvers::any(need, approvers.into_iter().map(Node::did))
+}
+
+/// Three approvers, and a grant whose large refunds need two of them.
+fn trio(world: &World) -> ([Node; 3], Chain) {
+    let approvers = ["a", "b", "c"].map(|id| world.another(id));
+    let chain = world.grant_under(refund_policy(any_of(2, &approvers)));
+    (approvers, chain)
+}
+
+/// The code with which the executor refuses `answer`.
+#[track_caller]
+fn code_of(world: &World, answer: &Token) -> Code {
+    world
+        .executor
+        .import_signed(answer.as_str())
+        .unwrap_err()
+        .code()
+}
+
+fn revoke_key_of(world: &World, node: &Node) {
+    let kid = node.document().unwrap().keys().next().unwrap().0.to_owned();
+    world.import(node.revoke_key(node.did(), &kid).unwrap());
+}
 
 #[test]
 fn a_large_refund_holds_its_amount_and_runs_once_the_issuer_approves() {
