@@ -68,7 +68,9 @@ impl Budgets<'_> {
     }
 
     /// A page of the budgets of the active grants that this executor has seen, and the cursor of the next
-    /// page if more may follow. `after` is such a cursor. With a `party`, only the grants whose chains include it.
+    /// page if more may follow. `after` is such a cursor. With a `party`, only the grants whose
+    /// content it may read: those whose chains include it, and all for this node. An Origin of this
+    /// domain also gets those that came from another domain.
     pub fn of_grants(
         self,
         party: Option<&Did>,
@@ -76,8 +78,11 @@ impl Budgets<'_> {
     ) -> Result<(Vec<Balance>, Option<u64>), Error> {
         self.0.take_current_config()?;
         let (now, after) = (self.0.now(), after.unwrap_or(0));
+        let own = self.0.did();
+        let view = party.map(|did| self.0.view(did));
+        let is_host = |did: &Did| did == own || (did.is_origin() && did.is_in(&own.domain()));
         self.0.read(|state| {
-            let grants: Vec<_> = match party {
+            let grants: Vec<_> = match party.filter(|did| !is_host(did)) {
                 Some(did) => (state.grants.tagged(Includes::Principal(did).tag(), after))
                     .take(GRANTS_PER_LOCK)
                     .collect(),
@@ -86,6 +91,10 @@ impl Budgets<'_> {
             let next = grants.get(GRANTS_PER_LOCK - 1).map(|(number, _)| *number);
             let grants = grants
                 .into_iter()
+                .filter(|(_, known)| {
+                    view.iter()
+                        .all(|it| it.reader().may_read_content(known.principals()))
+                })
                 .map(|(_, known)| state.as_it_stands(known, now));
             let mut page = Vec::new();
             for known in grants.filter(|known| known.is_active()) {
