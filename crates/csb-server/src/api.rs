@@ -21,6 +21,8 @@ use crate::failure::{Failure, status_of};
 use crate::metrics::Metrics;
 use crate::{blocking, body, unread};
 
+mod approvals;
+mod budgets;
 mod caller;
 mod host;
 mod memory;
@@ -34,7 +36,7 @@ mod waiting;
 
 const MAX_WEBSOCKETS: usize = 256;
 
-/// A node's HTTP API: verdicts, imports, outcome reports, notices and memory.
+/// A node's HTTP API: verdicts, imports, outcome reports, approvals, budgets, notices and memory.
 ///
 /// `GET /openapi.json` describes each route. The router needs a Tokio runtime. It leaves the
 /// timers and the sending of notices to [`Node::dispatch`], and limits on connections to its

@@ -31,11 +31,16 @@ pub(crate) async fn verdict(
     let judged = call(node, |node| {
         let verdict = judge(node);
         match verdict.refusal() {
-            Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
+            Some(refusal) if is_outage(&verdict) => Err(refusal.clone().into()),
             _ => Ok(verdict),
         }
     });
     judged.await.unwrap_or_else(Verdict::from)
+}
+
+/// Whether the node could not judge. An instruction that its host did not act on has the same code.
+pub(crate) fn is_outage(verdict: &Verdict) -> bool {
+    verdict.code() == Some(Code::Unavailable) && verdict.instruction_id().is_none()
 }
 
 /// The cause names local paths, so it goes only to the log.

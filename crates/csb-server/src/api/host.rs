@@ -7,12 +7,12 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use csb_envelope::json::{self, Members};
-use csb_envelope::{Code, Quoted, Refusal};
+use csb_envelope::{Code, Refusal};
 use csb_node::{Error, HostEvent, Node, Report, Verdict};
 use serde_json::{Value, json};
 
 use super::caller::Host;
-use super::parameters::{Id, Parameters, number};
+use super::parameters::{Id, Parameters, check_members, number};
 use super::waiting::{Batch, List};
 use super::{Answer, Api, Caller};
 use crate::failure::Failure;
@@ -34,13 +34,39 @@ pub(super) async fn result(State(api): State<Arc<Api>>, caller: Caller, id: Id) 
     Ok(Json(json!({"token": token.as_str()})))
 }
 
+/// What to act on, for a host that no longer has the message of an instruction that waited.
+pub(super) async fn content(
+    State(api): State<Arc<Api>>,
+    Host(host): Host,
+    id: Id,
+) -> Answer<Value> {
+    let verdict = standing(&api, &host, &id).await?;
+    let admitted = verdict.admitted().ok_or_else(|| {
+        out_of_turn(verdict.refusal().cloned().unwrap_or_else(|| {
+            Refusal::malformed(
+                format!("it is {verdict}"),
+                "Wait for its event, and ask again.",
+            )
+        }))
+    })?;
+    match admitted.parts() {
+        [] => Err(out_of_turn(Refusal::malformed(
+            "the node keeps a message's parts only from its need of approval until its start",
+            "Read them before you start it, or use the message that it came in.",
+        ))),
+        parts => Ok(Json(
+            json!({"parts": parts, "instruction_only": admitted.is_instruction_only()}),
+        )),
+    }
+}
+
 /// An instruction that a seal hides gets the same answer as an unknown one.
 async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failure> {
     let id = id.parsed()?;
     let verdict = blocking::verdict(&api.node, move |node| node.recheck(id)).await;
     let may_see = caller.may_see(&api.node, verdict.principals(), verdict.audit_id());
     match verdict.refusal() {
-        Some(refusal) if refusal.code() == Code::Unavailable => Err(refusal.clone().into()),
+        Some(refusal) if blocking::is_outage(&verdict) => Err(refusal.clone().into()),
         _ if verdict.instruction_id().is_some() && may_see => Ok(verdict),
         _ => Err(Failure::not_found(
             format!("{id} is not known here, or ended long ago"),
@@ -70,27 +96,20 @@ pub(super) async fn finish(
 }
 
 fn read_report(bytes: &[u8]) -> Result<Report, Refusal> {
-    const SHAPE: &str = r#"Send {"outcome":"completed"} or {"outcome":"failed","reason":"…"}, with an optional "output"."#;
+    const SHAPE: &str = r#"Send {"outcome":"completed"}, or "failed" or "not_acted" with a "reason". An "output" is optional."#;
     let object = json::parse_object(bytes)?;
     let members = Members::of(&object);
-    if let Some(name) = object
-        .keys()
-        .find(|name| !["outcome", "reason", "output"].contains(&name.as_str()))
-    {
-        return Err(Refusal::malformed(
-            format!("a report has no member {}", Quoted::new(name)),
-            SHAPE,
-        ));
-    }
+    check_members(&object, "a report", &["outcome", "reason", "output"], SHAPE)?;
     let report = match (
         members.required("outcome", json::text)?,
         members.optional("reason", json::text)?,
     ) {
         ("completed", None) => Report::completed(),
         ("failed", Some(reason)) => Report::failed(reason),
+        ("not_acted", Some(reason)) => Report::not_acted(reason),
         _ => {
             return Err(Refusal::malformed(
-                "the report is neither a completion nor a failure with its reason",
+                "the report is neither a completion, nor another outcome with its reason",
                 SHAPE,
             ));
         }

@@ -1,15 +1,19 @@
-//! A request's path and query, with mistakes answered as refusals.
+//! A request's path, query and members, with mistakes answered as refusals.
 
 use std::str::FromStr;
 
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
+use csb_envelope::json::Object;
 use csb_envelope::{Quoted, Refusal};
 
 use crate::failure::Failure;
 
 /// The most items in a page of any list.
 pub(super) const MAX_LIMIT: usize = csb_store::Query::MAX_LIMIT;
+
+/// The only parameter of a list whose pages have a fixed size.
+pub(super) const CURSOR: &[(&str, &str)] = &[("cursor", "The `next` of the page before.")];
 
 /// The `{id}` of the path.
 pub(super) struct Id(pub(super) String);
@@ -108,6 +112,22 @@ fn unknown(name: &str) -> Refusal {
         format!("{} is not a parameter of this route", Quoted::new(name)),
         "See /openapi.json for those that are.",
     )
+}
+
+/// Refuses a member of `body` that is not `known`, so that a misspelt one is not ignored.
+pub(super) fn check_members(
+    body: &Object,
+    what: &str,
+    known: &[&str],
+    shape: &'static str,
+) -> Result<(), Refusal> {
+    match body.keys().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(Refusal::malformed(
+            format!("{what} has no member {}", Quoted::new(name)),
+            shape,
+        )),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn number<T: FromStr>(text: &str) -> Result<T, Refusal> {

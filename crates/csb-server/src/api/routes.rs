@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
-use super::{Api, host, memory, notices, openapi, origin, waiting};
+use super::parameters::CURSOR;
+use super::{Api, approvals, budgets, host, memory, notices, openapi, origin, waiting};
 
 pub(super) struct Route {
     pub(super) method: &'static str,
@@ -44,17 +45,29 @@ pub(super) fn all() -> Vec<Route> {
         post("/v1/admit", super::admit).takes("Message")
             .is("admit", Anyone, "Verdict", "Judge a message. Act only if `status` is `admitted`"),
         post("/v1/import", super::import).takes("Statement")
-            .is("import", Anyone, "Imported", "Take a signed statement, such as a revocation"),
+            .is("import", Anyone, "Imported", "Take a signed statement, such as a revocation or an approval"),
         get("/v1/verdict/{id}", memory::explain).with(memory::TIMELINE)
             .is("explainVerdict", Bearer, "Explanation", "Why the verdict with this `audit_id` was given"),
         get("/v1/instruction/{id}", host::recheck)
             .is("recheck", Bearer, "Verdict", "How an instruction stands now, for the host or its chain"),
         get("/v1/instruction/{id}/result", host::result)
             .is("signResult", Bearer, "Signed", "The same, signed for its sender to import"),
+        get("/v1/instruction/{id}/content", host::content)
+            .is("readContent", Host, "Content", "What to act on, once an instruction is approved and before its start"),
         post("/v1/instruction/{id}/start", host::start)
             .is("start", Host, "Recorded", "Recheck an instruction and record its start. It succeeds once"),
         post("/v1/instruction/{id}/finish", host::finish).takes("Report")
             .is("finish", Host, "Recorded", "Record how an instruction ended"),
+        get("/v1/approvals", approvals::list).with(CURSOR)
+            .is("listApprovals", Bearer, "ApprovalRequests", "What awaits approval and names the caller, oldest first"),
+        get("/v1/approvals/{id}", approvals::one)
+            .is("readApproval", Bearer, "ApprovalRequest", "One of those, by its `instruction_id`"),
+        get("/v1/budgets", budgets::list).with(CURSOR)
+            .is("listBudgets", Bearer, "Balances", "What is left of the budgets that the caller may see"),
+        post("/v1/budgets", budgets::of_chain).takes("Grants")
+            .is("readBudgets", Bearer, "ChainBalances", "The same for each grant of a chain that includes the caller"),
+        post("/v1/dry-run", budgets::dry_run).takes("Order")
+            .is("dryRun", Bearer, "DryRunAnswer", "What an order under such a chain would get. It spends nothing"),
         get("/v1/events", host::events).with(waiting::PARAMETERS)
             .is("listEvents", Host, "HostEvents", "What has happened to instructions since their verdicts"),
         post("/v1/events/{id}/ack", host::acknowledge)
