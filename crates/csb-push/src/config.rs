@@ -6,6 +6,7 @@ use csb_envelope::{Did, Language};
 
 use crate::{Channels, Policy};
 
+mod addresses;
 mod blocks;
 mod channel;
 mod connect;
