@@ -16,6 +16,7 @@
 //! ```
 
 mod board;
+mod client;
 mod desk;
 mod draft;
 mod executor;
@@ -43,6 +44,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tower::util::MapRequestLayer;
 
+pub use self::client::Client;
 use self::desk::Desk;
 pub use self::executor::Executor;
 use self::guard::Secret;

@@ -2,6 +2,7 @@ use axum::http::Uri;
 use csb_envelope::{Did, Quoted, Refusal};
 
 use super::guard::is_loopback;
+use super::remote::Remote;
 
 /// A `csb serve` that the console reads from and sends to.
 ///
@@ -57,5 +58,21 @@ impl Executor {
     pub fn with_did(mut self, did: Did) -> Self {
         self.did = Some(did);
         self
+    }
+
+    /// Where its routes start. The path may hold a secret.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The principal that it has been [named](Self::with_did) as.
+    pub fn did(&self) -> Option<&Did> {
+        self.did.as_ref()
+    }
+
+    /// Who its agent card says that it is. Anyone can say anything there, so ask a person before
+    /// naming it so.
+    pub async fn claimed_did(&self) -> Result<Did, Refusal> {
+        Ok(Remote::new(self.url.clone())?.claimed_did().await?)
     }
 }

@@ -103,8 +103,19 @@ impl Remote {
         statement: &str,
         executor: Option<&Did>,
     ) -> Result<Vec<String>, Problem> {
+        Ok(self.import_with_summary(statement, executor).await?.1)
+    }
+
+    /// Like [`import`](Self::import), and first gives what the executor says it made of the statement.
+    pub(super) async fn import_with_summary(
+        &self,
+        statement: &str,
+        executor: Option<&Did>,
+    ) -> Result<(String, Vec<String>), Problem> {
         #[derive(Deserialize)]
         struct Imported {
+            #[serde(default)]
+            summary: String,
             imported_by: Did,
             statement_hash: Digest,
             warnings: Vec<String>,
@@ -119,15 +130,30 @@ impl Remote {
             let reason = format!("{} answered in place of {executor}", imported.imported_by);
             return Err(Problem::unreadable(&reason));
         }
-        Ok(imported
-            .warnings
-            .iter()
-            .take(MAX_WARNINGS)
-            .map(|warning| clipped(warning))
-            .collect())
+        let warnings = imported.warnings.iter().take(MAX_WARNINGS);
+        Ok((
+            clipped(&imported.summary),
+            warnings.map(|warning| clipped(warning)).collect(),
+        ))
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str, token: &Token) -> Result<T, Problem> {
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        token: &Token,
+        body: &Value,
+    ) -> Result<T, Problem> {
+        let request = Request::post(format!("{}{path}", self.url))
+            .header(AUTHORIZATION, format!("Bearer {}", token.as_str()))
+            .header(CONTENT_TYPE, "application/json");
+        self.call(request, body.to_string().into()).await
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        token: &Token,
+    ) -> Result<T, Problem> {
         let request = Request::get(format!("{}{path}", self.url));
         self.call(
             request.header(AUTHORIZATION, format!("Bearer {}", token.as_str())),
@@ -208,6 +234,23 @@ impl Problem {
                     _ => Self::Refused(refusal),
                 }
             }
+        }
+    }
+}
+
+/// Only what the executor has refused keeps its code. The rest is `unavailable`.
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::Unreachable(why) => Self::new(
+                Code::Unavailable,
+                why.reason(),
+                "Check its address and that `csb serve` runs there, and try again.",
+            ),
+            Problem::Unreadable(why) => {
+                Self::new(Code::Unavailable, why.reason(), why.next_step().to_owned())
+            }
+            Problem::Refused(why) => why,
         }
     }
 }
