@@ -38,7 +38,8 @@ impl Args {
     }
 }
 
-fn executor(node: &Node, text: &str) -> Result<Executor> {
+/// An executor as `[NAME=]URL`.
+pub(crate) fn executor(node: &Node, text: &str) -> Result<Executor> {
     match text
         .split_once('=')
         .filter(|(name, _)| !name.contains("://"))

@@ -1,7 +1,7 @@
 //! What every command gets: its home, and where its words go.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -89,6 +89,18 @@ impl Context {
         if !self.json {
             tell(text);
         }
+    }
+
+    /// Whether the person at the terminal answers yes. With nobody there, the answer is `None`.
+    pub(crate) fn confirm(&self, question: &str) -> Result<Option<bool>> {
+        if self.json || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            return Ok(None);
+        }
+        write!(io::stderr(), "{question} [y/N] ")?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        let answer = answer.trim().to_lowercase();
+        Ok(Some(["y", "yes", "ｙ", "是"].contains(&answer.as_str())))
     }
 
     /// Warns a person on standard error, or a script in the result's `warnings`.

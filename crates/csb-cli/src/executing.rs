@@ -1,16 +1,15 @@
 //! The executor's side: admitting an instruction, and what follows.
 
-use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
-use csb::{Code, HostEvent, InstructionId, Level, Report, Verdict};
+use csb::{Awaits, Code, Did, HostEvent, InstructionId, Level, Refusal, Report, Verdict};
 use serde_json::json;
 
 use crate::context::{Context, require};
 use crate::kind::Kind;
-use crate::output::{joined, one_line, or_dash, table};
+use crate::output::{self, exact, joined, one_line, or_dash, table};
 use crate::{Answer, input};
 
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -26,14 +25,24 @@ pub(crate) enum Command {
     },
     /// Print how an instruction stands now; exits with 0 only if it may still run
     Recheck { id: InstructionId },
+    /// Print the parts to act on, as JSON, for an instruction that may run; do so before `start`
+    Content {
+        id: InstructionId,
+        /// The request that it came in, for one whose parts this home does not keep
+        #[arg(long, value_name = "FILE")]
+        request: Option<PathBuf>,
+    },
     /// Recheck an instruction and record that it has begun; succeeds once
     Start { id: InstructionId },
-    /// Record that an instruction completed or failed
+    /// Record that an instruction completed, failed or was not acted on
     Finish {
         id: InstructionId,
         /// It failed, for this reason
         #[arg(long, value_name = "REASON")]
         failed: Option<String>,
+        /// Nothing of it was done, for this reason: its amounts, its use and its jti come back
+        #[arg(long, value_name = "REASON", conflicts_with_all = ["failed", "output"])]
+        not_acted: Option<String>,
         /// Bind this output, of up to 64 MiB, to the signed result, by its hash
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
@@ -67,9 +76,13 @@ impl Command {
                     let hint = kind.misplaced(&input::name(&file), Kind::Request);
                     context.advise(one_line(&format!("csb: {hint}")));
                 }
-                return show_verdict(&verdict, context);
+                return show_verdict(&verdict, node.did(), context);
             }
-            Self::Recheck { id } => return show_verdict(&context.node()?.recheck(id), context),
+            Self::Recheck { id } => {
+                let node = context.node()?;
+                return show_verdict(&node.recheck(id), node.did(), context);
+            }
+            Self::Content { id, request } => return content(id, request.as_deref(), context),
             Self::Start { id } => {
                 let audit_id = context.node()?.start(id)?;
                 context.show(
@@ -77,10 +90,18 @@ impl Command {
                     format_args!("started {id} ({audit_id})"),
                 )?;
             }
-            Self::Finish { id, failed, output } => {
-                let mut report = failed
-                    .as_deref()
-                    .map_or(Report::completed(), Report::failed);
+            Self::Finish {
+                id,
+                failed,
+                not_acted,
+                output,
+            } => {
+                let (mut report, outcome) = match (&failed, &not_acted) {
+                    (Some(reason), _) => (Report::failed(reason), "failed"),
+                    (_, Some(reason)) => (Report::not_acted(reason), "not acted on"),
+                    _ => (Report::completed(), "completed"),
+                };
+                let usual_end = not_acted.map_or(Code::UsedUp, |_| Code::Unavailable);
                 if let Some(path) = output {
                     let next_step = "Bind a file that holds its checksum instead.";
                     report = report.with_output(input::bulk(&path, MAX_OUTPUT_BYTES, next_step)?);
@@ -90,18 +111,14 @@ impl Command {
                 if let Some(stop) = node
                     .recheck(id)
                     .refusal()
-                    .filter(|it| it.code() != Code::UsedUp)
+                    .filter(|it| it.code() != usual_end)
                 {
                     context.warn(format_args!(
                         "it had been stopped, and stays so: {}",
                         stop.reason()
                     ));
                 }
-                let outcome = if failed.is_some() {
-                    "failed"
-                } else {
-                    "completed"
-                };
+
                 context.show(
                     &json!({"audit_id": audit_id}),
                     format_args!("recorded {id} as {outcome} ({audit_id})"),
@@ -119,12 +136,40 @@ impl Command {
     }
 }
 
-fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
+fn content(id: InstructionId, request: Option<&Path>, context: &Context) -> Result<Answer> {
+    let node = context.node()?;
+    let verdict = match request {
+        Some(file) => node.resume(id, input::request(file)?),
+        None => node.recheck(id),
+    };
+    if let Some(refusal) = verdict.refusal() {
+        return Err(refusal.clone().into());
+    }
+    let Some(admitted) = verdict.admitted().filter(|it| it.level() > Level::Inform) else {
+        let reason = format!("{id} may not run, for it is {verdict}");
+        return Err(Refusal::malformed(reason, verdict.next_step().to_owned()).into());
+    };
+    require(
+        request.is_some() || !admitted.parts().is_empty(),
+        format_args!(
+            "this home keeps a message's own parts only from its approval until its start, and has none of {id}"
+        ),
+        "Give the request that it came in, with --request.",
+    )?;
+    context.show(&admitted.parts(), json!(admitted.parts()))?;
+    Ok(Answer::Yes)
+}
+
+fn show_verdict(verdict: &Verdict, executor: &Did, context: &Context) -> Result<Answer> {
     let (admitted, may_run) = (verdict.admitted(), verdict.level() > Level::Inform);
     let instruction = admitted.and_then(|admitted| admitted.instruction());
+    let is_alone = admitted.is_some_and(|admitted| admitted.is_instruction_only());
+    let unapproved =
+        (verdict.instruction_id()).filter(|_| verdict.awaits().contains(&Awaits::Approval));
     let facts = [
         ("reason", Some(verdict.reason())),
         ("next step", Some(verdict.next_step().into())),
+        ("approvers", unapproved.map(|id| format!("see it with `csb approvals {id} --at {executor}`"))),
         (
             "scope",
             admitted.map(|admitted| joined(admitted.scopes(), ", ")),
@@ -133,6 +178,8 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
             "asks to",
             instruction.map(|asked| format!("{} {}", asked.action(), asked.resource())),
         ),
+        ("arguments", instruction.filter(|_| is_alone).map(|asked| exact(&asked.args()))),
+        ("content", is_alone.then(|| "act on this instruction alone; rules keep the message's own parts from the agent".into())),
         ("from", verdict.identity()),
         ("for", verdict.origin_identity()),
         ("chain", Some(joined(verdict.principals(), " > "))),
@@ -153,18 +200,14 @@ fn show_verdict(verdict: &Verdict, context: &Context) -> Result<Answer> {
         ("conflict", verdict.conflict_id().map(String::from)),
         ("record", verdict.audit_id().map(|id| id.to_string())),
     ];
-    let mut text = match verdict.code() {
+    let heading = match verdict.code() {
         Some(code) => format!("refused: {code}"),
         None if may_run => format!("admitted: {}", verdict.level()),
         None if admitted.is_some() => "noted".into(),
         None => verdict.status().to_string(),
     };
-    for (name, fact) in facts {
-        if let Some(fact) = fact.filter(|fact| !fact.is_empty()) {
-            write!(text, "\n  {name:<11}  {}", one_line(&fact))?;
-        }
-    }
-    context.show(verdict, text)?;
+    let facts = facts.map(|(label, fact)| (label, fact.unwrap_or_default()));
+    context.show(verdict, output::facts(&heading, facts))?;
     Ok(if may_run { Answer::Yes } else { Answer::No })
 }
 

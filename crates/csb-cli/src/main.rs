@@ -1,12 +1,16 @@
 //! The `csb` command.
 
+mod approvals;
 mod audit;
+mod budgets;
 mod conflicts;
 mod console;
 mod context;
 mod database;
 mod domains;
+mod dry_run;
 mod executing;
+mod executors;
 mod input;
 mod inspect;
 mod keys;
@@ -19,6 +23,7 @@ mod sending;
 mod serve;
 mod settings;
 mod trusting;
+mod voice;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -61,6 +66,12 @@ enum Command {
     #[command(flatten)]
     Executing(executing::Command),
     #[command(flatten)]
+    Approving(approvals::Command),
+    /// Show what is left of budgets
+    Budgets(budgets::Args),
+    /// Say what an instruction would get, and spend, sign and record nothing
+    DryRun(dry_run::Args),
+    #[command(flatten)]
     Policy(policy::Command),
     /// Show a token, chain, message or JSON file as a tree, without verifying it
     Inspect { file: PathBuf },
@@ -92,10 +103,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Whether the answer was yes. The other exit status, 2, is for an error.
+/// Whether the answer was yes.
 enum Answer {
     Yes,
     No,
+    /// There is a result, but an executor could not be reached. It exits as an error does.
+    Incomplete,
 }
 
 fn main() -> ExitCode {
@@ -107,6 +120,7 @@ fn main() -> ExitCode {
     match run(cli.command, &context) {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
+        Ok(Answer::Incomplete) => ExitCode::from(2),
         Err(error) => context.fail(&error),
     }
 }
@@ -114,6 +128,9 @@ fn main() -> ExitCode {
 fn run(command: Command, context: &Context) -> Result<Answer> {
     match command {
         Command::Executing(command) => return command.run(context),
+        Command::Approving(command) => return command.run(context),
+        Command::Budgets(args) => return args.run(context),
+        Command::DryRun(args) => return args.run(context),
         Command::Audit(command) => return command.run(context),
         Command::Notices(args) => return args.run(context),
         Command::Trusting(command) => command.run(context)?,

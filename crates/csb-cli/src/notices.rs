@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use csb::push::{Channels, Held, Naming, NoticeId, Status};
-use csb::{Did, Language, Node};
+use csb::push::{Channels, Held, NoticeId, Status};
+use csb::{Did, Node};
 use serde_json::json;
 
 use crate::context::{Context, principal, require, tell};
 use crate::output::{one_line, table};
+use crate::voice::Voice;
 use crate::{Answer, input};
 
 #[derive(clap::Args)]
@@ -47,34 +48,7 @@ enum Command {
     Send,
 }
 
-/// Says things in the language of the home's own principal, and calls others by their names.
-struct Voice {
-    language: Language,
-    naming: Naming,
-    own: Did,
-}
-
 impl Voice {
-    fn of(node: &Node) -> Result<Self> {
-        let own = node.did().clone();
-        Ok(Self {
-            language: node.config().notices.language_of(&own),
-            naming: Naming::new(own.domain(), node.directory()?.aliases().collect()),
-            own,
-        })
-    }
-
-    fn say<T>(&self, english: T, chinese: T) -> T {
-        match self.language {
-            Language::Chinese => chinese,
-            _ => english,
-        }
-    }
-
-    fn name(&self, principal: &Did) -> String {
-        self.naming.name(principal, &self.own)
-    }
-
     fn see_the_list(&self) -> &'static str {
         self.say("See `csb notices`.", "请查看 `csb notices`。")
     }

@@ -290,6 +290,12 @@ fn warn_of_early_end(node: &Node, grant: &Grant, context: &Context) -> Result<()
 
 impl OrderArgs {
     fn send(self, context: &Context) -> Result<()> {
+        let (node, chain, order) = self.read(context)?;
+        let message = node.instruct(&chain, order)?;
+        context.show(message.envelope(), &message)
+    }
+
+    pub(crate) fn read(self, context: &Context) -> Result<(Node, Chain, Order)> {
         require(
             self.text != "-" || !self.chain.as_deref().is_some_and(input::is_stdin),
             "the text and --chain cannot both come from standard input",
@@ -322,8 +328,7 @@ impl OrderArgs {
         order = self.task.into_iter().fold(order, Order::with_task_id);
         order = self.context.into_iter().fold(order, Order::with_context_id);
         order = self.sandbox.into_iter().fold(order, Order::with_sandbox);
-        let message = node.instruct(&chain, order)?;
-        context.show(message.envelope(), &message)
+        Ok((node, chain, order))
     }
 }
 

@@ -1,6 +1,8 @@
 //! The `csb` binary, run as a user runs it.
 #![cfg(test)]
 
+mod approving;
+mod budgeting;
 mod conflict_words;
 mod conflicts;
 mod crashes;
@@ -19,8 +21,10 @@ mod pasting;
 mod postgres;
 mod processes;
 mod queries;
+mod remote_approving;
 mod serving;
 mod settings;
+mod shop;
 mod superseding;
 mod surface;
 mod typing;
