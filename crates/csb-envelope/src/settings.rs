@@ -33,6 +33,7 @@ pub mod value;
 
 pub use mistake::Mistake;
 pub use reader::{Reader, Spelling};
+pub use unknown::nearest;
 
 use crate::Refusal;
 use crate::json::{self, Object};
@@ -96,6 +97,15 @@ macro_rules! read_as_settings {
             }
         }
     };
+}
+
+/// Whether `typed` is the name `known`, but for case, what joins its words, and a plural.
+///
+/// Rules are read this loosely, since their few names differ in more than that.
+pub fn is_spelling(typed: &str, known: &str) -> bool {
+    let squeeze = |name: &str| name.trim().to_lowercase().replace(['_', '-', ' '], "");
+    let (typed, known) = (squeeze(typed), squeeze(known));
+    typed.strip_suffix('s').unwrap_or(&typed) == known.strip_suffix('s').unwrap_or(&known)
 }
 
 /// Whether `typed` is the name `known`, but for case, `-` for `_`, and space around it.

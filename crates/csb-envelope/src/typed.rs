@@ -8,9 +8,11 @@ use unicode_normalization::UnicodeNormalization;
 use crate::json::{self, Value};
 use crate::{Quoted, Refusal, Timestamp};
 
+mod number;
 mod principal;
 mod scopes;
 
+pub use number::{check_digits_kept, number};
 pub(crate) use principal::spellings;
 pub use principal::{did, domain, principal};
 pub use scopes::{scope, scopes};

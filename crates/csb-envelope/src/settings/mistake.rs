@@ -17,6 +17,8 @@ enum Step {
     Name(String),
     /// A place in a list, from 0.
     Item(usize),
+    /// A place in a list of rules, from 0.
+    Rule(usize),
 }
 
 impl Mistake {
@@ -38,11 +40,18 @@ impl Mistake {
         }
     }
 
-    /// The same mistake, as seen from the table that has it in its member `name`.
+    /// The same mistake, as seen from the table that has it in its member `name`. The reason calls
+    /// an item of `rules` by its number, as "rule 2".
     #[must_use]
     pub fn under(mut self, name: &str) -> Self {
         self.path.insert(0, name.into());
-        self.place.insert(0, Step::Name(name.into()));
+        match self.place.first() {
+            Some(&Step::Item(position)) if name == "rules" => {
+                self.place.remove(0);
+                self.place.insert(0, Step::Rule(position));
+            }
+            _ => self.place.insert(0, Step::Name(name.into())),
+        }
         self
     }
 
@@ -85,10 +94,11 @@ impl From<Mistake> for Refusal {
             .chunk_by(|a, b| matches!((a, b), (Step::Name(_), Step::Name(_))));
         runs.rev().fold(mistake.refusal, |refusal, run| match run {
             [Step::Item(position)] => refusal.within(format_args!("item {}", position + 1)),
+            [Step::Rule(position)] => refusal.within(format_args!("rule {}", position + 1)),
             names => {
                 let names = names.iter().filter_map(|step| match step {
                     Step::Name(name) => Some(name.as_str()),
-                    Step::Item(_) => None,
+                    Step::Item(_) | Step::Rule(_) => None,
                 });
                 refusal.within(Place(&Vec::from_iter(names)))
             }

@@ -140,6 +140,25 @@ impl<'a> Reader<'a> {
         Ok(table)
     }
 
+    /// The table `name`, which `read` takes as a whole and checks by itself.
+    pub fn whole<T: PartialEq>(
+        &mut self,
+        name: &'static str,
+        read: impl Fn(&Object) -> Result<T, Mistake>,
+    ) -> Result<Option<T>, Mistake> {
+        self.learn(name, true);
+        let mut given = Vec::new();
+        for (path, value) in self.find(name) {
+            let place = |mistake| {
+                path.iter()
+                    .rfold(mistake, |it, name| Mistake::under(it, name))
+            };
+            let table = value.as_object().map(&read).transpose().map_err(place)?;
+            given.extend(table.map(|table| (path, table)));
+        }
+        agreed(given)
+    }
+
     fn read_from(
         &mut self,
         tables: Vec<Vec<&'static str>>,

@@ -60,13 +60,16 @@ fn advice(name: &str, depth: usize, here: &[&Known], all: &[Known]) -> String {
             names.push(*name);
         }
     }
-    let slips = |known: &&str| strsim::osa_distance(&name.to_lowercase(), known);
-    let comparable = names
-        .iter()
-        .copied()
-        .filter(|_| name.len() <= MAX_NAME_BYTES);
-    match comparable.min_by_key(slips) {
-        Some(nearest) if slips(&nearest) <= 2 => format!("Write `{nearest}`, if that was meant."),
-        _ => format!("Remove it, or use one of: {}.", names.join(", ")),
+    match nearest(name, names.iter().copied()) {
+        Some(nearest) => format!("Write `{nearest}`, if that was meant."),
+        None => format!("Remove it, or use one of: {}.", names.join(", ")),
     }
+}
+
+/// The one of `names` that `typed` is likeliest to be a misspelling of, if any is within two slips.
+pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let is_short = |name: &&str| name.len().max(typed.len()) <= MAX_NAME_BYTES;
+    let slips = |name: &&str| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase());
+    let nearest = names.into_iter().filter(is_short).min_by_key(slips);
+    nearest.filter(|name| slips(name) <= 2)
 }
