@@ -1,8 +1,10 @@
 //! What the operator sets in `config.toml`.
 
 pub(crate) mod own_rules;
+pub(crate) mod policy_file;
 pub(crate) mod resources;
-mod text;
+mod spelling;
+pub(crate) mod text;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -13,6 +15,7 @@ use csb_envelope::{Language, Refusal, Resource, Scope, json};
 use serde::{Deserialize, Deserializer};
 
 use crate::config::own_rules::OwnRules;
+use crate::config::text::Text;
 
 /// A node's numbers and tables. The defaults are the protocol's.
 ///
@@ -47,6 +50,28 @@ pub struct Config {
     pub notices: csb_push::Config,
 }
 
+impl Config {
+    /// Whether both set the same, leaving aside [`notices`](Self::notices), which has its own file.
+    pub fn has_same_settings(&self, other: &Self) -> bool {
+        let Self {
+            language,
+            private,
+            resources,
+            policy,
+            quotas,
+            tokens,
+            domains,
+            conflicts,
+            memory,
+            notices: _,
+        } = self;
+        (language, private) == (&other.language, &other.private)
+            && (resources, policy, quotas) == (&other.resources, &other.policy, &other.quotas)
+            && (tokens, domains) == (&other.tokens, &other.domains)
+            && (conflicts, memory) == (&other.conflicts, &other.memory)
+    }
+}
+
 impl Settings for Config {
     fn read(&mut self, file: &mut Reader<'_>) -> Result<(), Mistake> {
         for block in csb_push::Config::BLOCKS {
@@ -56,9 +81,19 @@ impl Settings for Config {
                 Refusal::malformed("it is a setting for notices", next_step),
             )?;
         }
+        for name in ["rules", "budgets"] {
+            let next_step = "Put it in the table `policy`, as in [[policy.rules]].";
+            file.refuse(
+                name,
+                Refusal::malformed("it is part of a policy", next_step),
+            )?;
+        }
         file.set("language", &mut self.language, json::parsed)?;
         file.set("private", &mut self.private, value::flag)?;
         self.resources = file.members("resources", resources::entry)?;
+        if let Some(policy) = file.whole("policy", OwnRules::read)? {
+            self.policy = policy;
+        }
         file.table_of("quotas", &mut self.quotas)?;
         file.part("tokens", &mut self.tokens)?;
         file.part("domains", &mut self.domains)?;
@@ -67,20 +102,14 @@ impl Settings for Config {
     }
 }
 
-/// Reads TOML, and reports a mistake with its line. It also reads the same settings as one JSON object.
+/// Reads TOML, or the same settings as one JSON object, and reports a mistake with its line.
 impl FromStr for Config {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        // No TOML file begins with a brace.
-        match text
-            .trim_start_matches('\u{feff}')
-            .trim_start()
-            .starts_with('{')
-        {
-            true => settings::parse(text),
-            false => text::read_toml(text),
-        }
+        let text = Text::parse(text)?;
+        text.check_values_in(&["policy"])?;
+        settings::read(&text.to_object()?).map_err(|mistake| text.locate(mistake))
     }
 }
 

@@ -11,6 +11,7 @@ mod node;
 
 pub use clock::{Clock, ManualClock};
 pub use config::own_rules::OwnRules;
+pub use config::policy_file::{MAX_POLICY_BYTES, read_policy};
 pub use config::{Config, Quotas};
 pub use csb_mem::DelegationStatus;
 pub use csb_trust::{Introduction, TaskStatus};

@@ -6,6 +6,7 @@ use csb_sig::KeyRef;
 use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
 use serde_json::json;
 
+use crate::config::own_rules::is_named;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::duties::{Approvals, Spending};
@@ -24,8 +25,9 @@ impl State {
             return Ok(());
         }
         let origins = || self.origins(now);
+        let is_involved = |partner: &Domain| domains.iter().any(|domain| is_named(domain, partner));
         for (source, rules) in self.config.policy.all() {
-            if !matches!(&source, RuleSource::Partner(partner) if !domains.contains(partner)) {
+            if !matches!(&source, RuleSource::Partner(partner) if !is_involved(partner)) {
                 allowance.add_own(
                     (&source, rules),
                     instruction,

@@ -5,9 +5,11 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use csb_envelope::{Did, Refusal};
 use zeroize::Zeroizing;
 
 use crate::config::Config;
+use crate::config::text::Text;
 use crate::error::Error;
 use crate::home::{CONFIG, Home, NOTICES};
 
@@ -21,6 +23,8 @@ pub(crate) struct LiveConfig {
     own_notices: csb_push::Config,
     /// `None` if the host gave the configuration, which then never changes.
     file: Option<(Home, Mutex<Reading>)>,
+    /// The node that works by it, once that is known.
+    executor: Option<Did>,
 }
 
 /// [`Node::config`](crate::Node::config) lends a version for as long as the node lives, so each
@@ -42,6 +46,7 @@ impl LiveConfig {
             own_notices: config.notices.clone(),
             first: Version::of(config),
             file: None,
+            executor: None,
         }
     }
 
@@ -59,7 +64,21 @@ impl LiveConfig {
             own_notices: config.notices.clone(),
             first: Version::of(config),
             file: Some((home.clone(), Mutex::new(Reading { text, outcome }))),
+            executor: None,
         })
+    }
+
+    /// Checks that the own rules can hold at `executor`, as each later edit's must.
+    pub(crate) fn for_executor(mut self, executor: &Did) -> Result<Self, Error> {
+        match &self.file {
+            Some((home, last)) => {
+                let last = last.lock().unwrap_or_else(PoisonError::into_inner);
+                check_at(home, &last.text, &self, executor)?;
+            }
+            None => self.policy.check_at(executor).map_err(Refusal::from)?,
+        }
+        self.executor = Some(executor.clone());
+        Ok(self)
     }
 
     /// `notices.toml` as it is at this moment. A statement's peers come from this, since the file
@@ -106,6 +125,9 @@ impl LiveConfig {
             ));
         }
         let mut config = parse(home, text)?;
+        if let Some(executor) = &self.executor {
+            check_at(home, text, &config, executor)?;
+        }
         config.notices = self.own_notices.clone();
         _ = self.latest_version().next.set(Version::of(config).into());
         Ok(())
@@ -153,6 +175,13 @@ fn read_notices(home: &Home) -> csb_push::Config {
 fn parse(home: &Home, text: &str) -> Result<Config, Error> {
     text.parse()
         .map_err(|refusal| Error::home(&home.path().join(CONFIG), refusal))
+}
+
+fn check_at(home: &Home, text: &str, config: &Config, executor: &Did) -> Result<(), Error> {
+    config.policy.check_at(executor).map_err(|mistake| {
+        let refusal = Text::parse(text).map_or_else(|fault| fault, |text| text.locate(mistake));
+        Error::home(&home.path().join(CONFIG), refusal)
+    })
 }
 
 /// Refuses a file that was meant as `config.toml`, since its limits would silently not hold.

@@ -152,6 +152,7 @@ impl Builder {
 
     pub(crate) fn assemble(self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
         let config = (self.config).unwrap_or_else(|| LiveConfig::fixed(Config::default()));
+        let config = config.for_executor(&did)?;
         let (home, store) = stored.unzip();
         // A replica of a store gives the state its tables when it is first used.
         let state = State::new(

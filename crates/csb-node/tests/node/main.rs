@@ -19,6 +19,8 @@ mod legacy;
 mod lifecycle;
 mod notice_commands;
 mod notices;
+mod own_rules;
+mod policy_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod refunds;

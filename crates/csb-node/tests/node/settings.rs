@@ -122,7 +122,10 @@ fn a_value_that_cannot_be_honoured_is_named() {
         let mut file = blocks();
         *file.pointer_mut(pointer).unwrap() = value;
         let refusal = mistake(&file.to_string());
-        let place = format!("`{}`: ", pointer.trim_start_matches('/').replace('/', "."));
+        let place = format!(
+            "line 1: `{}`: ",
+            pointer.trim_start_matches('/').replace('/', ".")
+        );
         assert!(refusal.reason().starts_with(&place), "{refusal}");
     }
     let entrys_seal = r#"{"seal": {"access_control": {"readers": ["agent:a"]}}}"#;
