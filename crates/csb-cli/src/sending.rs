@@ -1,5 +1,7 @@
 //! Granting, delegating, instructing and revoking.
 
+mod limits;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,12 +9,13 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use csb::Grant;
 use csb::{
-    Audience, Carrier, Chain, Constraints, Delegation, DelegationRef, DelegationStatus,
-    Instruction, Level, Node, Order, Part, Refusal, SandboxLevel, Scopes, Terms,
+    Audience, Carrier, Chain, Delegation, DelegationRef, DelegationStatus, Instruction, Level,
+    Node, Order, Part, Refusal, SandboxLevel, Scopes, Terms,
 };
 use csb_envelope::{Quoted, json, typed};
 use serde_json::{Value, json};
 
+use self::limits::Limits;
 use crate::context::{Context, principal, require};
 use crate::input;
 use crate::output::{joined, table};
@@ -84,12 +87,8 @@ pub(crate) struct TermsArgs {
     /// A display name for the holder
     #[arg(long)]
     name: Option<String>,
-    /// Allow only this resource and what lies below it
-    #[arg(long, value_name = "PREFIX")]
-    resource: Option<csb_envelope::Resource>,
-    /// Conditions on each instruction, such as '{"args.amount":{"max":500}}'
-    #[arg(long, value_name = "JSON")]
-    constraints: Option<String>,
+    #[command(flatten)]
+    limits: Limits,
     /// Its delegation_id, which this home must not have used before [default: a random one]
     #[arg(long)]
     id: Option<String>,
@@ -112,13 +111,13 @@ pub(crate) struct OrderArgs {
     chain: Option<PathBuf>,
     #[command(flatten)]
     reach: Reach,
-    /// What is acted on, for constraints and conflict rules
+    /// What is acted on, for rules and conflicts
     #[arg(long, requires = "action")]
     resource: Option<String>,
     /// What is done to it, such as update or stop
     #[arg(long, requires = "resource")]
     action: Option<String>,
-    /// The action's arguments, such as '{"amount":120}'
+    /// The action's arguments, such as '{"order":"ord-7","amount":120}'; rules take a number only without quotes
     #[arg(long, value_name = "JSON", requires = "action")]
     args: Option<String>,
     /// The action cannot be undone
@@ -127,9 +126,9 @@ pub(crate) struct OrderArgs {
     /// Add a data part
     #[arg(long, value_name = "JSON")]
     data: Option<String>,
-    /// How long the instruction stays live
-    #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = input::duration)]
-    lifetime: Duration,
+    /// How long the instruction stays live [default: 10m; if a grant's rule needs approval 24h, or 1h across domains]
+    #[arg(long = "for", value_name = "DURATION", value_parser = input::duration)]
+    lifetime: Option<Duration>,
     /// The instruction's id; give the same one again to retry without running twice
     #[arg(long)]
     jti: Option<String>,
@@ -151,7 +150,14 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Grant(terms) => terms.issue(&Chain::new(), context),
-            Self::Delegate { chain, terms } => terms.issue(&input::chain(Some(&chain))?, context),
+            Self::Delegate { chain, terms } => {
+                require(
+                    !(input::is_stdin(&chain) && terms.limits.reads_stdin()),
+                    "--policy and --chain cannot both come from standard input",
+                    "Give one of them as a file.",
+                )?;
+                terms.issue(&input::chain(Some(&chain))?, context)
+            }
             Self::Instruct(order) => order.send(context),
             Self::Revoke {
                 id,
@@ -204,29 +210,16 @@ impl TermsArgs {
     fn issue(self, parent: &Chain, context: &Context) -> Result<()> {
         let node = context.node()?;
         let (scopes, level) = self.reach.under(parent)?;
-        let given = self
-            .constraints
-            .as_deref()
-            .map(|text| object("--constraints", text))
-            .transpose()?;
-        let mut constraints = Constraints::from_json(&given.unwrap_or_default())?;
-        if let Some(prefix) = &self.resource {
-            let given = constraints.as_json().remove("resource");
-            require(
-                given.is_none_or(|operators| operators.get("prefix").is_none()),
-                "--resource and --constraints both give a prefix for the resource",
-                "Give it in one of them.",
-            )?;
-            constraints = constraints.prefix("resource", prefix.as_str());
-        }
+        let constraints = self.limits.read(&node)?;
+        let named = |name: &String| {
+            (name.parse::<Audience>()).or_else(|_| principal(&node, name).map(Audience::from))
+        };
+        let audience: Vec<_> = self.at.iter().map(named).collect::<Result<_>>()?;
+        let inherited = parent.last().filter(|_| audience.is_empty());
+        limits::check_counted(&constraints, inherited.map_or(&audience, Grant::audience))?;
         let mut terms = Terms::new(&principal(&node, &self.holder)?, scopes, level)
             .with_constraints(constraints);
-        for name in &self.at {
-            terms = terms.with_audience(
-                name.parse::<Audience>()
-                    .or_else(|_| principal(&node, name).map(Audience::from))?,
-            );
-        }
+        terms = audience.into_iter().fold(terms, Terms::with_audience);
         terms = self.lifetime.into_iter().fold(terms, Terms::with_lifetime);
         terms = self.max_uses.into_iter().fold(terms, Terms::with_max_uses);
         terms = self.name.into_iter().fold(terms, Terms::with_grantee);
@@ -242,7 +235,7 @@ impl TermsArgs {
             .transpose()?;
         terms = old.iter().cloned().fold(terms, Terms::superseding);
 
-        let chain = node.delegate(parent, terms)?;
+        let chain = node.delegate(parent, terms).map_err(limits::explain_size)?;
         let grant = chain.last();
         if let Some(grant) = grant {
             let (id, holder) = (grant.id(), grant.holder());
@@ -310,8 +303,8 @@ impl OrderArgs {
         let (scopes, level) = self.reach.under(&chain)?;
         let mut order = Order::new(&principal(&node, &self.executor)?, scopes, level)
             .with_text(text)
-            .with_carrier(self.carrier)
-            .with_lifetime(self.lifetime);
+            .with_carrier(self.carrier);
+        order = self.lifetime.into_iter().fold(order, Order::with_lifetime);
         if let Some(data) = &self.data {
             order = order.with_part(Part::data(object("--data", data)?));
         }

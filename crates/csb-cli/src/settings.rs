@@ -1,12 +1,13 @@
 //! `csb import --settings`, which writes settings in JSON into the home's TOML files.
 
 mod edit;
+mod own_rules;
 
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use csb::{Config, Refusal};
+use csb::{Config, Node, OwnRules, Refusal};
 use csb_envelope::json::{self, Object};
 use csb_envelope::{Quoted, settings};
 use serde_json::json;
@@ -52,12 +53,15 @@ fn is_for_notices(name: &str) -> bool {
 /// Changes the settings that the file gives. Nothing is written unless all of them can be honoured.
 pub(crate) fn import(path: &Path, context: &Context) -> Result<()> {
     let text = input::text(path)?;
-    context.node()?;
+    let node = context.node()?;
     // Two imports at once would each write the file without the other's changes.
     let turn = File::open(context.home()?.join("did"))?;
     turn.lock()?;
 
-    let edits: Vec<_> = edits(path, &text, context)?.into_iter().flatten().collect();
+    let edits: Vec<_> = edits(path, &text, &node, context)?
+        .into_iter()
+        .flatten()
+        .collect();
     for edit in edits.iter().filter(|edit| edit.is_change()) {
         (edit.save()).with_context(|| format!("cannot write {}", edit.path.display()))?;
     }
@@ -70,11 +74,13 @@ pub(crate) fn import(path: &Path, context: &Context) -> Result<()> {
 /// that are in force already, as the protocol's printed ones are in a new home.
 pub(crate) fn check_in_force(path: &Path, text: &str, context: &Context) -> Result<()> {
     let node = context.node()?;
-    let [for_config, for_notices] = edits(path, text, context)?;
+    let [for_config, for_notices] = edits(path, text, &node, context)?;
     let old = node.config();
     let config = for_config.map(|edit| edit.text().parse::<Config>());
     let notices = for_notices.map(|edit| edit.text().parse::<csb::push::Config>());
-    if config.transpose()?.is_none_or(|new| is_same(old, &new))
+    if config
+        .transpose()?
+        .is_none_or(|new| old.has_same_settings(&new))
         && notices.transpose()?.is_none_or(|new| {
             new.policy() == old.notices.policy()
                 && new.includes_decision_chain() == old.notices.includes_decision_chain()
@@ -92,13 +98,6 @@ pub(crate) fn check_in_force(path: &Path, text: &str, context: &Context) -> Resu
     .into())
 }
 
-fn is_same(old: &Config, new: &Config) -> bool {
-    (old.language, old.private) == (new.language, new.private)
-        && (&old.resources, &old.quotas) == (&new.resources, &new.quotas)
-        && (&old.tokens, &old.domains) == (&new.tokens, &new.domains)
-        && (&old.conflicts, &old.memory) == (&new.conflicts, &new.memory)
-}
-
 fn show(summary: &str, changed: bool, context: &Context) -> Result<()> {
     context.show(
         &json!({"kind": "settings", "summary": summary, "changed": changed, "warnings": []}),
@@ -107,11 +106,13 @@ fn show(summary: &str, changed: bool, context: &Context) -> Result<()> {
 }
 
 /// `config.toml` and `notices.toml` as they would be, if `text` has settings for them.
-fn edits(path: &Path, text: &str, context: &Context) -> Result<[Option<Edit>; 2]> {
-    let (for_config, for_notices) = read(text).map_err(|it| it.within(input::name(path)))?;
+fn edits(path: &Path, text: &str, node: &Node, context: &Context) -> Result<[Option<Edit>; 2]> {
+    let (for_config, rules, for_notices) =
+        read(text, node).map_err(|it| it.within(input::name(path)))?;
     let (home, mut edits) = (context.home()?, [None, None]);
     if !for_config.is_empty() {
         let mut edit = Edit::of(&home, "config.toml", &for_config)?;
+        edit.replace_rules(&rules)?;
         edit.drop_other_spellings(&for_config)?;
         edits[0] = Some(edit);
     }
@@ -124,9 +125,9 @@ fn edits(path: &Path, text: &str, context: &Context) -> Result<[Option<Edit>; 2]
     Ok(edits)
 }
 
-/// The settings for `config.toml`, and those for `notices.toml`. They are checked by themselves, so
-/// that a mistake in them is not blamed on the home's files.
-fn read(text: &str) -> Result<(Object, Object), Refusal> {
+/// The settings for `config.toml`, the rules among them, and the settings for `notices.toml`. They are
+/// checked by themselves, so that a mistake in them is not blamed on the home's files.
+fn read(text: &str, node: &Node) -> Result<(Object, OwnRules, Object), Refusal> {
     let file = json::parse_object(text.as_bytes()).map_err(|fault| {
         let next_step =
             "Give one block of JSON at a time. Settings in TOML go into config.toml itself.";
@@ -140,9 +141,20 @@ fn read(text: &str) -> Result<(Object, Object), Refusal> {
     }
     let (for_notices, for_config): (Object, Object) =
         file.into_iter().partition(|(name, _)| is_for_notices(name));
-    settings::read::<Config>(&for_config)?;
+    // Only the text has a rule's line, and every digit of its numbers.
+    let config: Config = match for_notices.is_empty() {
+        true => text.parse()?,
+        false if for_config.keys().any(|name| own_rules::is_policy(name)) => {
+            return Err(Refusal::malformed(
+                "it holds both `policy` and settings for notices",
+                "Import `policy` from a file of its own.",
+            ));
+        }
+        false => settings::read(&for_config)?,
+    };
+    config.policy.check_at(node.did())?;
     csb::push::Config::from_json(&for_notices).map_err(refusal_of)?;
-    Ok((for_config, for_notices))
+    Ok((for_config, config.policy, for_notices))
 }
 
 fn refusal_of(error: csb::push::ConfigError) -> Refusal {

@@ -5,11 +5,12 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use csb::{Config, Refusal};
+use csb::{Config, OwnRules, Refusal};
 use csb_envelope::json::{self, Object, Value};
 use csb_envelope::{Quoted, settings};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value as Toml};
 
+use super::own_rules;
 use crate::input;
 
 /// One of the home's files, with new settings in it.
@@ -36,7 +37,9 @@ impl Edit {
                 Refusal::malformed(reason, "Mend it first. `csb notices` names the line.")
             })?,
         };
-        merge(document.as_table_mut(), as_toml(given)?.as_table())
+        let mut to_merge = given.clone();
+        to_merge.retain(|name, _| !own_rules::is_policy(name));
+        merge(document.as_table_mut(), as_toml(&to_merge)?.as_table())
             .map_err(|it| it.within(path.display()))?;
         Ok(Self {
             path,
@@ -45,6 +48,13 @@ impl Edit {
             given: given.keys().cloned().collect(),
             dropped: Vec::new(),
         })
+    }
+
+    /// Puts each set of rules that is `given` in place of the file's. The file's other sets stay.
+    pub(super) fn replace_rules(&mut self, given: &OwnRules) -> Result<(), Refusal> {
+        let old: Config =
+            (self.before.parse()).map_err(|it: Refusal| it.within(self.path.display()))?;
+        own_rules::replace(self.document.as_table_mut(), &old.policy, given)
     }
 
     /// A setting has several names, and what is `given` replaces it under each. The comments above a
@@ -117,7 +127,7 @@ impl Edit {
     }
 }
 
-fn as_toml(file: &Object) -> Result<DocumentMut, Refusal> {
+pub(super) fn as_toml(file: &Object) -> Result<DocumentMut, Refusal> {
     let document = toml::to_string(file).ok().and_then(|it| it.parse().ok());
     document.ok_or_else(|| {
         Refusal::malformed(
@@ -161,7 +171,7 @@ fn merge(table: &mut dyn TableLike, given: &Table) -> Result<(), Refusal> {
 }
 
 /// A table whose heading is written only if it has values of its own.
-fn implicit_table() -> Table {
+pub(super) fn implicit_table() -> Table {
     let mut table = Table::new();
     table.set_implicit(true);
     table

@@ -18,6 +18,7 @@ mod notices;
 mod notices_in_chinese;
 mod partners;
 mod pasting;
+mod policy_files;
 mod postgres;
 mod processes;
 mod queries;

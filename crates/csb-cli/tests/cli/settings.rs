@@ -99,7 +99,7 @@ fn an_import_that_is_refused_changes_nothing() {
     for (block, words) in [
         (
             r#"{"hot_ttl_days": 5, "cross_domain_jwt": {"include_nonce": false}}"#,
-            "standard input: `cross_domain_jwt.include_nonce`: false cannot be honoured",
+            "standard input: line 1: `cross_domain_jwt.include_nonce`: false cannot be honoured",
         ),
         ("max_chain_length = 2", "go into config.toml"),
         (r#"{"max_chain_lenght": 2}"#, "Write `max_chain_length`"),
