@@ -80,7 +80,7 @@ impl State {
         if !task.phase().is_pending() {
             return Ok(());
         }
-        if !is_covered(&own, task) {
+        if !is_covered(&own, task) || self.is_over_new_limit(&own, task, now) {
             return Err(Refusal::new(
                 Code::ConstraintViolation,
                 "the executor's own rules have changed while it waited, and now ask more of it",
@@ -95,6 +95,16 @@ impl State {
             self.check_attainable(&approvals.quorums)?;
         }
         Ok(())
+    }
+
+    /// Whether a limit that has changed since `task` took its hold leaves no room for it.
+    fn is_over_new_limit(&self, own: &Allowance, task: &Task, now: Timestamp) -> bool {
+        let mut changed = (own.charges().iter()).filter(|it| !task.charges().contains(it));
+        changed.any(|charge| {
+            let (source, limit) = (charge.source(), charge.limit());
+            let balance = (self.budgets).balance(source, charge.budget(), limit, self.latest(now));
+            balance.spent() + balance.held() > limit.total()
+        })
     }
 
     /// The executor's own deciding rules in full, for the record. A grant's are in the grant.
