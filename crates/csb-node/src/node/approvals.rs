@@ -84,7 +84,14 @@ impl Approvals<'_> {
     pub fn approve(self, request: &VerifiedRequest) -> Result<Token, Error> {
         let token = request.approve(&self.0.identity()?, self.0.now())?;
         let invocation = request.authorized().invocation();
-        self.keep(invocation.executor(), invocation.id(), true, token)
+        let is_private = invocation.claims().chain().is_private();
+        self.keep(
+            invocation.executor(),
+            invocation.id(),
+            true,
+            token,
+            is_private,
+        )
     }
 
     /// Signs this principal's refusal, for the request's executor to [import](Node::import_signed).
@@ -103,7 +110,14 @@ impl Approvals<'_> {
             .into());
         }
         let token = request.decline(&self.0.identity()?, self.0.now())?;
-        self.keep(&request.executor, request.instruction_id, false, token)
+        // The request is not verified, so its grants may have been swapped for public ones.
+        self.keep(
+            &request.executor,
+            request.instruction_id,
+            false,
+            token,
+            true,
+        )
     }
 
     /// Records an answer that this node has signed, and counts it if this node is the executor.
@@ -113,6 +127,7 @@ impl Approvals<'_> {
         id: InstructionId,
         approves: bool,
         token: Token,
+        is_private: bool,
     ) -> Result<Token, Error> {
         let own = self.0.did();
         self.0.write_by_current_config(|engine| {
@@ -120,7 +135,7 @@ impl Approvals<'_> {
                 return engine.take_approval(&token).map(drop);
             }
             let event = Event::new(EventKind::Approval).with("executor", executor.as_str());
-            engine.record(with_answer(event, own, id, approves, &token), false);
+            engine.record(with_answer(event, own, id, approves, &token), is_private);
             Ok(())
         })?;
         Ok(token)
