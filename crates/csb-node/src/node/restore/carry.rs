@@ -27,6 +27,8 @@ pub(super) fn is_wanted(event: &Event) -> bool {
     use EventKind::{DesignFlaw, Notice, Pending, Tally};
     match event.kind {
         DesignFlaw | Notice | Tally => false,
+        // Without it, an auditor would count an amount that came back.
+        EventKind::NotActed => true,
         Pending | EventKind::Approval | EventKind::Decision => true,
         _ => event.instruction_id.is_none() || event.ending().is_some(),
     }
