@@ -126,7 +126,7 @@ csb_envelope::wire_enum! {
         Created = "created",
         /// An instruction was sent or admitted under it.
         Executed = "executed",
-        /// A task finished, failed or was stopped.
+        /// A task finished, failed, was not acted on or was stopped.
         Completed = "completed",
         /// An instruction met another.
         Conflict = "conflict",
@@ -145,10 +145,12 @@ impl Trigger {
     pub fn of(event: &Event) -> Option<Self> {
         event.delegations.last()?;
         Some(match event.kind {
-            EventKind::Granted => Self::Created,
+            EventKind::Granted if !event.resumes() => Self::Created,
             EventKind::Sent | EventKind::Admitted if event.cross_domain => Self::CrossDomain,
             EventKind::Sent | EventKind::Admitted => Self::Executed,
-            EventKind::Completed | EventKind::Failed | EventKind::Stopped => Self::Completed,
+            EventKind::Completed | EventKind::Failed | EventKind::NotActed | EventKind::Stopped => {
+                Self::Completed
+            }
             EventKind::Conflict => Self::Conflict,
             EventKind::Revoked if event.ending().is_some() => Self::Revoked,
             EventKind::Expired => Self::Expired,

@@ -39,9 +39,13 @@ impl Life {
 
     /// Takes in the delegation's next record.
     ///
-    /// It ends with the last of its grants. A grant after that begins another life.
+    /// It ends with the last of its grants. A grant after that begins another life, unless it
+    /// [resumes](Event::resuming) this one.
     pub fn observe(&mut self, leaf: &Leaf, event: &Event) {
         if event.kind == EventKind::Granted {
+            if event.resumes() {
+                self.ended = None;
+            }
             if self.created.is_none() || self.ended.is_some() {
                 *self = Self {
                     created: Some(EntryId::of(leaf)),

@@ -10,7 +10,9 @@ use crate::{
 
 /// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
 /// Those that describe a conflict's sides are here because each side has its own readers.
-const PUBLIC_FACTS: [&str; 28] = [
+const PUBLIC_FACTS: [&str; 31] = [
+    "approve",
+    "awaits_approval",
     "code",
     "conflict_id",
     "delegation_id",
@@ -33,6 +35,7 @@ const PUBLIC_FACTS: [&str; 28] = [
     "reinstated",
     "requested_level",
     "requested_scope",
+    "resumed",
     "sandbox",
     "side",
     "status",

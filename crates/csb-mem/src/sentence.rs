@@ -44,6 +44,11 @@ impl<'a> Teller<'a> {
             false => format!(" under {issuer}'s delegation{scope}"),
         };
         let mut sentence = match event.kind {
+            EventKind::Granted if event.resumes() => {
+                format!(
+                    "{issuer}'s delegation to {holder}{scope} got a use back, and is active again"
+                )
+            }
             EventKind::Granted => {
                 let level = event.level.map_or("any", Level::as_str);
                 let once = if self.is_single_use() {
@@ -79,7 +84,21 @@ impl<'a> Teller<'a> {
                 "instruction{under} was refused ({})",
                 self.fact("code")
             )),
-            EventKind::Pending => task(&format!("instruction{under} was held for a decision")),
+            EventKind::Pending => {
+                let awaited = self.awaited(["a decision", "approval", "a decision and approval"]);
+                task(&format!("instruction{under} was held for {awaited}"))
+            }
+            EventKind::Approval => {
+                let approver = self.name(event.actor.as_ref());
+                let verb = self.answer(["approved", "declined", "answered"]);
+                match event.chain.is_empty() {
+                    true => format!(
+                        "{approver} {verb} the instruction {}",
+                        self.instruction_id()
+                    ),
+                    false => format!("{approver} {verb} {}", task(&format!("instruction{under}"))),
+                }
+            }
             EventKind::Duplicate => {
                 task(&format!("instruction{under} came again, and was not run"))
             }
@@ -87,6 +106,7 @@ impl<'a> Teller<'a> {
             EventKind::Started => task(&format!("task{under} was started")),
             EventKind::Completed => task(&format!("task{under} was completed")),
             EventKind::Failed => task(&format!("task{under} failed")),
+            EventKind::NotActed => task(&format!("task{under} was not acted on")),
             EventKind::Stopped => task(&format!("task{under} was stopped")),
             EventKind::SandboxCall => {
                 task(&format!("task{under} asked its sandbox for an operation"))
@@ -110,6 +130,9 @@ impl<'a> Teller<'a> {
         };
         let task = |told: &str| format!("{holder}{under}{told}{}", self.instruction());
         let sentence = match event.kind {
+            EventKind::Granted if event.resumes() => {
+                format!("{issuer}{scope}给{holder}的委托退回了一次使用次数，恢复有效")
+            }
             EventKind::Granted => {
                 let level = match event.level {
                     Some(Level::Inform) => "知会级",
@@ -144,12 +167,24 @@ impl<'a> Teller<'a> {
             EventKind::Sent => task("发出了指令"),
             EventKind::Admitted => task("发出的指令已获准"),
             EventKind::Refused => task(&format!("发出的指令被拒绝（{}）", self.fact("code"))),
-            EventKind::Pending => task("发出的指令正等待裁定"),
+            EventKind::Pending => {
+                let awaited = self.awaited(["裁定", "审批", "裁定和审批"]);
+                task(&format!("发出的指令正等待{awaited}"))
+            }
+            EventKind::Approval => {
+                let approver = self.name(event.actor.as_ref());
+                let verb = self.answer(["批准", "驳回", "答复"]);
+                match event.chain.is_empty() {
+                    true => format!("{approver}{verb}了指令 {}", self.instruction_id()),
+                    false => format!("{approver}{verb}了{}", task("发出的指令")),
+                }
+            }
             EventKind::Duplicate => task("发出的指令重复，未再运行"),
             EventKind::Conflict => task("发出的指令与另一指令发生冲突"),
             EventKind::Started => task("交办的任务已开始"),
             EventKind::Completed => task("交办的任务已完成"),
             EventKind::Failed => task("交办的任务失败"),
+            EventKind::NotActed => task("交办的任务未执行"),
             EventKind::Stopped => task("交办的任务被中止"),
             EventKind::SandboxCall => task("交办的任务向沙箱请求了一项操作"),
             EventKind::Sandboxed => task("交办的任务在沙箱中运行"),
@@ -176,6 +211,22 @@ impl<'a> Teller<'a> {
             true => self.event.kind.to_string(),
             false => format!("{}: {}", self.event.kind, facts.join(" ")),
         }
+    }
+
+    fn awaited(&self, [decision, approval, both]: [&'static str; 3]) -> &'static str {
+        match (self.event.awaits_approval(), self.event.text("conflict_id")) {
+            (false, _) => decision,
+            (true, None) => approval,
+            (true, Some(_)) => both,
+        }
+    }
+
+    fn answer(&self, [yes, no, unsaid]: [&'static str; 3]) -> &'static str {
+        (self.event.approves()).map_or(unsaid, |approves| if approves { yes } else { no })
+    }
+
+    fn instruction_id(&self) -> String {
+        (self.event.instruction_id).map_or("?".into(), |id| id.to_string())
     }
 
     /// Only a signed revocation says who. A grant also ends with the key that signed it.

@@ -143,6 +143,32 @@ impl Event {
         self.with("custom", custom)
     }
 
+    /// Says that this grant, which was [used up](Self::used_up), has got a use back. Its delegation
+    /// goes on with the life that it had, so the record makes no entry.
+    #[must_use]
+    pub fn resuming(self) -> Self {
+        self.with("resumed", true)
+    }
+
+    /// Says whether this pending instruction awaits approval.
+    #[must_use]
+    pub fn awaiting_approval(self, awaits: bool) -> Self {
+        self.with("awaits_approval", awaits.then_some(true))
+    }
+
+    pub(crate) fn resumes(&self) -> bool {
+        self.kind == EventKind::Granted && self.detail.get("resumed") == Some(&Value::Bool(true))
+    }
+
+    pub(crate) fn awaits_approval(&self) -> bool {
+        self.detail.get("awaits_approval") == Some(&Value::Bool(true))
+    }
+
+    /// Which way the answer of an [`Approval`](EventKind::Approval) goes.
+    pub(crate) fn approves(&self) -> Option<bool> {
+        self.detail.get("approve")?.as_bool()
+    }
+
     /// Such a record says what the token names, and has no chain, since it need concern no grant.
     pub(crate) fn is_ineffective_revocation(&self) -> bool {
         self.kind == EventKind::Revoked

@@ -109,6 +109,7 @@ impl Facets {
     pub fn of(event: &Event) -> Self {
         let kind = match event.kind {
             EventKind::Sent => EventKind::Admitted,
+            EventKind::NotActed => EventKind::Failed,
             kind => kind,
         };
         let scopes = event.scope.iter().flatten().map(|scope| scope.as_str());

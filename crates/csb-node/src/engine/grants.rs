@@ -97,7 +97,8 @@ impl Engine<'_> {
         self.state.grants.remove(digest);
     }
 
-    /// Makes active again a grant that expired by a wrong clock, or has got a use back. In the ledger it begins anew.
+    /// Makes active again a grant that expired by a wrong clock, which in the ledger begins anew, or
+    /// one that has got a use back, which resumes.
     pub(crate) fn reinstate_grant(&mut self, known: &Delegation) {
         let active = Delegation {
             status: DelegationStatus::Active,
@@ -106,7 +107,10 @@ impl Engine<'_> {
         };
         // One that was issued by that clock cannot be recorded before its own date.
         if known.grant().issued_at() <= self.now + self.state.config.tokens.clock_tolerance {
-            self.begin_grant(active, |event| event.with("reinstated", true));
+            self.begin_grant(active, |event| match known.status {
+                DelegationStatus::Completed => event.resuming(),
+                _ => event.with("reinstated", true),
+            });
         }
     }
 

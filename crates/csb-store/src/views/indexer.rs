@@ -58,8 +58,8 @@ struct Batch {
     times: Vec<(u64, Timestamp)>,
     /// The latest life of each delegation that the batch has met, and where it began.
     lives: HashMap<Thread, (u64, Life)>,
-    /// A delegation, the positions of its records while it was active, and how it ended.
-    endings: Vec<(Thread, std::ops::Range<u64>, DelegationStatus)>,
+    /// By delegation and the start of its life: where its status last changed, and to what.
+    changes: HashMap<(Thread, u64), (u64, DelegationStatus)>,
     bytes: usize,
 }
 
@@ -111,10 +111,10 @@ impl Batch {
                 since = position;
             }
             lives::put(rows, thread, since, &life)?;
-            self.endings.extend(
-                life.ended
-                    .map(|(status, _)| (thread, since..position, status)),
-            );
+            if life.ended.is_some() || (before.ended.is_some() && since < position) {
+                self.changes
+                    .insert((thread, since), (position, life.status()));
+            }
         }
         self.lives.insert(thread, (since, life));
         Ok(life.status())
@@ -140,21 +140,22 @@ impl Batch {
         }
         write_times(rows, &self.times)?;
 
-        // The records from before an ending now have its status.
+        // The records from before a change of status now have the new one.
         let mut moves: BTreeMap<(bool, DelegationStatus, u64), Bits> = BTreeMap::new();
-        for (thread, active, status) in self.endings {
+        for ((thread, since), (changed, status)) in self.changes {
+            let earlier = since..changed;
             for private in [false, true] {
                 let key = rows.blind(&Field::Thread.name(private, thread.as_bytes()));
                 rows.seek(
                     Table::Postings,
                     key,
-                    active.start / BLOCK,
+                    since / BLOCK,
                     Order::Ascending,
                     |block, value| {
                         let moved = moves.entry((private, status, block)).or_insert(Bits::NONE);
                         Bits::from_bytes(value)
                             .positions(block)
-                            .filter(|at| active.contains(at))
+                            .filter(|at| earlier.contains(at))
                             .for_each(|at| moved.insert(at));
                         Ok(true)
                     },
@@ -162,14 +163,13 @@ impl Batch {
             }
         }
         for ((private, status, block), moved) in moves {
-            let [from, to] = [DelegationStatus::Active, status]
-                .map(|status| rows.blind(&Field::DelegationStatus.name(private, status.as_str())));
-            rows.update(Table::Postings, from, block, |old| {
-                Bits::from_bytes(old).without(&moved).to_bytes()
-            })?;
-            rows.update(Table::Postings, to, block, |old| {
-                Bits::from_bytes(old).or(&moved).to_bytes()
-            })?;
+            for any in DelegationStatus::ALL {
+                let key = rows.blind(&Field::DelegationStatus.name(private, any.as_str()));
+                rows.update(Table::Postings, key, block, |old| match *any == status {
+                    true => Bits::from_bytes(old).or(&moved).to_bytes(),
+                    false => Bits::from_bytes(old).without(&moved).to_bytes(),
+                })?;
+            }
         }
         Ok(())
     }
