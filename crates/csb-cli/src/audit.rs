@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Subcommand;
 
-use csb::mem::{self, AuditId, Bundle, EventKind, Evidence, Step, TrustedKeys};
+use csb::mem::{self, AuditId, Bundle, EventKind, Step, TrustedKeys};
 use csb::store::{self, Audit, Checks, Query};
 use csb::{DidDocument, Node, Refusal, Token};
 use serde_json::json;
@@ -15,8 +15,8 @@ use crate::kind::Kind;
 use crate::memory::options::{Filter, Named, Paging, Reading, absent};
 use crate::memory::progress::Bar;
 use crate::memory::words::Words;
-use crate::memory::{refuse_invalid, tables};
-use crate::output::{joined, or_dash};
+use crate::memory::{evidence, refuse_invalid, tables};
+use crate::output::joined;
 use crate::{Answer, input};
 
 #[derive(Subcommand)]
@@ -66,7 +66,7 @@ pub(crate) enum Command {
     Check {
         /// The bundle
         file: PathBuf,
-        /// A DID document to believe: the node's, and each signer's or its Origin's
+        /// A DID document to believe: the node's, and each signer's and approver's, or its Origin's
         #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
         key: Vec<PathBuf>,
     },
@@ -303,7 +303,7 @@ fn check(context: &Context, file: &Path, documents: &[PathBuf]) -> Result<Answer
         Ok(evidence) => {
             context.show(
                 &json!({"ok": true, "evidence": evidence}),
-                summarise(&evidence),
+                evidence::summarise(&evidence),
             )?;
             Ok(Answer::Yes)
         }
@@ -316,29 +316,4 @@ fn check(context: &Context, file: &Path, documents: &[PathBuf]) -> Result<Answer
         }
         Err(error) => Err(error.into()),
     }
-}
-
-fn summarise(evidence: &Evidence) -> String {
-    let withheld = evidence
-        .withheld
-        .iter()
-        .map(|(id, kind)| format!("{id} ({})", or_dash(*kind)));
-    let notes = tables::facts([
-        (
-            "verified",
-            format!(
-                "as recorded by {} at {}",
-                evidence.recorded_by,
-                tables::time(evidence.as_of)
-            ),
-        ),
-        ("withheld", joined(withheld, ", ")),
-        ("revoked key", joined(&evidence.revoked_signers, ", ")),
-        ("unchecked", joined(&evidence.unchecked, ", ")),
-    ]);
-    format!(
-        "{notes}\n{}\n\n{}",
-        tables::delegation(&evidence.delegation, Words::default()),
-        tables::steps(&evidence.trail, Words::default())
-    )
 }

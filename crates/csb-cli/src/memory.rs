@@ -1,5 +1,6 @@
 //! `csb memory`
 
+pub(crate) mod evidence;
 pub(crate) mod options;
 pub(crate) mod progress;
 mod semantic;

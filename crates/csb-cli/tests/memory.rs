@@ -4,7 +4,8 @@
 use std::fs;
 use std::process::Command;
 
-use csb::{Chain, Instruction, Level, Node, Order, Scopes, Terms};
+use csb::rules::{Approvers, Budget, Rule};
+use csb::{Chain, Constraints, Instruction, Level, Node, Order, Scopes, Terms};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -307,6 +308,62 @@ fn a_bundle_is_checked_with_no_home() {
             .run(1, check)
             .starts_with("rejected: record log_5 was edited")
     );
+}
+
+#[test]
+fn a_checked_bundle_names_the_rule_the_amount_and_the_approver() {
+    let shell = Shell::new();
+    let executor = Node::open(shell.folder.path().join("exec")).unwrap();
+    let (yilan, agent) = (
+        &shell.yilan,
+        Node::in_memory("did:csb:home:agent:till").unwrap(),
+    );
+    for node in [yilan, &executor] {
+        node.pin(&agent.document().unwrap()).unwrap();
+    }
+    shell.save("till.json", agent.document().unwrap().to_string());
+    let budget = "re\x1b[2Jfunds";
+    let rule = Rule::new("refund")
+        .with_other_args()
+        .spending(budget, "amount");
+    let rules = Constraints::new().with_rule(rule.with_approval(Approvers::new()));
+    let scopes = Scopes::new(["shop"]).unwrap();
+    let terms =
+        Terms::new(agent.did(), scopes.clone(), Level::Execute).with_audience(executor.did());
+    let chain = yilan
+        .grant(terms.with_constraints(rules.with_budget(budget, Budget::new(50))))
+        .unwrap();
+    let refund = Instruction::new("orders", "refund")
+        .unwrap()
+        .with_arg("amount", 19.99);
+    let order = Order::new(executor.did(), scopes, Level::Execute).with_instruction(refund);
+    let held = executor.admit(agent.instruct(&chain, order).unwrap());
+    let request = executor.approvals().find(held.instruction_id().unwrap());
+    let verified = yilan
+        .approvals()
+        .verify(&request.unwrap().unwrap())
+        .unwrap();
+    executor
+        .import_signed(yilan.approvals().approve(&verified).unwrap().as_str())
+        .unwrap();
+
+    shell.save(
+        "bundle",
+        shell.run(0, &format!("audit export {}", id(&chain))),
+    );
+    let check = "--home nowhere audit check bundle --key exec.json yilan.json till.json";
+    let text = shell.run(0, check);
+    for line in [
+        "rule        1 of the grant",
+        "amount      19.99 from the budget",
+        "needs       1 of did:csb:home:origin:yilan",
+        "approved    by did:csb:home:origin:yilan in log_",
+        "with a key that you gave",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+    let shown = &shell.json(check)["evidence"]["instructions"][0];
+    assert_eq!(shown["charges"][0]["amount"], "19.99");
 }
 
 #[test]

@@ -1,8 +1,15 @@
+mod allowances;
+mod answer;
+mod evidence;
+mod instructions;
 mod invocation;
+mod signatures;
+mod spending;
 mod verify;
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -10,9 +17,12 @@ use csb_envelope::{DelegationRef, Digest, json};
 use csb_sig::{Identity, Statement};
 use serde::{Deserialize, Serialize};
 
-pub use self::verify::Evidence;
+pub use self::evidence::{DecidingRule, Evidence, InstructionEvidence, KeyBasis, SignedAnswer};
 use crate::record::SALT_BYTES;
 use crate::{Checkpoint, Error, EventKind, Leaf, Proof, Record};
+
+/// How far a signer's clock may have been from the node's. A bundle does not say what the node allowed.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(3600);
 
 /// One delegation's story, which anyone who has the public keys can [`verify`](Self::verify).
 ///

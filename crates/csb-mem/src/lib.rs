@@ -37,7 +37,9 @@ pub use csb_envelope as envelope;
 pub use csb_sig as sig;
 
 pub use audit::Auditor;
-pub use bundle::{Bundle, Evidence, Exhibit};
+pub use bundle::{
+    Bundle, DecidingRule, Evidence, Exhibit, InstructionEvidence, KeyBasis, SignedAnswer,
+};
 pub use checkpoint::Checkpoint;
 pub use cipher::DataKey;
 pub use csb_envelope::Names;

@@ -14,6 +14,8 @@ pub struct TrustedKeys(BTreeMap<Did, Vec<Known>>);
 pub(crate) struct Known {
     pub(crate) key: PublicKey,
     pub(crate) revoked: bool,
+    /// Whether it is believed only on an Origin's endorsement.
+    pub(crate) endorsed: bool,
     /// The key whose announcement is the only reason to believe this one.
     announced_by: Option<PublicKey>,
 }
@@ -90,7 +92,10 @@ impl TrustedKeys {
                 let subject = document.did();
                 let signer = self.signer(&issuer, token)?;
                 (governs(subject) && !subject.is_origin() && !signer.revoked).then_some(())?;
+                let known = self.0.get(subject).map_or(0, Vec::len);
                 *self = std::mem::take(self).with_document(&document);
+                let added = self.0.get_mut(subject).into_iter().flatten().skip(known);
+                added.for_each(|key| key.endorsed = true);
             }
             // Both keys sign an announcement, so whoever believes one may believe the other.
             KeyStatement::Announcement => {
@@ -109,13 +114,21 @@ impl TrustedKeys {
                     .then_some(())?;
                 let vouches =
                     |known: &Known| !known.revoked && (known.key == old || known.key == new);
-                self.0.get(&issuer)?.iter().any(vouches).then_some(())?;
-                self.add(&issuer, old, false);
+                let endorsed = self.0.get(&issuer)?.iter().find(|it| vouches(it))?.endorsed;
                 let keys = self.0.get_mut(&issuer)?;
+                if keys.iter().all(|known| known.key != old) {
+                    keys.push(Known {
+                        key: old,
+                        revoked: false,
+                        endorsed,
+                        announced_by: None,
+                    });
+                }
                 if keys.iter().all(|known| known.key != new) {
                     keys.push(Known {
                         key: new,
                         revoked: false,
+                        endorsed,
                         announced_by: Some(old),
                     });
                 }
@@ -147,10 +160,21 @@ impl TrustedKeys {
             None => keys.push(Known {
                 key,
                 revoked,
+                endorsed: false,
                 announced_by: None,
             }),
         }
     }
+}
+
+/// The keys that `document` says are revoked.
+pub(crate) fn revoked_in(document: &DidDocument) -> Vec<PublicKey> {
+    let principal = principal(document);
+    let revoked = principal
+        .keys()
+        .iter()
+        .filter(|it| it.revoked_at().is_some());
+    revoked.map(|record| *record.public_key()).collect()
 }
 
 /// A document shows its revoked keys only to a directory.

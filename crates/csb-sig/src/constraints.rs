@@ -43,6 +43,11 @@ impl Constraints {
         Ok(constraints)
     }
 
+    /// Takes constraints that were once in force as they are. With a mistake, they allow nothing.
+    pub fn from_evidence(claim: &Object) -> Self {
+        Self::unchecked(claim)
+    }
+
     pub(crate) fn unchecked(claim: &Object) -> Self {
         Self {
             claim: Compact::of(claim),

@@ -34,9 +34,10 @@ pub mod mem {
     #[cfg(feature = "semantic")]
     pub use csb_mem::MiniLm;
     pub use csb_mem::{
-        AuditId, Bundle, Checkpoint, Delegation, Embedder, Entry, EntryId, EntryKind, Error, Event,
-        EventKind, Evidence, Leaf, Link, Metadata, Names, Policy, Priority, Progress, Proof,
-        Reader, Record, Seal, SealLevel, Step, Tier, TreeHead, Trigger, TrustedKeys,
+        AuditId, Bundle, Checkpoint, DecidingRule, Delegation, Embedder, Entry, EntryId, EntryKind,
+        Error, Event, EventKind, Evidence, InstructionEvidence, KeyBasis, Leaf, Link, Metadata,
+        Names, Policy, Priority, Progress, Proof, Reader, Record, Seal, SealLevel, SignedAnswer,
+        Step, Tier, TreeHead, Trigger, TrustedKeys,
     };
 }
 

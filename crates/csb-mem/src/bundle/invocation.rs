@@ -10,6 +10,7 @@ use crate::{Event, EventKind};
 
 /// The claims of an invocation whose signature holds.
 pub(super) struct Invocation {
+    digest: Digest,
     sender: Did,
     id: InstructionId,
     executor: Option<Did>,
@@ -29,6 +30,7 @@ impl Invocation {
             _ => json::parsed(aud),
         });
         Ok(Self {
+            digest: Digest::of(token.as_str()),
             sender: sender.clone(),
             id: InstructionId::new(sender, members.required("jti", json::name)?),
             executor: executor.ok(),
@@ -43,6 +45,11 @@ impl Invocation {
         })
     }
 
+    /// The hash by which an approval names it.
+    pub(super) fn digest(&self) -> Digest {
+        self.digest
+    }
+
     /// Whether `event`, which `node` recorded under the verified `chain`, is true to it.
     pub(super) fn bears_out(&self, event: &Event, chain: &[Did], node: &Did) -> bool {
         let is_in_order = || {
@@ -50,7 +57,7 @@ impl Invocation {
                 && chain.last() == Some(&self.sender)
                 && self.delegation_id.as_deref() == event.delegations.last().map(DelegationRef::id)
         };
-        event.actor.as_ref() == Some(&self.sender)
+        (event.kind == EventKind::Approval || event.actor.as_ref() == Some(&self.sender))
             && event.instruction_id == Some(self.id)
             && json::canonical(&event.instruction) == json::canonical(&self.instruction)
             && event

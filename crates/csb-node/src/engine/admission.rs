@@ -326,7 +326,7 @@ impl Engine<'_> {
         let conflict = placement.conflict;
         let arrival = Arrival {
             invocation: invocation.map(Invocation::as_str),
-            own_rules: self.state.own_rules_record(&allowance),
+            rules: self.state.rules_record(&allowance, &task, self.now),
         };
         let (task, _) = self.set_phase(task, Transition::Arrive(placement, arrival));
         if let Some(message) = to_keep.filter(|_| task.awaits_approval()) {

@@ -1,6 +1,6 @@
 //! What rules ask of an instruction here: those of its grants, and the executor's own.
 
-use csb_envelope::json::Value;
+use csb_envelope::json::{Object, Value};
 use csb_envelope::{Code, Did, Digest, Domain, Instruction, Refusal, Timestamp};
 use csb_sig::KeyRef;
 use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
@@ -107,20 +107,46 @@ impl State {
         })
     }
 
-    /// The executor's own deciding rules in full, for the record. A grant's are in the grant.
-    pub(super) fn own_rules_record(&self, allowance: &Allowance) -> Option<Value> {
+    /// What the first record of `task` must add to its tokens, for an auditor to reach `allowance` again.
+    pub(super) fn rules_record(
+        &self,
+        allowance: &Allowance,
+        task: &Task,
+        now: Timestamp,
+    ) -> Object {
+        let mut facts = Object::new();
+        if allowance.deciding_rules().is_empty() {
+            return facts;
+        }
+        // A renewal has the same id, and may have other rules.
+        if let Some(grant) = task.grant() {
+            facts.insert("grant".into(), grant.to_string().into());
+        }
+        if self.latest(now) > now && !allowance.charges().is_empty() {
+            facts.insert("counted_at".into(), self.latest(now).as_millis().into());
+        }
+        let own = self.own_deciding_rules(allowance);
+        if !own.is_empty() {
+            facts.insert("own_rules".into(), own.into());
+        }
+        facts
+    }
+
+    /// The executor's own deciding rules in full, with the budgets that they spend.
+    fn own_deciding_rules(&self, allowance: &Allowance) -> Vec<Value> {
         let entries = self.config.policy.all().filter_map(|(source, rules)| {
             let (_, number) = (allowance.deciding_rules().iter()).find(|(own, _)| *own == source)?;
             let claim = rules.as_json();
             let rule = claim.get("rules")?.get(number - 1)?;
             let charges = allowance.charges().iter().filter(|it| *it.source() == source);
-            let limits: Vec<_> = charges.map(|it| (it.budget(), it.limit())).collect();
+            let budgets = Object::from_iter(charges.filter_map(|charge| {
+                let budget = claim.get("budgets")?.get(charge.budget())?;
+                Some((charge.budget().into(), budget.clone()))
+            }));
             let quorum = allowance.quorums().iter().find(|it| *it.source() == source);
-            let budgets = std::collections::BTreeMap::from_iter(limits);
             Some(json!({"source": source, "number": number, "rule": rule, "budgets": budgets, "quorum": quorum}))
         });
-        let entries: Vec<_> = entries.collect();
-        (!entries.is_empty()).then(|| entries.into())
+        entries.collect()
     }
 
     /// How the executor's own budgets stand.

@@ -10,7 +10,7 @@
 //! finished without being started. Only a clock that comes back from a leap undoes an ending.
 
 use csb_conflict::{ConflictId, DesignFlaw};
-use csb_envelope::json::Value;
+use csb_envelope::json::{Object, Value};
 use csb_envelope::{Code, Instruction, InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, Event, EventKind};
 use csb_sig::Token;
@@ -49,8 +49,8 @@ pub(super) enum Transition<'a> {
 pub(super) struct Arrival<'a> {
     /// `None` in legacy mode.
     pub(super) invocation: Option<&'a str>,
-    /// The executor's own rules that decided it.
-    pub(super) own_rules: Option<Value>,
+    /// What an auditor needs of the rules that decided it, and no token holds.
+    pub(super) rules: Object,
 }
 
 /// What an instruction has of its budgets and its grant's uses.
@@ -121,9 +121,8 @@ impl Transition<'_> {
             | (Self::Expire, Phase::Lapsed)
             | (Self::Reinstate, Phase::Admitted) => return None,
             (Self::Arrive(placement, arrival), _) => {
-                let event = verdict()
-                    .with("overlap", placement.overlap.clone())
-                    .with("own_rules", arrival.own_rules.clone());
+                let mut event = verdict().with("overlap", placement.overlap.clone());
+                event.detail.extend(arrival.rules.clone());
                 arrival
                     .invocation
                     .iter()
@@ -333,6 +332,7 @@ fn verdict_record(task: &Task, grant: Option<&Delegation>) -> Event {
     };
     let terms = task.local.as_ref().map(|local| local.reason.as_str());
     task_record(kind, task, grant)
+        .awaiting_approval(task.awaits_approval())
         .with("expires_at", task.expires_at.as_millis())
         .with("code", refusal.map(|refusal| refusal.code().as_str()))
         .with("reason", refusal.map(Refusal::reason).or(terms))

@@ -16,11 +16,11 @@ impl Cast {
         self.folder.path().join(name)
     }
 
-    fn back_up(&self, name: &str) {
+    pub(crate) fn back_up(&self, name: &str) {
         self.executor.backup(self.path(name)).unwrap();
     }
 
-    fn restore(&self, name: &str) -> Result<Restored, Error> {
+    pub(crate) fn restore(&self, name: &str) -> Result<Restored, Error> {
         let (_, restored) = self.builder().restore(self.path(name), self.path("home"))?;
         Ok(restored)
     }

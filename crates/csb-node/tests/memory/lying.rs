@@ -1,7 +1,9 @@
 //! Bundles from a node that has rewritten its ledger, and signs the result.
 
-use csb_envelope::{Did, Digest, Instruction, Level, Scopes};
-use csb_mem::{AuditId, Bundle, Checkpoint, Event, EventKind, Evidence, Exhibit, TrustedKeys};
+use csb_envelope::{Did, Digest, Instruction, Level, Scopes, Timestamp};
+use csb_mem::{
+    AuditId, Bundle, Checkpoint, Event, EventKind, Evidence, Exhibit, Record, TrustedKeys,
+};
 use csb_node::Report;
 use csb_sig::{Chain, Identity, SecretKey};
 use csb_store::Store;
@@ -29,16 +31,40 @@ fn rewritten_for(
     signer: &Did,
     change: impl Fn(&mut Event),
 ) -> Result<Evidence, String> {
+    let mut story = story(cast);
+    story.iter_mut().for_each(|(_, event)| change(event));
+    retold(keys, cast, chain, signer, story)
+}
+
+/// Events with their times, oldest first.
+pub(crate) type Story = Vec<(Timestamp, Event)>;
+
+fn all(store: &Store) -> Vec<Record> {
+    store.records(AuditId::new(1), usize::MAX).unwrap()
+}
+
+pub(crate) fn story(cast: &Cast) -> Story {
+    let records = all(cast.executor.ledger()).into_iter();
+    records
+        .map(|it| (it.leaf().at(), it.event().unwrap().unwrap()))
+        .collect()
+}
+
+/// Checks a bundle of a ledger in which `signer` has written `story`.
+pub(crate) fn retold(
+    keys: TrustedKeys,
+    cast: &Cast,
+    chain: &Chain,
+    signer: &Did,
+    story: Story,
+) -> Result<Evidence, String> {
     let (store, identity) = (
         Store::in_memory().unwrap(),
         Identity::new(signer.clone(), SecretKey::generate().unwrap()),
     );
-    let all = |store: &Store| store.records(AuditId::new(1), usize::MAX).unwrap();
-    for record in all(cast.executor.ledger()) {
-        let mut event = record.event().unwrap().unwrap();
-        change(&mut event);
+    for (at, event) in story {
         csb_store::Replica::new(store.clone(), ())
-            .write(|_, ledger| ledger.append(record.leaf().at(), event, false))
+            .write(|_, ledger| ledger.append(at, event, false))
             .unwrap();
     }
     let head = store.head().unwrap();

@@ -5,6 +5,7 @@ mod backups;
 mod bundles;
 mod lying;
 mod remembering;
+mod rules;
 mod seals;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use csb_envelope::{DelegationRef, Digest};
 use csb_mem::storage::{Field, Order, Thread};
 use csb_mem::{
-    AuditId, Bundle, Checkpoint, Event, EventKind, Exhibit, Life, Proof, Record, TreeHead, Trigger,
+    AuditId, Bundle, Checkpoint, Event, EventKind, Exhibit, Life, Proof, Record, TreeHead,
 };
 use csb_sig::{Grant, Identity, Token};
 
@@ -105,6 +105,11 @@ impl Recall {
         }
         let mut signers = BTreeSet::from([self.reader.node().to_string()]);
         signers.extend(trail.iter().flat_map(|(_, event)| issuers(event)));
+        // An approver may sign under an alias.
+        let answers = trail
+            .iter()
+            .filter(|(_, event)| event.kind == EventKind::Approval);
+        signers.extend(answers.filter_map(|(_, event)| Some(event.actor.as_ref()?.to_string())));
         // There is one grant, unless its issuer has used the id again.
         let is_grant =
             |step: &&(Record, Event)| step.1.kind == EventKind::Granted && may_read(step);
@@ -136,7 +141,7 @@ fn ancestors(moment: &Moment<'_>, granted: &Event) -> Fallible<Vec<Record>> {
     for above in granted.delegations.iter().rev().skip(1) {
         let terms = [
             Selector::either(Field::Thread, Thread::of(above).as_bytes()),
-            Selector::either(Field::Trigger, Trigger::Created.as_str()),
+            Selector::either(Field::Kind, EventKind::Granted.as_str()),
         ];
         let mut candidates = records(moment, Selector::All(terms.into()))?.into_iter();
         let is_parent = |(record, event)| {

@@ -1,0 +1,228 @@
+//! Runs the evaluator again on an instruction, with the grants and the executor's own rules.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use csb_envelope::json::{Object, Value};
+use csb_envelope::{Did, Digest, Instruction, Refusal};
+use csb_sig::rules::{Allowance, Quorum, RuleSource};
+use csb_sig::{Chain, Constraints, Grant};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{CLOCK_TOLERANCE, DecidingRule};
+use crate::{AuditId, Error, Event, Leaf};
+
+/// What the rules make of one instruction.
+#[derive(Default)]
+pub(super) struct Allowed {
+    pub(super) allowance: Allowance,
+    pub(super) rules: Vec<DecidingRule>,
+    pub(super) by_earlier_reading: bool,
+}
+
+/// The verified chains of a trail: more than one if its grant was renewed under the same id.
+pub(super) struct Rulebook<'a> {
+    node: &'a Did,
+    chains: Vec<Granted<'a>>,
+    /// Places in `chains`, by the hash of the last grant.
+    by_digest: HashMap<Digest, usize>,
+}
+
+struct Granted<'a> {
+    record: AuditId,
+    principals: &'a [Did],
+    chain: Chain,
+    /// The rules of each grant that has some, root first.
+    rules: Vec<Vec<Arc<Value>>>,
+}
+
+/// One of the executor's own deciding rules, as its record has it.
+#[derive(Deserialize)]
+struct OwnRule {
+    source: RuleSource,
+    number: usize,
+    rule: Value,
+    #[serde(default)]
+    budgets: Object,
+    #[serde(default)]
+    quorum: Option<Quorum>,
+}
+
+impl<'a> Rulebook<'a> {
+    pub(super) fn new(node: &'a Did) -> Self {
+        Self {
+            node,
+            chains: Vec::new(),
+            by_digest: HashMap::new(),
+        }
+    }
+
+    /// Takes in the `chain` that the record `granted` has been checked against.
+    pub(super) fn add(&mut self, record: AuditId, granted: &'a Event, chain: Chain) {
+        let rules_of = |grant: &Grant| match grant.constraints().as_json().remove("rules")? {
+            Value::Array(rules) => Some(rules.into_iter().map(Arc::new).collect()),
+            _ => Some(Vec::new()),
+        };
+        if let Some(last) = chain.last() {
+            self.by_digest
+                .entry(last.digest())
+                .or_insert(self.chains.len());
+        }
+        self.chains.push(Granted {
+            record,
+            principals: &granted.chain,
+            rules: chain.grants().iter().filter_map(rules_of).collect(),
+            chain,
+        });
+    }
+
+    /// What allows the instruction of `event`, which its own invocation bears out.
+    pub(super) fn allow(&self, leaf: &Leaf, event: &Event) -> Result<Allowed, Error> {
+        let mut allowed = self.allow_by_grants(leaf, event)?;
+        let Some(own) = event.detail.get("own_rules") else {
+            return Ok(allowed);
+        };
+        let own = Vec::<OwnRule>::deserialize(own).ok();
+        let own = own.filter(|own| {
+            !own.iter()
+                .any(|it| matches!(it.source, RuleSource::Grant(_)))
+        });
+        let unreadable = || Error::damaged(leaf.id(), "has `own_rules` that cannot be read");
+        for own in own.ok_or_else(unreadable)? {
+            let claim = [
+                ("rules".into(), json!([own.rule])),
+                ("budgets".into(), own.budgets.into()),
+            ];
+            // A rule that names nobody is approved by the domain's Origins, whom only the node can list.
+            let is_origin = |did: &&Did| did.is_origin() && did.is_in(&self.node.domain());
+            let origins = || {
+                let named = own.quorum.iter().flat_map(Quorum::named);
+                named.filter(is_origin).cloned().collect()
+            };
+            let rules = Constraints::from_evidence(&Object::from_iter(claim));
+            let (instruction, executor) = (event.instruction.as_ref(), self.node);
+            (allowed.allowance)
+                .add_own(
+                    (&own.source, &rules),
+                    instruction,
+                    &event.chain,
+                    (executor, &origins),
+                )
+                .map_err(|refusal| not_allowed(leaf, &refusal))?;
+            allowed.rules.push(DecidingRule {
+                source: own.source,
+                number: own.number,
+                rule: own.rule.into(),
+            });
+        }
+        Ok(allowed)
+    }
+
+    /// An invocation names its grant by id, which a renewal shares. So where rules decide, the
+    /// record names the grant by its hash. Otherwise any live grant of that id will do.
+    fn allow_by_grants(&self, leaf: &Leaf, event: &Event) -> Result<Allowed, Error> {
+        let chains = match event.text("grant") {
+            None => self.chains.as_slice(),
+            Some(digest) => (digest.parse().ok())
+                .and_then(|digest| self.chains.get(*self.by_digest.get(&digest)?))
+                .map_or(&[][..], std::slice::from_ref),
+        };
+        let is_live = |it: &&Granted<'_>| {
+            it.record < leaf.id()
+                && it.principals == event.chain
+                && (it.chain.last())
+                    .is_some_and(|last| leaf.at() < last.expires_at() + CLOCK_TOLERANCE)
+        };
+        let live = chains.iter().rev().filter(is_live);
+        let without_rules = live.clone().filter(|it| it.rules.is_empty());
+        let mut first_refusal = None;
+        for granted in without_rules.chain(live.filter(|it| !it.rules.is_empty())) {
+            match granted.allow(event.instruction.as_ref(), self.node) {
+                Ok(allowed) => return Ok(allowed),
+                Err(refusal) => _ = first_refusal.get_or_insert(refusal),
+            }
+        }
+        Err(match first_refusal {
+            Some(refusal) => not_allowed(leaf, &refusal),
+            None => Error::damaged(leaf.id(), "rests on no live grant that the bundle holds"),
+        })
+    }
+}
+
+impl Granted<'_> {
+    fn allow(&self, instruction: Option<&Instruction>, node: &Did) -> Result<Allowed, Refusal> {
+        let allowance = match (self.chain.allow(instruction, node), instruction) {
+            (Err(_), Some(instruction)) if self.passes_earlier_reading(instruction) => {
+                return Ok(Allowed {
+                    by_earlier_reading: true,
+                    ..Allowed::default()
+                });
+            }
+            (outcome, _) => outcome?,
+        };
+        let deciding = allowance.deciding_rules().iter().zip(&self.rules);
+        let rules = deciding.filter_map(|((source, number), rules)| {
+            let rule = rules.get(number.checked_sub(1)?)?.clone();
+            Some(DecidingRule {
+                source: source.clone(),
+                number: *number,
+                rule,
+            })
+        });
+        Ok(Allowed {
+            rules: rules.collect(),
+            allowance,
+            by_earlier_reading: false,
+        })
+    }
+
+    /// 0.1.0 had no rules, and checked each constrained field with no regard to the others.
+    fn passes_earlier_reading(&self, instruction: &Instruction) -> bool {
+        let mut fields = (self.chain.grants().iter()).flat_map(|it| it.constraints().as_json());
+        self.rules.is_empty()
+            && fields.all(|(field, operators)| passes_alone(field, operators, instruction))
+    }
+}
+
+fn passes_alone(field: String, mut operators: Value, instruction: &Instruction) -> bool {
+    let mut alone = instruction.without_args();
+    let value = match (field.as_str(), field.strip_prefix("args.")) {
+        ("resource", _) => instruction.resource().as_str().into(),
+        ("action", _) => instruction.action().into(),
+        (_, name) => match name.and_then(|name| Some((name, instruction.arg(name)?))) {
+            Some((name, value)) => {
+                alone = alone.with_arg(name, value.clone());
+                value
+            }
+            None => return false,
+        },
+    };
+    let prefix = operators.get("prefix").and_then(Value::as_str);
+    if prefix
+        .zip(value.as_str())
+        .is_some_and(|(prefix, path)| begins_with(path, prefix))
+        && let Some(operators) = operators.as_object_mut()
+    {
+        operators.remove("prefix");
+        if operators.is_empty() {
+            return true;
+        }
+    }
+    let constraints = Constraints::from_evidence(&Object::from_iter([(field, operators)]));
+    constraints.check(Some(&alone)).is_ok()
+}
+
+fn begins_with(path: &str, prefix: &str) -> bool {
+    let rest = path.strip_prefix(prefix.strip_suffix('/').unwrap_or(prefix));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        && path.split('/').all(|segment| segment != "..")
+}
+
+fn not_allowed(leaf: &Leaf, refusal: &Refusal) -> Error {
+    let fault = format!(
+        "takes on an instruction that is not allowed: {}",
+        refusal.reason()
+    );
+    Error::damaged(leaf.id(), fault)
+}

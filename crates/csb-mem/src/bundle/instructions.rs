@@ -1,0 +1,261 @@
+//! Follows each instruction of a trail, and holds its admission to the approvals that it needed.
+
+use std::collections::{HashMap, HashSet};
+
+use csb_envelope::json::Value;
+use csb_envelope::{Code, Did, Digest, InstructionId, Timestamp};
+use csb_sig::rules::Quorum;
+
+use super::allowances::Rulebook;
+use super::answer::{Answer, RevokedKeys};
+use super::signatures::Signed;
+use super::spending::{Spending, Ticket};
+use super::{CLOCK_TOLERANCE, InstructionEvidence, SignedAnswer};
+use crate::{AuditId, Error, Event, EventKind, Leaf};
+
+pub(super) struct Instructions<'a> {
+    rulebook: Rulebook<'a>,
+    revoked: RevokedKeys,
+    spending: Spending,
+    /// The latest invocation of each instruction.
+    open: HashMap<InstructionId, Case>,
+    replaced: Vec<Case>,
+    /// The invocations that were declined, each with the record of that.
+    declined: HashMap<Digest, AuditId>,
+    /// The invocations whose approvals have been used.
+    approved: HashSet<Digest>,
+}
+
+/// One invocation that was admitted or held.
+struct Case {
+    shown: InstructionEvidence,
+    invocation: Digest,
+    answers: Vec<(AuditId, Answer)>,
+    /// `None` once it has been refused, and so holds nothing.
+    ticket: Option<Ticket>,
+    has_outcome: bool,
+}
+
+impl<'a> Instructions<'a> {
+    pub(super) fn new(rulebook: Rulebook<'a>, revoked: RevokedKeys) -> Self {
+        Self {
+            rulebook,
+            revoked,
+            spending: Spending::default(),
+            open: HashMap::new(),
+            replaced: Vec::new(),
+            declined: HashMap::new(),
+            approved: HashSet::new(),
+        }
+    }
+
+    /// Takes in the trail's next record, and what its tokens show.
+    pub(super) fn observe(
+        &mut self,
+        leaf: &Leaf,
+        event: &Event,
+        signed: Signed,
+    ) -> Result<(), Error> {
+        use EventKind::{Admitted, Completed, Failed, NotActed, Pending, Refused};
+        let Some(id) = event.instruction_id else {
+            return Ok(());
+        };
+        let takes_on = matches!(event.kind, Admitted | Pending);
+        if let Some(invocation) = signed.invocation.filter(|_| takes_on) {
+            self.begin(id, invocation, leaf, event)?;
+        }
+        let Some(case) = self.open.get_mut(&id) else {
+            return Ok(());
+        };
+        let is_waiting = case.shown.admitted.is_none();
+        if let Some(answer) = signed.answer.filter(|_| is_waiting) {
+            if !answer.approves && case.why_not_about(&answer).is_none() {
+                self.declined.insert(case.invocation, leaf.id());
+            }
+            case.answers.push((leaf.id(), answer));
+        }
+        if takes_on && case.ticket.is_none() {
+            let at = leaf.at().max(case.shown.counted_at.unwrap_or_default());
+            case.ticket = Some(self.spending.ask(leaf, at, &case.shown.charges));
+        }
+        match (event.kind, case.ticket) {
+            (Admitted, Some(ticket)) => {
+                let fault = match self.declined.get(&case.invocation) {
+                    Some(record) => Some(format!("admits an instruction that {record} declined")),
+                    None if !is_waiting => Some("admits an instruction a second time".into()),
+                    None if !case.shown.quorums.is_empty()
+                        && !self.approved.insert(case.invocation) =>
+                    {
+                        Some("admits an instruction again, on approvals that were used".into())
+                    }
+                    None => None,
+                };
+                fault.map_or(Ok(()), |fault| Err(Error::damaged(leaf.id(), fault)))?;
+                case.admit(leaf, &self.revoked)?;
+                self.spending.admit(ticket, leaf);
+            }
+            _ if !signed.is_borne_out => {}
+            // A refusal with a token is of another message that reused the id.
+            (Refused, _) if is_waiting && event.tokens.is_empty() => {
+                case.ticket = None;
+                if event.text("code") == Some(Code::Declined.as_str()) {
+                    self.declined.entry(case.invocation).or_insert(leaf.id());
+                }
+            }
+            (NotActed, Some(ticket)) if !is_waiting && !case.has_outcome => {
+                (case.shown.not_acted, case.has_outcome) = (Some(leaf.id()), true);
+                self.spending.give_back(ticket, leaf);
+            }
+            (Completed | Failed, _) if !is_waiting => case.has_outcome = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin(
+        &mut self,
+        id: InstructionId,
+        invocation: Digest,
+        leaf: &Leaf,
+        event: &Event,
+    ) -> Result<(), Error> {
+        let is_waiting =
+            |case: &Case| case.invocation == invocation && case.shown.admitted.is_none();
+        if self.open.get(&id).is_some_and(is_waiting) {
+            return Ok(());
+        }
+        let allowed = self.rulebook.allow(leaf, event)?;
+        let counted_at = event.detail.get("counted_at").and_then(Value::as_u64);
+        let shown = InstructionEvidence {
+            instruction_id: id,
+            arrived: leaf.id(),
+            admitted: None,
+            not_acted: None,
+            rules: allowed.rules,
+            charges: allowed.allowance.charges().into(),
+            quorums: allowed.allowance.quorums().into(),
+            answers: Vec::new(),
+            counted_at: counted_at.map(Timestamp::from_millis),
+            by_earlier_reading: allowed.by_earlier_reading,
+        };
+        let case = Case {
+            shown,
+            invocation,
+            answers: Vec::new(),
+            ticket: None,
+            has_outcome: false,
+        };
+        self.replaced.extend(self.open.insert(id, case));
+        Ok(())
+    }
+
+    /// Checks the budgets, as far as `first_gap`: a withheld record that may have given an amount back.
+    pub(super) fn finish(
+        self,
+        first_gap: Option<AuditId>,
+    ) -> Result<Vec<InstructionEvidence>, Error> {
+        self.spending.check(first_gap)?;
+        let cases = self.replaced.into_iter().chain(self.open.into_values());
+        let mut shown = Vec::from_iter(cases.map(|mut case| {
+            if case.shown.admitted.is_none() {
+                case.shown.answers = case.counted(None, &self.revoked);
+            }
+            case.shown
+        }));
+        shown.sort_by_key(|it| it.arrived);
+        Ok(shown)
+    }
+}
+
+impl Case {
+    fn admit(&mut self, leaf: &Leaf, revoked: &RevokedKeys) -> Result<(), Error> {
+        let counted = self.counted(Some(leaf), revoked);
+        let has_approved = |did: &Did| counted.iter().any(|it| it.approves && it.approver == *did);
+        if let Some(unmet) = self
+            .shown
+            .quorums
+            .iter()
+            .find(|it| !it.is_met(has_approved))
+        {
+            return Err(self.shortfall(
+                unmet,
+                unmet.approvers().filter(|did| has_approved(did)).count(),
+                leaf,
+                revoked,
+            ));
+        }
+        (self.shown.admitted, self.shown.answers) = (Some(leaf.id()), counted);
+        Ok(())
+    }
+
+    /// The answers that count at `admission`, or at the end of the trail.
+    fn counted(&self, admission: Option<&Leaf>, revoked: &RevokedKeys) -> Vec<SignedAnswer> {
+        let mut counted = Vec::<SignedAnswer>::new();
+        for (record, answer) in &self.answers {
+            if self.why_not_counted(answer, admission, revoked).is_none() {
+                counted.retain(|earlier| earlier.approver != answer.approver);
+                counted.push(SignedAnswer {
+                    approver: answer.approver.clone(),
+                    approves: answer.approves,
+                    record: *record,
+                    key: answer.basis(),
+                });
+            }
+        }
+        counted
+    }
+
+    /// Why `answer` has no bearing on this invocation, if it has none.
+    fn why_not_about(&self, answer: &Answer) -> Option<String> {
+        let mut named = self.shown.quorums.iter().flat_map(Quorum::named);
+        if !answer.is_for_node {
+            Some("it is addressed to another executor".into())
+        } else if answer.invocation != self.invocation {
+            Some("it names another invocation".into())
+        } else {
+            (!named.any(|did| *did == answer.approver))
+                .then(|| format!("no rule names {}", answer.approver))
+        }
+    }
+
+    fn why_not_counted(
+        &self,
+        answer: &Answer,
+        admission: Option<&Leaf>,
+        revoked: &RevokedKeys,
+    ) -> Option<String> {
+        let (approver, unrelated) = (&answer.approver, self.why_not_about(answer));
+        if unrelated.is_some() || !answer.approves {
+            return unrelated;
+        }
+        let mut approvers = self.shown.quorums.iter().flat_map(Quorum::approvers);
+        let is_late = |leaf: &Leaf| answer.signed_at > Some(leaf.at() + CLOCK_TOLERANCE);
+        if !approvers.any(|did| did == approver) {
+            Some(format!("{approver} holds the authority"))
+        } else if answer.key.is_none() {
+            Some(format!(
+                "it is signed by {approver}, whose key was not given, nor endorsed by an Origin whose key was; add that DID document"
+            ))
+        } else if admission.is_some_and(is_late) {
+            Some("it was signed after the admission".into())
+        } else {
+            let since = revoked
+                .since(answer)
+                .filter(|since| admission.is_none_or(|leaf| *since < leaf.id()));
+            since.map(|since| format!("its key was revoked in {since}"))
+        }
+    }
+
+    fn shortfall(&self, unmet: &Quorum, given: usize, leaf: &Leaf, revoked: &RevokedKeys) -> Error {
+        let discounted = self.answers.iter().filter_map(|(record, answer)| {
+            let why = self.why_not_counted(answer, Some(leaf), revoked)?;
+            Some(format!("; {record} does not count, because {why}"))
+        });
+        let (need, source) = (unmet.need(), unmet.source());
+        let fault = format!(
+            "admits an instruction for which the bundle proves {given} of the {need} approvals needed by {source}{}",
+            String::from_iter(discounted.take(4))
+        );
+        Error::damaged(leaf.id(), fault)
+    }
+}
