@@ -247,6 +247,13 @@ fn an_admission_past_a_total_is_caught() {
     shop.admit(&chain, 500);
     assert!(shop.retold(&chain, |_| ()).is_ok());
     shop.is_caught(&chain, past, |story| remove(story, EventKind::NotActed));
+    // This code has the record withheld, and then nobody can tell what it gave back.
+    let unseen = shop.retold(&chain, |story| {
+        last(story, EventKind::NotActed)
+            .detail
+            .insert("code".into(), "conflict_lost".into());
+    });
+    assert_eq!(unseen.unwrap().withheld.len(), 1);
     shop.is_caught(&chain, past, |story| {
         let at = place(story, EventKind::NotActed);
         story.insert(at, story[at].clone());
