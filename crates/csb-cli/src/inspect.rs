@@ -1,10 +1,12 @@
 //! `csb inspect`: any token or message as a tree, with the tokens inside it opened too.
 
-use std::path::Path;
+mod words;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use csb::sig::pasted;
-use csb::{Refusal, Timestamp, Token};
+use csb::{Language, Refusal, Timestamp, Token};
 use csb_envelope::{Envelope, Part, json};
 use serde_json::{Value, json};
 
@@ -33,7 +35,21 @@ const ORDER: [&str; 13] = [
     "supersedes",
 ];
 
-pub(crate) fn run(path: &Path, context: &Context) -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    file: PathBuf,
+    /// Write in en or zh [default: the configuration's, or en with no home]
+    #[arg(long, value_name = "LANGUAGE")]
+    lang: Option<Language>,
+}
+
+impl Args {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        inspect(&self.file, self.lang, context)
+    }
+}
+
+fn inspect(path: &Path, language: Option<Language>, context: &Context) -> Result<()> {
     let text = input::text(path)?;
     if Kind::of(&text) == Some(Kind::PrivateKey) {
         let reason = format!(
@@ -46,9 +62,22 @@ pub(crate) fn run(path: &Path, context: &Context) -> Result<()> {
     if let Err(refusal) = pasted::check_not_delegation_message(text.as_bytes()) {
         context.warn(refusal);
     }
-    let opened = open_tokens(value, MAX_NESTED_TOKENS);
+    let passages = words::passages(&value, language, context);
+    let mut opened = open_tokens(value, MAX_NESTED_TOKENS);
     let mut lines = vec![format!("{} (not verified)", one_line(&title))];
     draw(&opened, "", &mut lines);
+    for passage in passages {
+        lines.push(format!("\n{}", one_line(&passage.heading)));
+        lines.extend(
+            passage
+                .sentences
+                .iter()
+                .map(|it| format!("  {}", one_line(it))),
+        );
+        if let Some(Value::Object(claims)) = opened.pointer_mut(&passage.pointer) {
+            claims.insert("in_words".into(), passage.sentences.into());
+        }
+    }
     context.show(&opened, lines.join("\n"))
 }
 

@@ -73,8 +73,8 @@ enum Command {
     DryRun(dry_run::Args),
     #[command(flatten)]
     Policy(policy::Command),
-    /// Show a token, chain, message or JSON file as a tree, without verifying it
-    Inspect { file: PathBuf },
+    /// Show a token, chain, message or JSON file as a tree, and a grant's rules in plain words, without verifying it
+    Inspect(inspect::Args),
     /// List, rotate and revoke keys
     #[command(subcommand)]
     Key(keys::Command),
@@ -136,7 +136,7 @@ fn run(command: Command, context: &Context) -> Result<Answer> {
         Command::Trusting(command) => command.run(context)?,
         Command::Sending(command) => command.run(context)?,
         Command::Policy(command) => command.run(context)?,
-        Command::Inspect { file } => inspect::run(&file, context)?,
+        Command::Inspect(args) => args.run(context)?,
         Command::Serve(command) => command.run(context)?,
         Command::Console(args) => args.run(context)?,
         Command::Key(command) => command.run(context)?,

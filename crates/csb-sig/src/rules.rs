@@ -31,6 +31,8 @@
 //! | `lint` | Refuse, before signing, what is valid and surely not meant |
 //! | `rule_set`, `operators` | The one evaluator |
 //! | `glob`, `file_path`, `url_base`, `options` | The operators that are more than a comparison |
+//! | `spelling` | Names that a lenient host could take for one another |
+//! | `wording` | Say a `RuleSet` in plain English or Chinese |
 //! | `allowance`, `quorum` | What the deciding rules of a chain ask of the executor |
 //! | `amount`, `budgets` | Exact sums |
 
@@ -46,7 +48,9 @@ mod options;
 mod quorum;
 mod reading;
 mod rule_set;
+mod spelling;
 mod url_base;
+mod wording;
 
 pub use allowance::{Allowance, Charge, RuleSource};
 pub use amount::Amount;

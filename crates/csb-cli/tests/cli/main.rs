@@ -10,6 +10,7 @@ mod crowds;
 mod delegation;
 mod domains;
 mod input;
+mod inspecting;
 mod keys;
 mod legacy;
 mod limits;

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use csb_envelope::json::{Raw, Value};
 use csb_envelope::{Quoted, ResourcePath};
-use unicode_normalization::UnicodeNormalization;
 
 use super::file_path::Root;
 use super::glob;
 use super::options::Options;
+use super::spelling::fold;
 use super::url_base::{self, Base};
 
 /// All that one value must pass.
@@ -233,20 +233,6 @@ impl<'a> From<Cause<'a>> for Miss<'a> {
             cause,
         }
     }
-}
-
-/// One spelling for the names that a lenient host could take for the same: it ignores case, width,
-/// padding and what cannot be seen.
-pub(super) fn fold(name: &str) -> String {
-    let is_invisible = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
-    };
-    // Lower case alone misses `ſ` and `ı`, and upper case alone `ẞ`. The dot is that of `İ`.
-    let letters = name.nfkc().flat_map(char::to_lowercase);
-    let letters = letters.flat_map(char::to_uppercase);
-    let folded = String::from_iter(letters.filter(|c| !is_invisible(*c) && *c != '\u{307}'));
-    folded.trim().into()
 }
 
 pub(super) fn is_below(path: &str, prefix: &str) -> bool {

@@ -8,9 +8,10 @@ use csb_envelope::settings::Mistake;
 use csb_envelope::{Code, Did, Quoted, Refusal};
 
 use super::file_path::Root;
-use super::operators::{Fields, Operator, Operators, brief, fold};
+use super::operators::{Fields, Operator, Operators, brief};
 use super::options::Options;
 use super::rule_set::{Pattern, ReadApproval, ReadBudget, ReadRule, RuleSet, Spend};
+use super::spelling::fold;
 use super::url_base::Base;
 use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_DEPTH, MAX_RULES};
 

@@ -6,7 +6,8 @@ use csb_envelope::json::Raw;
 use csb_envelope::{Code, Did, Instruction, Quoted, Refusal};
 
 use super::glob::is_gap;
-use super::operators::{Cause, Fields, Miss, Operators, Subject, brief_list, fold};
+use super::operators::{Cause, Fields, Miss, Operators, Subject, brief_list};
+use super::spelling::fold;
 use super::{Amount, Limit};
 
 /// A grant's `constraints`, read once.

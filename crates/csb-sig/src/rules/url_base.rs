@@ -27,6 +27,12 @@ impl Base {
         })
     }
 
+    pub(super) fn has_subdomains(&self) -> bool {
+        self.url
+            .host_str()
+            .is_some_and(|host| host.starts_with('*'))
+    }
+
     pub(super) fn holds(&self, url: &Url) -> bool {
         let base = &self.url;
         let below = url.path().strip_prefix(base.path().trim_end_matches('/'));
