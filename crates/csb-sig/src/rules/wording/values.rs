@@ -72,11 +72,12 @@ impl Words<'_> {
             true => say!(self, "is anything", "可为任意值"),
             false => demands.join(self.pick(" and ", "，并且")),
         };
+        let bare = subject.trim_end();
         match operators.is_optional {
             true => say!(
                 self,
                 "{subject} (if given) {demands}",
-                "{subject}（可不填）{demands}"
+                "{bare}（可不填）{demands}"
             ),
             false => say!(self, "{subject} {demands}", "{subject}{demands}"),
         }
