@@ -72,3 +72,6 @@ pub const MAX_DEPTH: usize = 8;
 
 /// The most approvers that one rule may name.
 pub const MAX_APPROVERS: usize = 32;
+
+/// The most bases that one `url` may list.
+pub const MAX_URL_BASES: usize = 256;

@@ -170,7 +170,7 @@ impl Allowance {
         &mut self,
         constraints: &Constraints,
         source: impl FnOnce() -> RuleSource,
-        asked: Option<Asked<'_>>,
+        asked: Option<&Asked<'_>>,
         parties: &Parties<'_>,
     ) -> Result<(), Refusal> {
         if constraints.is_empty() {
@@ -271,17 +271,11 @@ impl Allowance {
 
 fn with_asked<T>(
     instruction: Option<&Instruction>,
-    check: impl FnOnce(Option<Asked<'_>>) -> T,
+    check: impl FnOnce(Option<&Asked<'_>>) -> T,
 ) -> T {
     let args = instruction.map(Instruction::args_document);
-    check(
-        instruction
-            .zip(args.as_ref())
-            .map(|(instruction, args)| Asked {
-                instruction,
-                args: args.root(),
-            }),
-    )
+    let asked = (instruction.zip(args.as_ref())).map(|(it, args)| Asked::new(it, args.root()));
+    check(asked.as_ref())
 }
 
 /// Constraints with a mistake anywhere allow nothing.

@@ -5,6 +5,14 @@ pub(super) fn is_gap(c: char) -> bool {
     c.is_whitespace() || c.is_control()
 }
 
+/// `pattern` with one `*` for each run of them. It is then at most about twice as long as any text
+/// that it matches, so matching every item of a list takes time linear in the list.
+pub(super) fn simplify(pattern: &str) -> Box<str> {
+    let mut kept = Vec::from_iter(pattern.chars());
+    kept.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    String::from_iter(kept).into()
+}
+
 /// Whether `pattern` matches the whole of `text`, in time linear in both.
 ///
 /// Only a gap of the pattern can match a gap of the text, so the two are matched word by word.

@@ -1,6 +1,7 @@
 //! Checking one value, or the members of one object.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use csb_envelope::json::{Raw, Value};
 use csb_envelope::{Quoted, ResourcePath};
@@ -8,7 +9,6 @@ use csb_envelope::{Quoted, ResourcePath};
 use super::file_path::Root;
 use super::glob;
 use super::options::Options;
-use super::spelling::fold;
 use super::url_base::{self, Base};
 
 /// All that one value must pass.
@@ -37,7 +37,9 @@ pub(super) enum Operator {
 pub(super) struct Fields {
     /// In the order of their names.
     pub(super) listed: Box<[(Box<str>, Operators)]>,
-    /// If unlisted members pass: the names that they must not pass for, [folded](fold) and sorted.
+    /// How many of them are not optional.
+    pub(super) required: usize,
+    /// If unlisted members pass: the names that they must not pass for, each folded and given once.
     pub(super) protected: Option<Box<[String]>>,
 }
 
@@ -98,7 +100,7 @@ impl Operator {
                 None => false,
             },
             Self::Fields(fields) => match value.json().filter(|json| json.is_object()) {
-                Some(object) => return fields.check(object),
+                Some(object) => return fields.check(|| object.members()),
                 None => false,
             },
         };
@@ -146,27 +148,29 @@ impl Fields {
         Some(&self.listed.get(place.ok()?)?.1)
     }
 
-    pub(super) fn check<'a>(&'a self, object: Raw<'a>) -> Result<(), Miss<'a>> {
+    /// Checks `members`, which leave out those that pass for being unlike every listed one.
+    pub(super) fn check<'a, M>(&'a self, members: impl Fn() -> M) -> Result<(), Miss<'a>>
+    where
+        M: Iterator<Item = (Cow<'a, str>, Raw<'a>)>,
+    {
         let mut required_seen = 0;
-        for (name, value) in object.members() {
-            let outcome = match (self.find(&name), &self.protected) {
-                (Some(operators), _) => {
+        for (name, value) in members() {
+            let outcome = match self.find(&name) {
+                Some(operators) => {
                     required_seen += usize::from(!operators.is_optional);
                     operators.check(Subject::Json(value))
                 }
-                (None, None) => Err(Cause::Unlisted.into()),
-                (None, Some(protected)) if protected.binary_search(&fold(&name)).is_ok() => {
-                    Err(Cause::Lookalike.into())
-                }
-                (None, Some(_)) => Ok(()),
+                None if self.protected.is_some() => Err(Cause::Lookalike.into()),
+                None => Err(Cause::Unlisted.into()),
             };
             outcome.map_err(|miss| miss.within(name))?;
         }
-        let mut required = (self.listed.iter()).filter(|(_, operators)| !operators.is_optional);
-        if required.clone().count() == required_seen {
+        if required_seen == self.required {
             return Ok(());
         }
-        let missing = required.find(|(name, _)| object.member(name).is_none());
+        let sent = BTreeSet::from_iter(members().map(|(name, _)| name));
+        let mut listed = self.listed.iter();
+        let missing = listed.find(|(name, it)| !it.is_optional && !sent.contains(&**name));
         Err(Miss::from(Cause::Missing).within(missing.map_or("", |(name, _)| name)))
     }
 }

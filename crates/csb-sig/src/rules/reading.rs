@@ -8,12 +8,13 @@ use csb_envelope::settings::Mistake;
 use csb_envelope::{Code, Did, Quoted, Refusal};
 
 use super::file_path::Root;
+use super::glob;
 use super::operators::{Fields, Operator, Operators, brief};
 use super::options::Options;
 use super::rule_set::{Pattern, ReadApproval, ReadBudget, ReadRule, RuleSet, Spend};
 use super::spelling::fold;
 use super::url_base::Base;
-use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_DEPTH, MAX_RULES};
+use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_DEPTH, MAX_RULES, MAX_URL_BASES};
 
 const RULE_MEMBERS: &[&str] = &[
     "action",
@@ -291,7 +292,7 @@ fn read_operator(name: &str, operand: &Value, place: Place) -> Result<Operator, 
         "min" => Operator::Min(number()?),
         "max" => Operator::Max(number()?),
         "prefix" => Operator::Prefix(json::name(operand)?.into()),
-        "glob" => Operator::Glob(json::text(operand)?.into()),
+        "glob" => Operator::Glob(glob::simplify(json::text(operand)?)),
         "max_length" => Operator::MaxLength(json::count(operand)?),
         "path" => Operator::Path(Root::new(json::text(operand)?).ok_or_else(|| {
             let next_step =
@@ -301,14 +302,19 @@ fn read_operator(name: &str, operand: &Value, place: Place) -> Result<Operator, 
                 next_step,
             )
         })?),
-        "url" => Operator::Url(one_or_more(operand, |base| {
-            Base::new(json::text(base)?).ok_or_else(|| {
-                let next_step = "Write a scheme, a host and any path, such as https://*.example.com/api. All below that path passes.";
-                mistake(format!("{} is not a plain base URL", brief(base)), next_step)
-            })
-        })?),
+        "url" => Operator::Url(read_bases(operand)?),
         "each" => Operator::Each(read_operators(operand, Place::Argument(deeper()?))?),
         _ => Operator::Fields(fields(read_listed(operand, deeper()?)?, None)),
+    })
+}
+
+fn read_bases(bases: &Value) -> Result<Box<[Base]>, Mistake> {
+    check_count(bases.as_array().map_or(1, Vec::len), MAX_URL_BASES, "bases")?;
+    one_or_more(bases, |base| {
+        Base::new(json::text(base)?).ok_or_else(|| {
+            let next_step = "Write a scheme, a host and any path, such as https://*.example.com/api. All below that path passes.";
+            mistake(format!("{} is not a plain base URL", brief(base)), next_step)
+        })
     })
 }
 
@@ -340,6 +346,7 @@ fn fields(mut listed: Vec<(Box<str>, Operators)>, also_checked: Option<&[&str]>)
         folded.into_iter().collect()
     });
     Fields {
+        required: listed.iter().filter(|(_, it)| !it.is_optional).count(),
         listed: listed.into(),
         protected,
     }

@@ -1,5 +1,7 @@
 //! The evaluator: which rule of one grant decides an instruction, and what that rule asks.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use csb_envelope::json::Raw;
@@ -63,10 +65,35 @@ pub(super) struct ReadBudget {
 }
 
 /// An instruction, with its arguments indexed once for all the grants of its chain.
-#[derive(Clone, Copy)]
 pub(super) struct Asked<'a> {
-    pub(super) instruction: &'a Instruction,
+    instruction: &'a Instruction,
     pub(super) args: Raw<'a>,
+    /// Each argument after its folded name, in that order. Only a rule that lets others pass needs it.
+    by_fold: OnceCell<Vec<(String, Cow<'a, str>, Raw<'a>)>>,
+}
+
+impl<'a> Asked<'a> {
+    pub(super) fn new(instruction: &'a Instruction, args: Raw<'a>) -> Self {
+        Self {
+            instruction,
+            args,
+            by_fold: OnceCell::new(),
+        }
+    }
+
+    /// The arguments whose names fold to `folded`.
+    fn args_like<'b>(&'b self, folded: &'b str) -> impl Iterator<Item = (Cow<'b, str>, Raw<'b>)> {
+        let all: &'b [(String, Cow<'b, str>, Raw<'b>)] = self.by_fold.get_or_init(|| {
+            let members = self.args.members();
+            let mut all = Vec::from_iter(members.map(|(name, value)| (fold(&name), name, value)));
+            all.sort_by(|(a, ..), (b, ..)| a.cmp(b));
+            all
+        });
+        (all.iter()
+            .skip(all.partition_point(|(own, ..)| **own < *folded)))
+        .take_while(move |(own, ..)| own == folded)
+        .map(|(_, name, value)| (Cow::Borrowed(&**name), *value))
+    }
 }
 
 impl RuleSet {
@@ -77,7 +104,7 @@ impl RuleSet {
     /// The deciding rule and its number, from 1. `None` if there are no `rules` and the rest passes.
     pub(super) fn decide(
         &self,
-        asked: Option<Asked<'_>>,
+        asked: Option<&Asked<'_>>,
     ) -> Result<Option<(usize, &ReadRule)>, Refusal> {
         let Some(asked) = asked else {
             let mut fields = self.always.iter().flat_map(Pattern::fields);
@@ -146,7 +173,7 @@ impl Pattern {
             .chain(resource)
     }
 
-    fn check<'a>(&'a self, asked: Asked<'a>) -> Result<(), Miss<'a>> {
+    fn check<'a>(&'a self, asked: &'a Asked<'_>) -> Result<(), Miss<'a>> {
         let resource = asked.instruction.resource().as_str();
         let outcome = match &self.resource {
             Some(operators) => operators.check(Subject::Text(resource)),
@@ -156,7 +183,14 @@ impl Pattern {
         outcome.map_err(|miss| miss.within("resource"))?;
         let action = Subject::Text(asked.instruction.action());
         (self.action.check(action)).map_err(|miss| miss.within("action"))?;
-        (self.args.check(asked.args)).map_err(|miss| miss.within("args"))
+        let args: Raw<'a> = asked.args;
+        let outcome = match &self.args.protected {
+            Some(names) => {
+                (self.args).check(|| names.iter().flat_map(|name| asked.args_like(name)))
+            }
+            None => self.args.check(|| args.members()),
+        };
+        outcome.map_err(|miss| miss.within("args"))
     }
 }
 

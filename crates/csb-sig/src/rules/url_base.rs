@@ -4,11 +4,16 @@ use url::Url;
 
 use super::glob::is_gap;
 
+/// Room for the longest name in DNS, in any script. Turning a label into Punycode takes quadratic time.
+const MAX_AUTHORITY_BYTES: usize = 1024;
+
 /// A site or a part of one, such as `https://*.example.com/api`.
 #[derive(Debug)]
 pub(super) struct Base {
     pub(super) written: Box<str>,
     url: Url,
+    /// Its path, with no slash at its end.
+    folder: Box<str>,
 }
 
 impl Base {
@@ -23,6 +28,7 @@ impl Base {
             && url.query().or(url.fragment()).is_none();
         is_plain.then(|| Self {
             written: base.into(),
+            folder: url.path().trim_end_matches('/').into(),
             url,
         })
     }
@@ -35,7 +41,7 @@ impl Base {
 
     pub(super) fn holds(&self, url: &Url) -> bool {
         let base = &self.url;
-        let below = url.path().strip_prefix(base.path().trim_end_matches('/'));
+        let below = url.path().strip_prefix(&*self.folder);
         url.scheme() == base.scheme()
             && url.port() == base.port()
             && (url.host_str().zip(base.host_str())).is_some_and(|(host, own)| is_host(host, own))
@@ -64,7 +70,7 @@ pub(super) fn parse(text: &str) -> Option<Url> {
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     let is_ambiguous = text.contains(|c| c == '\\' || is_gap(c))
         || scheme.contains([':', '/'])
-        || authority.is_empty()
+        || !(1..=MAX_AUTHORITY_BYTES).contains(&authority.len())
         || authority.contains(['@', '%'])
         || path.contains("%2f")
         || path.contains("%5c")
