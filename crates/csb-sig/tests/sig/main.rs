@@ -17,6 +17,7 @@ mod printed;
 mod properties;
 mod replay;
 mod revocation;
+mod rules;
 mod samples;
 mod stolen_keys;
 mod strict;
