@@ -42,11 +42,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             check_token(&token, &mint, verifier.directory_mut());
         }
         if let Some(envelope) = accepted(text.parse::<Envelope>())
-            && accepted(verifier.verify(&envelope, START)).is_some()
+            && let Some(work) = accepted(verifier.verify(&envelope, START))
         {
             let authority = envelope.authority().unwrap();
             let tokens: Vec<_> = authority.grants().chain(authority.token()).collect();
-            model::check_authority(&mint, &tokens);
+            let claims = model::check_authority(&mint, &tokens);
+            let (invocation, grants) = claims.split_last().unwrap();
+            let deciding = model::deciding_rules(grants, invocation);
+            model::check_parts(&deciding, invocation, work.invocation().parts());
+            model::check_free_of(&deciding, &["spend", "approval"]);
             assert!(verifier.verify(&envelope, START).is_err());
         }
     }

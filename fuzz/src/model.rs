@@ -1,7 +1,9 @@
 //! What must be true of an authorised request, worked out from the claims as they were signed.
 
-use csb_envelope::{Digest, Level, Timestamp};
-use serde_json::Value;
+pub mod rules;
+
+use csb_envelope::{Digest, Level, Part, Resource, Timestamp};
+use serde_json::{Value, json};
 
 use crate::cast::{self, EXECUTOR};
 use crate::mint::Mint;
@@ -52,43 +54,48 @@ pub fn check_authority<'a>(mint: &'a Mint, tokens: &[&str]) -> Vec<&'a Value> {
         } else if level(below) == Level::Override {
             assert!(names(&grant["scope"]).any(|held| held == "*"));
         }
-        check_constraints(&grant["constraints"], &invocation["instruction"]);
+        rules::check(&grant["constraints"], &invocation["instruction"]);
     }
     signed.iter().map(|token| &token.claims).collect()
 }
 
-fn check_constraints(constraints: &Value, instruction: &Value) {
-    for (field, operators) in constraints.as_object().into_iter().flatten() {
-        let value = match field.strip_prefix("args.") {
-            Some(name) => &instruction["args"][name],
-            None => &instruction[field],
-        };
-        for (operator, operand) in operators.as_object().unwrap() {
-            let holds = match operator.as_str() {
-                "min" => value.as_f64().unwrap() >= operand.as_f64().unwrap(),
-                "max" => value.as_f64().unwrap() <= operand.as_f64().unwrap(),
-                "one_of" => operand
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .any(|option| spelling(field, option) == spelling(field, value)),
-                "prefix" => {
-                    let (path, prefix) = (value.as_str().unwrap(), operand.as_str().unwrap());
-                    format!("{path}/").starts_with(&format!("{}/", prefix.trim_end_matches('/')))
-                        && !path.split('/').any(|segment| segment == "..")
-                }
-                _ => false,
-            };
-            assert!(holds, "{field} is {value}, against {operator} {operand}");
-        }
-    }
+/// For each of `grants` that has rules, those that could have decided `invocation`.
+pub fn deciding_rules<'a>(grants: &[&'a Value], invocation: &Value) -> Vec<Vec<&'a Value>> {
+    (grants.iter())
+        .filter_map(|grant| rules::check(&grant["constraints"], &invocation["instruction"]))
+        .collect()
 }
 
-fn spelling(field: &str, value: &Value) -> Vec<u8> {
-    match value.as_str() {
-        Some(path) if field == "resource" => path.trim_end_matches('/').into(),
-        _ => csb_envelope::json::canonical(value).unwrap(),
+/// Panics unless the host gets the signed parts, or under rules with no `text` the instruction alone.
+pub fn check_parts(deciding: &[Vec<&Value>], invocation: &Value, parts: &[Part]) {
+    let hash = |parts: &[Part]| json!(Part::digest(parts).unwrap());
+    let has_text = |rule: &&Value| rule["text"] == true;
+    if hash(parts) == invocation["msg_hash"] && deciding.iter().all(|met| met.iter().any(has_text))
+    {
+        return;
     }
+    assert!(
+        !deciding.iter().flatten().all(has_text),
+        "the parts are not those that were signed"
+    );
+    let asked = &invocation["instruction"];
+    let args = asked["args"].as_object().cloned().unwrap_or_default();
+    let resource = asked["resource"]
+        .as_str()
+        .unwrap()
+        .parse::<Resource>()
+        .unwrap();
+    let alone = json!({"resource": resource, "action": asked["action"], "args": args});
+    assert_eq!(hash(parts), hash(&[Part::data(alone)]));
+}
+
+/// Panics unless each grant has a rule that could have decided and has none of `members`.
+pub fn check_free_of(deciding: &[Vec<&Value>], members: &[&str]) {
+    let is_free = |rule: &&Value| members.iter().all(|member| rule[member].is_null());
+    assert!(
+        deciding.iter().all(|met| met.iter().any(is_free)),
+        "{deciding:?}"
+    );
 }
 
 fn covers(held: &str, wanted: &str) -> bool {

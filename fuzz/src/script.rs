@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use csb_envelope::{Code, Envelope, InstructionId, Level, Part};
+use csb_envelope::{Code, Envelope, InstructionId, Level};
 use csb_node::{Admitted, Config, Error, ManualClock, Node, Report, Status, Verdict};
 use csb_sig::SecretKey;
 use serde_json::{Value, json};
@@ -163,10 +163,12 @@ impl Script {
         let (invocation, grants) = claims.split_last().unwrap();
 
         assert!(verdict.audit_id().is_some());
-        assert_eq!(
-            invocation["msg_hash"],
-            json!(Part::digest(admitted.parts()).unwrap())
-        );
+        let deciding = model::deciding_rules(grants, invocation);
+        model::check_parts(&deciding, invocation, admitted.parts());
+        let mut signed = self.mint.tokens();
+        if !signed.any(|(_, token)| token.claims["csb_use"] == "approval") {
+            model::check_free_of(&deciding, &["approval"]);
+        }
         assert!(admitted.level() <= model::level(invocation));
         assert!(
             claims
