@@ -157,3 +157,14 @@ fn an_order_that_needs_approval_lives_a_day_or_across_domains_an_hour() {
     assert_eq!(lifetime(abroad, "a"), HOUR);
     assert_eq!(lifetime(order().with_lifetime(SECOND), "a"), SECOND);
 }
+
+/// With its `raw_value` feature, serde_json would forward such an object as the JSON in its string.
+#[test]
+fn an_argument_whose_name_serde_json_reserves_is_refused() {
+    let args = json!({"$serde_json::private::RawValue": r#"{"amount":9000}"#});
+    let outcome = under(
+        json!({"constraints": {"rules": [{"action": "a", "other_args": true}]}}),
+        json!({"instruction": asking("a", args)}),
+    );
+    refused(outcome, Code::Malformed, &["reserved"]);
+}
