@@ -1,5 +1,7 @@
 //! Reading a grant's `constraints` exactly as signed. Whatever is unknown or null is a mistake.
 
+mod checks;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -7,14 +9,11 @@ use csb_envelope::json::{self, Object, Value};
 use csb_envelope::settings::Mistake;
 use csb_envelope::{Code, Did, Quoted, Refusal};
 
-use super::file_path::Root;
-use super::glob;
-use super::operators::{Fields, Operator, Operators, brief};
-use super::options::Options;
+use super::operators::{Operators, brief};
 use super::rule_set::{Pattern, ReadApproval, ReadBudget, ReadRule, RuleSet, Spend};
 use super::spelling::fold;
-use super::url_base::Base;
-use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_DEPTH, MAX_RULES, MAX_URL_BASES};
+use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_RULES};
+use checks::{Place, fields, read_listed, read_operators};
 
 const RULE_MEMBERS: &[&str] = &[
     "action",
@@ -24,19 +23,6 @@ const RULE_MEMBERS: &[&str] = &[
     "text",
     "spend",
     "approval",
-];
-const OPERATORS: &[&str] = &[
-    "one_of",
-    "min",
-    "max",
-    "prefix",
-    "optional",
-    "glob",
-    "max_length",
-    "path",
-    "url",
-    "each",
-    "fields",
 ];
 /// The operators that may stand outside `rules`.
 const PLAIN_OPERATORS: &[&str] = &["one_of", "min", "max", "prefix"];
@@ -245,111 +231,6 @@ fn read_amount(amount: &Value) -> Result<Amount, Mistake> {
             let next_step = "Write a number of at least 0 with at most 9 decimals.";
             mistake(format!("{} is not an amount", brief(amount)), next_step)
         })
-}
-
-/// What some operators apply to.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Resource,
-    /// An argument, or a value so many levels within one.
-    Argument(usize),
-}
-
-fn read_operators(operators: &Value, place: Place) -> Result<Operators, Mistake> {
-    let operators = known_members(operators, OPERATORS, "operator")?;
-    let all: Vec<_> = each_member(operators, |name, operand| match name {
-        "optional" => Ok(None),
-        _ => read_operator(name, operand, place).map(Some),
-    })?;
-    Ok(Operators {
-        is_optional: member(operators, "optional", |it| Ok(json::flag(it)?))? == Some(true),
-        all: all.into_iter().flatten().collect(),
-    })
-}
-
-fn read_operator(name: &str, operand: &Value, place: Place) -> Result<Operator, Mistake> {
-    let number = || {
-        let reason = || format!("{} is not a number", brief(operand));
-        (operand.as_f64()).ok_or_else(|| mistake(reason(), "Write a number, with no quotes."))
-    };
-    let deeper = || match place {
-        Place::Argument(depth) if depth >= MAX_DEPTH => Err(Mistake::from(Refusal::new(
-            Code::TooLarge,
-            format!("`each` and `fields` nest more than {MAX_DEPTH} deep"),
-            "Check the deeper values in the host.",
-        ))),
-        Place::Argument(depth) => Ok(depth + 1),
-        Place::Resource => Ok(1),
-    };
-    Ok(match name {
-        "one_of" => Operator::OneOf(Options::new(json::array(operand)?.iter().map(|option| {
-            match option.as_str().filter(|_| place == Place::Resource) {
-                // A resource has lost its trailing `/`.
-                Some(resource) => resource.trim_end_matches('/').into(),
-                None => option.clone(),
-            }
-        }))),
-        "min" => Operator::Min(number()?),
-        "max" => Operator::Max(number()?),
-        "prefix" => Operator::Prefix(json::name(operand)?.into()),
-        "glob" => Operator::Glob(glob::simplify(json::text(operand)?)),
-        "max_length" => Operator::MaxLength(json::count(operand)?),
-        "path" => Operator::Path(Root::new(json::text(operand)?).ok_or_else(|| {
-            let next_step =
-                r"Write the folder in full, such as /srv/data or C:\data, with no `..` or `~`.";
-            mistake(
-                format!("{} is not a plain, absolute path", brief(operand)),
-                next_step,
-            )
-        })?),
-        "url" => Operator::Url(read_bases(operand)?),
-        "each" => Operator::Each(read_operators(operand, Place::Argument(deeper()?))?),
-        _ => Operator::Fields(fields(read_listed(operand, deeper()?)?, None)),
-    })
-}
-
-fn read_bases(bases: &Value) -> Result<Box<[Base]>, Mistake> {
-    check_count(bases.as_array().map_or(1, Vec::len), MAX_URL_BASES, "bases")?;
-    one_or_more(bases, |base| {
-        Base::new(json::text(base)?).ok_or_else(|| {
-            let next_step = "Write a scheme, a host and any path, such as https://*.example.com/api. All below that path passes.";
-            mistake(format!("{} is not a plain base URL", brief(base)), next_step)
-        })
-    })
-}
-
-fn read_listed(members: &Value, depth: usize) -> Result<Vec<(Box<str>, Operators)>, Mistake> {
-    each_member(json::object(members)?, |name, operators| {
-        Ok((
-            name.into(),
-            read_operators(operators, Place::Argument(depth))?,
-        ))
-    })
-}
-
-/// With `also_checked`, unlisted members pass, unless they could pass for a listed one or one of those.
-fn fields(mut listed: Vec<(Box<str>, Operators)>, also_checked: Option<&[&str]>) -> Fields {
-    let is_listed = |name: &str| listed.iter().any(|(own, _)| **own == *name);
-    let unlisted = also_checked
-        .into_iter()
-        .flatten()
-        .filter(|name| !is_listed(name));
-    let unlisted: BTreeSet<&str> = unlisted.copied().collect();
-    let any = || Operators {
-        is_optional: true,
-        all: Box::default(),
-    };
-    listed.extend(unlisted.into_iter().map(|name| (name.into(), any())));
-    listed.sort_by(|(a, _), (b, _)| a.cmp(b));
-    let protected = also_checked.map(|_| {
-        let folded: BTreeSet<_> = listed.iter().map(|(name, _)| fold(name)).collect();
-        folded.into_iter().collect()
-    });
-    Fields {
-        required: listed.iter().filter(|(_, it)| !it.is_optional).count(),
-        listed: listed.into(),
-        protected,
-    }
 }
 
 fn known_members<'a>(value: &'a Value, known: &[&str], noun: &str) -> Result<&'a Object, Mistake> {
