@@ -65,7 +65,8 @@ fn is_host(host: &str, pattern: &str) -> bool {
 pub(super) fn parse(text: &str) -> Option<Url> {
     let (scheme, rest) = text.split(['?', '#']).next()?.split_once("://")?;
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let path = path.to_ascii_lowercase().replace("%2e", ".");
+    // A proxy and the server behind it may each decode once.
+    let path = (path.to_ascii_lowercase().replace("%25", "%")).replace("%2e", ".");
     // Java's servers drop what follows a `;` in a segment.
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     let is_ambiguous = text.contains(|c| c == '\\' || is_gap(c))
