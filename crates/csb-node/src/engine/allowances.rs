@@ -204,6 +204,7 @@ impl Task {
     /// Takes on what `allowance` asks. `invocation` gives the hash that approvals must name.
     pub(super) fn take_on(&mut self, allowance: &Allowance, invocation: impl FnOnce() -> Digest) {
         self.withholds_text = allowance.withholds_text();
+        self.has_plain_conditions = allowance.has_plain_conditions();
         self.spending = (!allowance.charges().is_empty()).then(|| Spending {
             charges: allowance.charges().into(),
             spent_at: None,

@@ -33,6 +33,7 @@ pub struct Verdict {
     cross_domain: bool,
     conflict_id: Option<ConflictId>,
     awaits: Vec<Awaits>,
+    is_finished: bool,
 }
 
 /// What a pending instruction waits for.
@@ -113,6 +114,7 @@ impl Verdict {
             cross_domain: false,
             conflict_id: None,
             awaits: Vec::new(),
+            is_finished: false,
         }
     }
 
@@ -153,6 +155,7 @@ impl Verdict {
             cross_domain: task.local.is_some(),
             conflict_id: waiting::conflict(&task),
             awaits: waiting::awaits(&task),
+            is_finished: matches!(task.phase(), Phase::Finished(_)),
         }
     }
 
@@ -251,6 +254,24 @@ impl Verdict {
     /// What it waits for, if it is pending or repeats one that is.
     pub fn awaits(&self) -> &[Awaits] {
         &self.awaits
+    }
+
+    /// Whether the host has reported the instruction's outcome in time, whatever that was.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Makes it [instruction only](Admitted::is_instruction_only) under constraints that have no rules
+    /// too. Use it before an agent that acts on text, which such constraints do not check.
+    #[must_use]
+    pub fn without_unchecked_parts(mut self) -> Self {
+        if let Outcome::Admitted(admitted) = &mut self.outcome
+            && admitted.task.has_plain_conditions
+        {
+            Arc::make_mut(&mut admitted.task).withholds_text = true;
+            admitted.parts.take();
+        }
+        self
     }
 
     /// Every principal, Origin first, if the chain was verified.

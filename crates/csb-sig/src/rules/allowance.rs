@@ -81,6 +81,7 @@ pub struct Allowance {
     charges: Vec<Charge>,
     quorums: Vec<Quorum>,
     withholds_text: bool,
+    has_plain_conditions: bool,
 }
 
 /// The principals that one set of rules stands between.
@@ -183,6 +184,7 @@ impl Allowance {
             ));
         }
         let Some(((number, rule), asked)) = set.decide(asked)?.zip(asked) else {
+            self.has_plain_conditions = true;
             return Ok(());
         };
         let (source, in_rule) = (source(), |it: Refusal| {
@@ -254,6 +256,11 @@ impl Allowance {
     /// Whether the host gets the instruction alone, because a deciding rule does not say `text`.
     pub fn withholds_text(&self) -> bool {
         self.withholds_text
+    }
+
+    /// Whether some of the constraints have no rules. They check the instruction, and say nothing of the text.
+    pub fn has_plain_conditions(&self) -> bool {
+        self.has_plain_conditions
     }
 
     /// Checks that the instruction can run with no budget counted and no approval awaited.

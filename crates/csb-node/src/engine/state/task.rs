@@ -51,6 +51,9 @@ pub(crate) struct Task {
     /// Whether rules keep the message's own parts from the host.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) withholds_text: bool,
+    /// Whether it met constraints that have no rules.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_plain_conditions: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) spending: Option<Spending>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -177,6 +180,7 @@ impl Task {
             late_report: None,
             awards: None,
             withholds_text: false,
+            has_plain_conditions: false,
             spending: None,
             approvals: None,
         }
