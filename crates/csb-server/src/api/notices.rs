@@ -119,6 +119,8 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
                 }
             }
         };
+        // Read before the token is checked, so that no ping follows the token's end.
+        let now = api.node.now();
         let caller = caller.clone();
         let turn = blocking::call(&api.node, move |node| {
             caller.check(node)?;
@@ -139,7 +141,6 @@ async fn converse(api: &Api, caller: Caller, socket: &mut WebSocket) -> Option<C
         for frame in frames {
             send(socket, Message::text(frame)).await?;
         }
-        let now = api.node.now();
         // Either way, since the clock may have gone back.
         if now.since(pinged_at).max(pinged_at.since(now)) >= PING_PERIOD {
             if is_silent {
