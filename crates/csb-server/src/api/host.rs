@@ -40,7 +40,7 @@ pub(super) async fn content(
     Host(host): Host,
     id: Id,
 ) -> Answer<Value> {
-    let verdict = standing(&api, &host, &id).await?;
+    let verdict = still_to_act_on(&api, &host, &id).await?;
     let admitted = verdict.admitted().ok_or_else(|| {
         out_of_turn(verdict.refusal().cloned().unwrap_or_else(|| {
             Refusal::malformed(
@@ -75,8 +75,19 @@ async fn standing(api: &Api, caller: &Caller, id: &Id) -> Result<Verdict, Failur
     }
 }
 
+/// The node refuses what follows `not_acted` as `unavailable`, which must not read as an outage.
+async fn still_to_act_on(api: &Api, host: &Caller, id: &Id) -> Result<Verdict, Failure> {
+    let verdict = standing(api, host, id).await?;
+    match verdict.refusal() {
+        Some(refusal) if verdict.is_finished() && refusal.code() == Code::Unavailable => {
+            Err(Failure(StatusCode::CONFLICT, refusal.clone()))
+        }
+        _ => Ok(verdict),
+    }
+}
+
 pub(super) async fn start(State(api): State<Arc<Api>>, Host(host): Host, id: Id) -> Answer<Value> {
-    _ = standing(&api, &host, &id).await?;
+    _ = still_to_act_on(&api, &host, &id).await?;
     let id = id.parsed()?;
     let started = blocking::call(&api.node, move |node| node.start(id)).await;
     Ok(Json(json!({"audit_id": started.map_err(out_of_turn)?})))
@@ -88,7 +99,7 @@ pub(super) async fn finish(
     id: Id,
     request: Request,
 ) -> Answer<Value> {
-    _ = standing(&api, &host, &id).await?;
+    _ = still_to_act_on(&api, &host, &id).await?;
     let id = id.parsed()?;
     let report = read_report(&body::read(request.into_body()).await?)?;
     let finished = blocking::call(&api.node, move |node| node.finish(id, report)).await;
