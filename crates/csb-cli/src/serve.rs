@@ -66,6 +66,9 @@ struct AgentArgs {
     /// Also forward `inform` and sandboxed instructions, trusting the agent to obey their verdicts
     #[arg(long, requires = "upstream")]
     danger_agent_obeys_verdict: bool,
+    /// Under constraints with no rules, forward the sender's own parts, which nothing has checked
+    #[arg(long, requires = "upstream")]
+    danger_forward_unchecked_parts: bool,
 }
 
 impl Command {
@@ -160,6 +163,9 @@ impl AgentArgs {
             .fold(guard, Guard::danger_pass_metadata);
         if self.danger_agent_obeys_verdict {
             guard = guard.danger_agent_obeys_verdict();
+        }
+        if self.danger_forward_unchecked_parts {
+            guard = guard.danger_forward_unchecked_parts();
         }
         Ok(Some((upstream, guard)))
     }

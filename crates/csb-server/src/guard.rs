@@ -53,7 +53,8 @@ const HELD_KIB: usize = 128 << 10;
 
 /// A tower layer for an A2A agent's JSON-RPC route, which lets only admitted instructions through.
 ///
-/// The agent gets a request that is rebuilt from what the sender signed. The verdict is in the
+/// The agent gets a request that is rebuilt from what the sender signed. Under constraints that
+/// is the instruction alone, as one data part, unless a rule says `text`. The verdict is in the
 /// message's metadata under [`VERDICT_KEY`], and in the request's extensions as a
 /// [`Verdict`](csb_node::Verdict). The guard holds a pending instruction, records the start and
 /// the outcome, and cancels a task whose instruction loses its authority.
@@ -69,6 +70,7 @@ pub struct Guard {
     allows_any_scope: bool,
     passed_metadata: Vec<String>,
     agent_obeys_verdict: bool,
+    forwards_unchecked_parts: bool,
     pub(crate) address: Address,
     pub(crate) metrics: Metrics,
     pub(crate) stopping: CancellationToken,
@@ -102,6 +104,7 @@ impl Guard {
             allows_any_scope: false,
             passed_metadata: Vec::new(),
             agent_obeys_verdict: false,
+            forwards_unchecked_parts: false,
             address: Address::Agents,
             metrics: Metrics::default(),
             stopping: CancellationToken::new(),
@@ -140,6 +143,13 @@ impl Guard {
     /// foreign ones whose sandbox is tighter than `full`. The agent must enforce both by itself.
     pub fn danger_agent_obeys_verdict(mut self) -> Self {
         self.agent_obeys_verdict = true;
+        self
+    }
+
+    /// Passes on the sender's own parts under constraints that have no rules, in place of the
+    /// instruction alone. Nothing has checked them, so the agent must act only on the verdict's instruction.
+    pub fn danger_forward_unchecked_parts(mut self) -> Self {
+        self.forwards_unchecked_parts = true;
         self
     }
 

@@ -71,6 +71,9 @@ impl Guard {
             self.release_events(id).await;
             verdict = held.map_err(|refusal| refuse(refusal, Some(id)))?;
         }
+        if !self.forwards_unchecked_parts {
+            verdict = verdict.without_unchecked_parts();
+        }
         let Some(admitted) = verdict.admitted() else {
             let repeated = verdict.first_status().and(verdict.instruction_id());
             let first = repeated.and_then(|id| self.tasks.id_for(id));
@@ -83,7 +86,7 @@ impl Guard {
 
         let prepared = async {
             self.check_reach(admitted)?;
-            let forwarded = call.with_verdict(carrier, (admitted.parts(), ids), &verdict)?;
+            let forwarded = call.with_verdict(carrier, (admitted, ids), &verdict)?;
             let task = ids.get("taskId").and_then(|id| id.as_str());
             let follow_up = self.follow_up(agent, call, task, &verdict).await?;
             Ok::<_, Refusal>((forwarded, follow_up))
@@ -97,7 +100,7 @@ impl Guard {
                 Ok((id, verdict, forwarded, follow_up))
             }
             Err(refusal) => {
-                self.finish(id, Report::failed(refusal.reason())).await;
+                self.finish(id, Report::not_acted(refusal.reason())).await;
                 Err(refuse(refusal, Some(id)))
             }
         }

@@ -124,7 +124,7 @@ pub(super) fn fault_in(response: &Response) -> Option<Refusal> {
     let (reason, next_step) = if response.extensions().get::<Unreached>().is_some() {
         (
             "the agent cannot be reached".into(),
-            "Once it is back, send a new instruction with a new `jti`.",
+            "It has not run, and has spent nothing. Once the agent is back, sign it again with the same `jti`.",
         )
     } else if status == StatusCode::BAD_GATEWAY {
         return Some(no_answer());

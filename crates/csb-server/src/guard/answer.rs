@@ -2,7 +2,7 @@ use axum::body::{Bytes, to_bytes};
 use axum::http::StatusCode;
 use axum::response::Response;
 use csb_envelope::Refusal;
-use csb_node::Verdict;
+use csb_node::{Report, Verdict};
 
 use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
 use super::events;
@@ -12,19 +12,20 @@ use crate::upstream::Unreached;
 pub(super) enum Answer {
     Whole(Response<Bytes>),
     Stream(Response),
-    /// With whether the agent is known not to have acted.
-    None(Refusal, bool),
+    /// With the outcome, if that is known without an answer.
+    None(Refusal, Option<Report>),
 }
 
 impl Answer {
     pub(super) async fn of(agent: Agent, call: String, verdict: Verdict) -> Self {
         let response = agent.instruct(call, verdict).await;
         if let Some(refusal) = fault_in(&response) {
-            let is_unreached = response.extensions().get::<Unreached>().is_some();
-            return Self::None(
-                refusal,
-                is_unreached || response.status() != StatusCode::BAD_GATEWAY,
-            );
+            let report = match response.extensions().get::<Unreached>() {
+                Some(Unreached) => Some(Report::not_acted(refusal.reason())),
+                None if response.status() == StatusCode::BAD_GATEWAY => None,
+                None => Some(Report::failed(refusal.reason())),
+            };
+            return Self::None(refusal, report);
         }
         if events::is_stream(&response) {
             return Self::Stream(response);
@@ -32,7 +33,7 @@ impl Answer {
         let (head, body) = response.into_parts();
         match to_bytes(body, MAX_ANSWER_BYTES).await {
             Ok(bytes) => Self::Whole(Response::from_parts(head, bytes)),
-            Err(_) => Self::None(no_answer(), false),
+            Err(_) => Self::None(no_answer(), None),
         }
     }
 }

@@ -1,7 +1,7 @@
 use axum::response::Response;
 use csb_envelope::json::{Document, Lazy, Member, Object, Raw};
-use csb_envelope::{Carrier, Code, Envelope, Part, Quoted, Refusal};
-use csb_node::Verdict;
+use csb_envelope::{Carrier, Code, Envelope, Quoted, Refusal};
+use csb_node::{Admitted, Verdict};
 use csb_sig::Token;
 use serde_json::{Value, json};
 
@@ -157,37 +157,56 @@ impl Call {
         json!({"jsonrpc": "2.0", "id": self.reply.id, "method": self.method, "params": self.params})
     }
 
-    /// The text of the send with only the signed `parts`, the `verdict`, and the metadata that is
-    /// passed on.
+    /// The text of the send with only the `admitted` parts, the `verdict`, and the metadata that is
+    /// passed on. An instruction that goes alone takes no other words of the sender's with it.
     pub(super) fn with_verdict(
         &self,
         carrier: Carrier,
-        (parts, ids): (&[Part], &Object),
+        (admitted, ids): (&Admitted, &Object),
         verdict: &Verdict,
     ) -> Result<String, Refusal> {
-        let content = self.content()?;
-        let own = verdict.instruction_id().map(|id| id.to_string());
+        let (content, none) = (self.content()?, Metadata::new());
+        let mut configuration = self
+            .params
+            .get("configuration")
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
+        let (message_id, message_metadata, metadata) = if admitted.is_instruction_only() {
+            rebuilt::check_ids(ids, &self.reply.id)?;
+            configuration.retain(|_, setting| setting.is_boolean() || setting.is_number());
+            (None, &none, &none)
+        } else {
+            (
+                content.message_id.clone(),
+                &content.message_metadata,
+                &content.metadata,
+            )
+        };
         let is_old = self.reply.version == Version::V03;
         let message = rebuilt::Message {
             kind: is_old.then_some("message"),
-            message_id: content.message_id.clone().or(own).unwrap_or_default(),
+            message_id: message_id.unwrap_or_else(|| admitted.id().to_string()),
             role: if is_old { "user" } else { "ROLE_USER" },
             ids,
-            parts: parts.iter().map(|part| part.spelled(carrier)).collect(),
+            parts: admitted
+                .parts()
+                .iter()
+                .map(|part| part.spelled(carrier))
+                .collect(),
             metadata: rebuilt::WithVerdict {
-                passed: &content.message_metadata,
+                passed: message_metadata,
                 verdict: [(VERDICT_KEY, verdict)].into(),
             },
         };
-        let configuration = self.params.get("configuration").and_then(Value::as_object);
         let request = rebuilt::Request {
             jsonrpc: "2.0",
             id: &self.reply.id,
             method: &self.method,
             params: rebuilt::Params {
                 message,
-                configuration: configuration.filter(|settings| !settings.is_empty()),
-                metadata: Some(&content.metadata).filter(|metadata| !metadata.is_empty()),
+                configuration: Some(&configuration).filter(|settings| !settings.is_empty()),
+                metadata: Some(metadata).filter(|metadata| !metadata.is_empty()),
             },
         };
         serde_json::to_string(&request).map_err(|error| {

@@ -34,7 +34,9 @@ impl Progress {
             // Once there is a task, an error is about one call, and the task may well go on.
             if self.task.is_none() {
                 let code = code.as_i64().unwrap_or_default();
-                self.fail(&format!("the agent answered with the error {code}"));
+                self.fail(Report::failed(&format!(
+                    "the agent answered with the error {code}"
+                )));
             }
             return;
         }
@@ -86,8 +88,8 @@ impl Progress {
         }
     }
 
-    pub(super) fn fail(&mut self, reason: &str) {
-        self.state = State::Failed(Report::failed(reason));
+    pub(super) fn fail(&mut self, report: Report) {
+        self.state = State::Failed(report);
     }
 
     /// Whether nothing that the agent says later can change the outcome.

@@ -4,9 +4,13 @@
 use std::collections::BTreeMap;
 
 use csb_envelope::json::{Lazy, Object};
+use csb_envelope::{Code, Refusal};
 use csb_node::Verdict;
 use serde::Serialize;
 use serde_json::Value;
+
+/// The longest id that goes with an instruction that is forwarded alone.
+const MAX_ID_BYTES: usize = 64;
 
 /// The members of some metadata that are passed on.
 pub(super) type Metadata = BTreeMap<String, Lazy<Value>>;
@@ -47,4 +51,27 @@ pub(super) struct WithVerdict<'a> {
     pub(super) passed: &'a Metadata,
     #[serde(flatten)]
     pub(super) verdict: BTreeMap<&'a str, &'a Verdict>,
+}
+
+/// The agent needs the ids of the call, the task and the context as they came, and no rule checks
+/// them. So none may have room for a sentence.
+pub(super) fn check_ids(ids: &Object, call: &Value) -> Result<(), Refusal> {
+    let is_plain =
+        |id: &str| id.len() <= MAX_ID_BYTES && id.bytes().all(|it| it.is_ascii_graphic());
+    let mut all = ids
+        .iter()
+        .map(|(name, id)| (name.as_str(), id))
+        .chain([("id", call)]);
+    match all.find(|(_, id)| id.as_str().is_some_and(|id| !is_plain(id))) {
+        None => Ok(()),
+        Some((name, _)) => Err(Refusal::new(
+            Code::ConstraintViolation,
+            format!(
+                "the agent gets the instruction alone, and the call's `{name}` could carry other words"
+            ),
+            format!(
+                "Use an id of up to {MAX_ID_BYTES} ASCII characters with no space, such as a UUID."
+            ),
+        )),
+    }
 }

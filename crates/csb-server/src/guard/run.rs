@@ -130,7 +130,8 @@ impl<'a> Run<'a> {
                 }
                 let status = response.status();
                 if status.is_client_error() && !self.progress.has_ended() {
-                    self.progress.fail(&format!("the agent answered {status}"));
+                    self.progress
+                        .fail(Report::failed(&format!("the agent answered {status}")));
                 }
                 let is_reported = self.report().await;
                 respond(response.map(Body::from));
@@ -138,9 +139,9 @@ impl<'a> Run<'a> {
                     self.follow().await;
                 }
             }
-            Some(Answer::None(refusal, is_untouched)) => {
-                if is_untouched {
-                    self.progress.fail(refusal.reason());
+            Some(Answer::None(refusal, report)) => {
+                if let Some(report) = report {
+                    self.progress.fail(report);
                 }
                 let is_reported = self.report().await;
                 respond(self.reply.error(Fault::Agent, &refusal));
@@ -332,5 +333,5 @@ async fn stopped(standing: &mut Standing) -> Verdict {
 
 /// An agent may report its own outcome to the node, and its answer is then still due.
 fn is_finished(verdict: &Verdict) -> bool {
-    verdict.code() == Some(Code::UsedUp)
+    verdict.is_finished() || verdict.code() == Some(Code::UsedUp)
 }

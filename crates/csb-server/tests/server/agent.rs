@@ -25,7 +25,10 @@ pub(crate) struct Agent {
 
 impl Agent {
     pub(crate) async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::serve(TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    pub(crate) fn serve(listener: TcpListener) -> Self {
         let agent = Self {
             url: format!("http://{}/rpc", listener.local_addr().unwrap()),
             done: CancellationToken::new(),

@@ -1,7 +1,7 @@
 //! What reaches the agent, and what does not.
 
 use csb_envelope::{Carrier, EXTENSION_URI, Level, Part};
-use csb_mem::EventKind::{Admitted, Failed};
+use csb_mem::EventKind::{Admitted, NotActed};
 use csb_node::Node;
 use csb_server::{Upstream, VERDICT_KEY};
 use csb_sig::Order;
@@ -180,7 +180,7 @@ fn a_required_scope_is_enforced_for_the_agent() {
         "scope_violation"
     );
     assert!(world.agent.calls().is_empty());
-    assert_eq!(world.story(), [Admitted, Failed]);
+    assert_eq!(world.story(), [Admitted, NotActed]);
 }
 
 #[test]

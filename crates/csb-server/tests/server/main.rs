@@ -3,6 +3,8 @@
 
 mod agent;
 mod api;
+mod approvals;
+mod budgets;
 mod embedding;
 mod forwarding;
 mod memory;
@@ -10,6 +12,8 @@ mod notices;
 mod openapi;
 mod pages;
 mod queries;
+mod refunds;
+mod rules;
 mod running;
 mod strangers;
 mod turns;

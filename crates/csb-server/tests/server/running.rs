@@ -8,7 +8,7 @@ use std::time::Duration;
 use csb_envelope::{Carrier, InstructionId};
 use csb_mem::EventKind::{Admitted, Completed, Failed, Pending, Started, Stopped};
 use csb_node::Report;
-use csb_server::{Upstream, VERDICT_KEY};
+use csb_server::VERDICT_KEY;
 use serde_json::{Value, json};
 
 use crate::world::{World, rpc, until, verdict};
@@ -29,21 +29,6 @@ fn the_outcome_is_recorded_before_the_caller_hears_it() {
             "{text}"
         );
     }
-}
-
-#[test]
-fn an_agent_that_is_down_fails_the_instruction() {
-    // Bound but not listening, so the port is this test's own and refuses connections.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let address = socket.local_addr().unwrap().to_string();
-    let upstream = Upstream::new(&format!("http://{address}/")).unwrap();
-    let world = World::with(|server, guard, _| server.with_upstream(upstream, guard));
-    let answer = world.call(&world.sign(world.order("Fix it")));
-    assert_eq!(answer["error"]["code"], -32603);
-    assert!(!answer.to_string().contains(&address));
-    assert_eq!(world.story(), [Admitted, Started, Failed]);
-    assert_eq!(world.get("/.well-known/agent-card.json", None).0, 502);
 }
 
 fn streaming(world: &World) -> impl Iterator<Item = Value> + use<> {

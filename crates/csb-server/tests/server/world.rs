@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use csb_envelope::{Instruction, Level, Scopes, Timestamp};
 use csb_mem::EventKind;
-use csb_node::{ManualClock, Node};
+use csb_node::{Config, ManualClock, Node};
 use csb_server::{Guard, Server, Upstream, VERDICT_KEY};
 use csb_sig::{Chain, Order, Terms};
 use csb_store::Query;
@@ -29,7 +29,7 @@ pub(crate) struct World {
     pub(crate) agent: Agent,
     pub(crate) stop: CancellationToken,
     pub(crate) serving: JoinHandle<std::io::Result<()>>,
-    _runtime: Runtime,
+    pub(crate) runtime: Runtime,
     pub(crate) home: TempDir,
 }
 
@@ -50,12 +50,21 @@ impl World {
 
     /// `set_up` gets a guard that takes any scope, and the address of the mock agent.
     pub(crate) fn with(set_up: impl FnOnce(Server, Guard, &str) -> Server) -> Self {
+        Self::configured(None, set_up)
+    }
+
+    pub(crate) fn configured(
+        config: Option<Config>,
+        set_up: impl FnOnce(Server, Guard, &str) -> Server,
+    ) -> Self {
         let (clock, home) = (
             ManualClock::new(Timestamp::from_secs(1_800_000_000)),
             TempDir::new().unwrap(),
         );
         let builder = || Node::builder().with_clock(clock.clone());
-        let executor = builder()
+        let executor = config
+            .into_iter()
+            .fold(builder(), csb_node::Builder::with_config)
             .create(home.path(), "did:csb:home:agent:exec")
             .unwrap();
         let [origin, sender] = ["origin:yilan", "agent:ruolan"].map(|name| {
@@ -76,7 +85,7 @@ impl World {
             url: format!("http://{}", listener.local_addr().unwrap()),
             serving: runtime.spawn(server.serve(listener, stop.clone().cancelled_owned())),
             chain: origin.grant(terms(&sender)).unwrap(),
-            _runtime: runtime,
+            runtime,
             clock,
             executor,
             origin,
