@@ -95,6 +95,7 @@
  * @property {Grant[]} grants
  * @property {{executor: string, conflict: Conflict}[]} conflicts
  * @property {{executor: string, mapping: Mapping}[]} mappings
+ * @property {{executor: string, count: number}[]} approvals
  * @property {boolean} has_more_at_home Whether the home has questions beyond those.
  * @property {Statement[]} statements
  *

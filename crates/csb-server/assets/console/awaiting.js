@@ -1,4 +1,4 @@
-// What waits for the Origin: conflicts between instructions, and mappings of foreign scopes.
+// What waits for the Origin: conflicts between instructions, mappings of foreign scopes, and approvals.
 
 import { Dialog } from "./dialog.js";
 import { badge, brief, button, chips, facts, h, someChips } from "./dom.js";
@@ -12,6 +12,7 @@ export function awaitingSection() {
   const cards = [
     ...view.conflicts.map(({ executor, conflict }) => conflictCard(executor, conflict)),
     ...view.mappings.map(({ executor, mapping }) => mappingCard(executor, mapping)),
+    ...view.approvals.map(({ executor, count }) => approvalsCard(executor, count)),
   ];
   const isComplete = view.executors.every(
     (executor) => executor.is_read && !executor.problem && !executor.omitted && !executor.has_more,
@@ -28,6 +29,17 @@ export function awaitingSection() {
     ),
     cards.length > 0 ? cards : h("p", { class: "card empty" }, calm),
     view.has_more_at_home && h("p", { class: "quiet" }, t.moreAtHome),
+  );
+}
+
+/** @param {string} executor @param {number} count */
+function approvalsCard(executor, count) {
+  const url = view.executors.find(({ did }) => did === executor)?.url;
+  return h(
+    "p",
+    { class: "card empty" },
+    `${t.at(place(executor))} · ${t.approvalsWait(count)} `,
+    h("code", {}, url ? `csb approvals --at ${url}` : "csb approvals"),
   );
 }
 

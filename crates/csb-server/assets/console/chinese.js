@@ -67,6 +67,7 @@ export const chinese = {
   nothingWaits: "没有需要你处理的事项。",
   nothingAtHome: "本机没有待办事项。冲突发生在执行方，而目前未连接任何执行方。",
   nothingKnown: "暂无待办事项，但尚未收到所有执行方的完整答复。",
+  approvalsWait: (n) => `有 ${n} 条指令等待你审批。请用此命令查看并答复：`,
   conflictOver: "指令冲突 ·",
   severity: { low: "低级冲突", medium: "中级冲突", high: "严重冲突" },
   stage: {

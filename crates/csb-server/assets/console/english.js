@@ -32,6 +32,8 @@ export const english = {
   nothingWaits: "Nothing is waiting for you.",
   nothingAtHome: "Nothing is waiting in this home. Conflicts arise at executors, and none is connected.",
   nothingKnown: "Nothing so far, but not every executor has been heard in full.",
+  /** @type {Count} */
+  approvalsWait: (n) => `Instructions that await your approval: ${n}. Read and answer them with`,
   conflictOver: "Opposed instructions on",
   severity: { low: "Low severity", medium: "Medium severity", high: "High severity" },
   stage: {

@@ -37,9 +37,19 @@ export function termRows(terms) {
     [t.expires, moment(terms.expires_at)],
     [t.passingOn, terms.can_delegate ? t.allowed : t.notAllowed],
     [t.useLimit, terms.max_uses !== null && t.uses(terms.max_uses)],
-    [t.conditions, terms.constraints && h("code", {}, terms.constraints)],
+    [t.conditions, terms.constraints && conditions(terms.constraints)],
     [t.memories, terms.private && t.private],
   ];
+}
+
+/** In sentences, above the JSON that is signed. @param {string} constraints */
+function conditions(constraints) {
+  const words = h("div", { class: "stack", "aria-live": "polite" });
+  call("describe", { constraints, language: t.code }).then(
+    (/** @type {string[]} */ sentences) => words.append(...sentences.map((text) => h("span", {}, text))),
+    (error) => words.append(failure(error)),
+  );
+  return h("div", { class: "stack" }, words, h("code", {}, constraints));
 }
 
 /** @param {Grant} grant @param {Dialog} dialog */

@@ -15,7 +15,7 @@ const POLL_MILLIS = 3000;
 const page = /** @type {HTMLElement} */ (document.getElementById("page"));
 
 function draw() {
-  const waiting = view.conflicts.length + view.mappings.length;
+  const waiting = view.conflicts.length + view.mappings.length + view.approvals.length;
   document.documentElement.lang = t.tag;
   document.title = waiting > 0 ? `(${waiting}) csb ${t.console}` : `csb ${t.console}`;
   const fresh = h("div", {}, masthead(), h("main", { tabindex: "-1", "data-key": "main" }, content()));

@@ -13,6 +13,7 @@ export let view = {
   grants: [],
   conflicts: [],
   mappings: [],
+  approvals: [],
   has_more_at_home: false,
   statements: [],
 };

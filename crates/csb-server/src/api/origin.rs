@@ -52,9 +52,12 @@ pub(crate) struct Overview {
     /// Oldest first.
     pub(crate) conflicts: Vec<Conflict>,
     pub(crate) mappings: Vec<Unconfirmed>,
+    /// How many requests on the reader's first page of approvals it has yet to answer.
+    #[serde(default)]
+    pub(crate) approvals: usize,
     /// Each after its parent.
     pub(crate) grants: Vec<Held>,
-    /// How many of the three were read and did not fit.
+    /// How many conflicts, mappings and grants were read and did not fit.
     pub(crate) omitted: usize,
     /// The cursor of the next page, if more follow.
     #[serde(default)]
@@ -152,9 +155,12 @@ impl Overview {
             mappings: more_mappings,
             grants: more_grants,
         };
+        let (mut requests, _) = node.approvals().waiting(Some(reader), None)?;
+        requests.retain(|request| !request.approved_by.contains(reader));
         let mut page = Self {
             conflicts,
             mappings,
+            approvals: requests.len(),
             grants,
             omitted: 0,
             next: (!next.is_end()).then(|| next.to_string()),

@@ -42,6 +42,7 @@ pub(super) struct Seat {
 pub(super) struct Report {
     conflicts: Vec<Conflict>,
     mappings: Vec<Unconfirmed>,
+    approvals: usize,
     branches: Vec<Branch>,
     omitted: usize,
     /// Whether the executor has pages that were not read.
@@ -133,6 +134,7 @@ impl Board {
             .iter()
             .filter_map(|seat| Some((seat.did.as_ref()?, seat.report.as_deref()?)));
         let (mut conflicts, mut mappings, mut branches) = (Vec::new(), Vec::new(), Vec::new());
+        let mut approvals = Vec::new();
         for (executor, report) in [(origin, &own)].into_iter().chain(reports) {
             conflicts.extend(
                 report
@@ -146,6 +148,9 @@ impl Board {
                     .iter()
                     .map(|open| json!({"executor": executor, "mapping": open})),
             );
+            if report.approvals > 0 {
+                approvals.push(json!({"executor": executor, "count": report.approvals}));
+            }
             branches.push((executor, report.branches.as_slice()));
         }
         let others = directory
@@ -160,6 +165,7 @@ impl Board {
             "grants": Tree::new(origin, &home, &branches).into_json(&self.outbox.revoked().collect(), node.now()),
             "conflicts": conflicts,
             "mappings": mappings,
+            "approvals": approvals,
             "has_more_at_home": own.has_more || own.omitted > 0,
             "statements": self.outbox.newest_first().collect::<Vec<_>>(),
         }))
@@ -190,6 +196,7 @@ impl Report {
         Ok(Self {
             conflicts: overview.conflicts,
             mappings: overview.mappings,
+            approvals: overview.approvals,
             omitted: overview.omitted,
             has_more: overview.next.is_some(),
             discarded: reported - branches.len(),

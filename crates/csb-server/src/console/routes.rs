@@ -13,6 +13,8 @@ use csb_conflict::ConflictId;
 use csb_envelope::{
     Code, DelegationRef, Did, Digest, Domain, InstructionId, Language, Refusal, Scope,
 };
+use csb_mem::Names;
+use csb_sig::Constraints;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -34,6 +36,7 @@ pub(super) fn router(desk: Arc<Desk>) -> Router {
         .route("/view", post(view))
         .route("/refresh", post(refresh))
         .route("/timeline", post(timeline))
+        .route("/describe", post(describe))
         .route("/identify", post(identify))
         .route("/review", post(review))
         .route("/grant", post(grant))
@@ -71,6 +74,25 @@ async fn timeline(State(desk): Shared, body: Body) -> Answer {
         language,
     } = read(body).await?;
     Ok(Json(timeline::gather(&desk, delegation, language).await?))
+}
+
+#[derive(Deserialize)]
+struct Conditions {
+    constraints: String,
+    language: Language,
+}
+
+/// Asked for one grant at a time, since sentences for every grant would swell the view. They give
+/// whole DIDs, as all terms do.
+async fn describe(body: Body) -> Answer<Vec<String>> {
+    let Conditions {
+        constraints,
+        language,
+    } = read(body).await?;
+    let claim = csb_envelope::json::parse_object(constraints.as_bytes())?;
+    Ok(Json(
+        Constraints::from_json(&claim)?.describe(language, &Names::default()),
+    ))
 }
 
 #[derive(Deserialize)]

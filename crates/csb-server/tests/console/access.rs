@@ -6,9 +6,9 @@ use serde_json::json;
 use crate::wire::Wire;
 use crate::world::*;
 
-const ROUTES: [&str; 10] = [
-    "view", "refresh", "timeline", "identify", "review", "grant", "revoke", "decide", "map",
-    "retry",
+const ROUTES: [&str; 11] = [
+    "view", "refresh", "timeline", "describe", "identify", "review", "grant", "revoke", "decide",
+    "map", "retry",
 ];
 
 #[test]

@@ -6,6 +6,7 @@ mod access;
 mod delivery;
 mod lies;
 mod overview;
+mod rules;
 mod signing;
 #[path = "../server/wire.rs"]
 mod wire;
