@@ -3,13 +3,15 @@
 //! A counter keeps a running sum, and a mark of what that sum was after each earlier moment of
 //! spending. What a window holds is then one subtraction, however many charges it has had.
 
-use std::sync::Arc;
+mod balance;
+
 use std::time::Duration;
 
 use csb_envelope::{Code, Digest, Quoted, Refusal, Timestamp, duration};
 use csb_table::{Table, Tables};
 use serde::{Deserialize, Serialize};
 
+pub use self::balance::{Balance, Limit};
 use super::{Amount, Charge, RuleSource};
 
 /// How many marks one call to [`Budgets::prune`] drops.
@@ -17,83 +19,6 @@ const PRUNE_BATCH: usize = 16;
 
 /// Spending that is dated further ahead than this was dated by a wrong clock, not another replica's.
 const CLOCK_SPREAD: Duration = Duration::from_secs(60);
-
-/// The most that a budget allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Limit {
-    total: Amount,
-    /// The length of its window in seconds, if it has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    per: Option<u64>,
-}
-
-impl Limit {
-    pub(super) fn new(total: Amount, per: Option<Duration>) -> Self {
-        Self {
-            total,
-            per: per.map(|window| window.as_secs()),
-        }
-    }
-
-    /// The most that may be spent.
-    pub fn total(self) -> Amount {
-        self.total
-    }
-
-    /// The length of every window over which the total holds. `None` if it holds for good.
-    pub fn per(self) -> Option<Duration> {
-        self.per.map(Duration::from_secs)
-    }
-}
-
-/// How one budget stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Balance {
-    source: RuleSource,
-    budget: Arc<str>,
-    #[serde(flatten)]
-    limit: Limit,
-    /// What admitted instructions have taken, within the window if there is one.
-    spent: Amount,
-    /// What pending instructions hold.
-    held: Amount,
-    /// The most that the next instruction can take.
-    left: Amount,
-}
-
-impl Balance {
-    /// Whose budget it is.
-    pub fn source(&self) -> &RuleSource {
-        &self.source
-    }
-
-    /// The budget's name.
-    pub fn budget(&self) -> &str {
-        &self.budget
-    }
-
-    /// Its total and its window.
-    pub fn limit(&self) -> Limit {
-        self.limit
-    }
-
-    /// What admitted instructions have taken, within the window if there is one.
-    pub fn spent(&self) -> Amount {
-        self.spent
-    }
-
-    /// What pending instructions hold.
-    pub fn held(&self) -> Amount {
-        self.held
-    }
-
-    /// The most that the next instruction can take.
-    pub fn left(&self) -> Amount {
-        self.left
-    }
-}
 
 /// The counters of one executor's budgets. Each is kept for good, so a renewed grant is not refilled.
 ///
