@@ -54,7 +54,7 @@ mod wording;
 
 pub use allowance::{Allowance, Charge, RuleSource};
 pub use amount::Amount;
-pub use budgets::{Balance, Budgets, Limit};
+pub use budgets::{Balance, Budgets, Limit, SpentAt};
 pub use builders::{Approvers, Budget, Check, Rule};
 pub use quorum::Quorum;
 

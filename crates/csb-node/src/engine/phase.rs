@@ -258,7 +258,7 @@ impl Engine<'_> {
         }
         match has {
             Share::Held => budgets.hold(charges),
-            Share::Spent => budgets.spend(charges, *spent_at.insert(now)),
+            Share::Spent => *spent_at = Some(budgets.spend(charges, now)),
             Share::Nothing => {}
         }
     }

@@ -8,7 +8,7 @@ mod balance;
 use std::time::Duration;
 
 use csb_envelope::{Code, Digest, Quoted, Refusal, Timestamp, duration};
-use csb_table::{Table, Tables};
+use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 pub use self::balance::{Balance, Limit};
@@ -31,6 +31,9 @@ pub struct Budgets {
     /// What a counter's `spent` was at the end of each moment before its `last_spent_at`.
     marks: Table<(Digest, Timestamp), Amount>,
     to_prune: Table<(Timestamp, Digest)>,
+    /// To when each rewind brought its counter back, by the rewind's number.
+    rewinds: Table<(Digest, u64), Timestamp>,
+    next_rewind: Single<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -41,16 +44,14 @@ struct Counter {
     /// The longest window that it has had, in seconds, which is how long its marks are kept.
     longest_window: Option<u64>,
     prune_at: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    rewound: Option<Rewound>,
 }
 
-/// Spending that was dated from `first` to `last` is now dated `to`. A refund must find it there.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Rewound {
-    first: Timestamp,
-    last: Timestamp,
-    to: Timestamp,
+/// When some charges were [spent](Budgets::spend), which a [refund](Budgets::refund) needs to find them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpentAt {
+    time: Timestamp,
+    /// The number of the first rewind that can have moved them.
+    next_rewind: u64,
 }
 
 impl Budgets {
@@ -66,6 +67,8 @@ impl Budgets {
             counters: part.table(0),
             marks: part.table(1),
             to_prune: part.table(2),
+            rewinds: part.table(3),
+            next_rewind: part.single(4),
         }
     }
 
@@ -131,10 +134,14 @@ impl Budgets {
     }
 
     /// Takes `charges` for an instruction that is admitted at `now`.
-    pub fn spend(&mut self, charges: &[Charge], now: Timestamp) {
+    pub fn spend(&mut self, charges: &[Charge], now: Timestamp) -> SpentAt {
         self.edit_each(charges, |budgets, key, counter, amount| {
             budgets.add(key, counter, amount, now);
         });
+        SpentAt {
+            time: now,
+            next_rewind: self.next_rewind.get(),
+        }
     }
 
     fn add(&mut self, key: Digest, counter: &mut Counter, amount: Amount, now: Timestamp) {
@@ -155,12 +162,12 @@ impl Budgets {
     /// Gives back `charges` that were spent at `spent_at`, for an instruction that did nothing.
     ///
     /// It rewrites one mark for each later moment of spending.
-    pub fn refund(&mut self, charges: &[Charge], spent_at: Timestamp) {
+    pub fn refund(&mut self, charges: &[Charge], spent_at: SpentAt) {
         self.edit_each(charges, |budgets, key, counter, amount| {
-            let moved = counter
-                .rewound
-                .filter(|it| (it.first..=it.last).contains(&spent_at));
-            let spent_at = moved.map_or(spent_at, |it| it.to);
+            let rewinds = budgets
+                .rewinds
+                .range((key, spent_at.next_rewind)..=(key, u64::MAX));
+            let spent_at = rewinds.fold(spent_at.time, |time, (_, to)| time.min(to));
             let since = budgets.marks.range((key, spent_at)..=(key, Timestamp::MAX));
             for (place, spent) in Vec::from_iter(since) {
                 budgets.marks.insert(place, spent - amount);
@@ -184,16 +191,10 @@ impl Budgets {
             };
             let ahead = Vec::from_iter(self.marks.range((key, to)..=(key, Timestamp::MAX)));
             ahead.iter().for_each(|(place, _)| self.marks.remove(place));
-            let last = std::mem::replace(&mut counter.last_spent_at, to);
-            let first = ahead.first().map_or(last, |((_, at), _)| *at);
-            counter.rewound = Some(match counter.rewound {
-                Some(earlier) => Rewound {
-                    first: first.min(earlier.first),
-                    last: last.max(earlier.last),
-                    to: to.min(earlier.to),
-                },
-                None => Rewound { first, last, to },
-            });
+            counter.last_spent_at = to;
+            let number = self.next_rewind.get();
+            self.rewinds.insert((key, number), to);
+            self.next_rewind.set(number + 1);
             self.set_prune_at(key, &mut counter, Some(now));
             self.counters.insert(key, counter);
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use csb_conflict::Arrival;
-use csb_envelope::{Did, Digest, Timestamp};
+use csb_envelope::{Did, Digest};
 use csb_sig::KeyRef;
-use csb_sig::rules::{Charge, Quorum};
+use csb_sig::rules::{Charge, Quorum, SpentAt};
 use serde::{Deserialize, Serialize};
 
 /// What an instruction takes from budgets.
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Spending {
     pub(crate) charges: Arc<[Charge]>,
     /// When it was admitted. Until then the charges are only held.
-    pub(crate) spent_at: Option<Timestamp>,
+    pub(crate) spent_at: Option<SpentAt>,
 }
 
 /// The approvals that an instruction needs, and those that it has.
