@@ -17,6 +17,10 @@ use super::{Amount, Charge, RuleSource};
 /// How many marks one call to [`Budgets::prune`] drops.
 const PRUNE_BATCH: usize = 16;
 
+/// How long a mark outlasts its window. Without it, a clock that steps back would find all that was
+/// ever spent within the window.
+const GRACE: Duration = Duration::from_secs(3600);
+
 /// Spending that is dated further ahead than this was dated by a wrong clock, not another replica's.
 const CLOCK_SPREAD: Duration = Duration::from_secs(60);
 
@@ -152,7 +156,11 @@ impl Budgets {
             self.marks
                 .insert((key, counter.last_spent_at), counter.spent);
             if counter.prune_at.is_none() {
-                self.set_prune_at(key, counter, Some(now + Duration::from_secs(window)));
+                self.set_prune_at(
+                    key,
+                    counter,
+                    Some(now + Duration::from_secs(window) + GRACE),
+                );
             }
         }
         counter.spent = counter.spent + amount;
@@ -213,7 +221,10 @@ impl Budgets {
         }
     }
 
-    /// Drops a few marks that no window reaches at `now`. No answer depends on it.
+    /// Drops a few marks that no window has reached for an hour.
+    ///
+    /// If a renewal then makes the window longer, the spending that they dated counts as the oldest
+    /// that is still dated, until that has left the new window.
     pub fn prune(&mut self, now: Timestamp) {
         let Some(((_, key), ())) = self.to_prune.first().filter(|((at, _), ())| *at <= now) else {
             return;
@@ -226,7 +237,8 @@ impl Budgets {
         let times: Vec<_> = marks.map(|((_, at), _)| at).take(PRUNE_BATCH + 1).collect();
         // A mark is needed until the next one has left the window too.
         let next_times = times.iter().copied().skip(1).chain([counter.last_spent_at]);
-        let mut ends = (times.iter().zip(next_times)).map(|(at, next)| (*at, next + window));
+        let mut ends =
+            (times.iter().zip(next_times)).map(|(at, next)| (*at, next + window + GRACE));
         let mut prune_at = None;
         for (at, needed_until) in ends.by_ref().take(PRUNE_BATCH) {
             if now < needed_until {
