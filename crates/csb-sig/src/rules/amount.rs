@@ -27,6 +27,9 @@ impl Amount {
     /// The largest total of a budget, 10^27.
     pub(super) const MAX_TOTAL: Self = Self(ONE.pow(4));
 
+    /// A sum past this, 10^29, is close to where addition stops.
+    pub(super) const MAX_SUM: Self = Self(Self::MAX_TOTAL.0 * 100);
+
     /// The amount that `number` is in its JCS form, which is all that a signature covers.
     pub fn from_number(number: f64) -> Option<Self> {
         #[expect(

@@ -99,6 +99,7 @@ impl Budgets {
     fn taken(&self, key: Digest, limit: Limit, now: Timestamp) -> (Amount, Amount) {
         let counter = self.counters.get(&key).unwrap_or_default();
         let before_window = match limit.per() {
+            _ if counter.spent > Amount::MAX_SUM => Amount::ZERO,
             Some(window) if counter.last_spent_at + window <= now => counter.spent,
             Some(window) => self.spent_by(key, now - window),
             None => Amount::ZERO,
