@@ -101,7 +101,8 @@ impl FromStr for Amount {
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let padded = format!("{}.{:0DECIMALS$}", self.0 / ONE, self.0 % ONE);
-        f.pad(padded.trim_end_matches('0').trim_end_matches('.'))
+        // `pad` would take a precision as a length, and print 1234 under `{:.2}` as 12.
+        f.pad_integral(true, "", padded.trim_end_matches('0').trim_end_matches('.'))
     }
 }
 
