@@ -193,8 +193,13 @@ impl Engine<'_> {
 
         let event = transition.record(&task, grant.as_deref());
         let record = event.map(|event| self.record(event, task.private));
-        if let Some(record) = record.filter(|_| transition.is_verdict()) {
-            task.audit_id = record;
+        match record {
+            Some(record) if transition.is_verdict() => {
+                let earlier = std::mem::replace(&mut task.audit_id, record);
+                task.known_by.extend((!is_new).then_some(earlier));
+            }
+            Some(record) if matches!(transition, Transition::Start) => task.known_by.push(record),
+            _ => {}
         }
         match is_new {
             true => self.state.instructions.add(&task),

@@ -1,4 +1,5 @@
 use csb_envelope::Digest;
+use csb_mem::AuditId;
 
 use crate::engine::state::task::Outcome;
 
@@ -8,6 +9,7 @@ pub struct Report {
     pub(super) failure: Option<String>,
     pub(super) not_acted: bool,
     pub(super) output: Option<Digest>,
+    pub(super) attempt: Option<AuditId>,
 }
 
 impl Report {
@@ -19,6 +21,7 @@ impl Report {
             failure: None,
             not_acted: false,
             output: None,
+            attempt: None,
         }
     }
 
@@ -28,6 +31,7 @@ impl Report {
             failure: Some(reason.chars().take(Self::MAX_REASON_CHARS).collect()),
             not_acted: false,
             output: None,
+            attempt: None,
         }
     }
 
@@ -35,11 +39,23 @@ impl Report {
     ///
     /// Its amounts go back to their budgets and its use to its grant, and the sender may send it
     /// again under the same `jti`. If any of it may have happened, report [`failed`](Self::failed).
+    ///
+    /// If the report can arrive twice, name its [attempt](Self::for_attempt).
     pub fn not_acted(reason: &str) -> Self {
         Self {
             not_acted: true,
             ..Self::failed(reason)
         }
+    }
+
+    /// Names the attempt that it is about, by the audit id of its verdict or of its [start](crate::Node::start).
+    ///
+    /// A retry after `not_acted` has the same instruction id. A report that names the earlier attempt
+    /// is then refused as `replayed`, and cannot give back what the retry has spent.
+    #[must_use]
+    pub fn for_attempt(mut self, audit_id: AuditId) -> Self {
+        self.attempt = Some(audit_id);
+        self
     }
 
     /// Binds what it produced to the signed result. Only the hash is kept.

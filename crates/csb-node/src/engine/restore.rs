@@ -46,7 +46,10 @@ impl State {
                     .collect::<Vec<_>>()
                 {
                     next = Renumbered::Task(number);
+                    let earlier = task.audit_id;
                     if renumber(&mut task.audit_id) {
+                        task.known_by
+                            .extend(task.phase().is_open().then_some(earlier));
                         self.instructions.update(&task);
                     }
                 }

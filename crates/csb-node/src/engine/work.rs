@@ -92,9 +92,22 @@ impl Engine<'_> {
         Ok((task, record))
     }
 
-    /// The task of `id`, if the host may report on it.
-    pub(crate) fn reportable(&mut self, id: InstructionId) -> Result<Task, Refusal> {
+    /// The task of `id`, if the host may give `report` on it.
+    pub(crate) fn reportable(
+        &mut self,
+        id: InstructionId,
+        report: &Report,
+    ) -> Result<Task, Refusal> {
         let task = self.recheck(id)?;
+        let is_foreign =
+            |named: &AuditId| *named != task.audit_id && !task.known_by.contains(named);
+        if let Some(named) = report.attempt.filter(is_foreign) {
+            return Err(Refusal::new(
+                Code::Replayed,
+                format!("{named} is no verdict or start of the latest attempt at {id}"),
+                "Report on each attempt once, with the audit id of its verdict or of its start.",
+            ));
+        }
         match task.phase() {
             Phase::Admitted | Phase::Started => {}
             Phase::Lapsed | Phase::Stopped(_) if task.late_report.is_none() => {}

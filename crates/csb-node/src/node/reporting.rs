@@ -116,7 +116,7 @@ impl Node {
             // Another domain's sender gets a signed result. A signer may block, so that is signed
             // between two steps, and signed again if the instruction was stopped meanwhile.
             let step = self.write(|engine| {
-                let task = engine.reportable(id)?;
+                let task = engine.reportable(id, &report)?;
                 let finished = task.finished(report.outcome());
                 let signed = result
                     .take()

@@ -38,6 +38,9 @@ pub(crate) struct Task {
     pub(crate) forget_at: Timestamp,
     /// The record of its verdict.
     pub(crate) audit_id: AuditId,
+    /// The other records by which the host may know this attempt: earlier verdicts, and its start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) known_by: Vec<AuditId>,
     phase: Phase,
     /// Whether `[resources]` must list its resource. What 0.1.0 took on goes on without that.
     #[serde(default)]
@@ -175,6 +178,7 @@ impl Task {
             expires_at,
             forget_at: expires_at + retry_window,
             audit_id: AuditId::new(0),
+            known_by: Vec::new(),
             phase: Phase::Admitted,
             must_be_listed: true,
             late_report: None,
