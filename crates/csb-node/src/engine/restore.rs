@@ -184,6 +184,10 @@ impl Engine<'_> {
                 if ours.phase().is_pending() {
                     self.state.budgets.release(ours.charges());
                 }
+                // It may have run here, though the old store has it as refused or not acted on.
+                if let Some(spent) = self.state.spent_id(&ours) {
+                    self.state.instructions.spend(spent);
+                }
                 self.state.contents.remove(task.id);
                 self.stop_asking_approvers(task.id);
                 self.to_withdraw.push(task.id);
