@@ -112,7 +112,7 @@ impl Engine<'_> {
         );
     }
 
-    fn check_not_rolled_back(&self) -> Result<(), Refusal> {
+    pub(crate) fn check_not_rolled_back(&self) -> Result<(), Refusal> {
         match self.is_rolled_back {
             true => Err(verdict::unavailable(csb_store::Error::RolledBack)),
             false => Ok(()),

@@ -5,10 +5,12 @@ use csb_sig::rules::{Balance, RuleSource};
 use csb_sig::{Chain, Order, VerifiedChain};
 
 use crate::engine::dry_run::DryRun;
+use crate::engine::state::State;
 use crate::engine::state::grants::Includes;
 use crate::error::Error;
 use crate::node::Node;
 use crate::node::granting::GRANTS_PER_LOCK;
+use crate::node::steps::STEPS_PER_CALL;
 
 /// The budgets that an executor counts, from [`Node::budgets`].
 ///
@@ -27,24 +29,30 @@ impl Node {
     /// It checks the chain's signatures, revocations, blocks, trust, every rule and every budget, and
     /// the error is the refusal that the order would get. It does not look for conflicts.
     pub fn dry_run(&self, chain: &Chain, order: &Order) -> Result<DryRun, Error> {
-        self.take_current_config()?;
+        self.bring_budgets_up_to_date()?;
         Ok(self.read(|state| state.dry_run(chain, order, self.now()))??)
     }
 
-    /// Makes a read see the latest `config.toml`, and the holds that have expired.
-    fn take_current_config(&self) -> Result<(), Error> {
+    /// Makes a read see the latest `config.toml`, and the holds that have expired. A store that was
+    /// rolled back may have lost spending, so it is an error.
+    fn bring_budgets_up_to_date(&self) -> Result<(), Error> {
         self.0.config.refresh()?;
-        match self.read_authority(|state, now| (now < state.next_due(now)).then_some(()))? {
-            Some(()) => Ok(()),
-            None => self.write(|_| Ok(())),
+        let is_due = |state: &State, now| state.next_due(now) <= now;
+        if self
+            .read_authority(|state, now| (!is_due(state, now)).then_some(()))?
+            .is_some()
+        {
+            return Ok(());
         }
+        self.work_while(STEPS_PER_CALL, is_due)?;
+        self.write(|engine| engine.check_not_rolled_back())
     }
 }
 
 impl Budgets<'_> {
     /// The budgets of the executor's [own rules](crate::OwnRules).
     pub fn own(self) -> Result<Vec<Balance>, Error> {
-        self.0.take_current_config()?;
+        self.0.bring_budgets_up_to_date()?;
         self.0.read(|state| state.own_balances(self.0.now()))
     }
 
@@ -54,7 +62,7 @@ impl Budgets<'_> {
     pub fn of(self, chain: &Chain) -> Result<Vec<Balance>, Error> {
         let (node, now) = (self.0, self.0.now());
         let verified = VerifiedChain::verify(chain, &*node.directory()?, node.did(), now)?;
-        node.take_current_config()?;
+        node.bring_budgets_up_to_date()?;
         node.read(|state| {
             let of = |link: &csb_sig::Link| {
                 state.balances(
@@ -76,7 +84,7 @@ impl Budgets<'_> {
         party: Option<&Did>,
         after: Option<u64>,
     ) -> Result<(Vec<Balance>, Option<u64>), Error> {
-        self.0.take_current_config()?;
+        self.0.bring_budgets_up_to_date()?;
         let (now, after) = (self.0.now(), after.unwrap_or(0));
         let own = self.0.did();
         let view = party.map(|did| self.0.view(did));
