@@ -184,7 +184,11 @@ fn is_covered(allowance: &Allowance, task: &Task) -> bool {
     let held = task.charges();
     let awaited = task.approvals.as_ref().map_or(&[][..], |it| &it.quorums);
     let holds = |charge: &csb_sig::rules::Charge| {
-        (held.iter()).any(|own| own.shares_counter_with(charge) && own.amount() >= charge.amount())
+        (held.iter()).any(|own| {
+            own.shares_counter_with(charge)
+                && own.amount() >= charge.amount()
+                && own.limit().is_within(charge.limit())
+        })
     };
     let awaits = |quorum: &Quorum| {
         let is_as_strict = |own: &Quorum| {

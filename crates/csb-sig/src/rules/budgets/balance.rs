@@ -34,6 +34,12 @@ impl Limit {
     pub fn per(self) -> Option<Duration> {
         self.per.map(Duration::from_secs)
     }
+
+    /// Whether all spending that keeps to this limit keeps to `other` too.
+    pub fn is_within(self, other: Self) -> bool {
+        let window = |limit: Self| limit.per.unwrap_or(u64::MAX);
+        self.total <= other.total && window(self) >= window(other)
+    }
 }
 
 /// How one budget stands.
