@@ -1,6 +1,7 @@
 //! `csb-sig` through its public API, on a passed-in clock.
 #![cfg(test)]
 
+mod budgets;
 mod caps;
 mod cast;
 mod chains;
