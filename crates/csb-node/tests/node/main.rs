@@ -5,6 +5,7 @@ mod admitting;
 mod approvals;
 mod backlog;
 mod binding;
+mod budgets;
 mod cache;
 mod clock_jumps;
 mod confirmations;
