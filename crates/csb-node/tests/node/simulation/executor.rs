@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use super::facts::*;
 use super::model::Model;
+use super::shop::Shop;
 use crate::domains::rule;
 
 pub(super) struct Executor {
@@ -14,6 +15,7 @@ pub(super) struct Executor {
     pub(super) home: TempDir,
     pub(super) backup: Option<TempDir>,
     pub(super) model: Model,
+    pub(super) shop: Shop,
     pub(super) undelivered: Vec<Letter>,
 }
 
@@ -24,7 +26,7 @@ pub(super) fn domain(number: usize) -> Domain {
 impl Executor {
     pub(super) const CONFIG: &str = "memory.retention = '1d'";
 
-    pub(super) fn new(number: usize, actors: &[Node], clock: &ManualClock) -> Self {
+    pub(super) fn new(number: usize, actors: &[Node], clock: &ManualClock, seed: u64) -> Self {
         let (home, did) = (
             TempDir::new().unwrap(),
             format!("{}:agent:exec", domain(number)),
@@ -48,6 +50,11 @@ impl Executor {
                 .unwrap();
         }
         Self {
+            shop: Shop::new(
+                &node,
+                DOMAINS[number],
+                100 + seed * 3 + u64::try_from(number).unwrap(),
+            ),
             node,
             home,
             backup: None,
@@ -74,7 +81,12 @@ impl Executor {
         let mut events = Vec::new();
         for event in self.node.events().unwrap() {
             assert!(self.node.ack_event(event.id()).unwrap());
-            events.extend(event.verdict().map(|it| (event.kind(), it.clone())));
+            if !self
+                .shop
+                .follow(event.kind(), event.instruction_id(), facts.latest)
+            {
+                events.extend(event.verdict().map(|it| (event.kind(), it.clone())));
+            }
         }
         // This comes first, since a recheck would make up for an event that the node had missed.
         self.model.follow(events, facts);

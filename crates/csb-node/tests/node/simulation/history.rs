@@ -56,7 +56,7 @@ impl History {
                 grants: Vec::new(),
             },
             executors: (0..DOMAINS.len())
-                .map(|at| Executor::new(at, &actors, &clock))
+                .map(|at| Executor::new(at, &actors, &clock, seed))
                 .collect(),
             actors,
             clock,
@@ -75,6 +75,8 @@ impl History {
         for executor in self.executors {
             executor.node.ledger().audit(&Checks::new()).unwrap();
             self.seen.extend(executor.model.seen);
+            self.seen
+                .extend(executor.shop.books.seen.into_iter().map(String::from));
         }
         self.seen
     }
@@ -106,6 +108,11 @@ impl History {
         for executor in &mut self.executors {
             executor.compare(&self.facts);
         }
+    }
+
+    pub(super) fn step_shop(&mut self) {
+        let executor = &mut self.executors[self.here];
+        executor.shop.step(&executor.node, &self.facts);
     }
 
     pub(super) fn below(&mut self, bound: usize) -> usize {

@@ -56,6 +56,10 @@ impl History {
         let ahead = self.one_of(&[HOUR * 2, DAY * 30, DAY * 3650]);
         self.clock.set(self.facts.now + ahead);
         self.executors[self.here].node.tick().unwrap();
+        self.executors[self.here]
+            .shop
+            .books
+            .expire(self.facts.now + ahead);
         if self.below(2) == 0 {
             self.restart();
         }
