@@ -1,29 +1,24 @@
 //! Eight processes race on one budget, and are killed at random.
-//!
-//! Each racer is this test's own program, run again with `CSB_RACER` set. It prints a line before
-//! and after each call, so the test knows what it was told and which call a kill cut off.
 #![cfg(unix)]
 
+mod racer;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Sender, channel};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use csb_envelope::{Code, InstructionId};
 use csb_mem::{AuditId, EventKind};
-use csb_node::{Builder, ManualClock, Node, Report, Status, Verdict};
+use csb_node::{Builder, ManualClock, Node};
 use csb_sig::rules::{Amount, Approvers, Budget};
 use csb_sig::{Chain, Constraints};
 use csb_store::Checks;
-use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::staff::{Dice, answer, ask, delegate, member, terms_at};
+use self::racer::{Job, Line, Racer, run_racer};
+use super::staff::{Dice, ask, delegate, member, terms_at};
 use crate::refunds::refund_rule;
 use crate::world::{EXECUTOR, START, admitted, events, refused, secs};
 
@@ -98,170 +93,6 @@ fn builder() -> Builder {
 
 fn number(billionths: u64) -> f64 {
     format!("{billionths}e-9").parse().unwrap()
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Job {
-    home: String,
-    racer: usize,
-    seed: u64,
-    /// The turn to begin with, which a kill may have cut off.
-    turn: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-enum Line {
-    Calling {
-        turn: u64,
-        id: InstructionId,
-        gives_back: bool,
-    },
-    Told {
-        id: InstructionId,
-        kind: EventKind,
-        record: AuditId,
-        amount: u64,
-    },
-    Returned {
-        is_over_budget: bool,
-    },
-}
-
-fn say(line: &Line) {
-    println!("\n@{}", serde_json::to_string(line).unwrap());
-}
-
-fn run_racer(job: &Job) {
-    let node = builder().open(&job.home).unwrap();
-    let chain = fs::read_to_string(format!("{}/chain-{}", job.home, job.racer)).unwrap();
-    let chain: Chain = chain.parse().unwrap();
-    let (owner, sender) = (member("home", 0), member("home", 2 + job.racer));
-    for turn in job.turn.. {
-        let jti = format!("{}-{}-{turn}", job.seed, job.racer);
-        let id = InstructionId::new(sender.did(), &jti);
-        let mut dice = Dice(jti.bytes().fold(0_u64, |sum, byte| {
-            sum.wrapping_mul(257).wrapping_add(byte.into())
-        }));
-        let amount = 1 + u64::try_from(dice.below(1_400_000_000)).unwrap();
-        let call = |gives_back| {
-            say(&Line::Calling {
-                turn,
-                id,
-                gives_back,
-            })
-        };
-        let told = |kind, record| {
-            say(&Line::Told {
-                id,
-                kind,
-                record,
-                amount,
-            })
-        };
-        let tell = |verdict: &Verdict| match (verdict.status(), verdict.code()) {
-            (Status::Admitted, _) => told(EventKind::Admitted, verdict.audit_id().unwrap()),
-            (Status::Pending, _) => told(EventKind::Pending, verdict.audit_id().unwrap()),
-            (Status::Duplicate, _) | (_, Some(Code::OverBudget | Code::Declined)) => {
-                say(&Line::Returned {
-                    is_over_budget: verdict.code() == Some(Code::OverBudget),
-                });
-            }
-            _ => panic!("{verdict}"),
-        };
-        for _attempt in 0..2 {
-            call(false);
-            let mut verdict = ask(&node, &sender, &chain, &jti, number(amount));
-            tell(&verdict);
-            if verdict.status() == Status::Pending && dice.below(8) > 0 {
-                call(false);
-                answer(&node, &owner, id, dice.below(3) > 0).unwrap();
-                verdict = node.recheck(id);
-                tell(&verdict);
-            }
-            if verdict.admitted().is_none() || dice.below(4) > 0 {
-                break;
-            }
-            call(true);
-            let report = Report::not_acted("busy").for_attempt(verdict.audit_id().unwrap());
-            told(EventKind::NotActed, node.finish(id, report).unwrap());
-        }
-    }
-}
-
-struct Racer {
-    job: Job,
-    child: Child,
-    lines: Option<JoinHandle<Vec<Line>>>,
-}
-
-impl Racer {
-    /// `progress` hears of each line: whose it is, and whether it tells of a full budget.
-    fn start(job: Job, progress: Sender<(usize, bool)>) -> Self {
-        let mut child = Command::new(env::current_exe().unwrap())
-            .args([
-                thread::current().name().unwrap(),
-                "--exact",
-                "--ignored",
-                "--nocapture",
-            ])
-            .env("CSB_RACER", serde_json::to_string(&job).unwrap())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (output, racer) = (BufReader::new(child.stdout.take().unwrap()), job.racer);
-        let lines = thread::spawn(move || {
-            let parse = |text: String| serde_json::from_str(text.strip_prefix('@')?).ok();
-            let tell = |line: &Line| {
-                _ = progress.send((
-                    racer,
-                    matches!(
-                        line,
-                        Line::Returned {
-                            is_over_budget: true
-                        }
-                    ),
-                ))
-            };
-            output
-                .lines()
-                .map(Result::unwrap)
-                .filter_map(parse)
-                .inspect(tell)
-                .collect()
-        });
-        Self {
-            job,
-            child,
-            lines: Some(lines),
-        }
-    }
-
-    /// Returns all that it printed.
-    fn kill(&mut self, counts: &mut Counts) -> Vec<Line> {
-        self.child.kill().unwrap();
-        assert_eq!(
-            self.child.wait().unwrap().signal(),
-            Some(9),
-            "a racer failed"
-        );
-        let lines = self.lines.take().unwrap().join().unwrap();
-        count(counts, "kills");
-        if matches!(lines.last(), Some(Line::Calling { .. })) {
-            count(counts, "kills in a call");
-        }
-        for line in &lines {
-            if let Line::Calling { turn, .. } = line {
-                self.job.turn = *turn;
-            }
-        }
-        lines
-    }
-}
-
-impl Drop for Racer {
-    fn drop(&mut self) {
-        _ = (self.child.kill(), self.child.wait());
-    }
 }
 
 /// A home where a lead has the budget, and shares it with a sub-agent for each racer.
