@@ -43,6 +43,9 @@ pub(crate) enum Command {
         /// Nothing of it was done, for this reason: its amounts, its use and its jti come back
         #[arg(long, value_name = "REASON", conflicts_with_all = ["failed", "output"])]
         not_acted: Option<String>,
+        /// The audit id of the verdict or start that this is about; --not-acted needs it on a retry
+        #[arg(long, value_name = "AUDIT_ID")]
+        attempt: Option<csb::mem::AuditId>,
         /// Bind this output, of up to 64 MiB, to the signed result, by its hash
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
@@ -94,6 +97,7 @@ impl Command {
                 id,
                 failed,
                 not_acted,
+                attempt,
                 output,
             } => {
                 let (mut report, outcome) = match (&failed, &not_acted) {
@@ -107,7 +111,8 @@ impl Command {
                     report = report.with_output(input::bulk(&path, MAX_OUTPUT_BYTES, next_step)?);
                 }
                 let node = context.node()?;
-                let audit_id = node.finish(id, report)?;
+                let audit_id =
+                    node.finish(id, attempt.into_iter().fold(report, Report::for_attempt))?;
                 if let Some(stop) = node
                     .recheck(id)
                     .refusal()

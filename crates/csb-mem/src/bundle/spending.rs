@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use csb_envelope::Timestamp;
-use csb_sig::rules::{Budgets, Charge};
+use csb_sig::rules::{Budgets, Charge, SpentAt};
 
 use crate::{AuditId, Error, Leaf};
 
@@ -28,7 +28,7 @@ struct Request {
     /// Where its windows ended when it was checked.
     counted_at: Timestamp,
     admitted: Option<AuditId>,
-    spent_at: Timestamp,
+    spent_at: Option<SpentAt>,
 }
 
 struct Step {
@@ -52,7 +52,7 @@ impl Spending {
             charges: charges.into(),
             counted_at,
             admitted: None,
-            spent_at: Timestamp::default(),
+            spent_at: None,
         });
         self.note(leaf, ticket, Change::Hold);
         ticket
@@ -110,10 +110,13 @@ impl Spending {
                 }
                 Change::Spend => {
                     budgets.release(charges);
-                    budgets.spend(charges, date);
-                    request.spent_at = date;
+                    request.spent_at = Some(budgets.spend(charges, date));
                 }
-                Change::GiveBack => budgets.refund(charges, request.spent_at),
+                Change::GiveBack => {
+                    if let Some(spent_at) = request.spent_at {
+                        budgets.refund(charges, spent_at);
+                    }
+                }
             }
         }
         Ok(())

@@ -274,9 +274,16 @@ impl Engine<'_> {
         allowance: &mut Allowance,
         invocation: Option<&Invocation>,
     ) -> Result<Option<String>, Refusal> {
+        let only_noted = localised.is_only_noted();
         let (state, task, now) = (&mut *self.state, &mut localised.task, self.now);
         let parties = (task.principals(), &*localised.domains);
-        state.add_own_rules(allowance, task.instruction.as_ref(), parties, now)?;
+        state.add_own_rules(
+            allowance,
+            task.instruction.as_ref(),
+            parties,
+            only_noted,
+            now,
+        )?;
         state.budgets.rewind(allowance.charges(), state.latest(now));
         state.check_affordable(allowance, now)?;
         // A legacy message has no `instruction`, so it meets no rule.

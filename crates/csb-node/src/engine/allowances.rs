@@ -7,6 +7,7 @@ use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
 use serde_json::json;
 
 use crate::config::own_rules::is_named;
+use crate::engine::standing::Localised;
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::duties::{Approvals, Spending};
@@ -14,11 +15,15 @@ use crate::engine::state::task::Task;
 
 impl State {
     /// Adds what the executor's own rules ask of an instruction that comes from or through `domains`.
+    ///
+    /// One that is `only_noted` must pass them. It takes nothing from their budgets and awaits nobody, or
+    /// a domain that may run nothing here could use those up.
     pub(super) fn add_own_rules(
         &self,
         allowance: &mut Allowance,
         instruction: Option<&Instruction>,
         (principals, domains): (&[Did], &[Domain]),
+        only_noted: bool,
         now: Timestamp,
     ) -> Result<(), Refusal> {
         if self.config.policy.is_empty() {
@@ -35,6 +40,9 @@ impl State {
                     (&self.did, &origins),
                 )?;
             }
+        }
+        if only_noted {
+            allowance.waive_own();
         }
         Ok(())
     }
@@ -62,25 +70,26 @@ impl State {
             .is_some()
     }
 
-    /// Checks that the executor's own rules still allow an open `task`. While it is pending they must
+    /// Checks that the executor's own rules still allow an open task. While it is pending they must
     /// also ask no more than it was taken on with, and it loses the approvals that no longer count.
     pub(super) fn review_duties(
         &self,
-        task: &mut Task,
-        domains: &[Domain],
+        fresh: &mut Localised,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let mut own = Allowance::default();
+        let (mut own, only_noted, task) =
+            (Allowance::default(), fresh.is_only_noted(), &mut fresh.task);
         self.add_own_rules(
             &mut own,
             task.instruction.as_ref(),
-            (task.principals(), domains),
+            (task.principals(), &fresh.domains),
+            only_noted,
             now,
         )?;
         if !task.phase().is_pending() {
             return Ok(());
         }
-        if !is_covered(&own, task) || self.is_over_new_limit(&own, task, now) {
+        if !is_covered(&own, task) {
             return Err(Refusal::new(
                 Code::ConstraintViolation,
                 "the executor's own rules have changed while it waited, and now ask more of it",
@@ -95,16 +104,6 @@ impl State {
             self.check_attainable(&approvals.quorums)?;
         }
         Ok(())
-    }
-
-    /// Whether a limit that has changed since `task` took its hold leaves no room for it.
-    fn is_over_new_limit(&self, own: &Allowance, task: &Task, now: Timestamp) -> bool {
-        let mut changed = (own.charges().iter()).filter(|it| !task.charges().contains(it));
-        changed.any(|charge| {
-            let (source, limit) = (charge.source(), charge.limit());
-            let balance = (self.budgets).balance(source, charge.budget(), limit, self.latest(now));
-            balance.spent() + balance.held() > limit.total()
-        })
     }
 
     /// What the first record of `task` must add to its tokens, for an auditor to reach `allowance` again.

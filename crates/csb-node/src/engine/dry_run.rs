@@ -73,6 +73,7 @@ impl State {
             &mut allowance,
             order.instruction(),
             (&principals, assessment.domains()),
+            assessment.level() == Level::Inform && assessment.unconfirmed().is_empty(),
             now,
         )?;
         self.check_affordable(&allowance, now)?;

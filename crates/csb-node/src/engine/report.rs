@@ -40,7 +40,7 @@ impl Report {
     /// Its amounts go back to their budgets and its use to its grant, and the sender may send it
     /// again under the same `jti`. If any of it may have happened, report [`failed`](Self::failed).
     ///
-    /// If the report can arrive twice, name its [attempt](Self::for_attempt).
+    /// On such a retry, a further `not_acted` must name its [attempt](Self::for_attempt).
     pub fn not_acted(reason: &str) -> Self {
         Self {
             not_acted: true,

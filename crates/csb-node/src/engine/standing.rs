@@ -31,6 +31,13 @@ pub(super) struct Localised {
     pub(super) domains: Vec<Domain>,
 }
 
+impl Localised {
+    /// Whether it only informs, and no confirmation can change that.
+    pub(super) fn is_only_noted(&self) -> bool {
+        self.task.local_level() == Level::Inform && !self.awaits_mapping
+    }
+}
+
 /// What has become of an open instruction since it was last looked at.
 pub(super) enum Finding {
     Unchanged,
@@ -129,7 +136,7 @@ impl State {
     /// Runs again every check that can change, and returns the task as it would be taken on now.
     pub(super) fn reassess(&self, task: &Task, now: Timestamp) -> Result<Localised, Refusal> {
         let mut fresh = self.reassess_authority(task, now)?;
-        self.review_duties(&mut fresh.task, &fresh.domains, now)?;
+        self.review_duties(&mut fresh, now)?;
         Ok(fresh)
     }
 

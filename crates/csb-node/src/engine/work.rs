@@ -113,6 +113,15 @@ impl Engine<'_> {
             Phase::Lapsed | Phase::Stopped(_) if task.late_report.is_none() => {}
             _ => return Err(out_of_turn(&task)),
         }
+        if report.not_acted && report.attempt.is_none() && task.is_later_attempt {
+            return Err(Refusal::new(
+                Code::Replayed,
+                format!(
+                    "an earlier attempt at {id} was not acted on, and this report does not say which attempt it means"
+                ),
+                "Name the audit id of the attempt's verdict or start: `--attempt`, `\"attempt\"` or `Report::for_attempt`.",
+            ));
+        }
         task.check_runnable().map(|()| task)
     }
 

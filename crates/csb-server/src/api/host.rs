@@ -107,10 +107,15 @@ pub(super) async fn finish(
 }
 
 fn read_report(bytes: &[u8]) -> Result<Report, Refusal> {
-    const SHAPE: &str = r#"Send {"outcome":"completed"}, or "failed" or "not_acted" with a "reason". An "output" is optional."#;
+    const SHAPE: &str = r#"Send {"outcome":"completed"}, or "failed" or "not_acted" with a "reason". An "output" and an "attempt" are optional."#;
     let object = json::parse_object(bytes)?;
     let members = Members::of(&object);
-    check_members(&object, "a report", &["outcome", "reason", "output"], SHAPE)?;
+    check_members(
+        &object,
+        "a report",
+        &["outcome", "reason", "output", "attempt"],
+        SHAPE,
+    )?;
     let report = match (
         members.required("outcome", json::text)?,
         members.optional("reason", json::text)?,
@@ -125,6 +130,8 @@ fn read_report(bytes: &[u8]) -> Result<Report, Refusal> {
             ));
         }
     };
+    let attempt = members.optional("attempt", json::parsed)?;
+    let report = attempt.into_iter().fold(report, Report::for_attempt);
     let output = members.optional("output", json::text)?;
     Ok(output.into_iter().fold(report, Report::with_output))
 }

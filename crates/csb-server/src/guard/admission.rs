@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::Guard;
 use super::agent::{Agent, no_answer};
+use super::answer::not_acted;
 use super::call::Call;
 use super::follow_up::FollowUp;
 use super::reply::Fault;
@@ -100,7 +101,8 @@ impl Guard {
                 Ok((id, verdict, forwarded, follow_up))
             }
             Err(refusal) => {
-                self.finish(id, Report::not_acted(refusal.reason())).await;
+                self.finish(id, not_acted(verdict.audit_id(), &refusal))
+                    .await;
                 Err(refuse(refusal, Some(id)))
             }
         }

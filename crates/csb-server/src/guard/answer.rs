@@ -2,6 +2,7 @@ use axum::body::{Bytes, to_bytes};
 use axum::http::StatusCode;
 use axum::response::Response;
 use csb_envelope::Refusal;
+use csb_mem::AuditId;
 use csb_node::{Report, Verdict};
 
 use super::agent::{Agent, MAX_ANSWER_BYTES, fault_in, no_answer};
@@ -18,10 +19,11 @@ pub(super) enum Answer {
 
 impl Answer {
     pub(super) async fn of(agent: Agent, call: String, verdict: Verdict) -> Self {
+        let attempt = verdict.audit_id();
         let response = agent.instruct(call, verdict).await;
         if let Some(refusal) = fault_in(&response) {
             let report = match response.extensions().get::<Unreached>() {
-                Some(Unreached) => Some(Report::not_acted(refusal.reason())),
+                Some(Unreached) => Some(not_acted(attempt, &refusal)),
                 None if response.status() == StatusCode::BAD_GATEWAY => None,
                 None => Some(Report::failed(refusal.reason())),
             };
@@ -36,4 +38,9 @@ impl Answer {
             Err(_) => Self::None(no_answer(), None),
         }
     }
+}
+
+/// The report that nothing came of the verdict recorded as `attempt`, because of `refusal`.
+pub(super) fn not_acted(attempt: Option<AuditId>, refusal: &Refusal) -> Report {
+    (attempt.into_iter()).fold(Report::not_acted(refusal.reason()), Report::for_attempt)
 }

@@ -151,6 +151,14 @@ impl Allowance {
         .map_err(|refusal| refusal.within(source))
     }
 
+    /// Drops the charges and quorums of the executor's own rules, for an instruction that will run nothing.
+    pub fn waive_own(&mut self) {
+        let is_of_grant = |source: &RuleSource| matches!(source, RuleSource::Grant(_));
+        self.deciding.retain(|(source, _)| is_of_grant(source));
+        self.charges.retain(|charge| is_of_grant(&charge.source));
+        self.quorums.retain(|quorum| is_of_grant(&quorum.source));
+    }
+
     /// Checks `constraints` as [`Constraints::check`] does.
     pub(crate) fn check_alone(
         constraints: &Constraints,

@@ -219,10 +219,14 @@ impl Instructions {
     /// Stores a task that has just arrived, in place of any earlier one with its id.
     pub(crate) fn add(&mut self, task: &Task) {
         let Known(earlier, spent) = self.ids.get(&task.id).unwrap_or_default();
-        earlier
-            .into_iter()
-            .for_each(|number| self.remove_row(number));
-        let number = self.rows.add(Arc::new(task.without_instruction()));
+        let mut row = task.without_instruction();
+        if let Some(number) = earlier {
+            let earlier = self.rows.get(number);
+            row.is_later_attempt |=
+                earlier.is_some_and(|it| it.is_later_attempt || it.was_not_acted_on());
+            self.remove_row(number);
+        }
+        let number = self.rows.add(Arc::new(row));
         if let Some(instruction) = &task.instruction {
             self.asked.insert(number, instruction.clone());
         }

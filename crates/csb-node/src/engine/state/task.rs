@@ -41,6 +41,9 @@ pub(crate) struct Task {
     /// The other records by which the host may know this attempt: earlier verdicts, and its start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) known_by: Vec<AuditId>,
+    /// Whether an earlier attempt under its id was reported as not acted on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_later_attempt: bool,
     phase: Phase,
     /// Whether `[resources]` must list its resource. What 0.1.0 took on goes on without that.
     #[serde(default)]
@@ -179,6 +182,7 @@ impl Task {
             forget_at: expires_at + retry_window,
             audit_id: AuditId::new(0),
             known_by: Vec::new(),
+            is_later_attempt: false,
             phase: Phase::Admitted,
             must_be_listed: true,
             late_report: None,
@@ -251,8 +255,11 @@ impl Task {
 
     /// Whether it is as if it had never come: it takes no use or amount, and its `jti` is free.
     pub(crate) fn is_void(&self) -> bool {
+        matches!(self.phase, Phase::Refused(_)) || self.was_not_acted_on()
+    }
+
+    pub(crate) fn was_not_acted_on(&self) -> bool {
         match &self.phase {
-            Phase::Refused(_) => true,
             Phase::Finished(outcome) => outcome.not_acted,
             _ => self.late_report.as_ref().is_some_and(|late| late.not_acted),
         }
