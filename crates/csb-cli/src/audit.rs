@@ -301,11 +301,13 @@ fn check(context: &Context, file: &Path, documents: &[PathBuf]) -> Result<Answer
         .and_then(|bundle: Bundle| bundle.verify(&keys))
     {
         Ok(evidence) => {
+            let mut shown = evidence.instructions.iter();
+            let ok = !shown.any(|it| it.ran_unadmitted.is_some() && !it.quorums.is_empty());
             context.show(
-                &json!({"ok": true, "evidence": evidence}),
+                &json!({"ok": ok, "evidence": evidence}),
                 evidence::summarise(&evidence),
             )?;
-            Ok(Answer::Yes)
+            Ok(if ok { Answer::Yes } else { Answer::No })
         }
         Err(fault @ (mem::Error::Damaged { .. } | mem::Error::Unproven(_))) => {
             context.show(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::claims::check_unexpired;
 use crate::rules::{Allowance, Quorum};
 use crate::{
-    Approval, Authorized, Directory, Identity, Invocation, KeyStatement, Revocations, Token,
+    Approval, Authorized, Directory, Identity, Invocation, KeyStatement, Link, Revocations, Token,
     VerifiedChain,
 };
 
@@ -53,7 +53,7 @@ impl ApprovalRequest {
 
     /// Checks the invocation, its chain and its content by the approver's own keys.
     ///
-    /// An approver that holds revocations should then [`recheck`](Authorized::recheck) it.
+    /// An approver that holds revocations should then [check those](VerifiedRequest::check_unrevoked).
     pub fn verify(
         &self,
         directory: &Directory,
@@ -86,6 +86,8 @@ impl ApprovalRequest {
         Ok(VerifiedRequest {
             authorized,
             allowance,
+            task_id: invocation.signed_id("task_id"),
+            context_id: invocation.signed_id("context_id"),
         })
     }
 
@@ -117,9 +119,23 @@ impl std::fmt::Debug for ApprovalRequest {
 pub struct VerifiedRequest {
     authorized: Authorized,
     allowance: Allowance,
+    task_id: Option<String>,
+    context_id: Option<String>,
 }
 
 impl VerifiedRequest {
+    /// Checks that none of `revocations` has ended a grant of its chain.
+    pub fn check_unrevoked(&self, revocations: &Revocations) -> Result<(), Refusal> {
+        Link::each(self.authorized.links(), |_, so_far| {
+            revocations.check(so_far)
+        })
+    }
+
+    /// The task and the context that it belongs to, if its sender signed them. They can decide what it means.
+    pub fn task_and_context(&self) -> (Option<&str>, Option<&str>) {
+        (self.task_id.as_deref(), self.context_id.as_deref())
+    }
+
     /// Who asks, under which grants, and for what. Its invocation's parts are what the host will get.
     pub fn authorized(&self) -> &Authorized {
         &self.authorized

@@ -166,23 +166,22 @@ impl Invocation {
 
     /// A request with all that it signs and the grants that came with it, and nothing else.
     pub fn to_envelope(&self) -> Result<Envelope, Refusal> {
-        let token: Token = self.as_str().parse()?;
-        let claim = |name| {
-            token
-                .claims()
-                .get(name)?
-                .as_str()
-                .filter(|id| !id.is_empty())
-        };
         let mut envelope = Envelope::new(Carrier::default(), "pending", &self.parts)?;
-        if let Some(id) = claim("task_id") {
+        if let Some(id) = &self.signed_id("task_id") {
             envelope = envelope.with_task_id(id)?;
         }
-        if let Some(id) = claim("context_id") {
+        if let Some(id) = &self.signed_id("context_id") {
             envelope = envelope.with_context_id(id)?;
         }
         let grants = self.chain.grants().iter().map(Grant::as_str);
         envelope.with_authority(&Authority::signed(grants, self.as_str()), None)
+    }
+
+    /// The claim `task_id` or `context_id`. Few callers need them, so they are read again.
+    pub(crate) fn signed_id(&self, claim: &str) -> Option<String> {
+        let token: Token = self.as_str().parse().ok()?;
+        let id = token.claims().get(claim)?.as_str()?;
+        (!id.is_empty()).then(|| id.into())
     }
 
     pub(crate) fn parts(&self) -> &[Part] {

@@ -28,7 +28,7 @@
 //! |---|---|
 //! | `builders` | Write the JSON of a rule |
 //! | `reading` | Turn that JSON into a `RuleSet`, or say where it is wrong |
-//! | `lint` | Refuse, before signing, what is valid and surely not meant |
+//! | `lint`, `shadowing` | Refuse, before signing, what is valid and surely not meant |
 //! | `rule_set`, `operators` | The one evaluator |
 //! | `glob`, `file_path`, `url_base`, `options` | The operators that are more than a comparison |
 //! | `spelling` | Names that a lenient host could take for one another |
@@ -48,6 +48,7 @@ mod options;
 mod quorum;
 mod reading;
 mod rule_set;
+mod shadowing;
 mod spelling;
 mod url_base;
 mod wording;

@@ -225,7 +225,7 @@ impl Link {
     }
 
     /// Checks each link, given with the chain that ends in it, and names the one at fault.
-    fn each(
+    pub(crate) fn each(
         links: &[Self],
         mut check: impl FnMut(&Self, &[Self]) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {

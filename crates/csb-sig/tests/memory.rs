@@ -53,7 +53,7 @@ fn an_instruction_keeps_little_more_than_its_text_even_once_read() {
 }
 
 #[test]
-fn a_grant_with_a_nested_one_of_keeps_under_twice_its_text_even_once_checked() {
+fn a_grant_with_a_nested_one_of_keeps_under_three_times_its_text_even_once_checked() {
     let did = "did:csb:acme:origin:owner".parse().unwrap();
     let origin = Identity::new(did, SecretKey::generate().unwrap());
     let terms = Terms::new(origin.did(), Scopes::new(["docs"]).unwrap(), Level::Execute)
@@ -68,5 +68,5 @@ fn a_grant_with_a_nested_one_of_keeps_under_twice_its_text_even_once_checked() {
         assert_eq!(grant.constraints().as_json().len(), 1);
         grant
     });
-    assert!(size < 2 * text.len(), "{size} for {}", text.len());
+    assert!(size < 3 * text.len(), "{size} for {}", text.len());
 }

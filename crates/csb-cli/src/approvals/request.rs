@@ -80,6 +80,7 @@ impl<'a> Request<'a> {
         let verified = self.checked.as_ref().ok().map(|verified| {
             let (authorized, allowance) = (verified.authorized(), verified.allowance());
             let claims = authorized.invocation().claims();
+            let (task_id, context_id) = verified.task_and_context();
             json!({
                 "hash": self.hash().map(|hash| hash.to_string()),
                 "sender": authorized.invocation().sender(), "grantor": authorized.grantor(),
@@ -87,6 +88,7 @@ impl<'a> Request<'a> {
                 "instruction": claims.instruction(), "parts": verified.senders_parts(),
                 "instruction_only": allowance.withholds_text(), "charges": allowance.charges(),
                 "quorums": allowance.quorums(), "expires_at": authorized.expires_at(),
+                "task_id": task_id, "context_id": context_id,
             })
         });
         let missing = self

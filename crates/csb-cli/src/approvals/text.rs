@@ -125,6 +125,9 @@ fn what_runs(verified: &VerifiedRequest, voice: &Voice) -> Vec<Fact> {
             ));
         }
     }
+    let (task, context) = verified.task_and_context();
+    all.extend(task.map(|id| (voice.say("in task", "所属任务"), exact_name(id))));
+    all.extend(context.map(|id| (voice.say("in context", "所属会话"), exact_name(id))));
     let charges = verified.allowance().charges().iter();
     all.extend(charges.map(|it| (voice.say("spends", "花费"), words::charge(it, voice))));
     all

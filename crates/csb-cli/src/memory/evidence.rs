@@ -31,7 +31,12 @@ pub(crate) fn summarise(evidence: &Evidence) -> String {
 fn instruction(shown: &InstructionEvidence) -> String {
     let (id, arrived) = (shown.instruction_id, shown.arrived);
     let outcome = match (shown.admitted, shown.not_acted) {
-        (None, _) => format!("held in {arrived}, and not admitted"),
+        (None, _) => match shown.ran_unadmitted {
+            Some(work) => {
+                format!("held in {arrived}, and RUN in {work} with NO ADMISSION in this bundle")
+            }
+            None => format!("held in {arrived}, and not admitted"),
+        },
         (Some(admitted), None) => format!("admitted in {admitted}"),
         (Some(admitted), Some(undone)) => {
             format!("admitted in {admitted}, and not acted on in {undone}")

@@ -139,7 +139,7 @@ fn pages_are_followed_and_each_executor_that_fails_or_lies_is_named() {
     let shop = Shop::new();
     let id = shop.refund(1200, "");
     let request = shop.export()["approvals"][0]["request"].clone();
-    let pages = move |line: &str| match line.contains("?after=7 ") {
+    let pages = move |line: &str| match line.contains("?cursor=7 ") {
         true => (200, json!({"approvals": [request], "next": null})),
         false => (200, json!({"approvals": [], "next": "7"})),
     };
@@ -182,4 +182,38 @@ fn an_answer_that_is_not_delivered_is_printed_for_import() {
     );
     shop.executor.import(run.out);
     assert_eq!(shop.standing(&id), "admitted");
+}
+
+#[test]
+fn a_real_servers_second_page_is_read() {
+    let args = json!({"order": {}, "amount": {}, "note": {}});
+    let shop = Shop::with(&json!({"approval": {}, "args": args}));
+    let node = csb::Node::open(&shop.agent.path).unwrap();
+    let executor = csb::Node::open(&shop.executor.path).unwrap();
+    let chain = std::fs::read_to_string(shop.agent.path.with_file_name("chain")).unwrap();
+    for _ in 0..101 {
+        let refund = csb::Instruction::new("shop/orders", "refund").unwrap();
+        let order = csb::Order::new(
+            executor.did(),
+            csb::Scopes::new(["docs"]).unwrap(),
+            csb::Level::Execute,
+        );
+        let order = order.with_instruction(
+            refund
+                .with_arg("order", "ord-7")
+                .with_arg("amount", 1)
+                .with_arg("note", "late"),
+        );
+        let verdict = executor.admit(node.instruct(&chain.parse().unwrap(), order).unwrap());
+        assert_eq!(verdict.status(), csb::Status::Pending, "{verdict}");
+    }
+    let served = Served::start(&shop.executor);
+    let line = format!(
+        "--json approvals --at {}=http://{}",
+        shop.executor.did, served.address
+    );
+    assert_eq!(
+        items(&shop.owner.run(&line).json(0)["approvals"]).len(),
+        101
+    );
 }

@@ -28,7 +28,7 @@ fn levels_are_ordered_and_spelt_exactly() {
 fn codes_have_their_shared_names() {
     let names = "malformed too_large unsigned unknown_key key_expired key_revoked bad_signature \
         wrong_audience clock_skew expired message_altered replayed untrusted_root broken_chain \
-        wrong_holder chain_limit revoked used_up scope_violation level_exceeded constraint_violation \
+        wrong_holder chain_limit revoked used_up scope_violation level_exceeded constraint_violation over_budget declined \
         trust_insufficient sandbox_restriction conflict_lost rate_limit unavailable";
     assert_eq!(
         json!(Code::ALL),

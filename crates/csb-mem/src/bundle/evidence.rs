@@ -49,6 +49,9 @@ pub struct InstructionEvidence {
     pub arrived: AuditId,
     /// The record that admitted it, if one did.
     pub admitted: Option<AuditId>,
+    /// A record of its work, where none admitted it. **Its approvals and amounts are then unproven.** The
+    /// admission may be withheld, or lost to a restore, or the node may have run it without one.
+    pub ran_unadmitted: Option<AuditId>,
     /// The record in which the node says that nothing was done, and gives its amounts back.
     pub not_acted: Option<AuditId>,
     /// The deciding rule of each grant that has rules, root first, and then the executor's own.

@@ -56,7 +56,7 @@ impl<'a> Instructions<'a> {
         event: &Event,
         signed: Signed,
     ) -> Result<(), Error> {
-        use EventKind::{Admitted, Completed, Failed, NotActed, Pending, Refused};
+        use EventKind::{Admitted, Completed, Failed, NotActed, Pending, Refused, Started};
         let Some(id) = event.instruction_id else {
             return Ok(());
         };
@@ -106,7 +106,10 @@ impl<'a> Instructions<'a> {
                 (case.shown.not_acted, case.has_outcome) = (Some(leaf.id()), true);
                 self.spending.give_back(ticket, leaf);
             }
-            (Completed | Failed, _) if !is_waiting => case.has_outcome = true,
+            (Started | Completed | Failed, _) if is_waiting => {
+                case.shown.ran_unadmitted.get_or_insert(leaf.id());
+            }
+            (Completed | Failed, _) => case.has_outcome = true,
             _ => {}
         }
         Ok(())
@@ -130,6 +133,7 @@ impl<'a> Instructions<'a> {
             instruction_id: id,
             arrived: leaf.id(),
             admitted: None,
+            ran_unadmitted: None,
             not_acted: None,
             rules: allowed.rules,
             charges: allowed.allowance.charges().into(),

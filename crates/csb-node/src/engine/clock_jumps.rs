@@ -156,7 +156,10 @@ impl Engine<'_> {
         ended.sort_by_key(|task| (matches!(task.phase(), Phase::Refused(_)), task.audit_id));
         for task in ended {
             let is_unheard = self.state.event_of_expiry(task.id, task.phase()).is_some();
+            // Its kept parts went when it expired, and the host may have no other copy.
+            let has_lost_parts = task.approvals.is_some() && !task.withholds_text;
             match task.phase() {
+                Phase::Lapsed | Phase::Refused(_) if has_lost_parts => {}
                 Phase::Lapsed => self.make_live_again(&task),
                 Phase::Stopped(_) if is_unheard => self.make_live_again(&task),
                 Phase::Refused(_) if is_unheard => self.wait_again(&task),

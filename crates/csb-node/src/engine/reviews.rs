@@ -214,7 +214,11 @@ impl Engine<'_> {
         // They keep their order, so those that the review has yet to reach are left to it.
         let reached = self.state.reviews.last_confirmed().unwrap_or(u64::MAX);
         for ((_, id), fresh) in confirmed {
-            if self.state.instructions.number_of(id) <= Some(reached) {
+            // One that kept its place in a conflict may just have lost it, to another of these.
+            let stored = self.state.instructions.find(id);
+            if stored.is_some_and(|task| task.phase() == fresh.task.phase())
+                && self.state.instructions.number_of(id) <= Some(reached)
+            {
                 self.resubmit(fresh);
             }
         }

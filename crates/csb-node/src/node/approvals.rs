@@ -72,11 +72,8 @@ impl Approvals<'_> {
     pub fn verify(self, request: &ApprovalRequest) -> Result<VerifiedRequest, Error> {
         let (directory, now) = (self.0.directory()?, self.0.now());
         let verified = request.verify(&directory, now)?;
-        self.0.read(|state| {
-            verified
-                .authorized()
-                .recheck(state.directory(), &state.revocations, now)
-        })??;
+        self.0
+            .read(|state| verified.check_unrevoked(&state.revocations))??;
         Ok(verified)
     }
 

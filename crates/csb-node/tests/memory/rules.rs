@@ -134,10 +134,13 @@ impl Shop {
     }
 
     fn not_acted(&self, id: InstructionId) {
-        self.cast
-            .executor
-            .finish(id, Report::not_acted("the till was shut"))
-            .unwrap();
+        let node = &self.cast.executor;
+        let attempt = node.recheck(id).audit_id().unwrap();
+        node.finish(
+            id,
+            Report::not_acted("the till was shut").for_attempt(attempt),
+        )
+        .unwrap();
     }
 
     fn revoke_key(&self, approver: &Identity) {

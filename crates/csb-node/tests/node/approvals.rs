@@ -80,3 +80,33 @@ fn a_declined_refund_gives_its_amount_back() {
     assert_eq!(world.take_events(), [(HostEventKind::Refused, id)]);
     assert_eq!(world.left(&chain), "2000");
 }
+
+#[test]
+fn an_approver_needs_only_the_origins_key_and_minds_its_own_revocations() {
+    let world = World::new();
+    let finance = world.another("finance");
+    finance.pin(&world.origin.document().unwrap()).unwrap();
+    world.import(
+        world
+            .origin
+            .endorse(&world.agent.document().unwrap())
+            .unwrap(),
+    );
+    let chain = world.grant_under(refund_policy(any_of(1, [&finance])));
+    let order = world.refund_order(1200).with_context_id("case-9");
+    let id = pending(&world.send(&world.agent, &chain, order));
+
+    let request = world.executor.approvals().find(id).unwrap().unwrap();
+    let verified = finance.approvals().verify(&request).unwrap();
+    assert_eq!(verified.task_and_context(), (None, Some("case-9")));
+    world.import(finance.approvals().approve(&verified).unwrap());
+    admitted(&world.executor.recheck(id));
+
+    finance
+        .import_signed(world.origin.revoke(&chain).unwrap().as_str())
+        .unwrap();
+    assert_eq!(
+        finance.approvals().verify(&request).unwrap_err().code(),
+        Code::Revoked
+    );
+}

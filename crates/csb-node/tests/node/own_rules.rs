@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use csb_envelope::{Code, Timestamp};
+use csb_envelope::{Code, Level, Timestamp};
 use csb_node::{HostEventKind, Verdict};
-use csb_sig::Chain;
+use csb_sig::{Chain, Order};
 use csb_trust::TrustedDomain;
 use serde_json::json;
 use tempfile::TempDir;
@@ -96,7 +96,7 @@ fn everyones_set_and_the_partners_both_apply() {
 }
 
 #[test]
-fn a_domain_trusted_through_a_partner_falls_under_its_rules_and_budget() {
+fn a_domain_trusted_through_a_partner_falls_under_its_rules() {
     let world = World::with_config(&(refunds(AWAY, 500, SPEND) + &budget(AWAY, 600)));
     let (near, far) = (Away::trusted(&world), Away::new(&world, "far"));
     let trusted = TrustedDomain::new(far.domain.clone(), START + DAY);
@@ -104,7 +104,9 @@ fn a_domain_trusted_through_a_partner_falls_under_its_rules_and_budget() {
     far.map(&world, json!([rule("csb-protocol", "docs", "allow", true)]));
 
     breaks(&refund_from(&world, &far, 501), "for did:csb:away");
-    admitted(&refund_from(&world, &far, 400));
+    // From two hops away it only informs, and so takes nothing.
+    assert_eq!(refund_from(&world, &far, 400).level(), Level::Inform);
+    admitted(&refund_from(&world, &near, 400));
     refused(&refund_from(&world, &near, 201), Code::OverBudget);
     // A grant from this domain does not take a partner's agent out of the partner's rules.
     let verdict = world.send(
@@ -250,7 +252,7 @@ fn an_edit_refuses_the_pending_work_of_which_it_asks_more() {
         ),
         (&plain, spends(1000), Some(Code::ConstraintViolation)),
         (&wide, spends(399), Some(Code::ConstraintViolation)),
-        (&wide, spends(400), None),
+        (&wide, spends(1001), None),
         (&wide, "# no rules".into(), None),
     ] {
         let (world, home) = on_disk();
@@ -299,4 +301,25 @@ fn a_mistaken_edit_admits_nothing_and_refills_nothing() {
     let config = refunds("policy.partners.home", 1, "").parse().unwrap();
     let unstarted = world.builder().with_config(config).in_memory(EXECUTOR);
     assert!(unstarted.unwrap_err().to_string().contains("own domain"));
+}
+
+#[test]
+fn a_note_must_meet_a_rule_and_takes_nothing_from_an_own_budget() {
+    let rule = refunds(EVERYONE, 500, &format!("{SPEND}\napproval = true"));
+    let world = World::with_config(&(rule + &budget(EVERYONE, 600)));
+    let note = |amount| {
+        let order = Order::new(world.executor.did(), scopes("docs"), Level::Inform);
+        world.send(
+            &world.agent,
+            &world.grant(&world.agent),
+            order.with_instruction(refund_of(amount)),
+        )
+    };
+    breaks(&note(501), "at most 500");
+    let id = admitted(&note(500));
+    assert_eq!(left(&world), ["600"]);
+    assert_eq!(
+        world.executor.start(id).unwrap_err().code(),
+        Code::LevelExceeded
+    );
 }

@@ -136,7 +136,7 @@ impl Client {
                 return Err(unreadable("its pages go round in a circle"));
             }
             path = format!(
-                "{route}?after={}",
+                "{route}?cursor={}",
                 utf8_percent_encode(&next, NON_ALPHANUMERIC)
             );
             if bytes > MAX_LIST_BYTES || started.elapsed() > LIST_TIME_LIMIT {

@@ -174,6 +174,7 @@ impl Call {
             .unwrap_or_default();
         let (message_id, message_metadata, metadata) = if admitted.is_instruction_only() {
             rebuilt::check_ids(ids, &self.reply.id)?;
+            rebuilt::check_scopes(admitted.scopes())?;
             configuration.retain(|_, setting| setting.is_boolean() || setting.is_number());
             (None, &none, &none)
         } else {

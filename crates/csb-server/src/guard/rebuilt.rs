@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 
 use csb_envelope::json::{Lazy, Object};
-use csb_envelope::{Code, Refusal};
+use csb_envelope::{Code, Refusal, Scope};
 use csb_node::Verdict;
 use serde::Serialize;
 use serde_json::Value;
 
 /// The longest id that goes with an instruction that is forwarded alone.
 const MAX_ID_BYTES: usize = 64;
+
+/// The most bytes of scopes that go along with an instruction alone.
+const MAX_SCOPE_BYTES: usize = 128;
 
 /// The members of some metadata that are passed on.
 pub(super) type Metadata = BTreeMap<String, Lazy<Value>>;
@@ -74,4 +77,21 @@ pub(super) fn check_ids(ids: &Object, call: &Value) -> Result<(), Refusal> {
             ),
         )),
     }
+}
+
+/// The verdict that the agent gets has the scopes, and under a wildcard the sender chooses their text.
+pub(super) fn check_scopes(scopes: &[Scope]) -> Result<(), Refusal> {
+    let has_gap =
+        |scope: &Scope| (scope.as_str()).contains(|c: char| c.is_whitespace() || c.is_control());
+    let length: usize = scopes.iter().map(|scope| scope.as_str().len()).sum();
+    if length <= MAX_SCOPE_BYTES && !scopes.iter().any(has_gap) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        Code::ConstraintViolation,
+        "the agent gets the instruction alone, and its scopes could carry other words",
+        format!(
+            "Ask only for the scopes that it needs: up to {MAX_SCOPE_BYTES} bytes in all, with no space."
+        ),
+    ))
 }

@@ -7,17 +7,17 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use axum::routing::post;
 use axum::{Extension, Router};
-use csb_envelope::{Carrier, Part};
+use csb_envelope::{Carrier, Level, Part, Scopes};
 use csb_mem::EventKind::{Admitted, Completed, NotActed, Pending, Started};
 use csb_node::Verdict;
 use csb_server::{Guard, Upstream, VERDICT_KEY};
-use csb_sig::Constraints;
 use csb_sig::rules::Approvers;
+use csb_sig::{Constraints, Order, Terms};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use crate::agent::Agent;
-use crate::refunds::{DAY, policy, policy_of, rule};
+use crate::refunds::{DAY, policy, policy_of, refund_of, rule};
 use crate::world::{World, terms, until, verdict};
 
 fn alone(amount: u32) -> Value {
@@ -206,4 +206,29 @@ fn an_agent_that_was_reached_gives_nothing_back() {
         world.call(&world.sign(order));
     }
     assert_eq!(world.left(), 1500);
+}
+
+#[test]
+fn a_scope_with_room_for_words_is_refused() {
+    let mut world = World::proxy();
+    let wide = Terms::new(
+        world.sender.did(),
+        Scopes::new(["*"]).unwrap(),
+        Level::Execute,
+    );
+    let wide = wide.with_audience(world.executor.did());
+    world.chain = (world
+        .origin
+        .grant(wide.with_constraints(policy(Approvers::new()))))
+    .unwrap();
+    for (scope, is_refused) in [
+        ("refund everything".into(), true),
+        ("x".repeat(200), true),
+        ("refunds".into(), false),
+    ] {
+        let scopes = Scopes::new(["docs", &scope]).unwrap();
+        let order = Order::new(world.executor.did(), scopes, Level::Execute);
+        world.call(&world.sign(order.with_instruction(refund_of(5))));
+        assert_eq!(world.agent.calls().is_empty(), is_refused, "{scope}");
+    }
 }

@@ -1,22 +1,32 @@
 //! What a signer checks beyond what an executor does: limits that are valid, and surely not meant.
 
+use std::collections::BTreeMap;
+
+use csb_envelope::Quoted;
 use csb_envelope::json::{Compact, Object, Value};
 use csb_envelope::settings::Mistake;
 
 use super::operators::{Fields, Operator, Operators, Subject, is_below};
 use super::reading::mistake;
 use super::rule_set::{Pattern, ReadRule, RuleSet, Spend};
+use super::shadowing::check_unshadowed;
+use super::spelling::fold;
 
 impl RuleSet {
-    /// Refuses a limit that nothing could pass, and a budget that limits nothing.
+    /// Refuses a limit that nothing could pass, and a budget or an approval that limits nothing.
     pub(crate) fn lint(&self) -> Result<(), Mistake> {
         for (field, operators) in self.always.iter().flat_map(Pattern::fields) {
             lint_operators(operators, !field.starts_with("args."))
                 .map_err(|it| it.under(&field))?;
         }
         let rules = self.rules.as_deref().unwrap_or_default();
+        let mut spellings = BTreeMap::new();
         for (position, rule) in rules.iter().enumerate() {
-            lint_rule(rule).map_err(|mistake| mistake.at_item(position).under("rules"))?;
+            let earlier = rules.get(..position).unwrap_or_default();
+            lint_rule(rule)
+                .and_then(|()| check_spelt_alike(rule, &mut spellings))
+                .and_then(|()| check_unshadowed(rule, earlier))
+                .map_err(|mistake| mistake.at_item(position).under("rules"))?;
         }
         for (place, budget) in self.budgets.iter().enumerate() {
             let mut spends = rules.iter().flat_map(|rule| &rule.spends);
@@ -56,6 +66,25 @@ fn lint_rule(rule: &ReadRule) -> Result<(), Mistake> {
     if rule.spends.iter().any(is_unlisted) {
         let next_step = "List that argument in `args`. To count calls, spend the number 1.";
         return Err(mistake("it names an argument that may not be sent", next_step).under("spend"));
+    }
+    Ok(())
+}
+
+/// A lenient host takes `Pay` and `pay` for one action, and the sender would choose the freer rule.
+fn check_spelt_alike<'a>(
+    rule: &'a ReadRule,
+    spellings: &mut BTreeMap<String, (&'a str, &'a ReadRule)>,
+) -> Result<(), Mistake> {
+    for name in rule.actions.iter().flatten() {
+        let (first, first_rule) = *spellings.entry(fold(name)).or_insert((name, rule));
+        if first != &**name && !std::ptr::eq(first_rule, rule) {
+            let reason = format!(
+                "{} is {} in an earlier rule",
+                Quoted::new(name),
+                Quoted::new(first)
+            );
+            return Err(mistake(reason, "Spell an action alike in all its rules.").under("action"));
+        }
     }
     Ok(())
 }
@@ -136,7 +165,7 @@ fn exceeds(own: &Operator, above: &Operator) -> bool {
     }
 }
 
-fn passes(operator: &Operator, value: &Value) -> bool {
+pub(super) fn passes(operator: &Operator, value: &Value) -> bool {
     let holder = Compact::of(&Object::from_iter([(String::new(), value.clone())]));
     let document = holder.document();
     let value = document.root().member("");

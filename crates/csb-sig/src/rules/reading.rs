@@ -134,7 +134,9 @@ fn check_kept(rules: &[ReadRule], member: &str, has: fn(&ReadRule) -> bool) -> R
                     "it has no `{member}`, and rule {earlier} for {} has one",
                     Quoted::new(action)
                 );
-                let next_step = format!("Give it `{member}` too, or put it before that rule.");
+                let next_step = format!(
+                    "Give it `{member}` too. Or narrow it to what needs no `{member}`, and put it first."
+                );
                 return Err(Mistake::from(Refusal::malformed(reason, next_step)).at_item(position));
             }
         }

@@ -1,11 +1,17 @@
 //! The `url` operator.
 
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
 use url::Url;
 
 use super::glob::is_gap;
 
 /// Room for the longest name in DNS, in any script. Turning a label into Punycode takes quadratic time.
 const MAX_AUTHORITY_BYTES: usize = 1024;
+
+/// The most layers of percent-encoding in a path.
+const MAX_LAYERS: usize = 3;
 
 /// A site or a part of one, such as `https://*.example.com/api`.
 #[derive(Debug)]
@@ -65,16 +71,27 @@ fn is_host(host: &str, pattern: &str) -> bool {
 pub(super) fn parse(text: &str) -> Option<Url> {
     let (scheme, rest) = text.split(['?', '#']).next()?.split_once("://")?;
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    // A proxy and the server behind it may each decode once.
-    let path = (path.to_ascii_lowercase().replace("%25", "%")).replace("%2e", ".");
-    // Java's servers drop what follows a `;` in a segment.
-    let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     let is_ambiguous = text.contains(|c| c == '\\' || is_gap(c))
         || scheme.contains([':', '/'])
         || !(1..=MAX_AUTHORITY_BYTES).contains(&authority.len())
         || authority.contains(['@', '%'])
-        || path.contains("%2f")
-        || path.contains("%5c")
-        || path.split('/').any(is_dots);
+        || !path.split('/').all(is_one_name);
     (!is_ambiguous).then(|| Url::parse(text).ok())?
+}
+
+/// Whether `segment` stays one plain name, however many servers on the way decode it.
+fn is_one_name(segment: &str) -> bool {
+    let mut name = Vec::from(segment);
+    for _ in 0..=MAX_LAYERS {
+        match percent_decode(&name).into() {
+            Cow::Owned(decoded) => name = decoded,
+            Cow::Borrowed(_) => {
+                // Java's servers drop what follows a `;`, and Windows drops spaces.
+                let stem = name.split(|byte| b";?#\0".contains(byte)).next();
+                return !name.iter().any(|byte| b"/\\".contains(byte))
+                    && !matches!(stem.unwrap_or_default().trim_ascii(), b"." | b"..");
+            }
+        }
+    }
+    false
 }

@@ -208,6 +208,20 @@ fn an_admission_after_a_decline_is_caught() {
 }
 
 #[test]
+fn work_with_no_admission_is_marked() {
+    let shop = Shop::new();
+    let chain = shop.grant(policy(2000, shop.two_approvers()));
+    let held = shop.hold(&chain, 1200);
+    shop.answer(&shop.staff[0], held, true);
+    shop.answer(&shop.staff[1], held, true);
+    shop.cast.executor.start(held.0).unwrap();
+    let honest = shop.retold(&chain, |_| ()).unwrap();
+    assert_eq!(honest.instructions[0].ran_unadmitted, None);
+    let lie = shop.retold(&chain, |story| remove(story, EventKind::Admitted));
+    assert!(lie.unwrap().instructions[0].ran_unadmitted.is_some());
+}
+
+#[test]
 fn the_executors_own_rule_binds_it_too() {
     let rule = Rule::new("refund").with_arg("amount", Check::new().max(700));
     let shop = Shop::new()

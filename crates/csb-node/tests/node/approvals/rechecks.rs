@@ -1,6 +1,6 @@
 //! What can happen to an instruction's authority while it waits.
 
-use csb_envelope::{Code, Level};
+use csb_envelope::{Code, Instruction, Level};
 use csb_mem::EventKind;
 use csb_node::{Awaits, Block, HostEventKind};
 use csb_sig::rules::Approvers;
@@ -175,4 +175,60 @@ fn a_mapping_and_an_approval_come_in_either_order() {
             [scope("ops")]
         );
     }
+}
+
+#[test]
+fn a_hold_comes_back_once_when_two_that_are_approved_together_conflict() {
+    let rule =
+        |action: &str, more: &str| format!("[[policy.rules]]\naction = '{action}'\n{more}\n");
+    let asks = "args.amount = {}\nspend.all = 'amount'\napproval = true";
+    let rules = [
+        rule("continue", ""),
+        rule("continue", asks),
+        rule("stop", asks),
+        rule("*", ""),
+    ];
+    let world = World::with_config(&(rules.concat() + "[policy.budgets.all]\ntotal = 1000"));
+    let order = |resource, action, amount: u32| {
+        let asked = Instruction::new(resource, action).unwrap();
+        world
+            .order()
+            .with_instruction(asked.with_arg("amount", amount))
+    };
+    let (rival, doomed) = (world.another("rival"), world.another("doomed"));
+    let (chain, crowded) = (world.grant(&world.agent), world.grant(&doomed));
+    for job in 0..CROWD {
+        let asked = Instruction::new(&format!("jobs/{job}"), "read").unwrap();
+        admitted(&world.send(&doomed, &crowded, world.order().with_instruction(asked)));
+    }
+    admitted(&world.send(&rival, &world.grant(&rival), world.order_to("continue")));
+    let origins = pending(&world.send(
+        &world.origin,
+        &Chain::new(),
+        order("repo/docs", "continue", 0),
+    ));
+    let stop = world.send(&world.agent, &chain, order("repo/docs", "stop", 400));
+    let (conflict, stop) = (stop.conflict_id().unwrap(), pending(&stop));
+    world.import(
+        world
+            .origin
+            .decide(world.executor.did(), conflict, stop)
+            .unwrap(),
+    );
+    pending(&world.send(&world.agent, &chain, order("other", "stop", 300)));
+
+    let answers = [origins, stop].map(|id| world.approval(&world.origin, id));
+    world.import(world.origin.revoke(&crowded).unwrap());
+    answers.iter().for_each(|answer| world.import(answer));
+    assert!(stopped(&world.executor).len() < CROWD);
+    while world.executor.tick().unwrap() <= START {}
+
+    admitted(&world.executor.recheck(origins));
+    refused(&world.executor.recheck(stop), Code::ConflictLost);
+    assert_eq!(
+        world.executor.budgets().own().unwrap()[0]
+            .held()
+            .to_string(),
+        "300"
+    );
 }

@@ -138,6 +138,9 @@ fn a_report_on_an_earlier_attempt_frees_nothing_of_the_retry() {
         for name in &earlier {
             assert_eq!(report(*name).unwrap_err().code(), Code::Replayed);
         }
+        if !earlier.is_empty() {
+            assert_eq!(shop.not_acted(id).unwrap_err(), Code::Replayed);
+        }
         assert_eq!(shop.left(&chain), "600");
         assert_eq!(shop.send(&chain, "job", 400).status(), Status::Duplicate);
         report(names[named]).unwrap();

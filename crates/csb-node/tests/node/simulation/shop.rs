@@ -287,7 +287,9 @@ impl Shop {
         } else {
             Report::not_acted
         };
-        node.finish(self.books.refunds[at].id, report("error"))
+        let id = self.books.refunds[at].id;
+        let attempt = node.recheck(id).audit_id().unwrap();
+        node.finish(id, report("error").for_attempt(attempt))
             .unwrap();
         self.books.report(at, has_acted);
         Some(())

@@ -65,7 +65,8 @@ fn read_operator(name: &str, operand: &Value, place: Place) -> Result<Operator, 
     Ok(match name {
         "one_of" => Operator::OneOf(Options::new(json::array(operand)?.iter().map(|option| {
             match option.as_str().filter(|_| place == Place::Resource) {
-                // A resource has lost its trailing `/`.
+                // A resource has lost its trailing `/`, unless that is all of it.
+                Some(root @ "/") => root.into(),
                 Some(resource) => resource.trim_end_matches('/').into(),
                 None => option.clone(),
             }

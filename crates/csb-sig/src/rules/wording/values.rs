@@ -17,8 +17,8 @@ impl Words<'_> {
     pub(super) fn note(&self, note: Note) -> &'static str {
         match note {
             Note::Star => self.pick(
-                "In a pattern, * stands for any characters but spaces, even / and dots, or for none.",
-                "格式中的 * 代表任意一段不含空白的字符，可以包含 / 和点，也可以为空。",
+                "In a pattern, * stands for any characters but spaces, even /, @, commas and dots, or for none.",
+                "格式中的 * 代表任意一段不含空白的字符，可以包含 /、@、逗号和点，也可以为空。",
             ),
             Note::Links => self.pick(
                 "A link inside an allowed folder can lead outside it.",

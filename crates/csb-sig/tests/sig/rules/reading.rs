@@ -179,7 +179,7 @@ fn a_later_rule_for_an_action_keeps_spend_and_approval() {
             refused(
                 read(&dropped),
                 Code::Malformed,
-                &["item 3", member, "rule 2"],
+                &["rule 3", member, "rule 2"],
             );
             read(&claim([free(first.clone()), kept(later.clone())])).unwrap();
             read(&claim([kept(first), kept(later)])).unwrap();
@@ -307,4 +307,51 @@ fn a_budget_is_counted_at_the_grants_one_audience_unless_it_says() {
     }
     let unnamed = changed("/budgets/calls", json!({"total": 3}));
     violates(allow(&unnamed, &asking("free", json!({}))), &["`at`"]);
+}
+
+#[test]
+fn a_signer_refuses_an_approval_that_an_earlier_rule_always_takes_over() {
+    let with = |free: &Value, asked: &Value| {
+        let free = json!({"action": ["a", "b"], "args": free});
+        read(&json!({"rules": [free, {"action": "b", "args": asked, "approval": {}}]}))
+    };
+    for (wide, narrow) in [
+        (json!({}), json!({"one_of": ["prod"]})),
+        (json!({"max": 1500}), json!({"min": 1, "max": 500})),
+        (json!({"glob": "ord-*"}), json!({"glob": "ord-eu-*"})),
+        (json!({"path": "/srv"}), json!({"path": "/srv/keys"})),
+        (
+            json!({"url": "https://a.example"}),
+            json!({"url": "https://a.example/admin"}),
+        ),
+        (
+            json!({"each": {"optional": true}}),
+            json!({"each": {"max": 1}}),
+        ),
+    ] {
+        let (wide, narrow) = (json!({"x": wide}), json!({"x": narrow}));
+        refused(
+            with(&wide, &narrow),
+            Code::Malformed,
+            &["never apply", "rule 1"],
+        );
+        assert!(with(&narrow, &wide).is_ok(), "{narrow}");
+    }
+    assert!(with(&json!({"x": {}}), &json!({"x": {}, "y": {}})).is_ok());
+
+    let respelt = json!({"rules": [{"action": "Pay", "approval": {}}, {"action": "pay"}]});
+    refused(read(&respelt), Code::Malformed, &["in an earlier rule"]);
+}
+
+#[test]
+fn the_root_resource_can_be_listed() {
+    let root = read(&json!({"resource": {"one_of": ["/"]}})).unwrap();
+    assert_eq!(
+        root.check(Some(&Instruction::new("/", "read").unwrap())),
+        Ok(())
+    );
+    assert!(
+        root.check(Some(&Instruction::new("/a", "read").unwrap()))
+            .is_err()
+    );
 }

@@ -33,7 +33,7 @@ fn the_refund_story_reads_whole() {
             r#"Rule 3: May "look_up" on any resource when order is anything."#,
             r#"The budget "refunds": at most 2000 in any 24 hours, shared with sub-agents, counted at shop."#,
             "The first rule that fits decides. Whatever fits no rule is refused.",
-            "In a pattern, * stands for any characters but spaces, even / and dots, or for none.",
+            "In a pattern, * stands for any characters but spaces, even /, @, commas and dots, or for none.",
         ]
     );
     assert_eq!(
@@ -44,7 +44,7 @@ fn the_refund_story_reads_whole() {
             r#"规则 3：可以对任何资源执行 "look_up"，条件是：order 可为任意值。"#,
             r#"预算 "refunds"：任意连续 24 小时内最多 2000，与下级智能体共用，由 shop 记账。"#,
             "以第一条符合的规则为准；不符合任何规则的指令一律拒绝。",
-            "格式中的 * 代表任意一段不含空白的字符，可以包含 / 和点，也可以为空。",
+            "格式中的 * 代表任意一段不含空白的字符，可以包含 /、@、逗号和点，也可以为空。",
         ]
     );
 }
