@@ -72,8 +72,10 @@ fn admits(name: &'static str, constraints: fn(usize) -> Constraints) -> Case {
             .delegate(&pair[0], &terms, &Policy::default(), now())
             .unwrap();
     }
+    // The buffers are kept. Freed, they would spare whichever case came next its page faults.
+    let mut requests = vec![Vec::new(); BATCH];
     let run = move || {
-        let request = |_| {
+        for request in &mut requests {
             let order = format!("ord-{}", fastrand::u64(..));
             let refund = Instruction::new(&format!("shop/{order}"), "refund").unwrap();
             let refund = refund
@@ -82,9 +84,8 @@ fn admits(name: &'static str, constraints: fn(usize) -> Constraints) -> Case {
                 .with_arg("currency", "EUR");
             let message =
                 (cast.order().with_instruction(refund)).sign(&cast.identities[3], &chain, now());
-            Vec::from(message.unwrap().as_ref())
-        };
-        let requests: Vec<_> = (0..BATCH).map(request).collect();
+            message.unwrap().as_ref().clone_into(request);
+        }
         time(1, &requests, || |request: &Vec<u8>| admit(&node, request))
     };
     (name, Box::new(run))

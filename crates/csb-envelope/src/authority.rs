@@ -1,3 +1,7 @@
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::json::{self, Lazy, Object, Raw, Value};
@@ -85,11 +89,8 @@ impl Authority {
         field: fn(&mut Self) -> &mut Texts,
         tokens: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        let mut texts = Texts::default();
-        for token in tokens {
-            texts.push(&token.into());
-        }
-        if texts.ends.is_empty() {
+        let texts = Texts::of(tokens.into_iter().map(Into::<String>::into));
+        if texts.spans.is_empty() {
             return self;
         }
         let list: Value = texts.iter().collect();
@@ -104,7 +105,8 @@ impl Authority {
         self
     }
 
-    pub(crate) fn read(object: Raw<'_>) -> Result<Self, Refusal> {
+    /// Reads `object`, whose text `whole` has.
+    pub(crate) fn read(object: Raw<'_>, whole: Lazy<Object>) -> Result<Self, Refusal> {
         #[rustfmt::skip]
         let [delegated_by, id, token, issued_at, expires_at, grants, documents, scope, level] =
             object.object()?.pick([
@@ -112,6 +114,7 @@ impl Authority {
                 "documents", "scope", "level",
             ]);
         let text = |raw: Raw<'_>| raw.text().map(Box::from);
+        let texts = |list| Texts::read(list, object, &whole);
         Ok(Self {
             known: Known {
                 delegated_by: delegated_by.optional(text)?,
@@ -122,9 +125,9 @@ impl Authority {
                 scopes: scope.optional(read_scopes)?,
                 level: level.optional(Raw::parsed)?,
             },
-            grants: grants.optional(Texts::read)?.unwrap_or_default(),
-            documents: documents.optional(Texts::read)?.unwrap_or_default(),
-            whole: Lazy::new(object),
+            grants: grants.optional(texts)?.unwrap_or_default(),
+            documents: documents.optional(texts)?.unwrap_or_default(),
+            whole,
         })
     }
 
@@ -194,34 +197,57 @@ fn read_scopes(list: Raw<'_>) -> Result<Scopes, Refusal> {
     json::scopes(&items.map(Raw::shallow).collect())
 }
 
-/// Strings laid end to end, so that a long list of short ones takes little more than its text.
+/// The strings of a list, each as its place in one text. So a long list of short ones takes little
+/// more than its JSON, and tokens, which have no escapes, are not copied out of their request.
 #[derive(Clone, Debug, Default)]
 struct Texts {
-    joined: String,
-    ends: Vec<usize>,
+    text: Arc<str>,
+    spans: Vec<(u32, u32)>,
 }
 
 impl Texts {
-    fn read(list: Raw<'_>) -> Result<Self, Refusal> {
+    /// Reads `list`, which lies within `object`, whose text `whole` has.
+    fn read(list: Raw<'_>, object: Raw<'_>, whole: &Lazy<Object>) -> Result<Self, Refusal> {
         let items = list.array()?.items();
-        let mut texts = Self {
-            joined: String::with_capacity(list.source().len()),
-            ends: Vec::with_capacity(items.clone().count()),
-        };
-        for (item, position) in items.zip(1..) {
-            let text = item.text();
-            texts.push(&text.map_err(|refusal| refusal.within(format_args!("item {position}")))?);
+        let mut spans = Vec::with_capacity(items.clone().count());
+        for (item, position) in items.clone().zip(1..) {
+            let text = item
+                .text()
+                .map_err(|it| it.within(format_args!("item {position}")))?;
+            let quoted = whole.span_of(object, item);
+            spans.extend(
+                matches!(text, Cow::Borrowed(_)).then(|| span(quoted.start + 1..quoted.end - 1)),
+            );
         }
-        Ok(texts)
+        Ok(match spans.len() == items.clone().count() {
+            true => Self {
+                text: whole.shared().clone(),
+                spans,
+            },
+            false => Self::of(items.filter_map(Raw::as_str)),
+        })
     }
 
-    fn push(&mut self, text: &str) {
-        self.joined.push_str(text);
-        self.ends.push(self.joined.len());
+    fn of(texts: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        let mut joined = String::new();
+        let spans = texts.map(|text| {
+            let start = joined.len();
+            joined.push_str(text.as_ref());
+            span(start..joined.len())
+        });
+        Self {
+            spans: spans.collect(),
+            text: joined.into(),
+        }
     }
 
     fn iter(&self) -> impl Iterator<Item = &str> {
-        let spans = [0].iter().chain(&self.ends).zip(&self.ends);
-        spans.filter_map(|(&start, &end)| self.joined.get(start..end))
+        (self.spans.iter()).filter_map(|&(start, end)| self.text.get(start as usize..end as usize))
     }
+}
+
+/// No request is near 4 GiB.
+fn span(range: Range<usize>) -> (u32, u32) {
+    let narrow = |offset| u32::try_from(offset).unwrap_or(u32::MAX);
+    (narrow(range.start), narrow(range.end))
 }

@@ -86,9 +86,10 @@ impl Envelope {
             ));
         }
         let document = Document::parse(bytes)?;
+        let request = Lazy::new(document.root());
         Ok(Self {
-            content: Content::read(document.root())?,
-            request: Lazy::new(document.root()),
+            content: Content::read(document.root(), &request)?,
+            request,
         })
     }
 
@@ -251,7 +252,7 @@ impl Envelope {
 }
 
 impl Content {
-    fn read(request: Raw<'_>) -> Result<Self, Refusal> {
+    fn read(request: Raw<'_>, text_of_request: &Lazy<Object>) -> Result<Self, Refusal> {
         let [method, params] = request.pick(["method", "params"]);
         let method = method.optional(Raw::text)?;
         let carrier = Carrier::ALL
@@ -281,7 +282,9 @@ impl Content {
         let [in_metadata] = metadata.object()?.pick([EXTENSION_URI]);
 
         let places = [beside_message, in_message, in_metadata];
-        let authority = at_most_one("authority objects", &places, Authority::read)?;
+        let authority = at_most_one("authority objects", &places, |it| {
+            Authority::read(it, text_of_request.part(request, it))
+        })?;
         let carried = places.into_iter().find(|place| place.get().is_some());
         let [carried] = carried.unwrap_or(in_metadata).pick(["cross_domain"]);
         let places = [block, carried];
@@ -328,11 +331,11 @@ fn read_parts(parts: Member<'_>, text: Member<'_>) -> Result<Arc<[Part]>, Refusa
 fn at_most_one<T>(
     noun: &str,
     places: &[Member<'_>],
-    read: fn(Raw<'_>) -> Result<T, Refusal>,
+    read: impl Fn(Raw<'_>) -> Result<T, Refusal>,
 ) -> Result<Option<T>, Refusal> {
     let mut found = None;
     for place in places {
-        if let Some(item) = place.optional(read)?
+        if let Some(item) = place.optional(&read)?
             && found.replace(item).is_some()
         {
             return Err(Refusal::malformed(

@@ -257,6 +257,11 @@ impl<'a> Raw<'a> {
         })
     }
 
+    /// Where it starts in its document's text.
+    pub(super) fn offset(self) -> usize {
+        self.at as usize
+    }
+
     /// The number of arrays and objects in it, itself included, at most.
     pub(super) fn containers(self) -> usize {
         self.end().place.saturating_sub(self.place) as usize

@@ -1,5 +1,6 @@
 use std::fmt;
-use std::sync::OnceLock;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
@@ -11,7 +12,9 @@ use super::{Document, Raw};
 /// Serialising it builds no `T`. `T` is an [`Object`](super::Object) or a [`Value`](super::Value).
 #[derive(Clone)]
 pub struct Lazy<T> {
-    text: Box<str>,
+    /// Its text, perhaps within that of a larger value.
+    shared: Arc<str>,
+    span: Range<usize>,
     containers: usize,
     tree: OnceLock<Box<T>>,
 }
@@ -20,15 +23,38 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
     /// Keeps the text of `raw`, which must have the type of a `T`, or else it builds `T`'s default.
     pub fn new(raw: Raw<'_>) -> Self {
         Self {
-            text: raw.source().into(),
+            shared: raw.source().into(),
+            span: 0..raw.source().len(),
             containers: raw.containers(),
             tree: OnceLock::new(),
         }
     }
 
-    pub(crate) fn of(tree: T) -> Self {
+    /// Like [`new`](Self::new) with no copy, for a value `inner` within `outer`, which this was made from.
+    pub(crate) fn part(&self, outer: Raw<'_>, inner: Raw<'_>) -> Self {
         Self {
-            text: serde_json::to_string(&tree).unwrap_or_default().into(),
+            shared: self.shared.clone(),
+            span: self.span_of(outer, inner),
+            containers: inner.containers(),
+            tree: OnceLock::new(),
+        }
+    }
+
+    /// Where `inner` lies in the [shared](Self::shared) text. `outer` is what this was made from.
+    pub(crate) fn span_of(&self, outer: Raw<'_>, inner: Raw<'_>) -> Range<usize> {
+        let start = self.span.start + inner.offset().saturating_sub(outer.offset());
+        start..start + inner.source().len()
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<str> {
+        &self.shared
+    }
+
+    pub(crate) fn of(tree: T) -> Self {
+        let text = serde_json::to_string(&tree).unwrap_or_default();
+        Self {
+            span: 0..text.len(),
+            shared: text.into(),
             containers: 0,
             tree: Box::new(tree).into(),
         }
@@ -45,14 +71,18 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
 
     /// It cannot fail, since the same parser has already accepted the text.
     fn build(&self) -> T {
-        serde_json::from_str(&self.text).unwrap_or_default()
+        serde_json::from_str(self.text()).unwrap_or_default()
     }
 }
 
 impl<T> Lazy<T> {
+    fn text(&self) -> &str {
+        self.shared.get(self.span.clone()).unwrap_or_default()
+    }
+
     /// The text, for reading where it lies.
     pub fn document(&self) -> Document<'_> {
-        Document::index(&self.text, self.containers)
+        Document::index(self.text(), self.containers)
     }
 }
 
@@ -64,7 +94,7 @@ impl<T: Serialize + DeserializeOwned + Default> Default for Lazy<T> {
 
 impl<T: Serialize + DeserializeOwned + Default + PartialEq> PartialEq for Lazy<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.text == other.text || self.get() == other.get()
+        self.text() == other.text() || self.get() == other.get()
     }
 }
 
@@ -78,6 +108,6 @@ impl<T> Serialize for Lazy<T> {
 
 impl<T> fmt::Debug for Lazy<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.text())
     }
 }

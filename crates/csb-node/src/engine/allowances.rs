@@ -2,6 +2,7 @@
 
 use csb_envelope::json::{Object, Value};
 use csb_envelope::{Code, Did, Digest, Domain, Instruction, Refusal, Timestamp};
+use csb_mem::Event;
 use csb_sig::KeyRef;
 use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
 use serde_json::json;
@@ -12,6 +13,27 @@ use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::duties::{Approvals, Spending};
 use crate::engine::state::task::Task;
+
+/// The facts about its rules that only the first record of an instruction holds.
+pub(super) struct RulesRecord {
+    /// The last grant's digest, since a renewal has the same id and may have other rules.
+    grant: Option<Digest>,
+    /// The time by which budgets were counted, if the clock has gone back.
+    counted_at: Option<Timestamp>,
+    own: Vec<Value>,
+}
+
+impl RulesRecord {
+    pub(super) fn add_to(&self, event: Event) -> Event {
+        event
+            .with("grant", self.grant.map(|digest| digest.to_string()))
+            .with("counted_at", self.counted_at.map(Timestamp::as_millis))
+            .with(
+                "own_rules",
+                (!self.own.is_empty()).then(|| self.own.clone()),
+            )
+    }
+}
 
 impl State {
     /// Adds what the executor's own rules ask of an instruction that comes from or through `domains`.
@@ -112,23 +134,15 @@ impl State {
         allowance: &Allowance,
         task: &Task,
         now: Timestamp,
-    ) -> Object {
-        let mut facts = Object::new();
-        if allowance.deciding_rules().is_empty() {
-            return facts;
+    ) -> RulesRecord {
+        let latest = self.latest(now);
+        RulesRecord {
+            grant: task
+                .grant()
+                .filter(|_| !allowance.deciding_rules().is_empty()),
+            counted_at: (latest > now && !allowance.charges().is_empty()).then_some(latest),
+            own: self.own_deciding_rules(allowance),
         }
-        // A renewal has the same id, and may have other rules.
-        if let Some(grant) = task.grant() {
-            facts.insert("grant".into(), grant.to_string().into());
-        }
-        if self.latest(now) > now && !allowance.charges().is_empty() {
-            facts.insert("counted_at".into(), self.latest(now).as_millis().into());
-        }
-        let own = self.own_deciding_rules(allowance);
-        if !own.is_empty() {
-            facts.insert("own_rules".into(), own.into());
-        }
-        facts
     }
 
     /// The executor's own deciding rules in full, with the budgets that they spend.

@@ -10,12 +10,13 @@
 //! finished without being started. Only a clock that comes back from a leap undoes an ending.
 
 use csb_conflict::{ConflictId, DesignFlaw};
-use csb_envelope::json::{Object, Value};
+use csb_envelope::json::Value;
 use csb_envelope::{Code, Instruction, InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, Event, EventKind};
 use csb_sig::Token;
 
 use crate::engine::Engine;
+use crate::engine::allowances::RulesRecord;
 use crate::engine::domain_view::with_identities;
 use crate::engine::report::Report;
 use crate::engine::state::State;
@@ -50,7 +51,7 @@ pub(super) struct Arrival<'a> {
     /// `None` in legacy mode.
     pub(super) invocation: Option<&'a str>,
     /// What an auditor needs of the rules that decided it, and no token holds.
-    pub(super) rules: Object,
+    pub(super) rules: RulesRecord,
 }
 
 /// What an instruction has of its budgets and its grant's uses.
@@ -121,8 +122,9 @@ impl Transition<'_> {
             | (Self::Expire, Phase::Lapsed)
             | (Self::Reinstate, Phase::Admitted) => return None,
             (Self::Arrive(placement, arrival), _) => {
-                let mut event = verdict().with("overlap", placement.overlap.clone());
-                event.detail.extend(arrival.rules.clone());
+                let event = arrival
+                    .rules
+                    .add_to(verdict().with("overlap", placement.overlap.clone()));
                 arrival
                     .invocation
                     .iter()

@@ -210,7 +210,7 @@ impl Allowance {
             self.add_charge(Charge {
                 source: source.clone(),
                 budget: budget.name.clone(),
-                amount: spend.amount(asked.args).map_err(in_rule)?,
+                amount: spend.amount(asked).map_err(in_rule)?,
                 limit: budget.limit,
             });
         }

@@ -169,5 +169,5 @@ pub(super) fn passes(operator: &Operator, value: &Value) -> bool {
     let holder = Compact::of(&Object::from_iter([(String::new(), value.clone())]));
     let document = holder.document();
     let value = document.root().member("");
-    value.is_some_and(|value| operator.check(Subject::Json(value)).is_ok())
+    value.is_some_and(|value| operator.check(Subject::of(value)).is_ok())
 }

@@ -8,7 +8,7 @@ use csb_envelope::{Quoted, ResourcePath};
 
 use super::file_path::Root;
 use super::glob;
-use super::options::Options;
+use super::options::{Options, canonical};
 use super::url_base::{self, Base};
 
 /// All that one value must pass.
@@ -46,8 +46,9 @@ pub(super) struct Fields {
 /// A part of an instruction that is being checked.
 #[derive(Clone, Copy)]
 pub(super) enum Subject<'a> {
-    /// The resource or the action.
+    /// The resource, the action, or a string with no escapes.
     Text(&'a str),
+    Number(f64),
     Json(Raw<'a>),
 }
 
@@ -82,7 +83,11 @@ impl Operator {
         let passes = match self {
             Self::OneOf(options) => match value {
                 Subject::Text(text) => options.include_text(text),
-                Subject::Json(json) => options.include(json),
+                Subject::Number(number) => options.include(&number),
+                Subject::Json(json) => json.as_str().map_or_else(
+                    || options.include(&json),
+                    |text| options.include_text(&text),
+                ),
             },
             Self::Min(bound) => value.number().is_some_and(|number| number >= *bound),
             Self::Max(bound) => value.number().is_some_and(|number| number <= *bound),
@@ -100,7 +105,7 @@ impl Operator {
                 None => false,
             },
             Self::Fields(fields) => match value.json().filter(|json| json.is_object()) {
-                Some(object) => return fields.check(|| object.members()),
+                Some(object) => return fields.check(|| Subject::members(object)),
                 None => false,
             },
         };
@@ -138,7 +143,7 @@ impl Operator {
 
 fn check_items<'a>(operators: &'a Operators, array: Raw<'a>) -> Result<(), Miss<'a>> {
     array.items().enumerate().try_for_each(|(position, item)| {
-        (operators.check(Subject::Json(item))).map_err(|miss| miss.within(position.to_string()))
+        (operators.check(Subject::of(item))).map_err(|miss| miss.within(position.to_string()))
     })
 }
 
@@ -151,14 +156,14 @@ impl Fields {
     /// Checks `members`, which leave out those that pass for being unlike every listed one.
     pub(super) fn check<'a, M>(&'a self, members: impl Fn() -> M) -> Result<(), Miss<'a>>
     where
-        M: Iterator<Item = (Cow<'a, str>, Raw<'a>)>,
+        M: Iterator<Item = (Cow<'a, str>, Subject<'a>)>,
     {
         let mut required_seen = 0;
         for (name, value) in members() {
             let outcome = match self.find(&name) {
                 Some(operators) => {
                     required_seen += usize::from(!operators.is_optional);
-                    operators.check(Subject::Json(value))
+                    operators.check(value)
                 }
                 None if self.protected.is_some() => Err(Cause::Lookalike.into()),
                 None => Err(Cause::Unlisted.into()),
@@ -176,29 +181,47 @@ impl Fields {
 }
 
 impl<'a> Subject<'a> {
+    pub(super) fn of(json: Raw<'a>) -> Self {
+        match json.as_str() {
+            Some(Cow::Borrowed(text)) => Self::Text(text),
+            Some(Cow::Owned(_)) => Self::Json(json),
+            // Of all other JSON, only a number reads as one in Rust.
+            None => json.source().parse().map_or(Self::Json(json), Self::Number),
+        }
+    }
+
+    pub(super) fn members(object: Raw<'a>) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        object
+            .members()
+            .map(|(name, value)| (name, Self::of(value)))
+    }
+
     fn json(self) -> Option<Raw<'a>> {
         match self {
-            Self::Text(_) => None,
             Self::Json(json) => Some(json),
+            _ => None,
         }
     }
 
     fn text(self) -> Option<Cow<'a, str>> {
         match self {
             Self::Text(text) => Some(text.into()),
-            Self::Json(json) => json.as_str(),
+            _ => self.json()?.as_str(),
         }
     }
 
     pub(super) fn number(self) -> Option<f64> {
-        // Of all JSON, only a number reads as one in Rust: a string keeps its quotes here.
-        self.json()?.source().parse().ok()
+        match self {
+            Self::Number(number) => Some(number),
+            _ => None,
+        }
     }
 
     /// The value in a few words that are safe to print.
     pub(super) fn brief(self) -> String {
         match self {
             Self::Text(text) => Quoted::new(text).to_string(),
+            Self::Number(number) => canonical(&number).unwrap_or_default(),
             Self::Json(json) if json.is_array() => brief_list(json.items().map(Raw::shallow)),
             Self::Json(json) => brief(&json.shallow()),
         }

@@ -1,22 +1,25 @@
 //! The `one_of` operator.
 
-use std::borrow::Cow;
+use csb_envelope::json::{self, Value};
 
-use csb_envelope::json::{self, Raw, Value};
-
-/// Values in their JCS form, so that `1` is `1.0`. As a tree, one could take 200 times the memory.
+/// Values as text. As a tree, one could take 200 times the memory.
 #[derive(Debug)]
 pub(super) struct Options {
-    written: Box<[Box<str>]>,
-    /// The places in `written`, in the order of their texts, with no value twice.
+    written: Box<[Choice]>,
+    /// The places in `written`, in the order of their values, with no value twice.
     sorted: Box<[usize]>,
 }
 
+/// Whether it is a string, and then its text. Any other value has its JCS form, so that `1` is `1.0`.
+type Choice = (bool, Box<str>);
+
 impl Options {
     pub(super) fn new(values: impl IntoIterator<Item = Value>) -> Self {
-        let written: Box<[Box<str>]> = (values.into_iter())
-            .filter_map(|value| Some(canonical(&value)?.into()))
-            .collect();
+        let choice = |value| match value {
+            Value::String(text) => Some((true, text.into())),
+            other => Some((false, canonical(&other)?.into())),
+        };
+        let written: Box<[Choice]> = values.into_iter().filter_map(choice).collect();
         let mut sorted: Vec<usize> = (0..written.len()).collect();
         sorted.sort_by_key(|place| written.get(*place));
         sorted.dedup_by_key(|place| written.get(*place));
@@ -26,30 +29,32 @@ impl Options {
         }
     }
 
-    pub(super) fn include(&self, value: Raw<'_>) -> bool {
-        let source = value.source();
-        let text = match source.starts_with('"') && !source.contains('\\') {
-            true => Some(Cow::Borrowed(source)),
-            false => canonical(&value).map(Cow::Owned),
-        };
-        text.is_some_and(|text| self.include_canonical(&text))
-    }
-
     pub(super) fn include_text(&self, text: &str) -> bool {
-        canonical(&text).is_some_and(|text| self.include_canonical(&text))
+        self.has((true, text))
     }
 
-    fn include_canonical(&self, text: &str) -> bool {
-        let at = |place: &usize| self.written.get(*place).map(|text| &**text);
-        self.sorted.binary_search_by_key(&Some(text), at).is_ok()
+    /// Whether they include `value`, which is no string.
+    pub(super) fn include(&self, value: &impl serde::Serialize) -> bool {
+        canonical(value).is_some_and(|json| self.has((false, &json)))
+    }
+
+    fn has(&self, choice: (bool, &str)) -> bool {
+        let at =
+            |place: &usize| (self.written.get(*place)).map(|(is_text, text)| (*is_text, &**text));
+        self.sorted.binary_search_by_key(&Some(choice), at).is_ok()
     }
 
     /// The values, in the order in which they were written.
     pub(super) fn values(&self) -> impl Iterator<Item = Value> {
-        (self.written.iter()).filter_map(|text| serde_json::from_str(text).ok())
+        self.written
+            .iter()
+            .filter_map(|(is_text, text)| match is_text {
+                true => Some(Value::from(&**text)),
+                false => serde_json::from_str(text).ok(),
+            })
     }
 }
 
-fn canonical(value: &impl serde::Serialize) -> Option<String> {
+pub(super) fn canonical(value: &impl serde::Serialize) -> Option<String> {
     String::from_utf8(json::canonical(value).ok()?).ok()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use csb_envelope::json::Raw;
 use csb_envelope::{Code, Did, Instruction, Quoted, Refusal};
 
-use super::glob::is_gap;
+use super::glob::has_gap;
 use super::operators::{Cause, Fields, Miss, Operators, Subject, brief_list};
 use super::spelling::fold;
 use super::{Amount, Limit};
@@ -64,35 +64,44 @@ pub(super) struct ReadBudget {
     pub(super) at: Option<Did>,
 }
 
-/// An instruction, with its arguments indexed once for all the grants of its chain.
+/// An instruction, with its arguments read once for all the grants of its chain.
 pub(super) struct Asked<'a> {
     instruction: &'a Instruction,
-    pub(super) args: Raw<'a>,
-    /// Each argument after its folded name, in that order. Only a rule that lets others pass needs it.
-    by_fold: OnceCell<Vec<(String, Cow<'a, str>, Raw<'a>)>>,
+    args: Vec<(Cow<'a, str>, Subject<'a>)>,
+    /// Each argument's folded name and place, in that order. Only a rule that lets others pass needs it.
+    by_fold: OnceCell<Vec<(String, usize)>>,
 }
 
 impl<'a> Asked<'a> {
     pub(super) fn new(instruction: &'a Instruction, args: Raw<'a>) -> Self {
         Self {
             instruction,
-            args,
+            args: Subject::members(args).collect(),
             by_fold: OnceCell::new(),
         }
     }
 
+    fn args(&self) -> impl Iterator<Item = (Cow<'_, str>, Subject<'_>)> {
+        (self.args.iter()).map(|(name, value)| (Cow::Borrowed(&**name), *value))
+    }
+
     /// The arguments whose names fold to `folded`.
-    fn args_like<'b>(&'b self, folded: &'b str) -> impl Iterator<Item = (Cow<'b, str>, Raw<'b>)> {
-        let all: &'b [(String, Cow<'b, str>, Raw<'b>)] = self.by_fold.get_or_init(|| {
-            let members = self.args.members();
-            let mut all = Vec::from_iter(members.map(|(name, value)| (fold(&name), name, value)));
-            all.sort_by(|(a, ..), (b, ..)| a.cmp(b));
+    fn args_like<'b>(
+        &'b self,
+        folded: &'b str,
+    ) -> impl Iterator<Item = (Cow<'b, str>, Subject<'b>)> {
+        let all = self.by_fold.get_or_init(|| {
+            let mut all = Vec::from_iter(self.args.iter().map(|(name, _)| fold(name)).zip(0..));
+            all.sort();
             all
         });
-        (all.iter()
-            .skip(all.partition_point(|(own, ..)| **own < *folded)))
-        .take_while(move |(own, ..)| own == folded)
-        .map(|(_, name, value)| (Cow::Borrowed(&**name), *value))
+        let from_first = all
+            .iter()
+            .skip(all.partition_point(|(own, _)| **own < *folded));
+        from_first
+            .take_while(move |(own, _)| own == folded)
+            .filter_map(|(_, place)| self.args.get(*place))
+            .map(|(name, value)| (Cow::Borrowed(&**name), *value))
     }
 }
 
@@ -177,30 +186,31 @@ impl Pattern {
         let resource = asked.instruction.resource().as_str();
         let outcome = match &self.resource {
             Some(operators) => operators.check(Subject::Text(resource)),
-            None if resource.contains(is_gap) => Err(Cause::HasGap(resource).into()),
+            None if has_gap(resource) => Err(Cause::HasGap(resource).into()),
             None => Ok(()),
         };
         outcome.map_err(|miss| miss.within("resource"))?;
         let action = Subject::Text(asked.instruction.action());
         (self.action.check(action)).map_err(|miss| miss.within("action"))?;
-        let args: Raw<'a> = asked.args;
         let outcome = match &self.args.protected {
             Some(names) => {
                 (self.args).check(|| names.iter().flat_map(|name| asked.args_like(name)))
             }
-            None => self.args.check(|| args.members()),
+            None => self.args.check(|| asked.args()),
         };
         outcome.map_err(|miss| miss.within("args"))
     }
 }
 
 impl Spend {
-    pub(super) fn amount(&self, args: Raw<'_>) -> Result<Amount, Refusal> {
+    pub(super) fn amount(&self, asked: &Asked<'_>) -> Result<Amount, Refusal> {
         let name = match self {
             Self::Fixed(amount) => return Ok(*amount),
             Self::Argument(name) => name,
         };
-        let value = args.member(name).map(Subject::Json);
+        let value = asked
+            .args()
+            .find_map(|(own, value)| (*own == **name).then_some(value));
         let amount = value
             .and_then(Subject::number)
             .and_then(Amount::from_number);

@@ -181,7 +181,9 @@ fn a_later_rule_for_an_action_keeps_spend_and_approval() {
                 Code::Malformed,
                 &["rule 3", member, "rule 2"],
             );
-            read(&claim([free(first.clone()), kept(later.clone())])).unwrap();
+            // This order is valid, and a signer sees that the later rule could never decide.
+            let shadowed = read(&claim([free(first.clone()), kept(later.clone())]));
+            refused(shadowed, Code::Malformed, &["would never apply"]);
             read(&claim([kept(first), kept(later)])).unwrap();
         }
         read(&claim([kept(json!("a")), free(json!("*"))])).unwrap();
