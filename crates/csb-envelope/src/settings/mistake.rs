@@ -7,7 +7,7 @@ use crate::Refusal;
 pub struct Mistake {
     path: Vec<String>,
     rival: Option<Vec<String>>,
-    refusal: Refusal,
+    refusal: Box<Refusal>,
     /// The steps of `path` as the reason names them, where `refusal` does not yet.
     place: Vec<Step>,
 }
@@ -26,7 +26,7 @@ impl Mistake {
         Self {
             path: owned(path),
             rival: None,
-            refusal: refusal.within(Place(path)),
+            refusal: refusal.within(Place(path)).into(),
             place: Vec::new(),
         }
     }
@@ -81,7 +81,7 @@ impl From<Refusal> for Mistake {
         Self {
             path: Vec::new(),
             rival: None,
-            refusal,
+            refusal: refusal.into(),
             place: Vec::new(),
         }
     }
@@ -92,7 +92,7 @@ impl From<Mistake> for Refusal {
         let runs = mistake
             .place
             .chunk_by(|a, b| matches!((a, b), (Step::Name(_), Step::Name(_))));
-        runs.rev().fold(mistake.refusal, |refusal, run| match run {
+        runs.rev().fold(*mistake.refusal, |refusal, run| match run {
             [Step::Item(position)] => refusal.within(format_args!("item {}", position + 1)),
             [Step::Rule(position)] => refusal.within(format_args!("rule {}", position + 1)),
             names => {
