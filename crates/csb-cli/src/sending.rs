@@ -129,7 +129,7 @@ pub(crate) struct OrderArgs {
     /// How long the instruction stays live [default: 10m; if a grant's rule needs approval 24h, or 1h across domains]
     #[arg(long = "for", value_name = "DURATION", value_parser = input::duration)]
     lifetime: Option<Duration>,
-    /// The instruction's id; give the same one again to retry without running twice
+    /// The sender's own name for the instruction; give the same one again to retry without running twice
     #[arg(long)]
     jti: Option<String>,
     /// Bind it to an existing A2A task

@@ -76,3 +76,29 @@ pub const MAX_APPROVERS: usize = 32;
 
 /// The most bases that one `url` may list.
 pub const MAX_URL_BASES: usize = 256;
+
+/// The members that a rule may have.
+pub const RULE_MEMBERS: &[&str] = &[
+    "action",
+    "resource",
+    "args",
+    "other_args",
+    "text",
+    "spend",
+    "approval",
+];
+
+/// The operators that a rule may put on a value.
+pub const OPERATORS: &[&str] = &[
+    "one_of",
+    "min",
+    "max",
+    "prefix",
+    "optional",
+    "glob",
+    "max_length",
+    "path",
+    "url",
+    "each",
+    "fields",
+];

@@ -8,6 +8,7 @@ use std::time::Duration;
 use csb_envelope::json::{Object, Value};
 use csb_envelope::settings::{self, Mistake, is_spelling, value};
 use csb_envelope::{Did, Quoted, Refusal, typed};
+use csb_sig::rules::{OPERATORS, RULE_MEMBERS};
 
 /// Finds the principal that a person means by a name.
 pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Result<Did, Refusal>;
@@ -15,28 +16,6 @@ pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Result<Did, Refusal>;
 type Respelt = Result<Value, Mistake>;
 
 const TOP: &[&str] = &["rules", "budgets", "resource", "action", "args"];
-const RULE: &[&str] = &[
-    "action",
-    "resource",
-    "args",
-    "other_args",
-    "text",
-    "spend",
-    "approval",
-];
-const OPERATORS: &[&str] = &[
-    "one_of",
-    "min",
-    "max",
-    "prefix",
-    "optional",
-    "glob",
-    "max_length",
-    "path",
-    "url",
-    "each",
-    "fields",
-];
 
 /// The `constraints` that `table` means. The names `beside` it are suggested for a misspelling too.
 pub(super) fn constraints(
@@ -90,7 +69,7 @@ fn rule(rule: &Value, budgets: &[&str], resolve: Resolve<'_>) -> Respelt {
             "For this rule, list the argument in `args`. For every rule, move it above the first.";
         return Err(mistake("it is not a member of a rule", next_step).under(name));
     }
-    let mut rule = members(rule, RULE, |name, value| match name {
+    let mut rule = members(rule, RULE_MEMBERS, |name, value| match name {
         "resource" => operators(value),
         "args" => each_member(value, operators),
         "other_args" | "text" => Ok(typed::flag(value)?.into()),

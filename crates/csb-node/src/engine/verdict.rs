@@ -1,17 +1,16 @@
 use std::sync::{Arc, OnceLock};
 
 use csb_conflict::ConflictId;
-use csb_envelope::{
-    Code, Did, Instruction, InstructionId, Level, Part, Quoted, Refusal, SandboxLevel, Scope,
-    Scopes, Timestamp,
-};
+use csb_envelope::{Code, Did, InstructionId, Level, Part, Refusal};
 use csb_mem::AuditId;
 use csb_trust::mapped_identity;
 use serde::{Deserialize, Serialize};
 
+pub use self::admitted::Admitted;
 use self::written::WrittenStatus;
-use crate::engine::state::task::{Basis, Phase, Task};
+use crate::engine::state::task::{Phase, Task};
 
+mod admitted;
 mod waiting;
 mod written;
 
@@ -263,7 +262,6 @@ impl Verdict {
 
     /// Makes it [instruction only](Admitted::is_instruction_only) under constraints that have no rules
     /// too. Use it before an agent that acts on text, which such constraints do not check.
-    #[must_use]
     pub fn without_unchecked_parts(mut self) -> Self {
         if let Outcome::Admitted(admitted) = &mut self.outcome
             && admitted.task.has_plain_conditions
@@ -320,126 +318,6 @@ impl Verdict {
             Outcome::Refused(refusal) => refusal.next_step(),
             Outcome::Pending(_) => "Hold it until the final verdict comes as a host event.",
             Outcome::Duplicate(_) => "Do not run it again.",
-        }
-    }
-}
-
-/// An instruction that has passed every check and is recorded. It comes only from a [`Verdict`].
-#[derive(Clone, Debug)]
-pub struct Admitted {
-    task: Arc<Task>,
-    /// Unset if the sender's own parts are withheld, or are not at hand.
-    parts: OnceLock<Arc<[Part]>>,
-}
-
-impl Admitted {
-    /// The id by which to recheck it and report on it.
-    pub fn id(&self) -> InstructionId {
-        self.task.id
-    }
-
-    /// How binding it is here. At [`Level::Inform`], run nothing.
-    pub fn level(&self) -> Level {
-        self.task.local_level()
-    }
-
-    /// What it may touch, by local names. A foreign instruction whose scope has no local name has none.
-    pub fn scopes(&self) -> &[Scope] {
-        self.task.local_scopes().map_or(&[], Scopes::as_slice)
-    }
-
-    /// Checks that it may run an operation that needs `scope`.
-    pub fn require(&self, scope: &str) -> Result<(), Refusal> {
-        self.task.check_runnable()?;
-        let scope: Scope = scope.parse()?;
-        if self.scopes().iter().any(|held| held.covers(&scope)) {
-            return Ok(());
-        }
-        Err(Refusal::new(
-            Code::ScopeViolation,
-            format!(
-                "the operation needs the scope {}, which the instruction lacks",
-                Quoted::new(&scope)
-            ),
-            "Leave that operation out, or ask for an instruction with that scope.",
-        ))
-    }
-
-    /// The content to act on: what the sender signed, and nothing else of the request. Under rules that
-    /// do not say `text`, it is the [instruction alone](Instruction::to_part).
-    ///
-    /// A node keeps a message's own parts only from its need of approval until its start. So any other
-    /// verdict that comes later, from a recheck or a host event, lacks them: get them from
-    /// [`Node::resume`](crate::Node::resume).
-    pub fn parts(&self) -> &[Part] {
-        let alone = self.instruction().filter(|_| self.is_instruction_only());
-        self.parts
-            .get_or_init(|| alone.map(Instruction::to_part).into_iter().collect())
-    }
-
-    /// Whether rules keep the message's own parts from the host, which must then act on the
-    /// [`instruction`](Self::instruction) alone.
-    pub fn is_instruction_only(&self) -> bool {
-        self.task.withholds_text
-    }
-
-    /// The text parts, one to a line.
-    pub fn text(&self) -> String {
-        self.parts()
-            .iter()
-            .filter_map(Part::as_text)
-            .collect::<Vec<_>>()
-            .join("\n")
-    }
-
-    /// The signed resource, action and arguments, if the sender gave them.
-    pub fn instruction(&self) -> Option<&Instruction> {
-        self.task.instruction.as_ref()
-    }
-
-    /// The Origin behind it: a DID, or in legacy mode the name in the local entry.
-    pub fn grantor(&self) -> &str {
-        match &self.task.basis {
-            Basis::Signed(signed) => signed.principals.first().map_or("", Did::as_str),
-            Basis::Legacy { entry, .. } => entry.grantor().unwrap_or("operator"),
-        }
-    }
-
-    /// Who sent it: a DID, or in legacy mode the name that the host vouched for.
-    pub fn sender(&self) -> &str {
-        match &self.task.basis {
-            Basis::Signed(signed) => signed.key.owner().as_str(),
-            Basis::Legacy { peer, .. } => peer,
-        }
-    }
-
-    /// Whether it rests on a v0.8 trust list and the host's word, with no signature.
-    pub fn is_legacy(&self) -> bool {
-        self.task.signed().is_none()
-    }
-
-    /// The sandbox that a cross-domain instruction must run in. See [`Node::sandbox`](crate::Node::sandbox).
-    pub fn sandbox(&self) -> Option<SandboxLevel> {
-        self.task.sandbox()
-    }
-
-    /// When it stops being live.
-    pub fn expires_at(&self) -> Timestamp {
-        self.task.expires_at
-    }
-
-    fn reason(&self) -> String {
-        let (task, scopes) = (&self.task, &self.task.scopes);
-        match &task.local {
-            Some(local) => local.reason.clone(),
-            None if self.is_legacy() => format!(
-                "a local entry gives {} {scopes}",
-                Quoted::new(self.sender())
-            ),
-            None if task.grant().is_none() => {
-                format!("the Origin {} asks for {scopes}", self.sender())
-            }
-            None => format!("{} holds {scopes} from {}", self.sender(), self.grantor()),
         }
     }
 }

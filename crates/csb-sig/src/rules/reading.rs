@@ -12,18 +12,9 @@ use csb_envelope::{Code, Did, Quoted, Refusal};
 use super::operators::{Operators, brief};
 use super::rule_set::{Pattern, ReadApproval, ReadBudget, ReadRule, RuleSet, Spend};
 use super::spelling::fold;
-use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_RULES};
+use super::{Amount, Limit, MAX_APPROVERS, MAX_BUDGETS, MAX_RULES, RULE_MEMBERS};
 use checks::{Place, fields, read_listed, read_operators};
 
-const RULE_MEMBERS: &[&str] = &[
-    "action",
-    "resource",
-    "args",
-    "other_args",
-    "text",
-    "spend",
-    "approval",
-];
 /// The operators that may stand outside `rules`.
 const PLAIN_OPERATORS: &[&str] = &["one_of", "min", "max", "prefix"];
 

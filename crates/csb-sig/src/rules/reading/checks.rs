@@ -12,21 +12,7 @@ use crate::rules::operators::{Fields, Operator, Operators, brief};
 use crate::rules::options::Options;
 use crate::rules::spelling::fold;
 use crate::rules::url_base::Base;
-use crate::rules::{MAX_DEPTH, MAX_URL_BASES, glob};
-
-const OPERATORS: &[&str] = &[
-    "one_of",
-    "min",
-    "max",
-    "prefix",
-    "optional",
-    "glob",
-    "max_length",
-    "path",
-    "url",
-    "each",
-    "fields",
-];
+use crate::rules::{MAX_DEPTH, MAX_URL_BASES, OPERATORS, glob};
 
 /// What some operators apply to.
 #[derive(Clone, Copy, PartialEq)]
