@@ -1,10 +1,9 @@
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::json::{self, Lazy, Object, Raw, Value};
+use crate::json::{self, Lazy, Object, Raw, Span, Value};
 use crate::{Level, Refusal, Scopes, Timestamp};
 
 /// The authority object of a message (DEL-002): v0.8's plain fields, and the signed tokens.
@@ -202,7 +201,7 @@ fn read_scopes(list: Raw<'_>) -> Result<Scopes, Refusal> {
 #[derive(Clone, Debug, Default)]
 struct Texts {
     text: Arc<str>,
-    spans: Vec<(u32, u32)>,
+    spans: Vec<Span>,
 }
 
 impl Texts {
@@ -214,9 +213,10 @@ impl Texts {
             let text = item
                 .text()
                 .map_err(|it| it.within(format_args!("item {position}")))?;
-            let quoted = whole.span_of(object, item);
+            let quoted = whole.place_of(object, item);
             spans.extend(
-                matches!(text, Cow::Borrowed(_)).then(|| span(quoted.start + 1..quoted.end - 1)),
+                matches!(text, Cow::Borrowed(_))
+                    .then(|| Span::new(quoted.start + 1..quoted.end - 1)),
             );
         }
         Ok(match spans.len() == items.clone().count() {
@@ -233,7 +233,7 @@ impl Texts {
         let spans = texts.map(|text| {
             let start = joined.len();
             joined.push_str(text.as_ref());
-            span(start..joined.len())
+            Span::new(start..joined.len())
         });
         Self {
             spans: spans.collect(),
@@ -242,12 +242,6 @@ impl Texts {
     }
 
     fn iter(&self) -> impl Iterator<Item = &str> {
-        (self.spans.iter()).filter_map(|&(start, end)| self.text.get(start as usize..end as usize))
+        self.spans.iter().map(|span| span.of(&self.text))
     }
-}
-
-/// No request is near 4 GiB.
-fn span(range: Range<usize>) -> (u32, u32) {
-    let narrow = |offset| u32::try_from(offset).unwrap_or(u32::MAX);
-    (narrow(range.start), narrow(range.end))
 }

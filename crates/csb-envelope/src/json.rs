@@ -46,6 +46,7 @@ pub use document::{Document, Member, Raw};
 pub use flat::Flat;
 pub(crate) use jcs::digest_in_order;
 pub use lazy::Lazy;
+pub(crate) use lazy::Span;
 
 /// The deepest nesting of arrays and objects.
 pub const MAX_DEPTH: usize = 64;

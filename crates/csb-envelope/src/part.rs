@@ -201,12 +201,13 @@ impl Part {
 
     /// Reads a message's `parts`. A refusal counts them from 1.
     pub(crate) fn read_all(list: Raw<'_>) -> Result<Arc<[Self]>, Refusal> {
-        // The slice is allocated once. A list with more items than this has one among them that
-        // is too short to be a part, and reading stops there.
-        let most = list.source().len() / r#"{"url":""}"#.len() + 1;
-        let items = list.array()?.items().take(most);
-        let mut parts: Arc<[Self]> =
-            iter::repeat_n(Self::text(""), items.clone().count()).collect();
+        // The slice is allocated once. Reading stops at the first item that cannot be a part.
+        let items = list.array()?.items();
+        let may_be_part =
+            |item: &Raw<'_>| item.is_object() && item.source().len() >= r#"{"url":""}"#.len();
+        let likely = items.clone().take_while(may_be_part).count();
+        let count = items.clone().take(likely + 1).count();
+        let mut parts: Arc<[Self]> = iter::repeat_n(Self::text(""), count).collect();
         for ((part, item), position) in Arc::make_mut(&mut parts).iter_mut().zip(items).zip(1..) {
             *part = Self::read(item)
                 .map_err(|refusal| refusal.within(format_args!("item {position}")))?;

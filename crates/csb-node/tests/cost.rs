@@ -22,10 +22,10 @@ const HOLE: &str = "\"?\"";
 fn within<T>(allowance: usize, input: &str, parse: impl FnOnce(&str) -> T) -> T {
     let mut outcome = None;
     let peak = allocation_counter::measure(|| outcome = Some(parse(input))).bytes_max;
-    let start: String = input.chars().take(300).collect();
+    let end = input.get(input.len().saturating_sub(300)..);
     assert!(
         peak <= (10 * input.len() + allowance) as u64,
-        "{peak} bytes for {} of {start}",
+        "{peak} bytes for {} that end in {end:?}",
         input.len()
     );
     outcome.unwrap()
@@ -62,6 +62,8 @@ fn shapes(size: usize) -> Vec<String> {
         r#""\n""#,
         r#"{"url":""}"#,
         r#"{"data":0}"#,
+        r#"{"data":[]}"#,
+        r#"{"":[[[]]]}"#,
         r#"{"url":"","metadata":{"":0}}"#,
     ];
     let mut shapes = Vec::from(items.map(|item| list(item, size)));

@@ -263,8 +263,8 @@ impl<'a> Raw<'a> {
     }
 
     /// The number of arrays and objects in it, itself included, at most.
-    pub(super) fn containers(self) -> usize {
-        self.end().place.saturating_sub(self.place) as usize
+    pub(super) fn containers(self) -> u32 {
+        self.end().place.saturating_sub(self.place)
     }
 
     /// The point just past the opening bracket of this array or object.

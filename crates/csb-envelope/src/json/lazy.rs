@@ -14,9 +14,30 @@ use super::{Document, Raw};
 pub struct Lazy<T> {
     /// Its text, perhaps within that of a larger value.
     shared: Arc<str>,
-    span: Range<usize>,
-    containers: usize,
+    span: Span,
+    containers: u32,
     tree: OnceLock<Box<T>>,
+}
+
+/// A stretch of a text. One message can hold 400,000 of them, so it is small. None is near 4 GiB.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    pub(crate) fn new(range: Range<usize>) -> Self {
+        let narrow = |offset| u32::try_from(offset).unwrap_or(u32::MAX);
+        Self {
+            start: narrow(range.start),
+            end: narrow(range.end),
+        }
+    }
+
+    pub(crate) fn of(self, text: &str) -> &str {
+        (text.get(self.start as usize..self.end as usize)).unwrap_or_default()
+    }
 }
 
 impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
@@ -24,7 +45,7 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
     pub fn new(raw: Raw<'_>) -> Self {
         Self {
             shared: raw.source().into(),
-            span: 0..raw.source().len(),
+            span: Span::new(0..raw.source().len()),
             containers: raw.containers(),
             tree: OnceLock::new(),
         }
@@ -34,15 +55,15 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
     pub(crate) fn part(&self, outer: Raw<'_>, inner: Raw<'_>) -> Self {
         Self {
             shared: self.shared.clone(),
-            span: self.span_of(outer, inner),
+            span: Span::new(self.place_of(outer, inner)),
             containers: inner.containers(),
             tree: OnceLock::new(),
         }
     }
 
     /// Where `inner` lies in the [shared](Self::shared) text. `outer` is what this was made from.
-    pub(crate) fn span_of(&self, outer: Raw<'_>, inner: Raw<'_>) -> Range<usize> {
-        let start = self.span.start + inner.offset().saturating_sub(outer.offset());
+    pub(crate) fn place_of(&self, outer: Raw<'_>, inner: Raw<'_>) -> Range<usize> {
+        let start = self.span.start as usize + inner.offset().saturating_sub(outer.offset());
         start..start + inner.source().len()
     }
 
@@ -53,7 +74,7 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
     pub(crate) fn of(tree: T) -> Self {
         let text = serde_json::to_string(&tree).unwrap_or_default();
         Self {
-            span: 0..text.len(),
+            span: Span::new(0..text.len()),
             shared: text.into(),
             containers: 0,
             tree: Box::new(tree).into(),
@@ -77,12 +98,12 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
 
 impl<T> Lazy<T> {
     fn text(&self) -> &str {
-        self.shared.get(self.span.clone()).unwrap_or_default()
+        self.span.of(&self.shared)
     }
 
     /// The text, for reading where it lies.
     pub fn document(&self) -> Document<'_> {
-        Document::index(self.text(), self.containers)
+        Document::index(self.text(), self.containers as usize)
     }
 }
 
