@@ -13,6 +13,7 @@ mod executing;
 mod executors;
 mod input;
 mod inspect;
+mod jobs;
 mod keys;
 mod kind;
 mod memory;
@@ -67,6 +68,8 @@ enum Command {
     Executing(executing::Command),
     #[command(flatten)]
     Approving(approvals::Command),
+    #[command(flatten)]
+    Jobs(jobs::Command),
     /// Show what is left of budgets
     Budgets(budgets::Args),
     /// Say what an instruction would get, and spend, sign and record nothing
@@ -129,6 +132,7 @@ fn run(command: Command, context: &Context) -> Result<Answer> {
     match command {
         Command::Executing(command) => return command.run(context),
         Command::Approving(command) => return command.run(context),
+        Command::Jobs(command) => return command.run(context),
         Command::Budgets(args) => return args.run(context),
         Command::DryRun(args) => return args.run(context),
         Command::Audit(command) => return command.run(context),

@@ -3,19 +3,21 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use csb::Node;
-use csb_envelope::typed;
-use csb_server::{Guard, Server, Upstream};
+use csb_server::Server;
 use serde_json::json;
 use tokio::net::TcpListener;
 
+use self::agent::AgentArgs;
 use crate::context::{Context, principal};
+
+mod agent;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Serve this home over HTTP, alone or in front of an A2A agent
-    Serve(Args),
+    Serve(Box<Args>),
     /// Print a bearer token with which this principal calls a node's HTTP API
     Token {
         /// The node that it is for: a DID or an alias [default: this home's own]
@@ -38,37 +40,11 @@ pub(crate) struct Args {
     /// Requests a second from each address [default: 200, and no limit on loopback]
     #[arg(long, value_name = "N")]
     rate_limit: Option<NonZeroU32>,
+    /// Calls at once, counting streams [default: 480]
+    #[arg(long, value_name = "N")]
+    max_calls: Option<NonZeroU32>,
     #[command(flatten)]
     agent: AgentArgs,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "In front of an agent")]
-struct AgentArgs {
-    /// Forward admitted instructions to this A2A JSON-RPC endpoint
-    #[arg(long, value_name = "URL")]
-    upstream: Option<String>,
-    /// Forward only instructions that hold this scope (repeatable; needed with --upstream)
-    #[arg(long, value_name = "SCOPE", requires = "upstream")]
-    require_scope: Vec<String>,
-    /// In place of --require-scope, forward every scope, trusting the agent to check its verdicts
-    #[arg(long, requires = "upstream", conflicts_with = "require_scope")]
-    danger_allow_any_scope: bool,
-    /// Where the agent's card is [default: /.well-known/agent-card.json on its host]
-    #[arg(long, value_name = "URL", requires = "upstream")]
-    upstream_card: Option<String>,
-    /// Also pass on this request header (repeatable)
-    #[arg(long, value_name = "NAME", requires = "upstream")]
-    pass_header: Vec<String>,
-    /// Pass on this member of the metadata, which nobody signs (repeatable)
-    #[arg(long, value_name = "KEY", requires = "upstream")]
-    danger_pass_metadata: Vec<String>,
-    /// Also forward `inform` and sandboxed instructions, trusting the agent to obey their verdicts
-    #[arg(long, requires = "upstream")]
-    danger_agent_obeys_verdict: bool,
-    /// Under constraints with no rules, forward the sender's own parts, which nothing has checked
-    #[arg(long, requires = "upstream")]
-    danger_forward_unchecked_parts: bool,
 }
 
 impl Command {
@@ -98,7 +74,7 @@ impl Command {
 
 impl Args {
     async fn serve(self, node: Node, context: &Context) -> Result<()> {
-        let agent = self.agent.guarded(&node)?;
+        let agent = self.agent.guarded(&node, context)?;
         let listener = TcpListener::bind(self.listen.trim()).await.with_context(|| {
             format!("cannot listen on {}; give --listen a free address and port, such as 127.0.0.1:0", self.listen)
         })?;
@@ -107,6 +83,10 @@ impl Args {
             .rate_limit
             .into_iter()
             .fold(server, Server::with_rate_limit);
+        server = self
+            .max_calls
+            .into_iter()
+            .fold(server, Server::with_max_calls);
         if let Some(url) = &self.public_url {
             server = server
                 .with_public_url(url)
@@ -127,47 +107,6 @@ impl Args {
             context.advise("this is plain HTTP beyond loopback, so put TLS in front of it");
         }
         Ok(server.serve(listener, shutdown).await?)
-    }
-}
-
-impl AgentArgs {
-    fn guarded(self, node: &Node) -> Result<Option<(Upstream, Guard)>> {
-        let Some(url) = self.upstream else {
-            return Ok(None);
-        };
-        let mut upstream = Upstream::new(&url).map_err(|refusal| refusal.within("--upstream"))?;
-        if let Some(url) = self.upstream_card {
-            upstream = upstream
-                .with_card(&url)
-                .map_err(|refusal| refusal.within("--upstream-card"))?;
-        }
-        for name in self.pass_header {
-            upstream = upstream.pass_header(&name)?;
-        }
-        let mut guard = Guard::new(node.clone());
-        if self.danger_allow_any_scope {
-            guard = guard.danger_allow_any_scope();
-        } else if self.require_scope.is_empty() {
-            bail!(
-                "--upstream needs the scope that a grant must cover to instruct this agent; \
-                 add --require-scope SCOPE, or --danger-allow-any-scope if the agent checks each verdict's scopes itself"
-            );
-        } else {
-            let scopes = typed::scopes(&self.require_scope, &[])
-                .map_err(|refusal| refusal.within("--require-scope"))?;
-            guard = scopes.iter().cloned().fold(guard, Guard::require_scope);
-        }
-        guard = self
-            .danger_pass_metadata
-            .into_iter()
-            .fold(guard, Guard::danger_pass_metadata);
-        if self.danger_agent_obeys_verdict {
-            guard = guard.danger_agent_obeys_verdict();
-        }
-        if self.danger_forward_unchecked_parts {
-            guard = guard.danger_forward_unchecked_parts();
-        }
-        Ok(Some((upstream, guard)))
     }
 }
 

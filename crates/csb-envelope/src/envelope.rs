@@ -12,8 +12,11 @@ use crate::{Authority, Code, CrossDomain, Part, Quoted, Refusal};
 /// The A2A extension's URI, which is also the authority object's key in a message's metadata.
 pub const EXTENSION_URI: &str = "urn:csb:delegation:v0.9";
 
-/// The largest message: 4 MiB.
+/// The largest message, unless its executor allows more: 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// The most that an executor can allow, and that a signer builds: 32 MiB.
+pub const MESSAGE_BYTES_CEILING: usize = 32 << 20;
 
 /// A request in any [`Carrier`], read but not yet verified.
 ///
@@ -78,14 +81,29 @@ impl Envelope {
     ///
     /// A JSON-RPC call that sends no message, such as `tasks/cancel`, has no carrier and no parts.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
-        if bytes.len() > MAX_MESSAGE_BYTES {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                format!("the message is over the limit of {MAX_MESSAGE_BYTES} bytes"),
-                "Send large content as a URL part.",
-            ));
+        Self::parse_up_to(MAX_MESSAGE_BYTES, bytes)
+    }
+
+    /// Like [`parse`](Self::parse), for a request of at most `limit` bytes.
+    pub fn parse_up_to(limit: usize, bytes: &[u8]) -> Result<Self, Refusal> {
+        Self::check_length(limit, bytes.len())?;
+        Self::read(&Document::parse(bytes)?)
+    }
+
+    /// Refuses a request of `length` bytes as `too_large` if that is over `limit`.
+    pub fn check_length(limit: usize, length: usize) -> Result<(), Refusal> {
+        if length <= limit {
+            return Ok(());
         }
-        let document = Document::parse(bytes)?;
+        Err(Refusal::new(
+            Code::TooLarge,
+            format!("the message is over the limit of {limit} bytes"),
+            "Send large content as a URL part, or have the executor's operator raise `quotas.message_bytes`, up to 32 MiB.",
+        ))
+    }
+
+    /// Reads a request that the caller has parsed for its own needs, and whose length it has checked.
+    pub fn read(document: &Document<'_>) -> Result<Self, Refusal> {
         let request = Lazy::new(document.root());
         Ok(Self {
             content: Content::read(document.root(), &request)?,
@@ -114,7 +132,7 @@ impl Envelope {
             }
             None => params,
         };
-        request.to_string().parse()
+        Self::parse_up_to(MESSAGE_BYTES_CEILING, request.to_string().as_bytes())
     }
 
     /// Addresses the message to an existing task.
@@ -196,7 +214,7 @@ impl Envelope {
         }
     }
 
-    /// Changes the request and reads it afresh, so that what is written always passes `parse`.
+    /// Changes the request and reads it afresh, so that what is written can always be read.
     fn edit(
         self,
         change: impl FnOnce(Carrier, &mut Object) -> Option<()>,
@@ -207,7 +225,10 @@ impl Envelope {
             _ => change(carrier, child(&mut request, "params")?),
         });
         edited.ok_or_else(no_message)?;
-        Value::from(request).to_string().parse()
+        Self::parse_up_to(
+            MESSAGE_BYTES_CEILING,
+            Value::from(request).to_string().as_bytes(),
+        )
     }
 
     /// The form of the request, or `None` if its method sends no message.

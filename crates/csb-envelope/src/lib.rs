@@ -33,7 +33,7 @@ pub use cross_domain::{CrossDomain, SandboxLevel};
 pub use delegation::{DelegationKind, DelegationRef};
 pub use did::{Audience, Did, Domain};
 pub use digest::Digest;
-pub use envelope::{Carrier, EXTENSION_URI, Envelope, MAX_MESSAGE_BYTES};
+pub use envelope::{Carrier, EXTENSION_URI, Envelope, MAX_MESSAGE_BYTES, MESSAGE_BYTES_CEILING};
 pub use instruction::{Instruction, InstructionId};
 pub use language::Language;
 pub use legacy::{LegacyCheck, LegacyClaim};

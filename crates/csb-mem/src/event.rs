@@ -120,6 +120,11 @@ impl Event {
         matches!(self.kind, Conflict | Decision | DesignFlaw | Notice)
             || self.text("code") == Some(Code::ConflictLost.as_str())
     }
+
+    /// For a stop: whether the agent has confirmed it. `None` unless a guard had given the work to an agent.
+    pub fn is_stop_confirmed(&self) -> Option<bool> {
+        self.detail.get("confirmed")?.as_bool()
+    }
 }
 
 csb_envelope::wire_enum! {
@@ -152,7 +157,7 @@ csb_envelope::wire_enum! {
         NotActed = "not_acted",
         /// An approver's signed answer on an instruction was issued or counted.
         Approval = "approval",
-        /// An admitted instruction lost its authority before it finished.
+        /// An admitted instruction lost its authority before it finished, or its agent confirmed such a stop.
         Stopped = "stopped",
         /// A sandbox allowed or refused one operation.
         SandboxCall = "sandbox_call",

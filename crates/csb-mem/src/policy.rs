@@ -19,6 +19,8 @@ pub struct Policy {
     pub hot_ttl: Duration,
     /// How long after a delegation ends its payloads are erased: 3 years.
     pub retention: Duration,
+    /// Whether a node keeps each instruction's text and result, until retention erases them: no.
+    pub keep_text: bool,
 }
 
 impl Policy {
@@ -31,6 +33,7 @@ impl Default for Policy {
         Self {
             hot_ttl: Duration::from_secs(30 * DAY),
             retention: Duration::from_secs(3 * YEAR),
+            keep_text: false,
         }
     }
 }
@@ -46,6 +49,7 @@ impl Settings for Policy {
             );
             file.refuse(name, refusal)?;
         }
+        file.set("keep_text", &mut self.keep_text, value::flag)?;
         file.set_from(
             &mut self.hot_ttl,
             &[

@@ -10,10 +10,11 @@ use crate::{
 
 /// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
 /// Those that describe a conflict's sides are here because each side has its own readers.
-const PUBLIC_FACTS: [&str; 31] = [
+const PUBLIC_FACTS: [&str; 32] = [
     "approve",
     "awaits_approval",
     "code",
+    "confirmed",
     "conflict_id",
     "delegation_id",
     "delegation_iss",

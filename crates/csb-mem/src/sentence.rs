@@ -107,7 +107,11 @@ impl<'a> Teller<'a> {
             EventKind::Completed => task(&format!("task{under} was completed")),
             EventKind::Failed => task(&format!("task{under} failed")),
             EventKind::NotActed => task(&format!("task{under} was not acted on")),
-            EventKind::Stopped => task(&format!("task{under} was stopped")),
+            EventKind::Stopped => task(&match event.is_stop_confirmed() {
+                None => format!("task{under} was stopped"),
+                Some(false) => format!("task{under} must stop, and the stop is unconfirmed"),
+                Some(true) => format!("task{under} has stopped, as its agent confirms"),
+            }),
             EventKind::SandboxCall => {
                 task(&format!("task{under} asked its sandbox for an operation"))
             }
@@ -185,7 +189,11 @@ impl<'a> Teller<'a> {
             EventKind::Completed => task("交办的任务已完成"),
             EventKind::Failed => task("交办的任务失败"),
             EventKind::NotActed => task("交办的任务未执行"),
-            EventKind::Stopped => task("交办的任务被中止"),
+            EventKind::Stopped => task(match event.is_stop_confirmed() {
+                None => "交办的任务被中止",
+                Some(false) => "交办的任务须中止，尚未确认已停止",
+                Some(true) => "交办的任务已确认停止",
+            }),
             EventKind::SandboxCall => task("交办的任务向沙箱请求了一项操作"),
             EventKind::Sandboxed => task("交办的任务在沙箱中运行"),
             EventKind::ResultReceived => task("交办的任务返回了签名结果"),

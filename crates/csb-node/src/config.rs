@@ -11,7 +11,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use csb_envelope::settings::{self, Mistake, Reader, Settings, value};
-use csb_envelope::{Language, Refusal, Resource, Scope, json};
+use csb_envelope::{
+    Language, MAX_MESSAGE_BYTES, MESSAGE_BYTES_CEILING, Refusal, Resource, Scope, json,
+};
 use serde::{Deserialize, Deserializer};
 
 use crate::config::own_rules::OwnRules;
@@ -138,10 +140,14 @@ pub struct Quotas {
     /// Unacknowledged host events about one sender's instructions: 100,000. None is dropped. Past
     /// the quota, that sender's new instructions are refused.
     pub host_events: usize,
-    /// Messages of one sender that are kept because they need approval: 1,000.
+    /// The longest message, in bytes: 4 MiB. It can be up to 32 MiB.
+    pub message_bytes: usize,
+    /// Messages of one sender that are kept because they need approval, or wait at a guard: 1,000.
     pub kept_messages: usize,
     /// The bytes of those messages together: 64 MiB.
     pub kept_bytes: usize,
+    /// The bytes of all the text that `memory.keep_text` keeps: 1 GiB. Past it, the oldest goes.
+    pub text_bytes: usize,
     /// How long after its expiry an instruction can still be rechecked and reported on: 1 h. A
     /// sender at its quota gives up its expired ones sooner.
     pub retry_window: Duration,
@@ -156,6 +162,8 @@ impl Default for Quotas {
             unseen_revocations: 100_000,
             spent_ids: 10_000_000,
             host_events: 100_000,
+            message_bytes: MAX_MESSAGE_BYTES,
+            text_bytes: 1 << 30,
             kept_messages: 1000,
             kept_bytes: 64 << 20,
             retry_window: Duration::from_secs(3600),
@@ -176,9 +184,23 @@ impl Settings for Quotas {
             ("host_events", &mut self.host_events),
             ("kept_messages", &mut self.kept_messages),
             ("kept_bytes", &mut self.kept_bytes),
+            ("text_bytes", &mut self.text_bytes),
         ] {
             file.set(name, quota, value::count)?;
         }
+        file.set("message_bytes", &mut self.message_bytes, message_bytes)?;
         file.set("retry_window", &mut self.retry_window, value::duration)
+    }
+}
+
+/// A small number is more likely meant as MiB than as a limit that no signed message meets.
+fn message_bytes(number: &json::Value) -> Result<usize, Refusal> {
+    const LEAST: usize = 64 << 10;
+    match value::count(number)? {
+        bytes @ LEAST..=MESSAGE_BYTES_CEILING => Ok(bytes),
+        _ => Err(Refusal::malformed(
+            format!("it is not from {LEAST} to {MESSAGE_BYTES_CEILING} bytes"),
+            "Give it in bytes, such as 8388608 for 8 MiB.",
+        )),
     }
 }

@@ -6,10 +6,10 @@
 //! | Layer | Modules | Job |
 //! |---|---|---|
 //! | Steps | `step`, `timers`, `clock_jumps` | Begin and end a step, and do what has come due |
-//! | Requests | `admission`, `work`, `sending`, `statements`, `introduction`, `erasure`, `restore` | Answer a message, the host or a statement |
+//! | Requests | `admission`, `jobs`, `work`, `sending`, `statements`, `introduction`, `erasure`, `restore` | Answer a message, the host or a statement |
 //! | Reviews | `reviews` | Stop what a change has left without authority |
 //! | Changes | `rulings`, `grants`, `phase`, `notices` | Move an instruction or a grant on |
-//! | Questions | `standing`, `allowances`, `dry_run`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
+//! | Questions | `standing`, `allowances`, `intake`, `dry_run`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
 //! | State | `state`, `upgrade` | Keep the rows |
 
 mod admission;
@@ -21,7 +21,10 @@ pub(crate) mod erasure;
 mod grants;
 pub(crate) mod host_event;
 pub(crate) mod imported;
+pub(crate) mod intake;
 pub(crate) mod introduction;
+pub(crate) mod job;
+pub(crate) mod jobs;
 mod notices;
 mod phase;
 pub(crate) mod report;

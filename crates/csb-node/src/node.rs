@@ -17,6 +17,7 @@ mod domains;
 mod events;
 mod granting;
 mod importing;
+pub(crate) mod jobs;
 pub(crate) mod keys;
 mod memory;
 mod reporting;

@@ -60,6 +60,11 @@ pub(crate) enum Facts {
         /// `None` if it is private.
         status: Option<String>,
     },
+    StopUnconfirmed {
+        instruction: InstructionId,
+        executor: Did,
+        since: Timestamp,
+    },
     Revoked(DelegationRef),
     NewKey {
         owner: Did,
@@ -172,6 +177,22 @@ impl Draft {
             statement: statement.map(String::from),
             ..Self::new(Kind::TaskResult, Priority::Low, cause, facts)
         }
+    }
+
+    /// HIGH, for the Origin: `instruction` had to stop at `since`, and the agent at `executor` has
+    /// not confirmed that it did.
+    pub fn stop_unconfirmed(instruction: InstructionId, executor: &Did, since: Timestamp) -> Self {
+        let facts = Facts::StopUnconfirmed {
+            instruction,
+            executor: executor.clone(),
+            since,
+        };
+        Self::new(
+            Kind::StopUnconfirmed,
+            Priority::High,
+            format!("{instruction}\0{since}"),
+            facts,
+        )
     }
 
     /// HIGH, for a peer: the signed `statement` that revokes `delegation`.
@@ -325,6 +346,11 @@ impl Facts {
                 instruction,
                 status,
             } => json!({ "instruction_id": instruction, "status": status }),
+            Facts::StopUnconfirmed {
+                instruction,
+                executor,
+                since,
+            } => json!({"instruction_id": instruction, "executor": executor, "stopped_at": since}),
             Self::Revoked(delegation) => {
                 json!({ "delegation_id": delegation.id(), "delegation_iss": delegation.issuer() })
             }

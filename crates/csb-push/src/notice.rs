@@ -321,6 +321,8 @@ pub enum Kind {
     TrustReminder,
     /// An instruction awaits the recipient's approval.
     ApprovalRequested,
+    /// An agent has not confirmed that it stopped an instruction's work.
+    StopUnconfirmed,
 }
 
 /// Shows the name on the wire.

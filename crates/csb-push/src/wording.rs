@@ -50,6 +50,9 @@ impl Wording<'_> {
                     "\nCheck all of it with the first command. Then approve it, or decline it:",
                     "\n请先用第一条命令核对全部内容，再批准或拒绝：",
                 ),
+                Facts::StopUnconfirmed { .. } => {
+                    say!(self, "\nTo list them, run:", "\n如需查看全部，请运行：")
+                }
                 _ => say!(self, "\nTo answer, run:", "\n如需处理，请运行："),
             };
             text.extend(commands.iter().map(|command| format!("\n  {command}")));
@@ -117,6 +120,18 @@ impl Wording<'_> {
                 instruction,
                 status,
             } => self.task_result(&instruction.to_string(), status.as_deref()),
+            Facts::StopUnconfirmed {
+                instruction,
+                executor,
+                since,
+            } => {
+                let (executor, since) = (self.name(executor), self.time(*since));
+                say!(
+                    self,
+                    "Task {instruction} had to stop at {since}, and {executor} has not confirmed that it did. It may still be running, and so may others. The guard keeps trying.",
+                    "任务 {instruction} 应于 {since} 中止，但 {executor} 尚未确认。该任务及其他任务可能仍在运行，守卫会继续尝试。",
+                )
+            }
             Facts::Revoked(delegation) => {
                 let (id, issuer) = (text::word(delegation.id()), self.name(delegation.issuer()));
                 say!(

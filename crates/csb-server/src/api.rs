@@ -18,13 +18,14 @@ use tower::util::MapRequestLayer;
 pub(crate) use self::caller::Caller;
 use crate::body::Purpose;
 use crate::failure::{Failure, status_of};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Stored};
 use crate::{blocking, body, unread};
 
 mod approvals;
 mod budgets;
 mod caller;
 mod host;
+mod jobs;
 mod memory;
 mod notices;
 mod openapi;
@@ -49,7 +50,7 @@ pub struct Api {
     websockets: Arc<Semaphore>,
     pub(crate) metrics: Metrics,
     pub(crate) stopping: CancellationToken,
-    pub(crate) jobs: TaskTracker,
+    pub(crate) under_way: TaskTracker,
 }
 
 type Answer<T> = Result<Json<T>, Failure>;
@@ -63,7 +64,7 @@ impl Api {
             websockets: Arc::new(Semaphore::new(MAX_WEBSOCKETS)),
             metrics: Metrics::default(),
             stopping: CancellationToken::new(),
-            jobs: TaskTracker::new(),
+            under_way: TaskTracker::new(),
         }
     }
 
@@ -131,7 +132,7 @@ async fn health(State(api): State<Arc<Api>>) -> Answer<Value> {
 }
 
 async fn metrics(State(api): State<Arc<Api>>) -> Response {
-    let records = blocking::call(&api.node, |node| Ok(node.ledger().head()?.size())).await;
+    let stored = blocking::call(&api.node, Stored::read).await;
     let media_type = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    (media_type, api.metrics.render(records.ok())).into_response()
+    (media_type, api.metrics.render(stored.ok())).into_response()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::request::Parts;
-use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, Timestamp};
+use csb_envelope::{Envelope, MAX_MESSAGE_BYTES, Refusal, Timestamp};
 use csb_node::Node;
 use csb_sig::Token;
 use http_body_util::BodyExt;
@@ -47,7 +47,11 @@ pub(crate) async fn receive(
 ) -> Result<Received, Refusal> {
     let began = node.now();
     let mut upload = head.extensions.get().map(Seat::vacate);
-    let bytes = collect(body, purpose, upload.as_mut()).await?;
+    let limit = match purpose {
+        Purpose::Statement => MAX_MESSAGE_BYTES,
+        Purpose::Other => node.config().quotas.message_bytes,
+    };
+    let bytes = collect(body, (purpose, limit), upload.as_mut()).await?;
     upload.map_or(Ok(()), Upload::finish)?;
     Ok(Received {
         _turn: Lane::of(bytes.len(), purpose).turn(bytes.len()).await?,
@@ -64,17 +68,17 @@ pub(crate) async fn turn_for_token(token: &str) -> Result<Room, Refusal> {
 
 /// Reads the body of a caller who is known.
 pub(crate) async fn read(body: Body) -> Result<Bytes, Refusal> {
-    collect(body, Purpose::Other, None).await
+    collect(body, (Purpose::Other, MAX_MESSAGE_BYTES), None).await
 }
 
 /// The bytes keep their room until the last copy of them is dropped.
 async fn collect(
     mut body: Body,
-    purpose: Purpose,
+    (purpose, limit): (Purpose, usize),
     mut upload: Option<&mut Upload<'_>>,
 ) -> Result<Bytes, Refusal> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    check_length(declared)?;
+    Envelope::check_length(limit, declared)?;
     let reading = async {
         let (mut buffer, mut pace) = (Buffer::default(), Pace::start());
         while !body.is_end_stream()
@@ -83,7 +87,7 @@ async fn collect(
             let data = frame.map_err(|_| cut_short())?.into_data();
             let data = data.unwrap_or_default();
             let length = buffer.as_ref().len() + data.len();
-            check_length(length)?;
+            Envelope::check_length(limit, length)?;
             pace.count_frame(data.len());
             if let Some(upload) = &mut upload {
                 upload.advance(length, pace)?;
@@ -95,17 +99,6 @@ async fn collect(
     timeout(TIME_LIMIT, reading)
         .await
         .map_err(|_| cut_short())?
-}
-
-fn check_length(length: usize) -> Result<(), Refusal> {
-    if length <= MAX_MESSAGE_BYTES {
-        return Ok(());
-    }
-    Err(Refusal::new(
-        Code::TooLarge,
-        format!("the body is over the limit of {MAX_MESSAGE_BYTES} bytes"),
-        "Send large content as a URL part.",
-    ))
 }
 
 fn cut_short() -> Refusal {

@@ -1,93 +1,49 @@
+//! The guard in front of an agent. `gate` decides and remembers, and knows no transport. `a2a` is
+//! the adapter that speaks A2A on both sides of it.
+
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use axum::extract::Request;
-use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use csb_envelope::{Code, Refusal, Scope};
-use csb_node::Node;
+use csb_envelope::{Digest, Scope};
+use csb_node::{Intake, Node};
 use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
 
-use self::agent::{Agent, AgentService};
-use self::call::{Call, Operation};
-use self::reply::{Fault, Reply};
-use self::tasks::{Owner, Tasks};
-use self::watch::Watcher;
-use crate::api::Caller;
-use crate::body::{Purpose, Received, SMALL_BYTES};
-use crate::failure::Failure;
-use crate::metrics::Metrics;
-use crate::server::Seat;
-use crate::{blocking, body, card, unread};
+use self::a2a::{Adapter, Address, AgentService, Door, Settings};
+pub(crate) use self::gate::OWN_CALLS;
+use self::gate::Surroundings;
+use crate::{Api, Upstream};
 
-mod admission;
-mod agent;
-mod answer;
-mod call;
-mod events;
-mod follow_up;
-mod progress;
-mod rebuilt;
-mod reply;
-mod run;
-mod tasks;
-mod turn;
-mod watch;
+mod a2a;
+mod gate;
 
 /// The key of the verdict in the `metadata` of a message that the guard passes on, and of a task
 /// with which it answers.
 pub const VERDICT_KEY: &str = "urn:csb:delegation:v0.9:verdict";
 
-/// Carries the bearer token, because `Authorization` may be the agent's own.
-const TOKEN_HEADER: &str = "csb-authorization";
-
-/// How much the messages that await a decision may weigh together, in KiB.
-const HELD_KIB: usize = 128 << 10;
-
-/// A tower layer for an A2A agent's JSON-RPC route, which lets only admitted instructions through.
+/// A guard for an A2A agent's JSON-RPC route, which lets only admitted instructions through.
 ///
 /// The agent gets a request that is rebuilt from what the sender signed. Under constraints that
 /// is the instruction alone, as one data part, unless a rule says `text`. The verdict is in the
 /// message's metadata under [`VERDICT_KEY`], and in the request's extensions as a
 /// [`Verdict`](csb_node::Verdict). The guard holds a pending instruction, records the start and
-/// the outcome, and cancels a task whose instruction loses its authority.
+/// the outcome, and cancels a task whose instruction loses its authority. It keeps all of that in
+/// the node, so a restart loses none of it.
 ///
-/// Below the layer, only the JSON-RPC path and the agent card can be reached. So merge other
-/// routes in after it.
+/// Put it [`around`](Self::around) the agent, or use it as a tower layer. Below it, only the
+/// JSON-RPC path and the agent card can be reached. So merge other routes in after it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Guard {
     node: Node,
-    path: String,
-    scopes: Vec<Scope>,
-    allows_any_scope: bool,
-    passed_metadata: Vec<String>,
-    agent_obeys_verdict: bool,
-    forwards_unchecked_parts: bool,
-    pub(crate) address: Address,
-    pub(crate) metrics: Metrics,
-    pub(crate) stopping: CancellationToken,
-    pub(crate) jobs: TaskTracker,
-    watcher: Watcher,
-    tasks: Tasks,
-    held: Arc<Semaphore>,
-}
-
-/// Where the card tells clients to call.
-#[derive(Clone, Debug)]
-pub(crate) enum Address {
-    /// Where the agent says, since the guard is inside it.
-    Agents,
-    /// Where the card was asked for.
-    Called,
-    Fixed(String),
+    intake: Intake,
+    settings: Settings,
+    /// A router calls a layer once for each route, and they all share one adapter.
+    adapter: Arc<OnceLock<Arc<Adapter>>>,
 }
 
 impl Guard {
@@ -97,171 +53,141 @@ impl Guard {
     /// [`require_scope`](Self::require_scope) names the agent's own.
     pub fn new(node: Node) -> Self {
         Self {
-            watcher: Watcher::new(node.clone()),
             node,
-            path: "/".into(),
-            scopes: Vec::new(),
-            allows_any_scope: false,
-            passed_metadata: Vec::new(),
-            agent_obeys_verdict: false,
-            forwards_unchecked_parts: false,
-            address: Address::Agents,
-            metrics: Metrics::default(),
-            stopping: CancellationToken::new(),
-            jobs: TaskTracker::new(),
-            tasks: Tasks::default(),
-            held: Arc::new(Semaphore::new(HELD_KIB)),
+            intake: Intake::default(),
+            settings: Settings::default(),
+            adapter: Arc::default(),
         }
     }
 
     /// Takes JSON-RPC calls at `path`, as the layer sees it.
-    pub fn with_path(mut self, path: &str) -> Self {
-        self.path = format!("/{}", path.trim_start_matches('/'));
-        self
+    pub fn with_path(self, path: &str) -> Self {
+        self.edit(|_, settings| settings.path = format!("/{}", path.trim_start_matches('/')))
+    }
+
+    /// Names the agent. Guards of one node share the tasks that they keep under one name.
+    ///
+    /// By default the name comes from the upstream's address, or in a layer from the path and the
+    /// scopes. So give one if those may change, or differ between replicas.
+    pub fn with_agent_name(self, name: &str) -> Self {
+        self.edit(|intake, _| intake.agent = name.trim().into())
+    }
+
+    /// Calls the agent as this tenant, in place of the one in its card.
+    pub fn with_tenant(self, tenant: &str) -> Self {
+        self.edit(|_, settings| settings.tenant = Some(tenant.into()))
     }
 
     /// Runs only instructions that hold `scope`, and every other scope required so.
-    pub fn require_scope(mut self, scope: Scope) -> Self {
-        self.scopes.push(scope);
-        self
+    pub fn require_scope(self, scope: Scope) -> Self {
+        self.edit(|intake, _| intake.required_scopes.push(scope))
     }
 
-    /// Where no scope is required, lets a grant for any scope instruct the agent. The agent must
+    /// Runs only instructions that hold `scope`, or another scope accepted so. A wildcard accepts
+    /// each scope that it covers.
+    pub fn accept_scope(self, scope: Scope) -> Self {
+        self.edit(|intake, _| intake.accepted_scopes.push(scope))
+    }
+
+    /// Runs an instruction whose action is `action` only if it holds `scope`.
+    ///
+    /// An action that is not named so is then refused. The agent gets the instruction alone, since
+    /// the sender's text could ask for another action.
+    pub fn require_scope_for(self, action: &str, scope: Scope) -> Self {
+        self.edit(|intake, _| _ = intake.action_scopes.insert(action.into(), scope))
+    }
+
+    /// Where no scope is named, lets a grant for any scope instruct the agent. The agent must
     /// then check the verdict's scopes by itself.
-    pub fn danger_allow_any_scope(mut self) -> Self {
-        self.allows_any_scope = true;
-        self
+    pub fn danger_allow_any_scope(self) -> Self {
+        self.edit(|intake, _| intake.danger_any_scope = true)
     }
 
     /// Passes on the member `key` of the metadata of a request and its message. Nobody signed it.
-    pub fn danger_pass_metadata(mut self, key: impl Into<String>) -> Self {
-        self.passed_metadata.push(key.into());
-        self
+    pub fn danger_pass_metadata(self, key: impl Into<String>) -> Self {
+        self.edit(|_, settings| settings.passed_metadata.push(key.into()))
     }
 
     /// Also passes on instructions that the agent must not simply run: those at `inform`, and
     /// foreign ones whose sandbox is tighter than `full`. The agent must enforce both by itself.
-    pub fn danger_agent_obeys_verdict(mut self) -> Self {
-        self.agent_obeys_verdict = true;
+    pub fn danger_agent_obeys_verdict(self) -> Self {
+        self.edit(|intake, _| intake.danger_obeys_verdict = true)
+    }
+
+    /// Passes on the sender's own parts wherever no rule withholds them, in place of the instruction
+    /// alone. Nothing has checked them, so the agent must act only on the verdict's instruction.
+    pub fn danger_forward_unchecked_parts(self) -> Self {
+        self.edit(|intake, _| intake.danger_unchecked_parts = true)
+    }
+
+    /// Passes a blocking call on as it is, for an agent that cannot be asked about its tasks. The
+    /// guard then learns the task's id only at its end, and may be unable to cancel it.
+    pub fn danger_keep_calls_blocking(self) -> Self {
+        self.edit(|_, settings| settings.keeps_calls_blocking = true)
+    }
+
+    /// Guards `agent`, and at once takes up the work that an earlier run has left.
+    ///
+    /// A [`Layer`] is not told which route is the agent's, so it does that only at the first call
+    /// there. So does this, outside a Tokio runtime.
+    pub fn around<S>(self, agent: S) -> Guarded
+    where
+        S: Service<Request, Error = Infallible> + Clone + Send + Sync + 'static,
+        S::Response: IntoResponse + 'static,
+        S::Future: Send + 'static,
+    {
+        let guarded = self
+            .edit(|_, settings| settings.reaches_card = true)
+            .layer(agent);
+        guarded.take_up_work();
+        guarded
+    }
+
+    /// Guards an agent in another process, as part of the server that has `api`.
+    pub(crate) fn before(
+        mut self,
+        upstream: Upstream,
+        public_url: Option<String>,
+        api: &Api,
+    ) -> Guarded {
+        let endpoint = &upstream.endpoint;
+        let host = endpoint.authority().map_or("", |host| host.as_str());
+        let rest = endpoint.path().trim_end_matches('/');
+        self.name_agent(host, rest);
+        self.settings.address = public_url.map_or(Address::Called, Address::Fixed);
+        self.settings.reaches_card = true;
+        let surroundings = Surroundings {
+            metrics: api.metrics.clone(),
+            stopping: api.stopping.clone(),
+            under_way: api.under_way.clone(),
+        };
+        let guarded = Guarded {
+            adapter: Adapter::new(self.node, self.intake, self.settings, surroundings),
+            door: Door::Proxy(upstream.into()),
+        };
+        guarded.take_up_work();
+        guarded
+    }
+
+    /// Gives the agent a name unless it has one. The `rest` of its address is hashed, since it may hold a secret.
+    fn name_agent(&mut self, place: &str, rest: &str) {
+        if self.intake.agent.is_empty() {
+            let hash = Digest::of(rest)
+                .as_bytes()
+                .first_chunk()
+                .map(|it| u32::from_be_bytes(*it));
+            let mark = hash
+                .filter(|_| !rest.is_empty())
+                .map(|hash| format!("~{hash:08x}"));
+            self.intake.agent = format!("{place}{}", mark.unwrap_or_default());
+        }
+    }
+
+    /// A clone that is then changed is another guard, and shares no adapter with the first.
+    fn edit(mut self, change: impl FnOnce(&mut Intake, &mut Settings)) -> Self {
+        change(&mut self.intake, &mut self.settings);
+        self.adapter = Arc::default();
         self
-    }
-
-    /// Passes on the sender's own parts under constraints that have no rules, in place of the
-    /// instruction alone. Nothing has checked them, so the agent must act only on the verdict's instruction.
-    pub fn danger_forward_unchecked_parts(mut self) -> Self {
-        self.forwards_unchecked_parts = true;
-        self
-    }
-
-    async fn handle(self: Arc<Self>, service: AgentService, request: Request) -> Response {
-        let (head, body) = unread::discard(request).into_parts();
-        match (&head.method, head.uri.path()) {
-            (&Method::GET, card::PATH) => self.card(service, head).await,
-            (&Method::POST, path) if path == self.path => {
-                match body::receive(&self.node, &head, body, Purpose::Other).await {
-                    Ok(request) => self.dispatch(service, head, request).await,
-                    Err(busy) if busy.code() == Code::RateLimit => {
-                        Failure::from(busy).into_response()
-                    }
-                    Err(refusal) => Reply::default().error(Fault::InvalidRequest, &refusal),
-                }
-            }
-            _ => Failure::not_found(
-                "there is no such route, and the agent takes only A2A over JSON-RPC",
-                "Send calls to the address in /.well-known/agent-card.json.",
-            )
-            .into_response(),
-        }
-    }
-
-    async fn dispatch(
-        self: Arc<Self>,
-        service: AgentService,
-        mut head: Parts,
-        request: Received,
-    ) -> Response {
-        let (call, request) = match self.clone().parse(request).await {
-            Ok(parsed) => parsed,
-            Err(answer) => return *answer,
-        };
-        // The agent's copy of the head lasts as long as the task, which is longer than the call.
-        let seat = head.extensions.remove::<Seat>();
-        if let Operation::Send(carrier) = call.operation {
-            let agent = Agent::new(service, head, call.reply.version);
-            return self.instruct(agent, call, carrier, request, seat).await;
-        }
-        drop(request);
-        if matches!(call.operation, Operation::Cancel | Operation::List)
-            && let Err(failure) = self.check_party(&head, &call).await
-        {
-            return call.reply.error(Fault::Forbidden, &failure.1);
-        }
-        let agent = Agent::new(service, head, call.reply.version);
-        self.pass_on(&agent, &call).await
-    }
-
-    /// A long body is parsed off the async threads, where it would hold up other connections.
-    async fn parse(self: Arc<Self>, request: Received) -> Result<(Call, Received), Box<Response>> {
-        let (node, is_small) = (self.node.clone(), request.bytes().len() <= SMALL_BYTES);
-        let parse = move || {
-            Ok((
-                Call::parse(request.bytes(), &self.passed_metadata)?,
-                request,
-            ))
-        };
-        if is_small {
-            return parse();
-        }
-        let parsed = blocking::call(&node, |_| Ok(parse())).await;
-        parsed.map_err(|refusal| Reply::default().error(Fault::Agent, &refusal))?
-    }
-
-    /// Cancelling stops work that an Origin ordered, and listing shows every task, sealed or not.
-    async fn check_party(&self, head: &Parts, call: &Call) -> Result<(), Failure> {
-        let caller = Caller::from_header(&self.node, &head.headers, TOKEN_HEADER).await?;
-        let task = call.task_id().and_then(|id| self.tasks.find(id));
-        let Owner { chain, record } = task.and_then(|task| task.owner).unwrap_or_default();
-        if caller.may_see(&self.node, &chain, record) {
-            return Ok(());
-        }
-        Err(Failure::from(Refusal::new(
-            Code::WrongHolder,
-            "the caller is neither the executor nor known here as a party to the task",
-            "Ask the task's sender, or the executor's operator.",
-        )))
-    }
-
-    async fn pass_on(&self, agent: &Agent, call: &Call) -> Response {
-        let response = match agent.ask(&call.without_content()).await {
-            Ok(response) => response,
-            Err(refusal) => return call.reply.error(Fault::Agent, &refusal),
-        };
-        let task = call.task_id().and_then(|id| self.tasks.find(id));
-        match task.filter(|_| events::is_stream(&response)) {
-            Some(task) => events::until(response, task.cut),
-            None => response,
-        }
-    }
-
-    async fn card(&self, service: AgentService, head: Parts) -> Response {
-        let url = match &self.address {
-            Address::Agents => None,
-            Address::Called => Some(card::called_url(&head.headers)),
-            Address::Fixed(url) => Some(url.clone()),
-        };
-        let url = url.map(|url| format!("{}{}", url.trim_end_matches('/'), self.path));
-        let card = Agent::new(service, head, Default::default()).card().await;
-        match card.and_then(|card| card::guarded(&card, self.node.did(), url.as_deref())) {
-            Some(card) => card::respond(card),
-            None => {
-                let refusal = Refusal::new(
-                    Code::Unavailable,
-                    "the agent gave no card with a JSON-RPC interface",
-                    "Check that the agent is running, and where it serves its card.",
-                );
-                Failure(StatusCode::BAD_GATEWAY, refusal).into_response()
-            }
-        }
     }
 }
 
@@ -274,9 +200,32 @@ where
     type Service = Guarded;
 
     fn layer(&self, agent: S) -> Guarded {
+        let adapter = self.adapter.get_or_init(|| {
+            let mut guard = self.clone();
+            let Intake {
+                required_scopes,
+                accepted_scopes,
+                action_scopes,
+                ..
+            } = &self.intake;
+            let scopes = required_scopes
+                .iter()
+                .chain(accepted_scopes)
+                .chain(action_scopes.values());
+            let scopes = Vec::from_iter(scopes.map(Scope::as_str)).join(" ");
+            guard.name_agent(&self.settings.path, &scopes);
+            Adapter::new(
+                guard.node,
+                guard.intake,
+                guard.settings,
+                Surroundings::default(),
+            )
+        });
+        let agent: AgentService =
+            BoxCloneSyncService::new(agent.map_response(IntoResponse::into_response));
         Guarded {
-            guard: Arc::new(self.clone()),
-            agent: BoxCloneSyncService::new(agent.map_response(IntoResponse::into_response)),
+            adapter: adapter.clone(),
+            door: Door::Layer(agent),
         }
     }
 }
@@ -284,8 +233,16 @@ where
 /// An agent's service behind a [`Guard`]. It needs a Tokio runtime.
 #[derive(Clone, Debug)]
 pub struct Guarded {
-    guard: Arc<Guard>,
-    agent: AgentService,
+    adapter: Arc<Adapter>,
+    door: Door,
+}
+
+impl Guarded {
+    fn take_up_work(&self) {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.adapter.start(&self.door);
+        }
+    }
 }
 
 impl Service<Request> for Guarded {
@@ -298,7 +255,7 @@ impl Service<Request> for Guarded {
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let Self { guard, agent } = self.clone();
-        Box::pin(async { Ok(guard.handle(agent, request).await) })
+        let Self { adapter, door } = self.clone();
+        Box::pin(async { Ok(adapter.handle(door, request).await) })
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use csb_envelope::Code;
-use csb_node::{Node, Verdict};
+use csb_node::{Error, Node, Stage, Verdict};
 
 use crate::blocking;
 use crate::body::Received;
@@ -25,6 +25,26 @@ struct Counts {
     total_time: Duration,
 }
 
+/// The figures that are read from the store, and so are the same at every replica.
+pub(crate) struct Stored {
+    ledger_records: u64,
+    held: usize,
+    running: usize,
+    unconfirmed_stops: usize,
+}
+
+impl Stored {
+    pub(crate) fn read(node: &Node) -> Result<Self, Error> {
+        let count = |stage| node.jobs().count(stage);
+        Ok(Self {
+            ledger_records: node.ledger().head()?.size(),
+            held: count(Stage::Held)? + count(Stage::Ready)?,
+            running: count(Stage::Running)?,
+            unconfirmed_stops: count(Stage::StopUnconfirmed)?,
+        })
+    }
+}
+
 impl Metrics {
     /// Has `node` judge `request`, and counts the verdict.
     pub(crate) async fn admit(&self, node: &Node, request: Received) -> Verdict {
@@ -32,7 +52,11 @@ impl Metrics {
         // The thread keeps the turn, since it goes on when the caller hangs up.
         let judge = move |node: &Node| node.admit_since(request.began(), request.bytes());
         let verdict = blocking::verdict(node, judge).await;
-        let taken = started.elapsed();
+        self.count_verdict(&verdict, started.elapsed());
+        verdict
+    }
+
+    pub(crate) fn count_verdict(&self, verdict: &Verdict, taken: Duration) {
         let labels = (
             verdict.status().to_string(),
             verdict.code().map_or("", Code::as_str),
@@ -43,7 +67,6 @@ impl Metrics {
         for (count, bound) in counts.within.iter_mut().zip(BUCKETS) {
             *count += u64::from(taken.as_secs_f64() <= bound);
         }
-        verdict
     }
 
     pub(crate) fn count_response(&self, status: StatusCode) {
@@ -51,7 +74,7 @@ impl Metrics {
     }
 
     /// Prometheus's text format, version 0.0.4.
-    pub(crate) fn render(&self, ledger_records: Option<u64>) -> String {
+    pub(crate) fn render(&self, stored: Option<Stored>) -> String {
         let counts = self.counts();
         let mut text = String::new();
         let mut family = |name: &str, kind: &str, help: &str, rows: Vec<String>| {
@@ -92,20 +115,33 @@ impl Metrics {
             rows.collect(),
         );
 
-        let rows = vec![format!(" {}", u8::from(ledger_records.is_some()))];
+        let rows = vec![format!(" {}", u8::from(stored.is_some()))];
         family(
             "csb_store_up",
             "gauge",
             "Whether the store can be read.",
             rows,
         );
-        let rows = ledger_records.iter().map(|size| format!(" {size}"));
+        let rows = stored.iter().map(|it| format!(" {}", it.ledger_records));
         family(
             "csb_ledger_records",
             "gauge",
             "Records in the ledger.",
             rows.collect(),
         );
+        let rows = stored.iter().flat_map(|it| {
+            [("held", it.held), ("running", it.running)]
+                .map(|(stage, count)| format!("{{stage=\"{stage}\"}} {count}"))
+        });
+        family(
+            "csb_jobs",
+            "gauge",
+            "Instructions that guards hold, or that their agents run.",
+            rows.collect(),
+        );
+        let rows = stored.iter().map(|it| format!(" {}", it.unconfirmed_stops));
+        let help = "Instructions that have lost their authority, and that may still be running.";
+        family("csb_unconfirmed_stops", "gauge", help, rows.collect());
         text
     }
 

@@ -21,16 +21,15 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
-use tower::{Layer, ServiceExt};
+use tower::ServiceExt;
 
 use self::connections::{Connection, Connections, Place};
 pub(crate) use self::connections::{Seat, Upload};
 use self::rate::RateLimit;
 use crate::body::SMALL_BYTES;
 use crate::failure::Failure;
-use crate::guard::Address;
 use crate::metrics::Metrics;
-use crate::upstream::{Forwarder, parse_url};
+use crate::upstream::parse_url;
 use crate::{Api, Guard, Upstream, blocking, card, http, unread};
 
 mod connections;
@@ -58,6 +57,7 @@ pub struct Server {
     agent: Option<(Upstream, Guard)>,
     public_url: Option<String>,
     rate_limit: Option<NonZeroU32>,
+    max_calls: Option<NonZeroU32>,
 }
 
 /// What every connection shares.
@@ -78,6 +78,7 @@ impl Server {
             agent: None,
             public_url: None,
             rate_limit: None,
+            max_calls: None,
         })
     }
 
@@ -100,16 +101,26 @@ impl Server {
         self
     }
 
+    /// Answers up to this many calls at once, counting streams, in place of 480. It takes fewer if the
+    /// process may not open 15 files for each 7 calls, and 104 more.
+    pub fn with_max_calls(mut self, calls: NonZeroU32) -> Self {
+        self.max_calls = Some(calls);
+        self
+    }
+
     /// Serves until `shutdown` completes, and then gives calls that are under way 10 seconds.
     pub async fn serve(
         self,
         listener: TcpListener,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let jobs = self.api.jobs.clone();
+        let under_way = self.api.under_way.clone();
         let front = Arc::new(Front {
             router: self.router(),
-            connections: Connections::new(RateLimit::new(self.rate_limit, self.node.clone())),
+            connections: Connections::new(
+                RateLimit::new(self.rate_limit, self.node.clone()),
+                self.max_calls,
+            ),
             metrics: self.api.metrics.clone(),
             stopping: self.api.stopping.clone(),
         });
@@ -118,7 +129,7 @@ impl Server {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
                         let (connection, place) = front.connections.enter(peer.ip()).await;
-                        jobs.spawn(front.clone().converse(stream, connection, place));
+                        under_way.spawn(front.clone().converse(stream, connection, place));
                     }
                     // The usual cause is that something else has used up the open files.
                     Err(error) => {
@@ -143,9 +154,12 @@ impl Server {
 
         drop(listener);
         front.stopping.cancel();
-        jobs.close();
-        if timeout(GRACE, jobs.wait()).await.is_err() {
-            tracing::warn!(left = jobs.len(), "stopping with calls still under way");
+        under_way.close();
+        if timeout(GRACE, under_way.wait()).await.is_err() {
+            tracing::warn!(
+                left = under_way.len(),
+                "stopping with calls still under way"
+            );
         }
         let dispatcher = self.dispatcher;
         Ok(tokio::task::spawn_blocking(|| drop(dispatcher)).await?)
@@ -153,16 +167,13 @@ impl Server {
 
     fn router(&self) -> Router {
         let (router, public_url) = (self.api.clone().router(), self.public_url.clone());
-        if let Some((upstream, mut guard)) = self.agent.clone() {
-            guard.address = public_url.map_or(Address::Called, Address::Fixed);
-            guard.metrics = self.api.metrics.clone();
-            (guard.stopping, guard.jobs) = (self.api.stopping.clone(), self.api.jobs.clone());
-            return router.fallback_service(guard.layer(Forwarder(upstream)));
+        if let Some((upstream, guard)) = self.agent.clone() {
+            return router.fallback_service(guard.before(upstream, public_url, &self.api));
         }
         let did = self.node.did().clone();
         let card = |headers: HeaderMap| async move {
             let url = public_url.unwrap_or_else(|| card::called_url(&headers));
-            card::respond(card::of_node(&did, &url))
+            card::respond(&card::of_node(&did, &url), &headers, None)
         };
         router.route(card::PATH, get(card)).fallback(async || {
             Failure::not_found(

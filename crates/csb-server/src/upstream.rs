@@ -1,144 +1,121 @@
-use std::convert::Infallible;
+use std::error::Error;
 use std::fmt;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use csb_envelope::Refusal;
-use futures_util::future::BoxFuture;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::RootCertStore;
 
-use crate::{card, tls};
+use crate::tls;
 
-/// Any other header could steer the agent, as `X-HTTP-Method-Override` does, and nobody signed it.
-const REQUEST_HEADERS: [&str; 9] = [
-    "a2a-extensions",
-    "a2a-version",
-    "accept",
-    "authorization",
-    "content-type",
-    "traceparent",
-    "tracestate",
-    "x-a2a-extensions",
-    "x-api-key",
-];
+/// A message that meets a closing connection may or may not have been read, and cannot be sent
+/// again. So a connection is dropped well before any server would close it for being idle.
+const IDLE_TIME: Duration = Duration::from_millis(200);
 
-/// `Location` and `Alt-Svc` are not among these, since they would point around the guard.
-const RESPONSE_HEADERS: [&str; 7] = [
-    "a2a-extensions",
-    "a2a-version",
-    "cache-control",
-    "content-type",
-    "retry-after",
-    "www-authenticate",
-    "x-a2a-extensions",
-];
-
-/// An A2A agent in another process, for a [`Server`](crate::Server) to stand in front of.
+/// An agent in another process, for a [`Server`](crate::Server) to stand in front of.
 ///
-/// It calls two addresses only, follows no redirect and uses no system proxy.
+/// It calls only the hosts that it is given, follows no redirect and uses no system proxy.
 #[derive(Clone)]
 pub struct Upstream {
-    endpoint: Uri,
-    card: Uri,
-    headers: Vec<HeaderName>,
+    pub(crate) endpoint: Uri,
+    pub(crate) card: Option<Uri>,
+    pub(crate) passed_headers: Vec<HeaderName>,
+    pub(crate) credentials: HeaderMap,
     client: Client<HttpsConnector<HttpConnector>, Body>,
 }
 
-/// Marks the answer to a call that never left, so the agent cannot have acted on it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Unreached;
+/// Why a call got no answer.
+#[derive(Debug)]
+pub(crate) enum Lost {
+    /// It never left, so the agent cannot have acted on it.
+    Unreached,
+    Broken,
+}
 
 impl Upstream {
-    /// The agent whose JSON-RPC endpoint is `url`, with its card at the well-known path of that host.
+    /// The A2A agent whose JSON-RPC endpoint is `url`.
+    ///
+    /// Its card is looked for at the well-known path: on that host, below `url`, and beside it.
     pub fn new(url: &str) -> Result<Self, Refusal> {
-        let endpoint = parse_url(url)?;
-        let mut card = endpoint.clone().into_parts();
-        card.path_and_query = card::PATH.parse().ok();
-
-        let mut http = HttpConnector::new();
-        http.set_nodelay(true);
-        http.set_connect_timeout(Some(Duration::from_secs(10)));
-        // uvicorn and Node close an idle connection after 5 s, and a send cannot be retried.
-        let client = Client::builder(TokioExecutor::new())
-            .pool_idle_timeout(Duration::from_secs(2))
-            .build(tls::connector(http)?);
         Ok(Self {
-            card: Uri::from_parts(card).map_err(|_| bad_url())?,
-            endpoint,
-            headers: REQUEST_HEADERS.map(HeaderName::from_static).into(),
-            client,
+            endpoint: parse_url(url)?,
+            card: None,
+            passed_headers: Vec::new(),
+            credentials: HeaderMap::new(),
+            client: client(None)?,
         })
     }
 
     /// Reads the agent's card from `url`.
     pub fn with_card(mut self, url: &str) -> Result<Self, Refusal> {
-        self.card = parse_url(url)?;
+        self.card = Some(parse_url(url)?);
+        Ok(self)
+    }
+
+    /// Trusts the certificate authorities in `pem`, in place of the public ones.
+    pub fn with_ca(mut self, pem: &[u8]) -> Result<Self, Refusal> {
+        self.client = client(Some(tls::authorities(pem)?))?;
+        Ok(self)
+    }
+
+    /// Gives the guard a credential of its own, as the header `name`. The guard reads the card, and
+    /// follows and cancels tasks, with it. No caller's call gets it.
+    pub fn with_credential(mut self, name: &str, value: &str) -> Result<Self, Refusal> {
+        let mut value = HeaderValue::from_str(value.trim()).map_err(|_| {
+            Refusal::malformed(
+                "the credential has a character that HTTP does not allow",
+                "Give it on one line.",
+            )
+        })?;
+        value.set_sensitive(true);
+        self.credentials.insert(header_name(name)?, value);
         Ok(self)
     }
 
     /// Also passes on the caller's header `name`, such as one that the agent authenticates by.
     pub fn pass_header(mut self, name: &str) -> Result<Self, Refusal> {
-        let name = name.trim().parse().map_err(|_| {
-            // Not quoted, since the usual mistake is to give the header with its secret value.
-            Refusal::malformed(
-                "a header to pass on has a name that HTTP does not allow",
-                "Give the name alone, such as X-Tenant.",
-            )
-        })?;
-        self.headers.push(name);
+        self.passed_headers.push(header_name(name)?);
         Ok(self)
     }
 
-    async fn forward(self, request: Request) -> Response {
-        let (head, body) = request.into_parts();
-        let mut request = Request::new(body);
-        *request.headers_mut() = only(&head.headers, &self.headers);
-        (*request.method_mut(), *request.uri_mut()) = match head.method {
-            Method::GET => (Method::GET, self.card),
-            _ => (Method::POST, self.endpoint),
-        };
-        match self.client.request(request).await {
-            Ok(response) => {
-                let names = RESPONSE_HEADERS.map(HeaderName::from_static);
-                let (head, body) = response.into_parts();
-                (head.status, only(&head.headers, &names), Body::new(body)).into_response()
+    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Lost> {
+        let response = self.client.request(request).await.map_err(|error| {
+            let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+            let cause = causes
+                .last()
+                .map_or_else(|| error.to_string(), ToString::to_string);
+            match cause.contains("UnknownIssuer") {
+                true => tracing::warn!(
+                    cause,
+                    "the agent's certificate is not trusted; name its authority with --upstream-ca"
+                ),
+                false => tracing::warn!(cause, "the agent did not answer"),
             }
-            Err(error) => {
-                tracing::warn!(?error, "the agent did not answer");
-                let mut response = StatusCode::BAD_GATEWAY.into_response();
-                if error.is_connect() {
-                    response.extensions_mut().insert(Unreached);
-                }
-                response
+            if error.is_connect() {
+                Lost::Unreached
+            } else {
+                Lost::Broken
             }
-        }
+        });
+        Ok(response?.map(Body::new))
     }
 }
 
-/// An upstream as a service. It checks nothing, so it is never public.
-#[derive(Clone)]
-pub(crate) struct Forwarder(pub(crate) Upstream);
-
-impl tower::Service<Request> for Forwarder {
-    type Response = Response;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let upstream = self.0.clone();
-        Box::pin(async { Ok(upstream.forward(request).await) })
-    }
+fn client(
+    authorities: Option<RootCertStore>,
+) -> Result<Client<HttpsConnector<HttpConnector>, Body>, Refusal> {
+    let mut http = HttpConnector::new();
+    http.set_nodelay(true);
+    http.set_connect_timeout(Some(Duration::from_secs(5)));
+    Ok(Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIME)
+        .build(tls::connector(http, authorities)?))
 }
 
 /// The address may hold a secret in its path or query.
@@ -150,10 +127,14 @@ impl fmt::Debug for Upstream {
     }
 }
 
-fn only(headers: &HeaderMap, names: &[HeaderName]) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, _)| names.contains(name));
-    kept.map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+/// The name is not quoted, since the usual mistake is to give the header with its secret value.
+fn header_name(name: &str) -> Result<HeaderName, Refusal> {
+    name.trim().parse().map_err(|_| {
+        Refusal::malformed(
+            "a header has a name that HTTP does not allow",
+            "Give the name alone, such as X-Tenant.",
+        )
+    })
 }
 
 pub(crate) fn parse_url(url: &str) -> Result<Uri, Refusal> {

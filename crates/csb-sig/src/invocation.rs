@@ -29,6 +29,8 @@ pub struct Invocation {
     parts_hash: OnceLock<Result<Digest, Refusal>>,
     /// The first way in which the rest of the message differs from what the token signs.
     alteration: Option<String>,
+    /// The claim for an id that the message has and the token lacks.
+    missing_id_claim: Option<&'static str>,
 }
 
 impl Invocation {
@@ -109,7 +111,14 @@ impl Invocation {
             ),
         ];
         let alteration = differences.into_iter().find(|(_, differs)| *differs);
+        let ids = [
+            ("task_id", envelope.task_id()),
+            ("context_id", envelope.context_id()),
+        ];
+        let is_missing = |claim| members.find(claim).is_none_or(Raw::is_null);
         Ok(Self {
+            missing_id_claim: (ids.into_iter())
+                .find_map(|(claim, id)| id.and(Some(claim)).filter(|claim| is_missing(claim))),
             delegation_id: match chain.last() {
                 Some(_) => Some(members.required("delegation_id", Raw::name)?.into()),
                 None => (members.optional("delegation_id", Raw::text)?)
@@ -139,6 +148,18 @@ impl Invocation {
             ));
         }
         Ok(self.alteration.as_deref())
+    }
+
+    /// Checks that it signs the task and the context that its message names. They decide what the
+    /// words mean, as when "yes" answers another task's question.
+    pub fn check_signs_ids(&self) -> Result<(), Refusal> {
+        self.missing_id_claim.map_or(Ok(()), |claim| {
+            Err(Refusal::new(
+                Code::MessageAltered,
+                format!("the message has a `{claim}` that the invocation does not sign"),
+                format!("Sign again with the claim `{claim}`."),
+            ))
+        })
     }
 
     /// The key and signature steps.

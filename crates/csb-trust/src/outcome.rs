@@ -14,6 +14,8 @@ csb_envelope::wire_enum! {
         Refused = "refused",
         /// It is live, and may have started.
         Admitted = "admitted",
+        /// It lost a conflict, its authority or its time, and its agent has yet to confirm that it stopped.
+        StopUnconfirmed = "stop_unconfirmed",
         /// It lost a conflict, its authority or its time before it finished.
         Stopped = "stopped",
         /// The host reports that it succeeded.

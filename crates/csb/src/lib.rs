@@ -25,7 +25,7 @@ pub mod envelope {
     pub use csb_envelope::json::{Object, Value};
     pub use csb_envelope::{
         Authority, CrossDomain, DelegationKind, Digest, EXTENSION_URI, Envelope, LocalEntry,
-        MAX_MESSAGE_BYTES, MappingFunctions,
+        MAX_MESSAGE_BYTES, MESSAGE_BYTES_CEILING, MappingFunctions,
     };
 }
 

@@ -1,8 +1,8 @@
 //! Where each carrier keeps a message and its authority.
 
 use csb_envelope::{
-    Authority, Carrier, Code, CrossDomain, EXTENSION_URI, Envelope, Level, MAX_MESSAGE_BYTES, Part,
-    SandboxLevel, Scopes, Timestamp,
+    Authority, Carrier, Code, CrossDomain, EXTENSION_URI, Envelope, Level, MESSAGE_BYTES_CEILING,
+    Part, SandboxLevel, Scopes, Timestamp,
 };
 use serde_json::{Value, json};
 
@@ -250,7 +250,7 @@ fn a_message_has_at_most_4_mib() {
     Envelope::parse(&request).unwrap();
     request.push(b' ');
     refused(Envelope::parse(&request), Code::TooLarge, "4194304");
-    let long = Part::text("a".repeat(MAX_MESSAGE_BYTES));
+    let long = Part::text("a".repeat(MESSAGE_BYTES_CEILING));
     refused(
         Envelope::new(Carrier::Bare, "m", &[long]),
         Code::TooLarge,

@@ -1,5 +1,6 @@
 //! The verdict on a message whose signatures have been checked.
 
+mod keeping;
 mod legacy;
 mod refusals;
 mod retries;
@@ -7,7 +8,7 @@ mod retries;
 use std::sync::Arc;
 
 use csb_conflict::Contender;
-use csb_envelope::{Code, Did, MAX_MESSAGE_BYTES, Part, Refusal, SandboxLevel, Timestamp};
+use csb_envelope::{Code, Did, Part, Refusal, SandboxLevel, Timestamp};
 use csb_sig::rules::Allowance;
 use csb_sig::{Authorized, Invocation, KeyStatement, Token, VerifiedChain, VerifiedInvocation};
 
@@ -259,21 +260,20 @@ impl Engine<'_> {
             });
         let parts = invocation.parts().clone();
         let verdict = localised.and_then(|(localised, allowance)| {
-            self.take_in(localised, allowance, Some(claims), parts)
+            self.take_in(localised, allowance, Some(request), parts)
         });
         verdict.unwrap_or_else(|refusal| {
             self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
         })
     }
 
-    /// Adds the executor's own rules to what the grants allow, and checks the budgets. Returns the
-    /// message to keep, if it needs approval.
+    /// Adds the executor's own rules to what the grants allow, and checks the budgets.
     fn check_rules(
         &mut self,
         localised: &mut Localised,
         allowance: &mut Allowance,
         invocation: Option<&Invocation>,
-    ) -> Result<Option<String>, Refusal> {
+    ) -> Result<(), Refusal> {
         let only_noted = localised.is_only_noted();
         let (state, task, now) = (&mut *self.state, &mut localised.task, self.now);
         let parties = (task.principals(), &*localised.domains);
@@ -287,22 +287,10 @@ impl Engine<'_> {
         state.budgets.rewind(allowance.charges(), state.latest(now));
         state.check_affordable(allowance, now)?;
         // A legacy message has no `instruction`, so it meets no rule.
-        let Some(invocation) = invocation else {
-            return Ok(None);
-        };
-        task.take_on(allowance, || invocation.digest());
-        if !task.lacks_approvals() {
-            return Ok(None);
+        if let Some(invocation) = invocation {
+            task.take_on(allowance, || invocation.digest());
         }
-        let message = invocation.to_envelope()?.to_string();
-        if message.len() > MAX_MESSAGE_BYTES {
-            let reason = format!(
-                "the message would be over {MAX_MESSAGE_BYTES} bytes as its approvers get it"
-            );
-            return Err(Refusal::new(Code::TooLarge, reason, "Send less with it."));
-        }
-        (state.contents).check_room(task.sender(), message.len(), &state.config.quotas)?;
-        Ok(Some(message))
+        Ok(())
     }
 
     /// Makes the last checks of an instruction, makes room for it, has it ruled on, and stores it.
@@ -310,10 +298,16 @@ impl Engine<'_> {
         &mut self,
         mut localised: Localised,
         mut allowance: Allowance,
-        invocation: Option<&Invocation>,
+        request: Option<&Request>,
         parts: Arc<[Part]>,
     ) -> Result<Verdict, Refusal> {
-        let to_keep = self.check_rules(&mut localised, &mut allowance, invocation)?;
+        let invocation = request.map(|request| &*request.invocation);
+        self.check_rules(&mut localised, &mut allowance, invocation)?;
+        let guarded = request.and_then(|request| request.guarded.as_ref());
+        let job = guarded.map(|guarded| self.state.check_job(&mut localised, guarded));
+        let job = job.transpose()?.flatten();
+        let to_keep = invocation.map(|it| self.state.message_to_keep(&localised, it, self.now));
+        let to_keep = to_keep.transpose()?.flatten();
         let (sender, quota) = (
             localised.task.sender(),
             self.state.config.quotas.instructions,
@@ -336,12 +330,19 @@ impl Engine<'_> {
             rules: self.state.rules_record(&allowance, &task, self.now),
         };
         let (task, _) = self.set_phase(task, Transition::Arrive(placement, arrival));
-        if let Some(message) = to_keep.filter(|_| task.awaits_approval()) {
+        if let Some(message) = to_keep.filter(|_| task.phase().is_pending()) {
             self.state
                 .contents
                 .put(task.id, task.sender(), message.into());
+        }
+        if task.awaits_approval() {
             self.ask_approvers(&task);
         }
+        self.state.keep_text(&task, &parts, self.now);
+        let task = match job.zip(guarded).filter(|_| task.phase().is_open()) {
+            Some((job, guarded)) => self.open_job(job, guarded, task),
+            None => task,
+        };
         if needs_notice && !matches!(task.phase(), Phase::Refused(_)) {
             self.notify_cross_domain(&task);
         }

@@ -157,7 +157,8 @@ impl Engine<'_> {
         for task in ended {
             let is_unheard = self.state.event_of_expiry(task.id, task.phase()).is_some();
             // Its kept parts went when it expired, and the host may have no other copy.
-            let has_lost_parts = task.approvals.is_some() && !task.withholds_text;
+            let has_lost_parts =
+                task.is_guarded || (task.approvals.is_some() && !task.withholds_text);
             match task.phase() {
                 Phase::Lapsed | Phase::Refused(_) if has_lost_parts => {}
                 Phase::Lapsed => self.make_live_again(&task),

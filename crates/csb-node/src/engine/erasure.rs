@@ -8,6 +8,7 @@ use csb_store::Erased;
 
 use crate::engine::state::State;
 use crate::engine::state::host_events::StoredEvent;
+use crate::engine::state::jobs::Stage;
 use crate::engine::state::task::Task;
 
 /// How many things one step of an erasure looks at.
@@ -22,6 +23,10 @@ pub(crate) enum Progress {
     Old((Timestamp, u64)),
     /// The host's events after this one are left.
     Events(u64),
+    /// The jobs that changed after this one are left.
+    Jobs(u64),
+    /// Old kept text is left.
+    Texts,
     /// Old notices are left.
     Notices,
 }
@@ -44,6 +49,7 @@ impl State {
                         .iter()
                         .for_each(|task| self.erase_task(task, erased));
                     self.outbox.erase_quotes_of(*id);
+                    self.contents.texts.remove(*id);
                 }
                 match left.len() > BATCH {
                     true => Progress::Listed(done + BATCH),
@@ -74,7 +80,24 @@ impl State {
                 }
                 events
                     .last()
-                    .map_or(Progress::Notices, |last| Progress::Events(last.id))
+                    .map_or(Progress::Jobs(0), |last| Progress::Events(last.id))
+            }
+            Progress::Jobs(after) => {
+                let old = (self.jobs.changed_after(after))
+                    .take_while(|job| erased.is_due(job.changed_at));
+                let old: Vec<_> = old.take(BATCH).collect();
+                for job in old.iter().filter(|job| job.stage == Stage::Ended) {
+                    self.jobs.remove(job);
+                }
+                old.last()
+                    .map_or(Progress::Texts, |last| Progress::Jobs(last.change))
+            }
+            Progress::Texts => {
+                let texts = &mut self.contents.texts;
+                match (0..BATCH).all(|_| texts.remove_oldest_if(|at| erased.is_due(at))) {
+                    true => Progress::Texts,
+                    false => Progress::Notices,
+                }
             }
             Progress::Notices => {
                 return self

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use csb_conflict::{Conflict, ConflictKind, ConflictLog, DesignFlaw, Party, Stage, Wording};
-use csb_envelope::{Did, Timestamp};
+use csb_envelope::{Did, InstructionId, Timestamp};
 use csb_mem::{EventKind, Reader};
 use csb_push::{Draft, DropRule, Event, Kind, Naming, Notice, Privacy, Side};
 use csb_sig::{KeyRecord, Token};
@@ -16,6 +17,10 @@ use crate::engine::state::task::{Phase, Task};
 
 mod approvals;
 mod commands;
+
+/// How long a stop may stay unconfirmed before the Origin is told, and the least time between two such notices.
+const UNCONFIRMED_STOP_PATIENCE: Duration = Duration::from_secs(30);
+const UNCONFIRMED_STOP_PERIOD: Duration = Duration::from_secs(600);
 
 impl State {
     /// Gives the outbox the aliases, if they have changed since it last had them.
@@ -57,6 +62,24 @@ impl State {
             Some((draft.with_commands(renewals), held.signer().owner().clone()))
         });
         reminders.collect()
+    }
+
+    /// The Origins to tell that a stop along `chain` has been unconfirmed `since` some time. One dead
+    /// agent can leave thousands, so an Origin that has been told is left to look at the list.
+    pub(super) fn origins_to_warn(
+        &self,
+        chain: &[Did],
+        since: Timestamp,
+        now: Timestamp,
+    ) -> Vec<Did> {
+        let is_news = |told: Timestamp| told < since && told + UNCONFIRMED_STOP_PERIOD <= now;
+        let mut origins = self.origins(now);
+        origins.retain(|origin| {
+            since + UNCONFIRMED_STOP_PATIENCE <= now
+                && Reader::new(origin, &self.did, now).may_read_content(chain)
+                && self.jobs.last_told.get(origin).is_none_or(is_news)
+        });
+        origins
     }
 
     /// Whether a mended configuration could give the outbox's statements somewhere to go.
@@ -108,6 +131,21 @@ impl Engine<'_> {
             self.privacy(task.private),
         );
         self.raise(&draft, task.sender());
+    }
+
+    pub(super) fn notify_unconfirmed_stop(
+        &mut self,
+        id: InstructionId,
+        chain: &[Did],
+        since: Timestamp,
+    ) {
+        let executor = &self.state.did;
+        let draft =
+            Draft::stop_unconfirmed(id, executor, since).with_commands(commands::jobs(executor));
+        for origin in self.state.origins_to_warn(chain, since, self.now) {
+            self.raise(&draft, [&origin]);
+            self.state.jobs.last_told.insert(origin, self.now);
+        }
     }
 
     /// A queued conflict interrupts nobody: that is what the cooldown is for (§4.3.3).

@@ -136,7 +136,9 @@ impl Transition<'_> {
             (Self::Start, _) => about(EventKind::Started),
             (Self::Reinstate, _) => about(EventKind::Started).with("reinstated", true),
             (Self::Finish(report, result), _) => {
+                let is_confirmation = report.canceled && task.late_report.is_some();
                 let kind = match report.failure {
+                    Some(_) if is_confirmation => EventKind::Stopped,
                     Some(_) if report.not_acted => EventKind::NotActed,
                     Some(_) => EventKind::Failed,
                     None => EventKind::Completed,
@@ -144,7 +146,15 @@ impl Transition<'_> {
                 let event = about(kind)
                     .with("reason", report.failure.as_deref())
                     .with("output_hash", report.output.map(|hash| hash.to_string()))
-                    .with("late", task.late_report.is_some().then_some(true));
+                    .with(
+                        "late",
+                        (task.late_report.is_some() && !is_confirmation).then_some(true),
+                    )
+                    .with("confirmed", is_confirmation.then_some(true))
+                    .with(
+                        "code",
+                        task.ending().filter(|_| is_confirmation).map(Code::as_str),
+                    );
                 result
                     .iter()
                     .map(|token| token.as_str())
@@ -172,7 +182,7 @@ impl Transition<'_> {
 }
 
 impl Engine<'_> {
-    /// Moves `task` on, and sees to its record, its uses and budgets, its content, the arbiter and the host's event.
+    /// Moves `task` on, and sees to its record, its uses and budgets, its content, its job, the arbiter and the host's event.
     /// Returns the task as it is stored, and its new record if it has one.
     ///
     /// Call [`follow_events`](Self::follow_events) before reading the arbiter again.
@@ -194,6 +204,7 @@ impl Engine<'_> {
         self.settle_share(&mut task, had, grant.as_deref());
 
         let event = transition.record(&task, grant.as_deref());
+        let event = event.map(|event| self.state.jobs.with_lineage(event, &task));
         let record = event.map(|event| self.record(event, task.private));
         match record {
             Some(record) if transition.is_verdict() => {
@@ -214,8 +225,11 @@ impl Engine<'_> {
         // The host needs the content until it starts, and only if it may have the sender's own parts.
         let needs_content =
             task.phase().is_pending() || (*task.phase() == Phase::Admitted && !task.withholds_text);
-        if task.approvals.is_some() && !needs_content {
+        if task.keeps_message() && !needs_content {
             self.state.contents.remove(task.id);
+        }
+        if !is_new {
+            self.state.follow_job(&task, self.now);
         }
         if was_asking && !task.awaits_approval() {
             self.stop_asking_approvers(task.id);
@@ -340,6 +354,7 @@ fn verdict_record(task: &Task, grant: Option<&Delegation>) -> Event {
     let terms = task.local.as_ref().map(|local| local.reason.as_str());
     task_record(kind, task, grant)
         .awaiting_approval(task.awaits_approval())
+        .with("confirmed", task.is_stop_unconfirmed().then_some(false))
         .with("expires_at", task.expires_at.as_millis())
         .with("code", refusal.map(|refusal| refusal.code().as_str()))
         .with("reason", refusal.map(Refusal::reason).or(terms))

@@ -1,6 +1,7 @@
 use csb_envelope::Digest;
 use csb_mem::AuditId;
 
+use crate::engine::state::contents::Excerpt;
 use crate::engine::state::task::Outcome;
 
 /// How an instruction ended.
@@ -8,7 +9,9 @@ use crate::engine::state::task::Outcome;
 pub struct Report {
     pub(super) failure: Option<String>,
     pub(super) not_acted: bool,
+    pub(super) canceled: bool,
     pub(super) output: Option<Digest>,
+    pub(super) answer: Option<Excerpt>,
     pub(super) attempt: Option<AuditId>,
 }
 
@@ -20,7 +23,9 @@ impl Report {
         Self {
             failure: None,
             not_acted: false,
+            canceled: false,
             output: None,
+            answer: None,
             attempt: None,
         }
     }
@@ -29,9 +34,16 @@ impl Report {
     pub fn failed(reason: &str) -> Self {
         Self {
             failure: Some(reason.chars().take(Self::MAX_REASON_CHARS).collect()),
-            not_acted: false,
-            output: None,
-            attempt: None,
+            ..Self::completed()
+        }
+    }
+
+    /// Its work was cut short. That confirms the stop of an instruction which has lost its authority.
+    /// Any other has [failed](Self::failed).
+    pub fn canceled(reason: &str) -> Self {
+        Self {
+            canceled: true,
+            ..Self::failed(reason)
         }
     }
 
@@ -58,10 +70,20 @@ impl Report {
         self
     }
 
-    /// Binds what it produced to the signed result. Only the hash is kept.
+    /// Binds what it produced to the signed result, by its hash. Output that is text is also its
+    /// [answer](Self::with_answer).
     #[must_use]
     pub fn with_output(mut self, output: impl AsRef<[u8]>) -> Self {
-        self.output = Some(Digest::of(output));
+        self.output = Some(Digest::of(&output));
+        str::from_utf8(output.as_ref())
+            .into_iter()
+            .fold(self, Self::with_answer)
+    }
+
+    /// Says what was answered, for people to read. The node keeps it only under `memory.keep_text`.
+    #[must_use]
+    pub fn with_answer(mut self, text: &str) -> Self {
+        self.answer = Some(Excerpt::of([text]));
         self
     }
 
@@ -69,6 +91,7 @@ impl Report {
         Outcome {
             failed: self.failure.is_some(),
             not_acted: self.not_acted,
+            canceled: self.canceled,
             output: self.output,
         }
     }

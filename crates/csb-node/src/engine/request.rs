@@ -9,11 +9,15 @@ use csb_sig::{
     Directory, GrantCache, Invocation, KeyStatement, Token, VerifiedChain, VerifiedInvocation,
 };
 
+use crate::engine::intake::Guarded;
+
 /// The signed parts of a message, whose shape has been checked.
 pub(crate) struct Request {
-    pub(super) invocation: Arc<Invocation>,
+    pub(crate) invocation: Arc<Invocation>,
     pub(super) documents: Vec<Token>,
     pub(super) sandbox_hint: Option<SandboxLevel>,
+    /// What its guard says of it, if it came through one.
+    pub(crate) guarded: Option<Guarded>,
     /// The moment, while it arrived, at which it was freshest.
     arrived: Timestamp,
 }
@@ -48,6 +52,7 @@ impl Request {
                 .max(*during.start())
                 .min(*during.end()),
             invocation,
+            guarded: None,
             documents: KeyStatement::carried(envelope)?,
             sandbox_hint: envelope.cross_domain().and_then(CrossDomain::sandbox_level),
         })

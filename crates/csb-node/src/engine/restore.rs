@@ -104,6 +104,7 @@ impl Engine<'_> {
             uses,
             budgets,
             instructions,
+            jobs: _,
             settings: _,
             // Their signed statements were imported again.
             trust: _,
@@ -167,6 +168,7 @@ impl Engine<'_> {
         for (_, task) in instructions.after(0) {
             self.narrow_by_task(task, old);
         }
+        self.state.take_jobs_of(old, self.now);
         self.review([Subject::Everything]);
     }
 

@@ -83,6 +83,13 @@ impl Engine<'_> {
 
     /// Submits a task that has waited for a mapping or an approval, or has expired by a wrong clock.
     pub(super) fn resubmit(&mut self, localised: Localised) {
+        if let Err(refusal) = self.state.check_mapped_job(&localised.task) {
+            self.set_phase(
+                localised.task,
+                Transition::Stop(refusal, HostEventKind::Refused, None),
+            );
+            return self.follow_events();
+        }
         self.follow_approvals(&localised.task);
         let standing = self.state.arbiter.standing(localised.task.id);
         let (task, placement) = self.submit_to_arbiter(localised);

@@ -3,13 +3,14 @@
 //! Each part keeps its rows in tables of its own, under one letter, and is the only code that
 //! writes them. The letters and the rows' JSON are a stored format.
 
-mod contents;
+pub(crate) mod contents;
 mod counts;
 pub(crate) mod delegation;
 pub(crate) mod duties;
 pub(crate) mod grants;
 pub(crate) mod host_events;
 pub(crate) mod instructions;
+pub(crate) mod jobs;
 pub(crate) mod keys;
 pub(crate) mod reviews;
 pub(crate) mod rows;
@@ -37,6 +38,7 @@ use crate::engine::state::counts::Counts;
 use crate::engine::state::grants::Grants;
 use crate::engine::state::host_events::EventQueue;
 use crate::engine::state::instructions::Instructions;
+use crate::engine::state::jobs::JobTables;
 use crate::engine::state::keys::Keys;
 use crate::engine::state::reviews::Reviews;
 use crate::engine::state::sent::SentInstructions;
@@ -67,6 +69,7 @@ pub(crate) struct State {
     pub(crate) grants: Grants,
     pub(crate) instructions: Instructions,
     pub(crate) contents: Contents,
+    pub(crate) jobs: JobTables,
     pub(crate) sent: SentInstructions,
     pub(crate) reviews: Reviews,
     pub(crate) tally: Tally,
@@ -102,6 +105,7 @@ impl State {
             unseen_revocations_by: Counts::new(tables.part(b'q').table(1)),
             grants: Grants::new(tables.part(b'g')),
             instructions: Instructions::new(tables.part(b'i')),
+            jobs: JobTables::new(tables.part(b'h')),
             sent: SentInstructions::new(tables.part(b'm')),
             reviews: Reviews::new(tables.part(b'v')),
             tally: Tally::new(tables.part(b'j')),

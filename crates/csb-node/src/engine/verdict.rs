@@ -33,6 +33,7 @@ pub struct Verdict {
     conflict_id: Option<ConflictId>,
     awaits: Vec<Awaits>,
     is_finished: bool,
+    is_stop_unconfirmed: bool,
 }
 
 /// What a pending instruction waits for.
@@ -114,6 +115,7 @@ impl Verdict {
             conflict_id: None,
             awaits: Vec::new(),
             is_finished: false,
+            is_stop_unconfirmed: false,
         }
     }
 
@@ -155,6 +157,7 @@ impl Verdict {
             conflict_id: waiting::conflict(&task),
             awaits: waiting::awaits(&task),
             is_finished: matches!(task.phase(), Phase::Finished(_)),
+            is_stop_unconfirmed: task.is_stop_unconfirmed(),
         }
     }
 
@@ -258,6 +261,11 @@ impl Verdict {
     /// Whether the host has reported the instruction's outcome in time, whatever that was.
     pub fn is_finished(&self) -> bool {
         self.is_finished
+    }
+
+    /// Whether it has lost its authority behind a guard, and the agent has yet to confirm that it stopped.
+    pub fn is_stop_unconfirmed(&self) -> bool {
+        self.is_stop_unconfirmed
     }
 
     /// Makes it [instruction only](Admitted::is_instruction_only) under constraints that have no rules

@@ -82,14 +82,20 @@ impl Engine<'_> {
 
     /// Returns the task, and the record of its start.
     pub(crate) fn start(&mut self, id: InstructionId) -> Result<(Task, AuditId), Refusal> {
-        let task = self.recheck(id)?;
-        if *task.phase() != Phase::Admitted {
-            return Err(out_of_turn(&task));
-        }
+        let task = self.startable(id)?;
         task.check_runnable()?;
         let (task, record) = self.set_phase(task, Transition::Start);
         let record = record.unwrap_or(task.audit_id);
         Ok((task, record))
+    }
+
+    /// The task of `id`, if it is admitted and nobody has started it.
+    pub(super) fn startable(&mut self, id: InstructionId) -> Result<Task, Refusal> {
+        let task = self.recheck(id)?;
+        match task.phase() {
+            Phase::Admitted => Ok(task),
+            _ => Err(out_of_turn(&task)),
+        }
     }
 
     /// The task of `id`, if the host may give `report` on it.
@@ -132,6 +138,12 @@ impl Engine<'_> {
         report: &Report,
         result: Option<&Token>,
     ) -> AuditId {
+        if let Some(answer) = &report.answer {
+            self.state
+                .contents
+                .texts
+                .add_answer(task.id, answer, &self.state.config.quotas);
+        }
         let (task, record) = self.set_phase(task, Transition::Finish(report, result));
         self.notify_result(&task, task.status().as_str(), result);
         self.complete_if_used_up(&task);

@@ -2,6 +2,7 @@
 
 use csb_envelope::{Code, Envelope, Timestamp};
 
+use crate::engine::job::Job;
 use crate::engine::request::Request;
 use crate::engine::verdict::Verdict;
 use crate::error::Error;
@@ -64,7 +65,7 @@ impl Node {
     ) -> Result<Verdict, Error> {
         let now = self.now();
         self.0.config.refresh()?;
-        let envelope = match Envelope::parse(request) {
+        let envelope = match Envelope::parse_up_to(self.config().quotas.message_bytes, request) {
             Ok(envelope) => envelope,
             Err(refusal) => {
                 let plainer = csb_sig::pasted::check_not_delegation_message(request).err();
@@ -76,7 +77,7 @@ impl Node {
             Request::read(&envelope, &self.0.grant_cache, during),
             vouched_peer,
         ) {
-            (Ok(request), _) => self.judge_signed(&request, now),
+            (Ok(request), _) => Ok(self.judge_signed(&request, now)?.0),
             (Err(unsigned), Some(peer)) if unsigned.code() == Code::Unsigned => {
                 self.write(|engine| Ok(engine.admit_legacy(&envelope, peer, unsigned)))
             }
@@ -84,7 +85,12 @@ impl Node {
         }
     }
 
-    fn judge_signed(&self, request: &Request, now: Timestamp) -> Result<Verdict, Error> {
+    /// Also gives the job that the verdict has opened or repeats, if the request came through a guard.
+    pub(super) fn judge_signed(
+        &self,
+        request: &Request,
+        now: Timestamp,
+    ) -> Result<(Verdict, Option<Job>), Error> {
         let checked = request.check(self.last_seen_directory(), self.did(), now);
         if let Some(chain) = checked.chain() {
             self.0.grant_cache.remember(chain);
@@ -92,11 +98,17 @@ impl Node {
         if !checked.is_fresh()
             && let Some(refusal) = self.read(|state| state.refusal_to_count(&checked, now))?
         {
-            return Ok(self.refuse_without_step(refusal));
+            return Ok((self.refuse_without_step(refusal), None));
         }
         loop {
-            match self.write(|engine| Ok(engine.admit(request, &checked)))? {
-                Some(verdict) => return Ok(verdict),
+            let judged = self.write(|engine| {
+                let verdict = engine.admit(request, &checked);
+                let guarded = verdict.as_ref().filter(|_| request.guarded.is_some());
+                let job = guarded.and_then(|verdict| engine.state.job_of(verdict));
+                Ok(verdict.map(|verdict| (verdict, job)))
+            });
+            match judged? {
+                Some(judged) => return Ok(judged),
                 None => self.finish_reviews()?,
             }
         }

@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Envelope, InstructionId, Part, Refusal};
+use csb_envelope::{Code, Envelope, InstructionId, MESSAGE_BYTES_CEILING, Part, Refusal};
 use csb_mem::AuditId;
 use csb_sig::Token;
 use csb_trust::TaskStatus;
 
+use crate::engine::Engine;
 use crate::engine::report::Report;
 use crate::engine::state::task::{Outcome, Phase, Task};
 use crate::engine::verdict::Verdict;
@@ -28,7 +29,7 @@ impl Node {
     /// Like [`recheck`](Self::recheck), and gives the signed content back from the `request` that
     /// the host held while the instruction was pending.
     pub fn resume(&self, id: InstructionId, request: impl AsRef<[u8]>) -> Verdict {
-        match Envelope::parse(request.as_ref()) {
+        match Envelope::parse_up_to(MESSAGE_BYTES_CEILING, request.as_ref()) {
             Ok(envelope) => self.verdict_now(id, Some(envelope.shared_parts())),
             Err(refusal) => Verdict::refused(refusal, None),
         }
@@ -58,14 +59,14 @@ impl Node {
 
     /// The parts of an instruction that has been approved, and is yet to be started.
     fn kept_parts(&self, task: &Task) -> Result<Option<Arc<[Part]>>, Error> {
-        if task.approvals.is_none() || task.withholds_text || *task.phase() != Phase::Admitted {
+        if !task.keeps_message() || task.withholds_text || *task.phase() != Phase::Admitted {
             return Ok(None);
         }
         let Some(message) = self.read(|state| state.contents.get(task.id))? else {
             return Ok(None);
         };
         // Its `jti` may have been freed and used again since the task was read.
-        let parts = Envelope::parse(message.as_bytes())?.shared_parts();
+        let parts = parts_of(&message)?;
         Ok((Part::digest(&parts)? == task.msg_hash).then_some(parts))
     }
 
@@ -110,12 +111,23 @@ impl Node {
     /// One that had been stopped or had expired stays so, and its record is marked as late. One
     /// that only informs has no work to report, and is refused.
     pub fn finish(&self, id: InstructionId, report: Report) -> Result<AuditId, Error> {
+        self.finish_if(id, report, |_, _| Ok(()))
+    }
+
+    /// Like [`finish`](Self::finish), in one commit with `prepare`, which may refuse and may run twice.
+    pub(super) fn finish_if(
+        &self,
+        id: InstructionId,
+        mut report: Report,
+        prepare: impl Fn(&mut Engine<'_>, &mut Report) -> Result<(), Refusal>,
+    ) -> Result<AuditId, Error> {
         let _span = tracing::info_span!("finish", %id).entered();
         let mut result: Option<(TaskStatus, Option<Token>)> = None;
         loop {
             // Another domain's sender gets a signed result. A signer may block, so that is signed
             // between two steps, and signed again if the instruction was stopped meanwhile.
             let step = self.write(|engine| {
+                prepare(engine, &mut report)?;
                 let task = engine.reportable(id, &report)?;
                 let finished = task.finished(report.outcome());
                 let signed = result
@@ -149,7 +161,11 @@ impl Node {
     }
 
     fn sign_result(&self, task: &Task) -> Result<Token, Error> {
-        let late = task.late_report.as_deref().copied();
+        let late = task
+            .late_report
+            .as_deref()
+            .copied()
+            .filter(|late| !late.canceled);
         let output = match task.phase() {
             Phase::Finished(outcome) => outcome.output,
             _ => late.and_then(|outcome| outcome.output),
@@ -166,4 +182,9 @@ impl Node {
         let sent = self.read(|state| state.sent.find(id))??;
         Ok(sent.record().sign_receipt(&self.identity()?, self.now())?)
     }
+}
+
+/// The parts of a message that the node has kept.
+pub(super) fn parts_of(message: &str) -> Result<Arc<[Part]>, Refusal> {
+    Ok(Envelope::parse_up_to(MESSAGE_BYTES_CEILING, message.as_bytes())?.shared_parts())
 }

@@ -1,17 +1,21 @@
-//! The grants and conflicts of the working state, as the seals let one principal see them (§7.3).
+//! The grants, conflicts, jobs and kept text of the working state, as the seals let one principal see them (§7.3).
 
 use csb_conflict::{Conflict, ConflictId, ConflictLog, Party};
-use csb_envelope::{Did, Timestamp};
+use csb_envelope::{Did, InstructionId, Timestamp};
 use csb_mem::{DelegationStatus, EventKind, Reader};
 use csb_store::Query;
 
+use crate::engine::job::{JobSummary, Owner};
 use crate::engine::state::State;
+use crate::engine::state::contents::KeptText;
 use crate::engine::state::delegation::Delegation;
 use crate::error::Error;
 use crate::node::Node;
 
 /// How many conflicts are read under one lock.
 const CONFLICTS_PER_LOCK: usize = 64;
+
+const JOBS_PER_PAGE: usize = 200;
 
 /// Where a page of open conflicts ended: when the last one opened, and its id.
 type ConflictCursor = (Timestamp, ConflictId);
@@ -66,6 +70,56 @@ impl View {
             (self.reader).may_read_delegation(known.principals(), is_private, has_ended)
         });
         known
+    }
+
+    /// What was asked and answered in the instruction `id`, if `memory.keep_text` has kept that, and
+    /// the reader may read it.
+    pub fn text(&self, id: InstructionId) -> Result<Option<KeptText>, Error> {
+        self.node.read(|state| {
+            let (owner, text) = state.contents.texts.get(id)?;
+            self.may_read_work(state, &owner).then_some(text)
+        })
+    }
+
+    /// Whether the reader may read and cancel the work that `owner` ordered.
+    pub fn may_read(&self, owner: &Owner) -> Result<bool, Error> {
+        self.node.read(|state| self.may_read_work(state, owner))
+    }
+
+    /// What the reader may see of a page of the guards' open jobs, and the cursor to pass as `after` if
+    /// more may follow.
+    pub fn jobs(&self, after: Option<u64>) -> Result<(Vec<JobSummary>, Option<u64>), Error> {
+        self.node.catch_up()?;
+        self.node.read(|state| {
+            let mut open = state.jobs.open_after(after.unwrap_or(0)).peekable();
+            let page: Vec<_> = open.by_ref().take(JOBS_PER_PAGE).collect();
+            let next = open.peek().and(page.last()).map(|last| last.number);
+            let shown = page
+                .iter()
+                .filter(|job| self.may_read_work(state, &job.owner));
+            (shown.map(|job| JobSummary::of(job)).collect(), next)
+        })
+    }
+
+    /// Work is for its chain, its Origin and the node. Once a private grant is revoked or has
+    /// expired, its chain loses that.
+    fn may_read_work(&self, state: &State, owner: &Owner) -> bool {
+        let has_ended = |grant| {
+            let status = state
+                .grants
+                .find(grant)
+                .map(|known| state.as_it_stands(known, self.node.now()).status());
+            !matches!(
+                status,
+                Some(DelegationStatus::Active | DelegationStatus::Completed)
+            )
+        };
+        let is_sealed =
+            (owner.private || state.config.private) && owner.grant.is_some_and(has_ended);
+        self.reader.may_read_content(&owner.chain)
+            && (!is_sealed
+                || *self.reader.did() == state.did
+                || self.reader.may_read_delegation(&owner.chain, true, true))
     }
 
     /// The conflicts that await a vote or the Origin, oldest first.

@@ -19,6 +19,7 @@ impl Kind {
             Self::DesignFlaw => "设计缺陷",
             Self::CrossDomainRequest => "跨域委托请求",
             Self::TaskResult => "委托执行结果",
+            Self::StopUnconfirmed => "中止未确认",
             Self::Revocation => "委托撤销",
             Self::KeyAnnouncement => "新密钥公告",
             Self::KeyRevocation => "密钥撤销",

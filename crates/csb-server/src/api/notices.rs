@@ -85,7 +85,7 @@ pub(super) async fn subscribe(
         .read_buffer_size(Session::MAX_FRAME_BYTES)
         .max_frame_size(Session::MAX_FRAME_BYTES)
         .max_message_size(Session::MAX_FRAME_BYTES);
-    let job = api.jobs.token();
+    let job = api.under_way.token();
     Ok(upgrade.on_upgrade(|mut socket| async move {
         if let Some(close) = converse(&api, caller, &mut socket).await {
             send(&mut socket, Message::Close(Some(close))).await;

@@ -6,7 +6,7 @@ use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
 use super::parameters::CURSOR;
-use super::{Api, approvals, budgets, host, memory, notices, openapi, origin, waiting};
+use super::{Api, approvals, budgets, host, jobs, memory, notices, openapi, origin, waiting};
 
 pub(super) struct Route {
     pub(super) method: &'static str,
@@ -54,6 +54,8 @@ pub(super) fn all() -> Vec<Route> {
             .is("signResult", Bearer, "Signed", "The same, signed for its sender to import"),
         get("/v1/instruction/{id}/content", host::content)
             .is("readContent", Host, "Content", "What to act on, once an instruction is approved and before its start"),
+        get("/v1/instruction/{id}/text", jobs::text)
+            .is("readText", Bearer, "KeptText", "What was asked and answered, if `memory.keep_text` has kept it"),
         post("/v1/instruction/{id}/start", host::start)
             .is("start", Host, "Recorded", "Recheck an instruction and record its start. It succeeds once"),
         post("/v1/instruction/{id}/finish", host::finish).takes("Report")
@@ -68,6 +70,8 @@ pub(super) fn all() -> Vec<Route> {
             .is("readBudgets", Bearer, "ChainBalances", "The same for each grant of a chain that includes the caller"),
         post("/v1/dry-run", budgets::dry_run).takes("Order")
             .is("dryRun", Bearer, "DryRunAnswer", "What an order under such a chain would get. It spends nothing"),
+        get("/v1/jobs", jobs::list).with(CURSOR)
+            .is("listJobs", Bearer, "Jobs", "What guards hold, run or are trying to stop, as far as the caller may see"),
         get("/v1/events", host::events).with(waiting::PARAMETERS)
             .is("listEvents", Host, "HostEvents", "What has happened to instructions since their verdicts"),
         post("/v1/events/{id}/ack", host::acknowledge)

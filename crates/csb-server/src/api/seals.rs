@@ -10,13 +10,13 @@ use super::Caller;
 
 impl Caller {
     /// Whether it is the node's own principal, which is a party to every instruction.
-    pub(super) fn is_node(&self, node: &Node) -> bool {
+    pub(crate) fn is_node(&self, node: &Node) -> bool {
         self.did == *node.did()
     }
 
     /// Whether it may see, and so act on, the instruction of `chain` whose verdict is `record`.
     /// With no record there is no known instruction, and so no Origin that stands in for its own.
-    pub(crate) fn may_see(&self, node: &Node, chain: &[Did], record: Option<AuditId>) -> bool {
+    pub(super) fn may_see(&self, node: &Node, chain: &[Did], record: Option<AuditId>) -> bool {
         let is_known = record.is_some() || !chain.is_empty();
         self.is_node(node) || (is_known && node.view(&self.did).reader().may_read_content(chain))
     }

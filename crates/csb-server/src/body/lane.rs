@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal};
+use csb_envelope::{Code, MESSAGE_BYTES_CEILING, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -32,7 +32,7 @@ static SHARED_POOL: Pool = Pool::new(78 * MIB, WAIT);
 static STATEMENTS: Lane = Lane::new(SMALL_BYTES, &STATEMENT_POOL, 8 * MIB);
 static SMALL: Lane = Lane::new(SMALL_BYTES, &SMALL_POOL, 32 * MIB);
 static MEDIUM: Lane = Lane::new(MIB / 2, &SHARED_POOL, 22 * MIB);
-static LARGE: Lane = Lane::new(MAX_MESSAGE_BYTES, &SHARED_POOL, 46 * MIB);
+static LARGE: Lane = Lane::new(MESSAGE_BYTES_CEILING, &SHARED_POOL, 46 * MIB);
 
 /// What a body is for. Statements have a lane of their own, so that no flood of messages delays a
 /// revocation.
@@ -50,6 +50,7 @@ pub(super) struct Lane {
     longest: usize,
     pool: &'static Pool,
     parsing: Semaphore,
+    parsing_bytes: usize,
 }
 
 impl Lane {
@@ -58,6 +59,7 @@ impl Lane {
             longest,
             pool,
             parsing: Semaphore::const_new(parsing),
+            parsing_bytes: parsing,
         }
     }
 
@@ -73,10 +75,14 @@ impl Lane {
     /// Waits in turn for the memory that judging a body of `length` can take.
     ///
     /// That is 10 times its size, plus up to 6 MiB for the claims of its tokens, which take up to
-    /// 300 times their size. The least stands for the thread that does the work.
+    /// 300 times their size. The least stands for the thread that does the work. A body past
+    /// the default limit takes the whole lane.
     pub(super) async fn turn(&'static self, length: usize) -> Result<Room, Refusal> {
         let bytes = (10 * length + 6 * MIB).min(300 * length).max(MIB / 4);
-        let turn = self.parsing.acquire_many(permits(bytes)).await;
+        let turn = self
+            .parsing
+            .acquire_many(permits(bytes.min(self.parsing_bytes)))
+            .await;
         turn.map_err(|_| self.pool.full())
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use csb_envelope::{Code, Did, Digest, InstructionId, Refusal};
-use csb_node::{DryRun, Error, Node};
+use csb_node::{DryRun, Error, JobSummary, KeptText, Node};
 use csb_sig::rules::Balance;
 use csb_sig::{ApprovalRequest, Chain, Order, Token};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -86,6 +86,22 @@ impl Client {
     pub async fn budgets(&self, found: &mut Vec<Balance>) -> Result<(), Error> {
         let weight = |balance: &Balance| json!(balance).to_string().len();
         self.list("/v1/budgets", weight, found).await
+    }
+
+    /// Adds to `found` the open jobs that this principal may see. After an error it has the pages that came.
+    pub async fn jobs(&self, found: &mut Vec<JobSummary>) -> Result<(), Error> {
+        self.list("/v1/jobs", |job| json!(job).to_string().len(), found)
+            .await
+    }
+
+    /// What was asked and answered in the instruction `id`, if that is kept and this principal may read it.
+    pub async fn text(&self, id: InstructionId) -> Result<Option<KeptText>, Error> {
+        let (path, token) = (format!("/v1/instruction/{id}/text"), self.token()?);
+        match self.remote.get(&path, &token).await {
+            Ok(text) => Ok(Some(text)),
+            Err(Problem::Refused(why)) if why.code() == Code::Malformed => Ok(None),
+            Err(problem) => Err(problem.into()),
+        }
     }
 
     /// The budgets of each grant of `chain` that the executor counts.

@@ -53,7 +53,7 @@ impl Remote {
         // A kept connection may have been closed at the far end, and a decision counts only once.
         let client = Client::builder(TokioExecutor::new())
             .pool_max_idle_per_host(0)
-            .build(tls::connector(HttpConnector::new())?);
+            .build(tls::connector(HttpConnector::new(), None)?);
         Ok(Self { url, client })
     }
 

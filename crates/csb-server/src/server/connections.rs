@@ -5,6 +5,7 @@
 //! call that needs no seat. When all connections are taken, one that is waiting is closed.
 
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
@@ -16,14 +17,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::rate::RateLimit;
 use crate::body::{Pace, SMALL_BYTES};
+use crate::guard;
 
-const MAX_SEATS: usize = 480;
+const DEFAULT_SEATS: usize = 480;
 
 /// There is one more connection for each so many seats.
 const SEATS_PER_SPARE: usize = 7;
 
-/// The open files that are left to the store, the notices and the runtime.
-const OTHER_FILES: usize = 64;
+/// The open files that are left to the store, the notices, the runtime and a guard's own calls.
+const OTHER_FILES: usize = 64 + guard::OWN_CALLS;
 
 /// How long a connection may wait for its caller before another can take its place.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -46,12 +48,18 @@ pub(super) type Place = OwnedSemaphorePermit;
 impl Connections {
     /// As many as the process's limit on open files allows. A seat may need a second file, for its
     /// connection to the agent.
-    pub(super) fn new(rate_limit: RateLimit) -> Arc<Self> {
+    pub(super) fn new(rate_limit: RateLimit, wanted: Option<NonZeroU32>) -> Arc<Self> {
         let files = max_open_files().saturating_sub(OTHER_FILES);
         let spares = files / (2 * SEATS_PER_SPARE + 1);
-        let max_seats = (spares * SEATS_PER_SPARE).clamp(SEATS_PER_SPARE, MAX_SEATS);
+        let asked = wanted.and_then(|seats| usize::try_from(seats.get()).ok());
+        let max_seats = (spares.max(1) * SEATS_PER_SPARE).min(asked.unwrap_or(DEFAULT_SEATS));
+        if asked.is_some_and(|asked| max_seats < asked) {
+            tracing::warn!(
+                "the limit on open files allows only {max_seats} calls at once; raise it with `ulimit -n`"
+            );
+        }
         Arc::new(Self {
-            places: Semaphore::new(max_seats + max_seats / SEATS_PER_SPARE).into(),
+            places: Semaphore::new(max_seats + (max_seats / SEATS_PER_SPARE).max(1)).into(),
             seats: Semaphore::new(max_seats).into(),
             max_seats,
             open: Mutex::default(),

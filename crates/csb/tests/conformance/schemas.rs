@@ -14,7 +14,9 @@ use std::sync::LazyLock;
 
 use csb::conflict::{Conflict, ConflictLog};
 use csb::rules::Balance;
-use csb::{ApprovalRequest, DryRun, HostEvent, Imported, Verdict, mem, push, store};
+use csb::{
+    ApprovalRequest, DryRun, HostEvent, Imported, JobSummary, KeptText, Verdict, mem, push, store,
+};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -112,7 +114,7 @@ fn for_openapi() -> Value {
     let mut generator = settings.into_generator();
     generator.subschema_for::<(HostEvent, Imported, Conflict, push::Held, push::Notice)>();
     generator.subschema_for::<(mem::Entry, mem::Delegation, mem::Step, store::Stats)>();
-    generator.subschema_for::<(ApprovalRequest, Balance, DryRun)>();
+    generator.subschema_for::<(ApprovalRequest, Balance, DryRun, JobSummary, KeptText)>();
     generator.take_definitions(true).into()
 }
 

@@ -55,6 +55,9 @@ impl State {
         if let Some(spent) = self.spent_id(task) {
             self.instructions.spend(spent);
         }
+        if task.is_guarded {
+            self.contents.replies.remove(&task.id);
+        }
         self.instructions.remove(task.id);
     }
 

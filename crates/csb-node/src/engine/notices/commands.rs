@@ -85,3 +85,7 @@ pub(super) fn retry(notice: NoticeId) -> Option<Command> {
 pub(super) fn rotate() -> Option<Command> {
     Command::new(["csb", "key", "rotate"])
 }
+
+pub(super) fn jobs(executor: &Did) -> Option<Command> {
+    Command::new(["csb", "jobs", "--at", executor.as_str()])
+}

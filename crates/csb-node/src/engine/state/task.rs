@@ -64,6 +64,12 @@ pub(crate) struct Task {
     pub(crate) spending: Option<Spending>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) approvals: Option<Box<Approvals>>,
+    /// Whether a guard took it on, so that it has a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_guarded: bool,
+    /// Whether that guard has started it, so that only the agent can confirm a stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_with_agent: bool,
 }
 
 /// What the host has reported of an instruction's work.
@@ -73,6 +79,9 @@ pub(crate) struct Outcome {
     /// Whether it failed with nothing done.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) not_acted: bool,
+    /// Whether it failed because it was cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) canceled: bool,
     pub(crate) output: Option<Digest>,
 }
 
@@ -191,6 +200,8 @@ impl Task {
             has_plain_conditions: false,
             spending: None,
             approvals: None,
+            is_guarded: false,
+            is_with_agent: false,
         }
     }
 
@@ -226,6 +237,7 @@ impl Task {
     /// When the node may forget it, once it has ended.
     pub(crate) fn kept_until(&self) -> Timestamp {
         match self.local.is_some() || matches!(self.phase, Phase::Stopped(_)) {
+            _ if self.is_stop_unconfirmed() => Timestamp::MAX,
             true => self.forget_at.max(self.expires_at + Self::REPORT_WINDOW),
             false => self.forget_at,
         }
@@ -248,9 +260,30 @@ impl Task {
             }
             Phase::Refused(_) => TaskStatus::Refused,
             Phase::Admitted | Phase::Started => TaskStatus::Admitted,
+            _ if self.is_stop_unconfirmed() => TaskStatus::StopUnconfirmed,
             Phase::Lapsed | Phase::Stopped(_) => TaskStatus::Stopped,
             Phase::Finished(outcome) => outcome.status(),
         }
+    }
+
+    /// Whether it has ended while its agent, as far as anyone has seen, works on.
+    pub(crate) fn is_stop_unconfirmed(&self) -> bool {
+        let is_cut_off = matches!(self.phase, Phase::Lapsed | Phase::Stopped(_));
+        self.is_with_agent && is_cut_off && self.late_report.is_none()
+    }
+
+    /// The code with which it ended against its will.
+    pub(crate) fn ending(&self) -> Option<Code> {
+        match &self.phase {
+            Phase::Refused(why) | Phase::Stopped(why) => Some(why.code()),
+            Phase::Lapsed => Some(Code::Expired),
+            _ => None,
+        }
+    }
+
+    /// Whether the node keeps its message while it waits.
+    pub(crate) fn keeps_message(&self) -> bool {
+        self.approvals.is_some() || self.is_guarded
     }
 
     /// Whether it is as if it had never come: it takes no use or amount, and its `jti` is free.

@@ -86,6 +86,7 @@ impl Serialize for Verdict {
             conflict_id: self.conflict_id,
             awaits: Some(self.awaits()).filter(|awaits| !awaits.is_empty()),
             instruction_only: admitted.map(Admitted::is_instruction_only).filter(|is| *is),
+            stop_unconfirmed: self.is_stop_unconfirmed.then_some(true),
         };
         written.serialize(serializer)
     }
@@ -127,6 +128,9 @@ pub(super) struct Written<'a> {
     /// Present under rules that do not say `text`: act on `instruction` alone, and on no part of the message.
     #[serde(skip_serializing_if = "Option::is_none")]
     instruction_only: Option<bool>,
+    /// Present while a guard's agent has yet to confirm that it stopped the work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stop_unconfirmed: Option<bool>,
 }
 
 impl fmt::Display for Verdict {
@@ -141,7 +145,12 @@ impl fmt::Display for Verdict {
         if let Some((sender, origin)) = self.identity().zip(self.origin_identity()) {
             write!(f, "from {sender}, for {origin}: ")?;
         }
-        f.write_str(&self.reason())
+        f.write_str(&self.reason())?;
+        f.write_str(if self.is_stop_unconfirmed {
+            "; the stop is unconfirmed"
+        } else {
+            ""
+        })
     }
 }
 

@@ -1,0 +1,340 @@
+//! Calls about a task. Only its chain, its Origin and the node may read or cancel it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use csb_envelope::json::Object;
+use csb_envelope::{Code, Refusal};
+use csb_node::{Job, Stage};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+use super::answer::{Answer, Said};
+use super::call::Operation;
+use super::caller::{Caller, event_of};
+use super::events::{self, Events};
+use super::line::{self, AgentLine, CANCEL, GET, LIST, SUBSCRIBE, Whole};
+use super::reply::{Fault, Reply, Rpc};
+use super::stand_in::StandIn;
+use super::{Gate, Visit};
+use crate::upstream::Lost;
+use crate::{api, blocking};
+
+/// Carries the bearer token, because `Authorization` may be the agent's own.
+const TOKEN_HEADER: &str = "csb-authorization";
+
+/// How long the agent may take over a caller's question.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+
+/// How long a subscription that breaks off waits to hear whether another replica's cancel has cut it.
+const NEWS_TIME: Duration = Duration::from_millis(300);
+
+/// One call that sends no message.
+pub(super) struct Asking {
+    pub(super) gate: Arc<Gate>,
+    pub(super) line: AgentLine,
+    pub(super) reply: Reply,
+}
+
+/// What a task's id stands for.
+enum Subject {
+    /// The agent's own task, by the agent's name for it.
+    Task(String),
+    /// A job that has no task.
+    Job(Job),
+    Closed(StandIn),
+}
+
+impl Asking {
+    pub(super) async fn answer(mut self, operation: Operation, head: &Parts) -> Response {
+        let (methods, mut params) = match operation {
+            Operation::Get(params) => (GET, params),
+            Operation::Cancel(params) => (CANCEL, params),
+            Operation::Subscribe(params) => (SUBSCRIBE, params),
+            Operation::List(params) => return self.list(params, head).await,
+            Operation::Send(_) => return self.no_task().into_response(),
+        };
+        let id = params.remove("id");
+        let subject = match self
+            .subject(
+                id.as_ref().and_then(Value::as_str).unwrap_or_default(),
+                head,
+            )
+            .await
+        {
+            Ok(subject) => subject,
+            Err(error) => return error.into_response(),
+        };
+        let task = match subject {
+            Subject::Job(job) if methods == SUBSCRIBE && job.stage() != Stage::Ended => {
+                return self.subscribe(Err(job)).await;
+            }
+            Subject::Task(task) if methods == SUBSCRIBE => return self.subscribe(Ok(task)).await,
+            Subject::Task(task) => {
+                params.insert("id".into(), task.into());
+                return self.pass_on(methods, params).await;
+            }
+            Subject::Job(job) if methods == CANCEL && job.stage() != Stage::Ended => {
+                return self.withdraw(job).await.into_response();
+            }
+            Subject::Job(job) => self.stand_in_for(&job).await,
+            Subject::Closed(task) => task,
+        };
+        let has_ended = Refusal::malformed("the task has ended", "Read it with GetTask.");
+        match methods {
+            CANCEL if !task.is_canceled() => self.reply.error(Fault::NotCancelable, &has_ended),
+            SUBSCRIBE => self.reply.error(Fault::Unsupported, &has_ended),
+            _ => task.as_task(&self.reply),
+        }
+        .into_response()
+    }
+
+    async fn reader(&self, head: &Parts) -> Result<api::Caller, Rpc> {
+        let reader = api::Caller::from_header(&self.gate.node, &head.headers, TOKEN_HEADER).await;
+        reader.map_err(|failure| match failure.1.code() {
+            Code::Unavailable | Code::RateLimit => self.reply.error(Fault::Internal, &failure.1),
+            _ => self.reply.error(Fault::Forbidden, &failure.1),
+        })
+    }
+
+    /// Another chain's task gets the same answer as one that does not exist.
+    async fn subject(&mut self, id: &str, head: &Parts) -> Result<Subject, Rpc> {
+        if let Some(closed) = StandIn::from_id(id) {
+            return Ok(Subject::Closed(closed));
+        }
+        let (reader, agent, name) = (
+            self.reader(head).await?,
+            self.gate.intake.agent.clone(),
+            id.to_owned(),
+        );
+        let found = self.gate.ask(move |node| {
+            let job = Job::id_in_alias(&name)
+                .map(|id| node.jobs().find(id))
+                .transpose()?
+                .flatten();
+            let job = job.filter(|job| job.agent() == agent);
+            let owner = match &job {
+                Some(job) => Some(job.owner().clone()),
+                None => node.jobs().owner_of(&agent, &name)?,
+            };
+            let may_read = owner
+                .map(|owner| node.view(&reader.did).may_read(&owner))
+                .transpose()?;
+            Ok((may_read == Some(true) || reader.is_node(node)).then_some(job))
+        });
+        match found
+            .await
+            .map_err(|outage| self.reply.error(Fault::Internal, &outage))?
+        {
+            None => Err(self.no_task()),
+            Some(None) => Ok(Subject::Task(id.into())),
+            Some(Some(job)) => {
+                self.reply.alias = Some(id.into());
+                Ok(self
+                    .task_of(&job)
+                    .await
+                    .map_or(Subject::Job(job), Subject::Task))
+            }
+        }
+    }
+
+    /// The agent's task for `job`. A message in answer may name one that the agent never made.
+    async fn task_of(&self, job: &Job) -> Option<String> {
+        let task = job.task().filter(|_| job.is_accepted())?;
+        self.kept_reply(job).await.is_none().then(|| task.into())
+    }
+
+    async fn kept_reply(&self, job: &Job) -> Option<Box<RawValue>> {
+        let job = job.clone();
+        let reply = self
+            .gate
+            .ask(move |node| node.jobs().reply(&job))
+            .await
+            .ok()??;
+        RawValue::from_string((*reply).into()).ok()
+    }
+
+    async fn stand_in_for(&self, job: &Job) -> StandIn {
+        let id = job.id();
+        let verdict = blocking::verdict(&self.gate.node, move |node| node.recheck(id)).await;
+        StandIn::of_job(job, &verdict, self.kept_reply(job).await.as_deref())
+    }
+
+    /// The answer that the send of `job` would have had, now that it has ended.
+    pub(super) async fn last_word_on(&self, job: &Job) -> Rpc {
+        if let Some(task) = self.task_of(job).await
+            && let Ok(answer) = self.line.ask(GET, &line::named(&task)).await
+            && let Some((kind, item)) = answer.item()
+        {
+            return self.reply.wrapped(kind, &self.reply.as_known(item));
+        }
+        self.stand_in_for(job).await.as_answer(&self.reply)
+    }
+
+    async fn withdraw(&self, job: Job) -> Rpc {
+        match self.gate.ask(move |node| node.jobs().withdraw(&job)).await {
+            Ok(Some(job)) if job.stage() == Stage::Ended => {
+                self.stand_in_for(&job).await.as_task(&self.reply)
+            }
+            Ok(_) => {
+                let reason = "the agent has the message, and has yet to name its task";
+                self.reply.error(
+                    Fault::NotCancelable,
+                    &Refusal::malformed(reason, "Try again, or revoke its grant."),
+                )
+            }
+            Err(outage) => self.reply.error(Fault::Internal, &outage),
+        }
+    }
+
+    /// The list shows every task, whatever its seal.
+    async fn list(&self, params: Object, head: &Parts) -> Response {
+        match self.reader(head).await {
+            Ok(reader) if reader.is_node(&self.gate.node) => self.pass_on(LIST, params).await,
+            Ok(_) => {
+                let refusal = Refusal::new(
+                    Code::WrongHolder,
+                    "only the executor may list tasks",
+                    "Read your own by their ids.",
+                );
+                self.reply.error(Fault::Forbidden, &refusal).into_response()
+            }
+            Err(error) => error.into_response(),
+        }
+    }
+
+    async fn pass_on(&self, methods: [&str; 2], params: Object) -> Response {
+        let call =
+            async { Whole::read(self.line.call(&self.reply.id, methods, params).await?).await };
+        self.passed_on(timeout(TIME_LIMIT, call).await.unwrap_or(Err(Lost::Broken)))
+    }
+
+    fn passed_on(&self, answered: Result<Whole, Lost>) -> Response {
+        let Some(Whole { response, answer }) = answered
+            .ok()
+            .filter(|it| !it.response.status().is_redirection())
+        else {
+            let refusal = Refusal::new(
+                Code::Unavailable,
+                "the agent gave no answer",
+                "Ask again later.",
+            );
+            return self.reply.error(Fault::Internal, &refusal).into_response();
+        };
+        match answer.item().filter(|_| self.reply.alias.is_some()) {
+            Some((_, task)) => self.reply.bare(&self.reply.as_known(task)).into_response(),
+            None => response.map(Body::from),
+        }
+    }
+
+    /// Streams the agent's task, or a job until it has one and then that.
+    async fn subscribe(self, subject: Result<String, Job>) -> Response {
+        let (mut caller, response) = Caller::new(self.reply.clone());
+        let lost = self.passed_on(Err(Lost::Broken));
+        tokio::spawn(async move {
+            let task = match subject {
+                Ok(task) => Some(task),
+                Err(job) => self.await_task(job, &mut caller).await,
+            };
+            if let Some(task) = task {
+                self.relay(&task, &mut caller).await;
+            }
+        });
+        response.await.unwrap_or(lost)
+    }
+
+    async fn await_task(&self, job: Job, caller: &mut Caller) -> Option<String> {
+        caller.open_stream(Default::default());
+        caller
+            .send(event_of(
+                self.stand_in_for(&job).await.as_answer(&self.reply),
+            ))
+            .await;
+        let visit = Visit::watching(self.gate.clone(), job);
+        tokio::select! {
+            () = visit.until_over_or(|job| job.is_accepted() || job.ending().is_some()) => {}
+            _ = self.gate.surroundings.stopping.run_until_cancelled(caller.hung_up()) => return None,
+        }
+        let job = visit.job();
+        let task = self.task_of(&job).await;
+        if task.is_none() {
+            caller.finish(self.stand_in_for(&job).await.as_update(&self.reply));
+        }
+        task
+    }
+
+    async fn relay(&self, task: &str, caller: &mut Caller) {
+        let mut stop = std::pin::pin!(self.gate.stop_of(task));
+        let stopped = tokio::select! {
+            biased;
+            () = self.relay_events(task, caller) => timeout(NEWS_TIME, stop).await.ok(),
+            job = &mut stop => Some(job),
+        };
+        if let Some(job) = stopped {
+            caller.finish(
+                StandIn::cut(task, &job, &StandIn::bare_verdict(&job), &self.reply)
+                    .as_update(&self.reply),
+            );
+        }
+    }
+
+    async fn relay_events(&self, task: &str, caller: &mut Caller) {
+        let call = timeout(
+            TIME_LIMIT,
+            self.line.call(&self.reply.id, SUBSCRIBE, line::named(task)),
+        );
+        let (head, body) = match call.await.unwrap_or(Err(Lost::Broken)) {
+            Ok(response) if events::is_stream(response.headers()) => response.into_parts(),
+            // The task of a job that waited has ended before the guard could subscribe.
+            _ if caller.is_streaming() => return self.end_with_task(task, caller).await,
+            Ok(response) => {
+                let whole = timeout(TIME_LIMIT, Whole::read(response)).await;
+                return caller.respond(self.passed_on(whole.unwrap_or(Err(Lost::Broken))));
+            }
+            Err(lost) => return caller.respond(self.passed_on(Err(lost))),
+        };
+        let has_waited = caller.is_streaming();
+        caller.open_stream(head.headers);
+        let mut events = Events::new(body);
+        loop {
+            let event = tokio::select! {
+                event = events.next() => event,
+                () = caller.hung_up() => None,
+            };
+            let Some(event) = event else { return };
+            let answer = Answer::read(&event.data);
+            if has_waited && answer.error.is_some() {
+                return self.end_with_task(task, caller).await;
+            }
+            let event = caller.relayed(&event, &answer);
+            if answer.about_task(&mut Said::new(false)).state.is_final() {
+                return caller.end_stream(event);
+            }
+            caller.send(event).await;
+        }
+    }
+
+    async fn end_with_task(&self, task: &str, caller: &mut Caller) {
+        let answer = self
+            .line
+            .ask(GET, &line::named(task))
+            .await
+            .unwrap_or_default();
+        if let Some((kind, item)) = answer.item() {
+            caller.finish(self.reply.wrapped(kind, &self.reply.as_known(item)));
+        }
+    }
+
+    fn no_task(&self) -> Rpc {
+        let refusal = Refusal::new(
+            Code::WrongHolder,
+            "there is no such task here for the caller",
+            "Check the id, or ask the task's sender or its Origin.",
+        );
+        self.reply.error(Fault::NoTask, &refusal)
+    }
+}
