@@ -8,7 +8,8 @@ use csb_node::Verdict;
 use csb_server::{Api, Guard};
 use tower::ServiceExt;
 
-use crate::world::{World, rpc};
+use crate::agent::Agent;
+use crate::world::{World, at_once, rpc, until};
 
 #[test]
 fn the_handler_gets_the_verdict_and_its_other_routes_are_shut() {
@@ -49,4 +50,44 @@ fn the_handler_gets_the_verdict_and_its_other_routes_are_shut() {
         404
     );
     assert_eq!(send("/v1/admit", signed()).0, 200);
+}
+
+#[test]
+fn a_layer_follows_and_cancels_a_task_with_what_the_layers_above_it_added() {
+    #[derive(Clone)]
+    struct User;
+    let (world, agent) = (World::alone(), Agent::at("http://inside/"));
+    let needs_user = async |_: Extension<User>, request: Request<Body>| request;
+    let app = (agent
+        .router()
+        .layer(axum::middleware::map_request(needs_user)))
+    .layer(Guard::new(world.executor.clone()).require_scope("docs".parse().unwrap()))
+    .layer(Extension(User));
+    let call = Request::post("/").body(Body::from(
+        at_once(world.sign(world.order("working"))).to_string(),
+    ));
+    world
+        .runtime
+        .block_on(app.clone().oneshot(call.unwrap()))
+        .unwrap();
+    world.revoke();
+    until(|| agent.states() == ["CANCELED"]);
+}
+
+#[test]
+fn a_guard_around_an_agent_takes_up_what_an_earlier_run_held() {
+    let (mut world, agent) = (World::alone(), Agent::at("http://inside/"));
+    let guard = Guard::new(world.executor.clone()).require_scope("docs".parse().unwrap());
+    let call = Request::post("/").body(Body::from(at_once(world.contested()).to_string()));
+    world
+        .runtime
+        .block_on(agent.router().layer(guard.clone()).oneshot(call.unwrap()))
+        .unwrap();
+    world.decide(true);
+    world.kill();
+
+    let _guarded = world
+        .runtime
+        .block_on(async { guard.around(agent.router()) });
+    until(|| agent.states() == ["COMPLETED"]);
 }

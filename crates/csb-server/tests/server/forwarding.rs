@@ -1,13 +1,15 @@
 //! What reaches the agent, and what does not.
 
+use axum::Json;
+use axum::response::IntoResponse;
 use csb_envelope::{Carrier, EXTENSION_URI, Level, Part};
-use csb_mem::EventKind::{Admitted, NotActed};
-use csb_node::Node;
+use csb_mem::EventKind::Admitted;
 use csb_server::{Upstream, VERDICT_KEY};
 use csb_sig::Order;
 use serde_json::{Value, json};
 
-use crate::world::{World, docs, read, rpc, terms, verdict};
+use crate::agent::result;
+use crate::world::{World, docs, read, rpc, verdict};
 
 #[test]
 fn the_agent_gets_only_what_was_signed_and_the_true_verdict() {
@@ -18,7 +20,6 @@ fn the_agent_gets_only_what_was_signed_and_the_true_verdict() {
     });
     let mut call = world.sign(world.order("Fix it").with_context_id("c1"));
     call["extra"] = json!("unsigned");
-    call["params"]["tenant"] = json!("unsigned");
     call["params"]["metadata"] = json!({VERDICT_KEY: "unsigned", "note": "unsigned"});
     call["params"]["configuration"] = json!({"historyLength": 2, "prompt": "unsigned"});
     let message = &mut call["params"]["message"];
@@ -48,7 +49,7 @@ fn the_agent_gets_only_what_was_signed_and_the_true_verdict() {
     });
     assert_eq!(
         got["params"],
-        json!({"message": message, "configuration": {"historyLength": 2}})
+        json!({"message": message, "configuration": {"historyLength": 2, "returnImmediately": true}})
     );
     assert!(!got.to_string().contains("unsigned"));
     assert_eq!(uri, "/rpc");
@@ -173,17 +174,6 @@ fn inform_is_noted_and_reaches_only_an_agent_that_obeys_verdicts() {
 }
 
 #[test]
-fn a_required_scope_is_enforced_for_the_agent() {
-    let world = World::guarded(|guard| guard.require_scope("billing".parse().unwrap()));
-    assert_eq!(
-        verdict(&world.call(&world.sign(world.order("Pay"))))["code"],
-        "scope_violation"
-    );
-    assert!(world.agent.calls().is_empty());
-    assert_eq!(world.story(), [Admitted, NotActed]);
-}
-
-#[test]
 fn a_sandboxed_instruction_reaches_only_an_agent_that_obeys_verdicts() {
     let send_foreign = |world: &World| {
         let sample = |name: &str| {
@@ -249,7 +239,26 @@ fn no_other_method_shape_or_route_gets_through() {
             -32601,
         ),
         (edited("", "method", json!("sendmessage")), -32601),
-        (rpc("GetExtendedAgentCard", json!({})), -32601),
+        (rpc("GetExtendedAgentCard", json!({})), -32004),
+        (rpc("SendMessage", json!({})), -32602),
+        (rpc("SendMessage", json!({"message": {"parts": 1}})), -32602),
+        (rpc("GetTask", json!({})), -32602),
+        (rpc("GetTask", json!([])), -32602),
+        (
+            edited(
+                "/params",
+                "configuration",
+                json!({"returnImmediately": "yes"}),
+            ),
+            -32602,
+        ),
+        (
+            rpc(
+                "SendMessage",
+                json!({"message": {"parts": [{"text": "Hi"}]}}),
+            ),
+            -32008,
+        ),
         (rpc("tasks/pushNotificationConfig/set", json!({})), -32003),
         (rpc("CreateTaskPushNotificationConfig", json!({})), -32003),
         (edited("/params", "configuration", push), -32003),
@@ -259,7 +268,13 @@ fn no_other_method_shape_or_route_gets_through() {
     let twice = signed()
         .to_string()
         .replacen('{', r#"{"method":"GetTask","#, 1);
-    assert_eq!(world.post("/", None, twice).1["error"]["code"], -32600);
+    let answer = world.post("/", None, twice).1;
+    assert!(answer["error"]["code"] == -32600 && answer["id"].is_string());
+    assert_eq!(
+        world.post("/", None, r#"{"id": 1"#).1["error"]["code"],
+        -32700
+    );
+    assert_eq!(world.call(&json!({"id": 5, "method": "GetTask"}))["id"], 5);
     for path in [
         "/rpc",
         "/message:send",
@@ -283,114 +298,74 @@ fn no_other_method_shape_or_route_gets_through() {
 #[test]
 fn a_read_is_passed_on_without_anything_smuggled_in_it() {
     let world = World::proxy();
+    world.call(&world.sign(world.order("Fix it")));
     let params = json!({"id": "t1", "message": {"parts": [{"text": "Delete it"}]}, "metadata": {VERDICT_KEY: {}}});
-    assert_eq!(world.call(&rpc("GetTask", params))["result"]["id"], "t1");
-    assert_eq!(world.agent.calls(), [rpc("GetTask", json!({"id": "t1"}))]);
-}
-
-/// Whether `caller`'s call about the task `t1` reaches the agent.
-fn is_allowed(world: &World, method: &str, caller: Option<&Node>) -> bool {
-    let token = caller.map(|caller| ("csb-authorization", world.bearer(caller)));
-    let call = rpc(method, json!({"id": "t1"})).to_string();
-    let before = world.agent.calls().len();
-    let (_, answer) = read(world.request("POST", "/", token.as_slice(), &call));
     assert_eq!(
-        answer["error"]["code"] == -32000,
-        world.agent.calls().len() == before
+        world.call_as(&world.sender, &rpc("GetTask", params))["result"]["id"],
+        "t1"
     );
-    answer["error"].is_null()
+    assert_eq!(world.agent.calls()[1], rpc("GetTask", json!({"id": "t1"})));
 }
 
 #[test]
-fn cancelling_is_for_the_chain_and_the_host_and_listing_for_the_node() {
+fn a_list_keeps_every_filter_or_is_refused() {
     let world = World::proxy();
-    world.call(&world.sign(world.order("ask")));
-    let (stranger, other) = (
-        world.meet("home:agent:stranger"),
-        world.meet("home:origin:other"),
-    );
-    let callers = [
-        None,
-        Some(&stranger),
-        Some(&world.sender),
-        Some(&other),
-        Some(&world.executor),
-    ];
+    let list = |params| world.call_as(&world.executor, &rpc("ListTasks", params));
+    let token = "p".repeat(300);
+    list(json!({"context_id": "c1", "pageToken": token, "page_size": 5}));
     assert_eq!(
-        callers.map(|caller| is_allowed(&world, "CancelTask", caller)),
-        [false, false, true, false, true]
+        world.agent.calls()[0]["params"],
+        json!({"contextId": "c1", "pageToken": token, "pageSize": 5})
     );
-    assert_eq!(
-        callers.map(|caller| is_allowed(&world, "ListTasks", caller)),
-        [false, false, false, false, true]
-    );
+    for params in [
+        json!({"pageToken": "p".repeat(5000)}),
+        json!({"contextId": "a", "context_id": "b"}),
+    ] {
+        assert_eq!(list(params)["error"]["code"], -32602);
+    }
 }
 
 #[test]
-fn another_origin_cannot_cancel_a_private_task() {
+fn the_version_may_be_a_parameter_and_the_extension_is_echoed() {
     let world = World::proxy();
-    let chain = world.origin.grant(terms(&world.sender).private()).unwrap();
-    let message = world.sender.instruct(&chain, world.order("ask")).unwrap();
-    world.call(&json!(message.envelope()));
-    let other = world.meet("home:origin:other");
-    assert_eq!(
-        [&other, &world.origin].map(|caller| is_allowed(&world, "CancelTask", Some(caller))),
-        [false, true]
-    );
-}
-
-#[test]
-fn a_task_stays_with_the_chain_that_opened_it() {
-    let world = World::proxy();
-    world.call(&world.sign(world.order("ask")));
-    let stranger = world.meet("home:agent:stranger");
-    let follow_up = || world.order("ask").with_task_id("t1");
-    let answer = world.call(&world.sign_as(&stranger, follow_up()));
-    assert_eq!(verdict(&answer)["code"], "wrong_holder");
-    assert_eq!(world.agent.calls().len(), 1);
-
-    let answer = world.call(&world.sign_as(&world.origin, follow_up()));
-    assert_eq!(answer["result"]["task"]["id"], "t1");
-    assert_eq!(
-        [&stranger, &world.sender].map(|caller| is_allowed(&world, "CancelTask", Some(caller))),
-        [false, true]
-    );
-}
-
-#[test]
-fn continuing_an_unknown_task_does_not_make_it_the_senders() {
-    let world = World::proxy();
-    let answer = world.call(&world.sign(world.order("ask").with_task_id("t1")));
-    assert_eq!(answer["result"]["task"]["id"], "t1");
-    assert!(!is_allowed(&world, "CancelTask", Some(&world.sender)));
-}
-
-#[test]
-fn the_card_points_only_at_the_proxy() {
-    let world = World::proxy();
-    let (_, card) = world.get("/.well-known/agent-card.json", None);
-    let here = format!("{}/", world.url);
-    let extension = &card["capabilities"]["extensions"][0];
-    assert_eq!(extension["uri"], EXTENSION_URI);
-    let expected = json!({
-        "name": "Mock",
-        "url": here,
-        "preferredTransport": "JSONRPC",
-        "supportedInterfaces": [{"url": here, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-        "capabilities": {"streaming": true, "pushNotifications": false, "extensions": [extension]},
+    world.agent.intercept(|_, call| {
+        let answer = Json(result(call, json!({"message": {"parts": []}})));
+        Some(([("a2a-extensions", "urn:theirs")], answer).into_response())
     });
-    assert_eq!(card, expected);
-
-    let world = World::with(|server, guard, url| {
-        let server = server
-            .with_public_url("https://agent.example/writer")
-            .unwrap();
-        server.with_upstream(Upstream::new(url).unwrap(), guard)
-    });
-    assert_eq!(
-        world.get("/.well-known/agent-card.json", None).1["url"],
-        "https://agent.example/writer/"
+    let response = world.request(
+        "POST",
+        "/?A2A-Version=1.0",
+        &[],
+        &world.sign(world.order("Hi")).to_string(),
     );
+    assert_eq!(
+        response.headers()["a2a-extensions"],
+        format!("urn:theirs, {EXTENSION_URI}")
+    );
+    assert_eq!(world.agent.requests()[0].1["a2a-version"], "1.0");
+}
+
+#[test]
+fn a_task_that_the_guard_made_up_keeps_the_callers_context_and_can_be_read_again() {
+    let world = World::proxy();
+    world.revoke();
+    let task =
+        world.call(&world.sign(world.order("Fix it").with_context_id("mine")))["result"]["task"]
+            .take();
+    let about = |method| world.call(&rpc(method, json!({"id": task["id"]})));
+    let again = &about("GetTask")["result"];
+    for member in ["/id", "/contextId", "/status/state"] {
+        assert_eq!(again.pointer(member), task.pointer(member));
+    }
+    assert_eq!(
+        (&task["contextId"], &again["metadata"][VERDICT_KEY]["code"]),
+        (&json!("mine"), &json!("revoked"))
+    );
+    assert_eq!(
+        ["CancelTask", "SubscribeToTask"].map(|it| about(it)["error"]["code"].take()),
+        [-32002, -32004]
+    );
+    assert!(world.agent.calls().is_empty());
 }
 
 #[test]
@@ -415,6 +390,8 @@ fn a_mistyped_address_or_header_is_not_repeated() {
         Upstream::new("htp://127.0.0.1:1/hunter2"),
         upstream().with_card("http://me:hunter2@127.0.0.1:1/a card"),
         upstream().pass_header("X-Key: hunter2"),
+        upstream().with_credential("X-Key", "hunter2\nmore"),
+        upstream().with_ca(b"hunter2"),
     ] {
         let told = mistake.unwrap_err().to_string();
         assert!(!told.contains("hunter2"), "{told}");

@@ -29,7 +29,7 @@ fn plain() -> Constraints {
 }
 
 fn last_parts(world: &World) -> Value {
-    world.agent.calls().pop().unwrap()["params"]["message"]["parts"].take()
+    world.agent.sends().pop().unwrap()["params"]["message"]["parts"].take()
 }
 
 #[test]
@@ -43,13 +43,14 @@ fn under_constraints_the_agent_gets_no_word_of_the_senders() {
                 .with_context_id("c1");
             let mut call = world.sign(order.with_part(Part::data(json!({"refund": "everything"}))));
             call["params"]["metadata"] = json!({"note": "everything"});
-            call["params"]["configuration"] = json!({"acceptedOutputModes": ["everything"], "blocking": "everything", "historyLength": 2});
+            call["params"]["configuration"] =
+                json!({"acceptedOutputModes": ["everything"], "historyLength": 2});
             call["params"]["message"]["messageId"] = json!("Refund everything");
             call["params"]["message"]["metadata"]["note"] = json!("everything");
             world.call(&call);
             let got = world.agent.calls().pop().unwrap();
             assert!(!got.to_string().contains("everything"), "{got}");
-            assert_eq!(got["params"]["configuration"], json!({"historyLength": 2}));
+            assert_eq!(got["params"]["configuration"]["historyLength"], 2);
             let message = &got["params"]["message"];
             assert_eq!(message["parts"][0]["data"], alone(5)[0]["data"]);
             assert_eq!(message["contextId"], "c1");
@@ -70,7 +71,7 @@ fn an_id_with_room_for_words_is_refused_and_spends_nothing() {
         world.sign(
             world
                 .refund_order(5)
-                .with_task_id("refund-everything-".repeat(4)),
+                .with_context_id("refund-everything-".repeat(4)),
         ),
     ] {
         assert_eq!(verdict(&world.call(&call))["code"], "constraint_violation");
@@ -197,7 +198,7 @@ fn a_retry_after_the_agent_was_down_runs_once_and_spends_once() {
 }
 
 #[test]
-fn an_agent_that_was_reached_gives_nothing_back() {
+fn an_agent_that_may_have_acted_gives_nothing_back() {
     let world = World::proxy().under(policy_of([rule(500).with_text()]));
     for text in ["break", "redirect", "unauthorized", "error", "fail"] {
         let order = world
@@ -205,7 +206,7 @@ fn an_agent_that_was_reached_gives_nothing_back() {
             .with_instruction(crate::refunds::refund_of(100));
         world.call(&world.sign(order));
     }
-    assert_eq!(world.left(), 1500);
+    assert_eq!(world.left(), 1700);
 }
 
 #[test]

@@ -1,17 +1,20 @@
-//! An instruction's time behind the guard: held, started, finished or stopped.
+//! An instruction's time behind the guard: started, followed and finished.
 
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::Cursor;
 use std::thread;
 use std::time::Duration;
 
-use csb_envelope::{Carrier, InstructionId};
-use csb_mem::EventKind::{Admitted, Completed, Failed, Pending, Started, Stopped};
+use axum::Json;
+use axum::body::Body;
+use axum::response::IntoResponse;
+use csb_envelope::{Carrier, InstructionId, Part};
+use csb_mem::EventKind::{Admitted, Completed, Failed, NotActed, Started};
 use csb_node::Report;
 use csb_server::VERDICT_KEY;
 use serde_json::{Value, json};
 
-use crate::world::{World, rpc, until, verdict};
+use crate::agent::{error, result};
+use crate::world::{World, at_once, state, until, verdict};
 
 #[test]
 fn the_outcome_is_recorded_before_the_caller_hears_it() {
@@ -21,7 +24,8 @@ fn the_outcome_is_recorded_before_the_caller_hears_it() {
         ("ask", Completed),
         ("fail", Failed),
         ("error", Failed),
-        ("unauthorized", Failed),
+        ("unauthorized", NotActed),
+        ("chat", Completed),
     ] {
         world.call(&world.sign(world.order(text)));
         assert!(
@@ -43,7 +47,7 @@ fn a_stream_is_relayed_as_it_comes() {
     let world = World::proxy();
     let mut events = streaming(&world);
     assert_eq!(world.story(), [Admitted, Started]);
-    world.agent.done.cancel();
+    world.agent.finish();
     assert_eq!(
         events.next().unwrap()["result"]["statusUpdate"]["status"]["state"],
         "TASK_STATE_COMPLETED"
@@ -53,58 +57,184 @@ fn a_stream_is_relayed_as_it_comes() {
 }
 
 #[test]
-fn a_revocation_cuts_every_stream_of_the_task_and_cancels_it() {
-    let world = World::proxy();
-    let mut events = streaming(&world);
-    let mut subscription = world.stream(&rpc("SubscribeToTask", json!({"id": "t1"})));
-    assert!(subscription.next().is_some());
-    world.revoke();
-    let update = &events.next().unwrap()["result"]["statusUpdate"];
-    assert_eq!(update["status"]["state"], "TASK_STATE_CANCELED");
-    assert_eq!(update["metadata"][VERDICT_KEY]["code"], "revoked");
-    assert_eq!((events.next(), subscription.next()), (None, None));
-    until(|| world.story() == [Admitted, Started, Stopped, Failed]);
-    assert!(world.agent.was_asked("CancelTask"));
-}
-
-#[test]
 fn a_stream_whose_caller_has_left_is_still_followed() {
     let world = World::proxy();
     drop(streaming(&world));
-    world.agent.done.cancel();
+    world.agent.finish();
     until(|| world.story() == [Admitted, Started, Completed]);
 }
 
 #[test]
 fn a_task_that_outlives_its_call_is_followed_to_its_end() {
     let world = World::proxy();
-    world.call(&world.sign(world.order("working")));
+    world.begin(world.order("working"));
     until(|| world.agent.was_asked("GetTask"));
     assert_eq!(world.story(), [Admitted, Started]);
-    world.agent.done.cancel();
+    world.agent.finish();
     until(|| world.story() == [Admitted, Started, Completed]);
 }
 
 #[test]
-fn a_task_that_outlives_its_instruction_is_cancelled() {
-    let world = World::proxy();
-    world.call(&world.sign(world.order("working")));
-    world.clock.advance(Duration::from_secs(600));
-    until(|| world.story() == [Admitted, Started, Stopped, Failed]);
-    assert!(world.agent.was_asked("CancelTask"));
+fn a_blocking_caller_gets_the_whole_task_once_it_has_ended() {
+    for carrier in [Carrier::A2a10, Carrier::A2a03] {
+        for subscribes in [true, false] {
+            let world = World::proxy();
+            let is_subscription = |call: &Value| {
+                call["method"] == "SubscribeToTask" || call["method"] == "tasks/resubscribe"
+            };
+            world.agent.intercept(move |_, call| {
+                (is_subscription(call) && !subscribes).then(|| error(call, -32004))
+            });
+            let call = world.sign(world.order("working").with_carrier(carrier));
+            let answer = thread::scope(|scope| {
+                let caller = scope.spawn(|| world.call(&call));
+                until(|| world.agent.calls().iter().any(is_subscription));
+                world.agent.finish();
+                caller.join().unwrap()
+            });
+            let task = if carrier == Carrier::A2a10 {
+                &answer["result"]["task"]
+            } else {
+                &answer["result"]
+            };
+            assert_eq!(
+                (&answer["id"], &task["artifacts"][0]["parts"][0]["text"]),
+                (&call["id"], &json!("The work"))
+            );
+            assert_eq!(world.story(), [Admitted, Started, Completed]);
+        }
+    }
 }
 
 #[test]
-fn a_blocking_call_is_refused_once_revoked_and_its_late_end_is_recorded() {
+fn a_blocking_call_can_be_left_as_it_is() {
+    let world = World::guarded(|guard| guard.danger_keep_calls_blocking());
+    world.call(&world.sign(world.order("Fix it")));
+    assert_eq!(world.agent.sends()[0]["params"].get("configuration"), None);
+}
+
+#[test]
+fn a_task_that_the_agent_has_lost_is_recorded_as_failed() {
     let world = World::proxy();
-    thread::scope(|scope| {
-        let caller = scope.spawn(|| world.call(&world.sign(world.order("stuck"))));
-        until(|| world.agent.was_asked("SendMessage"));
-        world.revoke();
-        assert_eq!(verdict(&caller.join().unwrap())["code"], "revoked");
+    world.begin(world.order("working"));
+    world.agent.forget();
+    until(|| world.story() == [Admitted, Started, Failed]);
+}
+
+/// The text of an answer with a task `t1` that is working, and has `odd` JSON in its metadata.
+fn odd_answer(call: &Value, odd: &str) -> String {
+    let task = json!({"id": "t1", "contextId": "c1", "status": {"state": "TASK_STATE_WORKING"}, "metadata": {"x": "ODD"}});
+    result(call, json!({"task": task}))
+        .to_string()
+        .replace(r#""ODD""#, odd)
+}
+
+#[test]
+fn an_answer_that_is_not_quite_json_loses_no_task() {
+    let deep = format!("{}{}", "[".repeat(300), "]".repeat(300));
+    for odd in [r#""\ud83c""#, "NaN", r#"["a \" NaN", -Infinity]"#, &deep] {
+        for carrier in [Carrier::A2a10, Carrier::A2a10Stream] {
+            let (world, owned) = (World::proxy(), odd.to_owned());
+            world
+                .agent
+                .intercept(move |_, call| match call["method"].as_str()? {
+                    "SendMessage" => Some(odd_answer(call, &owned).into_response()),
+                    "SendStreamingMessage" => {
+                        let event = format!("data: {}\n\n", odd_answer(call, &owned));
+                        Some(([("content-type", "text/event-stream")], event).into_response())
+                    }
+                    _ => None,
+                });
+            let call = at_once(world.sign(world.order("Fix it").with_carrier(carrier)));
+            let answer = world
+                .request("POST", "/", &[], &call.to_string())
+                .into_body()
+                .read_to_string();
+            assert!(
+                answer.unwrap().contains(odd),
+                "the caller gets it as it was"
+            );
+            let (jobs, _) = world
+                .executor
+                .view(world.executor.did())
+                .jobs(None)
+                .unwrap();
+            assert_eq!(jobs[0].task_id.as_deref(), Some("t1"), "{odd}");
+        }
+    }
+}
+
+#[test]
+fn a_compressed_answer_is_read_and_passed_on_plain() {
+    use async_compression::tokio::bufread::{GzipEncoder, ZlibEncoder};
+    use tokio_util::io::ReaderStream;
+    for (coding, is_stream) in [("gzip", false), ("deflate", false), ("gzip", true)] {
+        let world = World::proxy();
+        world.agent.intercept(move |_, call| {
+            let task = result(
+                call,
+                json!({"task": {"id": "t1", "status": {"state": "TASK_STATE_COMPLETED"}}}),
+            );
+            let (media_type, text) = match is_stream {
+                true => ("text/event-stream", format!("data: {task}\n\n")),
+                false => ("application/json", task.to_string()),
+            };
+            let body = match coding {
+                "gzip" => Body::from_stream(ReaderStream::new(GzipEncoder::new(Cursor::new(text)))),
+                _ => Body::from_stream(ReaderStream::new(ZlibEncoder::new(Cursor::new(text)))),
+            };
+            Some(
+                (
+                    [("content-encoding", coding), ("content-type", media_type)],
+                    body,
+                )
+                    .into_response(),
+            )
+        });
+        let answer = match is_stream {
+            true => world
+                .stream(&world.sign(world.order("Fix it").with_carrier(Carrier::A2a10Stream)))
+                .next()
+                .unwrap(),
+            false => world.call(&world.sign(world.order("Fix it"))),
+        };
+        assert_eq!(
+            (state(&answer), world.story()),
+            ("COMPLETED", vec![Admitted, Started, Completed])
+        );
+    }
+}
+
+#[test]
+fn a_message_may_be_as_long_as_the_operator_allows() {
+    let world = World::proxy();
+    let photo = world
+        .order("Look")
+        .with_part(Part::raw(&vec![7; 3_300_000]));
+    let refused = world.call(&world.sign(photo.clone()));
+    assert!(
+        refused["error"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("quotas.message_bytes")
+    );
+    std::fs::write(
+        world.home.path().join("config.toml"),
+        "quotas.message_bytes = 8_000_000",
+    )
+    .unwrap();
+    world.call(&world.sign(world.order("Fix it")));
+    world.agent.intercept(|_, call| {
+        Some(Json(result(call, json!({"message": {"parts": []}}))).into_response())
     });
-    world.agent.done.cancel();
-    until(|| world.story() == [Admitted, Started, Stopped, Completed]);
+    assert!(world.call(&world.sign(photo))["result"]["message"].is_object());
+    assert_eq!(
+        world.agent.sends()[1]["params"]["message"]["parts"][1]["raw"]
+            .as_str()
+            .unwrap()
+            .len(),
+        4_400_000
+    );
 }
 
 #[test]
@@ -120,100 +250,14 @@ fn an_agent_may_report_its_own_outcome_first() {
     let id = InstructionId::new(world.sender.did(), "own");
     world.executor.finish(id, Report::completed()).unwrap();
     // Another instruction's expiry shows that the guard has looked since.
-    world.call(&world.sign(world.order("working").with_lifetime(Duration::from_secs(1))));
+    world.begin(world.order("working").with_lifetime(Duration::from_secs(1)));
     world.clock.advance(Duration::from_secs(1));
     until(|| world.agent.was_asked("CancelTask"));
-    world.agent.done.cancel();
+    world.agent.finish();
     assert_eq!(
         events.last().unwrap()["result"]["statusUpdate"]["status"]["state"],
         "TASK_STATE_COMPLETED"
     );
-}
-
-/// Sends an instruction that must wait, does `settle`, and gives the answer.
-fn held(world: &World, settle: impl FnOnce()) -> Value {
-    let call = world.contested();
-    thread::scope(|scope| {
-        let caller = scope.spawn(|| world.call(&call));
-        until(|| world.story().contains(&Pending));
-        assert!(world.agent.calls().is_empty());
-        settle();
-        caller.join().unwrap()
-    })
-}
-
-fn decide(world: &World, for_newcomer: bool) {
-    let recall = world.executor.recall(world.executor.did()).unwrap();
-    let kind = if for_newcomer { Pending } else { Admitted };
-    let side = recall
-        .steps(&csb_store::Query::new().kind(kind))
-        .unwrap()
-        .items[0]
-        .event
-        .instruction_id;
-    let conflict = world.executor.conflicts().unwrap()[0].id();
-    let decision = world
-        .origin
-        .decide(world.executor.did(), conflict, side.unwrap());
-    assert_eq!(world.post("/v1/import", None, decision.unwrap()).0, 200);
-}
-
-#[test]
-fn a_pending_instruction_runs_once_it_wins() {
-    let world = World::proxy();
-    assert_eq!(
-        held(&world, || decide(&world, true))["result"]["task"]["id"],
-        "t1"
-    );
-    let message = &world.agent.calls()[0]["params"]["message"];
-    assert_eq!(message["parts"], json!([{"text": "continue"}]));
-    assert_eq!(message["metadata"][VERDICT_KEY]["status"], "admitted");
-}
-
-#[test]
-fn a_pending_instruction_that_loses_or_expires_never_runs() {
-    let world = World::proxy();
-    assert_eq!(
-        verdict(&held(&world, || decide(&world, false)))["code"],
-        "conflict_lost"
-    );
-    assert!(world.agent.calls().is_empty());
-
-    let world = World::proxy();
-    let answer = held(&world, || world.clock.advance(Duration::from_secs(600)));
-    assert_eq!(verdict(&answer)["status"], "refused");
-    assert!(world.agent.calls().is_empty());
-}
-
-#[test]
-fn a_pending_instruction_outlasts_its_caller() {
-    let world = World::proxy();
-    let body = world.contested().to_string();
-    let mut caller = TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
-    write!(
-        caller,
-        "POST / HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    )
-    .unwrap();
-    until(|| world.story().contains(&Pending));
-    drop(caller);
-    decide(&world, true);
-    until(|| world.story().ends_with(&[Started, Completed]));
-}
-
-#[test]
-fn stopping_answers_what_is_held() {
-    let world = World::proxy();
-    let answer = held(&world, || world.stop.cancel());
-    assert!(
-        answer["error"]["message"]
-            .as_str()
-            .unwrap()
-            .contains("the server is stopping")
-    );
-    until(|| world.serving.is_finished());
-    assert!(world.agent.calls().is_empty());
 }
 
 #[test]
@@ -221,7 +265,7 @@ fn stopping_lets_a_call_finish() {
     let world = World::proxy();
     let mut events = streaming(&world);
     world.stop.cancel();
-    world.agent.done.cancel();
+    world.agent.finish();
     assert!(events.next().is_some());
     until(|| world.serving.is_finished());
     assert_eq!(world.story(), [Admitted, Started, Completed]);

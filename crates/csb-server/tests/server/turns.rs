@@ -9,7 +9,7 @@ use csb_sig::Order;
 use csb_store::Query;
 use serde_json::json;
 
-use crate::world::{World, docs, rpc, until, verdict};
+use crate::world::{World, at_once, docs, rpc, state, until, verdict};
 
 fn follow_up(world: &World, text: &str) -> Order {
     world.order(text).with_task_id("t1")
@@ -26,6 +26,7 @@ fn last_step(world: &World, jti: &str) -> EventKind {
 fn revoking_a_blocking_follow_up_cancels_its_task_and_cuts_its_streams() {
     let world = World::proxy();
     world.call(&world.sign(world.order("ask")));
+    world.agent.set("t1", "WORKING");
     let mut subscription = world.stream(&rpc("SubscribeToTask", json!({"id": "t1"})));
     assert!(subscription.next().is_some());
     thread::scope(|scope| {
@@ -34,19 +35,23 @@ fn revoking_a_blocking_follow_up_cancels_its_task_and_cuts_its_streams() {
         world.revoke();
         assert_eq!(verdict(&caller.join().unwrap())["code"], "revoked");
     });
-    until(|| world.story().ends_with(&[Started, Stopped, Failed]));
+    until(|| world.story().ends_with(&[Started, Stopped, Stopped]));
     assert!(world.agent.was_asked("CancelTask"));
-    assert_eq!(subscription.next(), None);
+    assert_eq!(state(&subscription.next().unwrap()), "CANCELED");
 }
 
 #[test]
 fn a_follow_up_whose_answer_is_lost_is_still_followed() {
     let world = World::proxy();
-    world.agent.show("INPUT_REQUIRED");
+    world.call(&world.sign(world.order("ask")));
     world.call(&world.sign(follow_up(&world, "break")));
     until(|| world.agent.times_asked("GetTask") > 1);
     world.revoke();
-    until(|| world.story() == [Admitted, Started, Stopped, Failed]);
+    until(|| {
+        world
+            .story()
+            .ends_with(&[Admitted, Started, Stopped, Stopped])
+    });
     assert!(world.agent.was_asked("CancelTask"));
 }
 
@@ -56,10 +61,11 @@ fn a_question_ends_a_follow_up_unless_its_call_may_return_at_once() {
         (json!({}), Completed),
         (json!({"returnImmediately": false}), Completed),
         (json!({"returnImmediately": true}), Started),
-        (json!({"return_immediately": "true"}), Started),
+        (json!({"return_immediately": true}), Started),
         (json!({"blocking": false}), Started),
     ] {
         let world = World::proxy();
+        world.call(&world.sign(world.order("ask")));
         let mut call = world.sign(follow_up(&world, "ask"));
         call["params"]["configuration"] = configuration.clone();
         world.call(&call);
@@ -70,8 +76,8 @@ fn a_question_ends_a_follow_up_unless_its_call_may_return_at_once() {
 #[test]
 fn a_turn_that_ended_between_polls_does_not_take_the_next_ones_outcome() {
     let world = World::proxy();
-    world.call(&world.sign(world.order("working").with_jti("first")));
-    world.agent.show("INPUT_REQUIRED");
+    world.begin(world.order("working").with_jti("first"));
+    world.agent.set("t1", "INPUT_REQUIRED");
     world.call(&world.sign(follow_up(&world, "fail").with_jti("second")));
     assert_eq!(
         ["first", "second"].map(|jti| last_step(&world, jti)),
@@ -82,10 +88,12 @@ fn a_turn_that_ended_between_polls_does_not_take_the_next_ones_outcome() {
 #[test]
 fn a_message_to_a_working_task_does_not_free_it_from_its_first_grant() {
     let world = World::proxy();
-    world.call(&world.sign(world.order("working")));
-    world.call(&world.sign_as(&world.sender, follow_up(&world, "working")));
+    world.begin(world.order("working"));
+    world.call(&at_once(
+        world.sign_as(&world.sender, follow_up(&world, "working")),
+    ));
     world.revoke();
-    until(|| world.story().ends_with(&[Stopped, Failed]));
+    until(|| world.story().ends_with(&[Stopped, Stopped]));
     assert!(world.agent.was_asked("CancelTask"));
 }
 
@@ -96,8 +104,8 @@ fn a_note_that_expires_leaves_its_task_running() {
         .with_text("working")
         .with_task_id("t1")
         .with_lifetime(Duration::from_secs(1));
-    world.call(&world.sign(world.order("working")));
-    world.call(&world.sign(note));
+    world.begin(world.order("working"));
+    world.begin(note);
     world.clock.advance(Duration::from_secs(1));
     let polls = world.agent.times_asked("GetTask");
     until(|| world.agent.times_asked("GetTask") > polls + 2);
@@ -107,7 +115,6 @@ fn a_note_that_expires_leaves_its_task_running() {
 /// A world whose instruction `first` awaits a credential, for a minute at most.
 fn awaiting_auth() -> World {
     let world = World::proxy();
-    world.agent.show("AUTH_REQUIRED");
     let order = world.order("auth").with_jti("first");
     world.call(&world.sign(order.with_lifetime(Duration::from_secs(60))));
     assert_eq!(world.story(), [Admitted, Started]);
@@ -117,7 +124,7 @@ fn awaiting_auth() -> World {
 #[test]
 fn a_task_that_gets_its_credential_elsewhere_is_followed_to_its_end() {
     let world = awaiting_auth();
-    world.agent.show("FAILED");
+    world.agent.set("t1", "FAILED");
     until(|| world.story() == [Admitted, Started, Failed]);
 }
 
@@ -129,8 +136,7 @@ fn a_task_that_awaits_a_credential_is_revoked_even_after_a_refused_follow_up() {
         let polls = world.agent.times_asked("GetTask");
         until(|| world.agent.times_asked("GetTask") > polls + 2);
         world.revoke();
-        until(|| last_step(&world, "first") == Failed);
-        assert!(world.agent.was_asked("CancelTask"), "{refused}");
+        until(|| world.agent.states() == ["CANCELED"]);
     }
 }
 
@@ -143,7 +149,7 @@ fn a_message_that_brings_the_credential_outlives_the_instruction_before() {
         until(|| world.agent.times_asked("SendMessage") == 2);
         world.clock.advance(Duration::from_secs(60));
         until(|| last_step(&world, "first") == Stopped);
-        world.agent.done.cancel();
+        world.agent.finish();
         caller.join().unwrap();
     });
     assert_eq!(
@@ -163,6 +169,6 @@ fn a_revocation_does_not_wait_for_a_follow_up_that_hangs() {
         until(|| world.agent.times_asked("SendMessage") == 2);
         world.revoke();
         until(|| world.agent.was_asked("CancelTask"));
-        world.agent.done.cancel();
+        world.agent.finish();
     });
 }

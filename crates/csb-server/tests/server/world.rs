@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use csb_envelope::{Instruction, Level, Scopes, Timestamp};
+use csb_envelope::{Instruction, InstructionId, Level, Scopes, Timestamp};
 use csb_mem::EventKind;
 use csb_node::{Config, ManualClock, Node};
 use csb_server::{Guard, Server, Upstream, VERDICT_KEY};
@@ -30,6 +30,8 @@ pub(crate) struct World {
     pub(crate) stop: CancellationToken,
     pub(crate) serving: JoinHandle<std::io::Result<()>>,
     pub(crate) runtime: Runtime,
+    /// The agent outlives a server that is killed.
+    _agents_runtime: Runtime,
     pub(crate) home: TempDir,
 }
 
@@ -75,7 +77,12 @@ impl World {
             node
         });
         let runtime = Runtime::new().unwrap();
-        let agent = runtime.block_on(Agent::start());
+        let agents_runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let agent = agents_runtime.block_on(Agent::start());
         let server = Server::new(executor.clone(), Default::default()).unwrap();
         let guard = Guard::new(executor.clone()).danger_allow_any_scope();
         let server = set_up(server, guard, &agent.url);
@@ -86,6 +93,7 @@ impl World {
             serving: runtime.spawn(server.serve(listener, stop.clone().cancelled_owned())),
             chain: origin.grant(terms(&sender)).unwrap(),
             runtime,
+            _agents_runtime: agents_runtime,
             clock,
             executor,
             origin,
@@ -94,6 +102,42 @@ impl World {
             stop,
             home,
         }
+    }
+
+    /// Ends the server as a kill would: nothing under way is finished.
+    pub(crate) fn kill(&mut self) {
+        std::mem::replace(&mut self.runtime, Runtime::new().unwrap()).shutdown_timeout(PATIENCE);
+    }
+
+    /// Starts a guard that takes any scope on a fresh view of the home, and calls that from now on.
+    /// A server that is running goes on, as a replica.
+    pub(crate) fn start_replica(&mut self) {
+        self.start_guard(
+            |guard| guard.danger_allow_any_scope(),
+            Upstream::new(&self.agent.url).unwrap(),
+        );
+    }
+
+    pub(crate) fn start_guard(&mut self, set_up: impl FnOnce(Guard) -> Guard, upstream: Upstream) {
+        let node = Node::builder()
+            .with_clock(self.clock.clone())
+            .open(self.home.path())
+            .unwrap();
+        let server = Server::new(node.clone(), Default::default()).unwrap();
+        let server = server.with_upstream(upstream, set_up(Guard::new(node)));
+        let listener = self
+            .runtime
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
+        self.url = format!("http://{}", listener.local_addr().unwrap());
+        self.serving = self
+            .runtime
+            .spawn(server.serve(listener, self.stop.clone().cancelled_owned()));
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.kill();
+        self.start_replica();
     }
 
     /// Another principal, `did:csb:<name>`, whom the executor has pinned.
@@ -163,12 +207,59 @@ impl World {
         self.post("/", None, call).1
     }
 
-    /// The events that answer a JSON-RPC call, as they come.
+    /// The answer to `order`, from a caller who does not wait for its task to end.
+    pub(crate) fn begin(&self, order: Order) -> Value {
+        self.call(&at_once(self.sign(order)))
+    }
+
+    /// The answer to the call `method` about `task`, from `caller`.
+    pub(crate) fn about(&self, method: &str, task: &str, caller: &Node) -> Value {
+        self.call_as(caller, &rpc(method, json!({"id": task})))
+    }
+
+    pub(crate) fn call_as(&self, caller: &Node, call: &Value) -> Value {
+        read(self.request(
+            "POST",
+            "/",
+            &[("csb-authorization", self.bearer(caller))],
+            &call.to_string(),
+        ))
+        .1
+    }
+
+    /// The events that answer a JSON-RPC call of the sender's, as they come.
     pub(crate) fn stream(&self, call: &Value) -> impl Iterator<Item = Value> + use<> {
-        let response = self.request("POST", "/", &[], &call.to_string());
+        self.lines(call)
+            .filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok())
+    }
+
+    pub(crate) fn lines(&self, call: &Value) -> impl Iterator<Item = String> + use<> {
+        let token = [("csb-authorization", self.bearer(&self.sender))];
+        let response = self.request("POST", "/", &token, &call.to_string());
         assert_eq!(response.headers()["content-type"], "text/event-stream");
-        let lines = BufReader::new(response.into_body().into_reader()).lines();
-        lines.filter_map(|line| serde_json::from_str(line.unwrap().strip_prefix("data: ")?).ok())
+        assert_eq!(response.headers()["x-accel-buffering"], "no");
+        BufReader::new(response.into_body().into_reader())
+            .lines()
+            .map(Result::unwrap)
+    }
+
+    /// The id of the sender's instruction `jti`.
+    pub(crate) fn id(&self, jti: &str) -> InstructionId {
+        InstructionId::new(self.sender.did(), jti)
+    }
+
+    /// Has the Origin decide the open conflict.
+    pub(crate) fn decide(&self, for_newcomer: bool) {
+        let conflict = &self.executor.conflicts().unwrap()[0];
+        let side = if for_newcomer {
+            conflict.newcomer()
+        } else {
+            conflict.incumbents().next().unwrap()
+        };
+        let decision = self
+            .origin
+            .decide(self.executor.did(), conflict.id(), side.id());
+        assert_eq!(self.post("/v1/import", None, decision.unwrap()).0, 200);
     }
 
     pub(crate) fn request(
@@ -233,6 +324,25 @@ pub(crate) fn terms(holder: &Node) -> Terms {
 /// The verdict in an A2A 1.0 task that the guard made.
 pub(crate) fn verdict(answer: &Value) -> &Value {
     &answer["result"]["task"]["metadata"][VERDICT_KEY]
+}
+
+/// `call`, from a caller who does not wait for its task to end.
+pub(crate) fn at_once(mut call: Value) -> Value {
+    call["params"]["configuration"] = json!({"returnImmediately": true});
+    call
+}
+
+/// The state of the task in an A2A 1.0 answer or event, without its prefix.
+pub(crate) fn state(answer: &Value) -> &str {
+    let result = &answer["result"];
+    let item = ["task", "statusUpdate"]
+        .into_iter()
+        .find_map(|name| result.get(name))
+        .unwrap_or(result);
+    item["status"]["state"]
+        .as_str()
+        .unwrap_or_else(|| panic!("{answer}"))
+        .trim_start_matches("TASK_STATE_")
 }
 
 pub(crate) fn rpc(method: &str, params: Value) -> Value {

@@ -62,6 +62,7 @@ const OVERHEAD_BYTES: usize = 512;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Asked {
+    number: u64,
     owner: Owner,
     at: Timestamp,
     text: Excerpt,
@@ -72,7 +73,8 @@ struct Asked {
 pub(crate) struct Texts {
     asked: Table<InstructionId, Arc<Asked>>,
     answers: Table<InstructionId, Excerpt>,
-    oldest_first: Table<(Timestamp, InstructionId)>,
+    oldest_first: Table<u64, (Timestamp, InstructionId)>,
+    last_number: Single<u64>,
     bytes: Single<usize>,
 }
 
@@ -83,6 +85,7 @@ impl Texts {
             answers: part.table(6),
             oldest_first: part.table(7),
             bytes: part.single(8),
+            last_number: part.single(9),
         }
     }
 
@@ -108,17 +111,16 @@ impl Texts {
         quotas: &Quotas,
     ) {
         self.remove(id);
-        let bytes = OVERHEAD_BYTES + text.0.len();
+        let (number, bytes) = (self.last_number.get() + 1, OVERHEAD_BYTES + text.0.len());
+self.last_number.set(number);
         self.asked.insert(
             id,
-            Arc::new(Asked {
-                owner,
-                at,
+            Arc::new(Asked { number, owner, at,
                 text,
                 instruction_only,
             }),
         );
-        self.oldest_first.insert((at, id), ());
+        self.oldest_first.insert(number, (at, id));
         self.count(bytes, quotas);
     }
 
@@ -142,7 +144,7 @@ impl Texts {
         let Some(asked) = self.asked.take(&id) else {
             return;
         };
-        self.oldest_first.remove(&(asked.at, id));
+        self.oldest_first.remove(&asked.number);
         let answer = self.answers.take(&id).unwrap_or_default();
         let bytes = OVERHEAD_BYTES + asked.text.0.len() + answer.0.len();
         self.bytes.set(self.bytes.get().saturating_sub(bytes));
@@ -153,7 +155,7 @@ impl Texts {
         let oldest = self
             .oldest_first
             .first()
-            .filter(|((at, _), ())| is_due(*at));
-        oldest.map(|((_, id), ())| self.remove(id)).is_some()
+            .filter(|(_, (at, _))| is_due(*at));
+        oldest.map(|(_, (_, id))| self.remove(id)).is_some()
     }
 }
