@@ -1,6 +1,7 @@
 //! `csb serve` under load, while it is killed and while its disk is full. `.ci/crashes` runs these.
 
 mod commands;
+mod guard;
 mod load;
 
 use std::fs::{self, File};

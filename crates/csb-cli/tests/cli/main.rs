@@ -1,6 +1,7 @@
 //! The `csb` binary, run as a user runs it.
 #![cfg(test)]
 
+mod agent;
 mod approving;
 mod budgeting;
 mod conflict_words;
@@ -9,6 +10,7 @@ mod crashes;
 mod crowds;
 mod delegation;
 mod domains;
+mod guarding;
 mod input;
 mod inspecting;
 mod keys;

@@ -152,6 +152,8 @@ fn mistakes_name_their_cause() {
     let world = World::new();
     let home = world.init("home:agent:exec");
     let served = Served::start(&home);
+    let guard = format!("serve --listen {0} --upstream http://{0}/", served.address);
+    home.write("config.toml", "# The defaults.");
     for (line, cause) in [
         (
             format!("serve --listen {}", served.address),
@@ -174,12 +176,28 @@ fn mistakes_name_their_cause() {
             "cannot listen on",
         ),
         ("serve --require-scope docs".into(), "--upstream"),
+        (
+            format!("{guard} --action-scope refund"),
+            "refund=billing/refund",
+        ),
+        (
+            format!("{guard} --action-scope a=b --action-scope a=c"),
+            "each action once",
+        ),
+        (
+            format!("{guard} --upstream-credential Authorization=hunter2"),
+            "an environment variable that is set",
+        ),
+        (
+            format!("{guard} --upstream-ca {}/config.toml", home.path.display()),
+            "BEGIN CERTIFICATE",
+        ),
         ("token --lasting 2h".into(), "to an hour"),
     ] {
         let output = home.command(&line).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(
-            !output.status.success() && said.contains(cause),
+            !output.status.success() && said.contains(cause) && !said.contains("hunter2"),
             "{line}: {said}"
         );
     }

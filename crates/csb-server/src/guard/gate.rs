@@ -134,6 +134,28 @@ impl<L: Line> Gate<L> {
         }
     }
 
+    /// Records the end of `task`, which a reader is about to hear of, ahead of its followers' next poll.
+    pub(super) async fn record_end_of(self: &Arc<Self>, task: &str, line: &L) {
+        let mut open = self.jobs_in(task).await;
+        open.retain(Job::is_accepted);
+        if !open.is_empty() {
+            let sighting = line.look(task).await;
+            for job in open {
+                Visit::watching(self.clone(), job)
+                    .record_poll(sighting.clone())
+                    .await;
+            }
+        }
+    }
+
+    /// The open jobs in `task`. There are none while the store is down.
+    async fn jobs_in(&self, task: &str) -> Vec<Job> {
+        let (agent, task) = (self.intake.agent.clone(), task.to_owned());
+        self.ask(move |node| node.jobs().in_task(&agent, &task))
+            .await
+            .unwrap_or_default()
+    }
+
     /// Calls the node, off the async threads.
     pub(super) async fn ask<T: Send + 'static>(
         &self,

@@ -75,6 +75,17 @@ fn a_task_that_outlives_its_call_is_followed_to_its_end() {
 }
 
 #[test]
+fn an_end_that_a_reader_sees_first_is_recorded_before_it_is_told() {
+    let world = World::proxy();
+    world.begin(world.order("working"));
+    assert_eq!(
+        state(&world.about("CancelTask", "t1", &world.sender)),
+        "CANCELED"
+    );
+    assert_eq!(world.story(), [Admitted, Started, Failed]);
+}
+
+#[test]
 fn a_blocking_caller_gets_the_whole_task_once_it_has_ended() {
     for carrier in [Carrier::A2a10, Carrier::A2a03] {
         for subscribes in [true, false] {

@@ -44,7 +44,11 @@ fn a_missing_scope_spends_no_use_and_wins_no_conflict() {
     let mut world = World::guarded(|guard| guard.require_scope(scope("billing")));
     world.chain = world
         .origin
-        .grant(terms(&world.sender).with_audience(world.executor.did()).with_max_uses(1))
+        .grant(
+            terms(&world.sender)
+                .with_audience(world.executor.did())
+                .with_max_uses(1),
+        )
         .unwrap();
     let order = |action| {
         world

@@ -145,6 +145,11 @@ impl Answer {
         }
     }
 
+    /// How it says that a known task stands.
+    pub(super) fn state(&self) -> State {
+        self.about_task(&mut Said::new(false)).state
+    }
+
     fn sighting(&self, said: &mut Said, is_first: bool) -> Sighting {
         let read = self
             .item()

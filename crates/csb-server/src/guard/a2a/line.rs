@@ -276,9 +276,7 @@ impl AgentLine {
         };
         let mut events = Events::new(stream.into_body());
         while let Some(event) = events.next().await {
-            let state = Answer::read(&event.data)
-                .about_task(&mut Said::new(false))
-                .state;
+            let state = Answer::read(&event.data).state();
             if state.is_final() || state.is_waiting() {
                 return true;
             }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::answer::{Answer, Said};
+use super::answer::Answer;
 use super::call::Operation;
 use super::caller::{Caller, event_of};
 use super::events::{self, Events};
@@ -208,9 +208,18 @@ impl Asking {
     }
 
     async fn pass_on(&self, methods: [&str; 2], params: Object) -> Response {
+        let task = params.get("id").and_then(Value::as_str).map(String::from);
         let call =
             async { Whole::read(self.line.call(&self.reply.id, methods, params).await?).await };
-        self.passed_on(timeout(TIME_LIMIT, call).await.unwrap_or(Err(Lost::Broken)))
+        let answered = timeout(TIME_LIMIT, call).await.unwrap_or(Err(Lost::Broken));
+        if let Some(task) = task.filter(|_| {
+            answered
+                .as_ref()
+                .is_ok_and(|whole| whole.answer.state().is_final())
+        }) {
+            self.gate.record_end_of(&task, &self.line).await;
+        }
+        self.passed_on(answered)
     }
 
     fn passed_on(&self, answered: Result<Whole, Lost>) -> Response {
@@ -311,7 +320,8 @@ impl Asking {
                 return self.end_with_task(task, caller).await;
             }
             let event = caller.relayed(&event, &answer);
-            if answer.about_task(&mut Said::new(false)).state.is_final() {
+            if answer.state().is_final() {
+                self.gate.record_end_of(task, &self.line).await;
                 return caller.end_stream(event);
             }
             caller.send(event).await;

@@ -130,15 +130,10 @@ impl<L: Line> Visit<L> {
     /// Work under way stays bound to the instruction that ordered it, whatever is sent after.
     pub(in crate::guard) async fn claim_task(&self, line: &L) {
         let job = self.job();
-        let Some(task) = job.task().map(String::from) else {
-            return;
-        };
-        let (agent, name) = (self.gate.intake.agent.clone(), task.clone());
-        let open = self
-            .gate
-            .ask(move |node| node.jobs().in_task(&agent, &name))
-            .await;
-        if open.is_ok_and(|open| open.len() > 1) && line.look(&task).await.state.is_waiting() {
+        if let Some(task) = job.task()
+            && self.gate.jobs_in(task).await.len() > 1
+            && line.look(task).await.state.is_waiting()
+        {
             _ = self
                 .gate
                 .ask(move |node| node.jobs().claim_task(&job, true))

@@ -206,11 +206,12 @@ impl<L: Line> Gate<L> {
             .entry(task.into())
             .or_default()
             .subscribe();
-        let (agent, task) = (self.intake.agent.clone(), task.to_owned());
-        let open = self
-            .ask(move |node| node.jobs().in_task(&agent, &task))
-            .await;
-        if let Some(stopped) = open.into_iter().flatten().find(Job::ends_its_task) {
+        if let Some(stopped) = self
+            .jobs_in(task)
+            .await
+            .into_iter()
+            .find(Job::ends_its_task)
+        {
             return stopped;
         }
         let stopped = stops

@@ -112,10 +112,13 @@ impl Texts {
     ) {
         self.remove(id);
         let (number, bytes) = (self.last_number.get() + 1, OVERHEAD_BYTES + text.0.len());
-self.last_number.set(number);
+        self.last_number.set(number);
         self.asked.insert(
             id,
-            Arc::new(Asked { number, owner, at,
+            Arc::new(Asked {
+                number,
+                owner,
+                at,
                 text,
                 instruction_only,
             }),
@@ -152,10 +155,7 @@ self.last_number.set(number);
 
     /// Returns whether it removed one.
     pub(crate) fn remove_oldest_if(&mut self, is_due: impl FnOnce(Timestamp) -> bool) -> bool {
-        let oldest = self
-            .oldest_first
-            .first()
-            .filter(|(_, (at, _))| is_due(*at));
+        let oldest = self.oldest_first.first().filter(|(_, (at, _))| is_due(*at));
         oldest.map(|(_, (_, id))| self.remove(id)).is_some()
     }
 }
