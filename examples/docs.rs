@@ -21,7 +21,7 @@ pages! {
     memory: "../docs/memory.md",
     rules: "../docs/rules.md",
     sandbox: "../docs/sandbox.md",
-    serving: "../docs/serving.md",
+    guard: "../docs/guard.md",
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! An agent on the official A2A Rust SDK, guarded by one layer: `a2a_agent HOME ADDRESS`.
+//! An agent on the official A2A Rust SDK, with the guard inside it: `a2a_agent HOME ADDRESS`.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -29,9 +29,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let node = csb::Node::open(home)?;
     let _dispatcher = node.dispatch()?;
-    let app = agent
-        .layer(Guard::new(node.clone()).require_scope("docs".parse()?))
-        .merge(Api::new(node).router());
+    let guard = Guard::new(node.clone()).require_scope("docs".parse()?);
+    let api = Api::new(node).router();
+    let app = api.fallback_service(guard.around(agent));
 
     println!("listening on {url}");
     Ok(axum::serve(listener, app).await?)
