@@ -15,6 +15,7 @@ mod crowds;
 mod domains;
 mod durability;
 mod ending;
+mod jobs;
 mod keys;
 mod legacy;
 mod lifecycle;
