@@ -1,6 +1,7 @@
 // Sends one signed instruction with the official @a2a-js/sdk client.
 
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 
 import { Message, SendMessageRequest, TaskState } from "@a2a-js/sdk";
@@ -23,37 +24,78 @@ const { values, positionals } = parseArgs({
     chain: { type: "string" },
     a2a: { type: "string", default: "1.0" },
     stream: { type: "boolean" },
+    // Take the task's id at once, then poll, or with --stream subscribe.
+    long: { type: "boolean" },
   },
 });
 const { executor, scope, document, key, chain } = values;
 if (!executor || !scope || !document || !key || !chain || positionals.length !== 1) {
   console.error(
     "usage: node client.js TEXT --executor DID --scope SCOPE --document FILE --key FILE" +
-      " --chain FILE [--url URL] [--a2a 1.0|0.3] [--stream]",
+      " --chain FILE [--url URL] [--a2a 1.0|0.3] [--stream] [--long]",
   );
   process.exit(2);
 }
 
-const card = await new DefaultAgentCardResolver().resolve(values.url);
-card.supportedInterfaces = card.supportedInterfaces.filter((i) => i.protocolVersion === values.a2a);
-const transports = [new JsonRpcTransportFactory({ legacyCompat: { enabled: true } })];
-const client = await new ClientFactory({ transports }).createFromAgentCard(card);
-
 const sign = await loadSigner({ document, key, chain });
+const legacyCompat = { enabled: true };
+const card = await new DefaultAgentCardResolver({ legacyCompat }).resolve(values.url);
+card.supportedInterfaces = card.supportedInterfaces.filter((i) =>
+  i.protocolVersion.startsWith(values.a2a),
+);
+const client = await new ClientFactory({
+  transports: [new JsonRpcTransportFactory({ legacyCompat })],
+  clientConfig: { polling: values.long, interceptors: [sign.interceptor(executor)] },
+}).createFromAgentCard(card);
+
 const parts = [{ text: positionals[0] }];
 const message = Message.fromJSON({ messageId: randomUUID(), role: "ROLE_USER", parts });
 const request = {
   ...SendMessageRequest.fromJSON({}),
-  message: await sign(message, { executor, scope }),
+  message: await sign(message, { executor, scope, a2a: client.protocolVersion }),
 };
 
 process.exitCode = 1;
-if (values.stream) {
+if (values.long) {
+  const answer = await client.sendMessage(request);
+  show(answer);
+  if ("id" in answer && isRunning(answer)) await follow(answer.id);
+} else if (values.stream) {
   for await (const { payload } of client.sendMessageStream(request)) {
     if (payload) show(payload.value);
   }
 } else {
   show(await client.sendMessage(request));
+}
+
+/**
+ * Shows a task until it ends or asks. Only its chain and its Origin may read it.
+ *
+ * @param {string} id
+ */
+async function follow(id) {
+  if (values.stream) {
+    try {
+      for await (const { payload } of client.resubscribeTask({ id, tenant: "" })) {
+        if (!payload) continue;
+        show(payload.value);
+        if ("status" in payload.value && !isRunning(payload.value)) return;
+      }
+    } catch {
+      // A task that has ended takes no subscriber. A poll shows that, or the fault.
+    }
+  }
+  for (;;) {
+    const task = await client.getTask({ id, tenant: "" });
+    if (!isRunning(task)) return show(task);
+    await sleep(500);
+  }
+}
+
+/** @param {{ status: import("@a2a-js/sdk").TaskStatus | undefined }} task */
+function isRunning({ status }) {
+  const { TASK_STATE_SUBMITTED, TASK_STATE_WORKING } = TaskState;
+  return status?.state === TASK_STATE_SUBMITTED || status?.state === TASK_STATE_WORKING;
 }
 
 /** @param {NonNullable<import("@a2a-js/sdk").StreamResponse["payload"]>["value"]} answer */

@@ -10,9 +10,18 @@ import { SignJWT, decodeJwt, importPKCS8 } from "jose";
 export const EXTENSION = "urn:csb:delegation:v0.9";
 export const VERDICT = `${EXTENSION}:verdict`;
 
+const NAME_THE_VERSION =
+  "signed for A2A 1.0. Over 0.3 the SDK changes a part of this message, which is then refused" +
+  " as message_altered. Pass `a2a: client.protocolVersion` to the signer.";
+
 /**
  * @typedef {import("@a2a-js/sdk").Message} Message
- * @typedef {{ executor: string, scope: string[], level?: string, instruction?: object }} Order
+ * @typedef {object} Order
+ * @property {string} executor
+ * @property {string[]} scope
+ * @property {string} [level]
+ * @property {object} [instruction]
+ * @property {string} [a2a] The version that the message goes over, since 0.3 changes some parts.
  */
 
 /**
@@ -20,9 +29,9 @@ export const VERDICT = `${EXTENSION}:verdict`;
  *
  * The function that it gives adds the authority to a message, which must then arrive within
  * 5 seconds. To retry, sign the same message again: its id keeps it from running twice.
+ * Its members `headers` and `interceptor` give what the calls about a task need.
  *
  * @param {{ document: string, key: string, chain: string }} files
- * @returns {Promise<(message: Message, order: Order) => Promise<Message>>}
  */
 export async function loadSigner(files) {
   const read = async (/** @type {string} */ path) => (await readFile(path, "utf8")).trim();
@@ -33,14 +42,24 @@ export async function loadSigner(files) {
   const [key, kid] = [await importPKCS8(pem, "EdDSA"), kidOf(pem, assertionMethod)];
   const grants = (await read(files.chain)).split(/\s+/);
   const grant = decodeJwt(grants.at(-1) ?? "");
+  let hasWarned = false;
 
-  return async (message, { executor, scope, level = "execute", instruction }) => {
-    const parts = message.parts.map(({ metadata, ...part }) =>
-      Part.toJSON({ ...part, metadata: Object.keys(metadata ?? {}).length ? metadata : undefined }),
-    );
-    const token = await new SignJWT({
+  /** @type {(claims: object, seconds: number) => Promise<string>} */
+  const signToken = (claims, seconds) => {
+    const iat = Math.floor(Date.now() / 1000);
+    const token = new SignJWT({ ...claims, iss: id, iat, exp: iat + seconds });
+    return token.setProtectedHeader({ alg: "EdDSA", typ: "JWT", kid }).sign(key);
+  };
+
+  /** @type {(message: Message, order: Order) => Promise<Message>} */
+  const sign = async (message, { executor, scope, level = "execute", instruction, a2a }) => {
+    const hash = hashOf(a2a?.startsWith("0.") ? message.parts.map(over03) : message.parts);
+    if (!a2a && !hasWarned && hash !== hashOf(message.parts.map(over03))) {
+      hasWarned = true;
+      process.emitWarning(NAME_THE_VERSION);
+    }
+    const claims = {
       csb_use: "invocation",
-      iss: id,
       sub: id,
       aud: executor,
       nonce: randomBytes(32).toString("base64url"),
@@ -49,22 +68,75 @@ export async function loadSigner(files) {
       delegation_id: grant.delegation_id,
       delegation_iss: grant.iss,
       jti: message.messageId,
-      msg_hash: createHash("sha256").update(canonicalize(parts) ?? "").digest("base64url"),
+      msg_hash: hash,
       // Signed even when empty, so that nobody on the way can add one.
       task_id: message.taskId ?? "",
       context_id: message.contextId ?? "",
       instruction,
-    })
-      .setProtectedHeader({ alg: "EdDSA", typ: "JWT", kid })
-      .setIssuedAt()
-      .setExpirationTime("600s")
-      .sign(key);
+    };
+    const token = await signToken(claims, 600);
     return {
       ...message,
       metadata: { ...message.metadata, [EXTENSION]: { grants, documents: csbStatements, token } },
       extensions: [...new Set([...(message.extensions ?? []), EXTENSION])],
     };
   };
+
+  /**
+   * What reading, subscribing to or cancelling a task needs. Good for 60 seconds.
+   *
+   * @param {string} executor
+   */
+  const headers = async (executor) => ({
+    "CSB-Authorization": `Bearer ${await signToken({ csb_use: "request", aud: executor }, 60)}`,
+    "A2A-Extensions": EXTENSION,
+  });
+
+  /**
+   * Adds fresh `headers` to each call: `new ClientFactory({ clientConfig: { interceptors } })`.
+   *
+   * @param {string} executor
+   * @returns {import("@a2a-js/sdk/client").CallInterceptor}
+   */
+  const interceptor = (executor) => ({
+    async before(args) {
+      /** @type {Record<string, string>} */
+      const all = { ...(await headers(executor)), ...args.options?.serviceParameters };
+      // The SDK has already given the caller's own extensions the header of its version.
+      const name = all["A2A-Version"]?.startsWith("0.") ? "X-A2A-Extensions" : "A2A-Extensions";
+      all[name] = [...new Set([...(all[name]?.split(",") ?? []), EXTENSION])].join(",");
+      args.options = { ...args.options, serviceParameters: all };
+    },
+    async after() {},
+  });
+
+  return Object.assign(sign, { headers, interceptor });
+}
+
+/**
+ * The hash of the parts as JSON carries them, without empty metadata.
+ *
+ * @param {Part[]} parts
+ */
+function hashOf(parts) {
+  const sent = JSON.parse(JSON.stringify(parts.map((part) => Part.toJSON(part))));
+  for (const part of sent) if (!Object.keys(part.metadata ?? {}).length) delete part.metadata;
+  return createHash("sha256").update(canonicalize(sent) ?? "").digest("base64url");
+}
+
+/**
+ * What the SDK sends over 0.3: only files are labelled, and data is an object.
+ *
+ * @param {Part} part
+ * @returns {Part}
+ */
+function over03(part) {
+  const { $case, value } = part.content ?? {};
+  if ($case === "raw" || $case === "url") return part;
+  const bare = { ...part, filename: "", mediaType: "" };
+  if ($case !== "data" || (value && typeof value === "object" && !Array.isArray(value))) return bare;
+  const metadata = { ...part.metadata, data_part_compat: true };
+  return { ...bare, content: { $case, value: { value } }, metadata };
 }
 
 /**

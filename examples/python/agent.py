@@ -28,9 +28,11 @@ class Writer(AgentExecutor):
         text = context.get_user_input()
         print(f"working on {text!r}", flush=True)
         task = updater(context, event_queue)
-        await event_queue.enqueue_event(
-            new_task(task.task_id, task.context_id, TaskState.TASK_STATE_SUBMITTED)
-        )
+        if context.message and not context.current_task:
+            # With the message in its history, a task whose id was lost can be found.
+            state, history = TaskState.TASK_STATE_SUBMITTED, [context.message]
+            opened = new_task(task.task_id, task.context_id, state, history=history)
+            await event_queue.enqueue_event(opened)
         await task.start_work()
         await asyncio.sleep(60 if "slowly" in text else 0)
         await task.add_artifact([new_text_part(f"Done: {text}")])
