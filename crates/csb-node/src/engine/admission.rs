@@ -304,7 +304,7 @@ impl Engine<'_> {
         let invocation = request.map(|request| &*request.invocation);
         self.check_rules(&mut localised, &mut allowance, invocation)?;
         let guarded = request.and_then(|request| request.guarded.as_ref());
-        let job = guarded.map(|guarded| self.state.check_job(&mut localised, guarded));
+        let job = guarded.map(|guarded| self.state.check_job(&mut localised, guarded, self.now));
         let job = job.transpose()?.flatten();
         let to_keep = invocation.map(|it| self.state.message_to_keep(&localised, it, self.now));
         let to_keep = to_keep.transpose()?.flatten();
@@ -319,6 +319,16 @@ impl Engine<'_> {
             .check_room(sender, quota, self.now)?
         {
             let expired = self.reviewed(expired);
+            if expired.is_stop_unconfirmed() {
+                let reason = format!(
+                    "the sender has {quota} instructions here, and the oldest may still be running"
+                );
+                return Err(Refusal::new(
+                    Code::RateLimit,
+                    reason,
+                    "Have the executor's operator look at `csb jobs`.",
+                ));
+            }
             self.state.forget_task(&expired);
         }
 

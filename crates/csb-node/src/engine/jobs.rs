@@ -32,6 +32,7 @@ impl State {
         &self,
         localised: &mut Localised,
         guarded: &Guarded,
+        now: Timestamp,
     ) -> Result<Option<JobRow>, Refusal> {
         let (intake, task) = (&guarded.intake, &mut localised.task);
         if !localised.awaits_mapping {
@@ -41,7 +42,19 @@ impl State {
             intake.check_reach(task)?;
         }
         (task.is_guarded, task.withholds_text) = (true, intake.withholds_text(task));
-        let place = self.check_place(guarded, task.sender(), task.withholds_text)?;
+        let place = self.check_place(guarded, task, now)?;
+        if self
+            .jobs
+            .find(task.id)
+            .is_some_and(|earlier| earlier.stage != Stage::Ended)
+        {
+            let reason = "the agent may still be at work on an earlier instruction with this `jti`";
+            return Err(Refusal::new(
+                Code::Replayed,
+                reason,
+                "Give a new instruction a new `jti`.",
+            ));
+        }
         Ok(Some(JobRow {
             id: task.id,
             agent: intake.agent.clone(),
@@ -267,7 +280,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// Has `job` claim its task from the other jobs there, or with `false` give that up.
+    /// Has `job` claim its task from the jobs that the agent has taken into it, or with `false` give that up.
     pub(crate) fn claim_task(&mut self, job: &Job, claims: bool) -> Result<(), Refusal> {
         let job = self.state.current_job(job)?;
         self.state.drop_claims(&job, self.now);
@@ -276,7 +289,7 @@ impl Engine<'_> {
             .into_iter()
             .flat_map(|task| self.state.jobs.open_in(task));
         for other in others
-            .filter(|it| it.id != job.id && it.stage == Stage::Running)
+            .filter(|it| it.id != job.id && it.stage == Stage::Running && it.is_accepted)
             .collect::<Vec<_>>()
         {
             let claimed = JobRow {

@@ -268,18 +268,6 @@ impl Verdict {
         self.is_stop_unconfirmed
     }
 
-    /// Makes it [instruction only](Admitted::is_instruction_only) under constraints that have no rules
-    /// too. Use it before an agent that acts on text, which such constraints do not check.
-    pub fn without_unchecked_parts(mut self) -> Self {
-        if let Outcome::Admitted(admitted) = &mut self.outcome
-            && admitted.task.has_plain_conditions
-        {
-            Arc::make_mut(&mut admitted.task).withholds_text = true;
-            admitted.parts.take();
-        }
-        self
-    }
-
     /// Every principal, Origin first, if the chain was verified.
     pub fn principals(&self) -> &[Did] {
         &self.chain

@@ -117,9 +117,10 @@ impl Jobs<'_> {
     }
 
     /// Notes that the agent has taken the message of `job`, and what it has `named` the work. The
-    /// job's chain then owns those names. Gives the job as it stands, unless it has ended.
+    /// job's chain then owns those names. Gives the job as it stands.
     pub fn accept(self, job: &Job, named: &Named) -> Result<Option<Job>, Error> {
-        unless_too_late(self.0.write(|engine| engine.accept_job(job, named)))
+        let accepted = unless_too_late(self.0.write(|engine| engine.accept_job(job, named)))?;
+        accepted.map_or_else(|| self.find(job.id()), |job| Ok(Some(job)))
     }
 
     /// Records how `job` ended, in one commit with what the agent has `named`. It does nothing to a

@@ -77,13 +77,14 @@ impl View {
     pub fn text(&self, id: InstructionId) -> Result<Option<KeptText>, Error> {
         self.node.read(|state| {
             let (owner, text) = state.contents.texts.get(id)?;
-            self.may_read_work(state, &owner).then_some(text)
+            state.may_read_work(&self.reader, &owner).then_some(text)
         })
     }
 
     /// Whether the reader may read and cancel the work that `owner` ordered.
     pub fn may_read(&self, owner: &Owner) -> Result<bool, Error> {
-        self.node.read(|state| self.may_read_work(state, owner))
+        self.node
+            .read(|state| state.may_read_work(&self.reader, owner))
     }
 
     /// What the reader may see of a page of the guards' open jobs, and the cursor to pass as `after` if
@@ -96,30 +97,9 @@ impl View {
             let next = open.peek().and(page.last()).map(|last| last.number);
             let shown = page
                 .iter()
-                .filter(|job| self.may_read_work(state, &job.owner));
+                .filter(|job| state.may_read_work(&self.reader, &job.owner));
             (shown.map(|job| JobSummary::of(job)).collect(), next)
         })
-    }
-
-    /// Work is for its chain, its Origin and the node. Once a private grant is revoked or has
-    /// expired, its chain loses that.
-    fn may_read_work(&self, state: &State, owner: &Owner) -> bool {
-        let has_ended = |grant| {
-            let status = state
-                .grants
-                .find(grant)
-                .map(|known| state.as_it_stands(known, self.node.now()).status());
-            !matches!(
-                status,
-                Some(DelegationStatus::Active | DelegationStatus::Completed)
-            )
-        };
-        let is_sealed =
-            (owner.private || state.config.private) && owner.grant.is_some_and(has_ended);
-        self.reader.may_read_content(&owner.chain)
-            && (!is_sealed
-                || *self.reader.did() == state.did
-                || self.reader.may_read_delegation(&owner.chain, true, true))
     }
 
     /// The conflicts that await a vote or the Origin, oldest first.

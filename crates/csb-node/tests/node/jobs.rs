@@ -90,7 +90,7 @@ fn a_late_word_on_an_earlier_attempt_does_not_touch_its_retry() {
         None,
     )
     .unwrap();
-    assert!(jobs.accept(&first, &task("stale")).unwrap().is_none());
+    jobs.accept(&first, &task("stale")).unwrap();
     assert_eq!(
         (world.now_of(&retry).stage(), world.now_of(&retry).task()),
         (Stage::Running, None)
@@ -229,4 +229,21 @@ fn a_restore_keeps_every_job_and_owner_even_of_a_store_that_has_parted() {
             Stage::Ended
         );
     }
+}
+
+#[test]
+fn a_full_quota_does_not_push_an_unconfirmed_stop_out() {
+    let world = World::with_config("quotas.instructions = 1");
+    let chain = world.grant(&world.agent);
+    let job = world.job(&chain, world.order());
+    world.clock.advance(HOUR);
+    refused(
+        &world.send(&world.agent, &chain, world.order()),
+        Code::RateLimit,
+    );
+    world
+        .executor
+        .finish(job.id(), Report::failed("it has ended"))
+        .unwrap();
+    admitted(&world.send(&world.agent, &chain, world.order()));
 }

@@ -20,13 +20,14 @@ use self::watch::Watched;
 use crate::blocking;
 use crate::metrics::Metrics;
 
+mod entry;
 mod follower;
 mod sighting;
 mod visit;
 mod watch;
 
-/// How many calls of each kind followers make at once. Each kind has its own, so that no stop waits
-/// behind a hung poll or message.
+/// How many calls of each kind followers make at once. Each kind has its own, so that no cancel waits
+/// behind a hung poll, search or message.
 const DELIVERIES: usize = 12;
 const POLLS: usize = 12;
 const CANCELS: usize = 16;
@@ -39,8 +40,9 @@ pub(super) trait Line: Clone + Send + Sync + 'static {
     /// Sends the message of a job whose caller has gone, and gives the first answer.
     fn deliver(&self, started: &Started) -> impl Future<Output = Sighting> + Send;
 
-    /// Asks how `task` stands.
-    fn look(&self, task: &str) -> impl Future<Output = Sighting> + Send;
+    /// Asks how `task` stands. The sighting has names only if it shows that the task has the message
+    /// of the job `unanswered`.
+    fn look(&self, task: &str, unanswered: Option<&Job>) -> impl Future<Output = Sighting> + Send;
 
     /// Looks for the task of a job whose answer was lost.
     fn find(&self, job: &Job) -> impl Future<Output = Sighting> + Send;
@@ -139,7 +141,7 @@ impl<L: Line> Gate<L> {
         let mut open = self.jobs_in(task).await;
         open.retain(Job::is_accepted);
         if !open.is_empty() {
-            let sighting = line.look(task).await;
+            let sighting = line.look(task, None).await;
             for job in open {
                 Visit::watching(self.clone(), job)
                     .record_poll(sighting.clone())

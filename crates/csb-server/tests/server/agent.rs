@@ -229,15 +229,23 @@ impl Agent {
             "redirect" => return Redirect::temporary(&self.url).into_response(),
             "unauthorized" => return StatusCode::UNAUTHORIZED.into_response(),
             "break" => return StatusCode::BAD_GATEWAY.into_response(),
-            "error" => return error(&call, -32005),
+            "error" => return error(&call, -32004),
             "chat" => {
                 let answer = json!({"messageId": "m", "contextId": "chat", "role": "ROLE_AGENT", "parts": [{"text": "Hello"}]});
                 return Json(wrapped(&call, "message", answer)).into_response();
             }
+            "dawdle" => {
+                return Json(wrapped(
+                    &call,
+                    "task",
+                    self.task(&message["taskId"]).unwrap(),
+                ))
+                .into_response();
+            }
             "fail" => "FAILED",
             "ask" => "INPUT_REQUIRED",
             "auth" => "AUTH_REQUIRED",
-            "working" | "lose" | "stuck" => "WORKING",
+            "working" | "lose" | "crash" | "stuck" => "WORKING",
             _ if is_stream => "WORKING",
             _ => "COMPLETED",
         };
@@ -249,6 +257,7 @@ impl Agent {
             configuration["returnImmediately"] == true || configuration["blocking"] == false;
         match text {
             "lose" => StatusCode::BAD_GATEWAY.into_response(),
+            "crash" => error(&call, -32603),
             _ if is_stream => self.stream(&call, id),
             _ if is_at_once => {
                 Json(wrapped(&call, "task", self.task(&id).unwrap())).into_response()
@@ -266,7 +275,11 @@ fn state_of(task: &Value) -> &str {
 }
 
 fn set_state(task: &mut Value, state: &str) {
-    task["status"] = json!({"state": format!("TASK_STATE_{state}")});
+    let timestamp = format!(
+        "{}.",
+        task["status"]["timestamp"].as_str().unwrap_or_default()
+    );
+    task["status"] = json!({"state": format!("TASK_STATE_{state}"), "timestamp": timestamp});
     if state == "COMPLETED" {
         task["artifacts"] = json!([{"artifactId": "a", "parts": [{"text": "The work"}]}]);
         task["status"]["message"] = json!({"parts": [{"text": "Done."}]});

@@ -94,3 +94,27 @@ fn only_the_chain_that_opened_a_task_or_a_conversation_continues_it_even_after_a
         [false, true]
     );
 }
+
+#[test]
+fn a_holder_does_not_bring_another_origin_or_a_new_grant_into_a_sealed_task() {
+    let mut world = World::proxy();
+    world.chain = world.origin.grant(terms(&world.sender).private()).unwrap();
+    world.call(&world.sign(world.order("ask")));
+    let other = world.meet("home:origin:other");
+    let codes = |origin: &Node| {
+        [
+            world.order("ask").with_task_id("t1"),
+            world.order("ask").with_context_id("c1"),
+        ]
+        .map(|order| {
+            let message = world
+                .sender
+                .instruct(&origin.grant(terms(&world.sender)).unwrap(), order);
+            verdict(&world.call(&json!(message.unwrap().envelope())))["code"].clone()
+        })
+    };
+    assert_eq!(codes(&other), ["wrong_holder"; 2]);
+    assert!(codes(&world.origin).iter().all(|code| code.is_null()));
+    world.revoke();
+    assert_eq!(codes(&world.origin), ["wrong_holder"; 2]);
+}

@@ -57,7 +57,7 @@ fn what_the_agent_turns_away_keeps_its_cause_and_spends_nothing() {
                 (status.as_u16(), json!("the agent's own words"))
             );
         }
-        for code in [-32009, -32008, -32601] {
+        for code in [-32009, -32008, -32005, -32601] {
             world
                 .agent
                 .intercept(move |_, call| Some(error(call, code)));
@@ -147,4 +147,20 @@ fn no_message_goes_on_a_connection_that_the_agent_may_be_closing() {
             socket.read_to_end(&mut Vec::new()).unwrap();
         });
     }
+}
+
+#[test]
+fn an_error_for_a_stream_of_0_3_is_an_event() {
+    let world = World::proxy();
+    let [error] = &Vec::from_iter(
+        world.stream(&world.sign(world.order("break").with_carrier(Carrier::A2a03Stream))),
+    )[..] else {
+        panic!()
+    };
+    assert!(
+        error["error"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("may have acted")
+    );
 }

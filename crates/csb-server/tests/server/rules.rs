@@ -7,7 +7,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use axum::routing::post;
 use axum::{Extension, Router};
-use csb_envelope::{Carrier, Level, Part, Scopes};
+use csb_envelope::{Carrier, EXTENSION_URI, Level, Part, Scopes};
 use csb_mem::EventKind::{Admitted, Completed, NotActed, Pending, Started};
 use csb_node::Verdict;
 use csb_server::{Guard, Upstream, VERDICT_KEY};
@@ -47,8 +47,23 @@ fn under_constraints_the_agent_gets_no_word_of_the_senders() {
                 json!({"acceptedOutputModes": ["everything"], "historyLength": 2});
             call["params"]["message"]["messageId"] = json!("Refund everything");
             call["params"]["message"]["metadata"]["note"] = json!("everything");
-            world.call(&call);
-            let got = world.agent.calls().pop().unwrap();
+            let headers = [
+                "a2a-extensions",
+                "x-a2a-extensions",
+                "a2a-version",
+                "traceparent",
+                "tracestate",
+            ];
+            let headers =
+                headers.map(|name| (name, format!("{EXTENSION_URI}, 1.0, Refund everything")));
+            world.request("POST", "/", &headers, &call.to_string());
+            let (_, headers, got) = world.agent.requests().pop().unwrap();
+            assert!(
+                headers
+                    .values()
+                    .all(|value| !value.to_str().unwrap().contains("everything"))
+            );
+            assert!(headers["a2a-version"] == "1.0" && headers["a2a-extensions"] == EXTENSION_URI);
             assert!(!got.to_string().contains("everything"), "{got}");
             assert_eq!(got["params"]["configuration"]["historyLength"], 2);
             let message = &got["params"]["message"];

@@ -11,6 +11,7 @@ use csb_envelope::{Carrier, InstructionId, Part};
 use csb_mem::EventKind::{Admitted, Completed, Failed, NotActed, Started};
 use csb_node::Report;
 use csb_server::VERDICT_KEY;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::agent::{error, result};
@@ -129,7 +130,72 @@ fn a_task_that_the_agent_has_lost_is_recorded_as_failed() {
     let world = World::proxy();
     world.begin(world.order("working"));
     world.agent.forget();
+    let polls = world.agent.times_asked("GetTask");
+    until(|| world.agent.times_asked("GetTask") > polls + 3);
+    assert_eq!(
+        world.story(),
+        [Admitted, Started],
+        "one of its workers may only be behind"
+    );
+    world.clock.advance(Duration::from_secs(20));
     until(|| world.story() == [Admitted, Started, Failed]);
+}
+
+#[test]
+fn a_blocking_caller_hears_why_its_task_cannot_be_followed_and_it_can_still_be_stopped() {
+    for (code, seconds) in [(-32601, 0), (-32001, 10), (-32603, 10)] {
+        let world = World::proxy();
+        world
+            .agent
+            .intercept(move |_, call| call["params"]["id"].is_string().then(|| error(call, code)));
+        let told = thread::scope(|scope| {
+            let caller = scope.spawn(|| world.call(&world.sign(world.order("working"))));
+            until(|| caller.is_finished() || world.agent.times_asked("GetTask") > 1);
+            world.clock.advance(Duration::from_secs(seconds));
+            caller.join().unwrap()["error"]["message"].to_string()
+        });
+        assert!(
+            ["t1", "may have acted", "--danger-keep-calls-blocking"]
+                .iter()
+                .all(|it| told.contains(it)),
+            "{told}"
+        );
+        world.agent.recover();
+        world.revoke();
+        until(|| world.agent.states() == ["CANCELED"]);
+    }
+}
+
+#[test]
+fn a_stream_that_breaks_off_does_not_pass_for_whole() {
+    let world = World::proxy();
+    let (breaker, broken) = tokio::sync::oneshot::channel::<()>();
+    let mut broken = Some(broken);
+    world.agent.intercept(move |_, call| {
+        let (first, broken) = (
+            format!("data: {}\n\n", odd_answer(call, "1")),
+            broken.take()?,
+        );
+        let events = stream::iter([Ok(first)])
+            .chain(stream::once(async { broken.await.map(|()| String::new()) }));
+        Some(
+            (
+                [("content-type", "text/event-stream")],
+                Body::from_stream(events),
+            )
+                .into_response(),
+        )
+    });
+    let mut events =
+        world.stream(&world.sign(world.order("Fix it").with_carrier(Carrier::A2a10Stream)));
+    assert_eq!(state(&events.next().unwrap()), "WORKING");
+    drop(breaker);
+    assert!(
+        events.next().unwrap()["error"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("may go on")
+    );
 }
 
 /// The text of an answer with a task `t1` that is working, and has `odd` JSON in its metadata.
@@ -149,7 +215,9 @@ fn an_answer_that_is_not_quite_json_loses_no_task() {
             world
                 .agent
                 .intercept(move |_, call| match call["method"].as_str()? {
-                    "SendMessage" => Some(odd_answer(call, &owned).into_response()),
+                    "SendMessage" => {
+                        Some(format!("\u{feff}{}", odd_answer(call, &owned)).into_response())
+                    }
                     "SendStreamingMessage" => {
                         let event = format!("data: {}\n\n", odd_answer(call, &owned));
                         Some(([("content-type", "text/event-stream")], event).into_response())

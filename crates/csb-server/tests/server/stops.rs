@@ -9,12 +9,15 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use csb_envelope::Carrier;
 use csb_mem::EventKind::{Admitted, Completed, Failed, Started, Stopped};
-use csb_node::Report;
+use csb_node::{Node, Report};
 use csb_server::{Upstream, VERDICT_KEY};
 use csb_store::Query;
 use serde_json::{Value, json};
 
+use tempfile::TempDir;
+
 use crate::agent::error;
+use crate::wire::Wire;
 use crate::world::{World, at_once, rpc, state, until, verdict};
 
 fn working() -> World {
@@ -98,12 +101,12 @@ fn a_blocking_call_that_is_revoked_is_cancelled_at_the_agent() {
             let caller = scope.spawn(|| world.call(&call));
             until(|| world.agent.calls().len() > 1);
             world.revoke();
+            let answer = caller.join().unwrap().to_string().to_lowercase();
             assert!(
-                caller
-                    .join()
-                    .unwrap()
-                    .to_string()
-                    .contains(r#""code":"revoked""#)
+                [r#""code":"revoked""#, r#""id":"t1""#, r#"canceled""#]
+                    .iter()
+                    .all(|it| answer.contains(it)),
+                "{answer}"
             );
         });
         until(|| world.is_confirmed());
@@ -298,7 +301,10 @@ fn a_message_that_made_no_task_is_settled_only_once_none_can_come() {
     until(|| world.jobs()[0]["trouble"].is_string());
     assert_eq!(world.result().0, "stop_unconfirmed");
     world.clock.advance(Duration::from_secs(700));
-    until(|| world.is_confirmed());
+    until(|| {
+        world.clock.advance(Duration::from_secs(1));
+        world.is_confirmed()
+    });
 }
 
 #[test]
@@ -314,7 +320,7 @@ fn a_stop_that_no_agent_can_confirm_waits_for_the_operator() {
         world.jobs()[0]["trouble"]
             .as_str()
             .unwrap()
-            .contains("does not list its tasks")
+            .contains("no readable list")
     );
     world
         .executor
@@ -367,4 +373,73 @@ fn a_hung_agent_keeps_no_socket_past_the_instructions_expiry() {
         assert_eq!(verdict(&caller.join().unwrap())["code"], "expired");
         assert!(socket.read_to_end(&mut Vec::new()).unwrap() > 0);
     });
+}
+
+#[test]
+fn a_running_guard_hears_of_revocations_after_a_restore_from_a_store_that_has_parted() {
+    let world = working();
+    let (builder, backup) = (
+        Node::builder().with_clock(world.clock.clone()),
+        TempDir::new().unwrap(),
+    );
+    world.executor.backup(&backup).unwrap();
+    let twin = builder.open(&backup).unwrap();
+    _ = twin.admit(world.sign(world.order("elsewhere")).to_string());
+    drop(twin);
+    for _ in 0..3 {
+        world.call(&world.sign(world.order("Fix it")));
+    }
+    Node::builder()
+        .with_clock(world.clock.clone())
+        .force_restore(&backup, &world.home)
+        .unwrap();
+    world.begin(world.order("working"));
+    world.revoke();
+    until(|| {
+        world.agent.states()
+            == [
+                "CANCELED",
+                "COMPLETED",
+                "COMPLETED",
+                "COMPLETED",
+                "CANCELED",
+            ]
+    });
+}
+
+#[test]
+fn a_subscriber_who_hangs_up_leaves_no_call_to_a_hung_agent_open() {
+    let mut world = working();
+    let hung = TcpListener::bind("127.0.0.1:0").unwrap();
+    let upstream = Upstream::new(&format!("http://{}/", hung.local_addr().unwrap())).unwrap();
+    let upstream = upstream.with_card(
+        &world
+            .agent
+            .url
+            .replace("/rpc", "/.well-known/agent-card.json"),
+    );
+    let name = world.jobs()[0]["agent"].as_str().unwrap().to_owned();
+    world.agent.finish();
+    until(|| world.jobs() == json!([]));
+    world.start_guard(|guard| guard.with_agent_name(&name), upstream.unwrap());
+
+    let (call, mut caller) = (
+        rpc("SubscribeToTask", json!({"id": "t1"})).to_string(),
+        Wire::to(&world.url),
+    );
+    caller.post(
+        "/",
+        &format!(
+            "csb-authorization: {}\r\ncontent-length: {}\r\n",
+            world.bearer(&world.sender),
+            call.len()
+        ),
+    );
+    caller.send(&call);
+    let (mut socket, _) = hung.accept().unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(25)))
+        .unwrap();
+    drop(caller);
+    socket.read_to_end(&mut Vec::new()).unwrap();
 }

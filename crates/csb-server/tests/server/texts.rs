@@ -9,7 +9,7 @@ use csb_sig::rules::Approvers;
 use serde_json::{Value, json};
 
 use crate::refunds::policy;
-use crate::world::{World, rpc};
+use crate::world::{World, rpc, verdict};
 
 fn keeping(more: &str) -> World {
     let config: Config = format!("memory.keep_text = true\n{more}").parse().unwrap();
@@ -121,7 +121,7 @@ fn each_text_and_all_together_are_bounded() {
 }
 
 #[test]
-fn retention_erases_the_text_and_the_job() {
+fn retention_erases_the_text_and_the_job_and_frees_no_conversation() {
     let world = keeping("memory.retention = '2d'");
     world.call(&world.sign(world.order("Fix it").with_jti("one")));
     for (hours, is_kept) in [(47, true), (26, false)] {
@@ -143,4 +143,7 @@ fn retention_erases_the_text_and_the_job() {
             is_kept
         );
     }
+    let stranger = world.meet("home:agent:stranger");
+    let answer = world.call(&world.sign_as(&stranger, world.order("Hi").with_context_id("c1")));
+    assert_eq!(verdict(&answer)["code"], "wrong_holder");
 }

@@ -1,5 +1,6 @@
 //! A task of several messages, each of which is an instruction of its own.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -56,21 +57,71 @@ fn a_follow_up_whose_answer_is_lost_is_still_followed() {
 }
 
 #[test]
-fn a_question_ends_a_follow_up_unless_its_call_may_return_at_once() {
-    for (configuration, last) in [
-        (json!({}), Completed),
-        (json!({"returnImmediately": false}), Completed),
-        (json!({"returnImmediately": true}), Started),
-        (json!({"return_immediately": true}), Started),
-        (json!({"blocking": false}), Started),
-    ] {
-        let world = World::proxy();
-        world.call(&world.sign(world.order("ask")));
-        let mut call = world.sign(follow_up(&world, "ask"));
-        call["params"]["configuration"] = configuration.clone();
-        world.call(&call);
-        assert_eq!(world.story().last(), Some(&last), "{configuration}");
-    }
+fn a_new_question_ends_a_follow_up_and_the_one_from_before_does_not() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("ask")));
+    world.call(&world.sign(follow_up(&world, "ask").with_jti("blocking")));
+    world.begin(follow_up(&world, "ask").with_jti("at once"));
+    assert_eq!(
+        ["blocking", "at once"].map(|jti| last_step(&world, jti)),
+        [Completed; 2]
+    );
+
+    world.begin(follow_up(&world, "dawdle").with_jti("slow"));
+    let polls = world.agent.times_asked("GetTask");
+    until(|| world.agent.times_asked("GetTask") > polls + 1);
+    assert_eq!(last_step(&world, "slow"), Started);
+    world.agent.set("t1", "WORKING");
+    world.revoke();
+    until(|| world.agent.states() == ["CANCELED"]);
+}
+
+#[test]
+fn a_follow_up_that_the_agent_has_not_answered_is_not_completed_by_the_next() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("ask")));
+    world.call(&world.sign(follow_up(&world, "break").with_jti("lost")));
+    world.call(&at_once(
+        world.sign_as(&world.sender, follow_up(&world, "working")),
+    ));
+    assert_eq!(last_step(&world, "lost"), Started);
+    world.revoke();
+    until(|| world.agent.states() == ["CANCELED"]);
+}
+
+#[test]
+fn a_follow_up_with_no_answer_is_completed_only_if_its_task_shows_it() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("ask")));
+    world.call(&world.sign(follow_up(&world, "crash").with_jti("taken")));
+    assert_eq!(last_step(&world, "taken"), Started);
+    world.agent.finish();
+    until(|| last_step(&world, "taken") == Completed);
+
+    world.call(&world.sign(follow_up(&world, "break").with_jti("not taken")));
+    until(|| last_step(&world, "not taken") == Failed);
+}
+
+#[test]
+fn a_follow_up_that_is_revoked_before_it_is_sent_is_never_sent() {
+    let world = World::proxy();
+    world.call(&world.sign(world.order("ask")));
+    let (release, released) = mpsc::channel::<()>();
+    world
+        .agent
+        .intercept(move |_, _| released.recv().ok().and(None));
+    thread::scope(|scope| {
+        let caller = scope.spawn(|| world.call(&world.sign(follow_up(&world, "Yes"))));
+        until(|| world.agent.was_asked("GetTask"));
+        let id = world.executor.jobs().open(0).unwrap()[0].id();
+        world.revoke();
+        // Only the guard's word on the stop shows that it has heard of it.
+        let mut events = world.stream(&rpc("SubscribeToTask", json!({"id": format!("csb-{id}")})));
+        assert_eq!(state(&events.nth(1).unwrap()), "CANCELED");
+        drop(release);
+        assert_eq!(verdict(&caller.join().unwrap())["code"], "revoked");
+    });
+    assert_eq!(world.agent.sends().len(), 1);
 }
 
 #[test]

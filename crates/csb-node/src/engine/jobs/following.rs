@@ -97,6 +97,7 @@ impl State {
     /// For a restore: takes the owners and the jobs of `old`, a store that has parted from this one.
     /// What only that store had started has lapsed here, and so is cancelled.
     pub(in crate::engine) fn take_jobs_of(&mut self, old: &Self, now: Timestamp) {
+        self.jobs.skip_to(old.jobs.last_change());
         for (key, known) in old.jobs.owners.iter() {
             self.jobs.owners.insert(key, known);
         }
@@ -120,7 +121,14 @@ impl State {
             }
         }
         for job in self.jobs.open_after(0).collect::<Vec<_>>() {
-            let mut job = Arc::unwrap_or_clone(job);
+            // A guard that is running may never have seen it, so it counts as changed.
+            let mut job = Arc::unwrap_or_clone(self.jobs.put(
+                JobRow {
+                    change: 0,
+                    ..Arc::unwrap_or_clone(job)
+                },
+                now,
+            ));
             match self
                 .instructions
                 .find(job.id)

@@ -1,6 +1,6 @@
 //! The guards' jobs, and who owns each task and conversation of their agents.
 //!
-//! Each change of a job gets the next number, so a guard finds what any replica has changed by
+//! Each change of a job gets a higher number, so a guard finds what any replica has changed by
 //! reading on from the last number that it saw.
 
 use std::ops::Bound::{Excluded, Unbounded};
@@ -96,7 +96,7 @@ pub(crate) struct Ownership {
     pub(crate) owner: Owner,
     /// For a task, its conversation.
     pub(crate) context: Option<String>,
-    /// The latest job in it, with which retention erases this row.
+    /// For a task, the latest job in it, with which retention erases this row.
     pub(crate) latest: InstructionId,
 }
 
@@ -172,7 +172,9 @@ impl JobTables {
             }
             self.unlist(&old);
         }
-        (job.change, job.changed_at) = (self.last_change() + 1, now);
+        // By the clock, so that the numbers go on rising after a restore.
+        let by_clock = now.as_millis().saturating_mul(1000);
+        (job.change, job.changed_at) = (by_clock.max(self.last_change() + 1), now);
         if job.number == 0 {
             job.number = job.change;
         }
@@ -190,19 +192,20 @@ impl JobTables {
         job
     }
 
-    /// Forgets a job, and who owns its task and its conversation unless a later job is in them.
+    /// Forgets a job, and who owns its task unless a later job is in it. The owner of a conversation
+    /// is kept for good, since the agent may keep the conversation, and one with no owner is free.
     pub(crate) fn remove(&mut self, job: &JobRow) {
         self.unlist(job);
         self.rows.remove(&job.id);
-        for key in job
-            .task_key()
-            .into_iter()
-            .chain(job.context.as_deref().map(context_key))
-        {
-            if self.owners.get(&key).is_some_and(|it| it.latest == job.id) {
-                self.owners.remove(&key);
-            }
+        let is_last = |key: &Digest| self.owners.get(key).is_some_and(|it| it.latest == job.id);
+        if let Some(key) = job.task_key().filter(is_last) {
+            self.owners.remove(&key);
         }
+    }
+
+    /// Makes every later change come after `change`.
+    pub(crate) fn skip_to(&mut self, change: u64) {
+        self.last_change.set(change.max(self.last_change()));
     }
 
     fn unlist(&mut self, job: &JobRow) {

@@ -3,24 +3,25 @@
 //! Only the members that the guard needs are decoded. So half an emoji, or nesting of any depth,
 //! elsewhere in an answer cannot hide its task.
 
-use std::borrow::Cow;
-
 use axum::http::StatusCode;
-use csb_node::{Job, KeptText, Named};
+use csb_node::{Job, Named};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(super) use self::said::Said;
 use crate::guard::gate::{Sighting, State};
 
 mod lenient;
+mod said;
 
 pub(super) const NO_TASK: i64 = -32001;
+const INTERNAL: i64 = -32603;
 
 /// The errors that an agent gives before it has read the message: JSON-RPC's own but for the params
-/// and the internal error, and A2A's for push, a missing extension and the version. Any other may
+/// and the internal error, and A2A's for push, a media type, a missing extension and the version. Any other may
 /// come from the agent's own code, after it has acted.
-const TURNED_AWAY: [i64; 6] = [-32700, -32600, -32601, -32003, -32008, -32009];
+const TURNED_AWAY: [i64; 7] = [-32700, -32600, -32601, -32003, -32005, -32008, -32009];
 
 /// Likewise for HTTP. A 303 is not here, since it says that the request was carried out.
 const TURNED_AWAY_STATUSES: [u16; 15] = [
@@ -69,6 +70,7 @@ struct Item<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Status<'a> {
     state: Value,
+    timestamp: Value,
     message: Option<&'a RawValue>,
 }
 
@@ -112,8 +114,8 @@ impl Answer {
         )
     }
 
-    /// What it says as the first answer to a message, given its HTTP `status`.
-    pub(super) fn to_message(&self, status: StatusCode, said: &mut Said) -> Sighting {
+    /// What it says as the first answer to the message of `job`, given its HTTP `status`.
+    pub(super) fn to_message(&self, job: &Job, status: StatusCode, said: &mut Said) -> Sighting {
         let answered = |what: &dyn std::fmt::Display| format!("the agent answered {what}");
         let state = match self.code() {
             _ if TURNED_AWAY_STATUSES.contains(&status.as_u16()) => {
@@ -124,6 +126,10 @@ impl Answer {
             }
             Some(code) if TURNED_AWAY.contains(&code) => {
                 State::NotActed(answered(&format_args!("with the error {code}")))
+            }
+            // The task may have gone on, and can be asked.
+            Some(INTERNAL) if job.continues() => {
+                State::Unknown(answered(&format_args!("with the error {INTERNAL}")))
             }
             Some(code) => State::Failed(answered(&format_args!("with the error {code}"))),
             None if status.is_client_error() => State::Failed(answered(&status)),
@@ -156,6 +162,18 @@ impl Answer {
             .and_then(|(_, raw)| Some((raw, parse::<Item<'_>>(raw)?)));
         let read = read.map(|(raw, item)| item.sighting(raw, said, is_first));
         read.unwrap_or_else(unreadable)
+    }
+
+    /// Whether it has a task whose history shows the message of `job`.
+    pub(super) fn has_message_of(&self, job: &Job) -> bool {
+        let history = self
+            .item()
+            .and_then(|(_, task)| parse::<Item<'_>>(task)?.history);
+        history
+            .map(verdicts_in)
+            .unwrap_or_default()
+            .iter()
+            .any(|verdict| verdict.is_of(job))
     }
 
     /// What a page of `ListTasks` says of `job`.
@@ -212,6 +230,11 @@ impl Item<'_> {
                 .filter(|_| state.is_final() || state.is_waiting()),
             reply: (is_message && raw.get().len() <= MAX_REPLY_BYTES).then(|| raw.get().into()),
             named: Some(named),
+            mark: self
+                .status
+                .as_ref()
+                .and_then(|status| status.timestamp.as_str())
+                .map(String::from),
             state,
         }
     }
@@ -282,71 +305,6 @@ fn verdicts_in(history: &RawValue) -> Vec<KeptVerdict> {
         .into_iter()
         .filter_map(|it| Some(parse::<Message>(it)?.metadata.verdict))
         .collect()
-}
-
-/// What the agent has said so far, for `memory.keep_text`: its artifacts, and then its last message.
-pub(super) struct Said {
-    is_wanted: bool,
-    artifacts: String,
-    message: String,
-}
-
-impl Said {
-    pub(super) fn new(is_wanted: bool) -> Self {
-        Self {
-            is_wanted,
-            artifacts: String::new(),
-            message: String::new(),
-        }
-    }
-
-    fn take(&mut self, item: &Item<'_>, raw: &RawValue) {
-        if !self.is_wanted {
-            return;
-        }
-        let all: Vec<&RawValue> = item.artifacts.and_then(parse).unwrap_or_default();
-        if !all.is_empty() {
-            self.artifacts.clear();
-        }
-        for artifact in all.into_iter().chain(item.artifact) {
-            if self.artifacts.len() <= KeptText::MAX_BYTES {
-                let is_new = !self.artifacts.is_empty() && item.append != Some(true);
-                self.artifacts.extend(is_new.then_some('\n'));
-                self.artifacts += &text_of(artifact);
-            }
-        }
-        if let Some(status) = &item.status {
-            self.message = status.message.map(text_of).unwrap_or_default();
-        } else if item.parts.is_some() {
-            self.message = text_of(raw);
-        }
-    }
-
-    fn text(&self) -> Option<String> {
-        let lines = [self.artifacts.as_str(), &self.message]
-            .into_iter()
-            .filter(|text| !text.is_empty());
-        self.is_wanted.then(|| Vec::from_iter(lines).join("\n"))
-    }
-}
-
-/// The parts of a message or an artifact, one to a line. A file is only mentioned.
-fn text_of(holder: &RawValue) -> String {
-    #[derive(Deserialize)]
-    struct Part<'a> {
-        text: Option<lenient::Text>,
-        #[serde(borrow)]
-        data: Option<&'a RawValue>,
-    }
-    let parts = parse::<Item<'_>>(holder).and_then(|item| parse::<Vec<Part<'_>>>(item.parts?));
-    let lines = parts
-        .into_iter()
-        .flatten()
-        .map(|part| match (part.text, part.data) {
-            (Some(text), _) => Cow::from(text.0),
-            (_, data) => data.map_or("[file]", RawValue::get).into(),
-        });
-    Vec::from_iter(lines).join("\n")
 }
 
 fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Option<T> {

@@ -5,13 +5,14 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
+use csb_envelope::{Code, Quoted, Refusal};
 use sse_core::MessageEvent;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::answer::Answer;
 use super::events;
-use super::reply::{Reply, Rpc};
+use super::reply::{Fault, Reply, Rpc};
 
 /// How long a caller who has stopped reading is offered a stream's last event.
 const LAST_EVENT: Duration = Duration::from_secs(30);
@@ -71,9 +72,21 @@ impl Caller {
             self.open_stream(HeaderMap::new());
         }
         match self.is_streaming() {
-            true => self.end_stream(event_of(rpc)),
+            true => self.end_stream(rpc.into()),
             false => self.respond(rpc.into_response()),
         }
+    }
+
+    /// Ends a stream of `task` that the agent broke off, so that it does not pass for whole.
+    pub(super) fn break_off(&mut self, task: &str) {
+        let task = Quoted::new(self.reply.alias.as_deref().unwrap_or(task));
+        let reason = format!("the agent's stream broke off, and the task {task} may go on");
+        let refusal = Refusal::new(
+            Code::Unavailable,
+            reason,
+            "Subscribe to it again, or read it with GetTask.",
+        );
+        self.finish(self.reply.error(Fault::Internal, &refusal));
     }
 
     pub(super) fn end_stream(&mut self, last: Event) {
@@ -106,12 +119,5 @@ impl Caller {
             Way::Stream(sender) => sender.closed().await,
             Way::Answered => {}
         }
-    }
-}
-
-pub(super) fn event_of(rpc: Rpc) -> Event {
-    match rpc {
-        Rpc::Result(text) => Event::default().data(text),
-        Rpc::Error(text) => Event::default().event("error").data(text),
     }
 }

@@ -10,7 +10,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use sse_core::{MessageEvent, SseDecoder, SseEvent, SseStream, SseStreamError};
+use sse_core::{MessageEvent, SseDecoder, SseEvent, SseStream};
 use tokio::sync::mpsc;
 
 use super::agent::MAX_ANSWER_BYTES;
@@ -19,23 +19,32 @@ use super::agent::MAX_ANSWER_BYTES;
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 /// The events of an agent's stream.
-pub(super) struct Events(SseStream<BodyDataStream>);
+pub(super) struct Events {
+    events: SseStream<BodyDataStream>,
+    pub(super) has_broken: bool,
+}
 
 impl Events {
     pub(super) fn new(body: Body) -> Self {
         let limit = NonZeroUsize::new(MAX_ANSWER_BYTES).unwrap_or(NonZeroUsize::MIN);
         let mut events = SseStream::with_decoder(SseDecoder::with_limit(limit));
         events.attach(body.into_data_stream());
-        Self(events)
+        Self {
+            events,
+            has_broken: false,
+        }
     }
 
     /// `None` once the stream has ended, broken or passed the size limit. It is safe to cancel.
     pub(super) async fn next(&mut self) -> Option<MessageEvent> {
         loop {
-            match self.0.next().await? {
+            match self.events.next().await? {
                 Ok(SseEvent::Message(event)) => return Some(event),
                 Ok(SseEvent::Retry(_)) => {}
-                Err(SseStreamError::PayloadTooLarge(_) | SseStreamError::Inner(_)) => return None,
+                Err(_) => {
+                    self.has_broken = true;
+                    return None;
+                }
             }
         }
     }
@@ -78,4 +87,11 @@ pub(super) fn open(mut headers: HeaderMap) -> (mpsc::Sender<Event>, Response) {
         )
             .into_response(),
     )
+}
+
+/// A stream of one `event`.
+pub(super) fn only(event: Event) -> Response {
+    let (sender, response) = open(HeaderMap::new());
+    _ = sender.try_send(event);
+    response
 }

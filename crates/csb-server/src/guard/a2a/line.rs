@@ -12,7 +12,7 @@ use axum::http::{Extensions, HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
 use csb_envelope::json::Object;
 use csb_envelope::{Quoted, Refusal};
-use csb_node::{Job, Node, Started};
+use csb_node::{Job, Named, Node, Started};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -20,7 +20,7 @@ use super::agent::{Agent, whole};
 use super::answer::{Answer, NO_TASK, Said};
 use super::events::{self, Events};
 use super::reply::Version;
-use super::route::{Manner, Route, Trimmings};
+use super::route::{self, Manner, Route, Trimmings};
 use crate::guard::gate::{Line, Sighting, State};
 use crate::upstream::Lost;
 
@@ -40,7 +40,7 @@ const MAX_PAGES: usize = 20;
 #[derive(Clone)]
 pub(in crate::guard) struct AgentLine {
     pub(super) agent: Agent,
-    node: Node,
+    pub(super) node: Node,
     pub(super) route: Arc<Route>,
     /// What the layers above the guard put in the caller's request. A restart loses them.
     extensions: Extensions,
@@ -56,7 +56,7 @@ impl Whole {
     pub(super) async fn read(response: Response) -> Result<Self, Lost> {
         let response = whole(response).await?;
         Ok(Self {
-            answer: Answer::read(&String::from_utf8_lossy(response.body())),
+            answer: Answer::read(&encoding_rs::UTF_8.decode(response.body()).0),
             response,
         })
     }
@@ -149,6 +149,12 @@ impl AgentLine {
             .rebuild(call_id, (job, verdict, admitted), manner)
             .map_err(|_| Lost::Unreached)?;
         let mut request = self.request(call, manner == Manner::Stream);
+        if admitted.is_instruction_only() {
+            route::drop_words(
+                request.headers_mut(),
+                &self.agent.profile().await.extensions,
+            );
+        }
         request.extensions_mut().insert(verdict.clone());
         self.agent.post(self.route.version, request).await
     }
@@ -312,7 +318,7 @@ impl AgentLine {
                     Err(why) => return State::Unknown(why).into(),
                 };
                 let Some(page) = page else {
-                    return unknown("does not list its tasks");
+                    return unknown("gives no readable list of its tasks");
                 };
                 if let Some(found) = page.found {
                     return found;
@@ -342,15 +348,32 @@ impl Line for AgentLine {
         let sent =
             async { Whole::read(self.instruct(&json!("csb"), started, manner).await?).await };
         match sent.await {
-            Ok(whole) => self.first_sighting(&whole, &started.job),
+            Ok(whole) => {
+                whole
+                    .answer
+                    .to_message(&started.job, whole.response.status(), &mut self.said())
+            }
             Err(lost) => lost.into(),
         }
     }
 
-    async fn look(&self, task: &str) -> Sighting {
+    async fn look(&self, task: &str, unanswered: Option<&Job>) -> Sighting {
         let mut params = named(task);
-        params.insert("historyLength".into(), 0.into());
-        self.sighting_in(&self.ask(GET, &params).await)
+        params.extend(
+            unanswered
+                .is_none()
+                .then(|| ("historyLength".into(), 0.into())),
+        );
+        let answer = self.ask(GET, &params).await;
+        let has_message = unanswered
+            .zip(answer.as_ref().ok())
+            .is_some_and(|(job, it)| it.has_message_of(job));
+        let mut named = Named::default();
+        named.task = Some(task.into());
+        Sighting {
+            named: has_message.then_some(named),
+            ..self.sighting_in(&answer)
+        }
     }
 
     async fn find(&self, job: &Job) -> Sighting {
@@ -375,29 +398,12 @@ impl Line for AgentLine {
             return sighting;
         }
         // An agent refuses to cancel a task that has ended, without saying how it did.
-        let seen = self.look(task).await;
+        let seen = self.look(task, None).await;
         if seen.state.is_final() || seen.state == State::Absent || sighting.state == State::Absent {
             seen
         } else {
             sighting
         }
-    }
-}
-
-impl AgentLine {
-    /// What the `whole` answer to the message of `job` says.
-    pub(super) fn first_sighting(&self, whole: &Whole, job: &Job) -> Sighting {
-        let mut sighting = whole
-            .answer
-            .to_message(whole.response.status(), &mut self.said());
-        // An answer that comes at once may still show the question from the task's turn before.
-        if sighting.state == State::Asking
-            && job.continues()
-            && self.route.trimmings.wants_answer_at_once()
-        {
-            sighting.state = State::Working;
-        }
-        sighting
     }
 }
 

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use axum::http::header::CONTENT_TYPE;
+use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use csb_envelope::{EXTENSION_URI, Refusal};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+
+use super::events;
 
 /// How to answer one call.
 #[derive(Clone, Debug, Default)]
@@ -66,12 +69,27 @@ pub(super) enum Fault {
 pub(super) enum Rpc {
     Result(String),
     Error(String),
+    /// An error for a stream's caller in A2A 0.3, whose Python client reads no answer but a stream.
+    ErrorEvent(String),
 }
 
 impl IntoResponse for Rpc {
     fn into_response(self) -> Response {
-        let (Self::Result(text) | Self::Error(text)) = self;
-        ([(CONTENT_TYPE, "application/json")], text).into_response()
+        match self {
+            Self::Result(text) | Self::Error(text) => {
+                ([(CONTENT_TYPE, "application/json")], text).into_response()
+            }
+            Self::ErrorEvent(_) => events::only(self.into()),
+        }
+    }
+}
+
+impl From<Rpc> for Event {
+    fn from(rpc: Rpc) -> Self {
+        match rpc {
+            Rpc::Result(text) => Self::default().data(text),
+            Rpc::Error(text) | Rpc::ErrorEvent(text) => Self::default().event("error").data(text),
+        }
     }
 }
 
@@ -84,7 +102,11 @@ impl Reply {
             "metadata": refusal,
         });
         let error = json!({"code": fault as i32, "message": refusal.to_string(), "data": [detail]});
-        Rpc::Error(json!({"jsonrpc": "2.0", "id": self.id, "error": error}).to_string())
+        let text = json!({"jsonrpc": "2.0", "id": self.id, "error": error}).to_string();
+        match self.is_stream && self.version == Version::V03 {
+            true => Rpc::ErrorEvent(text),
+            false => Rpc::Error(text),
+        }
     }
 
     /// The result of a send or an event of a stream, which in 1.0 is `item` under the name of its `kind`.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use csb_envelope::Carrier;
 use csb_envelope::json::Object;
+use csb_envelope::{Carrier, EXTENSION_URI};
 use csb_node::{Admitted, Job, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -144,6 +144,50 @@ impl Route {
                 metadata: &words.metadata,
             },
         })
+    }
+}
+
+/// Leaves no room for a sentence in the `headers` that go with an instruction alone, but for
+/// credentials. `declared` are the extensions in the agent's card, if that is known and has any.
+pub(super) fn drop_words(headers: &mut HeaderMap, declared: &[String]) {
+    let is_declared = |uri: &str| match declared {
+        _ if uri == EXTENSION_URI => true,
+        [] => uri.len() <= 128 && uri.contains(':') && uri.bytes().all(|it| it.is_ascii_graphic()),
+        declared => declared.iter().any(|it| it == uri),
+    };
+    let is_code = |text: &str| {
+        text.len() <= 64
+            && text
+                .chars()
+                .all(|it| it.is_ascii_hexdigit() || ".-".contains(it))
+    };
+    headers.remove("tracestate");
+    for name in [
+        "a2a-extensions",
+        "x-a2a-extensions",
+        "a2a-version",
+        "traceparent",
+    ] {
+        let lists = headers
+            .get_all(name)
+            .iter()
+            .filter_map(|list| list.to_str().ok());
+        let items = lists.flat_map(|list| list.split(',')).map(str::trim);
+        let kept = match name.ends_with("extensions") {
+            true => Vec::from_iter(
+                items
+                    .filter(|uri| is_declared(uri))
+                    .take(declared.len() + 2),
+            ),
+            false => Vec::from_iter(items.filter(|code| is_code(code)).take(1)),
+        };
+        match HeaderValue::try_from(kept.join(", "))
+            .ok()
+            .filter(|value| !value.is_empty())
+        {
+            Some(value) => headers.insert(name, value),
+            None => headers.remove(name),
+        };
     }
 }
 

@@ -182,7 +182,7 @@ impl Sending {
         if job.ending().is_some() || !job.is_accepted() {
             return closing(
                 &visit.verdict().await,
-                job.is_accepted().then_some(&job),
+                Some(&job).filter(|job| job.ends_its_task()),
                 &self.reply,
             );
         }

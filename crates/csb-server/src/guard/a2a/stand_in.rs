@@ -41,6 +41,10 @@ impl StandIn {
             (Status::Duplicate, Some(task)) => {
                 ("rejected", format!("{verdict}. See the task {task}."))
             }
+            (_, Some(_)) => (
+                "rejected",
+                format!("{verdict}. The agent may have done some of it."),
+            ),
             _ => ("rejected", format!("{verdict}. {}", verdict.next_step())),
         };
         let context = reply.context.clone().unwrap_or_else(uuid);
@@ -119,7 +123,7 @@ impl StandIn {
         }
     }
 
-    /// For the last event of a stream of `task`, whose `job` has lost its authority.
+    /// For the last word on `task`, whose `job` has lost its authority.
     pub(super) fn cut(task: &str, job: &Job, verdict: &Verdict, reply: &Reply) -> Self {
         Self {
             id: reply.alias.as_deref().unwrap_or(task).into(),

@@ -15,12 +15,13 @@ use tokio::time::timeout;
 
 use super::answer::Answer;
 use super::call::Operation;
-use super::caller::{Caller, event_of};
+use super::caller::Caller;
 use super::events::{self, Events};
 use super::line::{self, AgentLine, CANCEL, GET, LIST, SUBSCRIBE, Whole};
 use super::reply::{Fault, Reply, Rpc};
 use super::stand_in::StandIn;
 use super::{Gate, Visit};
+use crate::server::Seat;
 use crate::upstream::Lost;
 use crate::{api, blocking};
 
@@ -71,9 +72,11 @@ impl Asking {
         };
         let task = match subject {
             Subject::Job(job) if methods == SUBSCRIBE && job.stage() != Stage::Ended => {
-                return self.subscribe(Err(job)).await;
+                return self.subscribe(Err(job), head).await;
             }
-            Subject::Task(task) if methods == SUBSCRIBE => return self.subscribe(Ok(task)).await,
+            Subject::Task(task) if methods == SUBSCRIBE => {
+                return self.subscribe(Ok(task), head).await;
+            }
             Subject::Task(task) => {
                 params.insert("id".into(), task.into());
                 return self.pass_on(methods, params).await;
@@ -241,10 +244,13 @@ impl Asking {
     }
 
     /// Streams the agent's task, or a job until it has one and then that.
-    async fn subscribe(self, subject: Result<String, Job>) -> Response {
+    async fn subscribe(self, subject: Result<String, Job>, head: &Parts) -> Response {
         let (mut caller, response) = Caller::new(self.reply.clone());
         let lost = self.passed_on(Err(Lost::Broken));
+        // It is kept while the call to the agent is open, which may be a moment longer than the caller stays.
+        let seat = head.extensions.get::<Seat>().cloned();
         tokio::spawn(async move {
+            let _seat = seat;
             let task = match subject {
                 Ok(task) => Some(task),
                 Err(job) => self.await_task(job, &mut caller).await,
@@ -259,9 +265,7 @@ impl Asking {
     async fn await_task(&self, job: Job, caller: &mut Caller) -> Option<String> {
         caller.open_stream(Default::default());
         caller
-            .send(event_of(
-                self.stand_in_for(&job).await.as_answer(&self.reply),
-            ))
+            .send(self.stand_in_for(&job).await.as_answer(&self.reply).into())
             .await;
         let visit = Visit::watching(self.gate.clone(), job);
         tokio::select! {
@@ -296,7 +300,11 @@ impl Asking {
             TIME_LIMIT,
             self.line.call(&self.reply.id, SUBSCRIBE, line::named(task)),
         );
-        let (head, body) = match call.await.unwrap_or(Err(Lost::Broken)) {
+        let answered = tokio::select! {
+            answered = call => answered.unwrap_or(Err(Lost::Broken)),
+            () = caller.hung_up() => return,
+        };
+        let (head, body) = match answered {
             Ok(response) if events::is_stream(response.headers()) => response.into_parts(),
             // The task of a job that waited has ended before the guard could subscribe.
             _ if caller.is_streaming() => return self.end_with_task(task, caller).await,
@@ -314,7 +322,12 @@ impl Asking {
                 event = events.next() => event,
                 () = caller.hung_up() => None,
             };
-            let Some(event) = event else { return };
+            let Some(event) = event else {
+                if events.has_broken {
+                    caller.break_off(task);
+                }
+                return;
+            };
             let answer = Answer::read(&event.data);
             if has_waited && answer.error.is_some() {
                 return self.end_with_task(task, caller).await;

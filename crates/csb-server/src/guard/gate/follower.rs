@@ -122,7 +122,10 @@ impl<L: Line> Visit<L> {
         let room = room.acquire().await;
         let mut sighting = match standing.task() {
             Some(task) if must_stop => line.cancel(task).await,
-            Some(task) => line.look(task).await,
+            Some(task) => {
+                line.look(task, Some(job).filter(|it| !it.is_accepted()))
+                    .await
+            }
             None => line.find(job).await,
         };
         drop(room);
@@ -168,12 +171,14 @@ impl<L: Line> Visit<L> {
         };
         match self.turn().await {
             Ok(Turn::Started(started)) => {
-                self.claim_task(&line).await;
+                if !self.prepare(&line).await {
+                    return;
+                }
                 let sighting = tokio::select! {
                     sighting = line.deliver(&started) => sighting,
                     () = self.out_of_time() => return,
                 };
-                self.record_answer(sighting).await;
+                self.record_answer(sighting, false).await;
             }
             Ok(Turn::Missed) | Err(_) => sleep(OUTAGE_PAUSE).await,
         }
@@ -184,7 +189,8 @@ impl<L: Line> Visit<L> {
 fn trouble_in(sighting: &Sighting) -> Option<String> {
     match &sighting.state {
         State::Unknown(why) => Some(why.clone()),
-        state if state.is_final() || *state == State::Absent || sighting.named.is_some() => None,
+        State::Absent => Some("the agent says that it has no such task".into()),
+        state if state.is_final() || sighting.named.is_some() => None,
         _ => Some("the agent was told to cancel its task, and has not".into()),
     }
 }

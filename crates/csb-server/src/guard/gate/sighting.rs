@@ -8,6 +8,8 @@ pub(in crate::guard) struct Sighting {
     pub(in crate::guard) state: State,
     /// The agent's names for the work, if the answer shows that it took this job's message.
     pub(in crate::guard) named: Option<Named>,
+    /// What tells this status of a task from a later one with the same state, such as its time.
+    pub(in crate::guard) mark: Option<String>,
     /// What was answered, for people. An adapter reads it only under `memory.keep_text`.
     pub(in crate::guard) text: Option<String>,
     /// An answer that the agent keeps in no task, in the adapter's own format.
@@ -53,6 +55,7 @@ impl From<State> for Sighting {
         Self {
             state,
             named: None,
+            mark: None,
             text: None,
             reply: None,
         }

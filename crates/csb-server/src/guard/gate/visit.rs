@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use csb_envelope::{Code, Refusal};
-use csb_node::{Job, Named, Report, Stage, Started, Verdict};
+use csb_envelope::{Code, Refusal, Timestamp};
+use csb_node::{Job, Stage, Started, Verdict};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::watch::{OUTAGE_PAUSE, Standing};
+use super::entry::Entry;
+use super::watch::{Standing, TurnBefore};
 use super::{Gate, Line, Sighting, State};
 
 /// How long past its instruction's expiry a call stays open, for an answer that is on its way.
@@ -17,8 +18,8 @@ const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// How often a call that outlives its job looks at the clock.
 const CLOCK_PERIOD: Duration = Duration::from_millis(250);
 
-/// How many times in a row the agent must deny a task. One of its workers may not have heard of it yet.
-const DENIALS: usize = 3;
+/// How long the agent must go on denying a task. One of its workers may not have heard of it yet.
+const DENIAL_TIME: Duration = Duration::from_secs(20);
 
 /// A view of one job. While one that is [attending](Self::attending) lasts, the job's follower leaves
 /// starting and polling to it, and only cancels.
@@ -27,7 +28,7 @@ pub(in crate::guard) struct Visit<L: Line> {
     channel: watch::Sender<Standing<L>>,
     number: u64,
     is_attending: bool,
-    denials: usize,
+    denied_since: Option<Timestamp>,
 }
 
 /// How a job's wait has ended.
@@ -44,7 +45,7 @@ impl<L: Line> Visit<L> {
             channel,
             number,
             is_attending: false,
-            denials: 0,
+            denied_since: None,
         }
     }
 
@@ -61,6 +62,17 @@ impl<L: Line> Visit<L> {
             .send_modify(|it| (it.visits, it.line) = (it.visits + 1, Some(line)));
         visit.is_attending = true;
         visit
+    }
+
+    /// Another view that keeps the follower from polling, unless there are already `most`.
+    pub(super) fn companion(&self, most: usize) -> Option<Self> {
+        let mut other = Self::of(self.gate.clone(), self.channel.clone(), self.number);
+        other.is_attending = self.channel.send_if_modified(|it| {
+            let has_room = it.visits < most;
+            it.visits += usize::from(has_room);
+            has_room
+        });
+        other.is_attending.then_some(other)
     }
 
     /// Hands the job to its follower.
@@ -83,7 +95,9 @@ impl<L: Line> Visit<L> {
     }
 
     pub(super) fn is_over(&self, standing: &Standing<L>) -> bool {
-        standing.job.stage() == Stage::Ended || standing.job.number() != self.number
+        standing.is_gone
+            || standing.job.stage() == Stage::Ended
+            || standing.job.number() != self.number
     }
 
     /// Like every wait here, it is safe to cancel.
@@ -122,23 +136,50 @@ impl<L: Line> Visit<L> {
         Ok(())
     }
 
-    fn take(&self, job: Option<Job>) {
-        job.into_iter().for_each(|job| _ = self.gate.publish(job));
+    pub(super) fn take(&self, job: Option<Job>) {
+        match job {
+            Some(job) => _ = self.gate.publish(job),
+            None => self.gate.forget(&self.channel),
+        }
     }
 
-    /// Before a message goes to a task that waits for one, claims that task from the jobs in it.
-    /// Work under way stays bound to the instruction that ordered it, whatever is sent after.
-    pub(in crate::guard) async fn claim_task(&self, line: &L) {
+    /// Makes ready to send the job's message. False if the job has lost its authority meanwhile.
+    ///
+    /// A message to a task that waits claims that task from the jobs in it. Work under way stays bound
+    /// to the instruction that ordered it, whatever is sent after.
+    pub(in crate::guard) async fn prepare(&mut self, line: &L) -> bool {
         let job = self.job();
-        if let Some(task) = job.task()
-            && self.gate.jobs_in(task).await.len() > 1
-            && line.look(task).await.state.is_waiting()
-        {
-            _ = self
-                .gate
-                .ask(move |node| node.jobs().claim_task(&job, true))
+        if let Some(task) = job.task() {
+            let before = line.look(task, None).await;
+            self.note_turn(&before);
+            if before.state.is_waiting() && self.gate.jobs_in(task).await.len() > 1 {
+                _ = self
+                    .gate
+                    .ask(move |node| node.jobs().claim_task(&job, true))
+                    .await;
+            }
+        }
+        let may_send = self.job().ending().is_none();
+        if !may_send {
+            self.record(State::NotActed("it lost its authority before it was sent".into()).into())
                 .await;
         }
+        may_send
+    }
+
+    /// Takes in a sighting of a task that the job continues. Returns whether it may only show the
+    /// question from before the job's message, which some agents leave there for a while.
+    fn note_turn(&self, sighting: &Sighting) -> bool {
+        self.channel.send_if_modified(|it| {
+            it.turn_before = match (&it.turn_before, sighting.state.is_waiting()) {
+                _ if !it.job.continues() || sighting.state == State::Working => TurnBefore::Over,
+                (TurnBefore::Unseen, true) => TurnBefore::Waiting(sighting.mark.clone()),
+                (TurnBefore::Waiting(mark), true) if *mark != sighting.mark => TurnBefore::Over,
+                (same, _) => same.clone(),
+            };
+            false
+        });
+        sighting.state == State::Asking && self.channel.borrow().turn_before != TurnBefore::Over
     }
 
     /// Waits until the job has lost its authority.
@@ -172,40 +213,54 @@ impl<L: Line> Visit<L> {
         sleep(LAST_CHANCE).await;
     }
 
-    /// Records the answer to the job's own message, or an event of that answer.
-    pub(in crate::guard) async fn record_answer(&mut self, sighting: Sighting) {
+    /// Records the answer to the job's own message, or an event of that answer. `has_waited` says that
+    /// the agent was asked to answer only once it had done.
+    pub(in crate::guard) async fn record_answer(
+        &mut self,
+        mut sighting: Sighting,
+        has_waited: bool,
+    ) {
         let job = self.job();
-        // Only the message's own answer shows that the agent took it. A poll names the task either way.
         if sighting.named.is_none() && job.continues() && !job.is_accepted() {
             _ = self
                 .gate
                 .ask(move |node| node.jobs().claim_task(&job, false))
                 .await;
         }
+        if self.note_turn(&sighting) && !has_waited {
+            sighting.state = State::Working;
+        }
         self.record(sighting).await;
     }
 
-    /// Records what a poll found. Returns whether the agent has now denied the task for good.
-    pub(in crate::guard) async fn record_poll(&mut self, mut sighting: Sighting) -> bool {
-        let job = self.job();
-        self.denials = if sighting.state == State::Absent {
-            self.denials + 1
-        } else {
-            0
-        };
-        let is_doubted = match sighting.state {
-            State::Absent => self.denials < DENIALS,
-            // Until the agent has taken the message, a question may be from the turn before.
-            State::Asking => !job.is_accepted() && sighting.named.is_none(),
-            _ => false,
-        };
-        if sighting.state == State::Working && sighting.named.is_none() {
-            sighting.named = Some(Named::default());
+    /// Records what a poll, a search or a cancel has found.
+    pub(in crate::guard) async fn record_poll(&mut self, mut sighting: Sighting) {
+        let (Standing { job, seen_task, .. }, now) = (self.standing(), self.gate.node.now());
+        self.denied_since =
+            (sighting.state == State::Absent).then(|| self.denied_since.unwrap_or(now));
+        if !job.continues() && seen_task.is_some() {
+            sighting.named.get_or_insert_default();
         }
-        if !is_doubted && (!job.is_claimed() || job.ends_its_task()) {
-            self.record(sighting).await;
-        }
-        self.denials >= DENIALS
+        // A task that was there before goes its way whether or not this job's message has reached it.
+        let has_message = job.is_accepted() || sighting.named.is_some();
+        let is_stale = self.note_turn(&sighting);
+        sighting.state = match sighting.state {
+            State::Absent
+                if self
+                    .denied_since
+                    .is_some_and(|since| now < since + DENIAL_TIME) =>
+            {
+                return;
+            }
+            _ if job.is_claimed() && !job.ends_its_task() => return,
+            State::Asking if is_stale || !has_message => State::Working,
+            State::Completed if !has_message => {
+                sighting.text = None;
+                State::Failed("its task ended with no sign that the agent took the message".into())
+            }
+            state => state,
+        };
+        self.record(sighting).await;
     }
 
     async fn record(&mut self, sighting: Sighting) {
@@ -229,7 +284,7 @@ impl<L: Line> Visit<L> {
             reply: sighting.reply,
         };
         if entry.named.is_some() || entry.report.is_some() {
-            entry.write(&self.gate).await;
+            entry.write(self).await;
         }
     }
 }
@@ -239,60 +294,3 @@ impl<L: Line> Drop for Visit<L> {
         self.leave();
     }
 }
-
-/// Something that was seen, on its way to the node.
-#[derive(Clone)]
-struct Entry {
-    job: Job,
-    named: Option<Named>,
-    report: Option<Report>,
-    reply: Option<String>,
-}
-
-impl Entry {
-    /// An outage of the store holds up no caller. The entry is then tried again until it is written,
-    /// and meanwhile counts as a visit, so that no follower sees the same again.
-    async fn write<L: Line>(self, gate: &Arc<Gate<L>>) {
-        if self.clone().try_write(gate).await {
-            return;
-        }
-        let mut visit = Visit::watching(gate.clone(), self.job.clone());
-        visit.channel.send_if_modified(|it| {
-            visit.is_attending = it.visits < MAX_UNWRITTEN;
-            it.visits += usize::from(visit.is_attending);
-            visit.is_attending
-        });
-        if visit.is_attending {
-            gate.in_background(async move {
-                sleep(OUTAGE_PAUSE).await;
-                while !self.clone().try_write(&visit.gate).await {
-                    sleep(OUTAGE_PAUSE).await;
-                }
-            });
-        }
-    }
-
-    async fn try_write<L: Line>(self, gate: &Arc<Gate<L>>) -> bool {
-        let Self {
-            job,
-            named,
-            report,
-            reply,
-        } = self;
-        let written = gate.ask(move |node| match (report, &named) {
-            (Some(report), named) => {
-                node.jobs()
-                    .finish(&job, named.as_ref(), report, reply.as_deref())
-            }
-            (None, Some(named)) => node.jobs().accept(&job, named),
-            (None, None) => Ok(None),
-        });
-        written
-            .await
-            .map(|job| job.map(|job| gate.publish(job)))
-            .is_ok()
-    }
-}
-
-/// The most entries of one job that wait for the store. A follower can learn any later one again.
-const MAX_UNWRITTEN: usize = 4;

@@ -29,6 +29,19 @@ pub(super) struct Standing<L> {
     pub(super) seen_task: Option<String>,
     /// Whether it has expired while the store was down.
     pub(super) is_overdue: bool,
+    /// Whether the store no longer has it, as after a forced restore.
+    pub(super) is_gone: bool,
+    pub(super) turn_before: TurnBefore,
+}
+
+/// What is known of the question that a job's task had before the job's message came.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum TurnBefore {
+    Unseen,
+    /// The task waited, with a status of this mark.
+    Waiting(Option<String>),
+    /// The task has moved on from it.
+    Over,
 }
 
 impl<L> Standing<L> {
@@ -77,6 +90,7 @@ impl<L: Line> Gate<L> {
             match next {
                 Ok(next) => seen = Some(next),
                 Err(_) => {
+                    seen = None;
                     self.mark_overdue();
                     sleep(OUTAGE_PAUSE).await;
                 }
@@ -163,6 +177,8 @@ impl<L: Line> Gate<L> {
                 line: None,
                 seen_task: None,
                 is_overdue: false,
+                is_gone: false,
+                turn_before: TurnBefore::Unseen,
             })
         };
         match known {
@@ -195,6 +211,15 @@ impl<L: Line> Gate<L> {
                 channel
             }
         }
+    }
+
+    /// Lets go of a job that the store no longer has.
+    pub(super) fn forget(&self, channel: &watch::Sender<Standing<L>>) {
+        self.watched
+            .lock()
+            .jobs
+            .retain(|_, known| !known.same_channel(channel));
+        channel.send_modify(|it| it.is_gone = true);
     }
 
     /// Gives the job whose stop ends `task`, once there is one.

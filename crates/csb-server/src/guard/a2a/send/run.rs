@@ -28,6 +28,9 @@ const OUTCOME_HEADER: &str = "csb-outcome";
 /// How long a stream that breaks off waits to hear whether another replica's cancel has cut it.
 const NEWS_TIME: Duration = Duration::from_millis(300);
 
+/// How long a blocking caller waits while the agent says nothing of its task.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// The errors with which an agent says that it has no `GetTask`.
 const CANNOT_BE_ASKED: [i64; 2] = [-32601, -32004];
 
@@ -53,7 +56,12 @@ impl Run<'_> {
             }
             false => Manner::AtOnce,
         };
-        self.visit.claim_task(line).await;
+        if !self.visit.prepare(line).await {
+            let verdict = self.visit.verdict().await;
+            return self
+                .caller
+                .finish(closing(&verdict, None, &self.caller.reply));
+        }
         let call_id = self.caller.reply.id.clone();
         // The message is freed once it is sent, however long the answer then takes.
         let answered = self.guarded(async move {
@@ -95,8 +103,12 @@ impl Run<'_> {
     async fn tell_of_stop(&mut self) {
         let verdict = &self.visit.verdict().await;
         let (job, reply) = (self.visit.job(), &self.caller.reply);
-        let last = match job.task().filter(|_| job.is_accepted() && reply.is_stream) {
-            Some(task) => StandIn::cut(task, &job, verdict, reply).as_update(reply),
+        let last = match job
+            .task()
+            .map(|task| StandIn::cut(task, &job, verdict, reply))
+        {
+            Some(task) if job.is_accepted() && reply.is_stream => task.as_update(reply),
+            Some(task) => task.as_answer(reply),
             None => closing(verdict, Some(&job), reply),
         };
         self.caller.finish(last);
@@ -108,21 +120,27 @@ impl Run<'_> {
             State::NotActed(why) => not_acted(why),
             _ => may_have_acted("the agent gave no whole answer"),
         };
-        self.visit.record_answer(sighting).await;
+        self.visit.record_answer(sighting, false).await;
         self.caller
             .finish(self.caller.reply.error(Fault::Internal, &refusal));
     }
 
     /// Records a whole answer, and then gives it to the caller.
     async fn pass_on(&mut self, whole: Whole, manner: Manner) {
-        let sighting = self.line.first_sighting(&whole, &self.visit.job());
+        let sighting = (whole.answer).to_message(
+            &self.visit.job(),
+            whole.response.status(),
+            &mut self.line.said(),
+        );
         let (state, task) = (
             sighting.state.clone(),
             sighting.named.as_ref().and_then(|it| it.task.clone()),
         );
-        self.visit.record_answer(sighting).await;
-        let must_wait =
-            manner == Manner::AtOnce && !self.line.route.trimmings.wants_answer_at_once();
+        let is_blocking = !self.line.route.trimmings.wants_answer_at_once();
+        self.visit
+            .record_answer(sighting, is_blocking && manner == Manner::AsAsked)
+            .await;
+        let must_wait = is_blocking && manner == Manner::AtOnce;
         if let Some(task) = task.filter(|_| must_wait && state == State::Working)
             && let Some(last) = self.await_end(&task).await
         {
@@ -178,10 +196,10 @@ impl Run<'_> {
     }
 
     /// Waits for the end of `task`, as its caller's own call would have. `None` if the caller has
-    /// left or has been told of a stop, or if the agent cannot be asked.
+    /// left or has been told of a stop.
     async fn await_end(&mut self, task: &str) -> Option<Rpc> {
         let (line, began, mut subscribes) = (self.line, Instant::now(), true);
-        let mut params = line::named(task);
+        let (mut params, mut failing_since) = (line::named(task), None);
         params.extend(
             line.route
                 .trimmings
@@ -193,28 +211,29 @@ impl Run<'_> {
             let answer = self.with_caller(line.ask(GET, &params)).await?;
             let sighting = line.sighting_in(&answer);
             let is_over = sighting.state.is_final() || sighting.state.is_waiting();
-            let is_denied = self.visit.record_poll(sighting).await;
+            let trouble = match &sighting.state {
+                State::Absent => Some("the agent says that it has no such task".to_owned()),
+                State::Unknown(why) => Some(why.clone()),
+                _ => None,
+            };
+            self.visit.record_poll(sighting).await;
             // A cancel by the guard may be what has ended it, and the caller must then hear why.
             self.with_caller(async {}).await?;
-            let reply = &self.caller.reply;
-            match answer.as_ref().ok() {
-                Some(answer) if is_over => {
-                    return Some(reply.wrapped("task", answer.item()?.1.get()));
-                }
-                Some(answer)
-                    if answer
-                        .code()
-                        .is_some_and(|code| CANNOT_BE_ASKED.contains(&code)) =>
-                {
-                    return None;
-                }
-                _ if is_denied => {
-                    return Some(reply.error(
-                        Fault::Internal,
-                        &may_have_acted("the agent has lost the task"),
-                    ));
-                }
-                _ => {}
+            let (reply, now, answer) = (
+                &self.caller.reply,
+                line.node.now(),
+                answer.unwrap_or_default(),
+            );
+            if is_over {
+                return Some(reply.wrapped("task", answer.item()?.1.get()));
+            }
+            failing_since = trouble.as_ref().map(|_| failing_since.unwrap_or(now));
+            let is_hopeless = answer
+                .code()
+                .is_some_and(|code| CANNOT_BE_ASKED.contains(&code))
+                || failing_since.is_some_and(|since| since + PATIENCE <= now);
+            if let Some(why) = trouble.filter(|_| is_hopeless) {
+                return Some(reply.error(Fault::Internal, &cannot_follow(task, &why)));
             }
             // A subscription tells of the end at once. Polls go on beside it, in case it missed that.
             let pause = |least, share: u32, most| {
@@ -255,23 +274,25 @@ impl Run<'_> {
             let answer = Answer::read(&event.data);
             let mut sighting = match is_named {
                 true => answer.about_task(&mut said),
-                false => answer.to_message(StatusCode::OK, &mut said),
+                false => answer.to_message(&self.visit.job(), StatusCode::OK, &mut said),
             };
             is_named |= sighting.named.is_some();
             let event = self.caller.relayed(&event, &answer);
             if sighting.state.is_final() {
-                self.visit.record_answer(sighting).await;
+                self.visit.record_answer(sighting, false).await;
                 self.with_caller(async {}).await;
                 return self.caller.end_stream(event);
             }
             if !matches!(sighting.state, State::Unknown(_)) {
-                // A question counts only as the stream's last word, since the first may be from the turn before.
                 last = Sighting {
                     named: None,
                     ..sighting.clone()
                 };
-                sighting.state = State::Working;
-                self.visit.record_answer(sighting).await;
+                // A question counts only as the stream's last word, since the agent may yet go on by itself.
+                if sighting.state == State::Asking {
+                    sighting.state = State::AwaitingAuth;
+                }
+                self.visit.record_answer(sighting, false).await;
             }
             tokio::select! {
                 biased;
@@ -283,11 +304,27 @@ impl Run<'_> {
         if !last.state.is_waiting() {
             self.with_caller(sleep(NEWS_TIME)).await;
         }
-        self.visit.record_answer(last).await;
-        if !is_named {
-            self.give_up(Lost::Broken).await;
+        self.visit.record_answer(last, false).await;
+        match self.visit.job().task() {
+            _ if !is_named => self.give_up(Lost::Broken).await,
+            Some(task) if events.has_broken => self.caller.break_off(task),
+            _ => {}
         }
     }
+}
+
+fn cannot_follow(task: &str, why: &str) -> Refusal {
+    tracing::warn!(
+        "cannot follow a blocking call's task, since {why}; if GetTask never works, see --danger-keep-calls-blocking"
+    );
+    Refusal::new(
+        Code::Unavailable,
+        format!(
+            "the agent began the task {}, and may have acted, but {why}",
+            Quoted::new(task)
+        ),
+        "Ask for that task later. If the agent's GetTask never works, have the operator give `--danger-keep-calls-blocking`.",
+    )
 }
 
 fn not_acted(why: &str) -> Refusal {
