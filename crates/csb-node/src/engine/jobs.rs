@@ -26,6 +26,13 @@ use crate::engine::state::jobs::{JobRow, Stage};
 use crate::engine::state::task::Task;
 use crate::engine::verdict::{Status, Verdict};
 
+/// A job that has been started after its wait.
+pub(crate) struct Begun {
+    pub(crate) task: Task,
+    pub(crate) job: Job,
+    pub(crate) message: Option<Arc<str>>,
+}
+
 impl State {
     /// Makes a guard's own checks. Gives the job to open, unless the instruction is only noted.
     pub(super) fn check_job(
@@ -147,12 +154,12 @@ impl Engine<'_> {
         self.run_job(job, task).0
     }
 
-    /// Starts a job whose wait is over. Gives its task and its kept message, unless the agent does not get it.
+    /// Starts a job whose wait is over. `None` if the agent does not get it.
     pub(crate) fn start_job(
         &mut self,
         job: &Job,
         intake: &Intake,
-    ) -> Result<Option<(Task, Job, Option<Arc<str>>)>, Refusal> {
+    ) -> Result<Option<Begun>, Refusal> {
         if self.state.current_job(job)?.stage != Stage::Ready {
             return Ok(None);
         }
@@ -177,7 +184,7 @@ impl Engine<'_> {
         task.withholds_text = intake.withholds_text(&task);
         let message = self.state.contents.get(task.id);
         let (task, job) = self.run_job(job, task);
-        Ok(Some((task, job, message)))
+        Ok(Some(Begun { task, job, message }))
     }
 
     /// Ends a job that has not been started, at the wish of its chain.

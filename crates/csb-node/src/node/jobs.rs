@@ -6,6 +6,7 @@ use csb_envelope::{Code, Envelope, InstructionId, Part};
 
 use crate::engine::intake::{Guarded, Intake, Submission};
 use crate::engine::job::{Job, Named, Owner};
+use crate::engine::jobs::Begun;
 use crate::engine::report::Report;
 use crate::engine::request::Request;
 use crate::engine::state::jobs::{Stage, task_key};
@@ -87,7 +88,7 @@ impl Jobs<'_> {
         let started = self
             .0
             .write_by_current_config(|engine| engine.start_job(job, intake));
-        let Some((task, job, message)) = unless_too_late(started)?.flatten() else {
+        let Some(Begun { task, job, message }) = unless_too_late(started)?.flatten() else {
             return Ok(None);
         };
         let parts = message

@@ -88,33 +88,34 @@ fn an_end_that_a_reader_sees_first_is_recorded_before_it_is_told() {
 
 #[test]
 fn a_blocking_caller_gets_the_whole_task_once_it_has_ended() {
-    for carrier in [Carrier::A2a10, Carrier::A2a03] {
-        for subscribes in [true, false] {
-            let world = World::proxy();
-            let is_subscription = |call: &Value| {
-                call["method"] == "SubscribeToTask" || call["method"] == "tasks/resubscribe"
-            };
-            world.agent.intercept(move |_, call| {
-                (is_subscription(call) && !subscribes).then(|| error(call, -32004))
-            });
-            let call = world.sign(world.order("working").with_carrier(carrier));
-            let answer = thread::scope(|scope| {
-                let caller = scope.spawn(|| world.call(&call));
-                until(|| world.agent.calls().iter().any(is_subscription));
-                world.agent.finish();
-                caller.join().unwrap()
-            });
-            let task = if carrier == Carrier::A2a10 {
-                &answer["result"]["task"]
-            } else {
-                &answer["result"]
-            };
-            assert_eq!(
-                (&answer["id"], &task["artifacts"][0]["parts"][0]["text"]),
-                (&call["id"], &json!("The work"))
-            );
-            assert_eq!(world.story(), [Admitted, Started, Completed]);
-        }
+    for (carrier, subscribes) in [
+        (Carrier::A2a10, true),
+        (Carrier::A2a10, false),
+        (Carrier::A2a03, true),
+    ] {
+        let world = World::proxy();
+        let is_subscription = |call: &Value| call["method"] == "SubscribeToTask";
+        world.agent.intercept(move |_, call| {
+            (is_subscription(call) && !subscribes).then(|| error(call, -32004))
+        });
+        let call = world.sign(world.order("working").with_carrier(carrier));
+        let answer = thread::scope(|scope| {
+            let caller = scope.spawn(|| world.call(&call));
+            until(|| world.agent.calls().len() > 2);
+            world.agent.finish();
+            caller.join().unwrap()
+        });
+        let task = if carrier == Carrier::A2a10 {
+            &answer["result"]["task"]
+        } else {
+            &answer["result"]
+        };
+        assert_eq!(
+            (&answer["id"], &task["artifacts"][0]["parts"][0]["text"]),
+            (&call["id"], &json!("The work"))
+        );
+        assert_eq!(world.story(), [Admitted, Started, Completed]);
+        assert!(!world.agent.was_asked("tasks/resubscribe"));
     }
 }
 

@@ -18,6 +18,9 @@ use super::agent::MAX_ANSWER_BYTES;
 /// Proxies cut a stream that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
+/// How long a stream that ends early waits to hear whether another replica's cancel has cut it.
+pub(super) const NEWS_TIME: Duration = Duration::from_millis(300);
+
 /// The events of an agent's stream.
 pub(super) struct Events {
     events: SseStream<BodyDataStream>,

@@ -24,6 +24,8 @@ use super::route::{self, Manner, Route, Trimmings};
 use crate::guard::gate::{Line, Sighting, State};
 use crate::upstream::Lost;
 
+mod search;
+
 pub(super) const GET: [&str; 2] = ["tasks/get", "GetTask"];
 pub(super) const CANCEL: [&str; 2] = ["tasks/cancel", "CancelTask"];
 pub(super) const SUBSCRIBE: [&str; 2] = ["tasks/resubscribe", "SubscribeToTask"];
@@ -33,9 +35,6 @@ const VERSION_HEADER: &str = "a2a-version";
 
 /// How long the agent may take over one of the guard's own calls.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-
-/// How many pages of running tasks are searched for a lost one.
-const MAX_PAGES: usize = 20;
 
 #[derive(Clone)]
 pub(in crate::guard) struct AgentLine {
@@ -276,6 +275,10 @@ impl AgentLine {
 
     /// Waits until a subscription shows that `task` is no longer working. False if the agent gives none.
     pub(super) async fn until_settled(&self, task: &str) -> bool {
+        // An agent on the Python SDK for 0.3 freezes if it cancels a task whose subscriber has left.
+        if self.route.version == Version::V03 {
+            return false;
+        }
         let response = self.call(&json!("csb"), SUBSCRIBE, named(task)).await;
         let Some(stream) = response.ok().filter(|it| events::is_stream(it.headers())) else {
             return false;
@@ -288,52 +291,6 @@ impl AgentLine {
             }
         }
         false
-    }
-
-    /// Searches the list of tasks with these `credentials`. The verdict in a task's history shows whose it is.
-    async fn search(&self, job: &Job, credentials: Option<&HeaderMap>) -> Sighting {
-        const RUNNING: [&str; 3] = [
-            "TASK_STATE_SUBMITTED",
-            "TASK_STATE_AUTH_REQUIRED",
-            "TASK_STATE_WORKING",
-        ];
-        let unknown = |why: &str| {
-            State::Unknown(format!("the agent has named no task for it, and {why}")).into()
-        };
-        let mut is_conclusive = true;
-        // The newest tasks come first, so one page has a task that has only just ended.
-        for (status, pages) in [(None, 1)]
-            .into_iter()
-            .chain(RUNNING.map(|it| (Some(it), MAX_PAGES)))
-        {
-            let mut params = Object::from_iter([("pageSize".into(), json!(50))]);
-            params.extend(status.map(|status| ("status".into(), json!(status))));
-            params.extend(
-                job.context()
-                    .map(|context| ("contextId".into(), json!(context))),
-            );
-            for left in (0..pages).rev() {
-                let page = match self.ask_as(credentials, LIST, &params).await {
-                    Ok(answer) => answer.search(job, &mut self.said()),
-                    Err(why) => return State::Unknown(why).into(),
-                };
-                let Some(page) = page else {
-                    return unknown("gives no readable list of its tasks");
-                };
-                if let Some(found) = page.found {
-                    return found;
-                }
-                is_conclusive &=
-                    !page.has_unknown_work && (page.next.is_none() || left > 0 || status.is_none());
-                let Some(next) = page.next else { break };
-                params.insert("pageToken".into(), next.into());
-            }
-        }
-        if is_conclusive {
-            State::Absent.into()
-        } else {
-            unknown("runs some that may be it")
-        }
     }
 }
 

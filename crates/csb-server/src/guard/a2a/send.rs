@@ -149,7 +149,7 @@ impl Sending {
         // A start is never cancelled, since the job would then count as sent.
         let outcome = match is_due {
             Some(()) => match visit.turn().await {
-                Ok(Turn::Started(started)) => return Some(started),
+                Ok(Turn::Started(started)) => return Some(*started),
                 Ok(Turn::Missed) => {
                     self.unless_interrupted(caller, self.outcome_elsewhere(visit))
                         .await

@@ -13,26 +13,21 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::answer::Answer;
+use super::Gate;
 use super::call::Operation;
-use super::caller::Caller;
-use super::events::{self, Events};
 use super::line::{self, AgentLine, CANCEL, GET, LIST, SUBSCRIBE, Whole};
 use super::reply::{Fault, Reply, Rpc};
 use super::stand_in::StandIn;
-use super::{Gate, Visit};
-use crate::server::Seat;
 use crate::upstream::Lost;
 use crate::{api, blocking};
+
+mod subscription;
 
 /// Carries the bearer token, because `Authorization` may be the agent's own.
 const TOKEN_HEADER: &str = "csb-authorization";
 
 /// How long the agent may take over a caller's question.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-
-/// How long a subscription that breaks off waits to hear whether another replica's cancel has cut it.
-const NEWS_TIME: Duration = Duration::from_millis(300);
 
 /// One call that sends no message.
 pub(super) struct Asking {
@@ -240,115 +235,6 @@ impl Asking {
         match answer.item().filter(|_| self.reply.alias.is_some()) {
             Some((_, task)) => self.reply.bare(&self.reply.as_known(task)).into_response(),
             None => response.map(Body::from),
-        }
-    }
-
-    /// Streams the agent's task, or a job until it has one and then that.
-    async fn subscribe(self, subject: Result<String, Job>, head: &Parts) -> Response {
-        let (mut caller, response) = Caller::new(self.reply.clone());
-        let lost = self.passed_on(Err(Lost::Broken));
-        // It is kept while the call to the agent is open, which may be a moment longer than the caller stays.
-        let seat = head.extensions.get::<Seat>().cloned();
-        tokio::spawn(async move {
-            let _seat = seat;
-            let task = match subject {
-                Ok(task) => Some(task),
-                Err(job) => self.await_task(job, &mut caller).await,
-            };
-            if let Some(task) = task {
-                self.relay(&task, &mut caller).await;
-            }
-        });
-        response.await.unwrap_or(lost)
-    }
-
-    async fn await_task(&self, job: Job, caller: &mut Caller) -> Option<String> {
-        caller.open_stream(Default::default());
-        caller
-            .send(self.stand_in_for(&job).await.as_answer(&self.reply).into())
-            .await;
-        let visit = Visit::watching(self.gate.clone(), job);
-        tokio::select! {
-            () = visit.until_over_or(|job| job.is_accepted() || job.ending().is_some()) => {}
-            _ = self.gate.surroundings.stopping.run_until_cancelled(caller.hung_up()) => return None,
-        }
-        let job = visit.job();
-        let task = self.task_of(&job).await;
-        if task.is_none() {
-            caller.finish(self.stand_in_for(&job).await.as_update(&self.reply));
-        }
-        task
-    }
-
-    async fn relay(&self, task: &str, caller: &mut Caller) {
-        let mut stop = std::pin::pin!(self.gate.stop_of(task));
-        let stopped = tokio::select! {
-            biased;
-            () = self.relay_events(task, caller) => timeout(NEWS_TIME, stop).await.ok(),
-            job = &mut stop => Some(job),
-        };
-        if let Some(job) = stopped {
-            caller.finish(
-                StandIn::cut(task, &job, &StandIn::bare_verdict(&job), &self.reply)
-                    .as_update(&self.reply),
-            );
-        }
-    }
-
-    async fn relay_events(&self, task: &str, caller: &mut Caller) {
-        let call = timeout(
-            TIME_LIMIT,
-            self.line.call(&self.reply.id, SUBSCRIBE, line::named(task)),
-        );
-        let answered = tokio::select! {
-            answered = call => answered.unwrap_or(Err(Lost::Broken)),
-            () = caller.hung_up() => return,
-        };
-        let (head, body) = match answered {
-            Ok(response) if events::is_stream(response.headers()) => response.into_parts(),
-            // The task of a job that waited has ended before the guard could subscribe.
-            _ if caller.is_streaming() => return self.end_with_task(task, caller).await,
-            Ok(response) => {
-                let whole = timeout(TIME_LIMIT, Whole::read(response)).await;
-                return caller.respond(self.passed_on(whole.unwrap_or(Err(Lost::Broken))));
-            }
-            Err(lost) => return caller.respond(self.passed_on(Err(lost))),
-        };
-        let has_waited = caller.is_streaming();
-        caller.open_stream(head.headers);
-        let mut events = Events::new(body);
-        loop {
-            let event = tokio::select! {
-                event = events.next() => event,
-                () = caller.hung_up() => None,
-            };
-            let Some(event) = event else {
-                if events.has_broken {
-                    caller.break_off(task);
-                }
-                return;
-            };
-            let answer = Answer::read(&event.data);
-            if has_waited && answer.error.is_some() {
-                return self.end_with_task(task, caller).await;
-            }
-            let event = caller.relayed(&event, &answer);
-            if answer.state().is_final() {
-                self.gate.record_end_of(task, &self.line).await;
-                return caller.end_stream(event);
-            }
-            caller.send(event).await;
-        }
-    }
-
-    async fn end_with_task(&self, task: &str, caller: &mut Caller) {
-        let answer = self
-            .line
-            .ask(GET, &line::named(task))
-            .await
-            .unwrap_or_default();
-        if let Some((kind, item)) = answer.item() {
-            caller.finish(self.reply.wrapped(kind, &self.reply.as_known(item)));
         }
     }
 

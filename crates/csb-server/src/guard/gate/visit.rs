@@ -33,7 +33,7 @@ pub(in crate::guard) struct Visit<L: Line> {
 
 /// How a job's wait has ended.
 pub(in crate::guard) enum Turn {
-    Started(Started),
+    Started(Box<Started>),
     /// It has ended, or another replica has started it.
     Missed,
 }
@@ -123,7 +123,7 @@ impl<L: Line> Visit<L> {
         match started {
             Some(started) => {
                 self.gate.publish(started.job.clone());
-                Ok(Turn::Started(started))
+                Ok(Turn::Started(started.into()))
             }
             None => self.refresh().await.map(|()| Turn::Missed),
         }

@@ -14,7 +14,7 @@ use super::{closing, may_have_acted};
 use crate::guard::a2a::Visit;
 use crate::guard::a2a::answer::Answer;
 use crate::guard::a2a::caller::Caller;
-use crate::guard::a2a::events::{self, Events};
+use crate::guard::a2a::events::{self, Events, NEWS_TIME};
 use crate::guard::a2a::line::{self, AgentLine, GET, Whole};
 use crate::guard::a2a::reply::{Fault, Rpc};
 use crate::guard::a2a::route::Manner;
@@ -24,9 +24,6 @@ use crate::upstream::Lost;
 
 /// On an answer that is the agent's own, it says that the instruction may be sent again.
 const OUTCOME_HEADER: &str = "csb-outcome";
-
-/// How long a stream that breaks off waits to hear whether another replica's cancel has cut it.
-const NEWS_TIME: Duration = Duration::from_millis(300);
 
 /// How long a blocking caller waits while the agent says nothing of its task.
 const PATIENCE: Duration = Duration::from_secs(10);
