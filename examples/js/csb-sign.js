@@ -104,7 +104,8 @@ export async function loadSigner(files) {
       const all = { ...(await headers(executor)), ...args.options?.serviceParameters };
       // The SDK has already given the caller's own extensions the header of its version.
       const name = all["A2A-Version"]?.startsWith("0.") ? "X-A2A-Extensions" : "A2A-Extensions";
-      all[name] = [...new Set([...(all[name]?.split(",") ?? []), EXTENSION])].join(",");
+      const uris = new Set([...(all[name]?.split(",") ?? []), EXTENSION]);
+      all[name] = all["A2A-Extensions"] = [...uris].join(",");
       args.options = { ...args.options, serviceParameters: all };
     },
     async after() {},
