@@ -1,7 +1,6 @@
 //! `csb serve` under load, while it is killed and while its disk is full. `.ci/crashes` runs these.
 
 mod commands;
-mod guard;
 mod load;
 
 use std::fs::{self, File};
@@ -52,6 +51,12 @@ fn two_hundred_kills_lose_nothing_and_admit_nothing_twice() {
         "{answers} answers, {cut_off} calls cut off, {with_pages} kills of a store with pages"
     );
     assert!(with_pages > 0);
+}
+
+#[test]
+#[ignore = "slow; .ci/crashes runs it"]
+fn a_killed_guard_cancels_every_revoked_task_and_runs_none_twice() {
+    crate::killed_guards::check(40, |_| {});
 }
 
 /// Has the clients call until the server is gone, and returns how many calls got no answer.

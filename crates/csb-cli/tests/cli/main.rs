@@ -14,6 +14,7 @@ mod guarding;
 mod input;
 mod inspecting;
 mod keys;
+mod killed_guards;
 mod legacy;
 mod limits;
 mod mistakes;

@@ -7,6 +7,17 @@ use crate::world::{Run, World, outcome};
 
 #[test]
 #[ignore = "needs .ci/postgres"]
+fn killed_guards_cancel_every_revoked_task_and_run_none_twice() {
+    let schema = format!("guards_{}", std::process::id());
+    crate::killed_guards::check(10, |home| {
+        home.json(&format!(
+            "database move --url-env CSB_TEST_POSTGRES_URL --schema {schema}"
+        ));
+    });
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
 fn a_moved_home_goes_on_and_holds_no_password() {
     let (_world, origin, agent, executor) = World::with_trio();
     let chain = origin.grant(&agent, "");

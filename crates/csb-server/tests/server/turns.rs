@@ -34,7 +34,14 @@ fn revoking_a_blocking_follow_up_cancels_its_task_and_cuts_its_streams() {
         let caller = scope.spawn(|| world.call(&world.sign(follow_up(&world, "stuck"))));
         until(|| world.agent.times_asked("SendMessage") == 2);
         world.revoke();
-        assert_eq!(verdict(&caller.join().unwrap())["code"], "revoked");
+        let answer = caller.join().unwrap();
+        assert_eq!(
+            (
+                &verdict(&answer)["code"],
+                &answer["result"]["task"]["contextId"]
+            ),
+            (&json!("revoked"), &json!("c1"))
+        );
     });
     until(|| world.story().ends_with(&[Started, Stopped, Stopped]));
     assert!(world.agent.was_asked("CancelTask"));

@@ -112,7 +112,10 @@ impl State {
                 "Wait for the task to answer them.",
             ));
         }
-        Ok(Named { task, context })
+        Ok(Named {
+            task,
+            context: context.or(context_of_task),
+        })
     }
 
     /// Notes that `job` is in its task and its conversation. It owns a conversation that nobody did,

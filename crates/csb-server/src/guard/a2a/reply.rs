@@ -87,8 +87,9 @@ impl IntoResponse for Rpc {
 impl From<Rpc> for Event {
     fn from(rpc: Rpc) -> Self {
         match rpc {
-            Rpc::Result(text) => Self::default().data(text),
-            Rpc::Error(text) | Rpc::ErrorEvent(text) => Self::default().event("error").data(text),
+            // Clients of 0.3 know an error by its data alone.
+            Rpc::Result(text) | Rpc::ErrorEvent(text) => Self::default().data(text),
+            Rpc::Error(text) => Self::default().event("error").data(text),
         }
     }
 }

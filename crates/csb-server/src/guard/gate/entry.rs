@@ -21,9 +21,13 @@ impl Entry {
     /// An outage holds up no caller. The entry is then tried again until it is written, and meanwhile
     /// counts as a visit, so that no follower sees the same again.
     pub(super) async fn write<L: Line>(self, visit: &Visit<L>) {
-        if !self.try_write(visit).await
-            && let Some(waiting) = visit.companion(MAX_UNWRITTEN)
-        {
+        if self.try_write(visit).await {
+            return;
+        }
+        if let Some(task) = self.named.as_ref().and_then(|named| named.task.clone()) {
+            visit.remember_task(task);
+        }
+        if let Some(waiting) = visit.companion(MAX_UNWRITTEN) {
             visit.gate.in_background(async move {
                 sleep(OUTAGE_PAUSE).await;
                 while !self.try_write(&waiting).await {

@@ -17,6 +17,10 @@ const HEAD_START: Duration = Duration::from_secs(1);
 /// for it may be open, to an agent that has yet to make the task.
 const LISTING_DELAY: Duration = Duration::from_secs(60);
 
+/// How long a stopped job's lost task is searched for every few seconds. A search takes several calls,
+/// and at some agents can never succeed, so after that it comes once a minute.
+const EAGER_SEARCH: Duration = Duration::from_secs(600);
+
 /// What a job needs of its follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Duty {
@@ -38,7 +42,7 @@ impl Duty {
             Self::Start if is_first && came_here => return Duration::ZERO,
             Self::Wait if !is_first => return Duration::from_secs(60),
             Self::Cancel => (100, 5),
-            Self::FindToCancel => (250, 60),
+            Self::FindToCancel if age < EAGER_SEARCH => (250, 5),
             _ if is_first && !came_here => return HEAD_START,
             Self::Poll => (250, 5),
             _ => (1000, 60),

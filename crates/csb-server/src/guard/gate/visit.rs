@@ -64,6 +64,11 @@ impl<L: Line> Visit<L> {
         visit
     }
 
+    /// Lets the follower use a `task` that the store could not take.
+    pub(super) fn remember_task(&self, task: String) {
+        self.channel.send_modify(|it| it.seen_task = Some(task));
+    }
+
     /// Another view that keeps the follower from polling, unless there are already `most`.
     pub(super) fn companion(&self, most: usize) -> Option<Self> {
         let mut other = Self::of(self.gate.clone(), self.channel.clone(), self.number);
@@ -274,8 +279,6 @@ impl<L: Line> Visit<L> {
         let mut named = sighting.named.filter(|_| !standing.job.is_accepted());
         if let Some(named) = &mut named {
             named.task = named.task.take().or(standing.seen_task);
-            self.channel
-                .send_modify(|it| it.seen_task.clone_from(&named.task));
         }
         let entry = Entry {
             job: standing.job,

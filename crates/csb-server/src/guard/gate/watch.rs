@@ -25,7 +25,7 @@ pub(super) struct Standing<L> {
     pub(super) visits: usize,
     /// The line of the call that brought it, which may hold more than its stored route.
     pub(super) line: Option<L>,
-    /// Its task, as soon as that is seen, which is before it is stored.
+    /// Its task, if that was seen while the store was down.
     pub(super) seen_task: Option<String>,
     /// Whether it has expired while the store was down.
     pub(super) is_overdue: bool,

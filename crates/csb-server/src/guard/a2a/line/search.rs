@@ -19,10 +19,9 @@ impl AgentLine {
             "TASK_STATE_AUTH_REQUIRED",
             "TASK_STATE_WORKING",
         ];
-        let unknown = |why: &str| {
-            State::Unknown(format!("the agent has named no task for it, and {why}")).into()
-        };
-        let mut is_conclusive = true;
+        let unnamed = |why: &str| format!("the agent has named no task for it, and {why}");
+        // One page that fails leaves a doubt, and the next may still have the task.
+        let mut doubt = None;
         // The newest tasks come first, so one page has a task that has only just ended.
         for (status, pages) in [(None, 1)]
             .into_iter()
@@ -35,26 +34,30 @@ impl AgentLine {
                     .map(|context| ("contextId".into(), json!(context))),
             );
             for left in (0..pages).rev() {
-                let page = match self.ask_as(credentials, LIST, &params).await {
-                    Ok(answer) => answer.search(job, &mut self.said()),
-                    Err(why) => return State::Unknown(why).into(),
-                };
-                let Some(page) = page else {
-                    return unknown("gives no readable list of its tasks");
+                let page = self
+                    .ask_as(credentials, LIST, &params)
+                    .await
+                    .and_then(|answer| {
+                        let page = answer.search(job, &mut self.said());
+                        page.ok_or_else(|| unnamed("gives no readable list of its tasks"))
+                    });
+                let page = match page {
+                    Ok(page) => page,
+                    Err(why) => {
+                        doubt = Some(why);
+                        break;
+                    }
                 };
                 if let Some(found) = page.found {
                     return found;
                 }
-                is_conclusive &=
-                    !page.has_unknown_work && (page.next.is_none() || left > 0 || status.is_none());
+                if page.has_unknown_work || (page.next.is_some() && left == 0 && status.is_some()) {
+                    doubt = Some(unnamed("runs some that may be it"));
+                }
                 let Some(next) = page.next else { break };
                 params.insert("pageToken".into(), next.into());
             }
         }
-        if is_conclusive {
-            State::Absent.into()
-        } else {
-            unknown("runs some that may be it")
-        }
+        doubt.map_or(State::Absent, State::Unknown).into()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use csb::{Carrier, InstructionId, Level, Node, Order, Scopes, Terms};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::agent::{Agent, CANCELED, COMPLETED, WORKING, instruction_of};
 use crate::guarding::{guard_line, until};
 use crate::serving::Served;
-use crate::world::{World, text};
+use crate::world::{Home, World, text};
 
 const CLIENTS: u64 = 6;
 
@@ -87,19 +87,20 @@ impl Run {
     }
 }
 
-/// `CSB_TEST_GUARD_KILLS` and `CSB_TEST_SEED` make a longer run, or another.
-#[test]
-#[ignore = "slow; .ci/crashes runs it"]
-fn every_revoked_task_is_cancelled_and_none_runs_twice() {
+/// Kills a guard `kills` times, on a home that is first given to `prepare`. `CSB_TEST_GUARD_KILLS`
+/// and `CSB_TEST_SEED` make a longer run, or another.
+pub(crate) fn check(kills: u64, prepare: impl FnOnce(&Home)) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
     let (kills, seed) = (
-        setting("CSB_TEST_GUARD_KILLS", 40),
+        setting("CSB_TEST_GUARD_KILLS", kills),
         setting("CSB_TEST_SEED", 1),
     );
     let (world, agent) = (World::new(), Agent::start(seed));
     let home = world.home("home:agent:exec");
-    let executor = Node::create(&home.path, &home.did).unwrap();
+    drop(Node::create(&home.path, &home.did).unwrap());
     home.write("config.toml", "tokens.clock_tolerance = '10m'");
+    prepare(&home);
+    let executor = Node::open(&home.path).unwrap();
     let [origin, sender] = ["origin:o", "agent:a"].map(|name| {
         let node = Node::in_memory(&format!("did:csb:home:{name}")).unwrap();
         executor.pin(&node.document().unwrap()).unwrap();
@@ -147,7 +148,14 @@ fn every_revoked_task_is_cancelled_and_none_runs_twice() {
         text(&result.claims()["status"]).to_owned()
     };
     let mut left = agent.state().tasks.clone();
+    let deadline = Instant::now() + Duration::from_secs(80);
     until(|| {
+        assert!(
+            Instant::now() < deadline,
+            "{}\n{}",
+            json!(left),
+            home.run("jobs").out
+        );
         left.retain(|task| {
             let status = status(task);
             let state = agent
@@ -188,6 +196,6 @@ fn every_revoked_task_is_cancelled_and_none_runs_twice() {
         state.tasks.len(),
         state.failures
     );
-    assert!(canceled > 10);
+    assert!(canceled > 0);
     home.run("audit verify").ok();
 }
