@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::TcpListener;
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -442,4 +443,29 @@ fn a_subscriber_who_hangs_up_leaves_no_call_to_a_hung_agent_open() {
         .unwrap();
     drop(caller);
     socket.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn while_the_store_is_down_a_task_is_still_cancelled_at_its_expiry_and_that_is_recorded_later() {
+    let world = World::proxy();
+    let store = rusqlite::Connection::open(world.home.path().join("csb.db")).unwrap();
+    let (release, released) = mpsc::channel::<()>();
+    world
+        .agent
+        .intercept(move |_, _| released.recv().ok().and(None));
+    thread::scope(|scope| {
+        let caller = scope.spawn(|| world.begin(world.order("working").with_jti("job")));
+        until(|| world.agent.was_asked("SendMessage"));
+        store
+            .execute_batch("ALTER TABLE journal RENAME TO away")
+            .unwrap();
+        drop(release);
+        assert_eq!(state(&caller.join().unwrap()), "WORKING");
+    });
+    world.clock.advance(Duration::from_secs(600));
+    until(|| world.agent.states() == ["CANCELED"]);
+    store
+        .execute_batch("ALTER TABLE away RENAME TO journal")
+        .unwrap();
+    until(|| world.is_confirmed());
 }
