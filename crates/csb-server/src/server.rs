@@ -30,7 +30,7 @@ use crate::body::SMALL_BYTES;
 use crate::failure::Failure;
 use crate::metrics::Metrics;
 use crate::upstream::parse_url;
-use crate::{Api, Guard, Upstream, blocking, card, http, unread};
+use crate::{Api, Guard, Upstream, blocking, card, guard, http, unread};
 
 mod connections;
 mod rate;
@@ -102,7 +102,7 @@ impl Server {
     }
 
     /// Answers up to this many calls at once, counting streams, in place of 480. It takes fewer if the
-    /// process may not open 15 files for each 7 calls, and 104 more.
+    /// process may not open 15 files for each 7 calls, and 64 more, or 104 before an agent.
     pub fn with_max_calls(mut self, calls: NonZeroU32) -> Self {
         self.max_calls = Some(calls);
         self
@@ -120,6 +120,7 @@ impl Server {
             connections: Connections::new(
                 RateLimit::new(self.rate_limit, self.node.clone()),
                 self.max_calls,
+                self.agent.as_ref().map_or(0, |_| guard::OWN_CALLS),
             ),
             metrics: self.api.metrics.clone(),
             stopping: self.api.stopping.clone(),

@@ -1,8 +1,8 @@
 //! Where each carrier keeps a message and its authority.
 
 use csb_envelope::{
-    Authority, Carrier, Code, CrossDomain, EXTENSION_URI, Envelope, Level, MESSAGE_BYTES_CEILING,
-    Part, SandboxLevel, Scopes, Timestamp,
+    Authority, Carrier, Code, CrossDomain, EXTENSION_URI, Envelope, Level, MAX_MESSAGE_BYTES,
+    MESSAGE_BYTES_CEILING, Part, SandboxLevel, Scopes, Timestamp,
 };
 use serde_json::{Value, json};
 
@@ -244,17 +244,18 @@ fn a_hint_that_cannot_be_read_is_ignored() {
 }
 
 #[test]
-fn a_message_has_at_most_4_mib() {
+fn a_message_has_at_most_4_mib_unless_its_reader_allows_more() {
     let mut request = br#"{"message":{"text":"go"}}"#.to_vec();
     request.resize(4 * 1024 * 1024, b' ');
     Envelope::parse(&request).unwrap();
     request.push(b' ');
     refused(Envelope::parse(&request), Code::TooLarge, "4194304");
-    let long = Part::text("a".repeat(MESSAGE_BYTES_CEILING));
-    refused(
-        Envelope::new(Carrier::Bare, "m", &[long]),
-        Code::TooLarge,
-        "4194304",
+    let with = |length| Envelope::new(Carrier::A2a10, "m", &[Part::text("a".repeat(length))]);
+    let long = with(MAX_MESSAGE_BYTES).unwrap().to_string();
+    assert!(Envelope::parse_up_to(long.len(), long.as_bytes()).is_ok());
+    assert_eq!(
+        with(MESSAGE_BYTES_CEILING).unwrap_err().code(),
+        Code::TooLarge
     );
 }
 

@@ -229,7 +229,16 @@ impl Engine<'_> {
 
     /// Notes that the agent has taken the message of `job`, which completes the jobs that waited for it.
     pub(crate) fn accept_job(&mut self, job: &Job, named: &Named) -> Result<Job, Refusal> {
-        let mut job = self.state.started_job(job)?;
+        // It may have ended, if the agent has reported its own outcome before it answered.
+        let attempt = self
+            .state
+            .jobs
+            .find(job.id())
+            .filter(|it| it.number == job.number() && it.was_started());
+        let mut job = attempt.map_or_else(
+            || self.state.started_job(job),
+            |it| Ok(Arc::unwrap_or_clone(it)),
+        )?;
         if job.is_accepted {
             return Ok(Job(job.into()));
         }

@@ -17,15 +17,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::rate::RateLimit;
 use crate::body::{Pace, SMALL_BYTES};
-use crate::guard;
 
 const DEFAULT_SEATS: usize = 480;
 
 /// There is one more connection for each so many seats.
 const SEATS_PER_SPARE: usize = 7;
 
-/// The open files that are left to the store, the notices, the runtime and a guard's own calls.
-const OTHER_FILES: usize = 64 + guard::OWN_CALLS;
+/// The open files that are left to the store, the notices and the runtime.
+const OTHER_FILES: usize = 64;
 
 /// How long a connection may wait for its caller before another can take its place.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -47,9 +46,13 @@ pub(super) type Place = OwnedSemaphorePermit;
 
 impl Connections {
     /// As many as the process's limit on open files allows. A seat may need a second file, for its
-    /// connection to the agent.
-    pub(super) fn new(rate_limit: RateLimit, wanted: Option<NonZeroU32>) -> Arc<Self> {
-        let files = max_open_files().saturating_sub(OTHER_FILES);
+    /// connection to the agent, and a guard needs some for its own calls.
+    pub(super) fn new(
+        rate_limit: RateLimit,
+        wanted: Option<NonZeroU32>,
+        guards_files: usize,
+    ) -> Arc<Self> {
+        let files = max_open_files().saturating_sub(OTHER_FILES + guards_files);
         let spares = files / (2 * SEATS_PER_SPARE + 1);
         let asked = wanted.and_then(|seats| usize::try_from(seats.get()).ok());
         let max_seats = (spares.max(1) * SEATS_PER_SPARE).min(asked.unwrap_or(DEFAULT_SEATS));

@@ -1,14 +1,12 @@
 //! When the agent did nothing, a retry runs once. When it may have acted, a retry never runs.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use csb_envelope::Carrier;
-use csb_server::Upstream;
 use csb_sig::rules::Approvers;
 use serde_json::json;
 
@@ -114,15 +112,8 @@ fn a_duplicate_names_a_task_that_shows_what_became_of_a_lost_answer() {
 
 #[test]
 fn no_message_goes_on_a_connection_that_the_agent_may_be_closing() {
-    let (mut world, agent) = (World::alone(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let upstream = Upstream::new(&format!("http://{}/", agent.local_addr().unwrap())).unwrap();
-    let upstream = upstream.with_card(
-        &world
-            .agent
-            .url
-            .replace("/rpc", "/.well-known/agent-card.json"),
-    );
-    world.start_guard(|guard| guard.danger_allow_any_scope(), upstream.unwrap());
+    let mut world = World::alone();
+    let agent = world.guard_a_socket(|guard| guard.danger_allow_any_scope());
     for _ in 0..2 {
         thread::scope(|scope| {
             let caller = scope.spawn(|| world.call(&world.sign(world.order("Hi"))));

@@ -318,6 +318,21 @@ fn a_message_may_be_as_long_as_the_operator_allows() {
 }
 
 #[test]
+fn a_task_has_its_owner_even_if_the_agent_reported_on_it_before_it_answered() {
+    let world = World::proxy();
+    let (node, id) = (world.executor.clone(), world.id("own"));
+    world
+        .agent
+        .intercept(move |_, _| node.finish(id, Report::completed()).ok().and(None));
+    world.call(&world.sign(world.order("Fix it").with_jti("own")));
+    assert_eq!(
+        state(&world.about("GetTask", "t1", &world.sender)),
+        "COMPLETED"
+    );
+    assert_eq!(world.story(), [Admitted, Started, Completed]);
+}
+
+#[test]
 fn an_agent_may_report_its_own_outcome_first() {
     let world = World::proxy();
     let call = world.sign(

@@ -1,7 +1,6 @@
 //! A stop is pursued until the agent confirms it, and the record says only what was seen.
 
 use std::io::Read;
-use std::net::TcpListener;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -355,15 +354,8 @@ fn a_task_that_is_named_only_after_the_revocation_has_its_late_end_recorded() {
 
 #[test]
 fn a_hung_agent_keeps_no_socket_past_the_instructions_expiry() {
-    let (mut world, hung) = (World::alone(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let upstream = Upstream::new(&format!("http://{}/", hung.local_addr().unwrap())).unwrap();
-    let upstream = upstream.with_card(
-        &world
-            .agent
-            .url
-            .replace("/rpc", "/.well-known/agent-card.json"),
-    );
-    world.start_guard(|guard| guard.danger_allow_any_scope(), upstream.unwrap());
+    let mut world = World::alone();
+    let hung = world.guard_a_socket(|guard| guard.danger_allow_any_scope());
     thread::scope(|scope| {
         let caller = scope.spawn(|| world.call(&world.sign(world.order("Fix it"))));
         let (mut socket, _) = hung.accept().unwrap();
@@ -411,18 +403,10 @@ fn a_running_guard_hears_of_revocations_after_a_restore_from_a_store_that_has_pa
 #[test]
 fn a_subscriber_who_hangs_up_leaves_no_call_to_a_hung_agent_open() {
     let mut world = working();
-    let hung = TcpListener::bind("127.0.0.1:0").unwrap();
-    let upstream = Upstream::new(&format!("http://{}/", hung.local_addr().unwrap())).unwrap();
-    let upstream = upstream.with_card(
-        &world
-            .agent
-            .url
-            .replace("/rpc", "/.well-known/agent-card.json"),
-    );
     let name = world.jobs()[0]["agent"].as_str().unwrap().to_owned();
     world.agent.finish();
     until(|| world.jobs() == json!([]));
-    world.start_guard(|guard| guard.with_agent_name(&name), upstream.unwrap());
+    let hung = world.guard_a_socket(|guard| guard.with_agent_name(&name));
 
     let (call, mut caller) = (
         rpc("SubscribeToTask", json!({"id": "t1"})).to_string(),

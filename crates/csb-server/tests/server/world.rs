@@ -135,6 +135,21 @@ impl World {
             .spawn(server.serve(listener, self.stop.clone().cancelled_owned()));
     }
 
+    /// Starts a guard in front of a socket that the test answers by hand, or never.
+    pub(crate) fn guard_a_socket(
+        &mut self,
+        set_up: impl FnOnce(Guard) -> Guard,
+    ) -> std::net::TcpListener {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let upstream = Upstream::new(&format!("http://{}/", socket.local_addr().unwrap())).unwrap();
+        let card = self
+            .agent
+            .url
+            .replace("/rpc", "/.well-known/agent-card.json");
+        self.start_guard(set_up, upstream.with_card(&card).unwrap());
+        socket
+    }
+
     pub(crate) fn restart(&mut self) {
         self.kill();
         self.start_replica();

@@ -62,7 +62,7 @@ pub(crate) struct JobRow {
     pub(crate) status: TaskStatus,
     pub(crate) owner: Owner,
     pub(crate) expires_at: Timestamp,
-    /// The record in the verdict that the agent gets.
+    /// The record in the verdict that the agent gets. It is 0 until the job is started.
     pub(crate) audit_id: AuditId,
     pub(crate) was_held: bool,
     pub(crate) only_informs: bool,
@@ -85,6 +85,10 @@ pub(crate) struct JobRow {
 }
 
 impl JobRow {
+    pub(crate) fn was_started(&self) -> bool {
+        self.audit_id != AuditId::new(0)
+    }
+
     pub(crate) fn task_key(&self) -> Option<Digest> {
         Some(task_key(&self.agent, self.task.as_ref()?))
     }

@@ -270,7 +270,10 @@ impl<L: Line> Visit<L> {
 
     async fn record(&mut self, sighting: Sighting) {
         let standing = self.standing();
-        if self.is_over(&standing) {
+        // The agent may have reported its own outcome first, and its task still needs an owner.
+        if standing.job.number() != self.number
+            || (self.is_over(&standing) && sighting.named.is_none())
+        {
             return;
         }
         // A task that waits for a message has not been stopped.

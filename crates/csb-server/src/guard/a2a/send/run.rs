@@ -232,7 +232,7 @@ impl Run<'_> {
             if let Some(why) = trouble.filter(|_| is_hopeless) {
                 return Some(reply.error(Fault::Internal, &cannot_follow(task, &why)));
             }
-            // A subscription tells of the end at once. Polls go on beside it, in case it missed that.
+            // A subscription tells of the end at once. It gives way to a poll now and then, in case it has missed that.
             let pause = |least, share: u32, most| {
                 (began.elapsed() / share)
                     .clamp(Duration::from_millis(least), Duration::from_secs(most))
