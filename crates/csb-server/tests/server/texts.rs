@@ -93,6 +93,17 @@ fn answers_are_kept_from_streams_messages_and_other_hosts() {
 }
 
 #[test]
+fn a_task_that_says_nothing_has_no_answer() {
+    let world = keeping("");
+    world.call(&world.sign(world.order("fail").with_jti("one")));
+    let kept = text(&world, "one");
+    assert_eq!(
+        (&kept["asked"], &kept["answered"]),
+        (&json!("fail"), &Value::Null)
+    );
+}
+
+#[test]
 fn text_that_the_agent_never_got_is_marked() {
     let world = keeping("").under(policy(Approvers::new()));
     world.call(&world.sign(world.refund_order(5).with_jti("one")));

@@ -88,10 +88,12 @@ pub(super) struct Card {
     pub(super) cache_control: Option<HeaderValue>,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub(super) enum NoCard {
     #[error("the agent cannot be reached")]
     Unreached,
+    #[error("the agent did not answer when it was asked for its card")]
+    Silent,
     #[error("the agent gave no card with a JSON-RPC interface")]
     Missing,
     #[error("the agent answered {0} when it was asked for its card")]
@@ -197,7 +199,7 @@ impl Agent {
         for uri in self.card_addresses() {
             match timeout(CARD_TIME, self.card_at(uri, head))
                 .await
-                .unwrap_or(Err(NoCard::Missing))
+                .unwrap_or(Err(NoCard::Silent))
             {
                 // A host with several agents may have a card for each.
                 Ok(card) if card.profile.lists_endpoint => found = Some(card),
@@ -205,7 +207,7 @@ impl Agent {
                 Err(NoCard::Missing) => {}
                 Err(other) => problem = other,
             }
-            if problem == NoCard::Unreached
+            if matches!(problem, NoCard::Unreached | NoCard::Silent)
                 || found.as_ref().is_some_and(|it| it.profile.lists_endpoint)
             {
                 break;

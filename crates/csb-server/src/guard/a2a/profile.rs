@@ -16,8 +16,8 @@ use crate::{Upstream, card};
 
 const JSON_RPC: &str = "JSONRPC";
 
-/// How long an agent that gave no card is called without one.
-const NO_CARD_TIME: Duration = Duration::from_secs(60);
+/// How long an agent that gave no card is called without one. It may only have been starting.
+const NO_CARD_TIME: Duration = Duration::from_secs(10);
 
 /// The members that say nothing of where to send a call. Signatures would no longer hold.
 const KEPT: [&str; 13] = [
@@ -335,6 +335,7 @@ impl Profiles {
                 }
             }
             Err(NoCard::Unreached) => {}
+            Err(NoCard::Silent) => known.missed_at = Some(Instant::now()),
             Err(problem) => {
                 if known.missed_at.replace(Instant::now()).is_none() && is_proxy {
                     tracing::warn!(

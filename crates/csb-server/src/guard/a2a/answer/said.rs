@@ -50,7 +50,7 @@ impl Said {
         let lines = [self.artifacts.as_str(), &self.message]
             .into_iter()
             .filter(|text| !text.is_empty());
-        self.is_wanted.then(|| Vec::from_iter(lines).join("\n"))
+        Some(Vec::from_iter(lines).join("\n")).filter(|text| !text.is_empty())
     }
 }
 
