@@ -28,14 +28,16 @@ pub(crate) async fn verdict(
     node: &Node,
     judge: impl FnOnce(&Node) -> Verdict + Send + 'static,
 ) -> Verdict {
-    let judged = call(node, |node| {
-        let verdict = judge(node);
-        match verdict.refusal() {
-            Some(refusal) if is_outage(&verdict) => Err(refusal.clone().into()),
-            _ => Ok(verdict),
-        }
-    });
+    let judged = call(node, |node| unless_outage(judge(node)));
     judged.await.unwrap_or_else(Verdict::from)
+}
+
+/// Makes an outage an error, so that [`call`] keeps its cause from a remote caller.
+pub(crate) fn unless_outage(verdict: Verdict) -> Result<Verdict, Error> {
+    match verdict.refusal() {
+        Some(refusal) if is_outage(&verdict) => Err(refusal.clone().into()),
+        _ => Ok(verdict),
+    }
 }
 
 /// Whether the node could not judge. An instruction that its host did not act on has the same code.

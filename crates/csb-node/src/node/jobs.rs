@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Code, Envelope, InstructionId, Part};
+use csb_envelope::{Code, Envelope, InstructionId};
 
 use crate::engine::intake::{Guarded, Intake, Submission};
 use crate::engine::job::{Job, Named, Owner};
@@ -13,7 +13,7 @@ use crate::engine::state::jobs::{Stage, task_key};
 use crate::engine::verdict::Verdict;
 use crate::error::Error;
 use crate::node::Node;
-use crate::node::reporting::parts_of;
+use crate::node::reporting::signed_parts;
 
 /// The jobs of a node's guards, from [`Node::jobs`]. A job is an instruction that a guard has taken on
 /// for an agent. `csb-server` has such a guard; this is for writing another.
@@ -93,10 +93,8 @@ impl Jobs<'_> {
         };
         let parts = message
             .filter(|_| !task.withholds_text)
-            .and_then(|it| parts_of(&it).ok());
-        let is_signed =
-            |parts: &Arc<[Part]>| Part::digest(parts).is_ok_and(|hash| hash == task.msg_hash);
-        if !task.withholds_text && !parts.as_ref().is_some_and(is_signed) {
+            .and_then(|it| signed_parts(&it, &task).ok()?);
+        if !task.withholds_text && parts.is_none() {
             self.finish(
                 &job,
                 None,

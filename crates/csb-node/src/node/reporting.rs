@@ -66,8 +66,7 @@ impl Node {
             return Ok(None);
         };
         // Its `jti` may have been freed and used again since the task was read.
-        let parts = parts_of(&message)?;
-        Ok((Part::digest(&parts)? == task.msg_hash).then_some(parts))
+        Ok(signed_parts(&message, task)?)
     }
 
     /// [`recheck`](Self::recheck) for many instructions, in the order of `ids`.
@@ -184,7 +183,8 @@ impl Node {
     }
 }
 
-/// The parts of a message that the node has kept.
-pub(super) fn parts_of(message: &str) -> Result<Arc<[Part]>, Refusal> {
-    Ok(Envelope::parse_up_to(MESSAGE_BYTES_CEILING, message.as_bytes())?.shared_parts())
+/// The parts of a `message` that the node has kept, if they are those that were signed for `task`.
+pub(super) fn signed_parts(message: &str, task: &Task) -> Result<Option<Arc<[Part]>>, Refusal> {
+    let parts = Envelope::parse_up_to(MESSAGE_BYTES_CEILING, message.as_bytes())?.shared_parts();
+    Ok((Part::digest(&parts)? == task.msg_hash).then_some(parts))
 }

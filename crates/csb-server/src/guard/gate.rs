@@ -119,10 +119,7 @@ impl<L: Line> Gate<L> {
         let judged = blocking::call(&self.node, move |node| {
             let _room = room;
             let (verdict, job) = node.jobs().admit(&gate.intake, &message, submission);
-            match verdict.refusal() {
-                Some(outage) if blocking::is_outage(&verdict) => Err(outage.clone().into()),
-                _ => Ok((verdict, job)),
-            }
+            Ok((blocking::unless_outage(verdict)?, job))
         });
         let (verdict, job) = judged.await.unwrap_or_else(|outage| (outage.into(), None));
         self.surroundings

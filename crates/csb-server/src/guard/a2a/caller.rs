@@ -106,7 +106,7 @@ impl Caller {
 
     /// The agent's `event`, which is `answer`, as this caller gets it.
     pub(super) fn relayed(&self, event: &MessageEvent, answer: &Answer) -> Event {
-        let item = answer.item().filter(|_| self.reply.alias.is_some());
+        let item = self.reply.alias.as_ref().and_then(|_| answer.item());
         match item.map(|(kind, item)| self.reply.wrapped(kind, &self.reply.as_known(item))) {
             Some(Rpc::Result(renamed)) => events::relayed(event, &renamed),
             _ => events::relayed(event, &event.data),

@@ -62,6 +62,17 @@ impl Whole {
 }
 
 impl AgentLine {
+    /// How the message of `job` is sent, unless its caller asked for a stream.
+    ///
+    /// A task can be cancelled only by its id, which a blocking call gives when it is too late.
+    pub(super) fn manner_for(&self, job: &Job) -> Manner {
+        if job.continues() || self.agent.settings.keeps_calls_blocking {
+            Manner::AsAsked
+        } else {
+            Manner::AtOnce
+        }
+    }
+
     /// For the caller with this `head`, who named the tenant `asked`.
     pub(super) async fn open(
         agent: Agent,
@@ -296,12 +307,7 @@ impl AgentLine {
 
 impl Line for AgentLine {
     async fn deliver(&self, started: &Started) -> Sighting {
-        let is_new_task = !started.job.continues() && !self.agent.settings.keeps_calls_blocking;
-        let manner = if is_new_task {
-            Manner::AtOnce
-        } else {
-            Manner::AsAsked
-        };
+        let manner = self.manner_for(&started.job);
         let sent =
             async { Whole::read(self.instruct(&json!("csb"), started, manner).await?).await };
         match sent.await {

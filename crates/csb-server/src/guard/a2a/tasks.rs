@@ -232,7 +232,7 @@ impl Asking {
             );
             return self.reply.error(Fault::Internal, &refusal).into_response();
         };
-        match answer.item().filter(|_| self.reply.alias.is_some()) {
+        match self.reply.alias.as_ref().and_then(|_| answer.item()) {
             Some((_, task)) => self.reply.bare(&self.reply.as_known(task)).into_response(),
             None => response.map(Body::from),
         }

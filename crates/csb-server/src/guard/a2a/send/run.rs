@@ -45,13 +45,9 @@ enum Answered {
 impl Run<'_> {
     pub(super) async fn carry_out(mut self, started: Started) {
         let line = self.line;
-        // A task can be cancelled only by its id, which a blocking call gives when it is too late.
         let manner = match self.caller.reply.is_stream {
             true => Manner::Stream,
-            false if started.job.continues() || line.agent.settings.keeps_calls_blocking => {
-                Manner::AsAsked
-            }
-            false => Manner::AtOnce,
+            false => line.manner_for(&started.job),
         };
         if !self.visit.prepare(line).await {
             let verdict = self.visit.verdict().await;
