@@ -338,6 +338,23 @@ impl Directory {
         })
     }
 
+    /// A copy in which the keys of `owner` are not revoked, but for those whose revocation `had_come`.
+    /// That gets the revoking statement, or `None` if a document marked the key.
+    ///
+    /// It is for judging a statement that is known to be older than those revocations.
+    #[must_use]
+    pub fn before_revocations(&self, owner: &Did, had_come: impl Fn(Option<&str>) -> bool) -> Self {
+        let mut earlier = self.clone();
+        if let Some(mut principal) = self.principal(owner).cloned() {
+            for record in &mut principal.keys {
+                let revocation = record.revocation.as_deref();
+                record.revoked_at = record.revoked_at.filter(|_| had_come(revocation));
+            }
+            earlier.restore(principal);
+        }
+        earlier
+    }
+
     pub(crate) fn caps(&self, did: &Did) -> Result<CapsInForce<'_>, Refusal> {
         Ok(self.known(did)?.caps_in_force())
     }

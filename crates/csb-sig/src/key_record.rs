@@ -86,6 +86,11 @@ impl KeyRecord {
         !self.revoked_by_origin && !self.removed && now < self.expires_at
     }
 
+    /// The statement that announced its successor, if one has been taken in.
+    pub fn announcement(&self) -> Option<&str> {
+        Some(&self.rotation.as_ref()?.announcement)
+    }
+
     /// When it was revoked.
     pub fn revoked_at(&self) -> Option<Timestamp> {
         self.revoked_at

@@ -230,9 +230,15 @@ fn rotated(
     let is_spared = principal
         .records(old.thumbprint())
         .any(|record| record.spared == Some(successor));
-    match is_spared {
-        true => directory.check_live_but_revoked(old, now)?,
-        false => _ = directory.standing(old, now)?,
+    let standing = match is_spared {
+        true => directory.check_live_but_revoked(old, now),
+        false => directory.standing(old, now).map(drop),
+    };
+    // A document that was pinned after the rotation already has all that the announcement says.
+    let is_known = principal.records(successor).any(|record| record.listed);
+    match standing {
+        Err(ended) if ended.code() == Code::KeyExpired && is_known => return Ok(None),
+        standing => standing?,
     }
     statement.check_begun(directory, now)?;
     let proof = members.required("proof", |value| {

@@ -173,6 +173,11 @@ impl Revocations {
         known.iter().any(|known| known.covers(revocation))
     }
 
+    /// Whether `revoker` has revoked `delegation`, with any key.
+    pub fn has_one_by(&self, revoker: &Did, delegation: &DelegationRef) -> bool {
+        !self.by(revoker, delegation).is_empty()
+    }
+
     /// Like [`Revocation::verify`], but one that is in this set passes even if its key has ended
     /// since, so that importing it twice succeeds.
     pub fn verify(

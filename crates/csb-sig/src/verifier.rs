@@ -7,8 +7,8 @@ use serde_json::json;
 use crate::namesakes::Namesakes;
 use crate::{
     Authorized, Directory, Grant, Invocation, KeyRevoked, KeyStatement, Link, Policy, Principal,
-    ReplayGuard, Revocation, Revocations, Token, UseCounter, UseRow, VerifiedChain,
-    VerifiedInvocation,
+    ReplayGuard, Resumption, Revocation, Revocations, Suspension, Suspensions, Token, UseCounter,
+    UseRow, VerifiedChain, VerifiedInvocation,
 };
 
 /// Every check of DEL-006, for an executor that stays within its own domain. It needs no database.
@@ -31,6 +31,7 @@ pub struct Verifier {
     directory: Directory,
     replay: ReplayGuard,
     revocations: Revocations,
+    suspensions: Suspensions,
     uses: UseCounter,
     namesakes: Namesakes,
     revision: u64,
@@ -47,6 +48,10 @@ struct Snapshot {
     principals: Vec<Principal>,
     aliases: Vec<(String, Did)>,
     revocations: Vec<Revocation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    suspensions: Vec<Suspension>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    resumptions: Vec<Resumption>,
     uses: Vec<UseRow>,
 }
 
@@ -57,6 +62,7 @@ impl Verifier {
             directory: Directory::new(executor.domain(), policy.clone()),
             replay: ReplayGuard::new(policy),
             revocations: Revocations::new(),
+            suspensions: Suspensions::new(),
             uses: UseCounter::new(),
             namesakes: Namesakes::default(),
             revision: 0,
@@ -76,11 +82,22 @@ impl Verifier {
         &mut self.directory
     }
 
-    /// Takes in a revocation, a [`KeyStatement`], or a grant that
+    /// Takes in a revocation, a [`Suspension`], a [`Resumption`], a [`KeyStatement`], or a grant that
     /// [supersedes](crate::Terms::superseding) another. Each proves itself, so anyone may bring it.
     pub fn import(&mut self, token: &Token, now: Timestamp) -> Result<(), Refusal> {
-        if token.kind() == Some(Revocation::KIND) {
-            return self.revoke(token, now);
+        match token.kind() {
+            Some(Revocation::KIND) => return self.revoke(token, now),
+            Some(Suspension::KIND) => {
+                let suspension = Suspension::verify(token, &self.directory, now)?;
+                self.revision += u64::from(self.suspensions.suspend(suspension));
+                return Ok(());
+            }
+            Some(Resumption::KIND) => {
+                let resumption = Resumption::verify(token, &self.directory, now)?;
+                self.revision += u64::from(self.suspensions.resume(&resumption));
+                return Ok(());
+            }
+            _ => {}
         }
         if KeyStatement::of(token).is_some() {
             return self.take_key_statement(token, now);
@@ -89,7 +106,7 @@ impl Verifier {
         match grant.as_ref().and_then(Grant::supersedes) {
             Some(revocation) => self.revoke(revocation, now),
             None => Err(Refusal::malformed(
-                "the token is not a revocation, a key statement or a grant that supersedes another",
+                "the token is not a revocation, a suspension, a resumption, a key statement or a grant that supersedes another",
                 "A grant travels with its holder's request. Give that request to `verify`.",
             )),
         }
@@ -144,6 +161,7 @@ impl Verifier {
         let issuers = self.learn_from(&chain, now);
         let authorized = chain.authorize(&invocation, &self.directory, &self.revocations, now)?;
         authorized.check_unambiguous(issuers)?;
+        self.check_not_suspended(&authorized)?;
         let terms = assess(&authorized)?;
         chain
             .links()
@@ -197,10 +215,16 @@ impl Verifier {
 
     /// Checks that work which [`verify`](Self::verify) allowed may go on, and says until when.
     ///
-    /// It fails once the instruction has expired, or a grant, key or cap behind it has gone. It
-    /// checks no signature and spends nothing.
+    /// It fails once the instruction has expired, a grant, key or cap behind it has gone, or one of
+    /// its principals is suspended. It checks no signature and spends nothing.
     pub fn recheck(&self, work: &Authorized, now: Timestamp) -> Result<Timestamp, Refusal> {
-        work.recheck(&self.directory, &self.revocations, now)
+        let ends_at = work.recheck(&self.directory, &self.revocations, now)?;
+        self.check_not_suspended(work).map(|()| ends_at)
+    }
+
+    fn check_not_suspended(&self, work: &Authorized) -> Result<(), Refusal> {
+        let principals = work.principals().iter().chain([&self.executor]);
+        self.suspensions.check(principals, &self.directory)
     }
 
     /// A number that grows whenever the [`snapshot`](Self::snapshot) must be stored again.
@@ -210,7 +234,7 @@ impl Verifier {
         self.revision
     }
 
-    /// Its keys, aliases, revocations and spent uses, as JSON. Its size grows with those.
+    /// Its keys, aliases, revocations, suspensions and spent uses, as JSON. Its size grows with those.
     ///
     /// It holds no secret. Whoever can write it decides whom the executor trusts, so store it as
     /// you store configuration, and replace it in one step, such as by renaming a file.
@@ -224,6 +248,8 @@ impl Verifier {
                 .map(|(name, did)| (name.into(), did.clone()))
                 .collect(),
             revocations: self.revocations.iter().collect(),
+            suspensions: self.suspensions.suspensions().collect(),
+            resumptions: self.suspensions.resumptions().collect(),
             uses: self.uses.rows().collect(),
         };
         json!(snapshot).to_string()
@@ -253,6 +279,12 @@ impl Verifier {
         }
         for revocation in snapshot.revocations {
             verifier.revocations.insert(revocation);
+        }
+        for suspension in snapshot.suspensions {
+            verifier.suspensions.suspend(suspension);
+        }
+        for resumption in &snapshot.resumptions {
+            verifier.suspensions.resume(resumption);
         }
         for row in snapshot.uses {
             verifier.uses.restore(row);

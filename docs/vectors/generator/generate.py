@@ -14,6 +14,7 @@ import keys
 import messages
 import retries
 import rules
+import suspensions
 import tokens
 from case import START
 from signing import CAST, EXECUTOR, Json
@@ -40,7 +41,7 @@ def main() -> None:
         "cast": {"version": 1, "executor": EXECUTOR, "now": START * 1000, "principals": principals}
     }
     areas = [tokens, messages, chains, constraints, keys, retries, domains, conflicts]
-    for area in [*areas, rules, budgets, approvals]:
+    for area in [*areas, rules, budgets, approvals, suspensions]:
         files[area.__name__] = area.suite().json
     for name, content in files.items():
         (folder / f"{name}.json").write_bytes(f"{layout(content)}\n".encode())

@@ -1,7 +1,7 @@
 //! What a `Verifier` does beside checking one request.
 
-use csb_envelope::{Code, DelegationRef};
-use csb_sig::{Chain, KeyStatement, Policy, Revocation, Verifier};
+use csb_envelope::{Code, DelegationRef, Digest};
+use csb_sig::{Chain, KeyStatement, Policy, Resumption, Revocation, Suspension, Verifier};
 use serde_json::json;
 
 use crate::cast::*;
@@ -30,6 +30,34 @@ fn a_recheck_follows_expiry_keys_and_caps() {
     let revocation = KeyStatement::revoke(&origin(), ruolan().did(), &ruolan().public_key(), NOW);
     verifier.import(&revocation.unwrap(), NOW).unwrap();
     refused(verifier.recheck(&work, NOW), Code::KeyRevoked, &["ruolan"]);
+}
+
+#[test]
+fn a_suspension_stops_running_work_and_outlasts_a_restart_as_its_resumption_does() {
+    let mut verifier = verifier();
+    let chain = Chain::grant(&origin(), &terms(&ruolan()), NOW).unwrap();
+    let work = send(&mut verifier, &ruolan(), &chain, NOW).unwrap();
+    let restarted = |verifier: &Verifier| {
+        Verifier::restore(&verifier.snapshot(), Policy::default(), NOW).unwrap()
+    };
+    let suspension = Suspension::sign(&origin(), ruolan().did(), NOW).unwrap();
+    verifier.import(&suspension, NOW).unwrap();
+    refused(verifier.recheck(&work, NOW), Code::Revoked, &["suspended"]);
+
+    let (mut verifier, later) = (restarted(&verifier), NOW + 6 * SECOND);
+    refused(
+        send(&mut verifier, &ruolan(), &chain, later),
+        Code::Revoked,
+        &["suspended"],
+    );
+    let lifts = [Digest::of(suspension.as_str())];
+    verifier
+        .import(
+            &Resumption::sign(&origin(), ruolan().did(), &lifts, NOW).unwrap(),
+            NOW,
+        )
+        .unwrap();
+    send(&mut restarted(&verifier), &ruolan(), &chain, later).unwrap();
 }
 
 #[test]
