@@ -80,7 +80,7 @@ enum Via<'a> {
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Answer> {
-        let node = &context.node()?;
+        let node = &context.synced_node()?;
         let desk = Desk {
             node,
             voice: &Voice::of(node)?,

@@ -143,7 +143,14 @@ impl Choice {
             }
             error => error,
         })?;
-        context.issue(&token, text.signed(&executor))
+        // A ballot is not logged, so its voter takes it to the executor.
+        let advice = match token.kind() {
+            Some("decision") if executor != *node.did() => {
+                context.hand_on(node).or_by_hand(text.signed(&executor))
+            }
+            _ => text.signed(&executor),
+        };
+        context.issue(&token, advice)
     }
 
     /// The open conflict, if `--from` gives it or this home is its executor.

@@ -21,6 +21,36 @@ pub(crate) struct Context {
     warnings: Mutex<Vec<String>>,
 }
 
+/// How far a statement has gone. It displays as a clause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Published,
+    /// The home follows a registry, and could not publish it.
+    Unsent,
+    /// The home has no registry.
+    ByHand,
+}
+
+impl Reach {
+    /// The clause, or with no registry the `advice` on carrying the statement by hand.
+    pub(crate) fn or_by_hand(self, advice: impl Display) -> String {
+        match self {
+            Self::ByHand => advice.to_string(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl Display for Reach {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Published => "the registry has it, and hands it to every follower",
+            Self::Unsent => "it may not hold at any executor yet",
+            Self::ByHand => "it holds at an executor once that has imported this statement",
+        })
+    }
+}
+
 impl Context {
     pub(crate) fn new(home: Option<PathBuf>, json: bool) -> Self {
         Self {
@@ -42,8 +72,40 @@ impl Context {
         Ok(Node::open(self.home()?)?)
     }
 
-    /// Warns of whatever keeps revocations and key statements from the peers. It never fails, since
-    /// the statement that has just been signed must still be printed.
+    /// The node of a command that gives or rechecks a verdict.
+    pub(crate) fn synced_node(&self) -> Result<Node> {
+        let node = self.node()?;
+        self.catch_up(&node);
+        Ok(node)
+    }
+
+    /// Tries a sync, if the home follows a registry. If that fails, the home goes on by the last
+    /// word that it had, until `max_silence` is over.
+    pub(crate) fn catch_up(&self, node: &Node) {
+        if let Err(error) = node.follower().sync() {
+            self.warn(format_args!("could not sync: {error}"));
+            node.follower().rely_on_last_word();
+        }
+    }
+
+    /// Publishes what has just been signed or imported, and says where that now holds. It never fails,
+    /// since the statement must still be printed.
+    pub(crate) fn hand_on(&self, node: &Node) -> Reach {
+        self.warn_of_unsent(node);
+        match node.follower().sync() {
+            Ok(Some(_)) => Reach::Published,
+            Ok(None) if node.follower().is_followed() == Ok(true) => Reach::Published,
+            Ok(None) => Reach::ByHand,
+            Err(error) => {
+                self.warn(format_args!(
+                    "could not publish: {error} What is unsent is kept for `csb sync`"
+                ));
+                Reach::Unsent
+            }
+        }
+    }
+
+    /// Warns of whatever keeps statements from the peers.
     pub(crate) fn warn_of_unsent(&self, node: &Node) {
         let problems = node.notice_problems();
         for problem in problems.unwrap_or_else(|error| vec![error.to_string()]) {

@@ -9,7 +9,7 @@ use csb::trust::{Assessment, Declaration, DomainSettings, TrustLevel, mapped_ide
 use csb::{Block, Did, Domain, DomainView, Level, Node, SandboxLevel, Scope, Token, TrustedDomain};
 use csb_envelope::{Quoted, typed};
 
-use crate::context::{Context, principal, require};
+use crate::context::{Context, Reach, principal, require};
 use crate::input;
 use crate::kind::Kind;
 use crate::output::{joined, one_line, or_dash, table};
@@ -149,6 +149,8 @@ impl Command {
                 table,
                 max_hops,
             } => {
+                // A declaration repeats the domains that are trusted, and another Origin may have added one.
+                context.catch_up(&node);
                 let declaration = match (domain, from) {
                     (Some(domain), _) => {
                         let entry = TrustedDomain::new(domain, node.now() + lifetime)
@@ -162,15 +164,17 @@ impl Command {
                         node.declare_draft(&input::read(&file, Kind::Statement, str::parse)?)?
                     }
                 };
-                show_declaration(&declaration, context)
+                show_declaration(&declaration, context.hand_on(&node), context)
             }
             Self::Withdraw { domain } => {
+                context.catch_up(&node);
                 require(
                     is_known(&node, &domain)?,
                     format_args!("nothing is known here of {domain}"),
                     "See `csb domain list`.",
                 )?;
-                show_declaration(&node.withdraw(&domain)?, context)
+                let declaration = node.withdraw(&domain)?;
+                show_declaration(&declaration, context.hand_on(&node), context)
             }
             Self::Block { domain } => set_block(&node, Block::Domain(domain), true, context),
             Self::Unblock { domain } => set_block(&node, Block::Domain(domain), false, context),
@@ -224,7 +228,8 @@ fn decide(
         Some(executor) => format!("import this at {executor}"),
         None => "this counts at any executor of this domain that imports it; --at names one".into(),
     };
-    context.issue(&sign(executor.as_ref())?, advice)
+    let token = sign(executor.as_ref())?;
+    context.issue(&token, context.hand_on(node).or_by_hand(advice))
 }
 
 fn is_known(node: &Node, domain: &Domain) -> Result<bool> {
@@ -241,7 +246,7 @@ pub(crate) fn warn_if_unknown(node: &Node, domain: &Domain, context: &Context) -
     Ok(())
 }
 
-fn show_declaration(declaration: &Declaration, context: &Context) -> Result<()> {
+fn show_declaration(declaration: &Declaration, reach: Reach, context: &Context) -> Result<()> {
     let trusted = declaration.trusted_domains();
     let names = if trusted.is_empty() {
         "no domain".into()
@@ -249,8 +254,9 @@ fn show_declaration(declaration: &Declaration, context: &Context) -> Result<()> 
         joined(trusted.iter().map(TrustedDomain::domain), ", ")
     };
     context.advise(format_args!(
-        "{} now trusts {names}; import this at each executor",
-        declaration.domain()
+        "{} now trusts {names}; {}",
+        declaration.domain(),
+        reach.or_by_hand("import this at each executor")
     ));
     context.show(declaration, serde_json::to_string_pretty(declaration)?)
 }

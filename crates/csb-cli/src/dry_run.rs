@@ -42,6 +42,7 @@ struct Outlook {
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Result<Answer> {
         let (node, chain, order) = self.order.read(context)?;
+        context.catch_up(&node);
         let (voice, executor) = (&Voice::of(&node)?, order.executor());
         let executors = Executors::of(&node, voice);
         let place = match &self.at {

@@ -68,8 +68,11 @@ impl Command {
             Self::Admit { file, from } => {
                 let request = input::request(&file)?;
                 let node = context.node()?;
+                // The time that a sync takes does not count towards the request's age.
+                let began = node.now();
+                context.catch_up(&node);
                 let verdict = from.map_or_else(
-                    || node.admit(&request),
+                    || node.admit_since(began, &request),
                     |peer| node.admit_from(peer.trim(), &request),
                 );
                 if verdict.code() == Some(Code::Malformed)
@@ -82,12 +85,12 @@ impl Command {
                 return show_verdict(&verdict, node.did(), context);
             }
             Self::Recheck { id } => {
-                let node = context.node()?;
+                let node = context.synced_node()?;
                 return show_verdict(&node.recheck(id), node.did(), context);
             }
             Self::Content { id, request } => return content(id, request.as_deref(), context),
             Self::Start { id } => {
-                let audit_id = context.node()?.start(id)?;
+                let audit_id = context.synced_node()?.start(id)?;
                 context.show(
                     &json!({"audit_id": audit_id}),
                     format_args!("started {id} ({audit_id})"),
@@ -142,7 +145,7 @@ impl Command {
 }
 
 fn content(id: InstructionId, request: Option<&Path>, context: &Context) -> Result<Answer> {
-    let node = context.node()?;
+    let node = context.synced_node()?;
     let verdict = match request {
         Some(file) => node.resume(id, input::request(file)?),
         None => node.recheck(id),

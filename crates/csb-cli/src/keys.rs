@@ -1,8 +1,10 @@
 //! `csb key`
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use clap::Subcommand;
-use csb::{Did, Node};
+use csb::{Did, Node, Suspension};
 use csb_envelope::Quoted;
 use serde_json::json;
 
@@ -35,20 +37,33 @@ impl Command {
             Self::List => list(&node, context),
             Self::Rotate => rotate(&node, context),
             Self::Revoke { kid, owner, keep } => {
+                // The owner may have rotated, or a thief for it, since this home last heard.
+                if owner.is_some() {
+                    context.catch_up(&node);
+                }
+                let suspended = node.suspensions()?;
                 let owner = owner.map_or(Ok(node.did().clone()), |name| principal(&node, &name))?;
                 let token = match keep {
                     Some(keep) => node.revoke_key_keeping(&owner, kid.trim(), keep.trim())?,
                     None => node.revoke_key(&owner, kid.trim())?,
                 };
                 show_successors(&node, &owner, kid.trim(), context)?;
-                context.warn_of_unsent(&node);
-                context.issue(
-                    &token,
-                    "revoked here; it holds at a peer once that has imported this statement",
-                )
+                let reach = context.hand_on(&node);
+                advise_of_suspended(&node, &suspended, context)?;
+                context.issue(&token, format_args!("revoked here; {reach}"))
             }
         }
     }
+}
+
+/// A resumption falls with its key, so a change of keys can suspend those who were not `before`.
+fn advise_of_suspended(node: &Node, before: &[Suspension], context: &Context) -> Result<()> {
+    let subjects =
+        |all: &[Suspension]| BTreeSet::from_iter(all.iter().map(|it| it.subject().clone()));
+    for subject in subjects(&node.suspensions()?).difference(&subjects(before)) {
+        context.warn(format_args!("{subject} is suspended again, since the key that resumed it has fallen; run `csb resume` if it should go on"));
+    }
+    Ok(())
 }
 
 fn show_successors(node: &Node, owner: &Did, kid: &str, context: &Context) -> Result<()> {
@@ -101,8 +116,10 @@ fn list(node: &Node, context: &Context) -> Result<()> {
 }
 
 fn rotate(node: &Node, context: &Context) -> Result<()> {
+    let suspended = node.suspensions()?;
     let rotation = node.rotate_key()?;
-    context.warn_of_unsent(node);
+    context.hand_on(node);
+    advise_of_suspended(node, &suspended, context)?;
     context.advise(format_args!("now signing with {}", rotation.kid()));
     for known in rotation.reissue() {
         let grant = known.grant();

@@ -20,6 +20,7 @@ mod memory;
 mod notices;
 mod output;
 mod policy;
+mod registry;
 mod sending;
 mod serve;
 mod settings;
@@ -64,6 +65,8 @@ enum Command {
     Trusting(trusting::Command),
     #[command(flatten)]
     Sending(sending::Command),
+    #[command(flatten)]
+    Following(registry::Command),
     #[command(flatten)]
     Executing(executing::Command),
     #[command(flatten)]
@@ -131,6 +134,7 @@ fn main() -> ExitCode {
 fn run(command: Command, context: &Context) -> Result<Answer> {
     match command {
         Command::Executing(command) => return command.run(context),
+        Command::Following(command) => return command.run(context),
         Command::Approving(command) => return command.run(context),
         Command::Jobs(command) => return command.run(context),
         Command::Budgets(args) => return args.run(context),

@@ -155,6 +155,36 @@ pub(crate) fn working_channels(node: &Node) -> Result<Channels> {
     Ok(channels)
 }
 
+/// Tries once to send the statements that wait for peers, and returns how many are left.
+pub(crate) fn send_statements(node: &Node) -> Result<usize> {
+    const PATIENCE: Duration = Duration::from_secs(30);
+    const LOOK: Duration = Duration::from_millis(50);
+    let waiting = || {
+        let mut held = all(node, None)?;
+        held.retain(|held| held.notice().must_be_applied());
+        anyhow::Ok(held)
+    };
+    let (before, config) = (waiting()?, &node.config().notices);
+    if before.is_empty() {
+        return Ok(0);
+    }
+    for held in before.iter().filter(|held| held.last_error().is_some()) {
+        node.retry_notice(held.notice().id())?;
+    }
+    let (channels, mistakes) = config.working_channels(|name| std::env::var(name).ok());
+    Voice::of(node)?.warn_at_once(mistakes.map(|mistakes| format!("notices.toml: {mistakes}")));
+    let has_channel = |held: &Held| channels.routes().has(held.notice().recipient());
+    let (_dispatcher, began) = (node.dispatch_over(channels.clone())?, Instant::now());
+    loop {
+        let left = waiting()?;
+        let is_untried = |held: &Held| held.last_error().is_none() && has_channel(held);
+        if !left.iter().any(is_untried) || began.elapsed() > PATIENCE {
+            return Ok(left.len());
+        }
+        std::thread::sleep(LOOK);
+    }
+}
+
 /// Reads the notices in pages, so that a long list holds up no other process.
 fn all(node: &Node, recipient: Option<&Did>) -> Result<Vec<Held>> {
     const PAGE: usize = 100;

@@ -177,11 +177,8 @@ impl Command {
                     }
                     None => node.revoke(&chain)?,
                 };
-                context.warn_of_unsent(&node);
-                context.issue(
-                    &token,
-                    "revoked here; it holds at an executor once that has imported this statement",
-                )
+                let reach = context.hand_on(&node);
+                context.issue(&token, format_args!("revoked here; {reach}"))
             }
             Self::List => {
                 let node = context.node()?;
@@ -248,14 +245,12 @@ impl TermsArgs {
             warn_of_early_end(&node, grant, context)?;
         }
         if let Some(old) = &old {
-            context.warn_of_unsent(&node);
+            let reach = context.hand_on(&node).or_by_hand("that holds at an executor once it has imported this chain, or seen an instruction under it");
             let effect = match old.issuer() == node.did() {
                 true => "is revoked here",
                 false => "ends if this home holds it or issued a grant above it",
             };
-            context.advise(format_args!(
-                "{old} {effect}; that holds at an executor once it has imported this chain, or seen an instruction under it"
-            ));
+            context.advise(format_args!("{old} {effect}; {reach}"));
         }
         let value = json!({
             "delegation_id": grant.map(Grant::id), "expires_at": grant.map(Grant::expires_at),

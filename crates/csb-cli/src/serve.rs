@@ -16,7 +16,7 @@ mod agent;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Serve this home over HTTP, alone or in front of an A2A agent
+    /// Serve this home over HTTP, alone, in front of an A2A agent, or as its domain's registry
     Serve(Box<Args>),
     /// Print a bearer token with which this principal calls a node's HTTP API
     Token {
@@ -34,13 +34,16 @@ pub(crate) struct Args {
     /// The address and port; port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
     listen: String,
+    /// Also act as this domain's registry, which hands each revocation and key to its followers
+    #[arg(long)]
+    registry: bool,
     /// The address to name in the agent card, if callers come through TLS or another proxy
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
     /// Requests a second from each address [default: 200, and no limit on loopback]
     #[arg(long, value_name = "N")]
     rate_limit: Option<NonZeroU32>,
-    /// Calls at once, counting streams [default: 480]
+    /// Calls at once, counting streams [default: 480, and 2048 more for a registry]
     #[arg(long, value_name = "N")]
     max_calls: Option<NonZeroU32>,
     #[command(flatten)]
@@ -87,6 +90,10 @@ impl Args {
             .max_calls
             .into_iter()
             .fold(server, Server::with_max_calls);
+        if self.registry {
+            allow_more_open_files();
+            server = server.with_registry()?;
+        }
         if let Some(url) = &self.public_url {
             server = server
                 .with_public_url(url)
@@ -107,6 +114,19 @@ impl Args {
             context.advise("this is plain HTTP beyond loopback, so put TLS in front of it");
         }
         Ok(server.serve(listener, shutdown).await?)
+    }
+}
+
+/// Each follower keeps a connection open, and the usual soft limit is 1,024. The server warns if it still has too few.
+fn allow_more_open_files() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, getrlimit, setrlimit};
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit
+            .current
+            .map(|soft| soft.max(limit.maximum.unwrap_or(8192).min(8192)));
+        _ = setrlimit(Resource::Nofile, limit);
     }
 }
 

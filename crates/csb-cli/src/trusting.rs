@@ -117,14 +117,12 @@ impl Command {
                     caps.can_delegate = no_delegation.then_some(false).or(caps.can_delegate);
                     caps
                 };
-                let advice = format!(
-                    "endorsed {}; import this there, and it travels with each message",
-                    document.did()
-                );
-                context.issue(
-                    &context.node()?.endorse_with_caps(&document, change)?,
-                    advice,
-                )
+                let node = context.node()?;
+                let token = node.endorse_with_caps(&document, change)?;
+                let reach = context
+                    .hand_on(&node)
+                    .or_by_hand("import this there, and it travels with each message");
+                context.issue(&token, format_args!("endorsed {}; {reach}", document.did()))
             }
             Self::Import {
                 file,
@@ -214,7 +212,10 @@ fn import(path: &Path, context: &Context) -> Result<()> {
     let node = context.node()?;
     match node.import(&text) {
         Ok(imported) => {
-            context.warn_of_unsent(&node);
+            match imported.changed() {
+                true => _ = context.hand_on(&node),
+                false => context.warn_of_unsent(&node),
+            }
             show_imported(&imported, context)
         }
         Err(csb::Error::Refused(refusal)) => {

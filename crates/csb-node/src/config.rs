@@ -2,6 +2,7 @@
 
 pub(crate) mod own_rules;
 pub(crate) mod policy_file;
+pub(crate) mod registry;
 pub(crate) mod resources;
 mod spelling;
 pub(crate) mod text;
@@ -17,6 +18,7 @@ use csb_envelope::{
 use serde::{Deserialize, Deserializer};
 
 use crate::config::own_rules::OwnRules;
+use crate::config::registry::RegistryPolicy;
 use crate::config::text::Text;
 
 /// A node's numbers and tables. The defaults are the protocol's.
@@ -40,6 +42,8 @@ pub struct Config {
     pub policy: OwnRules,
     /// What one principal can make the node hold.
     pub quotas: Quotas,
+    /// How long a follower goes on with no word from its registry.
+    pub registry: RegistryPolicy,
     /// Clock tolerance, chain length, key lifetimes and nonces (DEL-006).
     pub tokens: csb_sig::Policy,
     /// Hop limits and the sandbox (DEL-005).
@@ -61,6 +65,7 @@ impl Config {
             resources,
             policy,
             quotas,
+            registry,
             tokens,
             domains,
             conflicts,
@@ -69,7 +74,7 @@ impl Config {
         } = self;
         (language, private) == (&other.language, &other.private)
             && (resources, policy, quotas) == (&other.resources, &other.policy, &other.quotas)
-            && (tokens, domains) == (&other.tokens, &other.domains)
+            && (registry, tokens, domains) == (&other.registry, &other.tokens, &other.domains)
             && (conflicts, memory) == (&other.conflicts, &other.memory)
     }
 }
@@ -97,6 +102,7 @@ impl Settings for Config {
             self.policy = policy;
         }
         file.table_of("quotas", &mut self.quotas)?;
+        file.table_of("registry", &mut self.registry)?;
         file.part("tokens", &mut self.tokens)?;
         file.part("domains", &mut self.domains)?;
         file.part("conflicts", &mut self.conflicts)?;
@@ -134,6 +140,9 @@ pub struct Quotas {
     pub revocations: usize,
     /// Revocations per principal of grants that the node has not seen: 100,000.
     pub unseen_revocations: usize,
+    /// Suspensions and resumptions per Origin: 200,000. A registry also keeps this many of each
+    /// principal's statements that change nothing there, such as decisions for other executors.
+    pub statements: usize,
     /// Ids of a sender's past instructions, kept while their grants live so that none runs twice:
     /// 10,000,000.
     pub spent_ids: usize,
@@ -160,6 +169,7 @@ impl Default for Quotas {
             grants: 100_000,
             revocations: 200_000,
             unseen_revocations: 100_000,
+            statements: 200_000,
             spent_ids: 10_000_000,
             host_events: 100_000,
             message_bytes: MAX_MESSAGE_BYTES,
@@ -180,6 +190,7 @@ impl Settings for Quotas {
             ("grants", &mut self.grants),
             ("revocations", &mut self.revocations),
             ("unseen_revocations", &mut self.unseen_revocations),
+            ("statements", &mut self.statements),
             ("spent_ids", &mut self.spent_ids),
             ("host_events", &mut self.host_events),
             ("kept_messages", &mut self.kept_messages),

@@ -6,11 +6,11 @@
 //! | Layer | Modules | Job |
 //! |---|---|---|
 //! | Steps | `step`, `timers`, `clock_jumps` | Begin and end a step, and do what has come due |
-//! | Requests | `admission`, `jobs`, `work`, `sending`, `statements`, `introduction`, `erasure`, `restore` | Answer a message, the host or a statement |
+//! | Requests | `admission`, `jobs`, `work`, `sending`, `statements`, `registry`, `introduction`, `erasure`, `recalling`, `restore` | Answer a message, the host or a statement |
 //! | Reviews | `reviews` | Stop what a change has left without authority |
-//! | Changes | `rulings`, `grants`, `phase`, `notices` | Move an instruction or a grant on |
+//! | Changes | `rulings`, `grants`, `phase`, `notices`, `handing_on` | Move an instruction, a grant or a statement on |
 //! | Questions | `standing`, `allowances`, `intake`, `dry_run`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
-//! | State | `state`, `upgrade` | Keep the rows |
+//! | State | `state`, `upgrade`, `loggable` | Keep the rows |
 
 mod admission;
 mod allowances;
@@ -19,14 +19,18 @@ pub(crate) mod domain_view;
 pub(crate) mod dry_run;
 pub(crate) mod erasure;
 mod grants;
+pub(crate) mod handing_on;
 pub(crate) mod host_event;
 pub(crate) mod imported;
 pub(crate) mod intake;
 pub(crate) mod introduction;
 pub(crate) mod job;
 pub(crate) mod jobs;
+pub(crate) mod loggable;
 mod notices;
 mod phase;
+mod recalling;
+pub(crate) mod registry;
 pub(crate) mod report;
 pub(crate) mod request;
 pub(crate) mod restore;
@@ -44,10 +48,10 @@ pub(crate) mod verdict;
 mod work;
 
 use csb_conflict::ConflictId;
-use csb_envelope::{Did, InstructionId, Refusal, Timestamp};
+use csb_envelope::{InstructionId, Refusal, Timestamp};
 use csb_mem::{AuditId, Event, EventKind};
-use csb_push::Draft;
 
+use crate::engine::registry::standing::WordsAtStart;
 use crate::engine::state::State;
 use crate::engine::state::host_events::HostEventKind;
 use crate::engine::state::task::Task;
@@ -68,6 +72,7 @@ pub(crate) struct Engine<'a> {
     pub(crate) now: Timestamp,
     /// Whether the store has lost commits. It may then have lost revocations, so it gives no authority.
     is_rolled_back: bool,
+    words_at_start: WordsAtStart,
     first_record: AuditId,
     /// Each new record, and whether it is private.
     records: Vec<(Event, bool)>,
@@ -75,8 +80,7 @@ pub(crate) struct Engine<'a> {
     to_withdraw: Vec<InstructionId>,
     /// A waiting instruction's verdict, for the host to hear after what that instruction displaces.
     end_of_wait: Option<(HostEventKind, Task, Option<ConflictId>)>,
-    /// Statements to pass on to the peers, each with the principal that needs no copy.
-    for_peers: Vec<(Did, Draft)>,
+    has_logged: bool,
     has_fired_timers: bool,
     /// When the reviews began, if any has been unfinished during this step.
     reviewing_since: Option<Timestamp>,
@@ -113,6 +117,12 @@ impl Engine<'_> {
             describe(Event::new(kind).by(&self.state.did).with("what", what)),
             false,
         );
+    }
+
+    /// Checks that nothing which ends authority can be missing here, before any is given.
+    pub(crate) fn check_up_to_date(&self) -> Result<(), Refusal> {
+        self.check_not_rolled_back()?;
+        self.state.check_in_touch(self.words_at_start, self.now)
     }
 
     pub(crate) fn check_not_rolled_back(&self) -> Result<(), Refusal> {

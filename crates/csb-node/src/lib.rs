@@ -12,20 +12,24 @@ mod node;
 pub use clock::{Clock, ManualClock};
 pub use config::own_rules::OwnRules;
 pub use config::policy_file::{MAX_POLICY_BYTES, read_policy};
+pub use config::registry::RegistryPolicy;
 pub use config::{Config, Quotas};
 pub use csb_mem::DelegationStatus;
 pub use csb_trust::{Introduction, TaskStatus};
 pub use engine::domain_view::DomainView;
 pub use engine::dry_run::DryRun;
+pub use engine::handing_on::Logged;
 pub use engine::host_event::HostEvent;
 pub use engine::imported::Imported;
 pub use engine::intake::{Intake, Submission};
 pub use engine::job::{Job, JobSummary, Named, Owner};
+pub use engine::loggable::StatementKind;
 pub use engine::report::Report;
 pub use engine::state::contents::KeptText;
 pub use engine::state::delegation::Delegation;
 pub use engine::state::host_events::HostEventKind;
 pub use engine::state::jobs::Stage;
+pub use engine::state::receivers::{Delivery, Receiver};
 pub use engine::state::settings::Block;
 pub use engine::task_result::TaskResult;
 pub use engine::verdict::{Admitted, Awaits, Status, Verdict};
@@ -40,4 +44,16 @@ pub use node::jobs::{Jobs, Started};
 pub use node::keys::Rotation;
 pub use node::restore::Restored;
 pub use node::sandbox::Sandbox;
+pub use node::statements::Statements;
 pub use node::view::View;
+
+/// A domain's registry (§5.1): [following](registry::Follower) one, and [being](registry::Registry) one.
+pub mod registry {
+    pub use crate::engine::registry::address::Address;
+    pub use crate::engine::registry::standing::{FollowerReport, FollowerState};
+    pub use crate::engine::registry::wire::Call;
+    pub use crate::node::follower::background::Syncing;
+    pub use crate::node::follower::transport::Transport;
+    pub use crate::node::follower::{FollowStatus, Follower, Synced};
+    pub use crate::node::registry::{Reading, Registry};
+}

@@ -15,18 +15,22 @@ mod delivery;
 mod directory;
 mod domains;
 mod events;
+pub(crate) mod follower;
 mod granting;
 mod importing;
 pub(crate) mod jobs;
 pub(crate) mod keys;
 mod memory;
+pub(crate) mod registry;
 mod reporting;
 mod requests;
 pub(crate) mod restore;
 mod revoking;
 pub(crate) mod sandbox;
 mod settings;
+pub(crate) mod statements;
 mod steps;
+mod suspending;
 mod upkeep;
 pub(crate) mod view;
 
@@ -40,6 +44,7 @@ use csb_sig::{Directory, GrantCache};
 use csb_store::{Replica, Store};
 
 use self::builder::Builder;
+use self::follower::background::Contact;
 use self::keys::Signers;
 use self::steps::Stored;
 use crate::clock::Clock;
@@ -57,8 +62,8 @@ use crate::home::config_file::LiveConfig;
 /// 2. [`admit`](Self::admit) each request, and act only on an admitted verdict.
 /// 3. [`start`](Self::start) the work, [`recheck`](Self::recheck) before each step that cannot be
 ///    undone, and [`finish`](Self::finish) it.
-/// 4. Meanwhile, [`import`](Self::import) revocations, act on [`events`](Self::events), and call
-///    [`tick`](Self::tick) when it says to.
+/// 4. Meanwhile, [follow](Self::follower) the domain's registry or [`import`](Self::import) revocations,
+///    act on [`events`](Self::events), and call [`tick`](Self::tick) when it says to.
 ///
 /// Every method blocks until what it did is recorded, and needs no async runtime. A node is
 /// `Send + Sync`, and its clones share it.
@@ -72,6 +77,7 @@ struct Shared {
     home: Option<Home>,
     signers: Signers,
     grant_cache: GrantCache,
+    contact: Contact,
     replica: Replica<Stored>,
     /// The directory as last seen, so that signatures are checked with no lock held.
     directory: RwLock<Arc<Directory>>,

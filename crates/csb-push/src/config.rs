@@ -138,7 +138,7 @@ impl Config {
         &self.policy
     }
 
-    /// Who is sent revocations and key announcements (§6.4).
+    /// Who is sent signed statements, such as revocations and key announcements (§6.4).
     pub fn peers(&self) -> &[Did] {
         &self.peers
     }

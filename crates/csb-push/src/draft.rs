@@ -74,6 +74,10 @@ pub(crate) enum Facts {
         owner: Did,
         kid: String,
     },
+    Signed {
+        csb_use: String,
+        signer: Did,
+    },
     KeyEnds {
         owner: Did,
         kid: String,
@@ -200,13 +204,13 @@ impl Draft {
     /// A revocation names its grant by id alone, so it goes for a private delegation too.
     pub fn revocation(delegation: &DelegationRef, statement: &str) -> Self {
         let facts = Facts::Revoked(delegation.clone());
-        Self::statement(Kind::Revocation, statement, facts)
+        Self::carrying(Kind::Revocation, statement, facts)
     }
 
     /// HIGH, for a peer: the signed `statement` that announces the key `kid` of `owner` (§6.4.2).
     pub fn key_announcement(owner: &Did, kid: &str, statement: &str) -> Self {
         let (owner, kid) = (owner.clone(), kid.into());
-        Self::statement(
+        Self::carrying(
             Kind::KeyAnnouncement,
             statement,
             Facts::NewKey { owner, kid },
@@ -216,11 +220,31 @@ impl Draft {
     /// HIGH, for a peer: the signed `statement` that revokes the key `kid` of `owner` (§6.4.1).
     pub fn key_revocation(owner: &Did, kid: &str, statement: &str) -> Self {
         let (owner, kid) = (owner.clone(), kid.into());
-        Self::statement(
+        Self::carrying(
             Kind::KeyRevocation,
             statement,
             Facts::KeyRevoked { owner, kid },
         )
+    }
+
+    /// HIGH, for a peer: a `statement` that has no notice of its own, such as a suspension.
+    /// `csb_use` is its kind.
+    pub fn statement(csb_use: &str, signer: &Did, statement: &str) -> Self {
+        let (csb_use, signer) = (csb_use.into(), signer.clone());
+        Self::carrying(
+            Kind::Statement,
+            statement,
+            Facts::Signed { csb_use, signer },
+        )
+    }
+
+    /// Like [`statement`](Self::statement), for an Origin's decision on a conflict or a mapping. It is
+    /// dropped after [`Policy::keep`](crate::Policy::keep).
+    pub fn decision(csb_use: &str, signer: &Did, statement: &str) -> Self {
+        Self {
+            kind: Kind::Decision,
+            ..Self::statement(csb_use, signer, statement)
+        }
     }
 
     /// MEDIUM, for the operator: `parked` is parked or stalled, because of `error`.
@@ -254,23 +278,6 @@ impl Draft {
             cause,
             Facts::Test { message, at: now },
         )
-    }
-
-    /// What a notice that [must be applied](Notice::must_be_applied) was made from.
-    pub(crate) fn of_statement_in(notice: &Notice) -> Option<Self> {
-        let text = |name| notice.data.get(name)?.as_str();
-        let (did, statement) = (|name| text(name)?.parse().ok(), notice.statement()?);
-        Some(match notice.kind {
-            Kind::Revocation => Self::revocation(
-                &DelegationRef::new(did("delegation_iss")?, text("delegation_id")?),
-                statement,
-            ),
-            Kind::KeyAnnouncement => {
-                Self::key_announcement(&did("owner")?, text("kid")?, statement)
-            }
-            Kind::KeyRevocation => Self::key_revocation(&did("owner")?, text("kid")?, statement),
-            _ => return None,
-        })
     }
 
     /// The notice for the reader of `wording`.
@@ -307,7 +314,7 @@ impl Draft {
     }
 
     /// A peer that misses a statement goes on honouring what has ended, so none may be dropped.
-    fn statement(kind: Kind, statement: &str, facts: Facts) -> Self {
+    fn carrying(kind: Kind, statement: &str, facts: Facts) -> Self {
         Self {
             statement: Some(statement.into()),
             ..Self::new(kind, Priority::High, statement.into(), facts)
@@ -357,6 +364,7 @@ impl Facts {
             Self::NewKey { owner, kid } | Self::KeyRevoked { owner, kid } => {
                 json!({ "owner": owner, "kid": kid })
             }
+            Self::Signed { csb_use, signer } => json!({ "csb_use": csb_use, "signer": signer }),
             Self::KeyEnds { owner, kid, at } => {
                 json!({ "owner": owner, "kid": kid, "ends_at": at })
             }

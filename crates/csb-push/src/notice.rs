@@ -97,11 +97,14 @@ impl Notice {
         self.data.get("statement").and_then(Value::as_str)
     }
 
-    /// Whether it carries a revocation or a key statement, and so has arrived only once its
-    /// recipient has applied that.
+    /// Whether it carries a statement for a peer, and so has arrived only once its recipient has
+    /// applied that.
     pub fn must_be_applied(&self) -> bool {
-        use Kind::{KeyAnnouncement, KeyRevocation, Revocation};
-        matches!(self.kind, Revocation | KeyAnnouncement | KeyRevocation)
+        use Kind::{Decision, KeyAnnouncement, KeyRevocation, Revocation, Statement};
+        matches!(
+            self.kind,
+            Revocation | KeyAnnouncement | KeyRevocation | Statement | Decision
+        )
     }
 
     /// The grant whose end it warns of.
@@ -323,6 +326,10 @@ pub enum Kind {
     ApprovalRequested,
     /// An agent has not confirmed that it stopped an instruction's work.
     StopUnconfirmed,
+    /// A signed suspension, resumption, endorsement or declaration of trust.
+    Statement,
+    /// An Origin's signed decision on a conflict or a mapping.
+    Decision,
 }
 
 /// Shows the name on the wire.

@@ -9,6 +9,7 @@ use crate::wording::failures::NO_REPORT;
 use crate::{DropRule, Event, Failure, Kind, Naming, Notice, NoticeId, Policy, Priority};
 
 mod asking;
+mod backlog;
 mod change;
 mod claim;
 mod clock;
@@ -17,18 +18,17 @@ mod held;
 mod lane;
 mod list;
 mod page;
-mod peers;
 mod report;
 mod retry;
 mod tables;
 mod telling;
 
+pub use backlog::Backlog;
 pub use change::Change;
 use change::Effect;
 pub use held::{Held, Status};
 pub(crate) use lane::Senders;
 pub use page::Cursor;
-pub use peers::Backlog;
 use tables::{OutboxTables, Remembered, Timer};
 
 /// The most items that one call takes from work that can be of any size.
@@ -286,7 +286,8 @@ impl Outbox {
 
     fn record_hold(&mut self, notice: Arc<Notice>, place: u64, now: Timestamp) {
         self.note_time(now);
-        let priority = notice.priority();
+        // A peer refuses a decision for good once its question has closed, so that is not kept for ever.
+        let expires = notice.priority() != Priority::High || notice.kind() == Kind::Decision;
         let until = notice
             .reminder
             .as_ref()
@@ -295,7 +296,7 @@ impl Outbox {
             notice,
             place,
             raised_at: now,
-            expires_at: (priority != Priority::High).then(|| until.min(now + self.policy.keep)),
+            expires_at: expires.then(|| until.min(now + self.policy.keep)),
         });
     }
 

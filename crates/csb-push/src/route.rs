@@ -11,6 +11,11 @@ use crate::{Notice, text};
 pub struct Routes(pub(crate) BTreeMap<Did, Vec<Route>>);
 
 impl Routes {
+    /// Whether `recipient` has a channel.
+    pub fn has(&self, recipient: &Did) -> bool {
+        self.0.contains_key(recipient)
+    }
+
     /// No routes.
     pub fn new() -> Self {
         Self::default()

@@ -156,6 +156,14 @@ impl Wording<'_> {
                     "{owner} 的密钥 {kid} 已撤销。"
                 )
             }
+            Facts::Signed { csb_use, signer } => {
+                let (signer, kind) = (self.name(signer), Quoted::new(csb_use));
+                say!(
+                    self,
+                    "{signer} has signed a statement of the kind {kind}.",
+                    "{signer} 签署了一份 {kind} 类型的声明。"
+                )
+            }
             Facts::KeyEnds { owner, kid, at } => {
                 let (owner, kid, at) = (self.name(owner), Quoted::new(kid), self.time(*at));
                 say!(

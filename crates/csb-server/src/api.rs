@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Json, Response};
 use csb_envelope::Refusal;
-use csb_node::{Imported, Node, Status, Verdict};
+use csb_node::{Error, Imported, Node, Status, Verdict};
 use csb_push::Subscribers;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -31,6 +31,7 @@ mod notices;
 mod openapi;
 pub(crate) mod origin;
 mod parameters;
+mod registry;
 mod routes;
 mod seals;
 mod waiting;
@@ -40,7 +41,7 @@ const MAX_WEBSOCKETS: usize = 256;
 /// A node's HTTP API: verdicts, imports, outcome reports, approvals, budgets, notices and memory.
 ///
 /// `GET /openapi.json` describes each route. The router needs a Tokio runtime. It leaves the
-/// timers and the sending of notices to [`Node::dispatch`], and limits on connections to its
+/// timers, the sending of notices and the following of a registry to [`Node::dispatch`], and limits on connections to its
 /// server; [`Server`](crate::Server) does all of that.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -48,6 +49,7 @@ pub struct Api {
     node: Node,
     subscribers: Subscribers,
     websockets: Arc<Semaphore>,
+    registry: Option<Arc<registry::Served>>,
     pub(crate) metrics: Metrics,
     pub(crate) stopping: CancellationToken,
     pub(crate) under_way: TaskTracker,
@@ -62,6 +64,7 @@ impl Api {
             node,
             subscribers: Subscribers::default(),
             websockets: Arc::new(Semaphore::new(MAX_WEBSOCKETS)),
+            registry: None,
             metrics: Metrics::default(),
             stopping: CancellationToken::new(),
             under_way: TaskTracker::new(),
@@ -73,6 +76,12 @@ impl Api {
     pub fn with_subscribers(mut self, subscribers: Subscribers) -> Self {
         self.subscribers = subscribers;
         self
+    }
+
+    /// Also answers as the registry of the node's domain. It fails if the node follows one.
+    pub fn with_registry(mut self) -> Result<Self, Error> {
+        self.registry = Some(registry::Served::new(self.node.registry()?));
+        Ok(self)
     }
 
     /// The routes under `/v1`, and `/healthz`, `/metrics` and `/openapi.json`.

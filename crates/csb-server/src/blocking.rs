@@ -1,6 +1,7 @@
 //! Calls to the node, which blocks. Each gets a thread, so that concurrent ones share a commit.
 
 use csb_envelope::{Code, Refusal};
+use csb_node::registry::Follower;
 use csb_node::{Error, Node, Verdict};
 
 /// Runs `call` off the async threads. What comes back is fit for a remote caller to see.
@@ -11,7 +12,11 @@ pub(crate) async fn call<T: Send + 'static>(
     let node = node.clone();
     match tokio::task::spawn_blocking(move || call(&node)).await {
         Ok(Ok(value)) => Ok(value),
-        Ok(Err(Error::Refused(refusal))) if refusal.code() != Code::Unavailable => Err(refusal),
+        Ok(Err(Error::Refused(refusal)))
+            if refusal.code() != Code::Unavailable || Follower::is_out_of_touch(&refusal) =>
+        {
+            Err(refusal)
+        }
         Ok(Err(Error::Store(csb_store::Error::Invalid(fault)))) => {
             Err(Refusal::malformed(fault, "Correct the query."))
         }

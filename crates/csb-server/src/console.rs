@@ -1,7 +1,8 @@
 //! The Origin's console: a page on loopback that grants, revokes, decides and confirms.
 //!
 //! It runs from the Origin's own home, so that the key never sits on an agent's server. It reads
-//! from each [`Executor`] with a short-lived token, and sends each statement that it signs.
+//! from each [`Executor`] with a short-lived token, and sends each the home's statements. It also keeps
+//! the home in sync with its registry.
 //!
 //! ```no_run
 //! use csb_node::Node;
@@ -17,14 +18,15 @@
 
 mod board;
 mod client;
+mod delivery;
 mod desk;
 mod draft;
 mod executor;
 mod guard;
-mod outbox;
 mod page;
 mod remote;
 mod routes;
+mod statements;
 mod timeline;
 mod tree;
 
@@ -37,6 +39,7 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::serve::Listener;
 use csb_envelope::{Code, Refusal};
+use csb_node::registry::Syncing;
 use csb_node::{Error, Node};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -56,6 +59,7 @@ pub struct Console {
     address: SocketAddr,
     secret: Arc<Secret>,
     desk: Arc<Desk>,
+    syncing: Syncing,
 }
 
 impl Console {
@@ -73,7 +77,7 @@ impl Console {
                 "Listen on 127.0.0.1, and reach it from elsewhere through an SSH tunnel.",
             )));
         }
-        let desk = Arc::new(Desk::new(origin, executors)?);
+        let desk = Arc::new(Desk::new(origin.clone(), executors)?);
         let cannot_listen = |error: io::Error| {
             Refusal::new(
                 Code::Unavailable,
@@ -87,6 +91,7 @@ impl Console {
             listener,
             secret: Arc::new(Secret::generate()?),
             desk,
+            syncing: origin.follower().keep_in_sync()?,
         })
     }
 
@@ -97,11 +102,11 @@ impl Console {
 
     /// Serves the page until `shutdown` completes.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
-        let mut listener = self.listener;
+        let (mut listener, _syncing) = (self.listener, self.syncing);
         // A browser's open connection must not keep the key in use after the person has said stop.
         let stopped = CancellationToken::new();
         let _stop = stopped.clone().drop_guard();
-        let routes = routes::router(self.desk)
+        let routes = routes::router(self.desk.clone())
             .route_layer(from_fn_with_state(stopped.clone(), guard::require_running))
             .route_layer(from_fn_with_state(self.secret, guard::require_secret));
         let app = page::router()
@@ -117,6 +122,7 @@ impl Console {
         };
         tokio::select! {
             () = accept => {}
+            () = self.desk.keep_delivering() => {}
             () = shutdown => {}
         }
         Ok(())

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use csb_envelope::Refusal;
+use csb_node::registry::Call;
 use csb_node::{Error, Node};
 use csb_push::{Channels, Dispatcher};
 use http_body_util::BodyExt;
@@ -41,6 +42,9 @@ const STALL_TIME: Duration = Duration::from_secs(30);
 /// How long calls that are under way get to finish when the server stops.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// The calls that a registry takes at once by default, beyond those of any server.
+const FOLLOWERS: usize = 2048;
+
 /// The dispatcher fires timers promptly. This is for retention, which only a tick runs.
 const TICK: Duration = Duration::from_secs(60);
 
@@ -58,6 +62,7 @@ pub struct Server {
     public_url: Option<String>,
     rate_limit: Option<NonZeroU32>,
     max_calls: Option<NonZeroU32>,
+    is_registry: bool,
 }
 
 /// What every connection shares.
@@ -69,7 +74,7 @@ struct Front {
 }
 
 impl Server {
-    /// A server for `node`. From now on it sends notices over `channels`.
+    /// A server for `node`. From now on it sends notices over `channels`, and follows the node's registry.
     pub fn new(node: Node, channels: Channels) -> Result<Self, Error> {
         Ok(Self {
             api: Api::new(node.clone()).with_subscribers(channels.subscribers()),
@@ -79,6 +84,7 @@ impl Server {
             public_url: None,
             rate_limit: None,
             max_calls: None,
+            is_registry: false,
         })
     }
 
@@ -88,6 +94,14 @@ impl Server {
         self
     }
 
+    /// Also answers as the registry of the node's domain. It fails if the node follows one.
+    ///
+    /// Each follower keeps a call open, so the server then takes 2,048 more calls at once by default.
+    pub fn with_registry(mut self) -> Result<Self, Error> {
+        (self.api, self.is_registry) = (self.api.with_registry()?, true);
+        Ok(self)
+    }
+
     /// Names this address in the agent card, in place of `http://` and the caller's `Host` header.
     pub fn with_public_url(mut self, url: &str) -> Result<Self, Refusal> {
         self.public_url = Some(parse_url(url)?.to_string());
@@ -95,7 +109,7 @@ impl Server {
     }
 
     /// Allows each address this many requests a second. By default loopback has no limit, and
-    /// every other address has 200. `/healthz` and statements sent to `/v1/import` are not counted.
+    /// every other address has 200. `/healthz` and statements that are imported or published are not counted.
     pub fn with_rate_limit(mut self, per_second: NonZeroU32) -> Self {
         self.rate_limit = Some(per_second);
         self
@@ -119,7 +133,7 @@ impl Server {
             router: self.router(),
             connections: Connections::new(
                 RateLimit::new(self.rate_limit, self.node.clone()),
-                self.max_calls,
+                (self.max_calls, if self.is_registry { FOLLOWERS } else { 0 }),
                 self.agent.as_ref().map_or(0, |_| guard::OWN_CALLS),
             ),
             metrics: self.api.metrics.clone(),
@@ -254,7 +268,9 @@ impl Front {
 fn is_urgent(request: &Request<Body>) -> bool {
     match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => true,
-        (&Method::POST, "/v1/import") => request.body().size_hint().lower() <= SMALL_BYTES as u64,
+        (&Method::POST, path) if ["/v1/import", Call::Publish.path()].contains(&path) => {
+            request.body().size_hint().lower() <= SMALL_BYTES as u64
+        }
         _ => false,
     }
 }

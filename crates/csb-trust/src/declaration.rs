@@ -165,7 +165,8 @@ impl Declaration {
         self.check_begun(directory, now).map(|()| verified)
     }
 
-    pub(crate) fn verify_any_date(
+    /// Like [`verify`](Self::verify), whatever its date. What it takes away counts even if it is dated ahead.
+    pub fn verify_any_date(
         &self,
         directory: &Directory,
         now: Timestamp,
@@ -220,7 +221,7 @@ impl Declaration {
     }
 
     /// Tells it from every other declaration.
-    pub(crate) fn digest(&self) -> Digest {
+    pub fn digest(&self) -> Digest {
         Digest::of(self.0.signature)
     }
 

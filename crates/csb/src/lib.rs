@@ -8,7 +8,7 @@ pub use csb_envelope::{
 pub use csb_node::*;
 pub use csb_sig::{
     ApprovalRequest, Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, SecretKey,
-    Signer, Terms, Token, VerifiedRequest,
+    Signer, Suspension, Terms, Token, VerifiedRequest,
 };
 pub use csb_trust::TrustedDomain;
 

@@ -26,6 +26,8 @@ mod policy_files;
 mod postgres;
 mod processes;
 mod queries;
+mod registry;
+mod registry_replicas;
 mod remote_approving;
 mod serving;
 mod settings;

@@ -209,6 +209,32 @@ fn a_revocation_is_delivered_only_once_a_guarded_peer_has_applied_it() {
 }
 
 #[test]
+fn sync_gives_a_new_peer_the_whole_log_once_and_says_when_it_cannot() {
+    let (world, origin, agent, executor) = World::with_trio();
+    let new = world.init("home:agent:new");
+    origin.feed("endorse -", new.run("did").ok()).ok();
+    origin.run(&format!("suspend {}", agent.did)).ok();
+    origin.run("domain declare did:csb:away").ok();
+    origin.write("notices.toml", to_peer(&executor));
+    let served = Served::start(&executor);
+    let sync = |route: &str| {
+        let (mut sync, url) = (
+            origin.command("--json sync"),
+            format!("http://{}{route}", served.address),
+        );
+        Run::of(sync.env("HOOK_URL", url).env("HOOK_SECRET", SECRET), "")
+    };
+    assert_eq!(sync("/healthz").json(2)["unsent_to_peers"], 3);
+    assert_eq!(sync("/v1/import").json(0)["unsent_to_peers"], 0);
+    for (holder, expected) in [(&new, "admitted"), (&agent, "revoked")] {
+        let request = holder.instruct(&executor, &origin.grant(holder, ""), "");
+        assert_eq!(outcome(&executor.admit(request)), expected);
+    }
+    assert!(executor.run("domain list").ok().contains("did:csb:away"));
+    sync("/healthz").json(0);
+}
+
+#[test]
 fn nothing_about_notices_stops_a_revocation_and_it_goes_once_the_file_is_mended() {
     let (_world, origin, agent, executor) = World::with_trio();
     let chains = [(); 2].map(|()| origin.grant(&agent, ""));

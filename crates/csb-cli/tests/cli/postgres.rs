@@ -7,6 +7,12 @@ use crate::world::{Run, World, outcome};
 
 #[test]
 #[ignore = "needs .ci/postgres"]
+fn a_registry_has_replicas_behind_tls_with_a_private_authority() {
+    crate::registry_replicas::check();
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
 fn killed_guards_cancel_every_revoked_task_and_run_none_twice() {
     let schema = format!("guards_{}", std::process::id());
     crate::killed_guards::check(10, |home| {

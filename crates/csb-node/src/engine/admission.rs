@@ -20,6 +20,7 @@ use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::task::{Basis, Phase, Signed, Task};
+use crate::engine::statements::Came;
 use crate::engine::verdict::Verdict;
 
 impl State {
@@ -76,7 +77,7 @@ impl State {
         let held = links.last().map(|last| Includes::Held(last.grant()));
         let namesakes = held.into_iter().flat_map(|it| self.grants.including(it));
         authorized.check_unambiguous(namesakes.map(|known| known.link.issuer().clone()))?;
-        self.settings().check_blocks(task.principals(), links)?;
+        self.check_blocks(task.principals(), links)?;
         links.last().map_or(Ok(()), |last| self.uses.check(last))?;
         self.localise(task, links, now)
     }
@@ -152,7 +153,11 @@ impl Engine<'_> {
         let again =
             (!is_current(self)).then(|| request.verify(self.state.directory(), &self.state.did));
 
-        if let Err(refusal) = self.check_not_rolled_back() {
+        // A key that is new here may have signed a revocation which the registry has already sent.
+        if self.state.following.has_retries() {
+            return None;
+        }
+        if let Err(refusal) = self.check_up_to_date() {
             return Some(Verdict::refused(refusal, None));
         }
         let checks = again.as_ref().unwrap_or(&checked.checks);
@@ -182,12 +187,8 @@ impl Engine<'_> {
             let signer = signer.and_then(|name| self.state.directory().resolve_exact(name).ok());
             // A blocked principal may end a key here, and may add nothing.
             if KeyStatement::of(token) != Some(KeyStatement::Revocation)
-                && signer.is_some_and(|signer| {
-                    self.state
-                        .settings()
-                        .check_sender_unblocked(&signer, &[])
-                        .is_err()
-                })
+                && signer
+                    .is_some_and(|signer| self.state.check_sender_unblocked(&signer, &[]).is_err())
             {
                 continue;
             }
@@ -199,7 +200,9 @@ impl Engine<'_> {
             {
                 return None;
             }
-            _ = self.take_key_statement(token).inspect_err(pass_over);
+            _ = self
+                .take_key_statement(token, Came::Now)
+                .inspect_err(pass_over);
         }
         Some(())
     }
@@ -217,11 +220,7 @@ impl Engine<'_> {
         }
 
         let links = chain.as_ref().map_or(&[][..], VerifiedChain::links);
-        let block = self
-            .state
-            .settings()
-            .check_sender_unblocked(sender, links)
-            .err();
+        let block = self.state.check_sender_unblocked(sender, links).err();
         if let Some(refusal) = &block
             && !self.state.tally.take_record_for(sender, self.now)
         {

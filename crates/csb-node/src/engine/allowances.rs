@@ -87,9 +87,7 @@ impl State {
     }
 
     fn is_blocked(&self, did: &Did) -> bool {
-        self.settings()
-            .block_on(std::slice::from_ref(did), [])
-            .is_some()
+        self.check_blocks(std::slice::from_ref(did), &[]).is_err()
     }
 
     /// Checks that the executor's own rules still allow an open task. While it is pending they must

@@ -59,7 +59,8 @@ impl State {
         if directory.principal(sender).is_some() {
             directory.check_caps(sender, grantor, (scopes, level))?;
         }
-        self.settings().check_blocks(&principals, links)?;
+        self.check_blocks(&principals, links)?;
+        self.check_may_execute()?;
         links.last().map_or(Ok(()), |last| self.uses.check(last))?;
 
         let lifetime = order.lifetime_under(chain, &allowance);

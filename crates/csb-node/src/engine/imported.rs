@@ -1,7 +1,6 @@
 use std::fmt;
 
 use csb_envelope::{Did, Digest};
-use csb_sig::Token;
 use serde::Serialize;
 
 use crate::engine::task_result::TaskResult;
@@ -16,10 +15,10 @@ pub struct Imported {
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<TaskResult>,
-    /// The node that applied a token.
+    /// The node that applied a signed statement.
     #[serde(skip_serializing_if = "Option::is_none")]
     imported_by: Option<Did>,
-    /// The SHA-256 of that token. By these two, its sender knows that it has arrived.
+    /// The SHA-256 of its text. By these two, its sender knows that it has arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     statement_hash: Option<Digest>,
 }
@@ -37,11 +36,11 @@ impl Imported {
         }
     }
 
-    /// Names the node `by` that applied `token`.
-    pub(crate) fn acknowledging(self, by: &Did, token: &Token) -> Self {
+    /// Names the node `by` that applied `statement`.
+    pub(crate) fn acknowledging(self, by: &Did, statement: &str) -> Self {
         Self {
             imported_by: Some(by.clone()),
-            statement_hash: Some(Digest::of(token.as_str())),
+            statement_hash: Some(Digest::of(statement)),
             ..self
         }
     }

@@ -5,6 +5,7 @@ use csb_trust::{Introduced, Introduction};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::statements::Came;
 
 impl Engine<'_> {
     /// `domain` is the one that the operator expects.
@@ -18,8 +19,10 @@ impl Engine<'_> {
             let imported = match item {
                 Introduced::Origin(own) if *own.did() == self.state.did => return Ok(()),
                 Introduced::Origin(document) => self.introduce(document),
-                Introduced::Statement(token) => self.take_key_statement(token),
-                Introduced::Declaration(declaration) => self.take_declaration(declaration),
+                Introduced::Statement(token) => self.take_key_statement(token, Came::Now),
+                Introduced::Declaration(declaration) => {
+                    self.take_declaration(declaration, Came::Now)
+                }
             };
             warnings.extend_from_slice(imported?.warnings());
             Ok(())

@@ -82,11 +82,6 @@ impl State {
         origins
     }
 
-    /// Whether a mended configuration could give the outbox's statements somewhere to go.
-    pub(crate) fn may_need_readdressing(&self) -> bool {
-        self.outbox.deferred() > 0 || self.outbox.needs_readdressing(&self.config.notices)
-    }
-
     /// The conflicts that are over, though notices still ask for a vote or a decision on them.
     pub(crate) fn settled_questions(&self) -> BTreeSet<String> {
         let is_open = |id: &str| {
@@ -233,50 +228,6 @@ impl Engine<'_> {
         // Only the key's owner can rotate it.
         self.raise(&draft.clone().with_commands(commands::rotate()), [own]);
         self.raise(&draft, &self.origins());
-    }
-
-    /// Has a signed statement passed on to the peers, but for its `signer`.
-    pub(super) fn pass_on(&mut self, signer: Did, draft: Draft) {
-        self.for_peers.push((signer, draft));
-    }
-
-    /// Whether this step has statements for [`tell_peers`](Self::tell_peers).
-    pub(crate) fn has_statements_for_peers(&self) -> bool {
-        !self.for_peers.is_empty()
-    }
-
-    /// Raises this step's statements for the peers. `saved` is the configuration as it is on disk,
-    /// which may have gained peers since the node was opened.
-    pub(crate) fn tell_peers(&mut self, saved: &csb_push::Config) {
-        self.send_waiting_statements(self.state.may_need_readdressing().then_some(saved));
-        let State {
-            did,
-            config,
-            outbox,
-            ..
-        } = &mut *self.state;
-        // A file that lists nobody may only have been moved aside.
-        let config = match saved.peers().is_empty() && saved.mistake().is_none() {
-            true => &config.notices,
-            false => saved,
-        };
-        for (signer, draft) in self.for_peers.drain(..) {
-            outbox.tell_peers(&draft, &signer, did, config, self.now);
-        }
-    }
-
-    /// Sends the statements that a mistake in the configuration has kept from the peers.
-    pub(super) fn send_waiting_statements(&mut self, saved: Option<&csb_push::Config>) {
-        let State {
-            did,
-            config,
-            outbox,
-            ..
-        } = &mut *self.state;
-        if let Some(mended) = saved.filter(|saved| outbox.needs_readdressing(saved)) {
-            outbox.readdress(did, mended, self.now);
-        }
-        outbox.send_deferred(did, &config.notices, self.now);
     }
 
     pub(crate) fn follow_delivery(&mut self, event: Event) {

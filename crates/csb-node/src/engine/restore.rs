@@ -100,6 +100,9 @@ impl Engine<'_> {
             time,
             nonces,
             revocations,
+            suspensions,
+            log,
+            following,
             grants,
             uses,
             budgets,
@@ -112,6 +115,11 @@ impl Engine<'_> {
             // These give no authority, and end none.
             revocations_by: _,
             unseen_revocations_by: _,
+            suspensions_by: _,
+            relayed_by: _,
+            counted_choices: _,
+            receivers: _,
+            followers: _,
             contents: _,
             sent: _,
             reviews: _,
@@ -143,6 +151,28 @@ impl Engine<'_> {
         }
         nonces.rows().for_each(|row| state.nonces.restore(row));
         revocations.iter().for_each(|it| state.add_revocation(it));
+        for suspension in suspensions.suspensions() {
+            state.suspensions.suspend(suspension);
+        }
+        // What the old store had yet to hand on is still handed on.
+        for (_, entry) in log.after(0) {
+            if let Ok(statement) = entry.text.parse() {
+                let signed = (&statement, &entry.signer);
+                state
+                    .log
+                    .append(&state.did, signed, entry.at, entry.is_recalled);
+            }
+        }
+        let registry = following
+            .progress()
+            .registry
+            .clone()
+            .zip(following.address.get());
+        if registry.is_some()
+            && state.following.progress().registry != following.progress().registry
+        {
+            state.following.start_over(registry);
+        }
         grants.chosen_ids().for_each(|id| state.grants.choose(id));
         // A row of uses would replace a higher count, so each grant's are spent again.
         for (_, grant) in grants.after(0) {

@@ -3,6 +3,7 @@
 //! Admission, rechecks and reviews all ask here. The answers come from the keys, revocations, blocks
 //! and trust as they stand, so they are right even while a review has yet to record an ending.
 
+mod blocks;
 mod legacy;
 
 use std::sync::Arc;
@@ -160,7 +161,7 @@ impl State {
         let (directory, links) = (self.directory(), self.grants.links_to(signed.grant)?);
         let (key, reach) = (&signed.key, (&task.scopes, task.level));
         let ends_at = Authorized::standing(key, &links, reach, directory, &self.revocations, now)?;
-        self.settings().check_blocks(&signed.principals, &links)?;
+        self.check_blocks(&signed.principals, &links)?;
 
         let mut fresh = task.clone();
         fresh.expires_at = task.expires_at.min(ends_at);
@@ -174,6 +175,7 @@ impl State {
         links: &[Link],
         now: Timestamp,
     ) -> Result<Localised, Refusal> {
+        self.check_may_execute()?;
         let assessment = self.assess(&task, links, now)?;
         if let Some(assessment) = &assessment {
             task.local = Some(Box::new(Local {
@@ -233,7 +235,7 @@ impl State {
         now: Timestamp,
     ) -> Result<Assessment, Refusal> {
         let origin: [Did; 1] = [format!("{domain}:origin:any").parse()?];
-        self.settings().check_blocks(&origin, &[])?;
+        self.check_blocks(&origin, &[])?;
         self.assess_facts(ChainFacts::new(&origin, level, scopes, Duration::ZERO), now)
     }
 
@@ -360,10 +362,8 @@ impl State {
                 continue;
             }
             let mut known = self.as_it_stands(known, now);
-            let block = self
-                .settings()
-                .block_on(&known.principals, known.lineage.iter().cloned());
-            known.blocked = block.is_some();
+            known.blocked =
+                (self.check_unblocked(&known.principals, known.lineage.iter().cloned())).is_err();
             page.push(known);
         }
         (page, rows.peek().map(|_| last))

@@ -7,11 +7,14 @@ pub(crate) mod contents;
 mod counts;
 pub(crate) mod delegation;
 pub(crate) mod duties;
+pub(crate) mod following;
 pub(crate) mod grants;
 pub(crate) mod host_events;
 pub(crate) mod instructions;
 pub(crate) mod jobs;
 pub(crate) mod keys;
+pub(crate) mod log;
+pub(crate) mod receivers;
 pub(crate) mod reviews;
 pub(crate) mod rows;
 pub(crate) mod sent;
@@ -24,27 +27,33 @@ pub(crate) mod timeline;
 use std::sync::Arc;
 
 use csb_conflict::Arbiter;
-use csb_envelope::{Did, MappingFunctions, Timestamp};
+use csb_envelope::{Did, Digest, MappingFunctions, Timestamp};
 use csb_push::Outbox;
 use csb_sig::rules::Budgets;
-use csb_sig::{Directory, ReplayGuard, Revocation, Revocations, UseCounter};
-use csb_table::Tables;
+use csb_sig::{Directory, ReplayGuard, Revocation, Revocations, Suspensions, UseCounter};
+use csb_table::{Table, Tables};
 use csb_trust::Trust;
 
 use crate::config::Config;
 use crate::config::resources::ResourceTable;
 use crate::engine::state::contents::Contents;
 use crate::engine::state::counts::Counts;
+use crate::engine::state::following::Following;
 use crate::engine::state::grants::Grants;
 use crate::engine::state::host_events::EventQueue;
 use crate::engine::state::instructions::Instructions;
 use crate::engine::state::jobs::JobTables;
 use crate::engine::state::keys::Keys;
+use crate::engine::state::log::Log;
+use crate::engine::state::receivers::Receivers;
 use crate::engine::state::reviews::Reviews;
 use crate::engine::state::sent::SentInstructions;
 use crate::engine::state::settings::{Settings, StoredSettings};
 use crate::engine::state::tally::Tally;
 use crate::engine::state::time::Time;
+
+/// A request's date, and its token.
+pub(crate) type LatestRequest = (Timestamp, Arc<str>);
 
 /// One node's state, and the set-up that it is judged by.
 #[derive(Debug)]
@@ -66,6 +75,18 @@ pub(crate) struct State {
     pub(crate) revocations_by: Counts<Did>,
     /// How many of those named a grant that had not been seen here.
     pub(crate) unseen_revocations_by: Counts<Did>,
+    pub(crate) suspensions: Suspensions,
+    /// How many suspensions and resumptions each Origin has signed.
+    pub(crate) suspensions_by: Counts<Did>,
+    /// The hashes of the ballots, and of the decisions on conflicts and mappings, that have counted here.
+    pub(crate) counted_choices: Table<Digest>,
+    pub(crate) log: Log,
+    pub(crate) receivers: Receivers,
+    pub(crate) following: Following,
+    /// At a registry, the latest signed request of each follower.
+    pub(crate) followers: Table<Did, LatestRequest>,
+    /// At a registry, how many statements of each principal are in the log and changed nothing here.
+    pub(crate) relayed_by: Counts<Did>,
     pub(crate) grants: Grants,
     pub(crate) instructions: Instructions,
     pub(crate) contents: Contents,
@@ -103,6 +124,14 @@ impl State {
             revocations: Revocations::in_tables(&tables),
             revocations_by: Counts::new(tables.part(b'q').table(0)),
             unseen_revocations_by: Counts::new(tables.part(b'q').table(1)),
+            suspensions: Suspensions::in_tables(&tables),
+            suspensions_by: Counts::new(tables.part(b'q').table(2)),
+            relayed_by: Counts::new(tables.part(b'q').table(3)),
+            counted_choices: tables.part(b'q').table(4),
+            followers: tables.part(b'q').table(5),
+            log: Log::new(tables.part(b'l')),
+            receivers: Receivers::new(tables.part(b'd')),
+            following: Following::new(tables.part(b'f')),
             grants: Grants::new(tables.part(b'g')),
             instructions: Instructions::new(tables.part(b'i')),
             jobs: JobTables::new(tables.part(b'h')),
@@ -151,6 +180,7 @@ impl State {
         self.keys.refresh();
         self.settings.refresh();
         self.time.refresh();
+        self.following.refresh();
         self.share_aliases();
     }
 

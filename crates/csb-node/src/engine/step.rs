@@ -7,7 +7,9 @@ use csb_mem::{AuditId, Event};
 
 use crate::config::Config;
 use crate::engine::Engine;
+use crate::engine::registry::standing::WordsAtStart;
 use crate::engine::state::State;
+use crate::engine::state::receivers::Route;
 use crate::engine::state::reviews::Subject;
 use crate::engine::state::tally::Refusals;
 
@@ -18,6 +20,7 @@ pub(crate) struct Input<'a> {
     /// The id that the step's first record will have.
     pub(crate) first_record: AuditId,
     pub(crate) is_rolled_back: bool,
+    pub(crate) words_at_start: WordsAtStart,
     /// Refusals that were given since the last step, with no step of their own.
     pub(crate) refusals: Refusals,
     /// How many timers of each kind the step may fire, and how many things it may review.
@@ -28,8 +31,10 @@ pub(crate) struct Input<'a> {
 pub(crate) struct Output {
     /// The records to append, each with whether it is private.
     pub(crate) records: Vec<(Event, bool)>,
-    /// Whether the step began a review that it could not finish.
+    /// Whether the step began a review that it could not finish, or left parked statements to try again.
     pub(crate) has_left_review: bool,
+    /// Whether the step logged a statement, and some have yet to go to the registry.
+    pub(crate) has_news_to_publish: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -41,11 +46,12 @@ impl<'a> Engine<'a> {
             state,
             now: input.now,
             is_rolled_back: input.is_rolled_back,
+            words_at_start: input.words_at_start,
             first_record: input.first_record,
             records: Vec::new(),
             to_withdraw: Vec::new(),
             end_of_wait: None,
-            for_peers: Vec::new(),
+            has_logged: false,
             has_fired_timers: false,
             has_begun_review: false,
         };
@@ -61,17 +67,25 @@ impl<'a> Engine<'a> {
         engine
     }
 
-    /// Brings the outbox into line with a clock that has come back, or with a `saved` configuration
-    /// that has been mended.
-    pub(crate) fn update_outbox(&mut self, saved: Option<&csb_push::Config>) {
+    /// Brings the outbox into line with a clock that has come back, and with the peers in `config`.
+    pub(crate) fn update_outbox(&mut self, config: &csb_push::Config) {
         self.state.outbox.handle_timeout(self.now);
-        self.send_waiting_statements(saved);
+        self.queue_for_peers(config);
         self.follow_events();
     }
 
     /// Ends the step.
     pub(crate) fn finish(mut self) -> Output {
         self.follow_events();
+        let registry = self
+            .state
+            .following
+            .era()
+            .map(Route::Registry)
+            .filter(|_| self.has_logged);
+        registry
+            .iter()
+            .for_each(|registry| self.queue_for(registry));
         let is_committing = self.has_fired_timers || !self.records.is_empty();
         // If expiries are left over, another process needs this exact time: its clock may be behind.
         match self.has_fired_timers && self.state.next_expiry().is_some_and(|at| at <= self.now) {
@@ -79,7 +93,9 @@ impl<'a> Engine<'a> {
             false => self.state.time.store_if_news(is_committing),
         }
         Output {
-            has_left_review: self.has_begun_review && !self.state.reviews.is_empty(),
+            has_left_review: (self.has_begun_review && !self.state.reviews.is_empty())
+                || self.state.following.has_retries(),
+            has_news_to_publish: registry.is_some_and(|it| self.state.receivers.count_due(&it) > 0),
             records: self.records,
         }
     }

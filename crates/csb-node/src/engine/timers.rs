@@ -37,7 +37,7 @@ impl State {
         ];
         let forgetting = forgetting.into_iter().flatten().min();
         let timers = [
-            (!self.reviews.is_empty()).then_some(now),
+            self.is_reviewing().then_some(now),
             forgetting.map(|at| self.time.timeline().when_to_forget(at)),
             self.arbiter.poll_timeout(),
             self.outbox.poll_timeout(),
@@ -49,6 +49,11 @@ impl State {
             .into_iter()
             .flatten()
             .fold(now + LONGEST_WAIT, Timestamp::min)
+    }
+
+    /// Whether a change has left instructions to review, or parked statements to try again.
+    pub(crate) fn is_reviewing(&self) -> bool {
+        !self.reviews.is_empty() || self.following.has_retries()
     }
 
     /// Whether a grant has ended, or may have, with no record of that yet.
@@ -115,6 +120,9 @@ impl Engine<'_> {
             self.continue_reviews(batch);
         }
 
+        if self.state.following.has_retries() {
+            self.retry_parked(batch);
+        }
         self.state.arbiter.handle_timeout(now);
         self.state.outbox.handle_timeout(now);
         self.follow_events();

@@ -47,13 +47,17 @@ impl State {
 }
 
 impl Engine<'_> {
-    /// Reviews the instructions `ids`, and gives each one's task as it then stands.
+    /// Reviews the instructions `ids`, and gives each one's task as the host may act on it.
     pub(crate) fn recheck_all(
         &mut self,
         ids: &[InstructionId],
     ) -> Result<Vec<Result<Task, Refusal>>, Refusal> {
         self.bring_up_to_date(ids)?;
-        Ok(ids.iter().map(|id| self.state.task(*id)).collect())
+        let standing = |id: &InstructionId| {
+            let task = self.state.task(*id)?;
+            self.state.if_in_touch(task, self.words_at_start, self.now)
+        };
+        Ok(ids.iter().map(standing).collect())
     }
 
     pub(crate) fn recheck(&mut self, id: InstructionId) -> Result<Task, Refusal> {
@@ -93,7 +97,7 @@ impl Engine<'_> {
     pub(super) fn startable(&mut self, id: InstructionId) -> Result<Task, Refusal> {
         let task = self.recheck(id)?;
         match task.phase() {
-            Phase::Admitted => Ok(task),
+            Phase::Admitted => self.check_up_to_date().map(|()| task),
             _ => Err(out_of_turn(&task)),
         }
     }

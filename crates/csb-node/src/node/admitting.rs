@@ -79,6 +79,7 @@ impl Node {
         ) {
             (Ok(request), _) => Ok(self.judge_signed(&request, now)?.0),
             (Err(unsigned), Some(peer)) if unsigned.code() == Code::Unsigned => {
+                self.0.contact.await_first_sync();
                 self.write(|engine| Ok(engine.admit_legacy(&envelope, peer, unsigned)))
             }
             (Err(refusal), _) => Ok(self.refuse_without_step(refusal)),
@@ -91,6 +92,7 @@ impl Node {
         request: &Request,
         now: Timestamp,
     ) -> Result<(Verdict, Option<Job>), Error> {
+        self.0.contact.await_first_sync();
         let checked = request.check(self.last_seen_directory(), self.did(), now);
         if let Some(chain) = checked.chain() {
             self.0.grant_cache.remember(chain);

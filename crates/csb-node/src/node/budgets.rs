@@ -30,7 +30,12 @@ impl Node {
     /// the error is the refusal that the order would get. It does not look for conflicts.
     pub fn dry_run(&self, chain: &Chain, order: &Order) -> Result<DryRun, Error> {
         self.bring_budgets_up_to_date()?;
-        Ok(self.read(|state| state.dry_run(chain, order, self.now()))??)
+        self.0.contact.await_first_sync();
+        let (at_start, now) = (self.0.contact.words_at_start(), self.now());
+        Ok(self.read(|state| {
+            state.check_in_touch(at_start, now)?;
+            state.dry_run(chain, order, now)
+        })??)
     }
 
     /// Makes a read see the latest `config.toml`, and the holds that have expired. A store that was

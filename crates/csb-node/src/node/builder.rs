@@ -12,9 +12,12 @@ use zeroize::Zeroizing;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::state::State;
+use crate::engine::state::log::Recalled;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
 use crate::home::{Home, Making};
+use crate::node::follower::background::Contact;
+use crate::node::follower::transport::{self, Transport};
 use crate::node::keys::Signers;
 use crate::node::{Node, Shared};
 
@@ -26,6 +29,7 @@ pub struct Builder {
     key: Option<SecretKey>,
     signers: Vec<Arc<dyn Signer>>,
     functions: MappingFunctions,
+    transport: Option<Arc<dyn Transport>>,
     pub(crate) database_url: Option<Zeroizing<String>>,
 }
 
@@ -37,6 +41,7 @@ impl Builder {
             key: None,
             signers: Vec::new(),
             functions: MappingFunctions::default(),
+            transport: None,
             database_url: None,
         }
     }
@@ -73,6 +78,12 @@ impl Builder {
         self
     }
 
+    /// Calls the domain's registry over `transport`, in place of HTTP.
+    pub fn with_transport(mut self, transport: impl Transport) -> Self {
+        self.transport = Some(Arc::new(transport));
+        self
+    }
+
     /// A node for the principal `did` that forgets everything when it is dropped.
     pub fn in_memory(self, did: &str) -> Result<Node, Error> {
         self.start(did.parse()?, None)
@@ -102,6 +113,7 @@ impl Builder {
                 "its `did` file and its store name different principals; restore both from one backup",
             ));
         }
+        (node.0.contact).start_at(node.read(|state| state.following.progress().words)?);
         // A read would not see the declines of an older store until a step has moved them.
         if node.read(|state| !state.settings().earlier_decisions.is_empty())? {
             node.write(|_| Ok(()))?;
@@ -124,11 +136,11 @@ impl Builder {
             (None, Some(public)) => public,
             (key, _) => node.keep_key(key.map_or_else(SecretKey::generate, Ok)?)?,
         };
-        node.replace_document(&DidDocument::new(
-            node.did().clone(),
-            &public.kid(1),
-            public,
-        ))?;
+        let document = DidDocument::new(node.did().clone(), &public.kid(1), public);
+        node.write(|engine| {
+            engine.state.log.set_recalled(Recalled::All);
+            Ok(engine.pin(&document))
+        })?;
         Ok(node)
     }
 
@@ -171,6 +183,7 @@ impl Builder {
             signers: Signers::new(self.signers),
             retention_period: u64::MAX.into(),
             grant_cache: GrantCache::new(&config.tokens),
+            contact: Contact::new(self.transport.unwrap_or_else(transport::default)),
             clock: self.clock,
             did,
             config,

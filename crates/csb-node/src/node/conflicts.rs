@@ -6,6 +6,7 @@ use csb_mem::EventKind;
 use csb_sig::{Statement, Token};
 use serde_json::json;
 
+use crate::engine::statements::Came;
 use crate::engine::statements::choices::{BALLOT, DECISION, choice};
 use crate::error::Error;
 use crate::node::Node;
@@ -88,6 +89,7 @@ impl Node {
                 return engine.take_choice(kind, &token).map(drop);
             }
             engine.record(choice(kind, self.did(), conflict, side, &token), false);
+            engine.log_token(&token, self.did(), Came::Now);
             Ok(())
         })?;
         Ok(token)

@@ -1,5 +1,6 @@
 //! Handing notices out: to pollers, to subscribers and to the dispatcher (DEL-008).
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use csb_envelope::{Did, Quoted, Timestamp};
@@ -10,10 +11,12 @@ use crate::engine::state::State;
 use crate::error::Error;
 use crate::home::{Home, NOTICES};
 use crate::node::Node;
+use crate::node::follower::background::Syncing;
 
 impl Node {
     /// Sends notices in the background over the channels of `notices.toml`, with their secrets
-    /// from the environment, until the result is dropped. It also keeps the node's timers running.
+    /// from the environment, until the result is dropped. It also keeps the node's timers running,
+    /// and keeps it [in sync](crate::registry::Follower::keep_in_sync) with its registry.
     pub fn dispatch(&self) -> Result<Dispatcher, Error> {
         self.dispatch_over(self.configured_channels()?)
     }
@@ -37,7 +40,11 @@ impl Node {
         if !stale.is_empty() {
             self.with_outbox(|outbox| stale.iter().for_each(|id| outbox.conflict_settled(id)))?;
         }
-        Dispatcher::start(Outlet(self.clone()), channels).map_err(|error| self.notices_error(error))
+        let outlet = Outlet {
+            _syncing: Some(self.follower().keep_in_sync()?),
+            ..Outlet::of(self)
+        };
+        Dispatcher::start(outlet, channels).map_err(|error| self.notices_error(error))
     }
 
     fn notices_error(&self, problem: impl std::fmt::Display) -> Error {
@@ -57,9 +64,8 @@ impl Node {
     pub fn notice_problems(&self) -> Result<Vec<String>, Error> {
         let config = &self.config().notices;
         if let Some(mistake) = config.mistake() {
-            let deferred = self.read(|state| state.outbox.deferred())?;
             return Ok(vec![format!(
-                "{} No notice is sent until the file is mended, and {deferred} statement(s) wait for that",
+                "{} No notice is sent until the file is mended. The peers that it then lists get every statement",
                 self.notices_error(mistake)
             )]);
         }
@@ -118,7 +124,7 @@ impl Node {
     }
 
     fn with_outbox<T>(&self, change: impl FnOnce(&mut Outbox) -> T) -> Result<T, Error> {
-        csb_push::Store::write(&Outlet(self.clone()), |outbox, _| change(outbox))
+        csb_push::Store::write(&Outlet::of(self), |outbox, _| change(outbox))
     }
 
     /// For a host that serves WebSocket subscribers itself: the text frames to send now on `session`.
@@ -127,49 +133,62 @@ impl Node {
     /// [dispatched over](Self::dispatch_over), and call this a few times a second. A notice comes
     /// again until its ack: see [`Session::poll`].
     pub fn poll_session(&self, session: &mut Session) -> Result<Vec<String>, Error> {
-        Outlet(self.clone()).read(|outbox, now| session.poll(outbox, now))
+        Outlet::of(self).read(|outbox, now| session.poll(outbox, now))
     }
 
     /// Takes a text frame from the subscriber of `session`, and gives the frame to send back. It
     /// acknowledges only that subscriber's own notices: see [`Session::receive`].
     pub fn answer_session(&self, session: &mut Session, frame: &str) -> Result<String, Error> {
-        session.receive(&Outlet(self.clone()), frame)
+        session.receive(&Outlet::of(self), frame)
     }
 
-    /// Reads the outbox, once it is in line with the clock and with a `notices.toml` that was mended.
+    /// Reads the outbox, once it is in line with the clock and with the log of statements.
     fn read_outbox<T>(&self, look: impl FnOnce(&Outbox) -> T) -> Result<T, Error> {
         // A conflict that leaves its cooldown raises a notice, so the node's timers count too.
         self.catch_up()?;
         let is_behind = |state: &State| {
-            let (outbox, saved) = (&state.outbox, self.saved_notices_if_needed(state));
-            outbox.is_ahead_of(self.now())
-                || outbox.can_send_deferred(&state.config.notices)
-                || state.lacks_trust_reminders(self.now())
-                || saved.is_some_and(|saved| outbox.needs_readdressing(&saved))
+            state.outbox.is_ahead_of(self.now()) || state.lacks_trust_reminders(self.now())
         };
         if self.read(is_behind)? {
+            self.with_outbox(|_| ())?;
+        }
+        while self.read(|state| state.has_unqueued_for_peers(&self.notices_in_force(state)))? {
             self.with_outbox(|_| ())?;
         }
         self.read(|state| look(&state.outbox))
     }
 
-    /// `notices.toml` as it is saved, if the outbox has statements that a mended one could send.
-    fn saved_notices_if_needed(&self, state: &State) -> Option<csb_push::Config> {
-        state
-            .may_need_readdressing()
-            .then(|| self.0.config.saved_notices())
+    /// The settings for notices. If they had a mistake when the node was opened, the file may have been mended.
+    fn notices_in_force(&self, state: &State) -> Cow<'_, csb_push::Config> {
+        let opened = &self.config().notices;
+        match opened.mistake().is_some() && state.log.head().size() > 0 {
+            true => Cow::Owned(self.0.config.saved_notices()),
+            false => Cow::Borrowed(opened),
+        }
     }
 }
 
 /// The node as a dispatcher sees it.
-struct Outlet(Node);
+struct Outlet {
+    node: Node,
+    _syncing: Option<Syncing>,
+}
+
+impl Outlet {
+    fn of(node: &Node) -> Self {
+        Self {
+            node: node.clone(),
+            _syncing: None,
+        }
+    }
+}
 
 impl csb_push::Store for Outlet {
     type Error = Error;
 
     fn write<T>(&self, change: impl FnOnce(&mut Outbox, Timestamp) -> T) -> Result<T, Error> {
-        self.0.write(|engine| {
-            engine.update_outbox(self.0.saved_notices_if_needed(engine.state).as_ref());
+        self.node.write(|engine| {
+            engine.update_outbox(&self.node.notices_in_force(engine.state));
             if engine.state.lacks_trust_reminders(engine.now) {
                 engine.remind_of_trust();
             }
@@ -178,7 +197,7 @@ impl csb_push::Store for Outlet {
     }
 
     fn read<T>(&self, look: impl FnOnce(&Outbox, Timestamp) -> T) -> Result<T, Error> {
-        let node = &self.0;
+        let node = &self.node;
         // A dispatcher stands in for a host that calls `tick`.
         _ = node.0.config.refresh();
         node.erase_from_time_to_time()?;

@@ -7,6 +7,7 @@ use csb_mem::EventKind;
 use csb_sig::{Caps, DidDocument, Directory, KeyStatement, Principal, Token};
 
 use crate::engine::imported::Imported;
+use crate::engine::statements::Came;
 use crate::error::Error;
 use crate::node::Node;
 
@@ -96,7 +97,8 @@ impl Node {
             if let Some(known) = known.filter(Principal::is_unpinned) {
                 engine.pin(&document.clone().with_caps(known.pinned_caps()));
             }
-            engine.take_key_statement(&token)?;
+            engine.take_key_statement(&token, Came::Now)?;
+            engine.log_token(&token, self.did(), Came::Now);
             Ok(token)
         })
     }

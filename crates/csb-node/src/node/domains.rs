@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::engine::domain_view::DomainView;
 use crate::engine::imported::Imported;
+use crate::engine::statements::Came;
 use crate::error::Error;
 use crate::node::Node;
 
@@ -47,7 +48,7 @@ impl Node {
         // Signed under the lock, so that two changes at once cannot each drop the other.
         self.write_widening(|engine| {
             let declaration = sign(&engine.state.trust, &identity, engine.now)?;
-            engine.take_declaration(&declaration)?;
+            engine.take_declaration(&declaration, Came::Now)?;
             Ok(declaration)
         })
     }
@@ -120,11 +121,14 @@ impl Node {
                 .table_for(decision.source_domain(), engine.now)
                 .is_some();
             if is_for_this_node && (has_table || decision.target().is_none()) {
-                engine.take_mapping_decision(&token)?;
+                engine.take_mapping_decision(&token, Came::Now)?;
             } else {
                 engine.note(EventKind::Decision, MappingDecision::KIND, |event| {
                     event.with_token(token.as_str()).with("signed_only", true)
                 });
+            }
+            if executor != Some(self.did()) {
+                engine.log_token(&token, self.did(), Came::Now);
             }
             Ok(token)
         })

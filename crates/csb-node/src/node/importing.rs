@@ -1,14 +1,15 @@
 //! Reading what is imported, and refusing a forgery before it can take the write lock.
 
 use csb_envelope::json::Document;
-use csb_envelope::{Code, MAX_MESSAGE_BYTES, Refusal, json};
+use csb_envelope::{Code, Digest, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{Approval, Chain, Grant, KeyStatement, Revocation, Token, pasted};
+use csb_sig::{Approval, Chain, Grant, Revocation, Token, pasted};
 use csb_trust::Declaration;
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
-use crate::engine::statements::mappings::MAPPING_DECISION;
+use crate::engine::loggable::Loggable;
+use crate::engine::statements::Came;
 use crate::engine::statements::screen;
 use crate::error::Error;
 use crate::node::Node;
@@ -22,9 +23,11 @@ impl Node {
         self.take(text, true)
     }
 
-    /// Takes in a signed statement, from anyone, since each proves itself: a revocation, endorsed
-    /// document, key announcement, key revocation, trust declaration, mapping decision, ballot,
+    /// Takes in a signed statement, from anyone, since each proves itself: a revocation, suspension,
+    /// resumption, endorsed document, key announcement, key revocation, trust declaration, mapping decision, ballot,
     /// Origin decision, approval, result or receipt.
+    ///
+    /// Importing one twice succeeds, and changes nothing.
     ///
     /// It also takes the notice that carries one, by itself or as a webhook or WebSocket sent it.
     /// Of a chain, it takes the revocations of the grants that the chain supersedes.
@@ -68,12 +71,21 @@ impl Node {
         news.map_or_else(|| self.take_token(first), Ok)
     }
 
-    /// Of a stranger's JSON, only a declaration that has passed its screening is built.
     fn take_json(&self, text: &str, from_operator: bool) -> Result<Imported, Error> {
         let document = Document::parse(text.as_bytes())?;
-        if let Some((kind, statement)) = Notice::find_in(document.root()) {
-            return self.take_notice(kind, statement.as_deref());
+        match Notice::find_in(document.root()) {
+            Some((kind, statement)) => self.take_notice(kind, statement.as_deref()),
+            None => self.take_file(text, document, from_operator),
         }
+    }
+
+    /// Of a stranger's JSON, only a declaration that has passed its screening is built.
+    fn take_file(
+        &self,
+        text: &str,
+        document: Document<'_>,
+        from_operator: bool,
+    ) -> Result<Imported, Error> {
         if !from_operator {
             Declaration::screen(&document, &*self.directory()?, self.now())?;
         }
@@ -83,13 +95,27 @@ impl Node {
             if from_operator && !file.contains_key("trust_declaration") {
                 return engine.take_operators_file(&file);
             }
-            engine.take_declaration(&Declaration::from_json(&file)?)
+            let declaration = Declaration::from_json(&file)?;
+            let taken = engine
+                .take_declaration(&declaration, Came::Now)
+                .or_else(|refusal| {
+                    let repeat = engine
+                        .state
+                        .answer_repeat(declaration.digest(), "trust_declaration");
+                    repeat
+                        .filter(|_| refusal.code() == Code::KeyExpired)
+                        .ok_or(refusal)
+                });
+            Ok(taken?.acknowledging(self.did(), text))
         })
     }
 
     /// Only the statement counts: it proves itself, and the rest of a notice does not.
     fn take_notice(&self, kind: Kind, statement: Option<&str>) -> Result<Imported, Error> {
         match statement {
+            Some(declaration) if declaration.starts_with('{') && kind == Kind::Statement => {
+                self.take_file(declaration, Document::parse(declaration.as_bytes())?, false)
+            }
             Some(statement) => self.take_token(&statement.parse()?),
             None if kind == Kind::Test => {
                 Ok(Imported::new("test", "a test notice arrived".into()).unchanged())
@@ -112,16 +138,21 @@ impl Node {
             {
                 self.read(|state| state.revocations.verify(token, state.directory(), now))??;
             }
-            Err(refusal) => return Err(refusal.into()),
-        }
-        let take = |engine: &mut Engine<'_>| engine.take_statement(token);
-        let imported = match (token.kind(), KeyStatement::of(token)) {
-            (Some(MAPPING_DECISION), _) | (_, Some(KeyStatement::Endorsement)) => {
-                self.write_widening(take)
+            Err(refusal) => {
+                let (id, kind) = (Digest::of(token.as_str()), token.kind().unwrap_or_default());
+                let repeat = self.read(|state| state.answer_repeat(id, kind))?;
+                let repeat = repeat
+                    .filter(|_| refusal.code() == Code::KeyExpired)
+                    .ok_or(refusal)?;
+                return Ok(repeat.acknowledging(self.did(), token.as_str()));
             }
-            (Some(Approval::KIND), _) => self.write_by_current_config(take),
+        }
+        let take = |engine: &mut Engine<'_>| engine.take_statement(token, Came::Now);
+        let imported = match Loggable::of(token) {
+            Some(statement) if statement.kind().may_widen() => self.write_widening(take),
+            None if token.kind() == Some(Approval::KIND) => self.write_by_current_config(take),
             _ => self.write(take),
         }?;
-        Ok(imported.acknowledging(self.did(), token))
+        Ok(imported.acknowledging(self.did(), token.as_str()))
     }
 }

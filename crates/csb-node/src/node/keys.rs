@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use csb_envelope::{Code, Did, Quoted, Refusal};
 use csb_sig::{
-    DidDocument, Grant, Identity, KeyRecord, KeyStatement, Principal, PublicKey, SecretKey, Signer,
-    Token,
+    DidDocument, Directory, Grant, Identity, KeyRecord, KeyStatement, Principal, PublicKey,
+    SecretKey, Signer, Token,
 };
 
 use crate::engine::state::delegation::Delegation;
+use crate::engine::statements::Came;
 use crate::error::Error;
 use crate::home::{Home, KEYS};
 use crate::node::Node;
@@ -82,10 +83,14 @@ impl Node {
             .transpose()?;
         self.0.signers.lock().push(signer);
         match &announcement {
-            Some(token) => _ = self.write(|engine| engine.take_key_statement(token))?,
+            Some(token) => _ = self.write(|engine| engine.take_key_statement(token, Came::Now))?,
             None => {
-                let document = DidDocument::new(self.did().clone(), &kid, new.public_key());
+                let (document, suspended) = (
+                    DidDocument::new(self.did().clone(), &kid, new.public_key()),
+                    self.suspensions()?,
+                );
                 self.replace_document(&document.with_caps(own.pinned_caps()))?;
+                self.renew_suspensions(suspended)?;
             }
         }
         self.discard_ended_keys()?;
@@ -183,7 +188,7 @@ impl Node {
             }
             None => KeyStatement::revoke(&revoker, owner, key, now),
         }?;
-        self.write(|engine| engine.take_key_statement(&token))?;
+        self.write(|engine| engine.take_key_statement(&token, Came::Now))?;
         self.discard_ended_keys()?;
         Ok(token)
     }
@@ -213,7 +218,12 @@ impl Node {
 
     /// The newest live key, which another process may have made.
     pub(crate) fn identity(&self) -> Result<Identity, Error> {
-        let Some(record) = self.live_key()? else {
+        self.identity_by(&*self.directory()?)
+    }
+
+    /// The same, by a `directory` that has just been read.
+    pub(super) fn identity_by(&self, directory: &Directory) -> Result<Identity, Error> {
+        let Some(record) = self.live_key_in(directory) else {
             return Err(Error::Refused(Refusal::new(
                 Code::KeyExpired,
                 format!("every key of {} has expired or is revoked", self.did()),
@@ -235,9 +245,13 @@ impl Node {
     }
 
     pub(crate) fn live_key(&self) -> Result<Option<KeyRecord>, Error> {
-        let (own, now) = (self.own_principal()?, self.now());
+        Ok(self.live_key_in(&*self.directory()?))
+    }
+
+    fn live_key_in(&self, directory: &Directory) -> Option<KeyRecord> {
+        let (own, now) = (directory.principal(self.did())?, self.now());
         let is_live = |record: &&KeyRecord| record.state(now, &self.config().tokens).is_live();
-        Ok(own.keys().iter().rfind(is_live).cloned())
+        own.keys().iter().rfind(is_live).cloned()
     }
 
     fn identity_for(&self, record: &KeyRecord) -> Result<Option<Identity>, Error> {

@@ -11,7 +11,7 @@ use csb_trust::TaskStatus;
 use crate::engine::Engine;
 use crate::engine::report::Report;
 use crate::engine::state::task::{Outcome, Phase, Task};
-use crate::engine::verdict::Verdict;
+use crate::engine::verdict::{Verdict, unavailable};
 use crate::error::Error;
 use crate::node::Node;
 
@@ -38,7 +38,10 @@ impl Node {
     fn verdict_now(&self, id: InstructionId, parts: Option<Arc<[Part]>>) -> Verdict {
         let _span = tracing::debug_span!("recheck", %id).entered();
         let verdict = || {
-            let task = self.rechecked(id)?;
+            let task = self
+                .as_they_stand(&[id])?
+                .pop()
+                .unwrap_or_else(|| Err(unavailable("a recheck gave no answer")))?;
             if parts
                 .as_deref()
                 .map(Part::digest)
@@ -71,37 +74,36 @@ impl Node {
 
     /// [`recheck`](Self::recheck) for many instructions, in the order of `ids`.
     pub fn recheck_all(&self, ids: &[InstructionId]) -> Result<Vec<Verdict>, Error> {
-        _ = self.0.config.refresh();
         let mut verdicts = Vec::with_capacity(ids.len());
         for ids in ids.chunks(RECHECKS_PER_LOCK) {
-            let unchanged = self.read_authority(|state, now| {
-                ids.iter()
-                    .map(|id| state.recheck_unchanged(*id, now))
-                    .collect()
-            })?;
-            let tasks =
-                unchanged.map_or_else(|| self.write(|engine| engine.recheck_all(ids)), Ok)?;
             let verdict = |task: Result<Task, Refusal>| {
                 task.map_or_else(Verdict::from, |task| Verdict::of(task, None))
             };
-            verdicts.extend(tasks.into_iter().map(verdict));
+            verdicts.extend(self.as_they_stand(ids)?.into_iter().map(verdict));
         }
         Ok(verdicts)
     }
 
-    /// The task of `id` as it stands. The write lock is taken only if there is a change to record.
-    fn rechecked(&self, id: InstructionId) -> Result<Task, Error> {
+    /// The tasks of `ids`, as the host may act on them. The write lock is taken only if there is a change to record.
+    fn as_they_stand(&self, ids: &[InstructionId]) -> Result<Vec<Result<Task, Refusal>>, Error> {
         _ = self.0.config.refresh();
-        match self.read_authority(|state, now| state.recheck_unchanged(id, now))? {
-            Some(task) => Ok(task?),
-            None => self.write(|engine| engine.recheck(id)),
-        }
+        self.0.contact.await_first_sync();
+        let at_start = self.0.contact.words_at_start();
+        let unchanged = self.read_authority(|state, now| {
+            let standing = |id: &InstructionId| {
+                let task = state.recheck_unchanged(*id, now)?;
+                Some(task.and_then(|task| state.if_in_touch(task, at_start, now)))
+            };
+            ids.iter().map(standing).collect()
+        })?;
+        unchanged.map_or_else(|| self.write(|engine| engine.recheck_all(ids)), Ok)
     }
 
     /// Rechecks an instruction and records that the host has begun it.
     ///
     /// It succeeds once, so of several workers only one runs the instruction.
     pub fn start(&self, id: InstructionId) -> Result<AuditId, Error> {
+        self.0.contact.await_first_sync();
         self.write_by_current_config(|engine| Ok(engine.start(id)?.1))
     }
 
@@ -156,7 +158,12 @@ impl Node {
     ///
     /// It names the message's hash and this node's record, and is marked if it is cross-domain.
     pub fn result(&self, id: InstructionId) -> Result<Token, Error> {
-        self.sign_result(&self.rechecked(id)?)
+        _ = self.0.config.refresh();
+        let task = match self.read_authority(|state, now| state.recheck_unchanged(id, now))? {
+            Some(task) => task?,
+            None => self.write(|engine| engine.recheck(id))?,
+        };
+        self.sign_result(&task)
     }
 
     fn sign_result(&self, task: &Task) -> Result<Token, Error> {

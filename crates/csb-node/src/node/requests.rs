@@ -32,11 +32,10 @@ impl Node {
 
     /// The principal behind a bearer token that is addressed to this node and is still good.
     ///
-    /// A blocked principal, or one of a blocked domain, is refused.
+    /// A principal that is blocked or suspended, or is of a blocked domain, is refused.
     pub fn authenticate(&self, token: &str) -> Result<Did, Error> {
         let token: Token = token.parse()?;
-        let (directory, settings) =
-            self.read(|state| (state.directory().clone(), state.settings().clone()))?;
+        let directory = self.directory()?;
         let now = self.now();
         let statement =
             Statement::verify(&token, REQUEST, &directory, now)?.addressed_to(self.did())?;
@@ -49,7 +48,7 @@ impl Node {
             return Err(Refusal::new(Code::Expired, reason, "Sign a new one.").into());
         }
         let caller = statement.issuer();
-        settings.check_blocks(std::slice::from_ref(caller), &[])?;
+        self.read(|state| state.check_blocks(std::slice::from_ref(caller), &[]))??;
         Ok(caller.clone())
     }
 }

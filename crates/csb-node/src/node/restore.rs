@@ -20,7 +20,7 @@ use crate::node::backup::copy_missing;
 use crate::node::builder::Builder;
 
 /// What a restore can undo when nothing tells it what happened since the backup.
-const MAY_COME_BACK: &str = "whatever ended since the backup may come back: revoked grants and keys, lifted pins and caps, withdrawn trust, blocked principals, spent uses and budgets, instructions that ran or were stopped, and erased records";
+const MAY_COME_BACK: &str = "whatever ended since the backup may come back: revoked grants and keys, lifted pins and caps, withdrawn trust, blocked or suspended principals, the following of a registry, spent uses and budgets, instructions that ran or were stopped, and erased records";
 
 /// What [`Builder::restore`] did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

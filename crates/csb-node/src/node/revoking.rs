@@ -7,6 +7,7 @@ use csb_sig::{Chain, Grant, Revocation, Token};
 
 use crate::engine::state::delegation::{Delegation, lineage};
 use crate::engine::state::grants::Includes;
+use crate::engine::statements::Came;
 use crate::engine::statements::revocations::not_a_party;
 use crate::error::Error;
 use crate::node::Node;
@@ -122,7 +123,12 @@ impl Node {
             false => self.identity()?,
         };
         let token = Revocation::sign(&revoker, delegation, self.now())?;
-        self.write(|engine| engine.take_revocation(&token))?;
+        self.write(|engine| {
+            engine.take_revocation(&token, Came::Now)?;
+            // Whoever revokes a grant again wants it sent again.
+            engine.log_token(&token, self.did(), Came::Now);
+            Ok(())
+        })?;
         Ok(token)
     }
 }

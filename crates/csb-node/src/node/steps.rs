@@ -186,19 +186,25 @@ impl Shared {
             config: self.config.latest(),
             first_record: ledger.next_id(),
             is_rolled_back: ledger.is_rolled_back(),
+            words_at_start: self.contact.words_at_start(),
             refusals: std::mem::take(&mut self.refusals()),
             batch,
         };
         let mut engine = Engine::begin(state, input);
         let answer = request(&mut engine);
-        if engine.has_statements_for_peers() {
-            engine.tell_peers(&self.config.saved_notices());
+        if engine.has_logged() {
+            // The file may have gained peers since the node was opened, or may only have been moved aside.
+            engine.queue_for_peers(&self.config.saved_notices());
+            engine.queue_for_peers(&self.config.notices);
         }
         let output = engine.finish();
         for (event, is_private) in output.records {
             ledger.append(now, event, is_private);
         }
         self.publish(state);
+        if output.has_news_to_publish {
+            self.contact.announce_news();
+        }
         (answer, output.has_left_review)
     }
 
@@ -248,5 +254,5 @@ impl Drop for Shared {
 }
 
 fn is_reviewing(state: &State, _: Timestamp) -> bool {
-    !state.reviews.is_empty()
+    state.is_reviewing()
 }

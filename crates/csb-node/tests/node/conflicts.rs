@@ -143,8 +143,16 @@ fn the_origin_decides_for_the_newcomer_and_the_host_gets_its_content_back() {
             .resume(tie.newcomer, r#"{"message":{"text":"other"}}"#),
         Code::MessageAltered,
     );
+    assert!(!world.executor.import(decision.as_str()).unwrap().changed());
+    let late = world
+        .origin
+        .decide(world.executor.did(), tie.conflict, tie.incumbent);
     assert_eq!(
-        world.executor.import(decision.as_str()).unwrap_err().code(),
+        world
+            .executor
+            .import(late.unwrap().as_str())
+            .unwrap_err()
+            .code(),
         Code::Expired
     );
     assert_eq!(
@@ -290,7 +298,7 @@ fn a_vote_goes_on_across_restarts_and_each_ballot_counts_once() {
             .unwrap();
         world.import(&ballot);
         restart(&mut world, &home);
-        assert!(world.executor.import(ballot.as_str()).is_err());
+        assert!(!world.executor.import(ballot.as_str()).unwrap().changed());
     }
     assert_eq!(
         world.take_events(),

@@ -26,6 +26,7 @@ mod policy_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod refunds;
+mod registry;
 mod reminders;
 mod repeats;
 mod resources;
@@ -37,5 +38,6 @@ mod settings;
 mod simulation;
 mod size;
 mod superseding;
+mod suspending;
 mod timing;
 mod world;

@@ -320,7 +320,7 @@ fn a_mistake_in_the_file_stops_no_revocation_and_loses_none() {
         let revocation = executor.revoke_unseen(&unseen).unwrap();
         let problem = executor.notice_problems().unwrap().concat();
         assert!(
-            problem.contains("notices.toml: ") && problem.contains("1 statement"),
+            problem.contains("notices.toml: ") && problem.contains("get every statement"),
             "{problem}"
         );
         assert!(

@@ -74,12 +74,7 @@ pub(super) enum Effect {
     ForgetCopy {
         id: NoticeId,
     },
-    /// A statement whose peers are not known, addressed to its signer.
-    Defer(Arc<Notice>),
-    /// So many of the deferred statements have gone to the peers of an earlier configuration.
-    DeferredSent(usize),
-    ForgetDeferred,
-    ForgetOldestDeferred(usize),
+
     /// How far [`resume`](crate::Outbox::resume) has got, or `None` once it is through.
     ResumedTo(Option<Cursor>),
     /// How many HIGH requests for approval a source has caused for an approver. Zero has no row.

@@ -170,9 +170,6 @@ pub(super) struct Progress {
     /// Whether the question that it asks has closed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) moot: bool,
-    /// Whether its statement has gone to the peers, because its recipient is not one of them.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) redirected: bool,
 }
 
 impl Progress {

@@ -18,7 +18,6 @@ impl Outbox {
         };
         let progress = Progress {
             moot: held.progress.moot,
-            redirected: held.progress.redirected,
             ..Progress::default()
         };
         self.record(Effect::Progress { id, progress });

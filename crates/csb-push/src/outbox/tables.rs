@@ -13,7 +13,6 @@ use crate::{Notice, NoticeId};
 
 mod channels;
 mod copies;
-mod deferred;
 mod numbered;
 mod queues;
 mod reminders;
@@ -28,7 +27,6 @@ pub(super) struct OutboxTables {
     pub(super) reminders: reminders::Reminders,
     pub(super) copies: copies::Copies,
     pub(super) channels: channels::Usage,
-    pub(super) deferred: deferred::Deferred,
     pub(super) timers: timers::Timers,
     pub(super) clock: Single<Timestamp>,
     /// The last notice that an unfinished [`resume`](crate::Outbox::resume) has looked at.
@@ -49,7 +47,6 @@ impl OutboxTables {
             reminders: reminders::Reminders::open(part),
             copies: copies::Copies::open(part),
             channels: channels::Usage::open(part),
-            deferred: deferred::Deferred::open(part),
         }
     }
 
@@ -103,10 +100,7 @@ impl OutboxTables {
             }
             Effect::KeepCopy(copy) => self.copies.insert(*copy, timers),
             Effect::ForgetCopy { id } => self.copies.remove(id, timers),
-            Effect::Defer(notice) => self.deferred.push(notice),
-            Effect::DeferredSent(count) => self.deferred.sent.set(count),
-            Effect::ForgetDeferred => self.deferred.forget_oldest(usize::MAX),
-            Effect::ForgetOldestDeferred(count) => self.deferred.forget_oldest(count),
+
             Effect::ResumedTo(cursor) => self.resumed_to.set(cursor),
             Effect::Ration { hour, pair, used } => match used {
                 0 => self.rations.remove(&(hour, pair)),
@@ -123,7 +117,6 @@ impl OutboxTables {
             .chain(self.channels.snapshot())
             .chain(clock.map(Effect::Clock))
             .chain(self.copies.snapshot())
-            .chain(self.deferred.snapshot())
             .chain(self.resumed_to.get().map(Some).map(Effect::ResumedTo))
             .chain(rations.map(|((hour, pair), used)| Effect::Ration { hour, pair, used }))
     }

@@ -23,6 +23,8 @@ impl Kind {
             Self::Revocation => "委托撤销",
             Self::KeyAnnouncement => "新密钥公告",
             Self::KeyRevocation => "密钥撤销",
+            Self::Statement => "签名声明",
+            Self::Decision => "Origin 的决定",
             Self::KeyRotationReminder => "密钥轮换提醒",
             Self::DeliveryFailure => "投递失败",
             Self::Test => "测试",

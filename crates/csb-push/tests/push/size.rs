@@ -56,10 +56,6 @@ fn raise(outbox: &mut Outbox, draft: Draft, to: &Did) {
     assert!(outbox.raise(draft.to(to, Language::English), T0));
 }
 
-fn peers(name: &str) -> Config {
-    format!("peers = ['{}']", agent(name)).parse().unwrap()
-}
-
 fn routes() -> Routes {
     let mut routes = Routes::new();
     routes.add(&ann(), "hook", ChannelTerms::batch());
@@ -74,7 +70,7 @@ fn ids(notices: impl IntoIterator<Item = Held>) -> Vec<String> {
 #[test]
 fn no_call_costs_more_with_more_notices_and_reminders() {
     let costs = |size| {
-        let (stored, owner) = (Stored::default(), agent("exec"));
+        let stored = Stored::default();
         let mut outbox = stored.open();
         for n in 0..size {
             let other = agent(&format!("r{n}"));
@@ -82,13 +78,10 @@ fn no_call_costs_more_with_more_notices_and_reminders() {
             raise(&mut outbox, reminder(n), &other);
             raise(&mut outbox, Draft::conflict(&conflict(n)), &other);
             outbox.raise(notice(&other, Low, n), T0);
-            let broken = Config::unreadable("a slip");
-            outbox.tell_peers(&statement(size + n), &owner, &owner, &broken, T0);
         }
         let (routes, later) = (routes(), T0 + 60 * HOUR);
         let mut session = Subscribers::default().open(&ann());
         [
-            stored.cost(|it| it.needs_readdressing(&peers("ann"))),
             stored.cost(|it| it.backlogs().count()),
             stored.cost(|it| it.page(None, None, 10, T0)),
             stored.cost(|it| session.poll(it, T0)),
@@ -100,8 +93,7 @@ fn no_call_costs_more_with_more_notices_and_reminders() {
             stored.cost(|it| it.next_claim(&routes)),
             stored.cost(|it| it.resume(&routes)),
             stored.cost(|it| it.claim(&routes, T0)),
-            stored.cost(|it| it.send_deferred(&owner, &peers("cy"), T0)),
-            stored.cost(|it| it.readdress(&owner, &peers("cy"), T0)),
+            stored.cost(|it| it.tell_peer(&statement(size), &ann(), &Config::default(), T0)),
             stored.cost(|it| it.handle_timeout(later)),
             stored.cost(|it| it.raise(high(0), later)),
             stored.cost(|it| it.handle_timeout(T0 - HOUR)),
@@ -185,7 +177,7 @@ fn what_has_expired_is_gone_while_the_timers_are_behind() {
 
 #[test]
 fn long_jobs_are_finished_in_batches() {
-    let (stored, routes, owner) = (Stored::default(), routes(), agent("exec"));
+    let (stored, routes) = (Stored::default(), routes());
     let finish = |now: Timestamp| {
         while stored.open().is_ahead_of(now)
             || stored.open().poll_timeout().is_some_and(|at| at <= now)
@@ -196,8 +188,6 @@ fn long_jobs_are_finished_in_batches() {
     for n in 0..50 {
         stored.open().raise(notice(&agent("bob"), Low, n), T0);
         stored.open().raise(high(n), T0);
-        let broken = Config::unreadable("a slip");
-        (stored.open()).tell_peers(&statement(n), &owner, &owner, &broken, T0);
     }
 
     for (now, left) in [(T0 + 30 * HOUR, 0), (T0, 50)] {
@@ -220,17 +210,14 @@ fn long_jobs_are_finished_in_batches() {
     send_all(&mut outbox, ACK);
     assert_eq!(outbox.poll(&ann()).count(), 0);
 
-    while outbox.can_send_deferred(&peers("cy")) {
-        outbox.send_deferred(&owner, &peers("cy"), T0);
-    }
-    while outbox.needs_readdressing(&peers("di")) {
-        outbox.readdress(&owner, &peers("di"), T0);
+    for n in 0..50 {
+        outbox.tell_peer(&statement(n), &agent("cy"), &Config::default(), T0);
     }
     let backlogs = outbox.backlogs().map(|it| (it.recipient, it.statements));
-    assert!(backlogs.eq([(agent("cy"), 50), (agent("di"), 50)]));
+    assert!(backlogs.eq([(agent("cy"), 50)]));
 
     while outbox.erase_oldest(|raised_at| raised_at <= T0) {}
-    assert_eq!((outbox.undelivered().count(), outbox.deferred()), (100, 0));
+    assert_eq!(outbox.undelivered().count(), 50);
 }
 
 #[test]

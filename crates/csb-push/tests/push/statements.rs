@@ -2,8 +2,8 @@
 
 use csb_envelope::{Digest, Language};
 use csb_push::{
-    Channel, ChannelTerms, Channels, Config, Delivery, Dispatcher, Event, Failure, Notice, Outbox,
-    Priority, Receipt, Status, Store,
+    Channel, ChannelTerms, Channels, Config, Delivery, Dispatcher, Draft, Event, Failure, Notice,
+    Outbox, Priority, Receipt, Status, Store,
 };
 use serde_json::json;
 
@@ -118,26 +118,20 @@ fn a_dispatcher_sends_what_an_earlier_release_parked() {
 }
 
 #[test]
-fn a_statement_reaches_the_peers_of_a_mended_configuration_once() {
-    let peers = |name| {
-        format!("peers = ['{}']", agent(name))
-            .parse::<Config>()
-            .unwrap()
-    };
-    let (signer, owner) = (agent("bob"), agent("exec"));
-    for first in [Config::unreadable("line 1: a slip"), peers("anne")] {
-        let mut original = Outbox::default();
-        original.tell_peers(&revocation(), &signer, &owner, &first, T0);
-        assert!(!original.needs_readdressing(&first));
-        original.readdress(&owner, &Config::default(), T0);
-        let mut outbox = Outbox::default();
-        original.snapshot().for_each(|change| outbox.apply(change));
-
-        outbox.readdress(&owner, &peers("ann"), T0);
-        assert_eq!(outbox.poll(&ann()).next().unwrap().notice(), &statement());
-        assert!(outbox.ack(statement().id(), &ann()));
-        assert!(!outbox.needs_readdressing(&peers("ann")));
+fn only_a_decision_is_ever_dropped() {
+    let (mut outbox, config) = (Outbox::default(), Config::default());
+    let suspension = Draft::statement("suspension", &agent("bob"), "a.b.c");
+    for draft in [
+        &suspension,
+        &Draft::decision("decision", &agent("bob"), "d.e.f"),
+    ] {
+        outbox.tell_peer(draft, &ann(), &config, T0);
     }
+    assert_eq!(outbox.backlogs().next().unwrap().statements, 2);
+
+    outbox.handle_timeout(T0 + outbox.policy().keep);
+    let left: Vec<_> = outbox.poll(&ann()).map(|held| held.notice().id()).collect();
+    assert_eq!(left, [suspension.id_for(&ann())]);
 }
 
 #[test]

@@ -74,14 +74,14 @@
  * @typedef {{source_domain: string, scope: string, targets: string[]}} Mapping
  *
  * @typedef {object} Delivery
- * @property {number} executor
+ * @property {number | null} executor Its place in the list, or null for the registry.
  * @property {boolean} arrived
  * @property {Problem | null} problem
  * @property {string[]} warnings
  *
  * @typedef {object} Statement
- * @property {string} id
- * @property {"revocation" | "decision" | "mapping_decision"} kind
+ * @property {number} id Its position in the home's log.
+ * @property {string} kind
  * @property {Record<string, string | undefined>} claims
  * @property {string} token
  * @property {number} signed_at

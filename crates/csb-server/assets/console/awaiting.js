@@ -168,7 +168,7 @@ function mappingCard(executor, mapping) {
       statement.claims.source_domain === source_domain &&
       statement.claims.source_scope === scope &&
       isOnItsWay(statement) &&
-      statement.deliveries.some((delivery) => view.executors[delivery.executor]?.did === executor),
+      statement.claims.aud === executor,
   );
   const choice = (/** @type {string} */ label, /** @type {string | null} */ target) =>
     button(label, { "data-key": JSON.stringify([executor, source_domain, scope, target]) }, () =>

@@ -32,8 +32,9 @@ export function place(did) {
   return did === view.origin ? t.thisHome : name(did);
 }
 
-/** @param {number} index */
+/** @param {number | null} index */
 export function executorName(index) {
+  if (index === null) return t.registry;
   const executor = view.executors[index];
   return executor?.did ? name(executor.did) : (executor?.url ?? "");
 }

@@ -22,7 +22,7 @@ export function statementsPanel() {
     h(
       "li",
       {},
-      button(title(statement), { class: "link", "data-key": statement.id }, () =>
+      button(title(statement), { class: "link", "data-key": `statement ${statement.id}` }, () =>
         showStatement(new Dialog(), statement),
       ),
       h("span", { class: "quiet" }, relative(statement.signed_at)),
@@ -90,10 +90,11 @@ function progress({ deliveries }) {
 /** @param {Statement} statement @returns {[string, string]} */
 function standing(statement) {
   if (statement.deliveries.length === 0)
-    return statement.kind === "revocation" ? ["warn", t.onlyHere] : ["good", t.arrivedThere];
+    return statement.kind.endsWith("decision") ? ["good", t.arrivedThere] : ["warn", t.onlyHere];
   if (isUndelivered(statement)) return ["bad", t.notEverywhere];
   const isWarned = statement.deliveries.some((delivery) => delivery.warnings.length > 0);
   if (isWarned) return ["warn", t.arrivedWithWarning];
+  if (statement.deliveries.some(({ executor }) => executor === null)) return ["good", t.arrivedAtRegistry];
   return ["good", statement.kind === "revocation" ? t.arrivedEverywhere : t.arrivedThere];
 }
 
@@ -106,6 +107,10 @@ function title({ kind, claims }) {
     return grant ? t.revokedOf(name(grant.terms.holder)) : t.revokedId(claims.delegation_id ?? "");
   }
   if (kind === "decision") return t.decidedAt(name(claims.aud ?? ""));
+  if (kind === "suspension") return t.suspendedOf(name(claims.sub ?? ""));
+  if (kind === "resumption") return t.resumedOf(name(claims.sub ?? ""));
+  if (kind === "trust_declaration") return t.declaration;
+  if (kind !== "mapping_decision") return t.keysOf(name(claims.sub ?? claims.iss ?? ""));
   const [scope, domain] = [claims.source_scope ?? "", name(claims.source_domain ?? "")];
   return claims.target_scope ? t.confirmedOf(scope, domain) : t.declinedOf(scope, domain);
 }

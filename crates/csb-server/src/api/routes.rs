@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
+use csb_node::registry::Call;
 
 use super::parameters::CURSOR;
-use super::{Api, approvals, budgets, host, jobs, memory, notices, openapi, origin, waiting};
+use super::{
+    Api, approvals, budgets, host, jobs, memory, notices, openapi, origin, registry, waiting,
+};
 
 pub(super) struct Route {
     pub(super) method: &'static str,
@@ -100,6 +103,14 @@ pub(super) fn all() -> Vec<Route> {
             .is("readOverview", Host, "Overview", "What awaits an Origin of this domain, and the grants seen here. For Origins only"),
         get("/v1/origin/trail", origin::trail).with(origin::TRAIL)
             .is("listLatestSteps", Host, "Steps", "The steps of one delegation, newest first"),
+        post(Call::Name.path(), registry::name)
+            .is("nameRegistry", Anyone, "RegistryName", "Which principal the registry is. Without `--registry`, these four routes answer 404"),
+        post(Call::Publish.path(), registry::publish).takes("RegistryStatements")
+            .is("publish", Anyone, "RegistryRefusals", "Add statements that the domain's principals have signed to its log"),
+        post(Call::Read.path(), registry::read).takes("RegistryRequest")
+            .is("readLog", Anyone, "RegistryPage", "What follows a follower's head, as a long poll. A principal of the domain must sign the request"),
+        post(Call::Followers.path(), registry::followers).takes("RegistryRequest")
+            .is("listFollowers", Anyone, "RegistryFollowers", "The latest signed request of each follower. An Origin must sign the request"),
         get("/healthz", super::health)
             .is("health", Anyone, "Health", "Whether the store can be read"),
         get("/metrics", super::metrics)

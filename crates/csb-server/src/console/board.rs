@@ -5,22 +5,18 @@ use std::sync::Arc;
 
 use csb_conflict::Conflict;
 use csb_envelope::{Did, Quoted, Refusal};
-use csb_mem::AuditId;
-use csb_node::{Error, Node};
+use csb_node::{Error, Node, Receiver};
 use csb_trust::Unconfirmed;
 use serde_json::{Value, json};
 
-use super::outbox::{self, Outbox, Statement};
 use super::remote::Problem;
+use super::statements;
 use super::tree::{self, Branch, Tree};
 use crate::api::origin::Overview;
 
 #[derive(Default)]
 pub(super) struct Board {
     pub(super) seats: Vec<Seat>,
-    pub(super) outbox: Outbox,
-    /// The last revocation taken from the home's ledger.
-    recovered: Option<AuditId>,
 }
 
 /// One executor.
@@ -99,30 +95,20 @@ impl Board {
         ))
     }
 
-    /// The seat of the executor `did`. The Origin's own home has none.
-    pub(super) fn seat_of(&self, did: &Did, origin: &Did) -> Result<Option<usize>, Refusal> {
-        match self
-            .seats
-            .iter()
-            .position(|seat| seat.did.as_ref() == Some(did))
-        {
-            None if did != origin => Err(Refusal::malformed(
-                format!("{did} is not one of this console's executors"),
-                "Start the console with --executor for it.",
-            )),
-            seat => Ok(seat),
+    /// Checks that `did` is one of the executors, or the Origin's own home.
+    pub(super) fn check_seated(&self, did: &Did, origin: &Did) -> Result<(), Refusal> {
+        if did == origin || self.seats.iter().any(|seat| seat.did.as_ref() == Some(did)) {
+            return Ok(());
         }
+        Err(Refusal::malformed(
+            format!("{did} is not one of this console's executors"),
+            "Start the console with --executor for it.",
+        ))
     }
 
-    /// Takes in the revocations that the home's ledger has gained.
-    pub(super) fn recover(&mut self, node: &Node) -> Result<(), Error> {
-        for (record, at, token) in outbox::revocations(node, &node.delegations()?, self.recovered)?
-        {
-            self.outbox
-                .recover(Statement::new(&token, at, 0..self.seats.len()));
-            self.recovered = Some(record);
-        }
-        Ok(())
+    /// The executors as receivers of the home's statements.
+    pub(super) fn receivers(&self) -> Vec<Receiver> {
+        self.seats.iter().map(Seat::receiver).collect()
     }
 
     pub(super) fn view(&self, node: &Node) -> Result<Value, Error> {
@@ -162,17 +148,21 @@ impl Board {
             "aliases": directory.aliases().collect::<BTreeMap<_, _>>(),
             "principals": others.collect::<std::collections::BTreeSet<_>>(),
             "executors": self.seats.iter().map(Seat::to_json).collect::<Vec<_>>(),
-            "grants": Tree::new(origin, &home, &branches).into_json(&self.outbox.revoked().collect(), node.now()),
+            "grants": Tree::new(origin, &home, &branches).into_json(&|grant| node.statements().has_revoked(grant).unwrap_or(false), node.now()),
             "conflicts": conflicts,
             "mappings": mappings,
             "approvals": approvals,
             "has_more_at_home": own.has_more || own.omitted > 0,
-            "statements": self.outbox.newest_first().collect::<Vec<_>>(),
+            "statements": statements::latest(node, &self.receivers())?,
         }))
     }
 }
 
 impl Seat {
+    fn receiver(&self) -> Receiver {
+        (self.did.as_ref()).map_or_else(|| Receiver::unnamed(&self.url), Receiver::executor)
+    }
+
     fn to_json(&self) -> Value {
         let report = self.report.as_deref();
         json!({

@@ -1,18 +1,18 @@
-//! The console's dealings with executors: reading from them, and sending what has been signed.
+//! The console's dealings with executors: reading from them, and handing over what has been signed.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use csb_envelope::{Code, Did, Digest, Refusal};
-use csb_node::{Error, Node};
+use csb_envelope::{Code, Did, Refusal};
+use csb_node::{Error, Node, Receiver};
 use csb_sig::Token;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
 use super::Executor;
 use super::board::{Board, Report};
-use super::outbox::Statement;
 use super::remote::{Problem, Remote};
+use super::statements::{self, Statement};
 
 /// How long a read token is good for, with room for an executor whose clock runs ahead.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(120);
@@ -85,64 +85,59 @@ impl Desk {
     }
 
     /// Sends each executor what is due there, and reads from it.
-    pub(super) async fn refresh(self: &Arc<Self>) -> Result<(), Refusal> {
-        self.at_home(|node, desk| desk.board().recover(node))
-            .await?;
-        let visits = self
-            .remotes
-            .iter()
-            .enumerate()
-            .filter_map(|(executor, (_, visit))| {
-                let (desk, visit) = (self.clone(), visit.clone().try_lock_owned().ok()?);
-                Some(tokio::spawn(async move {
-                    let due = desk.board().outbox.due_at(executor);
-                    let mut lasting = None;
-                    for statement in due {
-                        // What kept one statement out would keep out the rest.
-                        let outcome = match lasting.take() {
-                            Some(problem) => Err(problem),
-                            None => desk.import(executor, &statement).await,
-                        };
-                        lasting = outcome.clone().err().filter(Problem::may_pass);
-                        desk.board().outbox.note(statement.id, executor, outcome);
-                    }
-                    desk.read(executor).await;
-                    drop(visit);
-                }))
-            });
-        wait_briefly(visits.collect()).await;
-        Ok(())
-    }
-
-    /// Sends what has just been signed, and returns it with what each of `executors` made of it.
-    pub(super) async fn issue(
-        self: &Arc<Self>,
-        token: &Token,
-        executors: impl IntoIterator<Item = usize>,
-    ) -> Result<Statement, Refusal> {
-        let statement = Statement::new(token, self.node.now(), executors);
-        let id = statement.id;
-        self.board().outbox.put(statement);
-        self.send(id).await
-    }
-
-    /// Sends a statement wherever it has not arrived.
-    pub(super) async fn send(self: &Arc<Self>, id: Digest) -> Result<Statement, Refusal> {
-        let find = || {
-            let statement = self.board().outbox.find(id).cloned();
-            statement.ok_or_else(|| {
-                Refusal::malformed("this console has no such statement", "Reload the page.")
-            })
-        };
-        let statement = &find()?;
-        let sends = statement.missing_at().map(|executor| async move {
-            let outcome = self.import(executor, statement).await;
-            let desk = outcome.is_ok().then(|| self.clone());
-            self.board().outbox.note(id, executor, outcome);
-            desk.map(|desk| tokio::spawn(async move { desk.read(executor).await }))
+    pub(super) async fn refresh(self: &Arc<Self>) {
+        let visits = self.remotes.iter().enumerate();
+        let visits = visits.filter_map(|(executor, (_, visit))| {
+            let (desk, visit) = (self.clone(), visit.clone().try_lock_owned().ok()?);
+            Some(tokio::spawn(async move {
+                _ = desk.deliver(executor, false).await;
+                desk.read(executor).await;
+                drop(visit);
+            }))
         });
-        wait_briefly(join_all(sends).await.into_iter().flatten().collect()).await;
-        find()
+        wait_briefly(visits.collect()).await;
+    }
+
+    /// Sends what has just been signed, and returns it with what each executor made of it.
+    pub(super) async fn issue(self: &Arc<Self>, token: Token) -> Result<Statement, Refusal> {
+        let text = token.to_string();
+        match self
+            .at_home(move |node, _| node.statements().find(&text))
+            .await?
+        {
+            Some(logged) => self.send(logged.position()).await,
+            None => Ok(Statement::unlogged(&token, self.node.now())),
+        }
+    }
+
+    /// Sends the statement at `position` of the home's log wherever it has not arrived.
+    pub(super) async fn send(self: &Arc<Self>, position: u64) -> Result<Statement, Refusal> {
+        self.send_now(position).await;
+        let statement = self.at_home(move |node, desk| {
+            let (logged, receivers) = (
+                Vec::from_iter(node.statements().at(position)?),
+                desk.board().receivers(),
+            );
+            Ok(statements::with_arrivals(node, &receivers, &logged)?.pop())
+        });
+        let statement = statement.await?.ok_or_else(|| {
+            Refusal::malformed("this home has no such statement", "Reload the page.")
+        })?;
+        let reads = statement.arrived_at().map(|executor| {
+            let desk = self.clone();
+            tokio::spawn(async move { desk.read(executor).await })
+        });
+        wait_briefly(reads.collect()).await;
+        Ok(statement)
+    }
+
+    pub(super) fn executors(&self) -> usize {
+        self.remotes.len()
+    }
+
+    pub(super) fn receiver(&self, executor: usize) -> Receiver {
+        let receiver = self.board().receivers().into_iter().nth(executor);
+        receiver.unwrap_or_else(|| Receiver::unnamed(""))
     }
 
     /// Each executor that has been identified, with the way to it.
@@ -160,7 +155,11 @@ impl Desk {
         signing.await.map_err(Problem::Unreachable)
     }
 
-    async fn import(&self, executor: usize, statement: &Statement) -> Result<Vec<String>, Problem> {
+    pub(super) async fn import(
+        &self,
+        executor: usize,
+        statement: &str,
+    ) -> Result<Vec<String>, Problem> {
         let (remote, _) = self
             .remotes
             .get(executor)
@@ -170,7 +169,7 @@ impl Desk {
             .seats
             .get(executor)
             .and_then(|seat| seat.did.clone());
-        remote.import(statement.token(), did.as_ref()).await
+        remote.import(statement, did.as_ref()).await
     }
 
     async fn read(self: &Arc<Self>, executor: usize) {

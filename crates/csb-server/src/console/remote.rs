@@ -50,7 +50,7 @@ pub(super) enum Problem {
 
 impl Remote {
     pub(super) fn new(url: String) -> Result<Self, Refusal> {
-        // A kept connection may have been closed at the far end, and a decision counts only once.
+        // A kept connection may have been closed at the far end, which would show as a failure.
         let client = Client::builder(TokioExecutor::new())
             .pool_max_idle_per_host(0)
             .build(tls::connector(HttpConnector::new(), None)?);
@@ -195,6 +195,23 @@ impl Problem {
     /// Whether the same call is worth making again with nothing changed.
     pub(super) fn may_pass(&self) -> bool {
         !matches!(self, Self::Refused(_))
+    }
+
+    /// The refusal that the home keeps of a failed delivery. Only an unreadable answer has a next step.
+    pub(super) fn kept(self) -> Refusal {
+        match self {
+            Self::Unreachable(why) => Refusal::new(Code::Unavailable, why.reason(), ""),
+            other => other.into(),
+        }
+    }
+
+    /// The problem that was [kept](Self::kept) as `refusal`.
+    pub(super) fn recalled(refusal: Refusal) -> Self {
+        match (refusal.code(), refusal.next_step()) {
+            (Code::Unavailable, "") | (Code::RateLimit, _) => Self::Unreachable(refusal),
+            (Code::Unavailable, _) => Self::Unreadable(refusal),
+            _ => Self::Refused(refusal),
+        }
     }
 
     pub(super) fn unreadable(reason: &str) -> Self {

@@ -10,9 +10,7 @@ use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use csb_conflict::ConflictId;
-use csb_envelope::{
-    Code, DelegationRef, Did, Digest, Domain, InstructionId, Language, Refusal, Scope,
-};
+use csb_envelope::{Code, DelegationRef, Did, Domain, InstructionId, Language, Refusal, Scope};
 use csb_mem::Names;
 use csb_sig::Constraints;
 use serde::Deserialize;
@@ -21,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::desk::Desk;
 use super::draft::Draft;
-use super::outbox::Statement;
+use super::statements::Statement;
 use super::{timeline, tree};
 use crate::failure::Failure;
 
@@ -48,16 +46,12 @@ pub(super) fn router(desk: Arc<Desk>) -> Router {
 }
 
 async fn view(State(desk): Shared) -> Answer {
-    let view = desk.at_home(|node, desk| {
-        let mut board = desk.board();
-        board.recover(node)?;
-        board.view(node)
-    });
+    let view = desk.at_home(|node, desk| desk.board().view(node));
     Ok(Json(view.await?))
 }
 
 async fn refresh(State(desk): Shared) -> Answer {
-    desk.refresh().await?;
+    desk.refresh().await;
     Ok(Json(json!({})))
 }
 
@@ -125,8 +119,7 @@ async fn revoke(State(desk): Shared, body: Body) -> Answer<Statement> {
     let token = desk
         .at_home(move |node, _| node.revoke_by_id(&delegation))
         .await?;
-    let everywhere = 0..desk.board().seats.len();
-    Ok(Json(desk.issue(&token, everywhere).await?))
+    Ok(Json(desk.issue(token).await?))
 }
 
 #[derive(Deserialize)]
@@ -142,11 +135,11 @@ async fn decide(State(desk): Shared, body: Body) -> Answer<Statement> {
         conflict,
         side,
     } = read(body).await?;
-    let seat = desk.board().seat_of(&executor, desk.origin())?;
+    desk.board().check_seated(&executor, desk.origin())?;
     let token = desk
         .at_home(move |node, _| node.decide(&executor, conflict, side))
         .await?;
-    Ok(Json(desk.issue(&token, seat).await?))
+    Ok(Json(desk.issue(token).await?))
 }
 
 #[derive(Deserialize)]
@@ -166,17 +159,17 @@ async fn map(State(desk): Shared, body: Body) -> Answer<Statement> {
         scope,
         target,
     } = read(body).await?;
-    let seat = desk.board().seat_of(&executor, desk.origin())?;
+    desk.board().check_seated(&executor, desk.origin())?;
     let signing = desk.at_home(move |node, _| match target {
         Some(target) => node.confirm_mapping(Some(&executor), &source_domain, &scope, &target),
         None => node.decline_mapping(Some(&executor), &source_domain, &scope),
     });
-    Ok(Json(desk.issue(&signing.await?, seat).await?))
+    Ok(Json(desk.issue(signing.await?).await?))
 }
 
 #[derive(Deserialize)]
 struct Retry {
-    id: Digest,
+    id: u64,
 }
 
 async fn retry(State(desk): Shared, body: Body) -> Answer<Statement> {

@@ -170,8 +170,12 @@ impl<'a> Tree<'a> {
         });
     }
 
-    /// The rows for the page. `revoked` is what the Origin has revoked, seen at home or not.
-    pub(super) fn into_json(self, revoked: &HashSet<&DelegationRef>, now: Timestamp) -> Vec<Value> {
+    /// The rows for the page. `is_revoked` says what the Origin has revoked, seen at home or not.
+    pub(super) fn into_json(
+        self,
+        is_revoked: &dyn Fn(&DelegationRef) -> bool,
+        now: Timestamp,
+    ) -> Vec<Value> {
         let mut above: HashMap<Digest, (Option<DelegationStatus>, Timestamp)> = HashMap::new();
         let row_json = |row: &Row<'_>| {
             let Branch {
@@ -194,7 +198,7 @@ impl<'a> Tree<'a> {
                 .home
                 .map(Delegation::status)
                 .filter(|status| *status != DelegationStatus::Active))
-            .or((is_own && revoked.contains(reference)).then_some(DelegationStatus::Revoked))
+            .or((is_own && is_revoked(reference)).then_some(DelegationStatus::Revoked))
             .or(inherited)
             .or((ends_at <= now).then_some(DelegationStatus::Expired));
             above.insert(grant.digest(), (ended, ends_at));

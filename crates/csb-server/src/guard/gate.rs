@@ -84,7 +84,8 @@ pub(super) enum Admission<L: Line> {
 }
 
 impl<L: Line> Gate<L> {
-    /// A gate that follows the jobs of the agent in `intake`, until the second value is dropped.
+    /// A gate that follows the jobs of the agent in `intake`, and the node's registry, until the second
+    /// value is dropped.
     pub(super) fn open(
         node: Node,
         intake: Intake,
@@ -101,6 +102,14 @@ impl<L: Line> Gate<L> {
             polls: Semaphore::new(POLLS),
             cancels: Semaphore::new(CANCELS),
             closed: CancellationToken::new(),
+        });
+        // If that cannot start, a follower's verdicts are `unavailable`.
+        let syncing = gate.node.follower().keep_in_sync();
+        let syncing =
+            syncing.inspect_err(|error| tracing::error!(%error, "cannot follow a registry"));
+        gate.in_background(async move {
+            let _syncing = syncing;
+            std::future::pending().await
         });
         gate.in_background(gate.clone().watch_changes());
         (gate.clone(), gate.closed.clone().drop_guard())

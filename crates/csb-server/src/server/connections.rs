@@ -46,17 +46,19 @@ pub(super) type Place = OwnedSemaphorePermit;
 
 impl Connections {
     /// As many as the process's limit on open files allows. A seat may need a second file, for its
-    /// connection to the agent, and a guard needs some for its own calls.
+    /// connection to the agent, and a guard needs some for its own calls. Unless a number is `wanted`,
+    /// there are seats for so many `followers` beside the usual ones.
     pub(super) fn new(
         rate_limit: RateLimit,
-        wanted: Option<NonZeroU32>,
+        (wanted, followers): (Option<NonZeroU32>, usize),
         guards_files: usize,
     ) -> Arc<Self> {
         let files = max_open_files().saturating_sub(OTHER_FILES + guards_files);
         let spares = files / (2 * SEATS_PER_SPARE + 1);
         let asked = wanted.and_then(|seats| usize::try_from(seats.get()).ok());
-        let max_seats = (spares.max(1) * SEATS_PER_SPARE).min(asked.unwrap_or(DEFAULT_SEATS));
-        if asked.is_some_and(|asked| max_seats < asked) {
+        let max_seats =
+            (spares.max(1) * SEATS_PER_SPARE).min(asked.unwrap_or(DEFAULT_SEATS + followers));
+        if max_seats < asked.unwrap_or(followers) {
             tracing::warn!(
                 "the limit on open files allows only {max_seats} calls at once; raise it with `ulimit -n`"
             );

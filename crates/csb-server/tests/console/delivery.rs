@@ -1,11 +1,24 @@
 //! Where a statement has and has not arrived.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use csb_envelope::Code;
+use csb_node::Receiver;
+use csb_node::registry::Address;
+use csb_server::Server;
 use serde_json::{Value, json};
 
 use crate::world::*;
+
+/// Waits for the console's own threads to make `condition` true.
+#[track_caller]
+fn until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
 
 fn arrivals(view: &Value) -> Value {
     each(&view["statements"][0]["deliveries"], "/arrived")
@@ -48,7 +61,7 @@ fn a_revocation_follows_an_executor_that_was_down() {
 }
 
 #[test]
-fn a_refused_statement_waits_for_the_person() {
+fn a_refused_statement_can_be_sent_again_at_once() {
     let world = World::new();
     let a = world.serve("a");
     let chain = world.grant(&world.ruolan, "docs");
@@ -62,7 +75,7 @@ fn a_refused_statement_waits_for_the_person() {
     );
 
     pin(&a.node, &[&world.origin]);
-    assert_eq!(arrivals(&page.view()), json!([false]));
+
     let again = page.call("retry", json!({"id": statement["id"]}));
     assert_eq!(
         (&again["token"], &again["deliveries"][0]["arrived"]),
@@ -71,7 +84,7 @@ fn a_refused_statement_waits_for_the_person() {
 }
 
 #[test]
-fn revocations_outlive_a_launch_while_they_matter() {
+fn what_was_signed_before_a_launch_is_sent_with_no_page_open_and_stays_arrived() {
     let world = World::new();
     let a = world.serve("a");
     let (root, other) = (
@@ -90,8 +103,14 @@ fn revocations_outlive_a_launch_while_they_matter() {
     world.origin.revoke(&other).unwrap();
 
     let page = world.console([a.named()]);
-    page.view_when(|view| {
-        each(&view["statements"], "/deliveries/0/arrived") == json!([true, true])
+    let receiver = Receiver::executor(a.node.did());
+    until(|| {
+        world
+            .origin
+            .statements()
+            .due(&receiver, 0, 1)
+            .unwrap()
+            .is_empty()
     });
     for chain in [&child, &other] {
         assert_eq!(
@@ -99,8 +118,80 @@ fn revocations_outlive_a_launch_while_they_matter() {
             Some(Code::Revoked)
         );
     }
-    world.clock.advance(Duration::from_secs(86_401));
-    assert_eq!(world.console([a.named()]).view()["statements"], json!([]));
+
+    drop(page);
+    a.forge(502, "Bad gateway");
+    let view = world.console([a.named()]).view();
+    assert_eq!(
+        each(&view["statements"], "/deliveries/0/arrived"),
+        json!([true, true])
+    );
+}
+
+#[test]
+fn a_launch_offers_again_what_a_restored_executor_may_have_lost() {
+    let world = World::new();
+    let (a, chain) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
+    let (statements, receiver) = (world.origin.statements(), Receiver::executor(a.node.did()));
+    world.origin.revoke(&chain).unwrap();
+    let position = statements
+        .due(&receiver, 0, 9)
+        .unwrap()
+        .pop()
+        .unwrap()
+        .position();
+    statements
+        .note(&receiver, position, Ok(Vec::new()))
+        .unwrap();
+
+    let _page = world.console([a.named()]);
+    until(|| instruct(&world.ruolan, &chain, &a.node, "edit").code() == Some(Code::Revoked));
+}
+
+#[test]
+fn a_keys_announcement_goes_before_what_that_key_signs() {
+    let world = World::new();
+    let a = world.serve("a");
+    let page = world.console([a.named()]);
+    world.origin.rotate_key().unwrap();
+    let statement = page.call("revoke", reference(&world.grant(&world.ruolan, "docs")));
+    assert_eq!(each(&statement["deliveries"], "/arrived"), json!([true]));
+}
+
+#[test]
+fn the_homes_registry_is_one_more_receiver() {
+    let world = World::new();
+    let (registry, executor) = (
+        world.node("home:agent:registry"),
+        world.node("home:agent:b"),
+    );
+    pin(&registry, &[&world.origin, &executor]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind(any_port()))
+        .unwrap();
+    let address = Address::new(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+    let server = Server::new(registry.clone(), Default::default())
+        .unwrap()
+        .with_registry()
+        .unwrap();
+    runtime.spawn(server.serve(listener, std::future::pending()));
+    pin(&executor, &[&world.origin, &world.ruolan]);
+    for follower in [&world.origin, &executor] {
+        pin(follower, &[&registry]);
+        follower.follower().follow(&address).unwrap();
+    }
+
+    let (_syncing, chain) = (
+        executor.follower().keep_in_sync().unwrap(),
+        world.grant(&world.ruolan, "docs"),
+    );
+    let statement = world.console([]).call("revoke", reference(&chain));
+    assert_eq!(
+        statement["deliveries"],
+        json!([{"executor": null, "arrived": true, "problem": null, "warnings": []}])
+    );
+    until(|| instruct(&world.ruolan, &chain, &executor, "edit").code() == Some(Code::Revoked));
 }
 
 #[test]

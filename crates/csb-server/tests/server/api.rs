@@ -163,7 +163,11 @@ fn every_route_guards_itself_as_its_description_says() {
             "/metrics",
             "/openapi.json",
             "/v1/admit",
-            "/v1/import"
+            "/v1/import",
+            "/v1/registry/followers",
+            "/v1/registry/name",
+            "/v1/registry/publish",
+            "/v1/registry/read"
         ]
     );
     let text = document.to_string();

@@ -16,6 +16,7 @@ mod owners;
 mod pages;
 mod queries;
 mod refunds;
+mod registry;
 mod retries;
 mod rules;
 mod running;

@@ -2,6 +2,7 @@
 
 mod copies;
 mod migration;
+mod registry;
 mod reminders;
 mod writer;
 

@@ -22,7 +22,7 @@ impl Engine<'_> {
         peer: &str,
         unsigned: Refusal,
     ) -> Verdict {
-        if let Err(refusal) = self.check_not_rolled_back() {
+        if let Err(refusal) = self.check_up_to_date() {
             return Verdict::refused(refusal, None);
         }
         let Some(claim) = LegacyClaim::of(envelope) else {

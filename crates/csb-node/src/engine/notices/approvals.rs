@@ -42,9 +42,8 @@ impl Engine<'_> {
         let draft = Draft::approval_requested(answered, sender, asked, task.expires_at, privacy)
             .with_commands(commands::answer(task.id, &self.state.did));
         let mut approvers = Vec::from_iter(approvers);
-        let settings = self.state.settings();
         approvers.retain(|did| {
-            settings
+            self.state
                 .check_blocks(std::slice::from_ref(did), &[])
                 .is_ok()
         });

@@ -22,8 +22,7 @@ impl State {
                 "Send it signed, under a grant.",
             ));
         }
-        self.settings()
-            .check_blocks(&self.principals_of(peer, entry), &[])?;
+        self.check_blocks(&self.principals_of(peer, entry), &[])?;
         entry.check_unexpired(self.latest(now))
     }
 

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use csb_envelope::{Code, DelegationRef, Did, Domain, LocalEntry, Refusal, Timestamp};
-use csb_sig::Link;
 use csb_table::{Part, Single};
 use csb_trust::EarlierDecisions;
 use serde::{Deserialize, Serialize};
@@ -25,7 +24,7 @@ pub enum Block {
 }
 
 impl Block {
-    fn refusal(&self) -> Refusal {
+    pub(crate) fn refusal(&self) -> Refusal {
         let code = match self {
             Self::Domain(_) => Code::TrustInsufficient,
             _ => Code::Revoked,
@@ -114,25 +113,6 @@ impl Settings {
         (delegations.into_iter().map(Block::Delegation))
             .chain(of_principals)
             .find(|candidate| self.blocks.contains(candidate))
-    }
-
-    pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
-        let block = self.block_on(principals, links.iter().map(Link::delegation));
-        block.map_or(Ok(()), |block| Err(block.refusal()))
-    }
-
-    /// Checks that no block covers `sender`, or a grant or issuer of `links`.
-    pub(crate) fn check_sender_unblocked(
-        &self,
-        sender: &Did,
-        links: &[Link],
-    ) -> Result<(), Refusal> {
-        if self.blocks.is_empty() {
-            return Ok(());
-        }
-        let issuers = links.iter().map(Link::issuer);
-        let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
-        self.check_blocks(&principals, links)
     }
 
     pub(crate) fn check_domains_unblocked(&self, domains: &[Domain]) -> Result<(), Refusal> {

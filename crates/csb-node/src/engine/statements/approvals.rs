@@ -50,7 +50,8 @@ impl Engine<'_> {
         self.check_not_rolled_back()?;
         let answer = Approval::verify(token, &self.state.did, self.state.directory(), self.now)?;
         let (id, approver) = (answer.instruction_id(), answer.approver());
-        (self.state.settings()).check_blocks(std::slice::from_ref(approver), &[])?;
+        self.state
+            .check_blocks(std::slice::from_ref(approver), &[])?;
         check_concerns(&answer, &self.state.task(id)?)?;
 
         // An answer may come late, and counts only for an instruction that still has its authority.

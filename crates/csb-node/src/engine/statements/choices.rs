@@ -1,7 +1,7 @@
 //! The signed ballots and decisions that settle conflicts (DEL-004).
 
 use csb_conflict::{Conflict, ConflictId};
-use csb_envelope::{Did, InstructionId, Refusal, json};
+use csb_envelope::{Did, Digest, InstructionId, Refusal, json};
 use csb_mem::{Event, EventKind};
 use csb_sig::{Statement, Token};
 
@@ -13,13 +13,16 @@ pub(crate) const DECISION: &str = "decision";
 
 impl Engine<'_> {
     pub(crate) fn take_choice(&mut self, kind: &str, token: &Token) -> Result<Imported, Refusal> {
+        let id = Digest::of(token.as_str());
+        if let Some(repeat) = self.state.answer_repeat(id, kind) {
+            return Ok(repeat);
+        }
         let statement = Statement::verify(token, kind, self.state.directory(), self.now)?
             .addressed_to(&self.state.did)?;
         let (chooser, members) = (statement.issuer(), statement.members());
         let conflict: ConflictId = members.required("conflict_id", json::parsed)?;
         let side: InstructionId = members.required("side", json::parsed)?;
         self.state
-            .settings()
             .check_blocks(std::slice::from_ref(chooser), &[])?;
 
         // A decision may come late, and counts only for a side that still has its authority.
@@ -33,6 +36,7 @@ impl Engine<'_> {
                 .arbiter
                 .decide(conflict, chooser, side, self.now)?;
         }
+        self.state.counted_choices.insert(id, ());
         self.record(choice(kind, chooser, conflict, side, token), is_private);
         let outcome = self
             .state

@@ -2,14 +2,15 @@
 
 use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
-use csb_push::Draft;
 use csb_sig::{Caps, DidDocument, KeyRecord, KeyRevoked, KeyState, KeyStatement, Principal, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::loggable::Loggable;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::reviews::Subject;
+use crate::engine::statements::Came;
 
 impl Engine<'_> {
     /// Returns false if `did` was not known.
@@ -79,10 +80,14 @@ impl Engine<'_> {
         warnings
     }
 
-    pub(crate) fn take_key_statement(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let kind = token.kind().unwrap_or_default();
-        let Some(principal) = KeyStatement::evaluate(token, self.state.directory(), self.now)?
-        else {
+    pub(crate) fn take_key_statement(
+        &mut self,
+        token: &Token,
+        came: Came,
+    ) -> Result<Imported, Refusal> {
+        let (kind, (directory, at)) =
+            (token.kind().unwrap_or_default(), self.keys_for(token, came));
+        let Some(principal) = KeyStatement::evaluate(token, &directory, at)? else {
             // A key revocation that left a successor working fails each time that it comes.
             KeyRevoked::check_complete(token, self.state.directory(), self.now)?;
             return Ok(
@@ -103,23 +108,23 @@ impl Engine<'_> {
         self.change_principal(what, principal, Some(token));
 
         let after = self.state.directory().clone();
-        let (summary, draft) = match KeyRevoked::find(token, &after) {
+        let summary = match KeyRevoked::find(token, &after) {
             Some(revoked) => {
-                let kid = revoked.key().kid();
+                let kid = Quoted::new(revoked.key().kid());
                 let others = also_revoked(revoked.successors().iter().copied().filter(is_news));
-                (
-                    format!("the key {} of {owner} is revoked{others}", Quoted::new(kid)),
-                    Some(Draft::key_revocation(&owner, kid, token.as_str())),
-                )
+                format!("the key {kid} of {owner} is revoked{others}")
             }
-            None if statement == Some(KeyStatement::Announcement) => (
-                format!("{owner} rotated to the key {}", Quoted::new(&newest)),
-                Some(Draft::key_announcement(&owner, &newest, token.as_str())),
-            ),
-            None => (format!("took the endorsed document of {owner}"), None),
+            None if statement == Some(KeyStatement::Announcement) => {
+                format!("{owner} rotated to the key {}", Quoted::new(&newest))
+            }
+            None => format!("took the endorsed document of {owner}"),
         };
-        if let Some(draft) = draft.filter(|_| owner.is_in(before.domain())) {
-            self.pass_on(self.state.did.clone(), draft);
+        if let Some(statement) = Loggable::of(token).filter(|_| owner.is_in(after.domain())) {
+            // A key that revokes itself may put any name in `iss`.
+            let signer = statement
+                .signer(&after)
+                .filter(|it| it.is_origin() && it.is_in(after.domain()));
+            self.log(&statement, signer.as_ref().unwrap_or(&owner), came);
         }
         KeyRevoked::check_complete(token, &after, self.now)?;
         Ok(Imported::new(kind, summary))
@@ -129,6 +134,7 @@ impl Engine<'_> {
     fn change_principal(&mut self, what: &str, principal: Principal, cause: Option<&Token>) {
         let (did, document) = (principal.did().clone(), principal.document().to_json());
         self.state.keys.put(principal);
+        self.state.following.retry_after_change_to(&did);
         self.note(EventKind::Key, what, |event| {
             let event = event
                 .with("subject", did.as_str())

@@ -1,6 +1,6 @@
 //! Taking in the Origin's signed decisions on mappings (§2.4), and stopping what they decline.
 
-use csb_envelope::{Code, Refusal};
+use csb_envelope::{Code, Digest, Refusal};
 use csb_mem::{Event, EventKind};
 use csb_sig::Token;
 use csb_trust::{MappingDecision, VerifiedDecision};
@@ -10,13 +10,18 @@ use crate::engine::imported::Imported;
 use crate::engine::state::State;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::reviews::Subject;
+use crate::engine::statements::Came;
 
 pub(crate) const MAPPING_DECISION: &str = MappingDecision::KIND;
 
 impl Engine<'_> {
-    pub(crate) fn take_mapping_decision(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let verified =
-            VerifiedDecision::verify(token, &self.state.did, self.state.directory(), self.now)?;
+    pub(crate) fn take_mapping_decision(
+        &mut self,
+        token: &Token,
+        came: Came,
+    ) -> Result<Imported, Refusal> {
+        let (directory, at) = self.keys_for(token, came);
+        let verified = VerifiedDecision::verify(token, &self.state.did, &directory, at)?;
         let is_awaited =
             verified.decision().check_spelling().is_err() && self.is_awaited(verified.decision());
         let verified = verified.with_awaited(is_awaited);
@@ -34,6 +39,7 @@ impl Engine<'_> {
         if !decided.is_new {
             return Ok(imported.unchanged());
         }
+        (self.state.counted_choices).insert(Digest::of(token.as_str()), ());
         let event = Event::new(EventKind::Decision)
             .by(verified.signer().owner())
             .with("what", MAPPING_DECISION);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use csb_envelope::{Code, Did, Refusal};
 use csb_mem::Event;
-use csb_push::Draft;
 use csb_sig::{Link, Revocation, Token};
 
 use crate::engine::Engine;
@@ -12,15 +11,18 @@ use crate::engine::imported::Imported;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::reviews::Subject;
+use crate::engine::statements::Came;
 
 impl Engine<'_> {
     /// A revocation that ends nothing is refused, but kept: an issuer may have used one id twice,
     /// and shown this node the other grant.
-    pub(crate) fn take_revocation(&mut self, token: &Token) -> Result<Imported, Refusal> {
-        let state = &*self.state;
-        let revocation = state
-            .revocations
-            .verify(token, state.directory(), self.now)?;
+    pub(crate) fn take_revocation(
+        &mut self,
+        token: &Token,
+        came: Came,
+    ) -> Result<Imported, Refusal> {
+        let (state, (directory, at)) = (&*self.state, self.keys_for(token, came));
+        let revocation = state.revocations.verify(token, &directory, at)?;
         let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
         let named: Vec<_> = state.grants.including(Includes::Last(delegation)).collect();
         let counts_against = |known: &Arc<Delegation>| {
@@ -33,7 +35,8 @@ impl Engine<'_> {
         }
 
         let is_own = *revoker == state.did;
-        if !counts && !is_own {
+        // A registry has applied the quota to what it hands on, and its followers must not differ.
+        if !counts && !is_own && came == Came::Now {
             self.count_unseen_revocation(&revocation)
                 .map_err(|full| outcome.clone().err().unwrap_or(full))?;
         }
@@ -63,15 +66,10 @@ impl Engine<'_> {
                 cause: Some(cause),
             }]);
         }
-        // A peer may have seen a grant that this node has not.
-        if counts
-            || is_own
-            || (revoker.is_origin() && revoker.is_in(self.state.directory().domain()))
-        {
-            self.pass_on(
-                revoker.clone(),
-                Draft::revocation(delegation, token.as_str()),
-            );
+        // Another executor may have seen a grant that this node has not.
+        let is_local = revoker.is_in(self.state.directory().domain());
+        if counts || is_own || (is_local && (revoker.is_origin() || outcome.is_ok())) {
+            self.log_token(token, revoker, came);
         }
         outcome
     }
@@ -82,7 +80,7 @@ impl Engine<'_> {
             if let Some(token) = link.grant().supersedes()
                 && let Ok(Some(revocation)) = link.supersedes(self.state.directory(), self.now)
                 && !self.state.revocations.contains(&revocation)
-                && let Err(refusal) = self.take_revocation(token)
+                && let Err(refusal) = self.take_revocation(token, Came::Now)
             {
                 // It is kept if it ends nothing yet. Past its quota, its signer's new grants are refused.
                 tracing::debug!(code = %refusal.code(), "a superseding grant ended nothing");

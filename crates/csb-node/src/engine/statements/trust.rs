@@ -7,18 +7,23 @@ use serde_json::json;
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::loggable::Loggable;
 use crate::engine::state::instructions::Reliance;
+use crate::engine::statements::Came;
 
 impl Engine<'_> {
     pub(crate) fn take_declaration(
         &mut self,
         declaration: &Declaration,
+        came: Came,
     ) -> Result<Imported, Refusal> {
         let (domain, directory) = (declaration.domain(), self.state.directory().clone());
+        let statement = Loggable::Declaration(declaration.clone());
+        let at = self.time_to_judge(&statement, came);
         let update = self
             .state
             .trust
-            .import_declaration(declaration, &directory, self.now)?;
+            .import_declaration(declaration, &directory, at)?;
         let mut imported = Imported::new("trust_declaration", update.to_string());
         if update.declared == Some(Declared::Accepted) || update.changes_trust() {
             self.note(EventKind::Trust, "declaration", |event| {
@@ -32,6 +37,7 @@ impl Engine<'_> {
             });
             if domain == self.state.trust.local_domain() {
                 self.remind_of_trust();
+                self.log(&statement, update.verified.signer().owner(), came);
             }
         } else {
             imported = imported.unchanged();

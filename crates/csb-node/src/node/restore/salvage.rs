@@ -52,6 +52,11 @@ impl Salvage {
                 self.statements
                     .extend(declaration.map(|json| (id, json.to_string())));
             }
+            (EventKind::Setting, Some("suspended" | "resumed")) => {
+                let tokens = event.tokens.iter();
+                self.statements
+                    .extend(tokens.map(|text| (id, text.clone())));
+            }
             (EventKind::Setting, Some(what))
             | (EventKind::Trust, Some(what @ ("settings" | "scope_mapping")))
             | (EventKind::Key, Some(what @ ("pinned" | "unpinned")))

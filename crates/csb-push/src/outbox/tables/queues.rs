@@ -34,8 +34,7 @@ pub(in crate::outbox) struct Queues {
     /// Those that must be applied, by place.
     statements: Table<(Did, u64, u64)>,
     pub(in crate::outbox) statement_counts: Table<Did, usize>,
-    /// The statements that have not been redirected.
-    unredirected: Table<(Did, u64, u64)>,
+
     /// Those that ask for a vote or a decision and are not moot, by conflict.
     questions: Table<(String, NoticeId)>,
     /// By the latest date that a clock which comes back must undo.
@@ -77,7 +76,6 @@ impl Queues {
             leased: part.table(16),
             statements: part.table(17),
             statement_counts: part.table(18),
-            unredirected: part.table(19),
             questions: part.table(20),
             by_latest_date: part.table(21),
             erasable: part.table(22),
@@ -155,22 +153,6 @@ impl Queues {
     ) -> impl Iterator<Item = Held> + use<'_> {
         let entries = self.statements.range(statements_of(recipient));
         entries.map_while(|((.., number), ())| self.at(number))
-    }
-
-    pub(in crate::outbox) fn unredirected_for(
-        &self,
-        recipient: &Did,
-    ) -> impl Iterator<Item = Held> + use<'_> {
-        let entries = self.unredirected.range(statements_of(recipient));
-        entries.map_while(|((.., number), ())| self.at(number))
-    }
-
-    /// Each recipient that has a statement which is not redirected, at one read each.
-    pub(in crate::outbox) fn recipients_of_unredirected(&self) -> impl Iterator<Item = Did> {
-        let first_after = |bound| Some(self.unredirected.range((bound, Unbounded)).next()?.0.0);
-        std::iter::successors(first_after(Unbounded), move |last| {
-            first_after(Excluded((last.clone(), u64::MAX, u64::MAX)))
-        })
     }
 
     pub(in crate::outbox) fn asking_about(&self, conflict: &str) -> Vec<Held> {
@@ -279,9 +261,7 @@ impl Queues {
             Stage::Leased(lease) => edit.apply(&mut self.leased, (lease, id), ()),
             Stage::Resting => {}
         }
-        if notice.must_be_applied() && !progress.redirected {
-            edit.apply(&mut self.unredirected, (recipient(), place, number), ());
-        }
+
         if let Some(conflict) = notice.conflict_asked_about().filter(|_| !progress.moot) {
             edit.apply(&mut self.questions, (conflict.into(), id), ());
         }

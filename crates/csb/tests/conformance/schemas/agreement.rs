@@ -15,6 +15,7 @@ use csb::{
 };
 use csb_envelope::{Digest, Envelope, MappingTable};
 use csb_sig::Approval;
+use csb_sig::registry::{Head, Request, Word};
 use serde_json::{Value, json};
 
 use super::{published, validate};
@@ -200,6 +201,15 @@ fn claims_fit_their_schema_exactly_when_a_node_takes_their_shape() {
             let token = sign(&segment(token.as_str(), 0), changed, text(&claims["iss"]));
             let taken = match kind {
                 "request" => receiver.authenticate(&token).map(drop),
+                "registry_request" | "registry_word" => {
+                    let ((request, _), now) = (registry_request(), receiver.now());
+                    let keys = receiver.directory().unwrap();
+                    let read = token.parse().and_then(|token| match kind {
+                        "registry_word" => Word::verify(&token, &request, &keys, now).map(drop),
+                        _ => Request::verify(&token, &request.registry, &keys, now).map(drop),
+                    });
+                    read.map_err(Error::from)
+                }
                 // A node that has one already does not read the next to its end.
                 "endorsed_document" | "key_announcement" | "key_revocation" => {
                     executor().import_signed(&token).map(drop)
@@ -266,6 +276,13 @@ fn statements() -> Vec<(Node, Token)> {
     let conflict = format!("conflict_{:032}", 0).parse().unwrap();
     let (away, scope) = ("did:csb:away".parse().unwrap(), "docs".parse().unwrap());
     let answered = (id, Digest::of("an invocation"));
+    let (request, request_token) = registry_request();
+    let word = Word::sign(
+        &identity(YILAN),
+        &request,
+        (Head::default(), Head::default().hash()),
+        node.now(),
+    );
     let for_executor = [
         origin.revoke(&chain),
         origin.confirm_mapping(Some(did), &away, &scope, &scope),
@@ -277,12 +294,33 @@ fn statements() -> Vec<(Node, Token)> {
         origin.endorse(&axuan.document()),
         Ok(agent.rotate_key().unwrap().announcement().unwrap().clone()),
         origin.revoke_key(axuan.did(), axuan.kid()),
+        origin.suspend(axuan.did()),
+        origin.resume_principal(axuan.did()),
+        Ok(request_token),
+        Ok(word.unwrap()),
     ];
     let for_executor = for_executor.map(|token| (node.clone(), token.unwrap()));
     [(agent, node.result(id).unwrap())]
         .into_iter()
         .chain(for_executor)
         .collect()
+}
+
+fn registry_request() -> (Request, Token) {
+    let (registry, now) = (identity(YILAN), executor().now());
+    let times = (Duration::from_secs(25), Duration::from_secs(300));
+    static ONCE: std::sync::OnceLock<(Request, Token)> = std::sync::OnceLock::new();
+    let sign = || {
+        Request::sign(
+            &identity(RUOLAN),
+            registry.did(),
+            Head::default(),
+            times,
+            now,
+        )
+        .unwrap()
+    };
+    ONCE.get_or_init(sign).clone()
 }
 
 fn executor() -> Node {

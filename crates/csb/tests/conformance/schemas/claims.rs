@@ -143,6 +143,53 @@ pub(super) struct KeyRevocation {
     keep: Option<PublicKey>,
 }
 
+/// The claims by which an Origin stops a principal of its domain.
+#[derive(JsonSchema)]
+pub(super) struct Suspension {
+    sub: Did,
+}
+
+/// The claims by which an Origin lifts suspensions.
+#[derive(JsonSchema)]
+pub(super) struct Resumption {
+    sub: Did,
+    /// The hash of each one's compact text.
+    #[schemars(length(min = 1, max = 200))]
+    suspensions: Vec<Digest>,
+}
+
+/// The claims of a follower's call to its registry.
+#[derive(JsonSchema)]
+pub(super) struct RegistryRequest {
+    /// The registry.
+    aud: OneOrMore<Did>,
+    #[schemars(length(min = 16, max = 128))]
+    nonce: String,
+    /// How many entries the follower has taken in.
+    size: u64,
+    /// Their hash.
+    head: Digest,
+    /// How long the registry may wait for a new entry.
+    wait_ms: u64,
+    /// How long the follower admits with no word.
+    max_silence_ms: u64,
+}
+
+/// The claims of a registry's answer.
+#[derive(JsonSchema)]
+pub(super) struct RegistryWord {
+    /// The follower.
+    aud: OneOrMore<Did>,
+    /// That of the request.
+    nonce: Name,
+    /// How many entries the log has.
+    size: u64,
+    /// Their hash.
+    head: Digest,
+    /// The hash of the log as far as the entries of this answer.
+    page_head: Digest,
+}
+
 /// The claims that take a side in a conflict.
 #[derive(JsonSchema)]
 pub(super) struct Choice {

@@ -1,0 +1,214 @@
+//! The registry's side: what goes into its log, and who may read how much of it.
+
+use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
+use csb_sig::registry::{Head, Request};
+use csb_sig::{Directory, KeyStatement, Principal, Statement, Token};
+
+use crate::engine::Engine;
+use crate::engine::loggable::{Loggable, StatementKind};
+use crate::engine::registry::wire::{self, FULL_PAGE_BYTES, MAX_PAGE};
+use crate::engine::state::State;
+use crate::engine::state::log::Entry;
+use crate::engine::statements::{Came, screen};
+
+/// Checks that a principal of the registry's domain has signed `statement`, and says who. It needs no
+/// step, so a forgery is refused with no lock held.
+pub(crate) fn screen_published(
+    statement: &Loggable,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<Did, Refusal> {
+    match statement {
+        // A key statement that is no news is recognised before its signature is checked.
+        Loggable::Token(kind, token) if kind.is_about_keys() => {
+            if KeyStatement::evaluate(token, directory, now)?.is_none() {
+                check_live(statement, directory, now)?;
+            }
+        }
+        Loggable::Token(_, token) => screen(token, directory, now)?,
+        Loggable::Declaration(_) => check_live(statement, directory, now)?,
+    }
+    let signer = statement.signer(directory);
+    let signer = signer.filter(|signer| signer.is_in(directory.domain()));
+    signer.ok_or_else(|| {
+        Refusal::new(
+            Code::TrustInsufficient,
+            format!("its signer is not in {}", directory.domain()),
+            "Publish it at the registry of its own domain, or give it to each executor's `csb import`.",
+        )
+    })
+}
+
+fn check_live(statement: &Loggable, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
+    match statement {
+        Loggable::Token(kind, token) => {
+            Statement::verify_any_date(token, &kind.to_string(), directory, now).map(drop)
+        }
+        Loggable::Declaration(declaration) => declaration.verify_any_date(directory, now).map(drop),
+    }
+}
+
+/// A request that a principal of the domain has signed.
+#[derive(Clone, Debug)]
+pub(crate) struct Permit {
+    pub(crate) request: Request,
+    /// The last position that it may read.
+    through: u64,
+    /// Why it may not read the rest.
+    pub(crate) stop: Option<Refusal>,
+}
+
+impl Permit {
+    /// Refuses a follower that is stopped, once it has read why.
+    pub(crate) fn check_has_more(&self) -> Result<(), Refusal> {
+        let stop = self
+            .stop
+            .clone()
+            .filter(|_| self.through <= self.request.seen.size());
+        stop.map_or(Ok(()), Err)
+    }
+}
+
+/// A page of the log, before it is signed.
+pub(crate) struct Unsigned {
+    pub(crate) log: Head,
+    pub(crate) page_head: Digest,
+    pub(crate) entries: Vec<wire::Entry>,
+    pub(crate) keys: Vec<wire::Entry>,
+}
+
+impl State {
+    /// Says who has signed `token`, if that is a principal of this domain, and how much of the log it may read.
+    ///
+    /// One that is suspended, or whose key has fallen, reads up to the statement that did so. It then
+    /// stops at once, and not only after its `max_silence`.
+    pub(crate) fn permit(&self, token: &Token, now: Timestamp) -> Result<Permit, Refusal> {
+        let directory = self.directory();
+        let (request, stop) = match Request::verify(token, &self.did, directory, now) {
+            Ok(request) => {
+                let standing = self.suspensions.check([&request.follower], directory);
+                (request, standing.err())
+            }
+            Err(fallen) if fallen.code() == Code::KeyRevoked => {
+                let request = Request::recall(token, &self.did, directory)?;
+                request.check_fresh(now)?;
+                (request, Some(fallen))
+            }
+            Err(refusal) => return Err(refusal),
+        };
+        let follower = &request.follower;
+        if let Some(block) = self.settings().block_on(std::slice::from_ref(follower), []) {
+            return Err(block.refusal());
+        }
+        let through = stop.as_ref().map_or(u64::MAX, |stop| {
+            let endorser = directory
+                .principal(follower)
+                .and_then(Principal::endorsed_by);
+            let stopped = endorser
+                .filter(|_| stop.code() == Code::KeyRevoked)
+                .into_iter()
+                .chain([follower]);
+            stopped.fold(0, |last, did| last.max(self.log.last_stop_of(did)))
+        });
+        Ok(Permit {
+            request,
+            through,
+            stop,
+        })
+    }
+
+    /// The entries that follow what the permit's follower has seen.
+    pub(crate) fn page_for(&self, permit: &Permit) -> Unsigned {
+        let (log, after) = (self.log.head(), permit.request.seen.size());
+        let allowed = self.log.after(after).take(MAX_PAGE);
+        let allowed = allowed.take_while(|(position, _)| *position <= permit.through);
+        let entries = up_to_a_page(allowed.map(|(_, entry)| entry));
+        let page_head = self.log.head_at(after.saturating_add(entries.len() as u64));
+        Unsigned {
+            page_head: page_head.unwrap_or(log).hash(),
+            keys: up_to_a_page(self.log.anchors_after(after)),
+            entries,
+            log,
+        }
+    }
+
+    /// The latest request of each follower after `after`.
+    pub(crate) fn followers_after(&self, after: Option<Did>) -> wire::Followers {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let from = after.map_or(Unbounded, Excluded);
+        let rows: Vec<_> = (self.followers.range((from, Unbounded)).take(MAX_PAGE)).collect();
+        wire::Followers {
+            next: rows.get(MAX_PAGE - 1).map(|(did, _)| did.clone()),
+            requests: rows.into_iter().map(|(_, (_, token))| token).collect(),
+        }
+    }
+}
+
+fn up_to_a_page(entries: impl Iterator<Item = Entry>) -> Vec<wire::Entry> {
+    let mut bytes = 0;
+    let page = entries.map_while(|entry| {
+        let has_room = bytes < FULL_PAGE_BYTES;
+        bytes += entry.text.len();
+        has_room.then_some(wire::Entry {
+            at: entry.at,
+            statement: entry.text,
+        })
+    });
+    page.collect()
+}
+
+impl Engine<'_> {
+    /// Takes in a statement that has passed [`screen_published`], and adds it to the log.
+    ///
+    /// One that changes nothing here is logged too, since it may be for another node, or be news there.
+    pub(crate) fn publish(&mut self, statement: &Loggable, signer: &Did) -> Result<(), Refusal> {
+        use StatementKind::{Decision, EndorsedDocument, MappingDecision, Revocation};
+        let is_logged = |engine: &Self| engine.state.log.position_of(statement.id()).is_some();
+        if is_logged(self) {
+            return Ok(());
+        }
+        let outcome = match statement.is_for(&self.state.did) {
+            true => self.take_loggable(statement, Came::Now).map(drop),
+            false => Ok(()),
+        };
+        if is_logged(self) {
+            return Ok(());
+        }
+        let kind = statement.kind();
+        match outcome {
+            // Another executor may have the conflict or the table, or know another grant by that id.
+            Err(_) if kind.is_decision() => {}
+            Err(refusal) if kind == Revocation && refusal.code() == Code::WrongHolder => {}
+            outcome => outcome?,
+        }
+        check_live(statement, self.state.directory(), self.now)?;
+        if matches!(kind, Decision | MappingDecision | EndorsedDocument) && !signer.is_origin() {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{signer} is no Origin, so its `{kind}` counts nowhere"),
+                "Have an Origin sign it.",
+            ));
+        }
+        let count = self.state.relayed_by.get(signer);
+        if count >= self.state.config.quotas.statements {
+            return Err(Refusal::new(
+                Code::RateLimit,
+                format!("{signer} has published {count} statements that changed nothing here"),
+                "Have the registry's operator raise `quotas.statements`.",
+            ));
+        }
+        self.state.relayed_by.increment(signer.clone());
+        self.log(statement, signer, Came::Now);
+        Ok(())
+    }
+
+    /// Keeps a follower's `token`, unless it has made a later request.
+    pub(crate) fn note_follower(&mut self, request: &Request, token: &Token) {
+        let (follower, dated) = (&request.follower, request.issued_at);
+        let is_later = |(last, _): &(Timestamp, _)| dated < *last && *last <= self.now;
+        if !(self.state.followers.get(follower).as_ref()).is_some_and(is_later) {
+            let latest = (dated, token.as_str().into());
+            self.state.followers.insert(follower.clone(), latest);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Who is shut out: by the operator's blocks, or by an Origin's suspensions.
+
+use csb_envelope::{DelegationRef, Did, Refusal};
+use csb_sig::Link;
+
+use crate::engine::state::State;
+
+impl State {
+    /// Checks that no block or suspension covers any of `principals` or `delegations`.
+    pub(super) fn check_unblocked(
+        &self,
+        principals: &[Did],
+        delegations: impl IntoIterator<Item = DelegationRef>,
+    ) -> Result<(), Refusal> {
+        match self.settings().block_on(principals, delegations) {
+            Some(block) => Err(block.refusal()),
+            None => self.suspensions.check(principals, self.directory()),
+        }
+    }
+
+    /// The same for `principals` and the grants of `links`.
+    pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
+        self.check_unblocked(principals, links.iter().map(Link::delegation))
+    }
+
+    /// The same for `sender`, and the grants and issuers of `links`.
+    pub(in crate::engine) fn check_sender_unblocked(
+        &self,
+        sender: &Did,
+        links: &[Link],
+    ) -> Result<(), Refusal> {
+        if self.settings().blocks.is_empty() && !self.suspensions.has_any() {
+            return Ok(());
+        }
+        let issuers = links.iter().map(Link::issuer);
+        let principals: Vec<_> = issuers.chain([sender]).cloned().collect();
+        self.check_blocks(&principals, links)
+    }
+
+    /// A suspended executor runs nothing. Its registry no longer tells it what is revoked.
+    pub(in crate::engine) fn check_may_execute(&self) -> Result<(), Refusal> {
+        self.suspensions.check([&self.did], self.directory())
+    }
+}

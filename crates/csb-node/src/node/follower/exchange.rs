@@ -1,0 +1,354 @@
+//! A follower's calls: publishing what is due, and reading the log a page at a time.
+
+use std::time::Duration;
+
+use csb_envelope::json::{Object, Value};
+use csb_envelope::{Code, Refusal};
+use csb_sig::registry::Request;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Follower, Synced};
+use crate::engine::handing_on::Logged;
+use crate::engine::loggable::{Loggable, StatementKind};
+use crate::engine::registry::address::Address;
+use crate::engine::registry::following::{Asked, Heard};
+use crate::engine::registry::wire::{self, Call, MAX_PUBLISHED};
+use crate::engine::state::following::Progress;
+use crate::engine::state::receivers::{Delivery, Route};
+use crate::error::Error;
+
+/// How many entries one commit takes in, so that verdicts get in between.
+const ENTRIES_PER_STEP: usize = 128;
+
+/// A server always lets in a body of up to 32 KiB, whatever its load.
+const PUBLISHED_BYTES: usize = 30 << 10;
+
+/// A request to read, ready to send.
+pub(super) struct Read {
+    pub(super) address: Address,
+    pub(super) asked: Asked,
+    pub(super) body: Vec<u8>,
+}
+
+/// What came of one page.
+pub(super) struct Taken {
+    pub(super) entries: usize,
+    /// Whether the node now has the whole log.
+    pub(super) is_whole: bool,
+}
+
+impl Follower<'_> {
+    pub(super) fn following(self) -> Result<Option<(Address, Progress)>, Error> {
+        self.0.read(|state| {
+            let following = &state.following;
+            Some((following.address.get()?, following.progress().clone()))
+        })
+    }
+
+    fn require_following(self) -> Result<(Address, Progress), Error> {
+        let unfollowed =
+            || Refusal::malformed("this home follows no registry", "Run `csb follow URL`.");
+        Ok(self.following()?.ok_or_else(unfollowed)?)
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(
+        self,
+        address: &Address,
+        call: Call,
+        body: &Value,
+    ) -> Result<T, Error> {
+        let (transport, body) = (&self.0.0.contact.transport, body.to_string());
+        Ok(read_answer(&transport.call(
+            address,
+            call,
+            body.as_bytes(),
+            Duration::ZERO,
+        )?)?)
+    }
+
+    /// Signs a request for what follows `progress`, and gives the body that carries it.
+    pub(super) fn ask(self, progress: &Progress, wait: Duration) -> Result<(Asked, Object), Error> {
+        let (node, now) = (self.0, self.0.now());
+        let (directory, registry) = (node.directory()?, progress.registry.as_ref());
+        let times = (wait, node.config().registry.max_silence);
+        let (registry, identity) = (
+            registry.unwrap_or(node.did()),
+            node.identity_by(&directory)?,
+        );
+        let (request, token) = Request::sign(&identity, registry, progress.seen, times, now)?;
+        let body = Object::from_iter([
+            ("request".into(), json!(token.as_str())),
+            (
+                "documents".into(),
+                json!(directory.documents_for([node.did()], now)),
+            ),
+        ]);
+        let asked = Asked {
+            request,
+            era: progress.era,
+            signed: progress.signed,
+        };
+        Ok((asked, body))
+    }
+
+    /// Checks that the registry at `address` gives word that goes on from `progress`. It stores nothing.
+    pub(super) fn probe(self, address: &Address, progress: &Progress) -> Result<(), Error> {
+        let (asked, body) = self.ask(progress, Duration::ZERO)?;
+        let page = self.call(address, Call::Read, &body.into())?;
+        asked.check(&page, &*self.0.directory()?, self.0.now())?;
+        Ok(())
+    }
+
+    /// The next request. If it `may_wait`, it asks for a quarter of `max_silence`: the last word is then
+    /// at most half of that old when the next comes. A node whose last word is older must not wait.
+    pub(super) fn next_read(self, may_wait: bool) -> Result<Read, Error> {
+        _ = self.0.0.config.refresh();
+        let ((address, progress), now) = (self.require_following()?, self.0.now());
+        let max_silence = self.0.config().registry.max_silence;
+        let is_recent =
+            (progress.heard_at).is_some_and(|at| at <= now && now.since(at) < max_silence / 2);
+        let wait = match may_wait && is_recent {
+            true => wire::MAX_WAIT.min(max_silence / 4),
+            false => Duration::ZERO,
+        };
+        let (asked, body) = self.ask(&progress, wait)?;
+        Ok(Read {
+            body: Value::from(body).to_string().into(),
+            address,
+            asked,
+        })
+    }
+
+    /// Takes in the registry's `answer`, or keeps why there is none that counts.
+    pub(super) fn take_answer(
+        self,
+        asked: &Asked,
+        answer: Result<Vec<u8>, Refusal>,
+    ) -> Result<Taken, Error> {
+        let page = answer.and_then(|answer| read_answer(&answer));
+        let taken = page
+            .map_err(Error::from)
+            .and_then(|page| self.take_page(asked, &page));
+        if let Err(Error::Refused(problem)) = &taken {
+            self.note_problem(asked.era, problem)?;
+        }
+        taken
+    }
+
+    pub(super) fn note_problem(self, era: u64, problem: &Refusal) -> Result<(), Error> {
+        let last = (self.0).read(|state| {
+            state
+                .following
+                .progress()
+                .problem
+                .as_ref()
+                .map(Refusal::code)
+        })?;
+        if last == Some(problem.code()) {
+            return Ok(());
+        }
+        self.0.write(|engine| {
+            engine.note_problem(era, problem);
+            Ok(())
+        })
+    }
+
+    fn take_page(self, asked: &Asked, page: &wire::Page) -> Result<Taken, Error> {
+        let node = self.0;
+        match asked.check(page, &*node.directory()?, node.now()) {
+            Ok(heard) => self.take_heard(asked, &heard),
+            Err(refusal) => {
+                // Each proves itself, and one may end the key with which a thief could go on giving word.
+                let keys = page
+                    .keys
+                    .iter()
+                    .filter_map(|it| it.statement.parse::<Loggable>().ok());
+                for revocation in keys.filter(|it| it.kind() == StatementKind::KeyRevocation) {
+                    _ = node.import_signed(&revocation.text());
+                }
+                Err(refusal.into())
+            }
+        }
+    }
+
+    fn take_heard(self, asked: &Asked, heard: &Heard) -> Result<Taken, Error> {
+        let mut rest = heard.entries.as_slice();
+        loop {
+            let (some, later) = rest.split_at(rest.len().min(ENTRIES_PER_STEP));
+            let (taken, is_whole) = self.0.write(|engine| {
+                let taken = engine.take_entries(asked, some)?;
+                let is_done = taken == some.len()
+                    && later.is_empty()
+                    && !engine.state.following.has_retries();
+                Ok((
+                    taken,
+                    is_done
+                        .then(|| engine.note_word(asked, heard))
+                        .transpose()?,
+                ))
+            })?;
+            if let Some(is_whole) = is_whole {
+                let entries = heard.entries.len();
+                return Ok(Taken { entries, is_whole });
+            }
+            if taken < ENTRIES_PER_STEP {
+                self.0.finish_reviews()?;
+            }
+            rest = rest.get(taken..).unwrap_or_default();
+        }
+    }
+
+    /// Reads until the node has the whole log, and has told the registry so. Returns how many entries came.
+    pub(super) fn read_to_the_end(self) -> Result<usize, Error> {
+        let (mut entries, mut was_whole) = (0, false);
+        loop {
+            let Read {
+                address,
+                asked,
+                body,
+            } = self.next_read(false)?;
+            let transport = &self.0.0.contact.transport;
+            let answer = transport.call(&address, Call::Read, &body, Duration::ZERO);
+            let taken = self.take_answer(&asked, answer)?;
+            entries += taken.entries;
+            if taken.is_whole && (taken.entries == 0 || was_whole) {
+                return Ok(entries);
+            }
+            was_whole = taken.is_whole;
+        }
+    }
+
+    /// One sync. The refusal says why some statement is still not in the registry's log.
+    pub(super) fn publish_and_read(self) -> Result<(Synced, Option<Refusal>), Error> {
+        let _span = tracing::debug_span!("sync", follower = %self.0.did()).entered();
+        let (address, progress) = self.require_following()?;
+        let route = Route::Registry(progress.era);
+        let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+        let sent = self.publish(&address, &route, &mut accepted, &mut refused);
+        if let Err(Error::Refused(problem)) = &sent {
+            self.note_problem(progress.era, problem)?;
+        }
+        // A registry that takes no statement may still have news.
+        let taken = match sent {
+            Err(unreachable) if unreachable.code() == Code::Unavailable => Err(unreachable),
+            sent => self
+                .read_to_the_end()
+                .and_then(|taken| sent.map(|()| taken)),
+        };
+        let taken = taken.map_err(|error| match error {
+            Error::Refused(refusal) if !accepted.is_empty() => refusal
+                .within(format_args!("the registry says that it took {} statement(s), but gave no signed word of that", accepted.len()))
+                .into(),
+            error => error,
+        })?;
+
+        let published = accepted.len();
+        for position in accepted {
+            if let Some(Delivery::Due(_)) = self
+                .0
+                .read(|state| state.receivers.delivery(&route, position))?
+            {
+                self.note_refusal(&route, position, &withheld())?;
+                refused.push((position, withheld()));
+            }
+        }
+        let (_, progress) = self.require_following()?;
+        let synced = Synced {
+            registry: progress.registry.unwrap_or_else(|| self.0.did().clone()),
+            size: progress.seen.size(),
+            warnings: Vec::new(),
+            published,
+            taken,
+        };
+        Ok((synced, self.first_missing(&refused)?))
+    }
+
+    /// Offers each statement that is due, once, and notes the positions that are `accepted` and `refused`.
+    fn publish(
+        self,
+        address: &Address,
+        route: &Route,
+        accepted: &mut Vec<u64>,
+        refused: &mut Vec<(u64, Refusal)>,
+    ) -> Result<(), Error> {
+        let mut after = 0;
+        loop {
+            let due = self.0.statements().due_on(route, after, MAX_PUBLISHED)?;
+            let mut bytes = 0;
+            let fits = |statement: &&Logged| {
+                let is_first = bytes == 0;
+                bytes += statement.text().len() + 3;
+                is_first || bytes <= PUBLISHED_BYTES
+            };
+            let texts: Vec<_> = due.iter().take_while(fits).map(Logged::text).collect();
+            if texts.is_empty() {
+                return Ok(());
+            }
+            let body = json!({"statements": texts});
+            let wire::Published { refusals } = self.call(address, Call::Publish, &body)?;
+            if refusals.is_empty() || refusals.len() > texts.len() {
+                return Err(unreadable("it does not answer for the statements").into());
+            }
+            for (statement, refusal) in due.iter().zip(refusals) {
+                after = statement.position();
+                match refusal.as_ref().map(super::transport::relay) {
+                    Some(refusal) => {
+                        self.note_refusal(route, after, &refusal)?;
+                        refused.push((after, refusal));
+                    }
+                    None => accepted.push(after),
+                }
+            }
+        }
+    }
+
+    fn note_refusal(self, route: &Route, position: u64, refusal: &Refusal) -> Result<(), Error> {
+        self.0.write(|engine| {
+            engine.note_delivery(route, position, Err(refusal.clone()));
+            Ok(())
+        })
+    }
+
+    /// One refusal that speaks for all of `refused`, but for those that the log has turned out to have.
+    fn first_missing(self, refused: &[(u64, Refusal)]) -> Result<Option<Refusal>, Error> {
+        let mut missing = Vec::new();
+        for (position, refusal) in refused {
+            let statement = self.0.statements().at(*position)?;
+            missing.extend(
+                statement
+                    .filter(|it| it.registry_position().is_none())
+                    .zip(Some(refusal)),
+            );
+        }
+        Ok(missing.first().map(|(first, refusal)| {
+            (*refusal).clone().within(format_args!(
+                "{} statement(s) are not in the registry's log, first a {} by {}",
+                missing.len(),
+                first.kind(),
+                first.signer()
+            ))
+        }))
+    }
+}
+
+fn withheld() -> Refusal {
+    Refusal::new(
+        Code::Unavailable,
+        "the registry said that it took it, and has left it out",
+        "Tell the registry's operator. Meanwhile give it to each executor's `csb import`.",
+    )
+}
+
+fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(answer)
+        .map_err(|_| unreadable("it is not the JSON that a registry sends"))
+}
+
+fn unreadable(why: &str) -> Refusal {
+    Refusal::new(
+        Code::Unavailable,
+        format!("the answer from the registry's address cannot be read: {why}"),
+        "Check that the URL is that of a `csb serve --registry`.",
+    )
+}

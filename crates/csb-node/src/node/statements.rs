@@ -1,0 +1,146 @@
+//! Reading the log of statements, and handing it to executors that the host reaches itself.
+
+use csb_envelope::{DelegationRef, Refusal};
+use csb_mem::AuditId;
+use csb_sig::pasted;
+use csb_trust::Declaration;
+
+use crate::engine::handing_on::Logged;
+use crate::engine::loggable::Loggable;
+use crate::engine::state::log::Recalled;
+use crate::engine::state::receivers::{Delivery, Receiver, Route};
+use crate::error::Error;
+use crate::node::Node;
+
+/// How many of the ledger's records one commit searches.
+const RECALLED_PER_STEP: usize = 256;
+
+/// A node's log of statements, from [`Node::statements`].
+///
+/// The log has each revocation, suspension, resumption, key statement, declaration and decision that
+/// the node signs, and those of its domain that it imports. Each receiver has a cursor in it. The node
+/// feeds its [registry](Node::follower) and its `peers` itself. For any other executor:
+///
+/// 1. Ask what is [`due`](Self::due), and hand each statement over, in order.
+/// 2. [`note`](Self::note) what the executor made of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Statements<'a>(&'a Node);
+
+impl Node {
+    /// The statements that this node hands on.
+    pub fn statements(&self) -> Statements<'_> {
+        Statements(self)
+    }
+}
+
+impl Statements<'_> {
+    /// Up to `limit` statements, newest first, from the end of the log or from just `before` a position.
+    pub fn newest(self, before: Option<u64>, limit: usize) -> Result<Vec<Logged>, Error> {
+        self.recall()?;
+        self.0.read(|state| {
+            let entries = state.log.before(before.unwrap_or(u64::MAX)).take(limit);
+            entries.map(|(at, entry)| state.logged(at, entry)).collect()
+        })
+    }
+
+    /// The statement at `position`.
+    pub fn at(self, position: u64) -> Result<Option<Logged>, Error> {
+        (self.0).read(|state| Some(state.logged(position, state.log.get(position)?)))
+    }
+
+    /// The log's entry for a token or a declaration. The text may be wrapped or quoted, as for an import.
+    pub fn find(self, statement: &str) -> Result<Option<Logged>, Error> {
+        let text = pasted::content(statement);
+        let id = match text.contains('{') {
+            true => text.parse::<Declaration>()?.digest(),
+            false => pasted::token(&text)?.as_str().parse::<Loggable>()?.id(),
+        };
+        self.recall()?;
+        let position = self.0.read(|state| state.log.position_of(id))?;
+        position.map_or(Ok(None), |position| self.at(position))
+    }
+
+    /// Up to `limit` of the statements that `receiver` has yet to apply, in order, from `after` a position.
+    pub fn due(self, receiver: &Receiver, after: u64, limit: usize) -> Result<Vec<Logged>, Error> {
+        self.due_on(&receiver.0, after, limit)
+    }
+
+    /// Notes that `receiver` has applied the statement at `position` and gave these warnings, or why it has not.
+    ///
+    /// The statement stays due if the code is `unavailable`, `rate_limit`, `unknown_key` or `clock_skew`.
+    pub fn note(
+        self,
+        receiver: &Receiver,
+        position: u64,
+        outcome: Result<Vec<String>, Refusal>,
+    ) -> Result<(), Error> {
+        self.0.write(|engine| {
+            engine.note_delivery(&receiver.0, position, outcome);
+            Ok(())
+        })
+    }
+
+    /// How each of `positions` stands at `receiver`. It is `None` for a statement that is not for it.
+    pub fn deliveries(
+        self,
+        receiver: &Receiver,
+        positions: &[u64],
+    ) -> Result<Vec<Option<Delivery>>, Error> {
+        self.queue_for(&receiver.0)?;
+        self.0.read(|state| {
+            let delivery = |position: &u64| state.delivery(&receiver.0, *position);
+            positions.iter().map(delivery).collect()
+        })
+    }
+
+    /// Whether this node has signed a revocation of `delegation`.
+    pub fn has_revoked(self, delegation: &DelegationRef) -> Result<bool, Error> {
+        self.0
+            .read(|state| state.revocations.has_one_by(&state.did, delegation))
+    }
+
+    pub(super) fn due_on(
+        self,
+        route: &Route,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<Logged>, Error> {
+        self.queue_for(route)?;
+        self.0.read(|state| {
+            let due = state.receivers.due(route, after).take(limit);
+            due.filter_map(|(at, _)| Some(state.logged(at, state.log.get(at)?)))
+                .collect()
+        })
+    }
+
+    fn queue_for(self, route: &Route) -> Result<(), Error> {
+        self.recall()?;
+        while self.0.read(|state| state.has_unqueued(route))? {
+            self.0.write(|engine| {
+                engine.queue_for(route);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Logs the statements of a store that is older than its log. That reads the whole ledger, once.
+    pub(super) fn recall(self) -> Result<(), Error> {
+        while let Recalled::Through(last) = self.0.read(|state| state.log.recalled())? {
+            let records = (self.0.ledger()).records(AuditId::new(last + 1), RECALLED_PER_STEP)?;
+            let recalled = match records.get(RECALLED_PER_STEP - 1) {
+                Some(record) => Recalled::Through(record.leaf().id().position()),
+                None => Recalled::All,
+            };
+            let mut events = Vec::new();
+            for record in &records {
+                events.extend(record.event()?.map(|event| (record.leaf().at(), event)));
+            }
+            self.0.write(|engine| {
+                engine.recall(&events, recalled);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
