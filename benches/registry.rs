@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use csb_envelope::DelegationRef;
 use csb_node::Node;
-use csb_node::registry::{Address, FollowerState};
+use csb_node::registry::{Address, FollowerReport, FollowerState};
 use csb_server::Server;
 use csb_sig::{Identity, SecretKey};
 use tokio::net::TcpListener;
@@ -114,6 +114,7 @@ fn spread(count: usize, is_in_memory: bool) -> Fallible<()> {
         };
         // Endorsing each would have every follower hold every other's key, in this one process.
         domain.registry.pin(&follower.document()?)?;
+        domain.origin.pin(&follower.document()?)?;
         follower.pin(&domain.origin.document()?)?;
         follower.follower().follow(&domain.address)?;
         followers.push((follower.follower().keep_in_sync()?, follower));
@@ -128,14 +129,10 @@ fn spread(count: usize, is_in_memory: bool) -> Fallible<()> {
         let began = domain.origin.now();
         domain.revoke(round)?;
         domain.origin.follower().sync()?;
-        let reports = loop {
-            sleep(Duration::from_secs(3));
-            let reports = domain.origin.follower().others()?;
-            if reports.iter().all(|it| it.state == FollowerState::Current) {
-                break reports;
-            }
-        };
-        assert_eq!(reports.len(), count);
+        sleep(Duration::from_secs(5));
+        let reports = domain.origin.follower().others()?;
+        let is_current = |it: &&FollowerReport| it.state == FollowerState::Current;
+        assert_eq!(reports.iter().filter(is_current).count(), count);
         let delays = reports
             .iter()
             .filter_map(|it| Some(it.asked_at?.since(began)));

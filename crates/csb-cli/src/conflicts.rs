@@ -119,6 +119,9 @@ impl Choice {
             .at
             .as_ref()
             .map_or(Ok(node.did().clone()), |name| principal(node, name))?;
+        if executor == *node.did() {
+            context.catch_up(node);
+        }
         let text = Text::new(node, node.did())?;
         let side = match (self.shown(node, &executor)?, self.side.trim().parse()) {
             // A conflict describes only some of its incumbents, and the executor checks any id.

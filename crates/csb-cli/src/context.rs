@@ -92,10 +92,20 @@ impl Context {
     /// since the statement must still be printed.
     pub(crate) fn hand_on(&self, node: &Node) -> Reach {
         self.warn_of_unsent(node);
+        let latest = node.statements().newest(None, 64).unwrap_or_default();
+        let signed = latest.iter().find(|it| it.signer() == node.did());
+        let is_published = || {
+            let now = signed.and_then(|it| node.statements().at(it.position()).ok()?);
+            now.is_some_and(|it| it.registry_position().is_some())
+        };
         match node.follower().sync() {
             Ok(Some(_)) => Reach::Published,
             Ok(None) if node.follower().is_followed() == Ok(true) => Reach::Published,
             Ok(None) => Reach::ByHand,
+            Err(other) if is_published() => {
+                self.warn(format_args!("could not sync: {other}"));
+                Reach::Published
+            }
             Err(error) => {
                 self.warn(format_args!(
                     "could not publish: {error} What is unsent is kept for `csb sync`"

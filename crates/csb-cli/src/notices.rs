@@ -164,20 +164,27 @@ pub(crate) fn send_statements(node: &Node) -> Result<usize> {
         held.retain(|held| held.notice().must_be_applied());
         anyhow::Ok(held)
     };
-    let (before, config) = (waiting()?, &node.config().notices);
-    if before.is_empty() {
+    let config = node.config().notices.clone().without_listener();
+    if !config.peers().is_empty() {
+        node.statements().recall()?;
+    }
+    if waiting()?.is_empty() {
         return Ok(0);
     }
-    for held in before.iter().filter(|held| held.last_error().is_some()) {
-        node.retry_notice(held.notice().id())?;
-    }
+
     let (channels, mistakes) = config.working_channels(|name| std::env::var(name).ok());
     Voice::of(node)?.warn_at_once(mistakes.map(|mistakes| format!("notices.toml: {mistakes}")));
     let has_channel = |held: &Held| channels.routes().has(held.notice().recipient());
+    node.resume_notices(&channels)?;
     let (_dispatcher, began) = (node.dispatch_over(channels.clone())?, Instant::now());
     loop {
         let left = waiting()?;
-        let is_untried = |held: &Held| held.last_error().is_none() && has_channel(held);
+        let is_untried = |held: &Held| {
+            matches!(
+                (held.status(), held.attempts()),
+                (Status::Waiting, 0) | (Status::Sending, _)
+            ) && has_channel(held)
+        };
         if !left.iter().any(is_untried) || began.elapsed() > PATIENCE {
             return Ok(left.len());
         }

@@ -164,7 +164,7 @@ fn list_suspended(node: &Node, context: &Context) -> Result<()> {
         ]
     });
     context.show(
-        &suspensions,
+        &json!({"suspensions": suspensions}),
         table(["PRINCIPAL", "BY", "SINCE"], rows, "nobody is suspended"),
     )
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
+use csb::registry::Follower;
 use csb::sig::Caps;
 use csb::{Code, DidDocument, Imported, Level, Node, Refusal, SecretKey};
 use csb_envelope::{Quoted, typed};
@@ -210,7 +211,14 @@ fn import(path: &Path, context: &Context) -> Result<()> {
     }
     let wanted = [Kind::Statement, Kind::Table, Kind::TrustList];
     let node = context.node()?;
-    match node.import(&text) {
+    let is_out_of_touch = |error: &csb::Error| matches!(error, csb::Error::Refused(it) if Follower::is_out_of_touch(it));
+    let mut imported = node.import(&text);
+    // A ballot or a decision needs word from the registry. What ends authority must not wait for that.
+    if imported.as_ref().is_err_and(is_out_of_touch) {
+        context.catch_up(&node);
+        imported = node.import(&text);
+    }
+    match imported {
         Ok(imported) => {
             match imported.changed() {
                 true => _ = context.hand_on(&node),

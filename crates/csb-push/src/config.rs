@@ -186,6 +186,13 @@ impl Config {
         (channels, checked.err())
     }
 
+    /// The same settings with no `[websocket]` listener, for a process that only sends.
+    #[must_use]
+    pub fn without_listener(mut self) -> Self {
+        self.listen = None;
+        self
+    }
+
     /// The one channel whose name is `typed` in some case, or else `typed`.
     fn channel_meant_by(&self, typed: String) -> String {
         if self.channels.contains_key(&typed) {

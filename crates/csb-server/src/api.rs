@@ -23,7 +23,7 @@ use crate::{blocking, body, unread};
 
 mod approvals;
 mod budgets;
-mod caller;
+pub(crate) mod caller;
 mod host;
 mod jobs;
 mod memory;

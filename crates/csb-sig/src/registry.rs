@@ -73,6 +73,8 @@ pub struct Request {
     pub nonce: String,
     /// All that the follower has taken in.
     pub seen: Head,
+    /// The positions of the latest entries that it could not apply, for want of their signers' keys.
+    pub unapplied: Vec<u64>,
     /// How long the registry may wait for a new entry before it answers.
     pub wait: Duration,
     /// How long after its last word from the registry the follower stops admitting.
@@ -89,11 +91,14 @@ impl Request {
     /// hear of revocations, so this is wider than the tolerance for other tokens.
     pub const TOLERANCE: Duration = Duration::from_secs(300);
 
+    /// The most positions in [`unapplied`](Self::unapplied). A full list says nothing of earlier entries.
+    pub const MAX_UNAPPLIED: usize = 64;
+
     /// Signs a request with a new nonce. The durations are its `wait` and its `max_silence`.
     pub fn sign(
         follower: &Identity,
         registry: &Did,
-        seen: Head,
+        (seen, unapplied): (Head, Vec<u64>),
         (wait, max_silence): (Duration, Duration),
         now: Timestamp,
     ) -> Result<(Self, Token), Refusal> {
@@ -104,6 +109,7 @@ impl Request {
             ("nonce", json!(nonce)),
             ("size", json!(seen.size)),
             ("head", json!(seen.hash)),
+            ("unapplied", json!(unapplied)),
             ("wait_ms", millis(wait)),
             ("max_silence_ms", millis(max_silence)),
         ];
@@ -113,6 +119,7 @@ impl Request {
             registry: registry.clone(),
             nonce,
             seen,
+            unapplied,
             wait,
             max_silence,
             issued_at: now,
@@ -171,6 +178,7 @@ impl Request {
             registry: registry.clone(),
             nonce: nonce.into(),
             seen: Head::read(members)?,
+            unapplied: members.required("unapplied", |list| json::list(list, json::count))?,
             wait: duration("wait_ms")?,
             max_silence: duration("max_silence_ms")?,
             issued_at: statement.issued_at(),

@@ -14,6 +14,8 @@ use crate::{Answer, input};
 
 /// How many followers that lack a statement are named in its row.
 const NAMED: usize = 3;
+/// The most refused statements that are counted.
+const COUNTED: usize = 1000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,7 +34,7 @@ enum Command {
         #[arg(long, value_name = "POSITION")]
         before: Option<u64>,
     },
-    /// Show where one statement has arrived; exits with 0 only if every follower has it
+    /// Show where one statement has arrived; exits with 0 only if every follower has it or is stopped
     Where {
         /// The statement, as `csb revoke` or `csb suspend` printed it
         file: PathBuf,
@@ -63,6 +65,8 @@ struct Domain {
     status: Option<FollowStatus>,
     /// `None` if this home may not see them, or could not ask.
     followers: Option<Vec<FollowerReport>>,
+    /// Whether every call to the registry was answered.
+    is_known: bool,
 }
 
 impl Domain {
@@ -72,21 +76,27 @@ impl Domain {
         let may_ask = status
             .as_ref()
             .is_none_or(|it| node.did().is_origin() && is_in_touch(it));
-        let followers = may_ask
-            .then(|| node.follower().others())
-            .and_then(|followers| followers.inspect_err(|error| context.warn(error)).ok());
-        Ok(Self { status, followers })
+        require(
+            status.is_some() || node.follower().is_followed()?,
+            "this home follows no registry, and nobody follows it",
+            "Run `csb follow URL`, or `csb serve --registry`.",
+        )?;
+        let followers = may_ask.then(|| node.follower().others()).transpose();
+        let followers = followers.inspect_err(|error| context.warn(error));
+        Ok(Self {
+            is_known: followers.is_ok() && status.as_ref().is_none_or(is_in_touch),
+            followers: followers.unwrap_or_default(),
+            status,
+        })
     }
 
     fn status(&self, node: &Node, context: &Context) -> Result<Answer> {
         let followers = self.followers.as_deref().unwrap_or_default();
-        require(
-            self.status.is_some() || !followers.is_empty(),
-            "this home follows no registry, and nobody follows it",
-            "Run `csb follow URL`, or `csb serve --registry`.",
-        )?;
+        let receiver = node.follower().receiver()?;
+        let refused = receiver.map(|it| node.statements().refused(&it, COUNTED));
+        let refused = refused.transpose()?.map_or(0, |all| all.len());
         let mut text = vec![match &self.status {
-            Some(status) => standing(status),
+            Some(status) => standing(status, refused),
             None => format!("this home is the registry of {}", node.did().domain()),
         }];
         let absent = self.absent(node)?;
@@ -113,10 +123,22 @@ impl Domain {
                 joined(&absent, ", ")
             ));
         }
+        let lacking = Vec::from_iter(
+            followers
+                .iter()
+                .filter(|it| !it.unapplied.is_empty())
+                .map(|it| &it.did),
+        );
+        if !lacking.is_empty() {
+            text.push(format!(
+                "lacking the key of some statement's signer: {}",
+                joined(&lacking, ", ")
+            ));
+        }
         if followers.iter().any(|it| it.state == FollowerState::Forked) {
             context.warn("the registry has given a follower another log than this home has; ask its operator why");
         }
-        let value = json!({"following": self.status, "followers": self.followers, "never_followed": absent});
+        let value = json!({"following": self.status, "refused": refused, "followers": self.followers, "never_followed": absent});
         context.show(&value, text.join("\n\n"))?;
         Ok(self.answer(true))
     }
@@ -193,14 +215,23 @@ impl Domain {
         let followers = self.followers.as_deref().unwrap_or_default();
         let row = |it: &FollowerReport| {
             let (arrived, until) = match it.has(&statement) {
-                true => ("yes", None),
-                false => ("no", it.stops_at),
+                true => ("yes", "-".into()),
+                false if it.state == FollowerState::Stopped => ("no", "-".into()),
+                false
+                    if statement
+                        .registry_position()
+                        .is_some_and(|at| at <= it.size)
+                        && it.state != FollowerState::Forked =>
+                {
+                    ("no", "it pins the signer".into())
+                }
+                false => ("no", or_dash(it.stops_at)),
             };
             [
                 it.did.to_string(),
                 arrived.into(),
                 it.state.to_string(),
-                or_dash(until),
+                until,
             ]
         };
         let header = ["FOLLOWER", "ARRIVED", "STATE", "ADMITS WITHOUT IT UNTIL"];
@@ -212,7 +243,10 @@ impl Domain {
             }
         });
         context.show(&value, text.join("\n\n"))?;
-        let is_everywhere = !followers.is_empty() && followers.iter().all(|it| it.has(&statement));
+        let is_everywhere = !followers.is_empty()
+            && followers
+                .iter()
+                .all(|it| it.state == FollowerState::Stopped || it.has(&statement));
         Ok(self.answer(is_everywhere))
     }
 
@@ -265,15 +299,15 @@ impl Domain {
     }
 
     fn answer(&self, is_yes: bool) -> Answer {
-        match self.status.as_ref().and_then(|it| it.problem.as_ref()) {
-            Some(_) => Answer::Incomplete,
-            None if is_yes => Answer::Yes,
-            None => Answer::No,
+        match (self.is_known, is_yes) {
+            (false, _) => Answer::Incomplete,
+            (true, true) => Answer::Yes,
+            (true, false) => Answer::No,
         }
     }
 }
 
-fn standing(status: &FollowStatus) -> String {
+fn standing(status: &FollowStatus, refused: usize) -> String {
     let counted = |count: usize, what| match count {
         0 => String::new(),
         _ => format!("{count} statement(s){what}"),
@@ -291,6 +325,10 @@ fn standing(status: &FollowStatus) -> String {
             (
                 "unsent",
                 counted(status.unsent, "; `csb registry log` says why"),
+            ),
+            (
+                "refused",
+                counted(refused, ", to be signed again; `csb registry log` says why"),
             ),
             (
                 "unverified",

@@ -106,7 +106,10 @@ fn a_guard_runs_nothing_that_was_revoked_while_it_was_down_and_a_suspension_canc
     until(|| agent.state().tasks[0]["status"]["state"] == CANCELED);
     until(|| domain.origin.feed("registry where -", &suspension).status == Some(0));
     assert_eq!(ask(&guard, (&holder, &second), &executor), "revoked");
-    assert_eq!(executor.json("suspend")[0]["subject"], holder.did);
+    assert_eq!(
+        executor.json("suspend")["suspensions"][0]["subject"],
+        holder.did
+    );
 
     // It is resumed while both are down, and the guard comes back first.
     (guard.kill(), served.kill());
@@ -227,6 +230,22 @@ fn the_origin_sees_who_has_a_statement_who_is_behind_and_who_never_followed() {
         "{log}"
     );
     assert_eq!(near.json("registry")["followers"], Value::Null);
+
+    // A follower that is retired holds up no answer.
+    domain.origin.run(&format!("suspend {}", far.did)).ok();
+    far.run("sync").fails(1, "suspended");
+    let later = domain
+        .origin
+        .feed("revoke --chain -", domain.origin.grant(&holder, ""))
+        .ok();
+    near.run("sync").ok();
+    domain.origin.feed("registry where -", &later).ok();
+
+    domain.origin.run("unfollow").ok();
+    domain
+        .origin
+        .feed("registry where -", &later)
+        .fails(1, "follows no registry");
 }
 
 #[test]

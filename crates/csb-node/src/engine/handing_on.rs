@@ -111,7 +111,6 @@ impl State {
                     && entry.registered_in(*era).is_none()
                     && !is_moot;
             }
-            Route::Peer(_) if entry.is_recalled => return false,
             Route::Peer(did) | Route::Executor(did) => Some(did),
             Route::Unnamed(_) => None,
         };
@@ -155,6 +154,22 @@ impl State {
             _ if age <= policy.key_overlap || has_live_key() => false,
             Suspension => !is_in_force(),
             _ => true,
+        }
+    }
+
+    /// Whether time, a pin or a new endorsement may yet let in an `entry` that met this `refusal`.
+    fn may_pass(&self, refusal: &Refusal, entry: &Entry, now: Timestamp) -> bool {
+        let has_unrevoked_key = || {
+            let statement = entry.text.parse::<Loggable>().ok();
+            let key = statement.and_then(|it| it.key(self.directory()));
+            key.is_some_and(|key| key.revoked_at().is_none())
+        };
+        match refusal.code() {
+            Code::Unavailable | Code::RateLimit => true,
+            Code::UnknownKey | Code::ClockSkew => !self.is_past(entry, now),
+            // Then it is the endorser's key that is revoked.
+            Code::KeyRevoked => has_unrevoked_key() && !self.is_past(entry, now),
+            _ => false,
         }
     }
 
@@ -203,7 +218,7 @@ impl Engine<'_> {
     /// Adds a statement that has been verified to the log, unless it is there.
     pub(crate) fn log(&mut self, statement: &Loggable, signer: &Did, came: Came) {
         let (State { log, did, .. }, at) = (&mut *self.state, came.at(self.now));
-        self.has_logged |= log.append(did, (statement, signer), at, false);
+        self.has_logged |= log.append(did, (statement, signer), at);
     }
 
     /// The same for a `token`, if it is of a kind that is logged.
@@ -249,17 +264,18 @@ impl Engine<'_> {
         ) else {
             return;
         };
-        let after = match outcome {
-            Ok(warnings) => Delivery::Applied(warnings),
-            Err(_) if matches!(before, Delivery::Applied(_)) => return,
-            Err(refusal) => match refusal.code() {
-                Code::Unavailable | Code::RateLimit => Delivery::Due(Some(refusal)),
-                // A pin, or the passing of time, lets it in.
-                Code::UnknownKey | Code::ClockSkew if !state.is_past(&entry, self.now) => {
-                    Delivery::Due(Some(refusal))
-                }
-                _ => Delivery::Refused(refusal),
-            },
+        let after = match (outcome, &before) {
+            (Ok(warnings), _) => Delivery::Applied(warnings),
+            // One that lacks the key of what it had applied has been put back from an older copy.
+            (Err(refusal), Delivery::Applied(_))
+                if refusal.code() != Code::UnknownKey || state.is_past(&entry, self.now) =>
+            {
+                return;
+            }
+            (Err(refusal), _) if state.may_pass(&refusal, &entry, self.now) => {
+                Delivery::Due(Some(refusal))
+            }
+            (Err(refusal), _) => Delivery::Refused(refusal),
         };
         if after != before {
             state.receivers.put(route, position, Some(after));

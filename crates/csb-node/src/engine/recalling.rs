@@ -16,9 +16,7 @@ impl Engine<'_> {
             for statement in statements_in(event) {
                 let signer = statement.signer(&directory);
                 if let Some(signer) = signer.filter(|it| it.is_in(directory.domain())) {
-                    state
-                        .log
-                        .append(&state.did, (&statement, &signer), *at, true);
+                    state.log.append(&state.did, (&statement, &signer), *at);
                 }
             }
         }

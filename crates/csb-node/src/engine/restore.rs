@@ -117,6 +117,7 @@ impl Engine<'_> {
             unseen_revocations_by: _,
             suspensions_by: _,
             relayed_by: _,
+            published_while_stopped: _,
             counted_choices: _,
             receivers: _,
             followers: _,
@@ -158,9 +159,7 @@ impl Engine<'_> {
         for (_, entry) in log.after(0) {
             if let Ok(statement) = entry.text.parse() {
                 let signed = (&statement, &entry.signer);
-                state
-                    .log
-                    .append(&state.did, signed, entry.at, entry.is_recalled);
+                state.log.append(&state.did, signed, entry.at);
             }
         }
         let registry = following

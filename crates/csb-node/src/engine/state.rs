@@ -87,6 +87,8 @@ pub(crate) struct State {
     pub(crate) followers: Table<Did, LatestRequest>,
     /// At a registry, how many statements of each principal are in the log and changed nothing here.
     pub(crate) relayed_by: Counts<Did>,
+    /// At a registry, how many each has offered while it was suspended or blocked.
+    pub(crate) published_while_stopped: Counts<Did>,
     pub(crate) grants: Grants,
     pub(crate) instructions: Instructions,
     pub(crate) contents: Contents,
@@ -129,6 +131,7 @@ impl State {
             relayed_by: Counts::new(tables.part(b'q').table(3)),
             counted_choices: tables.part(b'q').table(4),
             followers: tables.part(b'q').table(5),
+            published_while_stopped: Counts::new(tables.part(b'q').table(6)),
             log: Log::new(tables.part(b'l')),
             receivers: Receivers::new(tables.part(b'd')),
             following: Following::new(tables.part(b'f')),

@@ -114,7 +114,7 @@ impl Engine<'_> {
             Some(Revocation::KIND) => self.take_revocation(token, came),
             Some(Suspension::KIND) => self.take_suspension(token, came),
             Some(Resumption::KIND) => self.take_resumption(token, came),
-            Some(kind @ (BALLOT | DECISION)) => self.take_choice(kind, token),
+            Some(kind @ (BALLOT | DECISION)) => self.take_choice(kind, token, came),
             Some(MAPPING_DECISION) => self.take_mapping_decision(token, came),
             Some(Approval::KIND) => self.take_approval(token),
             Some(RESULT) => self.take_result(token),

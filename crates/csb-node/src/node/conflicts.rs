@@ -86,7 +86,7 @@ impl Node {
         let token = Statement::sign(&self.identity()?, kind, claims, self.now())?;
         self.write(|engine| {
             if executor == self.did() {
-                return engine.take_choice(kind, &token).map(drop);
+                return engine.take_choice(kind, &token, Came::Now).map(drop);
             }
             engine.record(choice(kind, self.did(), conflict, side, &token), false);
             engine.log_token(&token, self.did(), Came::Now);

@@ -36,6 +36,9 @@ impl Node {
     /// Like [`dispatch`](Self::dispatch), over channels that the host has built.
     pub fn dispatch_over(&self, mut channels: Channels) -> Result<Dispatcher, Error> {
         channels.escalate_by(&Vec::from_iter(self.config().conflicts.escalation_hooks()));
+        if !self.config().notices.peers().is_empty() {
+            self.statements().recall()?;
+        }
         let stale = self.read(|state| state.settled_questions())?;
         if !stale.is_empty() {
             self.with_outbox(|outbox| stale.iter().for_each(|id| outbox.conflict_settled(id)))?;
@@ -45,6 +48,11 @@ impl Node {
             ..Outlet::of(self)
         };
         Dispatcher::start(outlet, channels).map_err(|error| self.notices_error(error))
+    }
+
+    /// Makes due at once what is held up and can go over `channels`, as a dispatcher does soon after its start.
+    pub fn resume_notices(&self, channels: &Channels) -> Result<(), Error> {
+        self.with_outbox(|outbox| outbox.resume(channels.routes()))
     }
 
     fn notices_error(&self, problem: impl std::fmt::Display) -> Error {

@@ -1,5 +1,6 @@
 //! Answering a domain's principals as their registry (§5.1).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::json::{Document, Raw};
@@ -88,7 +89,9 @@ impl Registry {
         self.0.write(|engine| {
             // A store that has lost commits may have lost revocations.
             engine.check_not_rolled_back()?;
-            engine.note_follower(&permit.request, &token);
+            if !permit.has_fallen_key() {
+                engine.note_follower(&permit.request, &token);
+            }
             Ok(())
         })?;
         permit.check_has_more()?;
@@ -117,21 +120,33 @@ impl Registry {
         }))
     }
 
-    /// The caller's `documents` come first, since they may announce the key that signed its request.
+    /// The caller's `documents` may announce the key that signed its request. They count for this call
+    /// alone: to take one in would end the old key before what that signed is published.
     fn permit(&self, body: Raw<'_>) -> Result<(Token, Permit), Error> {
         let [request, documents] = body.pick(["request", "documents"]);
-        let token: Token = request.required(Raw::parsed)?;
-        let permit = || (self.0).read(|state| state.permit(&token, self.0.now()));
-        let mut outcome = permit()?;
-        if outcome
+        let (token, now): (Token, _) = (request.required(Raw::parsed)?, self.0.now());
+        let permit = (self.0).read(|state| state.permit(&token, state.directory(), now))?;
+        if !permit
             .as_ref()
             .is_err_and(|it| it.code() == Code::UnknownKey)
         {
-            let documents = documents.optional(|all| list(all, KeyStatement::MAX_CARRIED))?;
-            self.take(&documents.unwrap_or_default())?;
-            outcome = permit()?;
+            return Ok((token, permit?));
         }
-        Ok((token, outcome?))
+        let documents = documents.optional(|all| list(all, KeyStatement::MAX_CARRIED))?;
+        let mut directory = self.0.directory()?;
+        for document in documents.unwrap_or_default() {
+            let Ok(document) = document.parse() else {
+                break;
+            };
+            // Only a statement that is true, and is news, costs a copy of the directory.
+            match KeyStatement::evaluate(&document, &directory, now) {
+                Ok(Some(_)) => _ = Arc::make_mut(&mut directory).import(&document, now),
+                Ok(None) => {}
+                Err(_) => break,
+            }
+        }
+        let permit = self.0.read(|state| state.permit(&token, &directory, now))?;
+        Ok((token, permit?))
     }
 
     fn publish(&self, body: Raw<'_>) -> Result<Vec<u8>, Error> {

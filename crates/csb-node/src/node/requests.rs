@@ -32,8 +32,21 @@ impl Node {
 
     /// The principal behind a bearer token that is addressed to this node and is still good.
     ///
-    /// A principal that is blocked or suspended, or is of a blocked domain, is refused.
+    /// A principal that is blocked or suspended, or is of a blocked domain, is refused. So is everyone
+    /// while the node lacks word from its [registry](Self::follower). Neither applies to the node's own
+    /// principal, whose host must still hear of stops and report on its work.
     pub fn authenticate(&self, token: &str) -> Result<Did, Error> {
+        self.0.contact.await_first_sync();
+        let caller = self.authenticate_to_stop(token)?;
+        if caller != *self.did() {
+            let at_start = self.0.contact.words_at_start();
+            self.read(|state| state.check_in_touch(at_start, self.now()))??;
+        }
+        Ok(caller)
+    }
+
+    /// Like [`authenticate`](Self::authenticate), for a caller who only stops work. That needs no word from a registry.
+    pub fn authenticate_to_stop(&self, token: &str) -> Result<Did, Error> {
         let token: Token = token.parse()?;
         let directory = self.directory()?;
         let now = self.now();
@@ -48,7 +61,9 @@ impl Node {
             return Err(Refusal::new(Code::Expired, reason, "Sign a new one.").into());
         }
         let caller = statement.issuer();
-        self.read(|state| state.check_blocks(std::slice::from_ref(caller), &[]))??;
+        if caller != self.did() {
+            self.read(|state| state.check_blocks(std::slice::from_ref(caller), &[]))??;
+        }
         Ok(caller.clone())
     }
 }

@@ -65,9 +65,19 @@ impl Statements<'_> {
         self.due_on(&receiver.0, after, limit)
     }
 
+    /// Up to `limit` of the statements that `receiver` has refused for good within a key's lifetime, newest first.
+    pub fn refused(self, receiver: &Receiver, limit: usize) -> Result<Vec<Logged>, Error> {
+        let since = self.0.now() - self.0.config().tokens.key_lifetime;
+        self.0.read(|state| {
+            let positions = state.receivers.refused(&receiver.0).take(limit);
+            let refused = positions.filter_map(|at| Some(state.logged(at, state.log.get(at)?)));
+            refused.filter(|it| since < it.at()).collect()
+        })
+    }
+
     /// Notes that `receiver` has applied the statement at `position` and gave these warnings, or why it has not.
     ///
-    /// The statement stays due if the code is `unavailable`, `rate_limit`, `unknown_key` or `clock_skew`.
+    /// The statement stays due if time, a pin or a new endorsement may yet let it in.
     pub fn note(
         self,
         receiver: &Receiver,
@@ -125,7 +135,9 @@ impl Statements<'_> {
     }
 
     /// Logs the statements of a store that is older than its log. That reads the whole ledger, once.
-    pub(super) fn recall(self) -> Result<(), Error> {
+    ///
+    /// Syncing, dispatching to peers and reading the log all do it first.
+    pub fn recall(self) -> Result<(), Error> {
         while let Recalled::Through(last) = self.0.read(|state| state.log.recalled())? {
             let records = (self.0.ledger()).records(AuditId::new(last + 1), RECALLED_PER_STEP)?;
             let recalled = match records.get(RECALLED_PER_STEP - 1) {

@@ -116,6 +116,81 @@ fn a_clock_that_goes_back_lengthens_no_silence() {
     refused(&send(&sender, &chain, &executor), Code::Unavailable);
     sync(&executor);
     admitted(&send(&sender, &chain, &executor));
+
+    for _ in 0..31 {
+        domain.clock.advance(secs(10));
+        executor.tick().unwrap();
+    }
+    refused(&send(&sender, &chain, &executor), Code::Unavailable);
+    domain.clock.set(START + secs(60));
+    refused(&send(&sender, &chain, &executor), Code::Unavailable);
+    sync(&executor);
+    assert!(executor.follower().status().unwrap().unwrap().is_in_touch);
+}
+
+#[test]
+fn with_no_word_only_the_host_is_heard_and_whoever_stops_work() {
+    let domain = Domain::new();
+    let world = World {
+        clock: domain.clock.clone(),
+        origin: domain.origin.clone(),
+        agent: domain.agent("ruolan"),
+        executor: domain.agent("exec"),
+    };
+    let (tie, executor) = (crate::conflicts::tie(&world), &world.executor);
+    let decision = world
+        .origin
+        .decide(executor.did(), tie.conflict, tie.newcomer)
+        .unwrap();
+    let [own, other] =
+        [executor, &world.agent].map(|it| it.bearer_token(executor.did(), HOUR).unwrap());
+
+    domain.clock.advance(secs(300));
+    assert_eq!(
+        executor.authenticate(other.as_str()).unwrap_err().code(),
+        Code::Unavailable
+    );
+    assert_eq!(
+        executor.import(decision.as_str()).unwrap_err().code(),
+        Code::Unavailable
+    );
+    assert_eq!(
+        executor.authenticate_to_stop(other.as_str()).as_ref(),
+        Ok(world.agent.did())
+    );
+
+    // A suspended executor's host must still be told to stop.
+    let suspension = world.origin.suspend(executor.did()).unwrap();
+    executor.import(suspension.as_str()).unwrap();
+    assert_eq!(
+        executor.authenticate(own.as_str()).as_ref(),
+        Ok(executor.did())
+    );
+}
+
+#[test]
+fn a_suspended_follower_counts_as_stopped_once_it_knows_or_must_have_stopped() {
+    let domain = Domain::new();
+    let [near, far] = ["a", "b"].map(|id| domain.agent(id));
+    for node in [&near, &far] {
+        domain.origin.suspend(node.did()).unwrap();
+    }
+    sync(&domain.origin);
+    sync_fails(&near, Code::Revoked, "suspended");
+    let states = || {
+        Vec::from_iter(
+            domain
+                .origin
+                .follower()
+                .others()
+                .unwrap()
+                .iter()
+                .map(|it| it.state),
+        )
+    };
+    assert_eq!(states(), [FollowerState::Stopped, FollowerState::Behind]);
+    domain.clock.advance(secs(300));
+    assert_eq!(states(), [FollowerState::Stopped; 2]);
 }
 
 #[test]

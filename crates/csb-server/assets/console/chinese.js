@@ -216,7 +216,7 @@ export const chinese = {
   awaitsCheck: "待你核实",
   unidentified: "身份未定",
   problem: { unreachable: "无法连接", unreadable: "答复无效", refused: "拒绝访问" },
-  keepsTrying: "只要本页开着，控制台就会不断重试。",
+  keepsTrying: "只要控制台还在运行，就会不断重试。",
   stale: "本页显示的是它上一次的答复。",
   omitted: (n) => `另有 ${n} 项超出了答复的容量。`,
   moreFollow: "其内容多于本页所能显示。请在该执行方用 csb 列出其余部分。",

@@ -187,7 +187,7 @@ export const english = {
   awaitsCheck: "Needs your check",
   unidentified: "Not identified",
   problem: { unreachable: "Unreachable", unreadable: "Bad answer", refused: "Refuses you" },
-  keepsTrying: "The console keeps trying while this page is open.",
+  keepsTrying: "The console keeps trying for as long as it runs.",
   stale: "The page shows what it said last.",
   /** @type {Count} */ omitted: (n) => `${n} more items did not fit in its answer.`,
   moreFollow: "It holds more than this page can show. Use csb at that executor to list the rest.",

@@ -90,7 +90,7 @@ function progress({ deliveries }) {
 /** @param {Statement} statement @returns {[string, string]} */
 function standing(statement) {
   if (statement.deliveries.length === 0)
-    return statement.kind.endsWith("decision") ? ["good", t.arrivedThere] : ["warn", t.onlyHere];
+    return statement.id === 0 ? ["good", t.arrivedThere] : ["warn", t.onlyHere];
   if (isUndelivered(statement)) return ["bad", t.notEverywhere];
   const isWarned = statement.deliveries.some((delivery) => delivery.warnings.length > 0);
   if (isWarned) return ["warn", t.arrivedWithWarning];

@@ -19,6 +19,9 @@ pub(crate) struct Caller {
     token: Arc<str>,
 }
 
+/// One of the node's checks of a bearer token.
+pub(crate) type Authenticate = fn(&Node, &str) -> Result<Did, Error>;
+
 /// A caller who may report outcomes and take the host's events.
 pub(super) struct Host(pub(super) Caller);
 
@@ -27,6 +30,7 @@ impl Caller {
         node: &Node,
         headers: &HeaderMap,
         name: &str,
+        authenticate: Authenticate,
     ) -> Result<Self, Failure> {
         let value = headers.get(name).and_then(|value| value.to_str().ok());
         let token: Arc<str> = match value.and_then(|value| value.split_once(' ')) {
@@ -46,7 +50,7 @@ impl Caller {
         let turn = body::turn_for_token(&token).await?;
         let did = blocking::call(node, move |node| {
             let _turn = turn;
-            node.authenticate(&presented)
+            authenticate(node, &presented)
         });
         let did = did.await.map_err(unauthorized)?;
         let is_host = did == *node.did() || (did.is_origin() && did.is_in(&node.did().domain()));
@@ -67,7 +71,13 @@ impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(head: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
-        Self::from_header(&api.node, &head.headers, "authorization").await
+        Self::from_header(
+            &api.node,
+            &head.headers,
+            "authorization",
+            Node::authenticate,
+        )
+        .await
     }
 }
 

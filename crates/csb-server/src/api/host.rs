@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use csb_envelope::json::{self, Members};
 use csb_envelope::{Code, Refusal};
+use csb_node::registry::Follower;
 use csb_node::{Error, HostEvent, Node, Report, Verdict};
 use serde_json::{Value, json};
 
@@ -99,7 +100,12 @@ pub(super) async fn finish(
     id: Id,
     request: Request,
 ) -> Answer<Value> {
-    _ = still_to_act_on(&api, &host, &id).await?;
+    match still_to_act_on(&api, &host, &id).await {
+        // Only the node's own principal gets this far with no word from the registry, and it sees all.
+        Err(Failure(_, refusal))
+            if Follower::is_out_of_touch(&refusal) && host.did == *api.node.did() => {}
+        standing => _ = standing?,
+    }
     let id = id.parsed()?;
     let report = read_report(&body::read(request.into_body()).await?)?;
     let finished = blocking::call(&api.node, move |node| node.finish(id, report)).await;

@@ -126,10 +126,14 @@ impl Desk {
         });
         for (statement, _) in arrived.await.map_err(Problem::Unreachable)? {
             let outcome = self.import(executor, statement.text()).await;
-            outcome
-                .err()
-                .filter(Problem::may_pass)
-                .map_or(Ok(()), Err)?;
+            match outcome {
+                Err(problem) if problem.may_pass() => return Err(problem),
+                Err(_) => {
+                    let noted = self.note(executor, statement.position(), outcome).await;
+                    noted.map_err(Problem::Unreachable)?;
+                }
+                Ok(_) => {}
+            }
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::remote::Problem;
 
-/// How many of the log's latest statements are looked at, and how many older ones that are due at each executor.
+/// How many of the log's latest statements are looked at, and how many older ones that have not arrived at each receiver.
 const SHOWN: usize = 200;
 
 #[derive(Serialize)]
@@ -50,8 +50,9 @@ impl Arrival {
 /// What the Origin has revoked, suspended or decided of late, and all else that has not arrived, newest first.
 pub(super) fn latest(node: &Node, receivers: &[Receiver]) -> Result<Vec<Statement>, Error> {
     let mut logged = node.statements().newest(None, SHOWN)?;
-    for receiver in receivers {
+    for receiver in receivers.iter().chain(&node.follower().receiver()?) {
         logged.extend(node.statements().due(receiver, 0, SHOWN)?);
+        logged.extend(node.statements().refused(receiver, SHOWN)?);
     }
     logged.sort_by_key(|it| std::cmp::Reverse(it.position()));
     logged.dedup_by_key(|it| it.position());

@@ -149,6 +149,30 @@ fn a_launch_offers_again_what_a_restored_executor_may_have_lost() {
 }
 
 #[test]
+fn what_a_rebuilt_executor_refuses_is_due_again() {
+    let world = World::new();
+    let a = world.serve("a");
+    let (statements, receiver) = (world.origin.statements(), Receiver::executor(a.node.did()));
+    world
+        .origin
+        .revoke(&world.grant(&world.ruolan, "docs"))
+        .unwrap();
+    let position = statements
+        .due(&receiver, 0, 9)
+        .unwrap()
+        .pop()
+        .unwrap()
+        .position();
+    statements
+        .note(&receiver, position, Ok(Vec::new()))
+        .unwrap();
+    a.node.unpin(world.origin.did()).unwrap();
+
+    let _page = world.console([a.named()]);
+    until(|| statements.due(&receiver, position - 1, 1).unwrap().len() == 1);
+}
+
+#[test]
 fn a_keys_announcement_goes_before_what_that_key_signs() {
     let world = World::new();
     let a = world.serve("a");

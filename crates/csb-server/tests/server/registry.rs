@@ -27,7 +27,7 @@ fn registry() -> World {
 fn read(world: &World, follower: &Identity) -> (u16, Value) {
     let times = (Duration::from_secs(25), Duration::from_secs(300));
     let (did, now) = (world.executor.did(), world.executor.now());
-    let (_, token) = Request::sign(follower, did, Head::default(), times, now).unwrap();
+    let (_, token) = Request::sign(follower, did, (Head::default(), vec![]), times, now).unwrap();
     world.post(
         "/v1/registry/read",
         None,
@@ -159,4 +159,39 @@ fn a_guard_in_a_hosts_own_router_follows_by_itself() {
         .import(suspension.as_str())
         .unwrap();
     until(|| agent.states() == ["CANCELED"]);
+}
+
+#[test]
+fn with_no_word_from_its_registry_a_server_still_takes_reports_and_cancels() {
+    let world = World::proxy();
+    let registry = world.meet("home:agent:registry");
+    registry.pin(&world.executor.document().unwrap()).unwrap();
+    let follower = Node::builder().with_clock(world.clock.clone());
+    let follower = follower.with_transport(registry.registry().unwrap());
+    let follower = follower.open(world.home.path()).unwrap();
+    let task = world.begin(world.order("working"));
+    let task = task["result"]["task"]["id"].as_str().unwrap();
+    let message = world
+        .sender
+        .instruct(&world.chain, world.order("direct"))
+        .unwrap();
+    let id = world.executor.admit(message).instruction_id().unwrap();
+    world.executor.start(id).unwrap();
+
+    // The server has no way to this registry, so it never hears from it.
+    follower
+        .follower()
+        .follow(&Address::new(&world.url).unwrap())
+        .unwrap();
+    world.clock.advance(Duration::from_secs(300));
+    let read = world.about("GetTask", task, &world.sender);
+    assert!(read["error"].to_string().contains("no word"), "{read}");
+    world.about("CancelTask", task, &world.sender);
+    assert_eq!(world.agent.states(), ["CANCELED"]);
+
+    let (path, done) = (
+        format!("/v1/instruction/{id}/finish"),
+        json!({"outcome": "completed"}),
+    );
+    assert_eq!(world.post(&path, Some(&world.executor), done).0, 200);
 }

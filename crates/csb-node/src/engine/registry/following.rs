@@ -6,7 +6,7 @@
 use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
 use csb_mem::EventKind;
 use csb_sig::registry::{Head, Request, Word};
-use csb_sig::{Directory, Statement, Token};
+use csb_sig::{Directory, Principal, Statement, Token};
 
 use crate::engine::Engine;
 use crate::engine::loggable::Loggable;
@@ -192,8 +192,7 @@ impl Engine<'_> {
             }
             false => Ok(()),
         };
-        if let Some(here) = self.state.log.position_of(statement.id()) {
-            self.state.log.mark_registered(here, era, position);
+        if let Some(here) = self.state.log.mark_registered(statement.id(), place) {
             self.state.receivers.put(&Route::Registry(era), here, None);
             return true;
         }
@@ -261,7 +260,9 @@ impl Engine<'_> {
             // Until now, its key may have rested on entries that the log does not have.
             Word::verify(&heard.token, &asked.request, self.state.directory(), now)
                 .map_err(|refusal| asked.untrusted(refusal))?;
+            self.check_knows_its_origins()?;
         }
+        let set_back = self.state.latest(now).since(now);
         self.state.following.edit(|progress| {
             if progress.signed.size() < log.size() {
                 progress.signed = log;
@@ -270,10 +271,38 @@ impl Engine<'_> {
             if is_whole {
                 let earlier = progress.heard_at.filter(|earlier| *earlier <= now);
                 progress.heard_at = earlier.max(Some(asked.request.issued_at));
+                progress.set_back = set_back;
                 progress.words += 1;
             }
         });
         Ok(is_whole)
+    }
+
+    /// An Origin that has lost a key goes on with one that only a pin brings here. Until then this node
+    /// would honour the lost key, and nothing that ends it.
+    fn check_knows_its_origins(&self) -> Result<(), Refusal> {
+        let (following, directory) = (&self.state.following, self.state.directory());
+        let has_moved_on = |origin: &&Principal| {
+            following.last_parked_of(origin.did()).is_some_and(|entry| {
+                let is_unknown = |statement: Loggable| statement.key(directory).is_none();
+                origin.keys().iter().all(|key| key.since() < entry.at)
+                    && entry.statement.parse().is_ok_and(is_unknown)
+            })
+        };
+        if following.count_parked() == 0 {
+            return Ok(());
+        }
+        let mut origins = directory.principals().filter(|it| it.did().is_origin());
+        origins.find(has_moved_on).map_or(Ok(()), |origin| {
+            Err(Refusal::new(
+                Code::UnknownKey,
+                format!(
+                    "the registry has statements of {} under a newer key than this home knows",
+                    origin.did()
+                ),
+                "Pin that Origin's present `csb did` here.",
+            ))
+        })
     }
 
     /// Keeps why a request failed, for the operator. A log that has shrunk or forked also gets a record.

@@ -11,6 +11,9 @@ use crate::engine::state::State;
 use crate::engine::state::log::Entry;
 use crate::engine::statements::{Came, screen};
 
+/// How many statements a principal may publish, in all, while it is suspended or blocked.
+const MAX_WHILE_STOPPED: usize = 1000;
+
 /// Checks that a principal of the registry's domain has signed `statement`, and says who. It needs no
 /// step, so a forgery is refused with no lock held.
 pub(crate) fn screen_published(
@@ -59,6 +62,11 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
+    /// Whether its key is revoked. It may then come from a thief, and says nothing of the follower.
+    pub(crate) fn has_fallen_key(&self) -> bool {
+        (self.stop.as_ref()).is_some_and(|stop| stop.code() == Code::KeyRevoked)
+    }
+
     /// Refuses a follower that is stopped, once it has read why.
     pub(crate) fn check_has_more(&self) -> Result<(), Refusal> {
         let stop = self
@@ -82,8 +90,12 @@ impl State {
     ///
     /// One that is suspended, or whose key has fallen, reads up to the statement that did so. It then
     /// stops at once, and not only after its `max_silence`.
-    pub(crate) fn permit(&self, token: &Token, now: Timestamp) -> Result<Permit, Refusal> {
-        let directory = self.directory();
+    pub(crate) fn permit(
+        &self,
+        token: &Token,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Permit, Refusal> {
         let (request, stop) = match Request::verify(token, &self.did, directory, now) {
             Ok(request) => {
                 let standing = self.suspensions.check([&request.follower], directory);
@@ -167,6 +179,7 @@ impl Engine<'_> {
         if is_logged(self) {
             return Ok(());
         }
+        self.count_if_stopped(signer)?;
         let outcome = match statement.is_for(&self.state.did) {
             true => self.take_loggable(statement, Came::Now).map(drop),
             false => Ok(()),
@@ -199,6 +212,29 @@ impl Engine<'_> {
         }
         self.state.relayed_by.increment(signer.clone());
         self.log(statement, signer, Came::Now);
+        Ok(())
+    }
+
+    /// A principal that is suspended or blocked may still revoke, since its grants may come back. It may not fill the log.
+    fn count_if_stopped(&mut self, signer: &Did) -> Result<(), Refusal> {
+        let state = &mut *self.state;
+        if signer.is_origin()
+            || state
+                .check_blocks(std::slice::from_ref(signer), &[])
+                .is_ok()
+        {
+            return Ok(());
+        }
+        if state.published_while_stopped.get(signer) >= MAX_WHILE_STOPPED {
+            return Err(Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "{signer} has offered {MAX_WHILE_STOPPED} statements while it was suspended or blocked"
+                ),
+                "Offer it again once it has been resumed.",
+            ));
+        }
+        state.published_while_stopped.increment(signer.clone());
         Ok(())
     }
 

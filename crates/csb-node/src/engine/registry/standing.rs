@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use csb_envelope::{Code, Did, Refusal, Timestamp};
-use csb_sig::Token;
 use csb_sig::registry::Request;
+use csb_sig::{Statement, Token};
 use serde::Serialize;
 
 use crate::engine::handing_on::Logged;
@@ -36,8 +36,13 @@ impl State {
             self.config.registry.max_silence,
             self.config.tokens.clock_tolerance,
         );
+        // A clock that goes back gives no time back.
+        let silence = |at| {
+            now.since(at)
+                .max(self.latest(now).since(at + progress.set_back))
+        };
         let reason = match progress.heard_at {
-            Some(at) if max_silence <= now.since(at) || now + tolerance < at => {
+            Some(at) if max_silence <= silence(at) || now + tolerance < at => {
                 format!("the executor has had no word from its domain's registry since {at}")
             }
             Some(_) if at_start != Some(progress.words) && !self.following.has_retries() => {
@@ -74,6 +79,7 @@ impl State {
                 did: token.claims().get("iss")?.as_str()?.parse().ok()?,
                 state: FollowerState::Unverified,
                 size: 0,
+                unapplied: Vec::new(),
                 asked_at: None,
                 stops_at: None,
             });
@@ -95,6 +101,8 @@ impl State {
         };
         let state = if ours != Some(request.seen) {
             FollowerState::Forked
+        } else if self.has_stopped(&token, &request, now) {
+            FollowerState::Stopped
         } else if now.since(request.issued_at) >= SILENT_AFTER.min(request.max_silence) {
             FollowerState::Silent
         } else if size < newest.size() {
@@ -106,9 +114,25 @@ impl State {
             did: request.follower,
             state,
             size,
+            unapplied: request.unapplied,
             asked_at: Some(request.issued_at),
             stops_at: Some(request.issued_at + request.max_silence),
         })
+    }
+
+    /// Whether the signer of `request` is suspended or has lost its key, and can admit nothing.
+    fn has_stopped(&self, token: &Token, request: &Request, now: Timestamp) -> bool {
+        let (follower, directory) = (&request.follower, self.directory());
+        let is_suspended = self.suspensions.check([follower], directory).is_err();
+        let stop = self.log.last_stop_of(follower);
+        let stop = self.log.get(stop).map(|entry| self.logged(stop, entry));
+        let knows_it =
+            stop.is_some_and(|it| is_among(&it, request.seen.size(), &request.unapplied));
+        let is_shut_out = is_suspended
+            || Statement::verify_any_date(token, Request::KIND, directory, now)
+                .is_err_and(|it| it.code() == Code::KeyRevoked);
+        (is_suspended && knows_it)
+            || (is_shut_out && request.issued_at + request.max_silence <= now)
     }
 }
 
@@ -122,6 +146,8 @@ pub struct FollowerReport {
     pub state: FollowerState,
     /// How many of the registry's statements it has taken in.
     pub size: u64,
+    /// The positions of the latest of those that it could not apply, for want of their signers' keys.
+    pub unapplied: Vec<u64>,
     /// When it last asked the registry, by its own clock.
     pub asked_at: Option<Timestamp>,
     /// When it stops admitting, at the latest, unless it asks again.
@@ -129,13 +155,19 @@ pub struct FollowerReport {
 }
 
 impl FollowerReport {
-    /// Whether it has taken `statement` from the registry.
+    /// Whether it has taken `statement` from the registry, and could apply it.
     pub fn has(&self, statement: &Logged) -> bool {
-        self.state != FollowerState::Forked
-            && statement
-                .registry_position()
-                .is_some_and(|it| it <= self.size)
+        self.state != FollowerState::Forked && is_among(statement, self.size, &self.unapplied)
     }
+}
+
+/// Whether `statement` is among the registry's first `size`, and is known not to be `unapplied`.
+fn is_among(statement: &Logged, size: u64, unapplied: &[u64]) -> bool {
+    let is_full = unapplied.len() >= Request::MAX_UNAPPLIED;
+    let known_from = unapplied.iter().min().filter(|_| is_full);
+    statement.registry_position().is_some_and(|position| {
+        (*known_from.unwrap_or(&0)..=size).contains(&position) && !unapplied.contains(&position)
+    })
 }
 
 /// How a follower stands.
@@ -149,6 +181,8 @@ pub enum FollowerState {
     Behind,
     /// It has not asked for a minute, or for its `max_silence` if that is shorter.
     Silent,
+    /// It is suspended or has lost its key, and admits nothing.
+    Stopped,
     /// It has been given another log than this node has.
     Forked,
     /// This node lacks the key that signed its request.

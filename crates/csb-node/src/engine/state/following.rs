@@ -1,6 +1,7 @@
 //! Which registry this node follows, and how far it has got.
 
 use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
 
 use csb_envelope::{Did, Digest, Refusal, Timestamp};
 use csb_sig::registry::Head;
@@ -23,6 +24,8 @@ pub(crate) struct Progress {
     /// When the last request was made that left the node with the whole log. Whatever the registry
     /// had by then holds here, however long the answer took.
     pub(crate) heard_at: Option<Timestamp>,
+    /// How far the clock then was behind the latest time that it had read.
+    pub(crate) set_back: Duration,
     /// How many such requests there have been, in any era. A process that has just started waits for
     /// this to change.
     pub(crate) words: u64,
@@ -43,6 +46,7 @@ pub(crate) struct Following {
     heads: Table<(u64, u64), Digest>,
     /// The entries whose signers' keys did not count here, by era and position. A pin may change that.
     parked: Table<(Claimed, u64, u64), wire::Entry>,
+    parked_places: Table<(u64, u64)>,
     parked_count: Single<usize>,
     /// The signers whose parked entries must be tried again, each with the last one that has been.
     retries: Table<Claimed, (u64, u64)>,
@@ -58,6 +62,7 @@ impl Following {
             parked: part.table(3),
             parked_count: part.single(4),
             retries: part.table(5),
+            parked_places: part.table(6),
         }
     }
 
@@ -116,17 +121,31 @@ impl Following {
     pub(crate) fn park(&mut self, signer: Claimed, position: u64, entry: wire::Entry) {
         let era = self.progress().era;
         self.parked.insert((signer, era, position), entry);
+        self.parked_places.insert((era, position), ());
         self.parked_count.set(self.count_parked() + 1);
     }
 
     pub(crate) fn unpark(&mut self, parked: &Parked) {
         let (era, position) = parked.place;
         self.parked.remove(&(parked.signer.clone(), era, position));
+        self.parked_places.remove(&parked.place);
         self.parked_count.set(self.count_parked().saturating_sub(1));
     }
 
     pub(crate) fn count_parked(&self) -> usize {
         self.parked_count.get()
+    }
+
+    /// The positions of the entries that are parked in `era`, newest first.
+    pub(crate) fn parked_in(&self, era: u64) -> impl Iterator<Item = u64> {
+        let places = self.parked_places.range((era, 0)..=(era, u64::MAX));
+        places.rev().map(|((_, position), ())| position)
+    }
+
+    /// The latest parked entry that claims to be from `signer`.
+    pub(crate) fn last_parked_of(&self, signer: &Did) -> Option<wire::Entry> {
+        let place = |position| (Some(signer.clone()), self.progress().era, position);
+        Some(self.parked.range(place(0)..=place(u64::MAX)).next_back()?.1)
     }
 
     /// Has the entries tried again that a change to the keys of `did` may let count. An Origin's keys

@@ -23,9 +23,6 @@ pub(crate) struct Entry {
     /// The [era](super::following::Progress::era) in which a registry's log had it, and its position there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     registered: Option<(u64, u64)>,
-    /// Whether it is older than the log, and was found in the ledger. The peers had it at the time.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_recalled: bool,
 }
 
 impl Entry {
@@ -54,6 +51,8 @@ pub(crate) struct Log {
     /// The position of each principal's last suspension or key revocation.
     last_stops: Table<Did, u64>,
     recalled: Single<Option<Recalled>>,
+    /// Where a registry has the statements that were read from it and are not in this log. One may come by another way later.
+    registered_ahead: Table<Digest, (u64, u64)>,
 }
 
 impl Log {
@@ -65,6 +64,7 @@ impl Log {
             anchors: part.table(3),
             last_stops: part.table(4),
             recalled: part.single(5),
+            registered_ahead: part.table(6),
         }
     }
 
@@ -113,7 +113,6 @@ impl Log {
         own: &Did,
         (statement, signer): (&Loggable, &Did),
         at: Timestamp,
-        is_recalled: bool,
     ) -> bool {
         use StatementKind::{KeyRevocation, Suspension};
         if self.positions.contains(&statement.id()) {
@@ -134,8 +133,7 @@ impl Log {
             signer: signer.clone(),
             text,
             head: head.hash(),
-            registered: None,
-            is_recalled,
+            registered: self.registered_ahead.take(&statement.id()),
         };
         self.entries.insert(position, entry);
         self.positions.insert(statement.id(), position);
@@ -143,12 +141,16 @@ impl Log {
         true
     }
 
-    /// Notes that the registry of `era` has the entry at `position`, and has it `there`.
-    pub(crate) fn mark_registered(&mut self, position: u64, era: u64, there: u64) {
-        if let Some(mut entry) = self.get(position) {
-            entry.registered = Some((era, entry.registered_in(era).unwrap_or(there)));
-            self.entries.insert(position, entry);
-        }
+    /// Notes that the registry of `era` has the statement `id` at the position `there`. Returns its position here.
+    pub(crate) fn mark_registered(&mut self, id: Digest, (era, there): (u64, u64)) -> Option<u64> {
+        let Some(position) = self.position_of(id) else {
+            self.registered_ahead.insert(id, (era, there));
+            return None;
+        };
+        let mut entry = self.get(position)?;
+        entry.registered = Some((era, entry.registered_in(era).unwrap_or(there)));
+        self.entries.insert(position, entry);
+        Some(position)
     }
 
     pub(crate) fn recalled(&self) -> Recalled {

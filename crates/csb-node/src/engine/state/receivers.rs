@@ -65,8 +65,9 @@ pub(crate) struct Receivers {
     cursors: Table<Name, u64>,
     due: Table<(Name, u64), Option<Refusal>>,
     due_counts: Counts<Name>,
-    /// What is no longer due. That a registry has a statement is in the log's entry instead.
-    settled: Table<(Name, u64), Delivery>,
+    /// With the receiver's warnings. That a registry has a statement is in the log's entry instead.
+    applied: Table<(Name, u64), Vec<String>>,
+    refused: Table<(Name, u64), Refusal>,
 }
 
 impl Receivers {
@@ -75,7 +76,8 @@ impl Receivers {
             cursors: part.table(0),
             due: part.table(1),
             due_counts: Counts::new(part.table(2)),
-            settled: part.table(3),
+            applied: part.table(3),
+            refused: part.table(4),
         }
     }
 
@@ -98,13 +100,23 @@ impl Receivers {
         rows.map(|((_, position), problem)| (position, problem))
     }
 
+    /// The positions that were refused for good, newest first.
+    pub(crate) fn refused(&self, route: &Route) -> impl Iterator<Item = u64> {
+        let rows = self
+            .refused
+            .range((route.name(), 0)..=(route.name(), u64::MAX));
+        rows.rev().map(|((_, position), _)| position)
+    }
+
     pub(crate) fn count_due(&self, route: &Route) -> usize {
         self.due_counts.get(&route.name())
     }
 
     pub(crate) fn delivery(&self, route: &Route, position: u64) -> Option<Delivery> {
         let key = (route.name(), position);
-        (self.due.get(&key).map(Delivery::Due)).or_else(|| self.settled.get(&key))
+        (self.due.get(&key).map(Delivery::Due))
+            .or_else(|| self.applied.get(&key).map(Delivery::Applied))
+            .or_else(|| self.refused.get(&key).map(Delivery::Refused))
     }
 
     /// Replaces what is known of one delivery. `None` forgets it.
@@ -113,13 +125,15 @@ impl Receivers {
         if self.due.take(&key).is_some() {
             self.due_counts.decrement(route.name());
         }
-        self.settled.take(&key);
+        self.applied.take(&key);
+        self.refused.take(&key);
         match delivery {
             Some(Delivery::Due(problem)) => {
                 self.due.insert(key, problem);
                 self.due_counts.increment(route.name());
             }
-            Some(settled) => self.settled.insert(key, settled),
+            Some(Delivery::Applied(warnings)) => self.applied.insert(key, warnings),
+            Some(Delivery::Refused(refusal)) => self.refused.insert(key, refusal),
             None => {}
         }
     }

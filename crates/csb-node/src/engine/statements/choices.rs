@@ -7,18 +7,29 @@ use csb_sig::{Statement, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::statements::Came;
 
 pub(crate) const BALLOT: &str = "ballot";
 pub(crate) const DECISION: &str = "decision";
 
 impl Engine<'_> {
-    pub(crate) fn take_choice(&mut self, kind: &str, token: &Token) -> Result<Imported, Refusal> {
+    pub(crate) fn take_choice(
+        &mut self,
+        kind: &str,
+        token: &Token,
+        came: Came,
+    ) -> Result<Imported, Refusal> {
         let id = Digest::of(token.as_str());
         if let Some(repeat) = self.state.answer_repeat(id, kind) {
             return Ok(repeat);
         }
-        let statement = Statement::verify(token, kind, self.state.directory(), self.now)?
-            .addressed_to(&self.state.did)?;
+        let (directory, at) = self.keys_for(token, came);
+        let statement =
+            Statement::verify(token, kind, &directory, at)?.addressed_to(&self.state.did)?;
+        // A choice cannot be undone, and its chooser may have been suspended.
+        if came == Came::Now {
+            self.check_up_to_date()?;
+        }
         let (chooser, members) = (statement.issuer(), statement.members());
         let conflict: ConflictId = members.required("conflict_id", json::parsed)?;
         let side: InstructionId = members.required("side", json::parsed)?;

@@ -76,7 +76,12 @@ impl Follower<'_> {
             registry.unwrap_or(node.did()),
             node.identity_by(&directory)?,
         );
-        let (request, token) = Request::sign(&identity, registry, progress.seen, times, now)?;
+        let unapplied = node.read(|state| {
+            let parked = state.following.parked_in(progress.era);
+            parked.take(Request::MAX_UNAPPLIED).collect()
+        })?;
+        let (request, token) =
+            Request::sign(&identity, registry, (progress.seen, unapplied), times, now)?;
         let body = Object::from_iter([
             ("request".into(), json!(token.as_str())),
             (

@@ -84,5 +84,7 @@ pub(super) fn relay(refusal: &Refusal) -> Refusal {
         _ => "Check that the URL is that of this domain's `csb serve --registry`.",
     };
     let reason = format!("the registry refused: {}", shown.collect::<String>());
-    Refusal::new(refusal.code(), reason, next_step)
+    // Only a signed word can show that a log has diverged.
+    let code = Some(refusal.code()).filter(|code| *code != Code::BrokenChain);
+    Refusal::new(code.unwrap_or(Code::Unavailable), reason, next_step)
 }

@@ -1,8 +1,10 @@
 //! Who may follow, and that a follower which comes late ends as the others did.
 
-use csb_envelope::Code;
+use csb_envelope::{Code, DelegationRef};
 use csb_node::Node;
-use csb_node::registry::Address;
+use csb_node::registry::{Address, FollowerState};
+use csb_sig::registry::{Head, Request};
+use serde_json::json;
 
 use super::domain::*;
 use crate::world::*;
@@ -262,8 +264,134 @@ fn a_statement_waits_for_its_signers_key_and_counts_before_that_signers_grants_d
         executor.follower().status().unwrap().unwrap().unverified,
         42
     );
+    let has_arrived = || {
+        let reports = domain.origin.follower().others().unwrap();
+        let latest = domain
+            .registry
+            .statements()
+            .newest(None, 3)
+            .unwrap()
+            .remove(2);
+        reports
+            .iter()
+            .any(|it| it.did == *executor.did() && it.has(&latest))
+    };
+    assert!(!has_arrived());
     pin(&executor, &other);
+    sync(&executor);
+    assert!(has_arrived());
     refused(&send(&sender, &chains[39], &executor), Code::Revoked);
     refused(&send(&helper, &given_up, &executor), Code::Revoked);
     assert_eq!(executor.follower().status().unwrap().unwrap().unverified, 0);
+}
+
+#[test]
+fn a_follower_that_lacks_its_origins_new_key_has_no_word_until_that_is_pinned() {
+    let domain = Domain::new();
+    let (sender, executor) = (domain.agent("a"), domain.agent("b"));
+    let old = domain.grant(&sender);
+
+    domain.clock.advance(secs(1));
+    let renewed = domain
+        .builder("")
+        .in_memory(domain.origin.did().as_str())
+        .unwrap();
+    pin(&domain.registry, &renewed);
+    for node in [&domain.registry, &sender, &executor] {
+        renewed.endorse(&node.document().unwrap()).unwrap();
+    }
+    renewed.follower().follow(&address()).unwrap();
+
+    sync_fails(&executor, Code::UnknownKey, "newer key");
+    domain.clock.advance(secs(300));
+    refused(&send(&sender, &old, &executor), Code::Unavailable);
+    pin(&executor, &renewed);
+    sync(&executor);
+    admitted(&send(
+        &sender,
+        &renewed.grant(terms(&sender)).unwrap(),
+        &executor,
+    ));
+}
+
+#[test]
+fn reading_under_a_new_key_does_not_shut_out_what_the_old_one_signed() {
+    let domain = Domain::new();
+    let (sender, executor) = (domain.agent("a"), domain.agent("b"));
+    domain.origin.suspend(sender.did()).unwrap();
+    domain.origin.rotate_key().unwrap();
+    domain.clock.advance(DAY * 2);
+
+    assert_eq!(
+        domain
+            .origin
+            .follower()
+            .follow(&address())
+            .unwrap()
+            .published,
+        2
+    );
+    sync(&executor);
+    refused(
+        &send(&sender, &domain.grant(&sender), &executor),
+        Code::Revoked,
+    );
+}
+
+#[test]
+fn a_revocation_that_is_refused_for_its_endorsers_key_goes_in_after_a_new_endorsement() {
+    let domain = Domain::new();
+    let agent = domain.agent("a");
+    let first = domain.grant(&agent);
+    domain.origin.rotate_key().unwrap();
+    domain
+        .origin
+        .revoke_key(domain.origin.did(), first.last().unwrap().kid())
+        .unwrap();
+    domain
+        .origin
+        .endorse(&domain.registry.document().unwrap())
+        .unwrap();
+    sync(&domain.origin);
+
+    let given = DelegationRef::new(agent.did().clone(), "d");
+    let revocation = agent.revoke_unseen(&given).unwrap();
+    sync_fails(&agent, Code::KeyRevoked, "revoked");
+    domain.origin.endorse(&agent.document().unwrap()).unwrap();
+    sync(&domain.origin);
+    assert_eq!(sync(&agent).published, 1);
+    assert!(
+        domain
+            .registry
+            .statements()
+            .find(revocation.as_str())
+            .unwrap()
+            .is_some()
+    );
+}
+
+#[test]
+fn a_stolen_key_that_is_revoked_cannot_speak_for_its_follower() {
+    let domain = Domain::new();
+    let agent = domain.join(domain.create("agent:a"));
+    let stolen = domain.identity(&agent);
+    agent.rotate_key().unwrap();
+    agent.revoke_key(agent.did(), stolen.kid()).unwrap();
+    sync(&agent);
+
+    domain.clock.advance(secs(1));
+    let (seen, times) = ((Head::default(), vec![]), (secs(0), HOUR));
+    let (_, request) =
+        Request::sign(&stolen, domain.registry.did(), seen, times, agent.now()).unwrap();
+    let body = json!({"request": request.as_str()}).to_string();
+    domain
+        .registry
+        .registry()
+        .unwrap()
+        .accept(body.as_bytes())
+        .unwrap();
+    assert_eq!(
+        domain.origin.follower().others().unwrap()[0].state,
+        FollowerState::Current
+    );
 }

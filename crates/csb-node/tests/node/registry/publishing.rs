@@ -2,7 +2,7 @@
 
 use csb_envelope::{Code, DelegationRef, Did};
 use csb_node::registry::Call;
-use csb_node::{Config, Delivery, Node, Receiver, StatementKind};
+use csb_node::{Config, Delivery, ManualClock, Node, Receiver, StatementKind};
 use csb_sig::registry::{Head, Request};
 use csb_sig::{Identity, SecretKey, Token};
 use csb_trust::TrustedDomain;
@@ -102,8 +102,14 @@ fn only_the_domains_principals_read() {
         if is_known {
             domain.registry.pin(&identity.document()).unwrap();
         }
-        let (_, token) =
-            Request::sign(&identity, audience, Head::default(), (secs(0), HOUR), now).unwrap();
+        let (_, token) = Request::sign(
+            &identity,
+            audience,
+            (Head::default(), vec![]),
+            (secs(0), HOUR),
+            now,
+        )
+        .unwrap();
         call(&domain, Call::Read, json!({"request": token.as_str()})).map(drop)
     };
     let (registry, agent) = (domain.registry.did(), "did:csb:home:agent:a");
@@ -373,4 +379,63 @@ fn each_receiver_is_sent_what_concerns_it() {
         due(named("did:csb:home:agent:late")),
         [Suspension, KeyAnnouncement]
     );
+}
+
+#[test]
+fn a_suspended_principal_may_revoke_and_may_not_fill_the_log() {
+    let domain = Domain::new();
+    let agent = domain.agent("a");
+    domain.origin.suspend(agent.did()).unwrap();
+    sync(&domain.origin);
+    let size = || domain.registry.registry().unwrap().size().unwrap();
+    let before = size();
+    (0..1001).for_each(|number| _ = revocation_by(&agent, &format!("d{number}")));
+    sync_fails(&agent, Code::Revoked, "took 1000 statement(s)");
+    assert_eq!(size(), before + 1000);
+
+    domain.origin.resume_principal(agent.did()).unwrap();
+    sync(&domain.origin);
+    sync(&agent);
+    assert_eq!(size(), before + 1002);
+}
+
+#[test]
+fn a_decision_counts_at_an_executor_whose_clock_is_behind() {
+    let domain = Domain::new();
+    let executor = domain.builder("").with_clock(ManualClock::new(START));
+    let world = World {
+        clock: domain.clock.clone(),
+        origin: domain.origin.clone(),
+        agent: domain.agent("ruolan"),
+        executor: domain.join(executor.in_memory("did:csb:home:agent:exec").unwrap()),
+    };
+    let tie = tie(&world);
+    domain.clock.advance(secs(60));
+    domain
+        .origin
+        .decide(world.executor.did(), tie.conflict, tie.newcomer)
+        .unwrap();
+    sync(&domain.origin);
+    sync(&world.executor);
+    admitted(&world.executor.recheck(tie.newcomer));
+}
+
+#[test]
+fn a_statement_that_was_passed_over_and_then_imported_is_known_to_be_published() {
+    let domain = Domain::new();
+    let slow = ManualClock::new(START);
+    let executor = domain.builder("").with_clock(slow.clone());
+    let executor = domain.join(executor.in_memory("did:csb:home:agent:slow").unwrap());
+    domain.clock.advance(secs(60));
+    let newcomer = domain.create("agent:new");
+    let endorsement = domain
+        .origin
+        .endorse(&newcomer.document().unwrap())
+        .unwrap();
+    sync(&domain.origin);
+    sync(&executor);
+
+    slow.advance(secs(60));
+    executor.import(endorsement.as_str()).unwrap();
+    assert_eq!(sync(&executor).published, 0);
 }

@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use csb_envelope::json::Object;
 use csb_envelope::{Code, Refusal};
+use csb_node::Node;
 use csb_node::{Job, Stage};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -18,6 +19,7 @@ use super::call::Operation;
 use super::line::{self, AgentLine, CANCEL, GET, LIST, SUBSCRIBE, Whole};
 use super::reply::{Fault, Reply, Rpc};
 use super::stand_in::StandIn;
+use crate::api::caller::Authenticate;
 use crate::upstream::Lost;
 use crate::{api, blocking};
 
@@ -55,13 +57,12 @@ impl Asking {
             Operation::Send(_) => return self.no_task().into_response(),
         };
         let id = params.remove("id");
-        let subject = match self
-            .subject(
-                id.as_ref().and_then(Value::as_str).unwrap_or_default(),
-                head,
-            )
-            .await
-        {
+        let authenticate = match methods {
+            CANCEL => Node::authenticate_to_stop,
+            _ => Node::authenticate,
+        };
+        let id = id.as_ref().and_then(Value::as_str).unwrap_or_default();
+        let subject = match self.subject(id, head, authenticate).await {
             Ok(subject) => subject,
             Err(error) => return error.into_response(),
         };
@@ -91,8 +92,10 @@ impl Asking {
         .into_response()
     }
 
-    async fn reader(&self, head: &Parts) -> Result<api::Caller, Rpc> {
-        let reader = api::Caller::from_header(&self.gate.node, &head.headers, TOKEN_HEADER).await;
+    async fn reader(&self, head: &Parts, authenticate: Authenticate) -> Result<api::Caller, Rpc> {
+        let reader =
+            api::Caller::from_header(&self.gate.node, &head.headers, TOKEN_HEADER, authenticate)
+                .await;
         reader.map_err(|failure| match failure.1.code() {
             Code::Unavailable | Code::RateLimit => self.reply.error(Fault::Internal, &failure.1),
             _ => self.reply.error(Fault::Forbidden, &failure.1),
@@ -100,12 +103,17 @@ impl Asking {
     }
 
     /// Another chain's task gets the same answer as one that does not exist.
-    async fn subject(&mut self, id: &str, head: &Parts) -> Result<Subject, Rpc> {
+    async fn subject(
+        &mut self,
+        id: &str,
+        head: &Parts,
+        authenticate: Authenticate,
+    ) -> Result<Subject, Rpc> {
         if let Some(closed) = StandIn::from_id(id) {
             return Ok(Subject::Closed(closed));
         }
         let (reader, agent, name) = (
-            self.reader(head).await?,
+            self.reader(head, authenticate).await?,
             self.gate.intake.agent.clone(),
             id.to_owned(),
         );
@@ -191,7 +199,7 @@ impl Asking {
 
     /// The list shows every task, whatever its seal.
     async fn list(&self, params: Object, head: &Parts) -> Response {
-        match self.reader(head).await {
+        match self.reader(head, Node::authenticate).await {
             Ok(reader) if reader.is_node(&self.gate.node) => self.pass_on(LIST, params).await,
             Ok(_) => {
                 let refusal = Refusal::new(

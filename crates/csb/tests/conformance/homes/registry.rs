@@ -6,17 +6,13 @@ use csb::{Node, StatementKind};
 use super::*;
 
 #[test]
-fn what_a_stored_home_had_taken_in_reaches_its_followers_and_not_its_peers_again() {
+fn what_a_stored_home_had_taken_in_reaches_its_followers() {
     for (stored, world, _home) in opened() {
-        let (registry, notices) = (
-            world.executor.registry().unwrap(),
-            world.executor.notices().unwrap(),
-        );
+        let registry = world.executor.registry().unwrap();
         let logged = world.executor.statements().newest(None, 1000).unwrap();
         let count = |kind| logged.iter().filter(|it| it.kind() == kind).count();
         assert!(count(StatementKind::Revocation) >= 2 * HALVES.len());
         assert_eq!(count(StatementKind::KeyRevocation), HALVES.len());
-        assert_eq!(world.executor.notices().unwrap(), notices);
 
         let builder = Node::builder()
             .with_clock(world.clock.clone())
@@ -44,5 +40,29 @@ fn what_a_stored_home_had_taken_in_reaches_its_followers_and_not_its_peers_again
             let verdict = follower.admit(holder.instruct(&revoked, order.with_text("Go")).unwrap());
             assert_eq!(verdict.code(), Some(Code::Revoked), "{verdict}");
         }
+    }
+}
+
+#[test]
+fn a_peer_that_is_added_to_a_stored_home_is_sent_its_revocations() {
+    for (_, world, home) in opened() {
+        let peer = "did:csb:home:agent:added";
+        std::fs::write(
+            home.path().join("notices.toml"),
+            format!("peers = [\"{peer}\"]\n[[recipients]]\ndid = \"{peer}\""),
+        )
+        .unwrap();
+        let node = Node::builder()
+            .with_clock(world.clock.clone())
+            .open(home.path())
+            .unwrap();
+        drop(node.dispatch().unwrap());
+        let (held, _) = node
+            .notices_after(Some(&peer.parse().unwrap()), None, 100)
+            .unwrap();
+        let revocations = held
+            .iter()
+            .filter(|it| it.notice().kind() == csb::push::Kind::Revocation);
+        assert!(revocations.count() >= HALVES.len());
     }
 }

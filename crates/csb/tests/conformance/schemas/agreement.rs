@@ -314,7 +314,7 @@ fn registry_request() -> (Request, Token) {
         Request::sign(
             &identity(RUOLAN),
             registry.did(),
-            Head::default(),
+            (Head::default(), vec![]),
             times,
             now,
         )

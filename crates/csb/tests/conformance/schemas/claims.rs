@@ -169,6 +169,8 @@ pub(super) struct RegistryRequest {
     size: u64,
     /// Their hash.
     head: Digest,
+    /// The positions of the latest 64 entries that it could not apply, for want of their signers' keys.
+    unapplied: Vec<u64>,
     /// How long the registry may wait for a new entry.
     wait_ms: u64,
     /// How long the follower admits with no word.
