@@ -129,6 +129,11 @@ impl Principal {
             && self.keys.iter().all(|record| !record.listed)
     }
 
+    /// When its current document was pinned or endorsed.
+    pub fn as_of(&self) -> Timestamp {
+        self.as_of
+    }
+
     /// The date for a new endorsement: `now`, unless the current document would outrank that.
     pub fn next_endorsed_at(&self, now: Timestamp) -> Timestamp {
         now.max(self.as_of + Duration::from_millis(self.endorsement.is_some().into()))

@@ -73,7 +73,7 @@ pub struct Request {
     pub nonce: String,
     /// All that the follower has taken in.
     pub seen: Head,
-    /// The positions of the latest entries that it could not apply, for want of their signers' keys.
+    /// The positions of the latest entries that it could not apply, and keeps to try again.
     pub unapplied: Vec<u64>,
     /// How long the registry may wait for a new entry before it answers.
     pub wait: Duration,

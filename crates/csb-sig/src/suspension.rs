@@ -274,6 +274,12 @@ impl Suspensions {
             .collect()
     }
 
+    /// Whether `subject` has the suspension with this `hash`, and no resumption has ever named that.
+    pub fn was_never_lifted(&self, subject: &Did, hash: Digest) -> bool {
+        let row = self.rows.get(&(subject.clone(), hash));
+        row.is_some_and(|row| row.suspension.is_some() && row.lifted_by.is_empty())
+    }
+
     /// Every suspension that is not lifted, in the order of their subjects.
     pub fn in_force(&self, directory: &Directory) -> Vec<Suspension> {
         let rows = self.rows.iter();

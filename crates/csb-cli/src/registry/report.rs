@@ -131,7 +131,7 @@ impl Domain {
         );
         if !lacking.is_empty() {
             text.push(format!(
-                "lacking the key of some statement's signer: {}",
+                "could not apply some statements, as for want of a signer's key: {}",
                 joined(&lacking, ", ")
             ));
         }
@@ -151,7 +151,10 @@ impl Domain {
         let known = std::collections::BTreeSet::from_iter(followers.iter().map(|it| &it.did));
         let registry = self.status.as_ref().map_or(node.did(), |it| &it.registry);
         let directory = node.directory()?;
-        let agents = directory.principals().map(|it| it.did());
+        let agents = directory
+            .principals()
+            .filter(|it| !it.is_unpinned())
+            .map(|it| it.did());
         let agents = agents.filter(|did| !did.is_origin() && did.is_in(directory.domain()));
         Ok(agents
             .filter(|did| !known.contains(did) && *did != registry)
@@ -223,7 +226,7 @@ impl Domain {
                         .is_some_and(|at| at <= it.size)
                         && it.state != FollowerState::Forked =>
                 {
-                    ("no", "it pins the signer".into())
+                    ("no", "it can apply it".into())
                 }
                 false => ("no", or_dash(it.stops_at)),
             };

@@ -112,7 +112,8 @@ fn a_guard_runs_nothing_that_was_revoked_while_it_was_down_and_a_suspension_canc
     );
 
     // It is resumed while both are down, and the guard comes back first.
-    (guard.kill(), served.kill());
+    guard.kill();
+    served.kill();
     domain
         .origin
         .run(&format!("resume {}", holder.did))

@@ -132,11 +132,6 @@ impl State {
         use StatementKind::{KeyAnnouncement, KeyRevocation, Suspension};
         let (directory, age) = (self.directory(), now.since(entry.at));
         let policy = directory.policy();
-        let has_live_key = || {
-            let statement = entry.text.parse::<Loggable>().ok();
-            let key = statement.and_then(|statement| statement.key(directory));
-            key.is_some_and(|key| key.state(now, policy).is_live())
-        };
         let is_in_force = || {
             let Ok(statement) = entry.text.parse::<Loggable>() else {
                 return false;
@@ -151,26 +146,38 @@ impl State {
         match entry.kind {
             KeyAnnouncement | KeyRevocation => age > policy.key_lifetime,
             StatementKind::Decision => age > self.config.notices.policy().keep,
-            _ if age <= policy.key_overlap || has_live_key() => false,
+            _ if age <= policy.key_overlap || self.has_live_key(entry, now) => false,
             Suspension => !is_in_force(),
             _ => true,
         }
     }
 
-    /// Whether time, a pin or a new endorsement may yet let in an `entry` that met this `refusal`.
-    fn may_pass(&self, refusal: &Refusal, entry: &Entry, now: Timestamp) -> bool {
-        let has_unrevoked_key = || {
-            let statement = entry.text.parse::<Loggable>().ok();
-            let key = statement.and_then(|it| it.key(self.directory()));
-            key.is_some_and(|key| key.revoked_at().is_none())
-        };
+    /// Whether time, a pin or a new endorsement may yet let in an `entry` that met this `refusal` on `route`.
+    fn may_pass(
+        &self,
+        (route, refusal): (&Route, &Refusal),
+        entry: &Entry,
+        now: Timestamp,
+    ) -> bool {
         match refusal.code() {
             Code::Unavailable | Code::RateLimit => true,
             Code::UnknownKey | Code::ClockSkew => !self.is_past(entry, now),
-            // Then it is the endorser's key that is revoked.
-            Code::KeyRevoked => has_unrevoked_key() && !self.is_past(entry, now),
-            _ => false,
+            // With a live key, it is the endorser's that is revoked.
+            Code::KeyRevoked => self.has_live_key(entry, now),
+            // A registry's refusal is not signed, so whoever is on the way could lose a revocation with one.
+            _ => {
+                matches!(route, Route::Registry(_))
+                    && entry.kind.only_ends()
+                    && entry.signer == self.did
+                    && self.has_live_key(entry, now)
+            }
         }
+    }
+
+    fn has_live_key(&self, entry: &Entry, now: Timestamp) -> bool {
+        let (directory, statement) = (self.directory(), entry.text.parse::<Loggable>().ok());
+        let key = statement.and_then(|statement| statement.key(directory));
+        key.is_some_and(|key| key.state(now, directory.policy()).is_live())
     }
 
     /// The notice that carries `entry` to a peer.
@@ -272,7 +279,7 @@ impl Engine<'_> {
             {
                 return;
             }
-            (Err(refusal), _) if state.may_pass(&refusal, &entry, self.now) => {
+            (Err(refusal), _) if state.may_pass((route, &refusal), &entry, self.now) => {
                 Delivery::Due(Some(refusal))
             }
             (Err(refusal), _) => Delivery::Refused(refusal),

@@ -87,7 +87,7 @@ pub(crate) struct State {
     pub(crate) followers: Table<Did, LatestRequest>,
     /// At a registry, how many statements of each principal are in the log and changed nothing here.
     pub(crate) relayed_by: Counts<Did>,
-    /// At a registry, how many each has offered while it was suspended or blocked.
+    /// At a registry, how many each has published while it was suspended or blocked.
     pub(crate) published_while_stopped: Counts<Did>,
     pub(crate) grants: Grants,
     pub(crate) instructions: Instructions,

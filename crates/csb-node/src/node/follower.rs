@@ -1,16 +1,18 @@
 //! Following a domain's registry (§5.1).
 //!
-//! `exchange` makes one call, and `background` keeps making them. `http` carries them by default.
+//! `exchange` reads the log, `publishing` adds to it, and `background` keeps doing both. `http` carries the calls by default.
 
 pub(crate) mod background;
 mod exchange;
 #[cfg(feature = "follow")]
 mod http;
+mod publishing;
 pub(crate) mod transport;
 
 use std::time::Duration;
 
 use csb_envelope::{Code, Did, Refusal, Timestamp};
+use csb_sig::Principal;
 use serde::Serialize;
 use serde_json::json;
 
@@ -205,6 +207,7 @@ impl Follower<'_> {
     ///
     /// An Origin asks its registry, and then catches up itself, so that it can tell who was given
     /// another log. A node that follows none gives its own followers, if it is a registry.
+    /// A follower that is unpinned here is left out.
     pub fn others(self) -> Result<Vec<FollowerReport>, Error> {
         let node = self.0;
         let (following, mut requests, mut after) = (self.following()?, Vec::new(), None);
@@ -231,8 +234,12 @@ impl Follower<'_> {
         for request in &requests {
             reports.extend(node.read(|state| state.follower_of(registry, request, node.now()))?);
         }
-        reports.retain(|report| report.did != *node.did());
-        Ok(reports)
+        let directory = node.directory()?;
+        let is_retired = |did| directory.principal(did).is_some_and(Principal::is_unpinned);
+        let reports = reports
+            .iter()
+            .filter(|it| it.did != *node.did() && !is_retired(&it.did));
+        Ok(reports.cloned().collect())
     }
 
     /// Whether any node has ever followed this one as its registry.

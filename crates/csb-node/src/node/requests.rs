@@ -33,7 +33,7 @@ impl Node {
     /// The principal behind a bearer token that is addressed to this node and is still good.
     ///
     /// A principal that is blocked or suspended, or is of a blocked domain, is refused. So is everyone
-    /// while the node lacks word from its [registry](Self::follower). Neither applies to the node's own
+    /// while the node lacks word from its [registry](Self::follower). Only a block shuts out the node's own
     /// principal, whose host must still hear of stops and report on its work.
     pub fn authenticate(&self, token: &str) -> Result<Did, Error> {
         self.0.contact.await_first_sync();
@@ -61,9 +61,12 @@ impl Node {
             return Err(Refusal::new(Code::Expired, reason, "Sign a new one.").into());
         }
         let caller = statement.issuer();
-        if caller != self.did() {
-            self.read(|state| state.check_blocks(std::slice::from_ref(caller), &[]))??;
-        }
+        let callers = std::slice::from_ref(caller);
+        self.read(|state| match caller == self.did() {
+            true => (state.settings().block_on(callers, []))
+                .map_or(Ok(()), |block| Err(block.refusal())),
+            false => state.check_blocks(callers, &[]),
+        })??;
         Ok(caller.clone())
     }
 }

@@ -169,7 +169,7 @@ fn with_no_word_only_the_host_is_heard_and_whoever_stops_work() {
 }
 
 #[test]
-fn a_suspended_follower_counts_as_stopped_once_it_knows_or_must_have_stopped() {
+fn a_suspended_follower_counts_as_stopped_only_by_its_own_word() {
     let domain = Domain::new();
     let [near, far] = ["a", "b"].map(|id| domain.agent(id));
     for node in [&near, &far] {
@@ -190,7 +190,11 @@ fn a_suspended_follower_counts_as_stopped_once_it_knows_or_must_have_stopped() {
     };
     assert_eq!(states(), [FollowerState::Stopped, FollowerState::Behind]);
     domain.clock.advance(secs(300));
-    assert_eq!(states(), [FollowerState::Stopped; 2]);
+    assert_eq!(states(), [FollowerState::Stopped, FollowerState::Silent]);
+    domain.origin.unpin(far.did()).unwrap();
+    assert_eq!(states(), [FollowerState::Stopped]);
+    domain.origin.resume_principal(near.did()).unwrap();
+    assert_eq!(states(), [FollowerState::Silent]);
 }
 
 #[test]

@@ -97,7 +97,11 @@ impl Desk {
                     continue;
                 }
                 let outcome = self.import(executor, statement.text()).await;
-                let stuck = outcome.clone().err().filter(Problem::may_pass);
+                // An executor with no word from its registry takes no decision, and must still get what follows.
+                let holds_up = |problem: &Problem| {
+                    problem.may_pass() && statement.kind() != StatementKind::Decision
+                };
+                let stuck = outcome.clone().err().filter(holds_up);
                 self.note(executor, after, outcome)
                     .await
                     .map_err(Problem::Unreachable)?;

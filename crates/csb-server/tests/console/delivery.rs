@@ -182,14 +182,7 @@ fn a_keys_announcement_goes_before_what_that_key_signs() {
     assert_eq!(each(&statement["deliveries"], "/arrived"), json!([true]));
 }
 
-#[test]
-fn the_homes_registry_is_one_more_receiver() {
-    let world = World::new();
-    let (registry, executor) = (
-        world.node("home:agent:registry"),
-        world.node("home:agent:b"),
-    );
-    pin(&registry, &[&world.origin, &executor]);
+fn serve_as_registry(registry: &csb_node::Node) -> (tokio::runtime::Runtime, Address) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener = runtime
         .block_on(tokio::net::TcpListener::bind(any_port()))
@@ -200,6 +193,42 @@ fn the_homes_registry_is_one_more_receiver() {
         .with_registry()
         .unwrap();
     runtime.spawn(server.serve(listener, std::future::pending()));
+    (runtime, address)
+}
+
+#[test]
+fn a_decision_that_an_executor_cannot_take_holds_up_no_revocation() {
+    let world = World::new();
+    let (a, registry) = (world.serve("a"), world.node("home:agent:registry"));
+    let (decision, chain) = (world.clash(&a.node), world.grant(&world.ruolan, "docs"));
+    pin(&registry, &[&a.node]);
+    pin(&a.node, &[&registry]);
+    let (runtime, address) = serve_as_registry(&registry);
+    a.node.follower().follow(&address).unwrap();
+    drop(runtime);
+    world.clock.advance(std::time::Duration::from_secs(300));
+
+    let id = |name: &str| decision[name].as_str().unwrap();
+    let (conflict, side) = (id("conflict").parse().unwrap(), id("side").parse().unwrap());
+    world.origin.decide(a.node.did(), conflict, side).unwrap();
+    let page = world.console([a.named()]);
+    let statement = page.call("revoke", reference(&chain));
+    assert_eq!(each(&statement["deliveries"], "/arrived"), json!([true]));
+    assert_eq!(
+        each(&page.view()["statements"], "/deliveries/0/arrived"),
+        json!([true, false])
+    );
+}
+
+#[test]
+fn the_homes_registry_is_one_more_receiver() {
+    let world = World::new();
+    let (registry, executor) = (
+        world.node("home:agent:registry"),
+        world.node("home:agent:b"),
+    );
+    pin(&registry, &[&world.origin, &executor]);
+    let (_runtime, address) = serve_as_registry(&registry);
     pin(&executor, &[&world.origin, &world.ruolan]);
     for follower in [&world.origin, &executor] {
         pin(follower, &[&registry]);

@@ -6,7 +6,7 @@
 use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
 use csb_mem::EventKind;
 use csb_sig::registry::{Head, Request, Word};
-use csb_sig::{Directory, Principal, Statement, Token};
+use csb_sig::{Directory, KeyRecord, Principal, Statement, Token};
 
 use crate::engine::Engine;
 use crate::engine::loggable::Loggable;
@@ -182,9 +182,9 @@ impl Engine<'_> {
     }
 
     /// Takes in the statement that a registry has at `place`, an era and a position. Returns false if
-    /// it failed for its signer's keys, which may yet change.
+    /// it failed for its signer's keys or for a quota, which may yet change.
     fn take_entry(&mut self, statement: &Loggable, at: Timestamp, place: (u64, u64)) -> bool {
-        use Code::{BadSignature, KeyExpired, KeyRevoked, UnknownKey};
+        use Code::{BadSignature, KeyExpired, KeyRevoked, RateLimit, UnknownKey};
         let (era, position) = place;
         let outcome = match statement.is_for(&self.state.did) {
             true => {
@@ -202,7 +202,7 @@ impl Engine<'_> {
         tracing::debug!(position, %refusal, "a statement from the registry does not count here");
         !matches!(
             refusal.code(),
-            BadSignature | KeyExpired | KeyRevoked | UnknownKey
+            BadSignature | KeyExpired | KeyRevoked | RateLimit | UnknownKey
         )
     }
 
@@ -285,14 +285,18 @@ impl Engine<'_> {
         let has_moved_on = |origin: &&Principal| {
             following.last_parked_of(origin.did()).is_some_and(|entry| {
                 let is_unknown = |statement: Loggable| statement.key(directory).is_none();
-                origin.keys().iter().all(|key| key.since() < entry.at)
+                origin.as_of() < entry.at
+                    && origin.keys().iter().all(|key| key.since() < entry.at)
                     && entry.statement.parse().is_ok_and(is_unknown)
             })
         };
         if following.count_parked() == 0 {
             return Ok(());
         }
-        let mut origins = directory.principals().filter(|it| it.did().is_origin());
+        let is_live = |key: &KeyRecord| key.state(self.now, directory.policy()).is_live();
+        let mut origins = directory.principals().filter(|it| {
+            it.did().is_origin() && *it.did() != self.state.did && it.keys().iter().any(is_live)
+        });
         origins.find(has_moved_on).map_or(Ok(()), |origin| {
             Err(Refusal::new(
                 Code::UnknownKey,

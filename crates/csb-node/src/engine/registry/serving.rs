@@ -172,19 +172,40 @@ fn up_to_a_page(entries: impl Iterator<Item = Entry>) -> Vec<wire::Entry> {
 impl Engine<'_> {
     /// Takes in a statement that has passed [`screen_published`], and adds it to the log.
     ///
-    /// One that changes nothing here is logged too, since it may be for another node, or be news there.
+    /// An agent that is suspended or blocked may still revoke, since its grants may come back. It may not fill the log.
     pub(crate) fn publish(&mut self, statement: &Loggable, signer: &Did) -> Result<(), Refusal> {
-        use StatementKind::{Decision, EndorsedDocument, MappingDecision, Revocation};
-        let is_logged = |engine: &Self| engine.state.log.position_of(statement.id()).is_some();
-        if is_logged(self) {
+        let state = &*self.state;
+        if state.log.position_of(statement.id()).is_some() {
             return Ok(());
         }
-        self.count_if_stopped(signer)?;
+        let is_stopped = !signer.is_origin()
+            && state
+                .check_blocks(std::slice::from_ref(signer), &[])
+                .is_err();
+        if is_stopped && state.published_while_stopped.get(signer) >= MAX_WHILE_STOPPED {
+            return Err(Refusal::new(
+                Code::RateLimit,
+                format!(
+                    "{signer} has published {MAX_WHILE_STOPPED} statements while it was suspended or blocked"
+                ),
+                "Offer it again once it has been resumed.",
+            ));
+        }
+        self.take_and_log(statement, signer)?;
+        if is_stopped {
+            self.state.published_while_stopped.increment(signer.clone());
+        }
+        Ok(())
+    }
+
+    /// A statement that changes nothing here is logged too, since it may be for another node, or be news there.
+    fn take_and_log(&mut self, statement: &Loggable, signer: &Did) -> Result<(), Refusal> {
+        use StatementKind::{Decision, EndorsedDocument, MappingDecision, Revocation};
         let outcome = match statement.is_for(&self.state.did) {
             true => self.take_loggable(statement, Came::Now).map(drop),
             false => Ok(()),
         };
-        if is_logged(self) {
+        if self.state.log.position_of(statement.id()).is_some() {
             return Ok(());
         }
         let kind = statement.kind();
@@ -212,29 +233,6 @@ impl Engine<'_> {
         }
         self.state.relayed_by.increment(signer.clone());
         self.log(statement, signer, Came::Now);
-        Ok(())
-    }
-
-    /// A principal that is suspended or blocked may still revoke, since its grants may come back. It may not fill the log.
-    fn count_if_stopped(&mut self, signer: &Did) -> Result<(), Refusal> {
-        let state = &mut *self.state;
-        if signer.is_origin()
-            || state
-                .check_blocks(std::slice::from_ref(signer), &[])
-                .is_ok()
-        {
-            return Ok(());
-        }
-        if state.published_while_stopped.get(signer) >= MAX_WHILE_STOPPED {
-            return Err(Refusal::new(
-                Code::RateLimit,
-                format!(
-                    "{signer} has offered {MAX_WHILE_STOPPED} statements while it was suspended or blocked"
-                ),
-                "Offer it again once it has been resumed.",
-            ));
-        }
-        state.published_while_stopped.increment(signer.clone());
         Ok(())
     }
 

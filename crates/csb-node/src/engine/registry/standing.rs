@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use csb_envelope::{Code, Did, Refusal, Timestamp};
+use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
+use csb_sig::Token;
 use csb_sig::registry::Request;
-use csb_sig::{Statement, Token};
 use serde::Serialize;
 
 use crate::engine::handing_on::Logged;
@@ -101,7 +101,7 @@ impl State {
         };
         let state = if ours != Some(request.seen) {
             FollowerState::Forked
-        } else if self.has_stopped(&token, &request, now) {
+        } else if self.has_stopped(&request) {
             FollowerState::Stopped
         } else if now.since(request.issued_at) >= SILENT_AFTER.min(request.max_silence) {
             FollowerState::Silent
@@ -120,19 +120,18 @@ impl State {
         })
     }
 
-    /// Whether the signer of `request` is suspended or has lost its key, and can admit nothing.
-    fn has_stopped(&self, token: &Token, request: &Request, now: Timestamp) -> bool {
-        let (follower, directory) = (&request.follower, self.directory());
-        let is_suspended = self.suspensions.check([follower], directory).is_err();
-        let stop = self.log.last_stop_of(follower);
-        let stop = self.log.get(stop).map(|entry| self.logged(stop, entry));
-        let knows_it =
-            stop.is_some_and(|it| is_among(&it, request.seen.size(), &request.unapplied));
-        let is_shut_out = is_suspended
-            || Statement::verify_any_date(token, Request::KIND, directory, now)
-                .is_err_and(|it| it.code() == Code::KeyRevoked);
-        (is_suspended && knows_it)
-            || (is_shut_out && request.issued_at + request.max_silence <= now)
+    /// Whether the signer of `request` says that it has a suspension of its own, which nothing can have lifted there.
+    fn has_stopped(&self, request: &Request) -> bool {
+        let position = self.log.last_stop_of(&request.follower);
+        self.log.get(position).is_some_and(|entry| {
+            self.suspensions
+                .was_never_lifted(&request.follower, Digest::of(&*entry.text))
+                && is_among(
+                    &self.logged(position, entry),
+                    request.seen.size(),
+                    &request.unapplied,
+                )
+        })
     }
 }
 
@@ -146,7 +145,7 @@ pub struct FollowerReport {
     pub state: FollowerState,
     /// How many of the registry's statements it has taken in.
     pub size: u64,
-    /// The positions of the latest of those that it could not apply, for want of their signers' keys.
+    /// The positions of the latest of those that it could not apply, for want of a key or of room.
     pub unapplied: Vec<u64>,
     /// When it last asked the registry, by its own clock.
     pub asked_at: Option<Timestamp>,
@@ -181,7 +180,7 @@ pub enum FollowerState {
     Behind,
     /// It has not asked for a minute, or for its `max_silence` if that is shorter.
     Silent,
-    /// It is suspended or has lost its key, and admits nothing.
+    /// It has taken in its own suspension, and admits nothing.
     Stopped,
     /// It has been given another log than this node has.
     Forked,

@@ -1,4 +1,4 @@
-//! A follower's calls: publishing what is due, and reading the log a page at a time.
+//! A follower's calls, and reading the log with them a page at a time.
 
 use std::time::Duration;
 
@@ -8,21 +8,16 @@ use csb_sig::registry::Request;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Follower, Synced};
-use crate::engine::handing_on::Logged;
+use super::Follower;
 use crate::engine::loggable::{Loggable, StatementKind};
 use crate::engine::registry::address::Address;
 use crate::engine::registry::following::{Asked, Heard};
-use crate::engine::registry::wire::{self, Call, MAX_PUBLISHED};
+use crate::engine::registry::wire::{self, Call};
 use crate::engine::state::following::Progress;
-use crate::engine::state::receivers::{Delivery, Route};
 use crate::error::Error;
 
 /// How many entries one commit takes in, so that verdicts get in between.
 const ENTRIES_PER_STEP: usize = 128;
-
-/// A server always lets in a body of up to 32 KiB, whatever its load.
-const PUBLISHED_BYTES: usize = 30 << 10;
 
 /// A request to read, ready to send.
 pub(super) struct Read {
@@ -46,7 +41,7 @@ impl Follower<'_> {
         })
     }
 
-    fn require_following(self) -> Result<(Address, Progress), Error> {
+    pub(super) fn require_following(self) -> Result<(Address, Progress), Error> {
         let unfollowed =
             || Refusal::malformed("this home follows no registry", "Run `csb follow URL`.");
         Ok(self.following()?.ok_or_else(unfollowed)?)
@@ -223,126 +218,6 @@ impl Follower<'_> {
             was_whole = taken.is_whole;
         }
     }
-
-    /// One sync. The refusal says why some statement is still not in the registry's log.
-    pub(super) fn publish_and_read(self) -> Result<(Synced, Option<Refusal>), Error> {
-        let _span = tracing::debug_span!("sync", follower = %self.0.did()).entered();
-        let (address, progress) = self.require_following()?;
-        let route = Route::Registry(progress.era);
-        let (mut accepted, mut refused) = (Vec::new(), Vec::new());
-        let sent = self.publish(&address, &route, &mut accepted, &mut refused);
-        if let Err(Error::Refused(problem)) = &sent {
-            self.note_problem(progress.era, problem)?;
-        }
-        // A registry that takes no statement may still have news.
-        let taken = match sent {
-            Err(unreachable) if unreachable.code() == Code::Unavailable => Err(unreachable),
-            sent => self
-                .read_to_the_end()
-                .and_then(|taken| sent.map(|()| taken)),
-        };
-        let taken = taken.map_err(|error| match error {
-            Error::Refused(refusal) if !accepted.is_empty() => refusal
-                .within(format_args!("the registry says that it took {} statement(s), but gave no signed word of that", accepted.len()))
-                .into(),
-            error => error,
-        })?;
-
-        let published = accepted.len();
-        for position in accepted {
-            if let Some(Delivery::Due(_)) = self
-                .0
-                .read(|state| state.receivers.delivery(&route, position))?
-            {
-                self.note_refusal(&route, position, &withheld())?;
-                refused.push((position, withheld()));
-            }
-        }
-        let (_, progress) = self.require_following()?;
-        let synced = Synced {
-            registry: progress.registry.unwrap_or_else(|| self.0.did().clone()),
-            size: progress.seen.size(),
-            warnings: Vec::new(),
-            published,
-            taken,
-        };
-        Ok((synced, self.first_missing(&refused)?))
-    }
-
-    /// Offers each statement that is due, once, and notes the positions that are `accepted` and `refused`.
-    fn publish(
-        self,
-        address: &Address,
-        route: &Route,
-        accepted: &mut Vec<u64>,
-        refused: &mut Vec<(u64, Refusal)>,
-    ) -> Result<(), Error> {
-        let mut after = 0;
-        loop {
-            let due = self.0.statements().due_on(route, after, MAX_PUBLISHED)?;
-            let mut bytes = 0;
-            let fits = |statement: &&Logged| {
-                let is_first = bytes == 0;
-                bytes += statement.text().len() + 3;
-                is_first || bytes <= PUBLISHED_BYTES
-            };
-            let texts: Vec<_> = due.iter().take_while(fits).map(Logged::text).collect();
-            if texts.is_empty() {
-                return Ok(());
-            }
-            let body = json!({"statements": texts});
-            let wire::Published { refusals } = self.call(address, Call::Publish, &body)?;
-            if refusals.is_empty() || refusals.len() > texts.len() {
-                return Err(unreadable("it does not answer for the statements").into());
-            }
-            for (statement, refusal) in due.iter().zip(refusals) {
-                after = statement.position();
-                match refusal.as_ref().map(super::transport::relay) {
-                    Some(refusal) => {
-                        self.note_refusal(route, after, &refusal)?;
-                        refused.push((after, refusal));
-                    }
-                    None => accepted.push(after),
-                }
-            }
-        }
-    }
-
-    fn note_refusal(self, route: &Route, position: u64, refusal: &Refusal) -> Result<(), Error> {
-        self.0.write(|engine| {
-            engine.note_delivery(route, position, Err(refusal.clone()));
-            Ok(())
-        })
-    }
-
-    /// One refusal that speaks for all of `refused`, but for those that the log has turned out to have.
-    fn first_missing(self, refused: &[(u64, Refusal)]) -> Result<Option<Refusal>, Error> {
-        let mut missing = Vec::new();
-        for (position, refusal) in refused {
-            let statement = self.0.statements().at(*position)?;
-            missing.extend(
-                statement
-                    .filter(|it| it.registry_position().is_none())
-                    .zip(Some(refusal)),
-            );
-        }
-        Ok(missing.first().map(|(first, refusal)| {
-            (*refusal).clone().within(format_args!(
-                "{} statement(s) are not in the registry's log, first a {} by {}",
-                missing.len(),
-                first.kind(),
-                first.signer()
-            ))
-        }))
-    }
-}
-
-fn withheld() -> Refusal {
-    Refusal::new(
-        Code::Unavailable,
-        "the registry said that it took it, and has left it out",
-        "Tell the registry's operator. Meanwhile give it to each executor's `csb import`.",
-    )
 }
 
 fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Refusal> {
@@ -350,7 +225,7 @@ fn read_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Refusal> {
         .map_err(|_| unreadable("it is not the JSON that a registry sends"))
 }
 
-fn unreadable(why: &str) -> Refusal {
+pub(super) fn unreadable(why: &str) -> Refusal {
     Refusal::new(
         Code::Unavailable,
         format!("the answer from the registry's address cannot be read: {why}"),

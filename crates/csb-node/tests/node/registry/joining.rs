@@ -315,6 +315,53 @@ fn a_follower_that_lacks_its_origins_new_key_has_no_word_until_that_is_pinned() 
 }
 
 #[test]
+fn an_origin_that_is_unpinned_may_rotate_and_stops_no_follower() {
+    let domain = Domain::new();
+    let (executor, other) = (domain.agent("a"), domain.create("origin:other"));
+    for node in [&domain.registry, &executor] {
+        pin(node, &other);
+    }
+    pin(&other, &domain.origin);
+    other.follower().follow(&address()).unwrap();
+    executor.unpin(other.did()).unwrap();
+    domain.clock.advance(secs(1));
+    other.rotate_key().unwrap();
+    other
+        .suspend(&"did:csb:home:agent:b".parse().unwrap())
+        .unwrap();
+    sync(&other);
+    assert_eq!(sync(&executor).taken, 2);
+}
+
+#[test]
+fn a_late_joiner_is_not_stopped_by_an_origins_earlier_key() {
+    let domain = Domain::new();
+    let first = domain.identity(&domain.origin);
+    domain
+        .origin
+        .revoke_key(domain.origin.did(), first.kid())
+        .unwrap();
+    domain.clock.advance(secs(1));
+    domain.origin.rotate_key().unwrap();
+    domain.clock.advance(secs(1));
+    _ = domain.origin.follower().sync();
+    pin(&domain.registry, &domain.origin);
+    domain
+        .origin
+        .endorse(&domain.registry.document().unwrap())
+        .unwrap();
+    assert!(
+        domain
+            .agent("late")
+            .follower()
+            .status()
+            .unwrap()
+            .unwrap()
+            .is_in_touch
+    );
+}
+
+#[test]
 fn reading_under_a_new_key_does_not_shut_out_what_the_old_one_signed() {
     let domain = Domain::new();
     let (sender, executor) = (domain.agent("a"), domain.agent("b"));

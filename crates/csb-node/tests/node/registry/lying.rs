@@ -9,6 +9,7 @@ use csb_sig::{Identity, SecretKey, Statement, Suspension, Token};
 use serde_json::{Value, json};
 
 use super::domain::*;
+use crate::budgets::staff::Dice;
 use crate::world::*;
 
 /// Checks that `follower` gets no word for this cause, and so admits nothing once `max_silence` is over.
@@ -291,4 +292,61 @@ fn an_origins_statement_of_an_unknown_kind_is_not_passed_over() {
         vec![future.to_string()],
     );
     fails_closed(&domain, &executor, Code::Malformed, "Upgrade csb");
+}
+
+/// Replaces some value within `json` by one of another shape or size.
+fn garble(json: &mut Value, dice: &mut Dice) {
+    let mut within: Vec<_> = match json {
+        Value::Object(members) => members.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    if !within.is_empty() && dice.below(8) > 0 {
+        let picked = dice.below(within.len());
+        return garble(within[picked], dice);
+    }
+    let text = json.as_str().unwrap_or("{é");
+    let cut = String::from_iter(text.chars().take(dice.below(text.len() + 1)));
+    let many = vec![json.clone(); 1 + dice.below(200)];
+    let others = [
+        json!(null),
+        json!(u64::MAX),
+        json!(-1),
+        json!({}),
+        json!([]),
+        json!(cut),
+        json!(many),
+    ];
+    *json = others[dice.below(others.len())].clone();
+}
+
+#[test]
+fn a_garbled_call_or_answer_gives_no_false_word_and_harms_no_later_sync() {
+    let domain = Domain::new();
+    let (sender, executor) = (domain.sender(), domain.agent("a"));
+    for seed in 0..150 {
+        let revoked = domain.revoked_grant(&sender);
+        let given_up = domain.grant(&executor);
+        let own = executor.revoke(&given_up).unwrap();
+        let (mut dice, target) = (Dice(seed), [Call::Read, Call::Publish][seed as usize % 2]);
+        let tamper = Box::new(move |call, json: &mut Value| {
+            if call == target {
+                garble(json, &mut dice);
+            }
+        });
+        match seed % 4 < 2 {
+            true => domain.wire().on_request = Some(tamper),
+            false => domain.wire().on_answer = Some(tamper),
+        }
+        if executor.follower().sync().is_ok() {
+            refused(&send(&sender, &revoked, &executor), Code::Revoked);
+        }
+
+        domain.wire().on_request = None;
+        domain.wire().on_answer = None;
+        sync(&executor);
+        refused(&send(&sender, &revoked, &executor), Code::Revoked);
+        let published = domain.registry.statements().find(own.as_str()).unwrap();
+        assert!(published.is_some(), "seed {seed}");
+    }
 }

@@ -320,8 +320,14 @@ impl History {
     fn trouble_the_registry(&mut self) -> Option<&'static str> {
         let (path, trouble) = (self.new_path(), self.dice.below(5));
         let event = match trouble {
-            0 => Some(self.registry.kill(&self.domain)).and(Some("registry:kill")),
-            1 => Some(self.registry.rotate()).and(Some("rotate:registry")),
+            0 => {
+                self.registry.kill(&self.domain);
+                Some("registry:kill")
+            }
+            1 => {
+                self.registry.rotate();
+                Some("rotate:registry")
+            }
             2 => self
                 .registry
                 .restore(&self.domain, path, false)

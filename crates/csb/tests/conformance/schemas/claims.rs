@@ -169,7 +169,7 @@ pub(super) struct RegistryRequest {
     size: u64,
     /// Their hash.
     head: Digest,
-    /// The positions of the latest 64 entries that it could not apply, for want of their signers' keys.
+    /// The positions of the latest 64 entries that it could not apply, and keeps to try again.
     unapplied: Vec<u64>,
     /// How long the registry may wait for a new entry.
     wait_ms: u64,
