@@ -19,6 +19,7 @@ pages! {
     domains: "../docs/domains.md",
     embedding: "../docs/embedding.md",
     memory: "../docs/memory.md",
+    registry: "../docs/registry.md",
     rules: "../docs/rules.md",
     sandbox: "../docs/sandbox.md",
     guard: "../docs/guard.md",
