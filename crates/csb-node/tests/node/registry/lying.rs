@@ -328,7 +328,10 @@ fn a_garbled_call_or_answer_gives_no_false_word_and_harms_no_later_sync() {
         let revoked = domain.revoked_grant(&sender);
         let given_up = domain.grant(&executor);
         let own = executor.revoke(&given_up).unwrap();
-        let (mut dice, target) = (Dice(seed), [Call::Read, Call::Publish][seed as usize % 2]);
+        let (mut dice, target) = (
+            Dice(seed),
+            [Call::Read, Call::Publish][usize::from(seed % 2 == 1)],
+        );
         let tamper = Box::new(move |call, json: &mut Value| {
             if call == target {
                 garble(json, &mut dice);
