@@ -92,7 +92,11 @@ impl Context {
     /// since the statement must still be printed.
     pub(crate) fn hand_on(&self, node: &Node) -> Reach {
         self.warn_of_unsent(node);
-        let latest = node.statements().newest(None, 64).unwrap_or_default();
+        // The first read of an older home's log searches its whole ledger.
+        let latest = match node.follower().receiver() {
+            Ok(Some(_)) => node.statements().newest(None, 64).unwrap_or_default(),
+            _ => Vec::new(),
+        };
         let signed = latest.iter().find(|it| it.signer() == node.did());
         let is_published = || {
             let now = signed.and_then(|it| node.statements().at(it.position()).ok()?);

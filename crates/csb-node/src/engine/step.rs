@@ -83,9 +83,9 @@ impl<'a> Engine<'a> {
             .era()
             .map(Route::Registry)
             .filter(|_| self.has_logged);
-        registry
-            .iter()
-            .for_each(|registry| self.queue_for(registry));
+        if let Some(registry) = &registry {
+            self.queue_for(registry);
+        }
         let is_committing = self.has_fired_timers || !self.records.is_empty();
         // If expiries are left over, another process needs this exact time: its clock may be behind.
         match self.has_fired_timers && self.state.next_expiry().is_some_and(|at| at <= self.now) {

@@ -63,8 +63,7 @@ impl Node {
         let caller = statement.issuer();
         let callers = std::slice::from_ref(caller);
         self.read(|state| match caller == self.did() {
-            true => (state.settings().block_on(callers, []))
-                .map_or(Ok(()), |block| Err(block.refusal())),
+            true => state.check_operators_blocks(callers, []),
             false => state.check_blocks(callers, &[]),
         })??;
         Ok(caller.clone())

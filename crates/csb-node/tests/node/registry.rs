@@ -131,12 +131,7 @@ fn a_clock_that_goes_back_lengthens_no_silence() {
 #[test]
 fn with_no_word_only_the_host_is_heard_and_whoever_stops_work() {
     let domain = Domain::new();
-    let world = World {
-        clock: domain.clock.clone(),
-        origin: domain.origin.clone(),
-        agent: domain.agent("ruolan"),
-        executor: domain.agent("exec"),
-    };
+    let world = domain.world(domain.agent("ruolan"), domain.agent("exec"));
     let (tie, executor) = (crate::conflicts::tie(&world), &world.executor);
     let decision = world
         .origin

@@ -254,12 +254,7 @@ fn a_forced_restore_keeps_it() {
 #[test]
 fn all_that_it_stopped_stays_stopped_though_its_resumption_comes_on_the_same_page() {
     let domain = Domain::new();
-    let world = World {
-        clock: domain.clock.clone(),
-        origin: domain.origin.clone(),
-        agent: domain.agent("a"),
-        executor: domain.agent("b"),
-    };
+    let world = domain.world(domain.agent("a"), domain.agent("b"));
     let running = crowd(&world, &world.agent, &world.grant(&world.agent), 100);
     world.origin.suspend(world.agent.did()).unwrap();
     world.origin.resume_principal(world.agent.did()).unwrap();

@@ -128,21 +128,22 @@ fn what_was_signed_before_a_launch_is_sent_with_no_page_open_and_stays_arrived()
     );
 }
 
+/// Notes the last due statement as applied without sending it, and gives its position.
+fn note_last_as_applied(statements: csb_node::Statements<'_>, receiver: &Receiver) -> u64 {
+    let last = statements.due(receiver, 0, 9).unwrap().pop().unwrap();
+    statements
+        .note(receiver, last.position(), Ok(Vec::new()))
+        .unwrap();
+    last.position()
+}
+
 #[test]
 fn a_launch_offers_again_what_a_restored_executor_may_have_lost() {
     let world = World::new();
     let (a, chain) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
     let (statements, receiver) = (world.origin.statements(), Receiver::executor(a.node.did()));
     world.origin.revoke(&chain).unwrap();
-    let position = statements
-        .due(&receiver, 0, 9)
-        .unwrap()
-        .pop()
-        .unwrap()
-        .position();
-    statements
-        .note(&receiver, position, Ok(Vec::new()))
-        .unwrap();
+    note_last_as_applied(statements, &receiver);
 
     let _page = world.console([a.named()]);
     until(|| instruct(&world.ruolan, &chain, &a.node, "edit").code() == Some(Code::Revoked));
@@ -157,15 +158,7 @@ fn what_a_rebuilt_executor_refuses_is_due_again() {
         .origin
         .revoke(&world.grant(&world.ruolan, "docs"))
         .unwrap();
-    let position = statements
-        .due(&receiver, 0, 9)
-        .unwrap()
-        .pop()
-        .unwrap()
-        .position();
-    statements
-        .note(&receiver, position, Ok(Vec::new()))
-        .unwrap();
+    let position = note_last_as_applied(statements, &receiver);
     a.node.unpin(world.origin.did()).unwrap();
 
     let _page = world.console([a.named()]);

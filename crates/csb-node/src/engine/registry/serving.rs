@@ -109,9 +109,7 @@ impl State {
             Err(refusal) => return Err(refusal),
         };
         let follower = &request.follower;
-        if let Some(block) = self.settings().block_on(std::slice::from_ref(follower), []) {
-            return Err(block.refusal());
-        }
+        self.check_operators_blocks(std::slice::from_ref(follower), [])?;
         let through = stop.as_ref().map_or(u64::MAX, |stop| {
             let endorser = directory
                 .principal(follower)

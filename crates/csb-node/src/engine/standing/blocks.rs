@@ -12,13 +12,21 @@ impl State {
         principals: &[Did],
         delegations: impl IntoIterator<Item = DelegationRef>,
     ) -> Result<(), Refusal> {
-        match self.settings().block_on(principals, delegations) {
-            Some(block) => Err(block.refusal()),
-            None => self.suspensions.check(principals, self.directory()),
-        }
+        self.check_operators_blocks(principals, delegations)?;
+        self.suspensions.check(principals, self.directory())
     }
 
-    /// The same for `principals` and the grants of `links`.
+    /// The same for the operator's blocks alone.
+    pub(crate) fn check_operators_blocks(
+        &self,
+        principals: &[Did],
+        delegations: impl IntoIterator<Item = DelegationRef>,
+    ) -> Result<(), Refusal> {
+        let block = self.settings().block_on(principals, delegations);
+        block.map_or(Ok(()), |block| Err(block.refusal()))
+    }
+
+    /// Checks that no block or suspension covers `principals` or the grants of `links`.
     pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
         self.check_unblocked(principals, links.iter().map(Link::delegation))
     }

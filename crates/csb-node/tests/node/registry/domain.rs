@@ -12,7 +12,7 @@ use csb_sig::{Chain, Identity, Order, SecretKey};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::world::{START, scopes, terms};
+use crate::world::{START, World, scopes, terms};
 
 pub(crate) const REGISTRY: &str = "agent:registry";
 
@@ -173,6 +173,16 @@ impl Domain {
         pin(&agent, &self.origin);
         agent.follower().follow(&address()).unwrap();
         agent
+    }
+
+    /// The Origin with two members, for the helpers that take a [`World`].
+    pub(crate) fn world(&self, agent: Node, executor: Node) -> World {
+        World {
+            clock: self.clock.clone(),
+            origin: self.origin.clone(),
+            agent,
+            executor,
+        }
     }
 
     pub(crate) fn grant(&self, holder: &Node) -> Chain {

@@ -240,12 +240,7 @@ fn a_refused_statement_holds_up_no_other_and_is_offered_for_as_long_as_that_can_
 #[test]
 fn a_decision_reaches_its_executor_alone_and_a_declaration_reaches_all() {
     let domain = Domain::new();
-    let world = World {
-        clock: domain.clock.clone(),
-        origin: domain.origin.clone(),
-        agent: domain.agent("ruolan"),
-        executor: domain.agent("exec"),
-    };
+    let world = domain.world(domain.agent("ruolan"), domain.agent("exec"));
     let (tie, away) = (
         tie(&world),
         "did:csb:away".parse::<csb_envelope::Domain>().unwrap(),
@@ -403,12 +398,10 @@ fn a_suspended_principal_may_revoke_and_may_not_fill_the_log() {
 fn a_decision_counts_at_an_executor_whose_clock_is_behind() {
     let domain = Domain::new();
     let executor = domain.builder("").with_clock(ManualClock::new(START));
-    let world = World {
-        clock: domain.clock.clone(),
-        origin: domain.origin.clone(),
-        agent: domain.agent("ruolan"),
-        executor: domain.join(executor.in_memory("did:csb:home:agent:exec").unwrap()),
-    };
+    let world = domain.world(
+        domain.agent("ruolan"),
+        domain.join(executor.in_memory("did:csb:home:agent:exec").unwrap()),
+    );
     let tie = tie(&world);
     domain.clock.advance(secs(60));
     domain
