@@ -211,6 +211,7 @@ fn describe(step: &Step) -> String {
         ("for", text("origin_identity")),
         ("delegation", joined(event.delegations.last(), "")),
         ("instruction", joined(event.instruction_id, "")),
+        ("caused by", joined(event.caused_by(), "")),
         ("reason", text("reason")),
         ("conflict", text("summary")),
         ("follows", joined(step.previous, "")),

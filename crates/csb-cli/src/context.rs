@@ -72,7 +72,7 @@ impl Context {
         Ok(Node::open(self.home()?)?)
     }
 
-    /// The node of a command that gives or rechecks a verdict.
+    /// The node of a command that needs the latest grants and statements.
     pub(crate) fn synced_node(&self) -> Result<Node> {
         let node = self.node()?;
         self.catch_up(&node);
@@ -117,6 +117,17 @@ impl Context {
                 Reach::Unsent
             }
         }
+    }
+
+    /// Leaves the chains that have just been signed at the home's registry, if it follows one. Returns
+    /// false if that failed, which is only a warning, since the chains must still be printed.
+    pub(crate) fn deliver(&self, node: &Node) -> bool {
+        let warn = |error: &_| {
+            self.warn(format_args!(
+                "could not deliver: {error} What is unsent is kept for `csb sync`"
+            ))
+        };
+        node.follower().sync().inspect_err(warn).is_ok()
     }
 
     /// Warns of whatever keeps statements from the peers.

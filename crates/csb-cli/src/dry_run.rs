@@ -17,7 +17,7 @@ use crate::voice::Voice;
 #[derive(clap::Args)]
 #[command(
     mut_arg("text", |text| text.required(false).default_value("").hide_default_value(true)),
-    mut_arg("chain", |chain| chain.required(true).help("The chain that it would be sent under"))
+    mut_arg("chain", |chain| chain.help("The chain that it would be sent under [default: as for instruct]"))
 )]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -42,7 +42,11 @@ struct Outlook {
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Result<Answer> {
         let (node, chain, order) = self.order.read(context)?;
-        context.catch_up(&node);
+        require(
+            chain.last().is_some(),
+            "a dry run needs a grant",
+            "Give the holder's chain with --chain.",
+        )?;
         let (voice, executor) = (&Voice::of(&node)?, order.executor());
         let executors = Executors::of(&node, voice);
         let place = match &self.at {

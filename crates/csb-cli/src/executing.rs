@@ -205,6 +205,7 @@ fn show_verdict(verdict: &Verdict, executor: &Did, context: &Context) -> Result<
             "instruction",
             verdict.instruction_id().map(|id| id.to_string()),
         ),
+        ("caused by", verdict.caused_by().map(|id| id.to_string())),
         ("conflict", verdict.conflict_id().map(String::from)),
         ("record", verdict.audit_id().map(|id| id.to_string())),
     ];

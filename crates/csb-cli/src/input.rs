@@ -152,3 +152,29 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
         duration => Ok(duration),
     }
 }
+
+/// A moment on the command line.
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    At(csb::Timestamp),
+    In(Duration),
+}
+
+impl When {
+    pub(crate) fn after(self, now: csb::Timestamp) -> csb::Timestamp {
+        match self {
+            Self::At(time) => time,
+            Self::In(duration) => now + duration,
+        }
+    }
+}
+
+/// A time in RFC 3339, a day in UTC up to its end, or a duration from now.
+pub(crate) fn when(text: &str) -> Result<When, &'static str> {
+    let text = text.trim();
+    let time = text
+        .parse()
+        .or_else(|_| format!("{text}T23:59:59Z").parse());
+    (time.map(When::At).or_else(|_| duration(text).map(When::In)))
+        .map_err(|_| "write it like 2027-12-31, 2027-12-31T18:00:00Z or 90d")
+}

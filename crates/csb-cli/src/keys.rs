@@ -8,8 +8,9 @@ use csb::{Did, Node, Suspension};
 use csb_envelope::Quoted;
 use serde_json::json;
 
-use crate::context::{Context, principal};
+use crate::context::{Context, principal, require};
 use crate::output::{or_dash, table};
+use crate::sending::renewing::lines_on;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -27,6 +28,9 @@ pub(crate) enum Command {
         /// Spare this successor and those after it [default: the one that this home rotated to]
         #[arg(long, value_name = "KID")]
         keep: Option<String>,
+        /// Revoke it although this Origin has handed over, as when a thief did that; the heir falls with it
+        #[arg(long)]
+        undo_handover: bool,
     },
 }
 
@@ -36,13 +40,25 @@ impl Command {
         match self {
             Self::List => list(&node, context),
             Self::Rotate => rotate(&node, context),
-            Self::Revoke { kid, owner, keep } => {
+            Self::Revoke {
+                kid,
+                owner,
+                keep,
+                undo_handover,
+            } => {
                 // The owner may have rotated, or a thief for it, since this home last heard.
                 if owner.is_some() {
                     context.catch_up(&node);
                 }
                 let suspended = node.suspensions()?;
                 let owner = owner.map_or(Ok(node.did().clone()), |name| principal(&node, &name))?;
+                let has_left =
+                    node.directory()?.heirs(&owner).next().is_some() && owner == *node.did();
+                require(
+                    undo_handover || !has_left,
+                    "this Origin has handed over, and its heir would fall with this key",
+                    "Let the key end by itself. If a thief signed the handover, add --undo-handover.",
+                )?;
                 let token = match keep {
                     Some(keep) => node.revoke_key_keeping(&owner, kid.trim(), keep.trim())?,
                     None => node.revoke_key(&owner, kid.trim())?,
@@ -116,21 +132,30 @@ fn list(node: &Node, context: &Context) -> Result<()> {
 }
 
 fn rotate(node: &Node, context: &Context) -> Result<()> {
+    context.catch_up(node);
     let suspended = node.suspensions()?;
     let rotation = node.rotate_key()?;
+    context.advise(format_args!("now signing with {}", rotation.kid()));
+    // Without a registry, the holders would not get what is signed here.
+    let has_registry = node.follower().receiver()?.is_some() || node.follower().is_followed()?;
+    let is_carried_over = has_registry && rotation.announcement().is_some();
+    if is_carried_over {
+        let renewed = node.wallet().renew_due()?;
+        lines_on(&renewed, context)
+            .iter()
+            .for_each(|line| context.advise(line));
+    }
     context.hand_on(node);
     advise_of_suspended(node, &suspended, context)?;
-    context.advise(format_args!("now signing with {}", rotation.kid()));
-    for known in rotation.reissue() {
-        let grant = known.grant();
+    for known in rotation.reissue().iter().filter(|_| !is_carried_over) {
+        let (grant, ends_at) = (known.grant(), known.ends_at());
         context.advise(format_args!(
-            "issue again: {} to {}, which now ends at {}",
+            "issue again: {} to {}, which now ends at {ends_at}",
             grant.id(),
-            grant.holder(),
-            known.ends_at()
+            grant.holder()
         ));
     }
-    for agent in rotation.reendorse() {
+    for agent in rotation.reendorse().iter().filter(|_| !is_carried_over) {
         context.advise(format_args!("endorse again: {agent}"));
     }
     let reissue: Vec<_> = rotation

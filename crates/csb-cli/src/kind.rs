@@ -27,8 +27,9 @@ impl Kind {
             if first == "-----BEGIN" && text.contains("PRIVATE KEY-----") {
                 return Some(Self::PrivateKey);
             }
-            return match pasted::tokens(text).ok()?.first()?.kind()? {
-                "grant" => Some(Self::Chain),
+            let token = pasted::tokens(text).ok()?.into_iter().next()?;
+            return match token.kind()? {
+                _ if csb::Grant::is_kind_of(&token) => Some(Self::Chain),
                 "invocation" | "request" => None,
                 _ => Some(Self::Statement),
             };

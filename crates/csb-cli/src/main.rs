@@ -18,6 +18,7 @@ mod keys;
 mod kind;
 mod memory;
 mod notices;
+mod origins;
 mod output;
 mod policy;
 mod registry;
@@ -84,6 +85,8 @@ enum Command {
     /// List, rotate and revoke keys
     #[command(subcommand)]
     Key(keys::Command),
+    /// List the domain's Origins; add or remove one, or hand the domain over
+    Origin(origins::Args),
     /// Trust other domains, and see what they get here
     #[command(subcommand)]
     Domain(domains::Command),
@@ -134,6 +137,7 @@ fn main() -> ExitCode {
 fn run(command: Command, context: &Context) -> Result<Answer> {
     match command {
         Command::Executing(command) => return command.run(context),
+        Command::Sending(command) => return command.run(context),
         Command::Following(command) => return command.run(context),
         Command::Approving(command) => return command.run(context),
         Command::Jobs(command) => return command.run(context),
@@ -142,7 +146,7 @@ fn run(command: Command, context: &Context) -> Result<Answer> {
         Command::Audit(command) => return command.run(context),
         Command::Notices(args) => return args.run(context),
         Command::Trusting(command) => command.run(context)?,
-        Command::Sending(command) => command.run(context)?,
+        Command::Origin(args) => args.run(context)?,
         Command::Policy(command) => command.run(context)?,
         Command::Inspect(args) => args.run(context)?,
         Command::Serve(command) => command.run(context)?,

@@ -117,9 +117,14 @@ fn counts(synced: &Synced) -> String {
         published,
         taken,
         size,
+        grants,
         ..
     } = synced;
-    format!("sent {published} and took {taken} of its {size} statement(s)")
+    let grants = (*grants > 0).then(|| format!(", and picked up {grants} grant(s)"));
+    format!(
+        "sent {published} and took {taken} of its {size} statement(s){}",
+        grants.unwrap_or_default()
+    )
 }
 
 fn sync(node: &Node, context: &Context) -> Result<Answer> {

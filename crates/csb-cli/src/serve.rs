@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use self::agent::AgentArgs;
 use crate::context::{Context, principal};
 
-mod agent;
+pub(crate) mod agent;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

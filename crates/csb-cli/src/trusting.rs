@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use csb::registry::Follower;
 use csb::sig::Caps;
-use csb::{Code, DidDocument, Imported, Level, Node, Refusal, SecretKey};
+use csb::{Code, DidDocument, Imported, KeyLabel, Level, Node, Refusal, SecretKey};
 use csb_envelope::{Quoted, typed};
 use serde_json::json;
 use zeroize::Zeroizing;
@@ -22,7 +22,7 @@ pub(crate) enum Command {
     Init {
         /// did:csb:<domain>:origin:<id> for a person, did:csb:<domain>:agent:<id> for an agent
         did: String,
-        /// Start with this Ed25519 key (PKCS#8 PEM or DER, JWK, or 32 raw bytes) rather than a new one
+        /// Start with this Ed25519 key (PKCS#8 PEM or DER, JWK, or 32 raw bytes) rather than a new one; a file from a home's keys/ keeps its name and end
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
     },
@@ -42,20 +42,10 @@ pub(crate) enum Command {
     /// Sign an agent's DID document as its Origin, so that pinning the Origin is enough
     Endorse {
         file: PathBuf,
-        /// Cap the scopes that the agent may grant or invoke; repeat it, or use commas
-        #[arg(long, value_name = "SCOPE")]
-        max_scope: Vec<String>,
-        /// Cap the level at which the agent may grant or invoke
-        #[arg(long, value_name = "LEVEL", value_parser = Level::from_typed)]
-        max_level: Option<Level>,
-        /// Forbid the agent to pass grants on
-        #[arg(long)]
-        no_delegation: bool,
-        /// Drop the caps that this Origin endorsed before, and the document's own [default: they stay]
-        #[arg(long)]
-        clear_caps: bool,
+        #[command(flatten)]
+        caps: CapsArgs,
     },
-    /// Take a signed statement, a mapping table, settings in JSON or a v0.8 trust list
+    /// Take a signed statement, a chain that this home holds, a mapping table, settings in JSON or a v0.8 trust list
     Import {
         file: PathBuf,
         /// The file is your own block of settings, to be written into the home's TOML files
@@ -73,6 +63,43 @@ pub(crate) enum Command {
         #[arg(long, group = "change", requires = "name")]
         remove: bool,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CapsArgs {
+    /// Cap the scopes that it may grant or invoke; repeat it, or use commas
+    #[arg(long, value_name = "SCOPE")]
+    max_scope: Vec<String>,
+    /// Cap the level at which it may grant or invoke
+    #[arg(long, value_name = "LEVEL", value_parser = Level::from_typed)]
+    max_level: Option<Level>,
+    /// Forbid it to issue grants
+    #[arg(long)]
+    no_delegation: bool,
+    /// Drop the caps that this Origin endorsed before, and the document's own [default: they stay]
+    #[arg(long)]
+    clear_caps: bool,
+}
+
+impl CapsArgs {
+    /// What these options make of the caps that were signed before.
+    pub(crate) fn change(self) -> Result<impl FnOnce(Caps) -> Caps> {
+        let max_scope = (!self.max_scope.is_empty())
+            .then(|| typed::scopes(&self.max_scope, &[]))
+            .transpose()
+            .map_err(|refusal| refusal.within("--max-scope"))?;
+        Ok(move |kept: Caps| {
+            let mut caps = if self.clear_caps {
+                Caps::default()
+            } else {
+                kept
+            };
+            caps.max_scope = max_scope.or(caps.max_scope);
+            caps.max_level = self.max_level.or(caps.max_level);
+            caps.can_delegate = self.no_delegation.then_some(false).or(caps.can_delegate);
+            caps
+        })
+    }
 }
 
 impl Command {
@@ -99,25 +126,8 @@ impl Command {
                 )?;
                 context.done(format_args!("unpinned {did}"))
             }
-            Self::Endorse {
-                file,
-                max_scope,
-                max_level,
-                no_delegation,
-                clear_caps,
-            } => {
-                let document = read_document(&file)?;
-                let max_scope = (!max_scope.is_empty())
-                    .then(|| typed::scopes(&max_scope, &[]))
-                    .transpose()
-                    .map_err(|refusal| refusal.within("--max-scope"))?;
-                let change = |kept: Caps| {
-                    let mut caps = if clear_caps { Caps::default() } else { kept };
-                    caps.max_scope = max_scope.or(caps.max_scope);
-                    caps.max_level = max_level.or(caps.max_level);
-                    caps.can_delegate = no_delegation.then_some(false).or(caps.can_delegate);
-                    caps
-                };
+            Self::Endorse { file, caps } => {
+                let (document, change) = (read_document(&file)?, caps.change()?);
                 let node = context.node()?;
                 let token = node.endorse_with_caps(&document, change)?;
                 let reach = context
@@ -138,11 +148,17 @@ impl Command {
 }
 
 fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
-    let builder = key
-        .map(read_key)
-        .transpose()?
-        .into_iter()
-        .fold(Node::builder(), csb::Builder::with_key);
+    let key = key.map(read_key).transpose()?;
+    if let Some(ended) = key.as_ref().and_then(|(_, label)| label.expires_at) {
+        require(
+            ended > std::time::SystemTime::now().into(),
+            format_args!("that key ended at {ended}"),
+            "Give the newest file in the old home's keys/, or leave --key out and have the new document endorsed.",
+        )?;
+    }
+    let with_key =
+        |builder: csb::Builder, (key, label)| builder.with_key(key).with_key_label(label);
+    let builder = key.into_iter().fold(Node::builder(), with_key);
     let home = context.home()?;
     let had_files = std::fs::read_dir(&home).is_ok_and(|mut files| files.next().is_some());
     let node = builder.create(&home, typed::did(did)?.as_str())?;
@@ -174,7 +190,7 @@ fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
     )
 }
 
-fn read_key(path: &Path) -> Result<SecretKey> {
+fn read_key(path: &Path) -> Result<(SecretKey, KeyLabel)> {
     let bytes = Zeroizing::new(input::bytes(path)?);
     let text = match input::decode(&bytes) {
         Err(refusal) if refusal.code() == Code::TooLarge => {
@@ -195,10 +211,14 @@ fn read_key(path: &Path) -> Result<SecretKey> {
         (None, Ok(seed)) => Ok(SecretKey::from_bytes(seed)),
         (None, Err(_)) => SecretKey::from_der(&bytes),
     };
-    Ok(key.map_err(|refusal| refusal.within(input::name(path)))?)
+    let key = key.map_err(|refusal| refusal.within(input::name(path)))?;
+    Ok((
+        key,
+        text.map(|text| KeyLabel::in_pem(text)).unwrap_or_default(),
+    ))
 }
 
-fn read_document(path: &Path) -> Result<DidDocument> {
+pub(crate) fn read_document(path: &Path) -> Result<DidDocument> {
     input::read(path, Kind::Document, str::parse)
 }
 

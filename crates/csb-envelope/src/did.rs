@@ -29,6 +29,15 @@ impl Did {
         self.head().ends_with("origin")
     }
 
+    /// What the id of a spawned worker starts with. Its key's hash follows, in 32 hex digits.
+    pub const WORKER_PREFIX: &str = "worker-key-";
+
+    /// Whether this has the form of a spawned worker's name.
+    pub fn is_worker(&self) -> bool {
+        let hash = self.id().strip_prefix(Self::WORKER_PREFIX);
+        hash.is_some_and(|hash| hash.len() == 32) && !self.is_origin()
+    }
+
     /// The domain that this principal belongs to.
     pub fn domain(&self) -> Domain {
         Domain(self.domain_text().into())

@@ -14,7 +14,7 @@ mod scopes;
 
 pub use number::{check_digits_kept, number};
 pub(crate) use principal::spellings;
-pub use principal::{did, domain, principal};
+pub use principal::{did, domain, near_match, principal};
 pub use scopes::{scope, scopes};
 
 /// No name of a choice is longer, however it is typed.

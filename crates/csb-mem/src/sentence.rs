@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use csb_envelope::{DelegationKind, Did, Language, Level, Scopes};
+use csb_envelope::{DelegationKind, Did, InstructionId, Language, Level, Scopes};
 use percent_encoding::percent_decode_str;
 
 use crate::{Event, EventKind, Names};
@@ -48,6 +48,12 @@ impl<'a> Teller<'a> {
                 format!(
                     "{issuer}'s delegation to {holder}{scope} got a use back, and is active again"
                 )
+            }
+            EventKind::Granted if self.is("renewal") => {
+                format!("{issuer}'s delegation to {holder}{scope} was renewed")
+            }
+            EventKind::Expired if self.is("renewed") => {
+                format!("an earlier term of {issuer}'s delegation to {holder}{scope} ended")
             }
             EventKind::Granted => {
                 let level = event.level.map_or("any", Level::as_str);
@@ -122,6 +128,9 @@ impl<'a> Teller<'a> {
         if event.cross_domain {
             sentence.push_str(", across domains");
         }
+        if let Some(cause) = self.cause() {
+            sentence += &format!(", caused by {cause}");
+        }
         sentence + "."
     }
 
@@ -136,6 +145,12 @@ impl<'a> Teller<'a> {
         let sentence = match event.kind {
             EventKind::Granted if event.resumes() => {
                 format!("{issuer}{scope}给{holder}的委托退回了一次使用次数，恢复有效")
+            }
+            EventKind::Granted if self.is("renewal") => {
+                format!("{issuer}{scope}给{holder}的委托已续期")
+            }
+            EventKind::Expired if self.is("renewed") => {
+                format!("{issuer}{scope}给{holder}的委托的上一期已结束")
             }
             EventKind::Granted => {
                 let level = match event.level {
@@ -199,8 +214,12 @@ impl<'a> Teller<'a> {
             EventKind::ResultReceived => task("交办的任务返回了签名结果"),
             _ => return self.other(),
         };
+        let cause = self
+            .cause()
+            .map(|cause| format!("，起因是指令 {cause}"))
+            .unwrap_or_default();
         format!(
-            "{}{sentence}。",
+            "{}{sentence}{cause}。",
             if event.cross_domain {
                 "跨域委托："
             } else {
@@ -211,7 +230,7 @@ impl<'a> Teller<'a> {
 
     /// The node's own housekeeping, which is told by its names on the wire.
     fn other(&self) -> String {
-        let facts = ["what", "subject"]
+        let facts = ["what", "subject", "kid"]
             .into_iter()
             .filter_map(|name| self.event.text(name));
         let facts: Vec<_> = facts.map(|fact| printable(fact.into())).collect();
@@ -246,7 +265,20 @@ impl<'a> Teller<'a> {
     }
 
     fn issuer(&self) -> Cow<'a, str> {
-        self.name(self.event.delegations.last().map(|last| last.issuer()))
+        // A grant that has passed to an heir keeps its first issuer's name.
+        let named = self.event.delegations.last().map(|last| last.issuer());
+        self.name(named.and(self.event.chain.iter().nth_back(1)).or(named))
+    }
+
+    /// It is told with the instruction's verdict, and not again with each later step.
+    fn cause(&self) -> Option<InstructionId> {
+        use EventKind::{Admitted, Pending, Refused, Sent};
+        (self.event.caused_by())
+            .filter(|_| matches!(self.event.kind, Sent | Admitted | Pending | Refused))
+    }
+
+    fn is(&self, flag: &str) -> bool {
+        self.event.detail.get(flag).is_some_and(|it| *it == true)
     }
 
     /// The Origin, where that is not the issuer.

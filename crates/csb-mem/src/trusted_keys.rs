@@ -86,12 +86,22 @@ impl TrustedKeys {
         let (kind, issuer) = (KeyStatement::of(token)?, did("iss")?);
         let governs = |subject: &Did| issuer.is_origin() && subject.is_in(&issuer.domain());
         match kind {
-            KeyStatement::Endorsement => {
+            KeyStatement::Endorsement | KeyStatement::Addition => {
                 let document = members.required("document", json::object).ok()?;
                 let document = DidDocument::from_stored(document).ok()?;
                 let subject = document.did();
                 let signer = self.signer(&issuer, token)?;
-                (governs(subject) && !subject.is_origin() && !signer.revoked).then_some(())?;
+                // No Origin adds keys to one that the checker was given.
+                let is_given = || {
+                    self.0
+                        .get(subject)
+                        .is_some_and(|keys| keys.iter().any(|it| !it.endorsed))
+                };
+                let fits = match kind {
+                    KeyStatement::Addition => subject.is_origin() && !is_given(),
+                    _ => !subject.is_origin(),
+                };
+                (governs(subject) && fits && !signer.revoked).then_some(())?;
                 let known = self.0.get(subject).map_or(0, Vec::len);
                 *self = std::mem::take(self).with_document(&document);
                 let added = self.0.get_mut(subject).into_iter().flatten().skip(known);

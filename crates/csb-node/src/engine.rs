@@ -45,6 +45,7 @@ pub(crate) mod task_result;
 mod timers;
 pub(crate) mod upgrade;
 pub(crate) mod verdict;
+pub(crate) mod wallet;
 mod work;
 
 use csb_conflict::ConflictId;

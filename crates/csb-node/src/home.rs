@@ -3,6 +3,7 @@
 pub(crate) mod config_file;
 #[cfg(feature = "postgres")]
 pub(crate) mod database;
+pub(crate) mod key_file;
 mod unfinished;
 
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -98,8 +99,13 @@ impl Home {
         read_text(&self.0.join(name))
     }
 
-    pub(crate) fn save_key(&self, key: &SecretKey) -> Result<(), Error> {
-        write_new(&self.key_path(&key.public_key()), key.to_pem()?.as_bytes())
+    pub(crate) fn save_key(
+        &self,
+        key: &SecretKey,
+        label: &key_file::KeyLabel,
+    ) -> Result<(), Error> {
+        let file = Zeroizing::new([&label.to_string(), key.to_pem()?.as_str()].concat());
+        write_new(&self.key_path(&key.public_key()), file.as_bytes())
     }
 
     pub(crate) fn load_key(&self, public: &PublicKey) -> Result<Option<SecretKey>, Error> {

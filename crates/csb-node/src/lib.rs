@@ -36,16 +36,19 @@ pub use engine::verdict::{Admitted, Awaits, Status, Verdict};
 pub use error::Error;
 #[cfg(feature = "postgres")]
 pub use home::database::Database;
+pub use home::key_file::KeyLabel;
 pub use node::Node;
 pub use node::approvals::Approvals;
 pub use node::budgets::Budgets;
 pub use node::builder::Builder;
 pub use node::jobs::{Jobs, Started};
 pub use node::keys::Rotation;
+pub use node::origins::Origins;
 pub use node::restore::Restored;
 pub use node::sandbox::Sandbox;
 pub use node::statements::Statements;
 pub use node::view::View;
+pub use node::wallet::{Renewed, Wallet};
 
 /// A domain's registry (§5.1): [following](registry::Follower) one, and [being](registry::Registry) one.
 pub mod registry {
@@ -55,5 +58,5 @@ pub mod registry {
     pub use crate::node::follower::background::Syncing;
     pub use crate::node::follower::transport::Transport;
     pub use crate::node::follower::{FollowStatus, Follower, Synced};
-    pub use crate::node::registry::{Reading, Registry};
+    pub use crate::node::registry::{Reading, Registry, Stock};
 }

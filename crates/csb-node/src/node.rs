@@ -21,6 +21,7 @@ mod importing;
 pub(crate) mod jobs;
 pub(crate) mod keys;
 mod memory;
+pub(crate) mod origins;
 pub(crate) mod registry;
 mod reporting;
 mod requests;
@@ -28,11 +29,13 @@ pub(crate) mod restore;
 mod revoking;
 pub(crate) mod sandbox;
 mod settings;
+mod spawning;
 pub(crate) mod statements;
 mod steps;
 mod suspending;
 mod upkeep;
 pub(crate) mod view;
+pub(crate) mod wallet;
 
 use std::fmt;
 use std::path::Path;
@@ -73,7 +76,7 @@ pub struct Node(Arc<Shared>);
 struct Shared {
     did: Did,
     config: LiveConfig,
-    clock: Box<dyn Clock>,
+    clock: Arc<dyn Clock>,
     home: Option<Home>,
     signers: Signers,
     grant_cache: GrantCache,

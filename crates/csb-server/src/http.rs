@@ -19,3 +19,8 @@ pub(crate) fn limited() -> Builder {
         .max_buf_size(MAX_HEAD_BYTES);
     http
 }
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}

@@ -11,6 +11,7 @@ mod failure;
 mod guard;
 mod http;
 mod metrics;
+mod sending;
 mod server;
 mod tls;
 mod unread;
@@ -18,5 +19,6 @@ mod upstream;
 
 pub use api::Api;
 pub use guard::{Guard, Guarded, VERDICT_KEY};
+pub use sending::Reply;
 pub use server::Server;
 pub use upstream::Upstream;

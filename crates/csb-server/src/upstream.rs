@@ -17,7 +17,7 @@ use crate::tls;
 /// again. So a connection is dropped well before any server would close it for being idle.
 const IDLE_TIME: Duration = Duration::from_millis(200);
 
-/// An agent in another process, for a [`Server`](crate::Server) to stand in front of.
+/// An agent in another process, for a [`Server`](crate::Server) to stand in front of, or to [`post`](Self::post) to.
 ///
 /// It calls only the hosts that it is given, follows no redirect and uses no system proxy.
 #[derive(Clone)]
@@ -81,6 +81,12 @@ impl Upstream {
     pub fn pass_header(mut self, name: &str) -> Result<Self, Refusal> {
         self.passed_headers.push(header_name(name)?);
         Ok(self)
+    }
+
+    /// Whether its address is plain HTTP beyond loopback, which anyone on the way can read.
+    pub fn is_exposed(&self) -> bool {
+        self.endpoint.scheme_str() == Some("http")
+            && !self.endpoint.host().is_some_and(crate::http::is_loopback)
     }
 
     pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Lost> {

@@ -125,9 +125,13 @@ pub struct VerifiedRequest {
 
 impl VerifiedRequest {
     /// Checks that none of `revocations` has ended a grant of its chain.
-    pub fn check_unrevoked(&self, revocations: &Revocations) -> Result<(), Refusal> {
+    pub fn check_unrevoked(
+        &self,
+        revocations: &Revocations,
+        directory: &Directory,
+    ) -> Result<(), Refusal> {
         Link::each(self.authorized.links(), |_, so_far| {
-            revocations.check(so_far)
+            revocations.check(so_far, directory)
         })
     }
 

@@ -87,7 +87,7 @@ impl Authorized {
         let chain_ends = Link::standing(links, directory, revocations, now)?;
         let sender = key.owner();
         let grantor = links.first().map_or(sender, Link::issuer);
-        directory.check_caps(sender, grantor, (scopes, level))?;
+        key.check_caps(grantor, (scopes, level), directory)?;
         Ok(key_ends.min(chain_ends))
     }
 }

@@ -135,7 +135,6 @@ impl CapsBySetter {
 
 /// All the caps that hold for one principal.
 pub(crate) struct CapsInForce<'a> {
-    pub(crate) can_delegate: Option<bool>,
     combined: &'a Caps,
     by_setter: Option<&'a CapsBySetter>,
 }
@@ -143,7 +142,6 @@ pub(crate) struct CapsInForce<'a> {
 impl<'a> CapsInForce<'a> {
     pub(crate) fn new(combined: &'a Caps, by_setter: Option<&'a CapsBySetter>) -> Self {
         Self {
-            can_delegate: combined.can_delegate,
             combined,
             by_setter,
         }

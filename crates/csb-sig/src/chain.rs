@@ -1,7 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use csb_envelope::{Code, Did, Instruction, Level, Quoted, Refusal, Scopes, Timestamp};
+use csb_envelope::{
+    Code, DelegationRef, Did, Instruction, Level, Quoted, Refusal, Scopes, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::claims::{check_in_seconds, check_unexpired};
@@ -98,11 +100,8 @@ impl Chain {
 
     /// A child would end with the grant that it superseded.
     fn check_not_superseded(&self, terms: &Terms) -> Result<(), Refusal> {
-        let root = self.0.first().map(Grant::grantor);
-        let issuers = root.into_iter().chain(self.0.iter().map(Grant::holder));
-        let mut names = issuers.zip(self.0.iter().map(Grant::id));
         match terms.supersedes() {
-            Some(old) if names.any(|name| name == (old.issuer(), old.id())) => Err(Refusal::new(
+            Some(old) if self.names().contains(old) => Err(Refusal::new(
                 Code::BrokenChain,
                 format!("the new grant rests on {old}, so it cannot supersede it"),
                 "Have that grant's issuer supersede it.",
@@ -119,6 +118,24 @@ impl Chain {
     /// The grant that the holder holds, or `None` if the chain is empty.
     pub fn last(&self) -> Option<&Grant> {
         self.0.last()
+    }
+
+    /// The principals that it claims, Origin first and holder last. The empty chain has none.
+    ///
+    /// Issuers follow from the holders, so an alias in `iss` makes no difference.
+    pub fn principals(&self) -> Vec<Did> {
+        let root = self.0.first().map(Grant::grantor);
+        (root.into_iter().chain(self.0.iter().map(Grant::holder)))
+            .cloned()
+            .collect()
+    }
+
+    /// The names that its grants claim, root first.
+    pub fn names(&self) -> Vec<DelegationRef> {
+        let named = self.0.iter().zip(self.principals());
+        named
+            .map(|(grant, issuer)| grant.name_under(&issuer))
+            .collect()
     }
 
     /// Whether any grant asks for its memories to be private.

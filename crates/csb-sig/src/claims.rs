@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use csb_envelope::json::{Flat, Object, Raw};
+use csb_envelope::json::{Flat, Object, Raw, Value};
 use csb_envelope::{Audience, Code, Did, Level, Refusal, Scopes, Timestamp};
 
 use crate::secret_key::fill_random;
@@ -51,8 +51,7 @@ impl Claims {
                 "Give it a lifetime of at least one second.",
             ));
         }
-        let mut nonce = [0; 32];
-        fill_random(&mut nonce)?;
+
         let audience = match audience {
             [only] => only.to_string().into(),
             all => all.iter().map(Audience::to_string).collect(),
@@ -63,7 +62,7 @@ impl Claims {
             ("aud".into(), audience),
             ("iat".into(), now.as_secs().into()),
             ("exp".into(), expires_at.as_secs().into()),
-            ("nonce".into(), URL_SAFE_NO_PAD.encode(nonce).into()),
+            ("nonce".into(), new_nonce()?),
             (
                 "scope".into(),
                 scopes.iter().map(|scope| scope.as_str()).collect(),
@@ -149,6 +148,20 @@ pub(crate) fn check_unexpired(expires_at: Timestamp, now: Timestamp) -> Result<(
         ),
         "Ask its issuer for a new one.",
     ))
+}
+
+/// `time` as a claim that keeps its milliseconds.
+pub(crate) fn exact_seconds(time: Timestamp) -> Value {
+    match time.as_millis() % 1000 {
+        0 => time.as_secs().into(),
+        _ => (time.as_millis() as f64 / 1000.0).into(),
+    }
+}
+
+pub(crate) fn new_nonce() -> Result<Value, Refusal> {
+    let mut nonce = [0; 32];
+    fill_random(&mut nonce)?;
+    Ok(URL_SAFE_NO_PAD.encode(nonce).into())
 }
 
 pub(crate) fn seconds(duration: Duration) -> String {

@@ -1,16 +1,16 @@
+mod introductions;
+mod ranks;
+mod standing;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Domain, Level, Quoted, Refusal, Scopes, Timestamp, typed};
+use csb_envelope::{Code, Did, Domain, Quoted, Refusal, Timestamp, typed};
 
-use crate::caps::CapsInForce;
-use crate::claims::seconds;
 #[cfg(feature = "precompute")]
 use crate::hot_keys::HotKeys;
 use crate::token::Jws;
-use crate::{
-    DidDocument, KeyRecord, KeyRef, KeyState, KeyStatement, Policy, Principal, PublicKey, Token,
-};
+use crate::{DidDocument, KeyRecord, KeyRef, KeyStatement, Policy, Principal, PublicKey, Token};
 
 /// The principals whose keys an executor trusts, and its names for them.
 ///
@@ -20,6 +20,8 @@ use crate::{
 pub struct Directory {
     domain: Domain,
     policy: Policy,
+    /// The principal whose own keys are among these.
+    own: Option<Did>,
     /// By the text of their DIDs, so that a known `iss` needs no parsing.
     principals: BTreeMap<Arc<str>, Arc<Principal>>,
     aliases: BTreeMap<Arc<str>, Did>,
@@ -36,9 +38,23 @@ impl Directory {
             hot_keys: Arc::new(HotKeys::new(policy.precomputed_keys)),
             domain,
             policy,
+            own: None,
             principals: BTreeMap::new(),
             aliases: BTreeMap::new(),
         }
+    }
+
+    /// An empty directory for `own`, which will pin its own document here. That pin gives way to an
+    /// Origin's word on the same key, whatever the dates, so that `own` can send that word along.
+    pub fn of(own: &Did, policy: Policy) -> Self {
+        Self {
+            own: Some(own.clone()),
+            ..Self::new(own.domain(), policy)
+        }
+    }
+
+    pub(crate) fn is_own(&self, did: &Did) -> bool {
+        self.own.as_ref() == Some(did)
     }
 
     /// The executor's own domain.
@@ -85,6 +101,18 @@ impl Directory {
         let mut principal = self.principal(did)?.for_change();
         principal.pin(&[], now, &self.policy);
         principal.change_caps(|all| all.origins.clear());
+        principal.added_by = None;
+        self.restore(principal.clone());
+        Some(principal)
+    }
+
+    /// Stops trusting the keys of an Origin that its domain no longer introduces. Unlike
+    /// [`unpin`](Self::unpin), this lets a later introduction bring it back.
+    pub fn withdraw(&mut self, did: &Did, now: Timestamp) -> Option<Principal> {
+        let mut principal = self.principal(did)?.for_change();
+        principal.adopt(&[], now, &self.policy);
+        principal.overrule(now);
+        principal.is_withdrawn = true;
         self.restore(principal.clone());
         Some(principal)
     }
@@ -117,21 +145,6 @@ impl Directory {
     /// Every principal, in DID order.
     pub fn principals(&self) -> impl Iterator<Item = &Principal> {
         self.principals.values().map(Arc::as_ref)
-    }
-
-    /// What a sender [attaches](crate::Order::with_documents) so that an executor which has pinned
-    /// only the Origin learns the keys of `principals`: their [introductions](Principal::introductions),
-    /// up to [`KeyStatement::MAX_CARRIED`].
-    pub fn documents_for<'a>(
-        &self,
-        principals: impl IntoIterator<Item = &'a Did>,
-        now: Timestamp,
-    ) -> Vec<String> {
-        let known = principals.into_iter().filter_map(|did| self.principal(did));
-        let all = known.flat_map(|principal| principal.introductions(now));
-        all.take(KeyStatement::MAX_CARRIED)
-            .map(String::from)
-            .collect()
     }
 
     /// Makes `name`, such as `若兰 🌸`, an alias of `did`. A name belongs to one principal.
@@ -205,7 +218,7 @@ impl Directory {
         ))
     }
 
-    /// Checks a detached signature by the key `kid` of one of `domain`'s Origins, which must be live.
+    /// Checks a detached signature by the key `kid` of one of `domain`'s [owners](Self::is_owner), which must be live.
     ///
     /// This is for signed bytes that are not a token, such as a trust declaration.
     pub fn verify_origin(
@@ -233,6 +246,7 @@ impl Directory {
             };
             outcome = self.check_live(origin, record, now).and_then(|()| {
                 self.check_signature(&record.key, message, signature)?;
+                self.check_owner(&origin.did)?;
                 Ok(record.reference(&origin.did))
             });
             if outcome.is_ok() {
@@ -319,25 +333,6 @@ impl Directory {
         self.hot_keys.has_table(key)
     }
 
-    /// Checks that a key which verified earlier still counts, and says when it ends.
-    pub fn standing(&self, key: &KeyRef, now: Timestamp) -> Result<Timestamp, Refusal> {
-        let (principal, record) = self
-            .record(key)
-            .ok_or_else(|| unlisted(key.owner(), key.kid()))?;
-        self.check_live(principal, record, now)?;
-        Ok(record.ends_at())
-    }
-
-    /// Whether what `key` signed earlier is in doubt: it is revoked, or the operator has taken it
-    /// out along with all its successors. A key that has merely aged is not.
-    ///
-    /// Ask this of a statement that you keep, and that outlasts its key.
-    pub fn is_discredited(&self, key: &KeyRef) -> bool {
-        self.record(key).is_none_or(|(owner, record)| {
-            record.revoked_at.is_some() || !owner.descends_to_listed(record)
-        })
-    }
-
     /// A copy in which the keys of `owner` are not revoked, but for those whose revocation `had_come`.
     /// That gets the revoking statement, or `None` if a document marked the key.
     ///
@@ -353,20 +348,6 @@ impl Directory {
             earlier.restore(principal);
         }
         earlier
-    }
-
-    pub(crate) fn caps(&self, did: &Did) -> Result<CapsInForce<'_>, Refusal> {
-        Ok(self.known(did)?.caps_in_force())
-    }
-
-    /// Checks that the caps of `sender` let it ask for `scopes` at `level`, on the authority of `grantor`.
-    pub fn check_caps(
-        &self,
-        sender: &Did,
-        grantor: &Did,
-        (scopes, level): (&Scopes, Level),
-    ) -> Result<(), Refusal> {
-        self.caps(sender)?.check(sender, grantor, scopes, level)
     }
 
     fn record(&self, key: &KeyRef) -> Option<(&Principal, &KeyRecord)> {
@@ -385,81 +366,6 @@ impl Directory {
                 "Pin its document, or import one that its Origin has endorsed.",
             )
         })
-    }
-
-    /// Checks that the key would be live but for its revocation.
-    pub(crate) fn check_live_but_revoked(
-        &self,
-        key: &KeyRef,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        let (principal, record) = self
-            .record(key)
-            .ok_or_else(|| unlisted(key.owner(), key.kid()))?;
-        let unrevoked = KeyRecord {
-            revoked_at: None,
-            ..record.clone()
-        };
-        self.check_live(principal, &unrevoked, now)
-    }
-
-    fn check_live(
-        &self,
-        principal: &Principal,
-        record: &KeyRecord,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        let key = || record.reference(&principal.did);
-        match record.state(now, &self.policy) {
-            KeyState::Active | KeyState::Grace | KeyState::Overlap => {}
-            KeyState::Withdrawn => {
-                return Err(Refusal::new(
-                    Code::UnknownKey,
-                    format!(
-                        "{} was unpinned here, or left out of a later document",
-                        key()
-                    ),
-                    "Sign with its current key, or have a document that lists this one pinned or endorsed.",
-                ));
-            }
-            KeyState::Revoked => {
-                return Err(Refusal::new(
-                    Code::KeyRevoked,
-                    format!("{} is revoked", key()),
-                    "Sign with a new key, and reissue the grants that this one signed.",
-                ));
-            }
-            KeyState::Expired => {
-                return Err(Refusal::new(
-                    Code::KeyExpired,
-                    format!(
-                        "{} ended {} ago",
-                        key(),
-                        seconds(now.since(record.ends_at()))
-                    ),
-                    "Rotate to a new key, and reissue the grants that this one signed.",
-                ));
-            }
-        }
-        // A document is only as good as the Origin key that vouched for it. That key may age, but
-        // a revoked one may have been stolen, and one that the operator took out vouches for nobody.
-        let Some(endorser) = principal
-            .endorsement
-            .as_ref()
-            .map(|endorsement| &endorsement.by)
-        else {
-            return Ok(());
-        };
-        let (code, fault) = match self.record(endorser) {
-            Some((_, record)) if record.revoked_at.is_some() => (Code::KeyRevoked, "is revoked"),
-            Some((origin, record)) if origin.descends_to_listed(record) => return Ok(()),
-            _ => (Code::UnknownKey, "is no longer pinned"),
-        };
-        Err(Refusal::new(
-            code,
-            format!("{endorser}, which endorsed {}, {fault}", principal.did),
-            "Have a trusted Origin endorse the document again.",
-        ))
     }
 }
 

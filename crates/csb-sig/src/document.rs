@@ -142,6 +142,15 @@ impl DidDocument {
         Ok(Self { did, methods, caps })
     }
 
+    /// Has each of its keys end at `time`, if not before.
+    #[must_use]
+    pub fn ending_at(mut self, time: Timestamp) -> Self {
+        for method in &mut self.methods {
+            method.expires_at = Some(method.expires_at.map_or(time, |own| own.min(time)));
+        }
+        self
+    }
+
     /// Replaces the `delegation` block.
     #[must_use]
     pub fn with_caps(mut self, caps: Caps) -> Self {

@@ -1,25 +1,29 @@
+mod extensions;
+
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use csb_envelope::json::{Flat, Raw};
+use csb_envelope::json::{Flat, Object, Raw};
 use csb_envelope::{
-    Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
+    Audience, Code, DelegationKind, DelegationRef, Did, Digest, Domain, Level, Quoted, Refusal,
+    Scopes, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
+use self::extensions::Extensions;
 use crate::claims::{Claims, seconds};
+use crate::mandate::terms_of;
 use crate::token::{Jws, check_kind};
-use crate::{Constraints, Revocation, Token};
+use crate::{Constraints, Directory, Mandate, PublicKey, Revocation, Token};
 
 /// A reusable token by which one principal gives authority to another.
 ///
 /// Reading a grant checks only its shape. It says what it claims until a
 /// [`Chain`](crate::Chain) that holds it has been verified. Cloning is cheap.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Grant(pub(crate) Arc<Inner>);
 
-#[derive(PartialEq, Eq)]
 pub(crate) struct Inner {
     pub(crate) jws: Jws,
     pub(crate) claims: Claims,
@@ -37,11 +41,28 @@ pub(crate) struct Inner {
     constraints: Constraints,
     /// A fault here is refused when the grant is verified, so that any stored grant still reads.
     pub(crate) supersedes: Option<Box<Result<Token, Refusal>>>,
+    /// The same goes for these.
+    extensions: Option<Box<Result<Extensions, Refusal>>>,
+    terms: OnceLock<Result<Digest, Refusal>>,
 }
 
 impl Grant {
+    pub(crate) const KIND: &str = "grant";
+    /// A kind of its own, so that an executor which would count it afresh refuses it.
+    pub(crate) const INHERITED: &str = "inherited_grant";
+
+    /// Whether `token` claims to be a grant.
+    pub fn is_kind_of(token: &Token) -> bool {
+        matches!(token.kind(), Some(Self::KIND | Self::INHERITED))
+    }
+
     fn read(jws: Jws, members: &Flat<'_>) -> Result<Self, Refusal> {
-        check_kind(members, Some("grant"))?;
+        let is_inherited = match check_kind(members, Some(Self::KIND)) {
+            Ok(()) => false,
+            Err(other) => {
+                check_kind(members, Some(Self::INHERITED)).map_or(Err(other), |()| Ok(true))?
+            }
+        };
         let claims = Claims::read(members)?;
         let audience = claims
             .audience
@@ -83,6 +104,8 @@ impl Grant {
             supersedes: (members.optional("supersedes", |claim| Ok(read_supersedes(claim)))?)
                 .flatten()
                 .map(Box::new),
+            extensions: Extensions::read(members, is_inherited).map(Box::new),
+            terms: OnceLock::new(),
             claims,
             jws,
         })))
@@ -108,9 +131,98 @@ impl Grant {
         &self.0.claims.issuer
     }
 
-    /// The name of the key that signed it.
+    /// The name of the issuer's key behind it: the one that signed it, or its renewer's mandate.
     pub fn kid(&self) -> &str {
-        &self.0.jws.kid
+        (self.used_mandate()).map_or(&self.0.jws.kid, |mandate| mandate.token().kid())
+    }
+
+    /// The name by which it is revoked and counted, if `issuer` gave it. That stays the same through
+    /// renewals, and when it passes to an heir.
+    pub fn name_under(&self, issuer: &Did) -> DelegationRef {
+        DelegationRef::new(self.first_issuer().unwrap_or(issuer).clone(), self.id())
+    }
+
+    /// The Origin that first issued it, if it has passed to an heir.
+    pub fn first_issuer(&self) -> Option<&Did> {
+        self.extensions()?.first_issuer.as_ref()
+    }
+
+    /// The key that it binds, if its holder is a [worker](crate::Terms::for_worker).
+    pub fn worker_key(&self) -> Option<&PublicKey> {
+        self.extensions()?.worker_key.as_ref()
+    }
+
+    /// Who may renew it, and until when.
+    pub fn mandate(&self) -> Option<&Mandate> {
+        self.extensions()?.mandate.as_ref()
+    }
+
+    /// The renewer that signed it, if its issuer did not.
+    pub fn renewed_by(&self) -> Option<&Did> {
+        self.extensions()?.renewed_by.as_ref()
+    }
+
+    pub(crate) fn used_mandate(&self) -> Option<&Mandate> {
+        self.renewed_by().and(self.mandate())
+    }
+
+    /// When its issuer last vouched for it: its own date, or that of its renewer's mandate.
+    pub fn vouched_at(&self) -> Timestamp {
+        (self.used_mandate()).map_or(self.issued_at(), Mandate::issued_at)
+    }
+
+    /// All its claims, as they were signed. Each call reads them anew.
+    pub fn claims(&self) -> Result<Object, Refusal> {
+        Ok(self.as_str().parse::<Token>()?.claims().clone())
+    }
+
+    /// The hash of its terms, which a [`Mandate`] names.
+    pub(crate) fn terms(&self) -> Result<Digest, Refusal> {
+        self.0
+            .terms
+            .get_or_init(|| terms_of(&self.claims()?))
+            .clone()
+    }
+
+    /// Whether it gives the same holder the same authority as `other`, as a renewal does.
+    pub fn has_terms_of(&self, other: &Self) -> bool {
+        let terms = |it| {
+            let it: &Inner = it;
+            let reach = (
+                &it.claims.scopes,
+                it.claims.level,
+                &it.audience,
+                &it.constraints,
+            );
+            (
+                &it.id,
+                &it.holder,
+                reach,
+                it.can_delegate,
+                it.max_uses,
+                it.private,
+            )
+        };
+        terms(&self.0) == terms(&other.0)
+    }
+
+    /// The Origins beside its `grantor` that may revoke it: its first issuer, and the grantor's
+    /// [overseers](Directory::overseers).
+    pub fn origins_over<'a>(&'a self, directory: &'a Directory) -> impl Iterator<Item = &'a Did> {
+        self.first_issuer()
+            .into_iter()
+            .chain(directory.overseers(self.grantor()))
+    }
+
+    fn extensions(&self) -> Option<&Extensions> {
+        self.0.extensions.as_deref()?.as_ref().ok()
+    }
+
+    pub(crate) fn check_extensions(&self, issuer: &Did) -> Result<(), Refusal> {
+        match self.0.extensions.as_deref() {
+            Some(read) => read.as_ref().map_err(Refusal::clone)?.check(self, issuer),
+            None => Ok(()),
+        }
     }
 
     /// Who holds it.
@@ -163,9 +275,9 @@ impl Grant {
         self.0.parent
     }
 
-    /// Whether its holder may pass it on. A grant with limited uses never may.
+    /// Whether its holder may pass it on. A worker never may, nor the holder of limited uses.
     pub fn can_delegate(&self) -> bool {
-        self.0.can_delegate && self.0.max_uses.is_none()
+        self.0.can_delegate && self.0.max_uses.is_none() && self.worker_key().is_none()
     }
 
     /// How many instructions it admits, if that is limited.
@@ -301,6 +413,14 @@ pub(crate) fn broken(fault: String) -> Refusal {
         "Issue each grant from a parent that may be passed on, no wider than that parent, and send them root first.",
     )
 }
+
+impl PartialEq for Grant {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.digest == other.0.digest
+    }
+}
+
+impl Eq for Grant {}
 
 impl FromStr for Grant {
     type Err = Refusal;

@@ -2,7 +2,7 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Did, Refusal};
+use csb_envelope::{Code, Did, Domain, Refusal};
 
 use crate::{DidDocument, PublicKey};
 
@@ -22,6 +22,11 @@ impl Identity {
             kid: signer.public_key().kid(1),
             signer: Arc::new(signer),
         }
+    }
+
+    /// The [worker](crate::Terms::for_worker) that `signer` is, under a grant whose issuer is in `domain`.
+    pub fn worker(domain: &Domain, signer: impl Signer + 'static) -> Result<Self, Refusal> {
+        Ok(Self::new(signer.public_key().worker_in(domain)?, signer))
     }
 
     /// Names the key as the principal's document does, where that is not the default.

@@ -8,7 +8,7 @@ use csb_envelope::{
 
 use crate::claims::{Claims, check_in_seconds};
 use crate::token::{Jws, check_density, check_kind};
-use crate::{Chain, Directory, Grant, GrantCache, KeyRef, Token};
+use crate::{Chain, Directory, Grant, GrantCache, KeyRef, Link, Token};
 
 /// The token that a holder signs for each send, with the grants and content that came with it.
 ///
@@ -21,6 +21,7 @@ pub struct Invocation {
     pub(crate) delegation_id: Option<Box<str>>,
     delegation_issuer: Option<Box<str>>,
     jti: Box<str>,
+    caused_by: Option<InstructionId>,
     msg_hash: Option<Digest>,
     instruction: Option<Instruction>,
     chain: Chain,
@@ -127,6 +128,7 @@ impl Invocation {
             },
             delegation_issuer: (members.optional("delegation_iss", Raw::name)?).map(Into::into),
             jti: members.required("jti", Raw::name)?.into(),
+            caused_by: members.optional("caused_by", Raw::parsed)?,
             msg_hash,
             instruction: members.optional("instruction", Instruction::from_raw)?,
             alteration: alteration
@@ -162,13 +164,27 @@ impl Invocation {
         })
     }
 
-    /// The key and signature steps.
+    /// The key and signature steps. For a worker, they include those of its grants.
     pub fn authenticate(
         self: &Arc<Self>,
         directory: &Directory,
         now: Timestamp,
     ) -> Result<SignedInvocation, Refusal> {
-        let key = directory.authenticate(&self.claims.issuer, &self.jws, now);
+        let worker =
+            (self.chain.last()).filter(|last| *last.holder().as_str() == *self.claims.issuer);
+        let key = match worker.and_then(|last| Some((last.holder(), last.worker_key()?))) {
+            Some((worker, key)) => {
+                // Anyone can write a `cnf`, so a worker is a stranger until its grants have verified.
+                let mut parent = None;
+                self.chain.each(|grant| {
+                    Link::verify(grant, directory, now)?.check_follows(parent.replace(grant))
+                })?;
+                self.jws
+                    .check_signature(key)
+                    .map(|()| KeyRef::bound(worker, key))
+            }
+            None => directory.authenticate(&self.claims.issuer, &self.jws, now),
+        };
         Ok(SignedInvocation {
             key: key.map_err(|refusal| refusal.within("invocation"))?,
             invocation: self.clone(),
@@ -235,6 +251,11 @@ impl Invocation {
         &self.jti
     }
 
+    /// The instruction that its sender says it was carrying out. That gives no authority.
+    pub fn caused_by(&self) -> Option<InstructionId> {
+        self.caused_by
+    }
+
     /// The nonce, which is new for each send.
     pub fn nonce(&self) -> &str {
         &self.claims.nonce
@@ -282,6 +303,15 @@ impl SignedInvocation {
     /// Who signed it.
     pub fn sender(&self) -> &Did {
         self.key.owner()
+    }
+
+    /// Whose quotas it counts against: the sender's or, for a worker, those of its parent.
+    pub fn account(&self) -> &Did {
+        match self.invocation.chain.grants() {
+            [.., parent, _] if self.key.is_bound() => parent.holder(),
+            [only] if self.key.is_bound() => only.grantor(),
+            _ => self.sender(),
+        }
     }
 
     /// The audience, time and message hash steps.
@@ -335,6 +365,11 @@ impl VerifiedInvocation {
     /// Who signed it.
     pub fn sender(&self) -> &Did {
         self.signed.sender()
+    }
+
+    /// Whose quotas and nonces it counts against: see [`SignedInvocation::account`].
+    pub fn account(&self) -> &Did {
+        self.signed.account()
     }
 
     /// The executor that it was verified for.

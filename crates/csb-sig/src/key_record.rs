@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use csb_envelope::{Did, Digest, Quoted, Timestamp};
+use csb_envelope::{Did, Digest, Level, Quoted, Refusal, Scopes, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Policy, PublicKey};
+use crate::{Directory, Policy, PublicKey};
 
 /// One key of a [`Principal`](crate::Principal), and its place in the lifecycle of §6.4.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct KeyRecord {
     /// Whether the operator took it out. Only the operator lists it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) removed: bool,
+    /// When it ends because its owner has handed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retires_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +57,7 @@ impl KeyRecord {
             spared: None,
             revoked_by_origin: false,
             removed: false,
+            retires_at: None,
         }
     }
 
@@ -72,10 +76,10 @@ impl KeyRecord {
         self.since
     }
 
-    /// When it stops working, by age or by rotation.
+    /// When it stops working, by age, rotation or handover.
     pub fn ends_at(&self) -> Timestamp {
         let rotated = self.rotation.as_ref().map(|rotation| rotation.ends_at);
-        rotated.unwrap_or(Timestamp::MAX).min(self.expires_at)
+        (rotated.into_iter().chain(self.retires_at)).fold(self.expires_at, Timestamp::min)
     }
 
     /// Whether a revocation that this key signs of itself also ends its successors.
@@ -104,7 +108,7 @@ impl KeyRecord {
             KeyState::Withdrawn
         } else if now >= self.ends_at() {
             KeyState::Expired
-        } else if self.rotation.is_some() {
+        } else if self.rotation.is_some() || self.retires_at.is_some() {
             KeyState::Overlap
         } else if now + policy.key_grace >= self.ends_at() {
             KeyState::Grace
@@ -119,6 +123,7 @@ impl KeyRecord {
             owner: owner.clone(),
             kid: self.kid.clone(),
             thumbprint: self.thumbprint,
+            is_bound: false,
         }
     }
 }
@@ -132,9 +137,9 @@ pub enum KeyState {
     Active,
     /// In use, and due to be rotated.
     Grace,
-    /// Rotated out, and still accepted until the overlap ends.
+    /// Rotated out or handed over, and still accepted until the overlap ends.
     Overlap,
-    /// Ended by age or rotation.
+    /// Ended by age, rotation or handover.
     Expired,
     /// No longer in the principal's document.
     Withdrawn,
@@ -155,9 +160,39 @@ pub struct KeyRef {
     owner: Did,
     kid: Arc<str>,
     thumbprint: Digest,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_bound: bool,
 }
 
 impl KeyRef {
+    /// The `key` that a grant binds to `worker`.
+    pub(crate) fn bound(worker: &Did, key: &PublicKey) -> Self {
+        Self {
+            owner: worker.clone(),
+            kid: key.kid(1).into(),
+            thumbprint: key.thumbprint(),
+            is_bound: true,
+        }
+    }
+
+    /// Whether it is a worker's, which only its grant vouches for.
+    pub fn is_bound(&self) -> bool {
+        self.is_bound
+    }
+
+    /// Checks the caps of a sender that signs with it. A worker has none but those that its grant met.
+    pub(crate) fn check_caps(
+        &self,
+        grantor: &Did,
+        reach: (&Scopes, Level),
+        directory: &Directory,
+    ) -> Result<(), Refusal> {
+        match self.is_bound {
+            true => Ok(()),
+            false => directory.check_caps(&self.owner, grantor, reach),
+        }
+    }
+
     /// Whose key it is.
     pub fn owner(&self) -> &Did {
         &self.owner

@@ -1,17 +1,15 @@
 use csb_envelope::json::{self, Members};
 use csb_envelope::{Authority, Code, Did, Envelope, Quoted, Refusal, Timestamp};
 
-use crate::claims::Dated;
-use crate::directory::check_not_removed;
 use crate::document::Method;
 use crate::key_record::Rotation;
-use crate::principal::Endorsement;
 use crate::{
-    DidDocument, Directory, EarlyStatements, Identity, KeyRecord, Principal, PublicKey, Statement,
-    Token, key_revocation,
+    DidDocument, Directory, Handover, Identity, KeyRecord, Principal, PublicKey, Statement, Token,
+    endorsement, key_revocation,
 };
 
-const ENDORSEMENT: &str = "endorsed_document";
+pub(crate) const ENDORSEMENT: &str = "endorsed_document";
+pub(crate) const ADDITION: &str = "added_origin";
 const ANNOUNCEMENT: &str = "key_announcement";
 const PROOF: &str = "key_proof";
 pub(crate) const REVOCATION: &str = "key_revocation";
@@ -26,6 +24,10 @@ pub enum KeyStatement {
     Announcement,
     /// A key's owner, or an Origin of its domain, ends it and its successors at once and for good.
     Revocation,
+    /// An Origin adds another to its domain, below itself.
+    Addition,
+    /// An Origin gives its place to another: see [`Handover`].
+    Handover,
 }
 
 impl KeyStatement {
@@ -61,6 +63,8 @@ impl KeyStatement {
             ENDORSEMENT => Some(Self::Endorsement),
             ANNOUNCEMENT => Some(Self::Announcement),
             REVOCATION => Some(Self::Revocation),
+            ADDITION => Some(Self::Addition),
+            Handover::KIND => Some(Self::Handover),
             _ => None,
         }
     }
@@ -71,13 +75,16 @@ impl KeyStatement {
         document: &DidDocument,
         now: Timestamp,
     ) -> Result<Token, Refusal> {
-        check_endorser(origin.did(), document.did())?;
-        document.caps().check_spelling()?;
-        let claims = [
-            ("sub", document.did().as_str().into()),
-            ("document", document.to_json().into()),
-        ];
-        Statement::sign(origin, ENDORSEMENT, claims, now)
+        endorsement::sign(origin, ENDORSEMENT, document, now)
+    }
+
+    /// Signs the `document` of another Origin, which `origin` thereby adds below itself.
+    pub fn add_origin(
+        origin: &Identity,
+        document: &DidDocument,
+        now: Timestamp,
+    ) -> Result<Token, Refusal> {
+        endorsement::sign(origin, ADDITION, document, now)
     }
 
     /// Announces that `new` takes over from `old`.
@@ -128,13 +135,15 @@ impl KeyStatement {
         now: Timestamp,
     ) -> Result<Option<Principal>, Refusal> {
         let changed = match Self::of(token) {
-            Some(Self::Endorsement) => endorsed(token, directory, now)?,
+            Some(Self::Endorsement) => endorsement::evaluate(token, ENDORSEMENT, directory, now)?,
+            Some(Self::Addition) => endorsement::evaluate(token, ADDITION, directory, now)?,
+            Some(Self::Handover) => Handover::evaluate(token, directory, now)?,
             Some(Self::Announcement) => rotated(token, directory, now)?,
             // A known key can always be revoked, so this one applies the quota itself.
             Some(Self::Revocation) => return key_revocation::evaluate(token, directory, now),
             None => {
                 return Err(Refusal::malformed(
-                    "the token is not an endorsed document, key announcement or key revocation",
+                    "the token is not a statement about keys",
                     "Use each kind of token only in its own place.",
                 ));
             }
@@ -144,62 +153,6 @@ impl KeyStatement {
             .try_for_each(|principal| check_quota(principal, directory))?;
         Ok(changed)
     }
-}
-
-fn endorsed(
-    token: &Token,
-    directory: &Directory,
-    now: Timestamp,
-) -> Result<Option<Principal>, Refusal> {
-    let members = Members::of(token.claims());
-    let subject: Did = members.required("sub", json::parsed)?;
-    let dated = token.read_claims(Dated::read)?.issued_at;
-    let is_stale = |known: &Principal| {
-        dated < known.as_of || (dated == known.as_of && known.endorsement.is_some())
-    };
-    let newer = directory
-        .principal(&subject)
-        .filter(|known| is_stale(known));
-    // An Origin's caps hold even where a pin, or another Origin's document, is newer. So do they
-    // where its own last word has a date that only a wrong clock could give.
-    let sets_caps = |known: &Principal| {
-        let issuer = members.required("iss", |name| directory.resolve_issuer(json::name(name)?));
-        let document = members.find("document");
-        let is_later = |last| last < Some(dated) || last > Some(now + EarlyStatements::NEAR);
-        document.is_some_and(|document| document.get("delegation").is_some())
-            && issuer.is_ok_and(|issuer| is_later(known.caps_dated(&issuer)))
-            && !known.is_unpinned()
-    };
-    if newer.is_some_and(|known| !sets_caps(known)) {
-        return Ok(None);
-    }
-
-    let statement = Statement::verify(token, ENDORSEMENT, directory, now)?;
-    let document = members.required("document", |value| {
-        DidDocument::from_signed(json::object(value)?)
-    })?;
-    if *document.did() != subject {
-        return Err(Refusal::malformed(
-            format!(
-                "`sub` is {subject}, but the document is that of {}",
-                document.did()
-            ),
-            "Set `sub` to the document's `id`.",
-        ));
-    }
-    check_endorser(statement.issuer(), &subject)?;
-    let mut principal = directory.principal_or_unknown(&subject);
-    principal.set_origins_caps(statement.issuer(), dated, document.caps());
-    if let Some(known) = newer {
-        return Ok((principal != *known).then_some(principal));
-    }
-    check_not_removed(&principal, &document)?;
-    principal.adopt_endorsed(&document, dated, directory.policy());
-    principal.endorsement = Some(Endorsement {
-        token: token.to_string(),
-        by: statement.key().clone(),
-    });
-    Ok(Some(principal))
 }
 
 fn rotated(
@@ -300,17 +253,6 @@ fn rotated(
         principal.list(&method, statement.issued_at(), directory.policy());
     }
     Ok(Some(principal))
-}
-
-fn check_endorser(endorser: &Did, subject: &Did) -> Result<(), Refusal> {
-    if endorser.is_origin() && !subject.is_origin() && subject.is_in(&endorser.domain()) {
-        return Ok(());
-    }
-    Err(Refusal::new(
-        Code::UntrustedRoot,
-        format!("{endorser} cannot endorse {subject}"),
-        "Only an Origin endorses, and only the agents of its own domain. Pin an Origin's document.",
-    ))
 }
 
 pub(crate) fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {

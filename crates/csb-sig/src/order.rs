@@ -26,6 +26,7 @@ pub struct Order {
     instruction: Option<Instruction>,
     lifetime: Option<Duration>,
     jti: Option<String>,
+    caused_by: Option<InstructionId>,
     task_id: Option<String>,
     context_id: Option<String>,
     carrier: Carrier,
@@ -44,6 +45,7 @@ impl Order {
             instruction: None,
             lifetime: None,
             jti: None,
+            caused_by: None,
             task_id: None,
             context_id: None,
             carrier: Carrier::default(),
@@ -83,6 +85,14 @@ impl Order {
     #[must_use]
     pub fn with_jti(mut self, jti: impl Into<String>) -> Self {
         self.jti = Some(jti.into());
+        self
+    }
+
+    /// Says which instruction the sender is carrying out. Verdicts, timelines and evidence show it,
+    /// and it gives no authority.
+    #[must_use]
+    pub fn caused_by(mut self, instruction: InstructionId) -> Self {
+        self.caused_by = Some(instruction);
         self
     }
 
@@ -193,7 +203,8 @@ impl Order {
             (&self.scopes, self.level),
             (now, now + lifetime),
         )?;
-        let own: [(&str, Option<Value>); 8] = [
+        let own: [(&str, Option<Value>); 9] = [
+            ("caused_by", self.caused_by.map(|id| id.to_string().into())),
             ("csb_use", Some("invocation".into())),
             ("jti", Some(jti.as_str().into())),
             (

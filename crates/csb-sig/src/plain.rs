@@ -67,9 +67,7 @@ impl PlainToken {
         }
         claims.check_fresh(now, directory.policy().clock_tolerance)?;
         replay.consume(&issuer, &claims.nonce, claims.dated.issued_at, now)?;
-        directory
-            .caps(&issuer)?
-            .check(&issuer, &issuer, &claims.scopes, claims.level)?;
+        directory.check_caps(&issuer, &issuer, (&claims.scopes, claims.level))?;
         Ok(Self { issuer, claims })
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::caps::{CapsBySetter, CapsInForce};
 use crate::document::Method;
-use crate::{Caps, DidDocument, KeyRecord, KeyRef, Policy, PublicKey};
+use crate::{Caps, DidDocument, Handover, KeyRecord, KeyRef, Policy, PublicKey};
 
 /// All that a [`Directory`](crate::Directory) knows of one principal.
 ///
@@ -24,6 +24,14 @@ pub struct Principal {
     pub(crate) as_of: Timestamp,
     pub(crate) endorsement: Option<Endorsement>,
     pub(crate) keys: Vec<KeyRecord>,
+    /// The Origin that added this one. A later pin leaves it below that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) added_by: Option<Did>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) handover: Option<Handover>,
+    /// Whether it lists no key because its domain's introduction left it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_withdrawn: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +49,9 @@ impl Principal {
             as_of: Timestamp::default(),
             endorsement: None,
             keys: Vec::new(),
+            added_by: None,
+            handover: None,
+            is_withdrawn: false,
         }
     }
 
@@ -125,6 +136,7 @@ impl Principal {
     /// Whether the operator has unpinned it, and has not pinned it since.
     pub fn is_unpinned(&self) -> bool {
         self.endorsement.is_none()
+            && !self.is_withdrawn
             && self.as_of > Timestamp::default()
             && self.keys.iter().all(|record| !record.listed)
     }
@@ -144,6 +156,16 @@ impl Principal {
         self.endorsement
             .as_ref()
             .map(|endorsement| endorsement.by.owner())
+    }
+
+    /// The key that signed its document, or `None` if the operator pinned it.
+    pub fn endorsing_key(&self) -> Option<&KeyRef> {
+        self.endorsement.as_ref().map(|endorsement| &endorsement.by)
+    }
+
+    /// Its word that another Origin takes its place, if it has given that.
+    pub fn handover(&self) -> Option<&Handover> {
+        self.handover.as_ref()
     }
 
     /// Every key that it has had, oldest first.
@@ -179,7 +201,13 @@ impl Principal {
             .endorsement
             .iter()
             .map(|endorsement| endorsement.token.as_str());
-        let current = self.keys.iter().filter(move |old| now < old.expires_at);
+        // A rotation that has fallen with its old key may be a thief's.
+        let has_fallen = |old| {
+            let mut line = [old].into_iter().chain(self.successors(old));
+            line.all(|key| key.revoked_at.is_some())
+        };
+        let current =
+            (self.keys.iter()).filter(move |old| now < old.expires_at && !has_fallen(old));
         endorsement
             .chain(current.filter_map(|old| Some(old.rotation.as_ref()?.announcement.as_str())))
     }
@@ -230,6 +258,15 @@ impl Principal {
             .any(|key| self.records(key).any(|record| record.listed))
     }
 
+    /// Whether the Origins that `record`'s key added or handed over to fall with it.
+    ///
+    /// They do if it was revoked within its own life, or by another Origin. An older key that revokes
+    /// itself topples nobody, or whoever found it could bring down the domain.
+    pub(crate) fn has_forfeited(&self, record: &KeyRecord) -> bool {
+        let is_judged = || self.keys.iter().any(|key| key.revoked_by_origin);
+        (record.revoked_at).is_some_and(|at| at < record.expires_at || is_judged())
+    }
+
     /// Whether the operator has taken `key` out.
     pub(crate) fn has_removed(&self, key: &PublicKey) -> bool {
         self.keys.iter().any(|any| any.key == *key && any.removed)
@@ -256,6 +293,11 @@ impl Principal {
 
     /// Lists `methods`, dated `as_of`, and no other keys.
     pub(crate) fn adopt(&mut self, methods: &[Method], as_of: Timestamp, policy: &Policy) {
+        // An Origin that has handed over starts afresh with a key that it never had.
+        if (methods.iter()).any(|method| self.keys.iter().all(|known| known.key != method.key)) {
+            self.handover = None;
+        }
+        self.is_withdrawn = false;
         self.keys
             .iter_mut()
             .for_each(|record| record.listed = false);
@@ -326,6 +368,9 @@ impl Principal {
             record.listed |= *record.kid == *method.kid && !record.removed;
             record.expires_at = record.expires_at.min(expires_at);
             record.revoked_at = record.revoked_at.or(method.revoked_at);
+            record.retires_at = record
+                .retires_at
+                .or(self.handover.as_ref().map(|it| it.until));
             record.spared = record.spared.filter(|_| method.revoked_at.is_none());
         }
     }

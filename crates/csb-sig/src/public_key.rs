@@ -4,7 +4,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use csb_envelope::json::{self, Members, Object};
-use csb_envelope::{Code, Digest, Refusal};
+use csb_envelope::{Code, Did, Digest, Domain, Refusal};
 use ed25519_dalek::pkcs8::DecodePublicKey;
 use ed25519_dalek::{Signature, VerifyingKey};
 use serde::{Deserialize, Serialize};
@@ -90,6 +90,19 @@ impl PublicKey {
     pub fn kid(&self, sequence: usize) -> String {
         let [a, b, c, d, ..] = *self.thumbprint().as_bytes();
         format!("{}_{sequence:03}", hex::encode([a, b, c, d]))
+    }
+
+    /// The name of the worker that has this key in `domain`. It is made from the key, so no grant
+    /// can bind a key to a principal that anyone knows.
+    pub fn worker_in(&self, domain: &Domain) -> Result<Did, Refusal> {
+        let hash = self.thumbprint();
+        let half = hash.as_bytes().first_chunk::<16>().map(hex::encode);
+        format!(
+            "{domain}:agent:{}{}",
+            Did::WORKER_PREFIX,
+            half.unwrap_or_default()
+        )
+        .parse()
     }
 
     /// Checks a signature strictly: a malleable or small-order one is refused.

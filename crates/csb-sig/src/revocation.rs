@@ -3,12 +3,12 @@ use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, Timestamp};
 use csb_table::{Single, Table, Tables};
 use serde::{Deserialize, Serialize};
 
-use crate::{Directory, Identity, Link, Principal, Statement, Token};
+use crate::{Chain, Directory, Identity, Link, Principal, Statement, Token};
 
 /// One principal's word that a delegation has ended.
 ///
 /// It counts if that principal issued the grant, holds it, or issued a grant further up the
-/// chain. That is decided when a chain is checked, so a revocation may arrive before its grant.
+/// chain, or is an Origin that [oversees](Directory::overseers) the chain's own. That is decided when a chain is checked, so a revocation may arrive before its grant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocation {
     delegation: DelegationRef,
@@ -43,9 +43,10 @@ impl Revocation {
         let statement = Statement::identify(token, Self::KIND, directory).map_err(not_in_force)?;
         let (delegation, key) = (named(&statement, directory)?, statement.key());
         let issuer = delegation.issuer();
-        let is_own = key.owner() == issuer
+        let is_own = (key.owner() == issuer
+            || directory.heirs(issuer).any(|heir| heir == key.owner()))
             && !directory
-                .principal(issuer)
+                .principal(key.owner())
                 .is_some_and(Principal::is_unpinned);
         let ended_key = match directory.standing(key, now) {
             Ok(_) => None,
@@ -81,21 +82,39 @@ impl Revocation {
     }
 
     /// Whether its revoker may end the last of `links`, a chain that is given root first.
-    pub fn counts_against(&self, links: &[Link]) -> bool {
+    pub fn counts_against(&self, links: &[Link], directory: &Directory) -> bool {
         links.last().is_some_and(|last| {
             last.delegation() == self.delegation
                 && self
                     .ended_key
                     .is_none_or(|key| key == last.key().thumbprint())
-                && (*last.grant().holder() == self.revoker
-                    || links.iter().any(|link| *link.issuer() == self.revoker))
+                && revokers(links, directory).any(|did| *did == self.revoker)
         })
+    }
+
+    fn refusal(&self) -> Refusal {
+        Refusal::new(
+            Code::Revoked,
+            format!("{} revoked it at {}", self.revoker, self.revoked_at),
+            "A revocation is never undone. Ask for a new grant.",
+        )
     }
 
     /// Whether it ends all that `other` ends, which has the same revoker and delegation.
     fn covers(&self, other: &Self) -> bool {
         self.ended_key.is_none() || self.ended_key == other.ended_key
     }
+}
+
+/// Those who may end the last of `links`.
+fn revokers<'a>(links: &'a [Link], directory: &'a Directory) -> impl Iterator<Item = &'a Did> {
+    let root = links
+        .first()
+        .into_iter()
+        .flat_map(|root| root.grant().origins_over(directory));
+    (links.iter().map(Link::issuer))
+        .chain(links.last().map(|last| last.grant().holder()))
+        .chain(root)
 }
 
 /// The delegation that a revocation names.
@@ -205,33 +224,44 @@ impl Revocations {
     }
 
     /// The earliest revocation that counts against the last of `links`.
-    fn against(&self, links: &[Link]) -> Option<Revocation> {
+    fn against(&self, links: &[Link], directory: &Directory) -> Option<Revocation> {
         let last = links.last().filter(|_| self.has_any.get())?;
         let delegation = last.delegation();
         let ((next, _), _) = self.rows.range((delegation.clone(), None)..).next()?;
         if next != delegation {
             return None;
         }
-        let revokers = links.iter().map(Link::issuer);
-        revokers
-            .chain([last.grant().holder()])
+        revokers(links, directory)
             .flat_map(|revoker| self.by(revoker, &delegation))
-            .filter(|revocation| revocation.counts_against(links))
+            .filter(|revocation| revocation.counts_against(links, directory))
             .min_by_key(Revocation::revoked_at)
     }
 
     /// Checks the last of `links` alone.
-    pub(crate) fn check(&self, links: &[Link]) -> Result<(), Refusal> {
-        match self.against(links) {
-            Some(revocation) => Err(Refusal::new(
-                Code::Revoked,
-                format!(
-                    "{} revoked it at {}",
-                    revocation.revoker, revocation.revoked_at
-                ),
-                "A revocation is never undone. Ask for a new grant.",
-            )),
-            None => Ok(()),
+    pub(crate) fn check(&self, links: &[Link], directory: &Directory) -> Result<(), Refusal> {
+        self.against(links, directory)
+            .map_or(Ok(()), |it| Err(it.refusal()))
+    }
+
+    /// Checks that nobody who may has revoked a grant of `chain`, with any key. It verifies nothing,
+    /// so it also answers for a chain whose keys have ended, as before a renewal.
+    pub fn check_names(&self, chain: &Chain, directory: &Directory) -> Result<(), Refusal> {
+        let principals = chain.principals();
+        let origins = || {
+            chain
+                .grants()
+                .first()
+                .into_iter()
+                .flat_map(|root| root.origins_over(directory))
+        };
+        for (name, parties) in chain.names().iter().zip(2..) {
+            let mut revokers = principals.iter().take(parties).chain(origins());
+            if let Some(revocation) = revokers.find_map(|did| self.by(did, name).pop()) {
+                return Err(revocation
+                    .refusal()
+                    .within(format_args!("the grant {name}")));
+            }
         }
+        Ok(())
     }
 }

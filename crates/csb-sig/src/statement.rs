@@ -24,14 +24,10 @@ impl<'a> Statement<'a> {
         claims: impl IntoIterator<Item = (&'n str, json::Value)>,
         now: Timestamp,
     ) -> Result<Token, Refusal> {
-        let iat = match now.as_millis() % 1000 {
-            0 => now.as_secs().into(),
-            _ => (now.as_millis() as f64 / 1000.0).into(),
-        };
         let own = [
             ("csb_use", kind.into()),
             ("iss", identity.did().as_str().into()),
-            ("iat", iat),
+            ("iat", claims::exact_seconds(now)),
         ];
         let claims: Object = claims
             .into_iter()

@@ -36,11 +36,12 @@ impl Suspension {
         Statement::sign(origin, Self::KIND, claims, now)
     }
 
-    /// Checks that a live key of another Origin of the subject's domain signed `token`.
+    /// Checks that a live key of an Origin that [governs](Directory::governs) the subject signed `token`.
     pub fn verify(token: &Token, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
         let statement = Statement::verify_any_date(token, Self::KIND, directory, now)?;
         let subject = statement.members().required("sub", json::parsed)?;
         check_signer(statement.issuer(), "suspend", &subject)?;
+        directory.check_governs(statement.issuer(), "suspend", &subject)?;
         Ok(Self {
             subject,
             hash: Digest::of(token.as_str()),
@@ -101,12 +102,13 @@ impl Resumption {
         Statement::sign(origin, Self::KIND, claims, now)
     }
 
-    /// Checks that a live key of another Origin of the subject's domain signed `token`.
+    /// Checks that a live key of an Origin that [governs](Directory::governs) the subject signed `token`.
     pub fn verify(token: &Token, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
         let statement = Statement::verify_any_date(token, Self::KIND, directory, now)?;
         let members = statement.members();
         let subject = members.required("sub", json::parsed)?;
         check_signer(statement.issuer(), "resume", &subject)?;
+        directory.check_governs(statement.issuer(), "resume", &subject)?;
         let lifts = members.required("suspensions", |all| json::list(all, json::parsed))?;
         check_count(&lifts)?;
         Ok(Self {
@@ -231,16 +233,23 @@ impl Suspensions {
         self.has_any.get()
     }
 
-    /// Refuses, as `revoked`, if any of `principals` is suspended.
+    /// Refuses, as `revoked`, if any of `principals` is suspended, or is an Origin that a suspended one added.
     pub fn check<'a>(
         &self,
         principals: impl IntoIterator<Item = &'a Did>,
-        directory: &Directory,
+        directory: &'a Directory,
     ) -> Result<(), Refusal> {
         if !self.has_any() {
             return Ok(());
         }
-        let mut principals = principals.into_iter();
+        let mut principals = principals.into_iter().flat_map(|did| {
+            let adder = |below: &&Did| {
+                directory
+                    .added_by(below)
+                    .filter(|_| !directory.is_head(below))
+            };
+            std::iter::successors(Some(did), adder).take(Directory::MAX_RANKS)
+        });
         match principals.find_map(|did| self.first_against(did, directory)) {
             Some(it) => Err(Refusal::new(
                 Code::Revoked,

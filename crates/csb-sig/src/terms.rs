@@ -2,10 +2,11 @@ use std::time::Duration;
 
 use csb_envelope::json::Value;
 use csb_envelope::{Audience, Code, DelegationRef, Did, Level, Quoted, Refusal, Scopes, Timestamp};
+use serde_json::json;
 
 use crate::claims::Claims;
 use crate::secret_key::random_id;
-use crate::{Constraints, Grant, Identity, Revocation, Token};
+use crate::{Constraints, Grant, Identity, PublicKey, Renewing, Revocation, Token};
 
 const RANDOM_ID_PREFIX: &str = "del_";
 const MAX_ID_CHARS: usize = 128;
@@ -16,7 +17,7 @@ const MAX_ID_CHARS: usize = 128;
 /// A child takes its parent's audience by default, and ends with its parent if that comes sooner.
 #[derive(Clone, Debug)]
 pub struct Terms {
-    holder: Did,
+    holder: Holder,
     scopes: Scopes,
     level: Level,
     lifetime: Option<Duration>,
@@ -28,15 +29,35 @@ pub struct Terms {
     constraints: Constraints,
     id: Option<String>,
     supersedes: Option<DelegationRef>,
+    renewing: Option<Renewing>,
+}
+
+#[derive(Clone, Debug)]
+enum Holder {
+    Principal(Did),
+    /// Its key may be yet to be made.
+    Worker(Option<Box<PublicKey>>),
 }
 
 impl Terms {
     const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+    const WORKERS_LIFETIME: Duration = Duration::from_secs(3600);
 
     /// Lets `holder` instruct within `scopes`, up to `level`.
     pub fn new(holder: &Did, scopes: Scopes, level: Level) -> Self {
         Self {
-            holder: holder.clone(),
+            holder: Holder::Principal(holder.clone()),
+            ..Self::for_worker(scopes, level)
+        }
+    }
+
+    /// Terms for a **worker**: a key that nobody has pinned or endorsed. The grant binds that key,
+    /// and lasts an hour by default. The worker can instruct under it, and do nothing else.
+    ///
+    /// A node's `spawn` makes the key. Without a node, give it with [`with_worker_key`](Self::with_worker_key).
+    pub fn for_worker(scopes: Scopes, level: Level) -> Self {
+        Self {
+            holder: Holder::Worker(None),
             scopes,
             level,
             lifetime: None,
@@ -48,7 +69,22 @@ impl Terms {
             constraints: Constraints::new(),
             id: None,
             supersedes: None,
+            renewing: None,
         }
+    }
+
+    /// Makes the worker that has `key` the holder. It signs as [`Identity::worker`].
+    #[must_use]
+    pub fn with_worker_key(mut self, key: PublicKey) -> Self {
+        self.holder = Holder::Worker(Some(key.into()));
+        self
+    }
+
+    /// Has the grant renewed whenever that is due, each time for its [lifetime](Self::with_lifetime).
+    #[must_use]
+    pub fn with_renewing(mut self, renewing: Renewing) -> Self {
+        self.renewing = Some(renewing);
+        self
     }
 
     /// Sets how long the grant lasts.
@@ -149,14 +185,18 @@ impl Terms {
             [] => parent.map_or(own_domain.as_slice(), Grant::audience),
             given => given,
         };
-        let expires_at = match self.lifetime {
-            Some(lifetime) => now + lifetime,
-            None => {
-                (now + Self::DEFAULT_LIFETIME).min(parent.map_or(Timestamp::MAX, Grant::expires_at))
-            }
-        };
-
-        let parties = (issuer.did(), &self.holder);
+        let (holder, worker_key) = self.holder_under(issuer.did())?;
+        let by_default = worker_key.map_or(Self::DEFAULT_LIFETIME, |_| Self::WORKERS_LIFETIME);
+        let lifetime = self.lifetime.unwrap_or(by_default);
+        // A renewed grant's lifetime is that of each renewal, which its parent may cut.
+        let may_cut = self.lifetime.is_none() || self.renewing.is_some();
+        let limits = (parent
+            .filter(|_| may_cut)
+            .map(Grant::expires_at)
+            .into_iter())
+        .chain(self.renewing.as_ref().map(|it| it.until));
+        let expires_at = limits.fold(now + lifetime, Timestamp::min);
+        let parties = (issuer.did(), &holder);
         let mut claims = Claims::write(
             parties,
             audience,
@@ -182,8 +222,9 @@ impl Terms {
         let revocation = (self.supersedes.as_ref())
             .map(|old| Revocation::sign(issuer, old, now))
             .transpose()?;
-        let own: [(&str, Option<Value>); 11] = [
-            ("csb_use", Some("grant".into())),
+        let own: [(&str, Option<Value>); 12] = [
+            ("cnf", worker_key.map(|key| json!({"jwk": key.to_jwk()}))),
+            ("csb_use", Some(Grant::KIND.into())),
             ("delegation_id", Some(id.into())),
             ("supersedes", revocation.map(|token| token.as_str().into())),
             ("grantor", Some(grantor.as_str().into())),
@@ -208,7 +249,28 @@ impl Terms {
             own.into_iter()
                 .filter_map(|(name, value)| Some((name.into(), value?))),
         );
+        if let Some(renewing) = &self.renewing {
+            renewing.sign_into(&mut claims, issuer, lifetime, now)?;
+        }
         Token::sign(issuer, claims)?.as_str().parse()
+    }
+
+    /// The holder of a grant by `issuer`, with its key if it is a worker.
+    fn holder_under(&self, issuer: &Did) -> Result<(Did, Option<&PublicKey>), Refusal> {
+        match &self.holder {
+            Holder::Principal(did) => Ok((did.clone(), None)),
+            Holder::Worker(Some(key)) if !self.can_delegate => {
+                Ok((key.worker_in(&issuer.domain())?, Some(key)))
+            }
+            Holder::Worker(Some(_)) => Err(Refusal::malformed(
+                "a worker cannot pass its grant on",
+                "Have its parent spawn each worker.",
+            )),
+            Holder::Worker(None) => Err(Refusal::malformed(
+                "the terms are for a worker, and name no key",
+                "Give them to `spawn`, or name the key with `Terms::with_worker_key`.",
+            )),
+        }
     }
 
     /// Refuses terms that promise what no executor would honour.

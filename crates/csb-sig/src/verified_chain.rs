@@ -1,13 +1,10 @@
-use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal, Timestamp};
-use serde::{Deserialize, Serialize};
+use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
 
 use crate::chain::check_length;
 use crate::claims::check_unexpired;
 use crate::grant::broken;
 use crate::rules::Allowance;
-use crate::{
-    Authorized, Chain, Directory, Grant, KeyRef, Revocation, Revocations, VerifiedInvocation,
-};
+use crate::{Authorized, Chain, Directory, Link, Revocation, Revocations, VerifiedInvocation};
 
 /// A chain whose signatures, dates, audiences and narrowing have all been checked.
 ///
@@ -39,10 +36,7 @@ impl VerifiedChain {
                 .dated
                 .check_begun(now, directory.policy().clock_tolerance)?;
             check_unexpired(grant.expires_at(), now)?;
-            match links.last() {
-                Some(parent) => grant.check_child(link.issuer(), &parent.grant)?,
-                None => grant.check_root(link.issuer())?,
-            }
+            link.check_follows(links.last().map(Link::grant))?;
             revocations.extend(link.supersedes(directory, now)?);
             links.push(link);
             Ok(())
@@ -117,10 +111,10 @@ impl VerifiedChain {
         }
         let issuer = (claims.delegation_issuer()).map(|name| directory.resolve_issuer(name));
         match self.links.last() {
-            Some(last) if claims.delegation_id() != Some(last.grant.id()) => {
+            Some(last) if claims.delegation_id() != Some(last.grant().id()) => {
                 return Err(broken(format!(
                     "the invocation's `delegation_id` is not that of the last grant, {}",
-                    Quoted::new(last.grant.id())
+                    Quoted::new(last.grant().id())
                 )));
             }
             Some(last) if issuer.is_some_and(|named| named.as_ref() != Ok(last.issuer())) => {
@@ -136,19 +130,22 @@ impl VerifiedChain {
                     "Have it grant authority to an agent, or to itself, and send that grant.",
                 ));
             }
-            _ => {}
+            None => directory.check_in_office(sender, Timestamp::MAX)?,
+            Some(_) => {}
         }
         let ends_at = Link::standing(&self.links, directory, revocations, now)?;
         self.chain.check_reach(claims.scopes(), claims.level())?;
 
         let grantor = self.links.first().map_or(sender, Link::issuer);
-        directory.check_caps(sender, grantor, (claims.scopes(), claims.level()))?;
+        invocation
+            .key()
+            .check_caps(grantor, (claims.scopes(), claims.level()), directory)?;
         let allowance = self
             .chain
             .allow(claims.instruction(), invocation.executor())?;
         let authorized = Authorized {
             principals: std::iter::once(grantor)
-                .chain(self.links.iter().map(|link| link.grant.holder()))
+                .chain(self.links.iter().map(|link| link.grant().holder()))
                 .cloned()
                 .collect(),
             grantor: grantor.clone(),
@@ -160,102 +157,5 @@ impl VerifiedChain {
                 .min(directory.standing(invocation.key(), now)?),
         };
         Ok((authorized, allowance))
-    }
-}
-
-/// A grant together with the key that was found to have signed it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    grant: Grant,
-    key: KeyRef,
-}
-
-impl Link {
-    /// Checks one grant's key and signature, and nothing else.
-    pub fn verify(grant: &Grant, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
-        Ok(Self {
-            key: directory.authenticate(grant.issuer(), &grant.0.jws, now)?,
-            grant: grant.clone(),
-        })
-    }
-
-    /// Verifies the revocation that the grant carries, if it [supersedes](crate::Terms::superseding) another.
-    pub fn supersedes(
-        &self,
-        directory: &Directory,
-        now: Timestamp,
-    ) -> Result<Option<Revocation>, Refusal> {
-        let verify = |claim: &Result<_, Refusal>| {
-            let token = claim.as_ref().map_err(Refusal::clone)?;
-            self.grant.check_signed_alike(token)?;
-            Revocation::verify(token, directory, now)
-        };
-        let verified = self.grant.0.supersedes.as_deref().map(verify).transpose();
-        verified.map_err(|refusal| refusal.within("`supersedes`"))
-    }
-
-    /// Checks what can change after a chain was verified: keys, expiry, revocations and caps.
-    ///
-    /// Returns when the chain ends, which is when its first grant or signing key does.
-    pub fn standing(
-        links: &[Self],
-        directory: &Directory,
-        revocations: &Revocations,
-        now: Timestamp,
-    ) -> Result<Timestamp, Refusal> {
-        let mut ends_at = Timestamp::MAX;
-        Self::each(links, |link, _| {
-            ends_at = ends_at
-                .min(link.grant.expires_at())
-                .min(directory.standing(&link.key, now)?);
-            check_unexpired(link.grant.expires_at(), now)
-        })?;
-        Self::each(links, |_, so_far| revocations.check(so_far))?;
-        Self::each(links, |link, _| {
-            let (grant, issuer) = (&link.grant, link.issuer());
-            let caps = directory.caps(issuer)?;
-            if caps.can_delegate == Some(false) {
-                return Err(broken(format!(
-                    "the document of {issuer} does not let it grant"
-                )));
-            }
-            caps.check(issuer, grant.grantor(), grant.scopes(), grant.level())
-        })?;
-        Ok(ends_at)
-    }
-
-    /// Checks each link, given with the chain that ends in it, and names the one at fault.
-    pub(crate) fn each(
-        links: &[Self],
-        mut check: impl FnMut(&Self, &[Self]) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        links.iter().zip(1..).try_for_each(|(link, position)| {
-            check(link, links.get(..position).unwrap_or_default()).map_err(|refusal| {
-                refusal.within(format_args!(
-                    "grant {position} ({})",
-                    Quoted::new(link.grant.id())
-                ))
-            })
-        })
-    }
-
-    /// The grant.
-    pub fn grant(&self) -> &Grant {
-        &self.grant
-    }
-
-    /// Who signed it.
-    pub fn issuer(&self) -> &Did {
-        self.key.owner()
-    }
-
-    /// The key that signed it.
-    pub fn key(&self) -> &KeyRef {
-        &self.key
-    }
-
-    /// The name by which a revocation refers to it.
-    pub fn delegation(&self) -> DelegationRef {
-        DelegationRef::new(self.issuer().clone(), self.grant.id())
     }
 }

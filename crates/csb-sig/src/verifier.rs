@@ -203,7 +203,7 @@ impl Verifier {
             ));
         }
         self.replay
-            .consume(verified.sender(), invocation.nonce(), issued_at, now)?;
+            .consume(verified.account(), invocation.nonce(), issued_at, now)?;
         Ok(verified)
     }
 
@@ -223,7 +223,15 @@ impl Verifier {
     }
 
     fn check_not_suspended(&self, work: &Authorized) -> Result<(), Refusal> {
-        let principals = work.principals().iter().chain([&self.executor]);
+        let renewers = work
+            .links()
+            .iter()
+            .filter_map(|link| link.grant().renewed_by());
+        let principals = work
+            .principals()
+            .iter()
+            .chain(renewers)
+            .chain([&self.executor]);
         self.suspensions.check(principals, &self.directory)
     }
 
@@ -293,9 +301,10 @@ impl Verifier {
     }
 
     /// Frees what is no longer needed. Call it now and then.
+    ///
+    /// The counts of limited uses stay, since a grant can be renewed at any time.
     pub fn prune(&mut self, now: Timestamp) {
         while self.replay.prune(now) {}
-        while self.uses.prune(now) {}
         self.namesakes.prune(now);
     }
 }

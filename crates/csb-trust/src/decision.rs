@@ -135,6 +135,7 @@ impl VerifiedDecision {
         }
         let act = "decide a mapping here";
         check_origin(statement.issuer(), &executor.domain(), act)?;
+        directory.check_owner(statement.issuer())?;
         let members = statement.members();
         Ok(Self {
             decision: MappingDecision {

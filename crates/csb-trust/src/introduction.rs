@@ -1,9 +1,10 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
 use csb_envelope::{Code, Did, Domain, Refusal, Timestamp};
-use csb_sig::{DidDocument, Directory, KeyRevoked, KeyStatement, Principal, Token};
+use csb_sig::{DidDocument, Directory, Handover, KeyRevoked, KeyStatement, Principal, Token};
 use serde_json::json;
 
 use crate::{Declaration, Trust};
@@ -63,14 +64,30 @@ impl Introduction {
             all.filter(|known| known.did().is_in(domain))
         };
         // A peer that never knew a revoked key needs its document to check the revocation.
-        let endorsed = own()
-            .filter(|known| known.endorsed_by().is_some())
-            .filter(|agent| is_live(agent) || agent.revocations(now).next().is_some())
-            .flat_map(|agent| agent.introductions(now));
-        let statements = endorsed.chain(own().flat_map(|known| known.revocations(now)));
+        let is_current = |it: &&Principal| is_live(it) || it.revocations(now).next().is_some();
+        let adder = |origin: &Principal| directory.principal(directory.added_by(origin.did())?);
+        // An added Origin is given by statement, so that it stays below the one that added it.
+        let is_vouched = |it: &&Principal| match it.did().is_origin() {
+            true => adder(it).is_some_and(|adder| is_live(&adder)),
+            false => it.endorsed_by().is_some(),
+        };
+        let stands = |it: &&Principal| {
+            (it.keys().iter()).any(|key| directory.standing(&key.reference(it.did()), now).is_ok())
+        };
+        let origins = || own().filter(|it| it.did().is_origin());
+        let agents = own().filter(|it| !it.did().is_origin());
+        let vouched = (origins()
+            .chain(agents)
+            .filter(is_vouched)
+            .filter(is_current))
+        .flat_map(|it| directory.introductions(it.did(), now));
+        let handovers = origins().filter(is_live).filter_map(Principal::handover);
+        let mut seen = BTreeSet::new();
+        let statements = (vouched.chain(handovers.map(Handover::as_str)))
+            .chain(own().flat_map(|known| known.revocations(now)))
+            .filter(|text| seen.insert(*text));
         let introduction = Self {
-            origins: own()
-                .filter(|known| known.did().is_origin() && is_live(known))
+            origins: (origins().filter(|it| !is_vouched(it)).filter(stands))
                 .map(Principal::document)
                 .collect(),
             statements: statements.map(str::parse).collect::<Result<_, _>>()?,
@@ -90,7 +107,28 @@ impl Introduction {
         &self.origins
     }
 
-    /// Pins its Origins in `directory`, and takes in what they have signed.
+    /// The domain's Origins that have a live key in `directory`, and that this leaves out. Pinning it
+    /// drops them. One that was added stays for as long as its adder does.
+    pub fn left_out(&self, directory: &Directory, now: Timestamp) -> Vec<Did> {
+        let is_given = |did: &Did| self.origins.iter().any(|origin| origin.did() == did);
+        let is_left_out = |known: &&Principal| {
+            let did = known.did();
+            let mut line = std::iter::successors(Some(did), |it| directory.added_by(it));
+            let mut keys = known.keys().iter();
+            did.is_origin()
+                && did.is_in(&self.domain)
+                && keys.any(|key| key.state(now, directory.policy()).is_live())
+                && !line.by_ref().take(Directory::MAX_RANKS).any(is_given)
+        };
+        directory
+            .principals()
+            .filter(is_left_out)
+            .map(|it| it.did().clone())
+            .collect()
+    }
+
+    /// Pins its Origins in `directory`, takes in what they have signed, and drops those that it
+    /// [leaves out](Self::left_out).
     ///
     /// The caller names the domain that it has `expected`, so that a partner's file cannot pin an
     /// Origin of some other domain, such as the local one. The operator's caps and removals hold.
@@ -111,6 +149,9 @@ impl Introduction {
                 (trust.import_declaration(declaration, directory, now)).map(drop)
             }
         })?;
+        for origin in self.left_out(directory, now) {
+            directory.withdraw(&origin, now);
+        }
         trust.drop_discredited(directory);
         Ok(pinned)
     }
@@ -118,7 +159,8 @@ impl Introduction {
     /// Like [`pin`](Self::pin), for a host that stores or records each change itself.
     ///
     /// `take` gets the items in order, and one that it refuses is skipped. If it refuses every
-    /// Origin, the whole file is refused.
+    /// Origin, the whole file is refused. Afterwards, [withdraw](Directory::withdraw) those that are
+    /// [left out](Self::left_out).
     pub fn pin_with(
         &self,
         expected: &Domain,

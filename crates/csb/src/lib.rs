@@ -7,8 +7,8 @@ pub use csb_envelope::{
 };
 pub use csb_node::*;
 pub use csb_sig::{
-    ApprovalRequest, Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, SecretKey,
-    Signer, Suspension, Terms, Token, VerifiedRequest,
+    ApprovalRequest, Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, Renewal,
+    Renewing, SecretKey, Signer, Suspension, Terms, Token, VerifiedRequest,
 };
 pub use csb_trust::TrustedDomain;
 
@@ -63,8 +63,8 @@ pub mod rules {
 /// The keys that a node knows. Signing and verifying without a node are in `csb-sig`.
 pub mod sig {
     pub use csb_sig::{
-        Caps, Directory, Identity, Invocation, KeyRecord, KeyRef, KeyState, Policy, Principal,
-        pasted,
+        Caps, Directory, Handover, Identity, Invocation, KeyRecord, KeyRef, KeyState, Mandate,
+        Policy, Principal, pasted,
     };
 }
 

@@ -34,14 +34,15 @@ pub(super) fn passages(
     };
     let tokens = places.into_iter().zip(1..).filter_map(|(pointer, number)| {
         let token: Token = file.pointer(&pointer)?.as_str()?.parse().ok()?;
-        matches!(token.kind(), Some("grant" | "approval")).then_some((pointer, number, token))
+        (Grant::is_kind_of(&token) || token.kind() == Some("approval"))
+            .then_some((pointer, number, token))
     });
     let mut voice = None;
     let passages = tokens.map(|(pointer, number, token)| {
         let voice = voice.get_or_insert_with(|| Voice::of(language, context));
-        let (heading, sentences) = match token.kind() {
-            Some("grant") => voice.grant(number, &token),
-            _ => voice.approval(&token),
+        let (heading, sentences) = match Grant::is_kind_of(&token) {
+            true => voice.grant(number, &token),
+            false => voice.approval(&token),
         };
         Passage {
             pointer,

@@ -43,6 +43,10 @@ fn instruction(shown: &InstructionEvidence) -> String {
         }
     };
     let mut facts = vec![("instruction", format!("{id}, {outcome}"))];
+    facts.extend(
+        (shown.caused_by)
+            .map(|cause| ("caused by", format!("{cause}, by its sender's signed word"))),
+    );
     facts.extend((shown.rules.iter()).map(|it| {
         (
             "rule",

@@ -113,25 +113,8 @@ impl AgentArgs {
                 .with_ca(&pem)
                 .map_err(|refusal| refusal.within("--upstream-ca"))?;
         }
-        for pair in &self.upstream_credential {
-            // Neither half is quoted, since the usual mistake is to give the secret itself.
-            let read = |(header, variable): (_, &str)| {
-                Some((header, Zeroizing::new(std::env::var(variable.trim()).ok()?)))
-            };
-            let Some((header, value)) = pair
-                .split_once('=')
-                .and_then(read)
-                .filter(|(_, it)| !it.trim().is_empty())
-            else {
-                bail!(
-                    "--upstream-credential needs a header and the name of an environment variable that is set; \
-                     write it like Authorization=AGENT_TOKEN, with `Bearer …` in that variable"
-                );
-            };
-            upstream = upstream
-                .with_credential(header, &value)
-                .map_err(|it| it.within("--upstream-credential"))?;
-        }
+        let upstream =
+            with_credentials(upstream, &self.upstream_credential, "--upstream-credential")?;
         Ok(self
             .pass_header
             .iter()
@@ -190,4 +173,32 @@ fn scopes(flag: &str, typed: &[String]) -> Result<Vec<Scope>> {
     }
     let scopes = typed::scopes(typed, &[]).map_err(|refusal| refusal.within(flag))?;
     Ok(scopes.as_slice().into())
+}
+
+/// Gives `upstream` the header of each `HEADER=VARIABLE` that came with `option`.
+pub(crate) fn with_credentials(
+    mut upstream: Upstream,
+    pairs: &[String],
+    option: &str,
+) -> Result<Upstream> {
+    for pair in pairs {
+        // Neither half is quoted, since the usual mistake is to give the secret itself.
+        let read = |(header, variable): (_, &str)| {
+            Some((header, Zeroizing::new(std::env::var(variable.trim()).ok()?)))
+        };
+        let Some((header, value)) = pair
+            .split_once('=')
+            .and_then(read)
+            .filter(|(_, it)| !it.trim().is_empty())
+        else {
+            bail!(
+                "{option} needs a header and the name of an environment variable that is set; \
+                     write it like Authorization=AGENT_TOKEN, with `Bearer …` in that variable"
+            );
+        };
+        upstream = upstream
+            .with_credential(header, &value)
+            .map_err(|it| it.within(option))?;
+    }
+    Ok(upstream)
 }

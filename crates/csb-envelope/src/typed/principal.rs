@@ -162,3 +162,17 @@ fn exact(text: &str) -> Result<Did, Refusal> {
         "Use the principal's DID, or add the alias.",
     ))
 }
+
+/// The one of `known` that `typed` is most likely a slip for, if it is close to any and equal to none.
+pub fn near_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let id = typed.rsplit(':').next().unwrap_or_default();
+    let (slips, folded) = ((id.len() / 4).clamp(1, 2), typed.to_lowercase());
+    let distance = |name: &str| match name {
+        _ if name == typed => 0,
+        // The same id as the other kind of principal is one slip.
+        _ if name.replace(":origin:", ":agent:") == typed.replace(":origin:", ":agent:") => 1,
+        _ => strsim::osa_distance(&folded, &name.to_lowercase()).max(1),
+    };
+    let (distance, nearest) = known.into_iter().map(|name| (distance(name), name)).min()?;
+    (1..=slips).contains(&distance).then_some(nearest)
+}

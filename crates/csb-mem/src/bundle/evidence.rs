@@ -45,6 +45,9 @@ pub struct Evidence {
 pub struct InstructionEvidence {
     /// The instruction.
     pub instruction_id: InstructionId,
+    /// The instruction that its sender says it was carrying out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caused_by: Option<InstructionId>,
     /// The record that holds its invocation.
     pub arrived: AuditId,
     /// The record that admitted it, if one did.

@@ -62,7 +62,7 @@ impl<'a> Instructions<'a> {
         };
         let takes_on = matches!(event.kind, Admitted | Pending);
         if let Some(invocation) = signed.invocation.filter(|_| takes_on) {
-            self.begin(id, invocation, leaf, event)?;
+            self.begin((id, signed.caused_by), invocation, leaf, event)?;
         }
         let Some(case) = self.open.get_mut(&id) else {
             return Ok(());
@@ -117,7 +117,7 @@ impl<'a> Instructions<'a> {
 
     fn begin(
         &mut self,
-        id: InstructionId,
+        (id, caused_by): (InstructionId, Option<InstructionId>),
         invocation: Digest,
         leaf: &Leaf,
         event: &Event,
@@ -131,6 +131,7 @@ impl<'a> Instructions<'a> {
         let counted_at = event.detail.get("counted_at").and_then(Value::as_u64);
         let shown = InstructionEvidence {
             instruction_id: id,
+            caused_by,
             arrived: leaf.id(),
             admitted: None,
             ran_unadmitted: None,

@@ -19,6 +19,7 @@ pub(super) struct Invocation {
     scopes: Scopes,
     level: Level,
     instruction: Option<Instruction>,
+    caused_by: Option<InstructionId>,
 }
 
 impl Invocation {
@@ -39,6 +40,7 @@ impl Invocation {
                 .ok()
                 .map(Into::into),
             msg_hash: members.required("msg_hash", json::parsed).ok(),
+            caused_by: members.required("caused_by", json::parsed).ok(),
             scopes: members.required("scope", json::scopes)?,
             level: members.required("level", json::parsed)?,
             instruction: members.optional("instruction", Instruction::from_evidence)?,
@@ -48,6 +50,10 @@ impl Invocation {
     /// The hash by which an approval names it.
     pub(super) fn digest(&self) -> Digest {
         self.digest
+    }
+
+    pub(super) fn caused_by(&self) -> Option<InstructionId> {
+        self.caused_by
     }
 
     /// Whether `event`, which `node` recorded under the verified `chain`, is true to it.
@@ -63,6 +69,9 @@ impl Invocation {
             && event
                 .text("msg_hash")
                 .is_none_or(|hash| hash.parse().ok() == self.msg_hash)
+            && event
+                .caused_by()
+                .is_none_or(|cause| Some(cause) == self.caused_by)
             && self.has_authority_of(event, chain, node)
             && match event.kind {
                 EventKind::Sent => self.sender == *node && is_in_order(),

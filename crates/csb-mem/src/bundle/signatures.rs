@@ -21,6 +21,8 @@ pub(super) type Grants<'a> = HashMap<Digest, (AuditId, &'a str)>;
 pub(super) struct Signed {
     /// The hash of the record's own invocation.
     pub(super) invocation: Option<Digest>,
+    /// What that invocation says caused it.
+    pub(super) caused_by: Option<InstructionId>,
     /// Whether an invocation says what the record does.
     pub(super) is_borne_out: bool,
     pub(super) answer: Option<Answer>,
@@ -57,28 +59,24 @@ impl<'a> Signatures<'a> {
         let mut policy = csb_sig::Policy::default();
         (policy.max_grants, policy.clock_tolerance) = (usize::MAX, CLOCK_TOLERANCE);
         let mut directory = Directory::new(self.node.domain(), policy);
-        let mut methods: BTreeMap<&Did, BTreeMap<String, PublicKey>> = BTreeMap::new();
+        let mut methods: BTreeMap<Did, BTreeMap<String, PublicKey>> = BTreeMap::new();
         let (mut grants, mut next) = (Vec::new(), event.tokens.first().map(Digest::of));
-        for delegation in event.delegations.iter().rev() {
+        for (delegation, issuer) in event.delegations.iter().zip(&event.chain).rev() {
             let &(id, text) = next.and_then(|digest| shown.get(&digest)).ok_or_else(|| {
                 Error::unproven(format_args!(
                     "the bundle does not hold the grant {delegation}"
                 ))
             })?;
-            let (grant, issuer) = (
-                text.parse::<Grant>()
-                    .map_err(|refusal| fault(id, &refusal))?,
-                delegation.issuer(),
-            );
-            let known = self.signer(
-                id,
-                issuer,
-                &text.parse().map_err(|refusal| fault(id, &refusal))?,
-            )?;
-            methods
-                .entry(issuer)
-                .or_default()
-                .insert(grant.kid().into(), known.key);
+            let grant: Grant = text.parse().map_err(|refusal| fault(id, &refusal))?;
+            let token: Token = text.parse().map_err(|refusal| fault(id, &refusal))?;
+            let signed = match grant.renewed_by().zip(grant.mandate()) {
+                Some((renewer, mandate)) => vec![(issuer, mandate.token()), (renewer, &token)],
+                None => vec![(issuer, &token)],
+            };
+            for (signer, token) in signed {
+                let key = self.signer(id, signer, token)?.key;
+                (methods.entry(signer.clone()).or_default()).insert(token.kid().into(), key);
+            }
             if !grant.issuer().starts_with("did:") {
                 directory
                     .add_alias(grant.issuer(), issuer.clone())
@@ -103,6 +101,9 @@ impl<'a> Signatures<'a> {
         };
         let verified = verify().map_err(|refusal| fault(leaf.id(), &refusal))?;
 
+        if let Some(key) = grant.worker_key() {
+            self.keys = std::mem::take(&mut self.keys).with_key(grant.holder(), *key);
+        }
         let holders = chain.grants().iter().map(Grant::holder);
         let number = |name: &str| event.detail.get(name).and_then(json::Value::as_u64);
         let agrees = verified
@@ -138,6 +139,7 @@ impl<'a> Signatures<'a> {
         let takes_on = matches!(event.kind, Sent | Admitted | Pending);
         let (own, answer) = self.check_tokens(id, event, chain)?;
         let invocation = own.as_ref().map(Invocation::digest);
+        let caused_by = own.as_ref().and_then(Invocation::caused_by);
         let earlier = event.instruction_id.and_then(|id| self.taken_on.get(&id));
         let is_pending = earlier.is_some_and(|(_, held_by)| *held_by == Pending);
         let may_inherit = !takes_on || is_pending;
@@ -165,6 +167,7 @@ impl<'a> Signatures<'a> {
         }
         Ok(Signed {
             invocation,
+            caused_by,
             is_borne_out,
             answer,
         })
@@ -181,9 +184,13 @@ impl<'a> Signatures<'a> {
         for text in &event.tokens {
             let token: Token = text.parse().map_err(|refusal| fault(id, &refusal))?;
             // An `iss` that is an alias means something only to the node, which says who it was.
-            let named = Members::of(token.claims())
-                .required("iss", json::parsed::<Did>)
-                .ok();
+            let claim = |name| {
+                Members::of(token.claims())
+                    .required(name, json::parsed::<Did>)
+                    .ok()
+            };
+            let renewer = claim("renewed_by").filter(|_| Grant::is_kind_of(&token));
+            let named = renewer.or_else(|| claim("iss"));
             let issuer = named.as_ref().or(event.actor.as_ref());
             let checkable = issuer.filter(|did| chain.contains(did) || self.keys.knows(did));
             let key = checkable

@@ -2,7 +2,8 @@
 
 use csb_envelope::json::{Object, Value};
 use csb_envelope::{
-    DelegationKind, DelegationRef, Did, Instruction, Level, Refusal, Scopes, Timestamp,
+    DelegationKind, DelegationRef, Did, Instruction, InstructionId, Level, Refusal, Scopes,
+    Timestamp,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -10,6 +11,17 @@ use serde_json::json;
 use crate::{Event, EventKind};
 
 impl Event {
+    /// Adds the instruction that the sender says it was carrying out.
+    #[must_use]
+    pub fn with_cause(self, cause: Option<InstructionId>) -> Self {
+        self.with("caused_by", cause.map(|id| id.to_string()))
+    }
+
+    /// The instruction that the sender says it was carrying out.
+    pub fn caused_by(&self) -> Option<InstructionId> {
+        self.text("caused_by")?.parse().ok()
+    }
+
     /// The issuer of `delegation` grants it to `holder`.
     pub fn granted(delegation: &DelegationRef, holder: &Did, scope: Scopes, level: Level) -> Self {
         let issuer = delegation.issuer();

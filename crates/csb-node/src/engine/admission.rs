@@ -31,9 +31,9 @@ impl State {
         }
         match &checked.checks {
             Checks::Unauthenticated(refusal) => Some(refusal.clone()),
-            Checks::Stale(sender, refusal) => {
-                let is_counted =
-                    !self.tally.has_record_for(sender) && self.tally.due_at(now) > Some(now);
+            Checks::Stale(signed, refusal) => {
+                let is_counted = !self.tally.has_record_for(signed.account())
+                    && self.tally.due_at(now) > Some(now);
                 is_counted.then(|| refusal.clone())
             }
             Checks::Fresh(..) => None,
@@ -108,6 +108,7 @@ impl State {
             self.config.quotas.retry_window,
         );
         task.instruction = claims.instruction().cloned();
+        task.caused_by = claims.caused_by();
         task.private = claims.chain().is_private();
         Ok(task)
     }
@@ -167,9 +168,11 @@ impl Engine<'_> {
         }
         Some(match checks {
             Checks::Unauthenticated(refusal) => self.refuse_without_record(refusal.clone()),
-            Checks::Stale(sender, refusal) => {
-                self.refuse_stale(sender, &request.invocation, refusal.clone())
-            }
+            Checks::Stale(signed, refusal) => self.refuse_stale(
+                (signed.sender(), signed.account()),
+                &request.invocation,
+                refusal.clone(),
+            ),
             Checks::Fresh(invocation, Ok(_))
                 if self.state.must_await_reviews(invocation, self.now) =>
             {
@@ -192,8 +195,10 @@ impl Engine<'_> {
             {
                 continue;
             }
-            if KeyStatement::of(token) == Some(KeyStatement::Endorsement)
-                && self.state.reviews.has_reversible()
+            if matches!(
+                KeyStatement::of(token),
+                Some(KeyStatement::Endorsement | KeyStatement::Addition)
+            ) && self.state.reviews.has_reversible()
                 && let Ok(Some(endorsed)) =
                     KeyStatement::evaluate(token, self.state.directory(), self.now)
                 && self.state.directory().principal(endorsed.did()).is_some()
@@ -215,14 +220,22 @@ impl Engine<'_> {
     ) -> Verdict {
         let (sender, claims) = (invocation.sender(), &*request.invocation);
         let nonces = &mut self.state.nonces;
-        if let Err(refusal) = nonces.consume(sender, claims.nonce(), claims.issued_at(), self.now) {
-            return self.refuse_stale(sender, claims, refusal);
+        if let Err(refusal) = nonces.consume(
+            invocation.account(),
+            claims.nonce(),
+            claims.issued_at(),
+            self.now,
+        ) {
+            return self.refuse_stale((sender, invocation.account()), claims, refusal);
         }
 
         let links = chain.as_ref().map_or(&[][..], VerifiedChain::links);
         let block = self.state.check_sender_unblocked(sender, links).err();
         if let Some(refusal) = &block
-            && !self.state.tally.take_record_for(sender, self.now)
+            && !self
+                .state
+                .tally
+                .take_record_for(invocation.account(), self.now)
         {
             return self.refuse_without_record(refusal.clone());
         }
@@ -308,7 +321,7 @@ impl Engine<'_> {
         let to_keep = invocation.map(|it| self.state.message_to_keep(&localised, it, self.now));
         let to_keep = to_keep.transpose()?.flatten();
         let (sender, quota) = (
-            localised.task.sender(),
+            localised.task.account(),
             self.state.config.quotas.instructions,
         );
         self.state.check_sender_quotas(sender)?;
@@ -342,7 +355,7 @@ impl Engine<'_> {
         if let Some(message) = to_keep.filter(|_| task.phase().is_pending()) {
             self.state
                 .contents
-                .put(task.id, task.sender(), message.into());
+                .put(task.id, task.account(), message.into());
         }
         if task.awaits_approval() {
             self.ask_approvers(&task);

@@ -7,7 +7,6 @@ use csb_trust::ChainFacts;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::state::State;
-use crate::engine::state::delegation::lineage;
 use crate::engine::verdict::Awaits;
 
 /// What an order that passes every check would take and wait for. See [`Node::dry_run`](crate::Node::dry_run).
@@ -38,7 +37,7 @@ impl State {
         order: &Order,
         now: Timestamp,
     ) -> Result<DryRun, Refusal> {
-        let (_, principals) = lineage(chain.grants());
+        let principals = chain.principals();
         let (Some(grantor), Some(sender), true) = (
             principals.first(),
             principals.last(),

@@ -9,7 +9,7 @@ use csb_sig::{Chain, Grant, Link};
 
 use crate::engine::Engine;
 use crate::engine::state::State;
-use crate::engine::state::delegation::{Delegation, lineage};
+use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
 
 /// How many refusals and retries a trail takes after its grant has ended. Without a bound, the
@@ -58,8 +58,8 @@ impl Engine<'_> {
     ) -> Result<Arc<Delegation>, Refusal> {
         let grant = link.grant();
         let mut down_to_it = chain.grants().split_inclusive(|above| above == grant);
-        let grants = down_to_it.next().unwrap_or_default();
-        let (lineage, principals) = lineage(grants);
+        let grants: Chain = down_to_it.next().into_iter().flatten().cloned().collect();
+        let (lineage, principals) = (grants.names(), grants.principals());
         self.state.check_room_to_revoke(&principals, grant)?;
         let quota = self.state.config.quotas.grants;
         if let Some(expired) = self
@@ -74,13 +74,27 @@ impl Engine<'_> {
             above,
             lineage,
             principals,
-            private: grants.iter().any(Grant::is_private),
+            private: grants.is_private(),
+            renewer: grants.grants().first().and_then(Grant::renewed_by).cloned(),
             ends_at: grant.expires_at(),
             status: DelegationStatus::Active,
             late_records: 0,
             blocked: false,
+            obstacle: None,
+            is_renewed: false,
         };
-        Ok(self.begin_grant(known, |event| event))
+        let name = known.reference();
+        let is_renewal = (self.state.grants.including(Includes::Last(&name)))
+            .any(|old| old.grant().has_terms_of(grant));
+        if is_renewal {
+            self.state.outbox.cancel_reminders(&name);
+        }
+        let renewer = grant.renewed_by().map(Did::as_str);
+        Ok(self.begin_grant(known, |event| {
+            event
+                .with("renewal", is_renewal.then_some(true))
+                .with("renewed_by", renewer)
+        }))
     }
 
     /// Ends and forgets an expired grant. The record of an instruction's end names its grant, so one
@@ -212,12 +226,22 @@ impl Engine<'_> {
             _ => EventKind::Completed,
         };
         let event = describe(known.event(kind, &self.state.did));
-        self.record(event.with("status", status.as_str()), known.private);
-        self.state.outbox.cancel_reminders(&known.reference());
-        self.put_grant(Delegation {
+        let ended = Delegation {
             status,
             ..known.clone()
-        })
+        };
+        let goes_on =
+            status == DelegationStatus::Expired && self.state.is_renewed(&ended, self.now);
+        self.record(
+            event
+                .with("status", status.as_str())
+                .with("renewed", goes_on.then_some(true)),
+            known.private,
+        );
+        if !goes_on {
+            self.state.outbox.cancel_reminders(&known.reference());
+        }
+        self.put_grant(ended)
     }
 
     /// Takes a place in the trail of the grant `digest` for a refusal or a retry. Returns false if

@@ -102,7 +102,7 @@ impl State {
 
     /// Whether the receiver on `route` should be sent `entry`.
     fn needs(&self, route: &Route, entry: &Entry, now: Timestamp) -> bool {
-        use StatementKind::{KeyAnnouncement, Resumption};
+        use StatementKind::{AddedOrigin, Handover, KeyAnnouncement, Resumption};
         let (kind, domain) = (entry.kind, self.directory().domain());
         let did = match route {
             Route::Registry(era) => {
@@ -114,13 +114,16 @@ impl State {
             Route::Peer(did) | Route::Executor(did) => Some(did),
             Route::Unnamed(_) => None,
         };
-        // Who belongs to this domain, and whom it trusts, is not for another domain to be told.
+        // Which agents this domain has, and whom it trusts, is not for another domain to be told.
         let is_for_it = || match did.filter(|did| did.is_in(domain)) {
             Some(did) if kind.is_decision() => {
                 (entry.text.parse::<Loggable>()).is_ok_and(|it| it.is_for(did))
             }
             Some(_) => true,
-            None => kind.only_ends() || matches!(kind, KeyAnnouncement | Resumption),
+            None => {
+                kind.only_ends()
+                    || matches!(kind, KeyAnnouncement | Resumption | AddedOrigin | Handover)
+            }
         };
         did.is_none_or(|did| *did != entry.signer && *did != self.did)
             && is_for_it()
@@ -235,7 +238,7 @@ impl Engine<'_> {
         }
     }
 
-    /// Whether this step has added to the log.
+    /// Whether this step has added to the log, or signed a chain.
     pub(crate) fn has_logged(&self) -> bool {
         self.has_logged
     }

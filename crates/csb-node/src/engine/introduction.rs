@@ -27,6 +27,12 @@ impl Engine<'_> {
             warnings.extend_from_slice(imported?.warnings());
             Ok(())
         })?;
+        for origin in introduction.left_out(self.state.directory(), self.now) {
+            if origin != self.state.did {
+                self.withdraw_origin(&origin);
+                warnings.push(format!("dropped {origin}, which the file leaves out; what it signed no longer counts here"));
+            }
+        }
         for refusal in &pinned.skipped_origins {
             warnings.push(format!("skipped an Origin: {refusal}"));
         }

@@ -30,6 +30,10 @@ pub enum StatementKind {
     KeyAnnouncement,
     /// It ends a key.
     KeyRevocation,
+    /// An Origin adds another.
+    AddedOrigin,
+    /// An Origin gives its place to another.
+    Handover,
     /// An Origin settles a conflict.
     Decision,
     /// An Origin confirms or declines a mapping.
@@ -42,7 +46,11 @@ impl StatementKind {
     pub(crate) fn is_about_keys(self) -> bool {
         matches!(
             self,
-            Self::EndorsedDocument | Self::KeyAnnouncement | Self::KeyRevocation
+            Self::EndorsedDocument
+                | Self::KeyAnnouncement
+                | Self::KeyRevocation
+                | Self::AddedOrigin
+                | Self::Handover
         )
     }
 

@@ -210,7 +210,9 @@ impl Engine<'_> {
             known.ends_at(),
             self.state.config.notices.policy(),
         );
-        if let Some(draft) = draft {
+        // One that is renewed as a matter of course is reminded of only at the last.
+        let is_last = (grant.mandate()).is_none_or(|it| it.until() <= grant.expires_at());
+        if let Some(draft) = draft.filter(|_| is_last) {
             self.raise(&draft, [grant.holder(), grant.grantor()]);
         }
     }

@@ -363,6 +363,7 @@ fn verdict_record(task: &Task, grant: Option<&Delegation>) -> Event {
 fn task_record(kind: EventKind, task: &Task, grant: Option<&Delegation>) -> Event {
     let mut event = Event::new(kind)
         .with("msg_hash", task.msg_hash.to_string())
+        .with_cause(task.caused_by)
         .with("grantee", grant.and_then(|known| known.grant().grantee()));
     event.actor = task.sender().cloned();
     event.delegations = grant.map(|grant| grant.lineage.clone()).unwrap_or_default();

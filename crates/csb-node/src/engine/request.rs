@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use csb_envelope::{CrossDomain, Did, Envelope, Refusal, SandboxLevel, Timestamp};
 use csb_sig::{
-    Directory, GrantCache, Invocation, KeyStatement, Token, VerifiedChain, VerifiedInvocation,
+    Directory, GrantCache, Invocation, KeyStatement, SignedInvocation, Token, VerifiedChain,
+    VerifiedInvocation,
 };
 
 use crate::engine::intake::Guarded;
@@ -34,7 +35,7 @@ pub(crate) struct Checked {
 pub(super) enum Checks {
     Unauthenticated(Refusal),
     /// The signature is this principal's, but anyone could have sent the message again.
-    Stale(Did, Refusal),
+    Stale(SignedInvocation, Refusal),
     Fresh(VerifiedInvocation, Result<VerifiedChain, Refusal>),
 }
 
@@ -88,7 +89,7 @@ impl Request {
                 invocation,
                 VerifiedChain::verify(chain, directory, executor, now),
             ),
-            Err(refusal) => Checks::Stale(signed.sender().clone(), refusal),
+            Err(refusal) => Checks::Stale(signed, refusal),
         }
     }
 }

@@ -122,6 +122,7 @@ impl Engine<'_> {
             receivers: _,
             followers: _,
             contents: _,
+            wallet: _,
             sent: _,
             reviews: _,
             tally: _,

@@ -306,10 +306,12 @@ fn overlap(low: &Conflict) -> Value {
 /// `task` as the arbiter sees it. Prose alone displaces nothing, so it needs an `instruction`.
 pub(super) fn contender(task: &Task) -> Option<Contender> {
     let (instruction, signed) = (task.instruction.clone()?, task.signed()?);
-    let (sender, origin) = (
-        signed.key.owner().clone(),
-        signed.principals.first()?.clone(),
-    );
+    // An agent's workers contend as that agent, or each new one would escape its limits and its lost cases.
+    let sender = task
+        .account()
+        .filter(|it| !it.is_origin())
+        .unwrap_or(signed.key.owner());
+    let (sender, origin) = (sender.clone(), signed.principals.first()?.clone());
     let arrival = task.local.as_ref().and_then(|local| local.arrival);
     let arrival = arrival.or(task.approvals.as_ref().and_then(|it| it.arrival));
     let contender = Contender::new(

@@ -5,7 +5,6 @@ use csb_mem::{Event, EventKind};
 use csb_sig::{Chain, Link, Message};
 
 use crate::engine::Engine;
-use crate::engine::state::delegation::lineage;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::sent::Sent;
 use crate::engine::state::task::Task;
@@ -20,7 +19,7 @@ impl Engine<'_> {
         chosen_id: Option<&str>,
     ) -> Result<(), Refusal> {
         let Some(id) = chosen_id else {
-            return self.check_and_learn(links, chain);
+            return self.record_signed(links, chain);
         };
         let (grants, name) = (
             &self.state.grants,
@@ -37,8 +36,15 @@ impl Engine<'_> {
                 "Choose a new id. To replace that grant, also name it with `--supersedes` (`Terms::superseding`).",
             ));
         }
-        self.check_and_learn(links, chain)?;
+        self.record_signed(links, chain)?;
         self.state.grants.choose(id.into());
+        Ok(())
+    }
+
+    /// The same for a grant whose id needs no check.
+    pub(crate) fn record_signed(&mut self, links: &[Link], chain: &Chain) -> Result<(), Refusal> {
+        self.check_and_learn(links, chain)?;
+        self.keep_signed(chain);
         Ok(())
     }
 
@@ -60,7 +66,8 @@ impl Engine<'_> {
     /// Records that this node sends `message` to `executor`, and keeps enough to check its result.
     pub(crate) fn record_sent(&mut self, message: &Message, executor: &Did) {
         let invocation = message.invocation();
-        let (delegations, mut chain) = lineage(invocation.chain().grants());
+        let (delegations, mut chain) =
+            (invocation.chain().names(), invocation.chain().principals());
         if chain.is_empty() {
             chain.push(self.state.did.clone());
         }
@@ -68,6 +75,7 @@ impl Engine<'_> {
         let mut event = Event::new(EventKind::Sent)
             .by(&self.state.did)
             .with_token(invocation.as_str())
+            .with_cause(invocation.caused_by())
             .with("executor", executor.as_str())
             .with(
                 "grantee",

@@ -13,11 +13,12 @@ use csb_envelope::{
     Code, Did, Digest, Domain, InstructionId, Level, Refusal, SandboxLevel, Scopes, Timestamp,
 };
 use csb_mem::DelegationStatus;
-use csb_sig::{Authorized, KeyRecord, KeyRef, KeyState, Link};
+use csb_sig::{Authorized, KeyRecord, KeyRef, KeyState, Link, Principal, PublicKey};
 use csb_trust::{Assessment, ChainFacts, LocalTerms, Unconfirmed};
 
 use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
+use crate::engine::state::grants::Includes;
 use crate::engine::state::instructions::Reliance;
 use crate::engine::state::settings::Block;
 use crate::engine::state::task::{Basis, Local, Phase, Signed, Task};
@@ -52,15 +53,23 @@ pub(super) enum Finding {
 }
 
 impl State {
-    /// The Origins of this domain that are pinned here.
+    /// The [owners](csb_sig::Directory::is_owner) of this domain that are pinned here, or added and still in office.
     pub(super) fn origins(&self, now: Timestamp) -> Vec<Did> {
         let directory = self.directory();
-        let is_pinned = |key: &KeyRecord| key.state(now, directory.policy()) != KeyState::Withdrawn;
-        let local = directory
-            .principals()
-            .filter(|known| known.did().is_origin() && known.did().is_in(directory.domain()));
+
+        let local = directory.principals().filter(|known| {
+            known.did().is_in(directory.domain()) && directory.is_owner(known.did())
+        });
+        let stands = |origin: &Principal, key: &KeyRecord| match origin.endorsed_by().is_some()
+            || origin.handover().is_some()
+        {
+            true => directory
+                .standing(&key.reference(origin.did()), now)
+                .is_ok(),
+            false => key.state(now, directory.policy()) != KeyState::Withdrawn,
+        };
         local
-            .filter(|origin| origin.keys().iter().any(is_pinned))
+            .filter(|origin| origin.keys().iter().any(|key| stands(origin, key)))
             .map(|origin| origin.did().clone())
             .collect()
     }
@@ -293,7 +302,7 @@ impl State {
             [] => timeline.latest_for(self.keys.record(key).map_or(now, KeyRecord::since), now),
             _ => timeline.latest(now),
         };
-        let keys = (links.iter().map(Link::key).chain([key]))
+        let keys = (links.iter().flat_map(Link::keys).chain([key]))
             .filter(|_| now < latest)
             .filter_map(|key| self.keys.record(key).map(KeyRecord::ends_at))
             .filter(|at| *at <= latest)
@@ -305,6 +314,26 @@ impl State {
             );
             Err(Refusal::new(code, reason, HOW_TO_RESET))
         })
+    }
+
+    /// The key of `worker`, if a grant here binds one. It is refused once that grant does not count.
+    pub(crate) fn key_of_worker(
+        &self,
+        worker: &Did,
+        now: Timestamp,
+    ) -> Result<Option<PublicKey>, Refusal> {
+        let Some(known) = self.grants.including(Includes::Principal(worker)).last() else {
+            return Ok(None);
+        };
+        let links = self.grants.links(&known)?;
+        Link::standing(
+            &links,
+            self.directory(),
+            &self.revocations,
+            self.latest(now),
+        )?;
+        self.check_blocks(&known.principals, &links)?;
+        Ok(known.grant().worker_key().copied())
     }
 
     /// When an active grant will end, or else how it has ended and why.
@@ -346,6 +375,20 @@ impl State {
         known
     }
 
+    /// Whether a later renewal has taken the place of `known`.
+    pub(super) fn is_renewed(&self, known: &Delegation, now: Timestamp) -> bool {
+        let date = |it: &Delegation| (it.grant().vouched_at(), it.grant().issued_at());
+        let is_later = |other: &Arc<Delegation>| {
+            date(other) > date(known) && other.grant().has_terms_of(known.grant())
+        };
+        let name = known.reference();
+        let mut later = self
+            .grants
+            .including(Includes::Last(&name))
+            .filter(is_later);
+        later.any(|other| !known.is_active() || self.as_it_stands(other, now).is_active())
+    }
+
     /// A page of the grants after the one numbered `after`, as they stand at `now`, and the number
     /// to go on from if more follow.
     pub(crate) fn delegations_after(
@@ -362,8 +405,16 @@ impl State {
                 continue;
             }
             let mut known = self.as_it_stands(known, now);
-            known.blocked =
-                (self.check_unblocked(&known.principals, known.lineage.iter().cloned())).is_err();
+            let links = self.grants.links(&known).unwrap_or_default();
+            let names = known.lineage.iter().cloned();
+            known.blocked = (self
+                .check_unblocked(&known.principals, names)
+                .and(self.check_blocks(&[], &links)))
+            .is_err();
+            known.obstacle = (known.is_active())
+                .then(|| Link::standing(&links, self.directory(), &self.revocations, now).err())
+                .flatten();
+            known.is_renewed = self.is_renewed(&known, now);
             page.push(known);
         }
         (page, rows.peek().map(|_| last))

@@ -23,6 +23,7 @@ pub(crate) mod tally;
 pub(crate) mod task;
 pub(crate) mod time;
 pub(crate) mod timeline;
+pub(crate) mod wallet;
 
 use std::sync::Arc;
 
@@ -51,6 +52,7 @@ use crate::engine::state::sent::SentInstructions;
 use crate::engine::state::settings::{Settings, StoredSettings};
 use crate::engine::state::tally::Tally;
 use crate::engine::state::time::Time;
+use crate::engine::state::wallet::Chains;
 
 /// A request's date, and its token.
 pub(crate) type LatestRequest = (Timestamp, Arc<str>);
@@ -90,6 +92,7 @@ pub(crate) struct State {
     /// At a registry, how many each has published while it was suspended or blocked.
     pub(crate) published_while_stopped: Counts<Did>,
     pub(crate) grants: Grants,
+    pub(crate) wallet: Chains,
     pub(crate) instructions: Instructions,
     pub(crate) contents: Contents,
     pub(crate) jobs: JobTables,
@@ -116,7 +119,7 @@ impl State {
     ) -> Self {
         Self {
             resources: ResourceTable::new(&config.resources),
-            keys: Keys::new(did.domain(), config.tokens.clone(), tables.part(b'k')),
+            keys: Keys::new(&did, config.tokens.clone(), tables.part(b'k')),
             settings: StoredSettings::new(tables.part(b's')),
             time: Time::new(tables.part(b'w')),
             nonces: ReplayGuard::in_tables(config.tokens.clone(), &tables),
@@ -136,6 +139,7 @@ impl State {
             receivers: Receivers::new(tables.part(b'd')),
             following: Following::new(tables.part(b'f')),
             grants: Grants::new(tables.part(b'g')),
+            wallet: Chains::new(tables.part(b'x')),
             instructions: Instructions::new(tables.part(b'i')),
             jobs: JobTables::new(tables.part(b'h')),
             sent: SentInstructions::new(tables.part(b'm')),

@@ -30,6 +30,7 @@ impl State {
         let forgetting = [
             self.instructions.next_to_forget(),
             self.grants.next_to_forget(),
+            self.wallet.next_to_forget(),
             self.sent.first_to_forget().map(|(at, _)| at),
             pruning.map(|at| {
                 Timestamp::from_secs((at.as_secs() + 1).next_multiple_of(PRUNING_SECONDS))
@@ -100,6 +101,7 @@ impl State {
             let due = self.sent.first_to_forget().filter(|(at, _)| *at <= horizon);
             due.map(|(_, id)| self.sent.remove(id))
         });
+        repeat(batch, || self.wallet.forget_one(horizon));
         self.nonces.prune(horizon);
         self.budgets.prune(horizon);
     }

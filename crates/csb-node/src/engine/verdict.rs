@@ -28,6 +28,7 @@ pub struct Verdict {
     outcome: Outcome,
     audit_id: Option<AuditId>,
     instruction_id: Option<InstructionId>,
+    caused_by: Option<InstructionId>,
     chain: Vec<Did>,
     cross_domain: bool,
     conflict_id: Option<ConflictId>,
@@ -79,6 +80,7 @@ pub enum Status {
 pub(crate) struct Recorded {
     pub(crate) audit_id: AuditId,
     pub(crate) instruction_id: InstructionId,
+    pub(crate) caused_by: Option<InstructionId>,
     pub(crate) chain: Vec<Did>,
     pub(crate) cross_domain: bool,
 }
@@ -110,6 +112,7 @@ impl Verdict {
             outcome,
             audit_id: None,
             instruction_id: None,
+            caused_by: None,
             chain: Vec::new(),
             cross_domain: false,
             conflict_id: None,
@@ -152,6 +155,7 @@ impl Verdict {
             outcome,
             audit_id: Some(task.audit_id),
             instruction_id: Some(task.id),
+            caused_by: task.caused_by,
             chain: task.principals().into(),
             cross_domain: task.local.is_some(),
             conflict_id: waiting::conflict(&task),
@@ -182,6 +186,7 @@ impl Verdict {
         Self {
             audit_id: Some(recorded.audit_id),
             instruction_id: Some(recorded.instruction_id),
+            caused_by: recorded.caused_by,
             chain: recorded.chain,
             cross_domain: recorded.cross_domain,
             ..self
@@ -246,6 +251,11 @@ impl Verdict {
     /// The instruction's id, once its sender is authenticated.
     pub fn instruction_id(&self) -> Option<InstructionId> {
         self.instruction_id
+    }
+
+    /// The instruction that its sender says it was carrying out. That is the sender's word, and gives no authority.
+    pub fn caused_by(&self) -> Option<InstructionId> {
+        self.caused_by
     }
 
     /// The conflict that it won, lost or waits on.

@@ -73,7 +73,7 @@ impl Approvals<'_> {
         let (directory, now) = (self.0.directory()?, self.0.now());
         let verified = request.verify(&directory, now)?;
         self.0
-            .read(|state| verified.check_unrevoked(&state.revocations))??;
+            .read(|state| verified.check_unrevoked(&state.revocations, state.directory()))??;
         Ok(verified)
     }
 

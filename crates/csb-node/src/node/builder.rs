@@ -15,6 +15,7 @@ use crate::engine::state::State;
 use crate::engine::state::log::Recalled;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
+use crate::home::key_file::KeyLabel;
 use crate::home::{Home, Making};
 use crate::node::follower::background::Contact;
 use crate::node::follower::transport::{self, Transport};
@@ -24,9 +25,10 @@ use crate::node::{Node, Shared};
 /// Sets up a [`Node`] with a clock, configuration or key of the host's choosing.
 #[must_use]
 pub struct Builder {
-    clock: Box<dyn Clock>,
+    clock: Arc<dyn Clock>,
     config: Option<LiveConfig>,
     key: Option<SecretKey>,
+    key_label: KeyLabel,
     signers: Vec<Arc<dyn Signer>>,
     functions: MappingFunctions,
     transport: Option<Arc<dyn Transport>>,
@@ -36,9 +38,10 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new() -> Self {
         Self {
-            clock: Box::new(|| Timestamp::from(SystemTime::now())),
+            clock: Arc::new(|| Timestamp::from(SystemTime::now())),
             config: None,
             key: None,
+            key_label: KeyLabel::default(),
             signers: Vec::new(),
             functions: MappingFunctions::default(),
             transport: None,
@@ -48,7 +51,7 @@ impl Builder {
 
     /// Takes the time from `clock`, in place of the system's.
     pub fn with_clock(mut self, clock: impl Clock + 'static) -> Self {
-        self.clock = Box::new(clock);
+        self.clock = Arc::new(clock);
         self
     }
 
@@ -61,6 +64,12 @@ impl Builder {
     /// Starts a new node with `key`, in place of a generated one. A home keeps a copy.
     pub fn with_key(mut self, key: SecretKey) -> Self {
         self.key = Some(key);
+        self
+    }
+
+    /// Gives a new node's key the name and the end that it already has elsewhere.
+    pub fn with_key_label(mut self, label: KeyLabel) -> Self {
+        self.key_label = label;
         self
     }
 
@@ -130,15 +139,32 @@ impl Builder {
 
     fn start(mut self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
         let external = self.signers.last().map(|signer| signer.public_key());
-        let key = self.key.take();
+        let (key, label) = (self.key.take(), std::mem::take(&mut self.key_label));
         let node = self.assemble(did, stored)?;
-        let public = match (key, external) {
-            (None, Some(public)) => public,
-            (key, _) => node.keep_key(key.map_or_else(SecretKey::generate, Ok)?)?,
+        let (key, public) = match (key, external) {
+            (None, Some(public)) => (None, public),
+            (key, _) => {
+                let key = key.map_or_else(SecretKey::generate, Ok)?;
+                let public = key.public_key();
+                (Some(key), public)
+            }
         };
-        let document = DidDocument::new(node.did().clone(), &public.kid(1), public);
+        let kid = label.kid.unwrap_or_else(|| public.kid(1));
+        let full_life = node.now() + node.config().tokens.key_lifetime;
+        let ends_at = label.expires_at.map_or(full_life, |at| at.min(full_life));
+        let document = DidDocument::new(node.did().clone(), &kid, public).ending_at(ends_at);
+        if let Some(key) = key {
+            node.keep_key(
+                key,
+                &KeyLabel {
+                    kid: Some(kid),
+                    expires_at: Some(ends_at),
+                },
+            )?;
+        }
         node.write(|engine| {
             engine.state.log.set_recalled(Recalled::All);
+            engine.state.wallet.is_complete.set(true);
             Ok(engine.pin(&document))
         })?;
         Ok(node)

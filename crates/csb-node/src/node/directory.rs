@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Did, Refusal};
+use csb_envelope::{Did, Refusal, Timestamp};
 use csb_mem::EventKind;
-use csb_sig::{Caps, DidDocument, Directory, KeyStatement, Principal, Token};
+use csb_sig::{Caps, DidDocument, Directory, Identity, KeyStatement, Principal, Token};
 
 use crate::engine::imported::Imported;
 use crate::engine::statements::Came;
@@ -36,7 +36,7 @@ impl Node {
         // Pinning replaces a principal's keys, so this would leave the node unable to sign.
         let keeps = |own: DidDocument| {
             own.keys()
-                .all(|key| document.keys().any(|other| other == key))
+                .all(|(_, key)| document.keys().any(|(_, other)| other == key))
         };
         if document.did() == self.did() && !keeps(self.document()?) {
             return Err(Error::Refused(Refusal::malformed(
@@ -82,23 +82,48 @@ impl Node {
         document: &DidDocument,
         change: impl FnOnce(Caps) -> Caps,
     ) -> Result<Token, Error> {
+        self.vouch(KeyStatement::endorse, document, change, self.now())
+    }
+
+    /// Has `sign` vouch for `document` as of a date, with the caps that `change` makes of the earlier ones.
+    pub(super) fn vouch(
+        &self,
+        sign: fn(&Identity, &DidDocument, Timestamp) -> Result<Token, Refusal>,
+        document: &DidDocument,
+        change: impl FnOnce(Caps) -> Caps,
+        as_of: Timestamp,
+    ) -> Result<Token, Error> {
         let identity = self.identity()?;
         self.write_widening(|engine| {
-            let known = engine.state.directory().principal(document.did()).cloned();
-            let earlier = known.as_ref().map(|known| known.endorsed_caps(self.did()));
-            let caps = change(earlier.unwrap_or_default().narrowed_by(document.caps()));
+            let directory = engine.state.directory().clone();
+            let known = directory.principal(document.did());
+            // An heir keeps the caps of the Origins that it follows.
+            let is_own = |origin: &&Did| {
+                *origin == self.did() || directory.heirs(origin).any(|it| it == self.did())
+            };
+            let setters = directory
+                .principals()
+                .map(Principal::did)
+                .filter(|it| it.is_origin())
+                .filter(is_own);
+            let earlier = setters.filter_map(|origin| Some(known?.endorsed_caps(origin)));
+            let caps = change(
+                earlier
+                    .fold(Caps::default(), |all, it| all.narrowed_by(&it))
+                    .narrowed_by(document.caps()),
+            );
             let dated = known
-                .as_ref()
-                .map(|known| known.next_endorsed_at(engine.now))
+                .map(|known| known.next_endorsed_at(as_of))
                 .filter(|next| *next <= engine.now + self.config().tokens.clock_tolerance)
                 .unwrap_or(engine.now);
-            let token = KeyStatement::endorse(&identity, &document.clone().with_caps(caps), dated)?;
+            let token = sign(&identity, &document.clone().with_caps(caps), dated)?;
             // Whoever endorses here is this home's operator too, and so may undo its own unpinning.
-            if let Some(known) = known.filter(Principal::is_unpinned) {
+            if let Some(known) = known.filter(|it| it.is_unpinned() && !it.did().is_origin()) {
                 engine.pin(&document.clone().with_caps(known.pinned_caps()));
             }
             engine.take_key_statement(&token, Came::Now)?;
             engine.log_token(&token, self.did(), Came::Now);
+            engine.state.keys.set_endorsed_here(document.did(), true);
             Ok(token)
         })
     }

@@ -1,8 +1,10 @@
 //! Following a domain's registry (§5.1).
 //!
-//! `exchange` reads the log, `publishing` adds to it, and `background` keeps doing both. `http` carries the calls by default.
+//! `exchange` reads the log, `publishing` adds to it, `chains` carries grants, and `background` keeps doing
+//! all that. `http` carries the calls by default.
 
 pub(crate) mod background;
+mod chains;
 mod exchange;
 #[cfg(feature = "follow")]
 mod http;
@@ -48,6 +50,8 @@ pub struct Synced {
     pub published: usize,
     /// How many were read from it.
     pub taken: usize,
+    /// How many grants or renewals were picked up.
+    pub grants: usize,
     /// How many its log has.
     pub size: u64,
     /// What the operator should know.

@@ -1,8 +1,9 @@
 //! The sending side: granting, delegating and instructing.
 
-use csb_sig::{Chain, Directory, Link, Message, Order, Terms};
+use csb_envelope::{Did, Timestamp};
+use csb_sig::{Chain, Directory, Grant, Link, Message, Order, Terms};
 
-use crate::engine::state::delegation::{Delegation, lineage};
+use crate::engine::state::delegation::Delegation;
 use crate::error::Error;
 use crate::node::Node;
 
@@ -10,7 +11,8 @@ use crate::node::Node;
 pub(super) const GRANTS_PER_LOCK: usize = 256;
 
 impl Node {
-    /// Grants authority as an Origin. Hand the chain to its holder; it is not secret.
+    /// Grants authority as an Origin. The chain is not secret. Hand it to its holder, or let that
+    /// pick it up from the [registry](Self::follower).
     pub fn grant(&self, terms: Terms) -> Result<Chain, Error> {
         self.delegate(&Chain::new(), terms)
     }
@@ -28,6 +30,11 @@ impl Node {
         if let Some(old) = terms.supersedes() {
             self.check_may_revoke(old)?;
         }
+        let chain = self.wallet().newest(chain)?;
+        if chain.last().is_none() {
+            self.directory()?
+                .check_in_office(self.did(), Timestamp::MAX)?;
+        }
         let chain = chain.delegate(&self.identity()?, &terms, &self.config().tokens, self.now())?;
         let links = self.verifiable(&self.last_seen_directory(), &chain);
         self.write(|engine| engine.record_issued(&links, &chain, terms.id()))?;
@@ -36,17 +43,23 @@ impl Node {
 
     /// Signs `order` under `chain`, ready to send within 5 s.
     ///
-    /// An Origin that instructs in its own right passes an empty chain. The endorsed documents and
+    /// It signs under the newest renewal of `chain` that the [wallet](Self::wallet) has. With an empty chain,
+    /// an Origin instructs in its own right, and an agent under the first chain there that covers the order.
+    ///
+    /// The endorsed documents and
     /// key announcements that this node has for the chain's principals go along with it.
     pub fn instruct(&self, chain: &Chain, order: Order) -> Result<Message, Error> {
         let _span =
             tracing::info_span!("instruct", sender = %self.did(), executor = %order.executor())
                 .entered();
         let (identity, directory) = (self.identity()?, self.last_seen_directory());
-        let (_, mut principals) = lineage(chain.grants());
-        if principals.is_empty() {
-            principals.push(self.did().clone());
-        }
+        let chain = &match chain.last().is_none() && !self.did().is_origin() {
+            true => self
+                .wallet()
+                .choose(|held| order.check_under(held, self.now()).map(|_| held.clone()))?,
+            false => self.wallet().newest(chain)?,
+        };
+        let principals = self.signers_of(chain);
         let executor = order.executor().clone();
         let order = order.with_documents(directory.documents_for(&principals, self.now()));
         let links = self.verifiable(&directory, chain);
@@ -92,14 +105,22 @@ impl Node {
     /// The `documents` that a signer outside csb should send with this node's instructions under
     /// `chain`: the endorsements and key announcements of the chain's principals, and its own.
     pub fn documents_for(&self, chain: &Chain) -> Result<Vec<String>, Error> {
-        let (_, mut principals) = lineage(chain.grants());
-        principals.retain(|did| did != self.did());
-        principals.push(self.did().clone());
-        Ok(self.directory()?.documents_for(&principals, self.now()))
+        Ok(self
+            .directory()?
+            .documents_for(&self.signers_of(chain), self.now()))
+    }
+
+    /// Those whose keys an executor needs for this node's instruction under `chain`.
+    pub(super) fn signers_of(&self, chain: &Chain) -> Vec<Did> {
+        let mut signers = chain.principals();
+        signers.extend(chain.grants().iter().filter_map(Grant::renewed_by).cloned());
+        signers.retain(|did| did != self.did());
+        signers.push(self.did().clone());
+        signers
     }
 
     /// The grants of `chain` whose keys this node knows. A sender need not have pinned them all.
-    fn verifiable(&self, directory: &Directory, chain: &Chain) -> Vec<Link> {
+    pub(super) fn verifiable(&self, directory: &Directory, chain: &Chain) -> Vec<Link> {
         chain
             .grants()
             .iter()

@@ -16,15 +16,16 @@ use crate::node::Node;
 
 impl Node {
     /// Takes in anything that [`import_signed`](Self::import_signed) does, and also the
-    /// operator's own files: a mapping table, or a v0.8 trust list or certificate.
+    /// operator's own files: a chain for this node's [wallet](Self::wallet), a mapping table, or a v0.8 trust
+    /// list or certificate.
     ///
-    /// Those two are unsigned and give authority, so never pass this what a peer sent.
+    /// The last two are unsigned and give authority, so never pass this what a peer sent.
     pub fn import(&self, text: &str) -> Result<Imported, Error> {
         self.take(text, true)
     }
 
     /// Takes in a signed statement, from anyone, since each proves itself: a revocation, suspension,
-    /// resumption, endorsed document, key announcement, key revocation, trust declaration, mapping decision, ballot,
+    /// resumption, endorsed document, added Origin, handover, key announcement, key revocation, trust declaration, mapping decision, ballot,
     /// Origin decision, approval, result or receipt.
     ///
     /// Importing one twice succeeds, and changes nothing.
@@ -52,8 +53,10 @@ impl Node {
         }
         let tokens = pasted::tokens(&text)?;
         match tokens.as_slice() {
-            [statement] if statement.kind() != Some("grant") => self.take_token(statement),
-            [grant, ..] if grant.kind() == Some("grant") => self.take_chain(&text.parse()?, grant),
+            [statement] if !Grant::is_kind_of(statement) => self.take_token(statement),
+            [grant, ..] if Grant::is_kind_of(grant) => {
+                self.take_chain(&text.parse()?, grant, from_operator)
+            }
             _ => Err(Error::Refused(Refusal::malformed(
                 format!("the text has {} tokens, where one is needed", tokens.len()),
                 "Import each statement by itself.",
@@ -61,12 +64,20 @@ impl Node {
         }
     }
 
-    /// Takes the revocations that the grants of `chain` carry. With none, its `first` grant is
-    /// refused as no statement.
-    fn take_chain(&self, chain: &Chain, first: &Token) -> Result<Imported, Error> {
+    /// Takes the revocations that the grants of `chain` carry. The operator's own chain also goes into
+    /// the wallet. Otherwise, with no revocation, its `first` grant is refused as no statement.
+    fn take_chain(
+        &self,
+        chain: &Chain,
+        first: &Token,
+        from_operator: bool,
+    ) -> Result<Imported, Error> {
         let revocations = chain.grants().iter().filter_map(Grant::supersedes);
         let outcomes: Vec<_> = revocations.map(|token| self.take_token(token)).collect();
-        let taken = outcomes.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut taken = outcomes.into_iter().collect::<Result<Vec<_>, _>>()?;
+        if from_operator {
+            taken.extend(self.wallet().import(chain)?);
+        }
         let news = taken.into_iter().max_by_key(Imported::changed);
         news.map_or_else(|| self.take_token(first), Ok)
     }

@@ -48,6 +48,17 @@ impl Node {
 }
 
 impl Jobs<'_> {
+    /// Like [`Node::authenticate`], for a caller who asks about its own work. That may be a
+    /// [worker](Node::spawn), while its grant counts here.
+    pub fn authenticate(self, token: &str) -> Result<csb_envelope::Did, Error> {
+        self.0.authenticate_for_jobs(token, false)
+    }
+
+    /// The same for a caller who only stops work. That needs no word from a registry.
+    pub fn authenticate_to_stop(self, token: &str) -> Result<csb_envelope::Did, Error> {
+        self.0.authenticate_for_jobs(token, true)
+    }
+
     /// The most jobs on a page.
     pub const PAGE: usize = 256;
 

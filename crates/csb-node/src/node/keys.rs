@@ -12,6 +12,7 @@ use csb_sig::{
 use crate::engine::state::delegation::Delegation;
 use crate::engine::statements::Came;
 use crate::error::Error;
+use crate::home::key_file::KeyLabel;
 use crate::home::{Home, KEYS};
 use crate::node::Node;
 use crate::node::granting::GRANTS_PER_LOCK;
@@ -40,6 +41,7 @@ impl Rotation {
     }
 
     /// This node's grants that now end early, with the old key, and should be issued again.
+    /// [`Wallet::renew_due`](crate::Wallet::renew_due) does that, and endorses again.
     pub fn reissue(&self) -> &[Delegation] {
         &self.reissue
     }
@@ -67,7 +69,11 @@ impl Node {
     /// Moves to a newly generated key, which a home stores. The old one ends 24 h later.
     pub fn rotate_key(&self) -> Result<Rotation, Error> {
         let key = SecretKey::generate()?;
-        self.keep_key(key.clone())?;
+        let label = KeyLabel {
+            kid: Some(next_kid(&self.own_principal()?, &key.public_key())),
+            expires_at: Some(self.now() + self.config().tokens.key_lifetime),
+        };
+        self.keep_key(key.clone(), &label)?;
         self.rotate_key_to(key)
     }
 
@@ -75,7 +81,7 @@ impl Node {
     pub fn rotate_key_to(&self, signer: impl Signer + 'static) -> Result<Rotation, Error> {
         let _span = tracing::info_span!("rotate_key", owner = %self.did()).entered();
         let (own, signer) = (self.own_principal()?, Arc::new(signer));
-        let kid = signer.public_key().kid(own.keys().len() + 1);
+        let kid = next_kid(&own, &signer.public_key());
         let new = Identity::new(self.did().clone(), signer.clone()).with_kid(&kid);
         let announcement = self
             .live_identity()?
@@ -97,7 +103,8 @@ impl Node {
 
         let ends_early = |known: &Delegation| {
             known.is_active()
-                && known.reference().issuer() == self.did()
+                && known.issuer() == self.did()
+                && !known.is_renewed()
                 && known.grant().kid() != kid
                 && known.ends_at() < known.grant().expires_at()
         };
@@ -272,14 +279,13 @@ impl Node {
     }
 
     /// A key reaches the disk before any record names it.
-    pub(crate) fn keep_key(&self, key: SecretKey) -> Result<PublicKey, Error> {
-        let public = key.public_key();
+    pub(crate) fn keep_key(&self, key: SecretKey, label: &KeyLabel) -> Result<(), Error> {
         self.0
             .home
             .iter()
-            .try_for_each(|home| home.save_key(&key))?;
+            .try_for_each(|home| home.save_key(&key, label))?;
         self.0.signers.lock().push(Arc::new(key));
-        Ok(public)
+        Ok(())
     }
 
     /// Wipes the private keys that can never sign again.
@@ -302,4 +308,22 @@ impl Node {
         }
         Ok(())
     }
+}
+
+/// The name of `key` as the next of `owner`'s. A home that was rebuilt has not had all its earlier keys.
+fn next_kid(owner: &Principal, key: &PublicKey) -> String {
+    let sequence = |it: &KeyRecord| {
+        it.kid()
+            .split_once('_')?
+            .1
+            .parse::<u16>()
+            .ok()
+            .map(usize::from)
+    };
+    let last = owner
+        .keys()
+        .iter()
+        .filter_map(sequence)
+        .fold(owner.keys().len(), usize::max);
+    key.kid(last + 1)
 }

@@ -11,7 +11,7 @@ use csb_trust::Declaration;
 use serde::Serialize;
 
 use crate::engine::loggable::Loggable;
-use crate::engine::registry::serving::{Permit, screen_published};
+use crate::engine::registry::serving::{Permit, screen_delivered, screen_published};
 use crate::engine::registry::wire::{self, Call, MAX_PUBLISHED};
 use crate::error::Error;
 use crate::node::Node;
@@ -25,29 +25,39 @@ const MAX_REFUSALS: usize = 4;
 /// transport, give each call's body to [`answer`](Self::answer). To hold a follower's call until there is news:
 ///
 /// 1. [`accept`](Self::accept) the body of a [`Call::Read`].
-/// 2. Wait for its [`wait`](Reading::wait), or until the log's [`size`](Self::size) is not what it has [`seen`](Reading::seen).
+/// 2. Wait for its [`wait`](Reading::wait), or until it [`lacks`](Reading::lacks) some of the registry's [`stock`](Self::stock).
 /// 3. Send the [`page`](Self::page).
 #[derive(Clone, Debug)]
 pub struct Registry(Node);
 
 /// A follower's call that has been [accepted](Registry::accept).
 #[derive(Clone, Debug)]
-pub struct Reading(Permit);
+pub struct Reading {
+    permit: Permit,
+    grants_after: u64,
+}
+
+/// How much a [`Registry`] has to give: statements, and grants for their parties.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stock {
+    statements: u64,
+    chains: u64,
+}
 
 impl Reading {
     /// Who asks.
     pub fn follower(&self) -> &Did {
-        &self.0.request.follower
+        &self.permit.request.follower
     }
 
-    /// How many statements it has.
-    pub fn seen(&self) -> u64 {
-        self.0.request.seen.size()
+    /// Whether a registry that has `stock` may have news for it.
+    pub fn lacks(&self, stock: Stock) -> bool {
+        stock.statements > self.permit.request.seen.size() || stock.chains > self.grants_after
     }
 
     /// How long it will wait for another: up to 25 s, which proxies allow.
     pub fn wait(&self) -> Duration {
-        self.0.request.wait.min(wire::MAX_WAIT)
+        self.permit.request.wait.min(wire::MAX_WAIT)
     }
 }
 
@@ -71,6 +81,14 @@ impl Registry {
         self.0.read(|state| state.log.head().size())
     }
 
+    /// How much it has to give.
+    pub fn stock(&self) -> Result<Stock, Error> {
+        self.0.read(|state| Stock {
+            statements: state.log.head().size(),
+            chains: state.wallet.last_number(),
+        })
+    }
+
     /// The JSON that answers `call`, at once. `body` may come from anyone.
     pub fn answer(&self, call: Call, body: &[u8]) -> Result<Vec<u8>, Error> {
         match call {
@@ -78,6 +96,7 @@ impl Registry {
                 registry: self.0.did().clone(),
             })),
             Call::Publish => self.publish(parse(body)?.root()),
+            Call::Deliver => self.deliver(parse(body)?.root()),
             Call::Read => self.page(&self.accept(body)?),
             Call::Followers => self.followers(parse(body)?.root()),
         }
@@ -85,7 +104,10 @@ impl Registry {
 
     /// Checks a follower's call, and notes how far it has got.
     pub fn accept(&self, body: &[u8]) -> Result<Reading, Error> {
-        let (token, permit) = self.permit(parse(body)?.root())?;
+        let body = parse(body)?;
+        let [grants_after] = body.root().pick(["grants_after"]);
+        let grants_after = grants_after.optional(Raw::count)?.unwrap_or(0);
+        let (token, permit) = self.permit(body.root())?;
         self.0.write(|engine| {
             // A store that has lost commits may have lost revocations.
             engine.check_not_rolled_back()?;
@@ -95,13 +117,28 @@ impl Registry {
             Ok(())
         })?;
         permit.check_has_more()?;
-        Ok(Reading(permit))
+        Ok(Reading {
+            permit,
+            grants_after,
+        })
     }
 
     /// The JSON of the entries that follow what the follower has seen, with this node's signed word.
     pub fn page(&self, reading: &Reading) -> Result<Vec<u8>, Error> {
-        let (node, request) = (&self.0, &reading.0.request);
-        let page = node.read(|state| state.page_for(&reading.0))?;
+        let (
+            node,
+            Reading {
+                permit,
+                grants_after,
+            },
+        ) = (&self.0, reading);
+        let request = &permit.request;
+        let (page, grants) = node.read(|state| {
+            let page = state.page_for(permit);
+            let is_due = page.page_head == page.log.hash() && permit.stop.is_none();
+            let grants = is_due.then(|| state.chains_for(&request.follower, *grants_after));
+            (page, grants)
+        })?;
         let word = match node.identity_by(&node.last_seen_directory()) {
             Ok(identity) => Some(Word::sign(
                 &identity,
@@ -117,6 +154,7 @@ impl Registry {
             word: word.map(|word| word.to_string()),
             entries: page.entries,
             keys: page.keys,
+            grants,
         }))
     }
 
@@ -224,6 +262,28 @@ impl Registry {
             self.0.finish_reviews()?;
         }
         Ok(outcomes)
+    }
+
+    /// Keeps the first of the body's `chains` for their parties, and gives the refusal of each.
+    fn deliver(&self, body: Raw<'_>) -> Result<Vec<u8>, Error> {
+        let [chains] = body.pick(["chains"]);
+        let (directory, now, mut screened) = (self.0.directory()?, self.0.now(), Vec::new());
+        for text in chains.required(|all| list(all, MAX_PUBLISHED))? {
+            screened.push(screen_delivered(&text, &directory, now));
+            if screened.iter().filter(|it| it.is_err()).count() == MAX_REFUSALS {
+                break;
+            }
+        }
+        let refusals = match screened.iter().any(Result::is_ok) {
+            false => screened.into_iter().map(Result::err).collect(),
+            true => self.0.write(|engine| {
+                let taken = screened
+                    .into_iter()
+                    .map(|it| it.and_then(|(chain, links)| engine.take_chain(&chain, &links)));
+                Ok(taken.map(Result::err).collect())
+            })?,
+        };
+        Ok(to_json(&wire::Published { refusals }))
     }
 
     fn followers(&self, body: Raw<'_>) -> Result<Vec<u8>, Error> {

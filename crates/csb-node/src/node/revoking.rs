@@ -5,7 +5,7 @@ use std::sync::Arc;
 use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal};
 use csb_sig::{Chain, Grant, Revocation, Token};
 
-use crate::engine::state::delegation::{Delegation, lineage};
+use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
 use crate::engine::statements::Came;
 use crate::engine::statements::revocations::not_a_party;
@@ -17,16 +17,26 @@ impl Node {
     /// Ends a delegation and all below it, here at once, and wherever the result is [imported](Self::import).
     ///
     /// It ends the last grant of `chain`, which must be one whole chain, root first. This node must
-    /// have issued that grant, hold it, or have issued one above it.
+    /// have issued that grant, hold it, have issued one above it, or [oversee](crate::Origins) its Origin.
     pub fn revoke(&self, chain: &Chain) -> Result<Token, Error> {
         check_one_chain(chain)?;
-        let (mut delegations, principals) = lineage(chain.grants());
-        match delegations.pop() {
-            Some(last) if principals.contains(self.did()) => {
-                self.sign_revocation(&last, chain.last())
+        match chain.names().pop() {
+            Some(last) if self.is_party_to(chain)? => {
+                let newest = self.read(|state| state.chain_named(&last))?;
+                self.sign_revocation(&last, newest.as_ref().unwrap_or(chain).last())
             }
             _ => Err(not_a_party(self.did(), "that chain").into()),
         }
+    }
+
+    fn is_party_to(&self, chain: &Chain) -> Result<bool, Error> {
+        let directory = self.directory()?;
+        let mut origins = chain
+            .grants()
+            .first()
+            .into_iter()
+            .flat_map(|root| root.origins_over(&directory));
+        Ok(chain.principals().contains(self.did()) || origins.any(|it| it == self.did()))
     }
 
     /// Like [`revoke`](Self::revoke), for a grant that is known only by its issuer and id.
@@ -43,6 +53,12 @@ impl Node {
         &self,
         delegation: &DelegationRef,
     ) -> Result<Option<Grant>, Error> {
+        // A revocation by a key that has ended reaches only the renewals which that key signed.
+        if let Some(newest) = self.read(|state| state.chain_named(delegation))?
+            && self.is_party_to(&newest)?
+        {
+            return Ok(newest.last().cloned());
+        }
         let named: Vec<_> =
             self.read(|state| state.grants.including(Includes::Last(delegation)).collect())?;
         let own = named
@@ -89,6 +105,9 @@ impl Node {
         let own = self.did();
         if own == issuer || !own.is_origin() {
             return Ok(own != issuer);
+        }
+        if self.directory()?.overseers(issuer).any(|it| it == own) {
+            return Ok(true);
         }
         // Another Origin's grants are its own business, unless it was given some of this one's authority.
         let leads_to_issuer = |(_, known): &(u64, Arc<Delegation>)| {

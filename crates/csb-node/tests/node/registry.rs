@@ -150,7 +150,10 @@ fn with_no_word_only_the_host_is_heard_and_whoever_stops_work() {
         Code::Unavailable
     );
     assert_eq!(
-        executor.authenticate_to_stop(other.as_str()).as_ref(),
+        executor
+            .jobs()
+            .authenticate_to_stop(other.as_str())
+            .as_ref(),
         Ok(world.agent.did())
     );
 

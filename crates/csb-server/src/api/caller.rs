@@ -14,7 +14,7 @@ use crate::{blocking, body};
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) did: Did,
-    /// Whether it is the node's own principal, or an Origin of its domain.
+    /// Whether it is the node's own principal, or an [owner](csb_sig::Directory::is_owner) of its domain.
     pub(crate) is_host: bool,
     token: Arc<str>,
 }
@@ -50,10 +50,12 @@ impl Caller {
         let turn = body::turn_for_token(&token).await?;
         let did = blocking::call(node, move |node| {
             let _turn = turn;
-            authenticate(node, &presented)
+            let (did, own) = (authenticate(node, &presented)?, node.did());
+            let is_owner =
+                did.is_origin() && did.is_in(&own.domain()) && node.directory()?.is_owner(&did);
+            Ok((is_owner || did == *own, did))
         });
-        let did = did.await.map_err(unauthorized)?;
-        let is_host = did == *node.did() || (did.is_origin() && did.is_in(&node.did().domain()));
+        let (is_host, did) = did.await.map_err(unauthorized)?;
         Ok(Self {
             did,
             is_host,

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use csb_envelope::Did;
-use csb_node::registry::{Call, Reading, Registry};
+use csb_node::registry::{Call, Reading, Registry, Stock};
 use csb_node::{Error, Node};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ use crate::body::{Purpose, Received};
 use crate::failure::Failure;
 use crate::{blocking, body};
 
-/// How often the store is asked for the log's size. Other replicas and commands add to it too.
+/// How often the store is asked what the registry has. Other replicas and commands add to it too.
 const LOOK: Duration = Duration::from_millis(50);
 
 /// How many calls of one principal are held at once. A further one is answered at once, so that nobody fills the server.
@@ -28,7 +28,8 @@ const HELD_FOR_EACH: usize = 16;
 #[derive(Debug)]
 pub(super) struct Served {
     registry: Registry,
-    size: watch::Sender<u64>,
+    /// `None` while the store cannot be read.
+    stock: watch::Sender<Option<Stock>>,
     is_watched: OnceCell<()>,
     held: Mutex<HashMap<Did, usize>>,
 }
@@ -37,7 +38,7 @@ impl Served {
     pub(super) fn new(registry: Registry) -> Arc<Self> {
         Arc::new(Self {
             registry,
-            size: watch::Sender::new(0),
+            stock: watch::Sender::new(Some(Stock::default())),
             is_watched: OnceCell::new(),
             held: Mutex::default(),
         })
@@ -52,17 +53,16 @@ impl Served {
         Ok(blocking::call(node, move |_| call(&served.registry)).await?)
     }
 
-    /// Reads the log's size, and wakes those who wait if that has changed.
+    /// Reads what the registry has, and wakes those who wait if that has changed.
     async fn look(self: &Arc<Self>, node: &Node) {
         // A call that is woken reads the store itself, and reports an outage.
-        if let Ok(size) = self.call(node, |registry| Ok(registry.size().ok())).await {
-            let size = size.unwrap_or(u64::MAX);
-            self.size
-                .send_if_modified(|last| std::mem::replace(last, size) != size);
+        if let Ok(stock) = self.call(node, |registry| Ok(registry.stock().ok())).await {
+            self.stock
+                .send_if_modified(|last| std::mem::replace(last, stock) != stock);
         }
     }
 
-    /// Waits until the log has more than `reading` has seen, its wait is over, or the server stops.
+    /// Waits until the registry has more than `reading` has seen, its wait is over, or the server stops.
     async fn hold(self: &Arc<Self>, api: &Api, reading: &Reading) {
         let Some(_place) = Place::take(self, reading.follower()) else {
             return;
@@ -78,8 +78,8 @@ impl Served {
             }));
         };
         self.is_watched.get_or_init(watch).await;
-        let mut size = self.size.subscribe();
-        let news = size.wait_for(|size| *size > reading.seen());
+        let mut stock = self.stock.subscribe();
+        let news = stock.wait_for(|stock| stock.is_none_or(|it| reading.lacks(it)));
         _ = timeout(reading.wait(), api.stopping.run_until_cancelled(news)).await;
     }
 
@@ -132,6 +132,13 @@ pub(super) async fn publish(
     let answer = answer(&api, Call::Publish, request).await?;
     served(&api)?.look(&api.node).await;
     Ok(answer)
+}
+
+pub(super) async fn deliver(
+    State(api): State<Arc<Api>>,
+    request: Request,
+) -> Result<Response, Failure> {
+    answer(&api, Call::Deliver, request).await
 }
 
 pub(super) async fn read(

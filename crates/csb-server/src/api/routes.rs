@@ -104,9 +104,11 @@ pub(super) fn all() -> Vec<Route> {
         get("/v1/origin/trail", origin::trail).with(origin::TRAIL)
             .is("listLatestSteps", Host, "Steps", "The steps of one delegation, newest first"),
         post(Call::Name.path(), registry::name)
-            .is("nameRegistry", Anyone, "RegistryName", "Which principal the registry is. Without `--registry`, these four routes answer 404"),
+            .is("nameRegistry", Anyone, "RegistryName", "Which principal the registry is. Without `--registry`, these five routes answer 404"),
         post(Call::Publish.path(), registry::publish).takes("RegistryStatements")
             .is("publish", Anyone, "RegistryRefusals", "Add statements that the domain's principals have signed to its log"),
+        post(Call::Deliver.path(), registry::deliver).takes("RegistryChains")
+            .is("deliver", Anyone, "RegistryRefusals", "Leave chains that the domain's principals have issued, for their parties to pick up"),
         post(Call::Read.path(), registry::read).takes("RegistryRequest")
             .is("readLog", Anyone, "RegistryPage", "What follows a follower's head, as a long poll. A principal of the domain must sign the request"),
         post(Call::Followers.path(), registry::followers).takes("RegistryRequest")

@@ -1,8 +1,8 @@
 use axum::http::Uri;
 use csb_envelope::{Did, Quoted, Refusal};
 
-use super::guard::is_loopback;
 use super::remote::Remote;
+use crate::http::is_loopback;
 
 /// A `csb serve` that the console reads from and sends to.
 ///

@@ -1,6 +1,5 @@
 //! What keeps other sites, and other users of this machine, from driving the console.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -14,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use zeroize::Zeroizing;
 
 use crate::failure::Failure;
+use crate::http::is_loopback;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -113,11 +113,6 @@ pub(super) async fn require_running(
 }
 
 /// Whether `host`, as a URL spells it, can only be this machine.
-pub(super) fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
-}
-
 const OPEN_THE_LINK: &str = "Open the link that `csb console` printed.";
 
 fn forbidden(reason: &str) -> Response {

@@ -116,7 +116,7 @@ impl Allowance {
                     setters: &|| vec![setter.clone()],
                     is_barred: &|did, _| holders.iter().any(|grant| grant.holder() == did),
                 };
-                let source = || RuleSource::Grant(DelegationRef::new(setter.clone(), grant.id()));
+                let source = || RuleSource::Grant(grant.name_under(setter));
                 allowance.add(grant.constraints(), source, asked, &parties)?;
                 (issuer, from_here) = (Some(grant.holder()), holders.get(1..).unwrap_or_default());
                 Ok(())

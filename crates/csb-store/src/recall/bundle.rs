@@ -120,6 +120,14 @@ impl Recall {
                 above.extend(ancestors(moment, granted)?);
             }
         }
+        let events = above.iter().filter_map(|record| record.event().ok()?);
+        let roots = events.chain(
+            trail
+                .iter()
+                .filter(is_grant)
+                .map(|(_, event)| event.clone()),
+        );
+        signers.extend(roots.filter_map(|event| Some(grant(&event)?.renewed_by()?.to_string())));
         let mut shown: BTreeSet<_> = trail.iter().map(|(record, _)| record.leaf().id()).collect();
         for record in above.iter().chain(&key_records(moment, signers)?) {
             if shown.insert(record.leaf().id()) {

@@ -34,7 +34,7 @@ impl State {
             );
             return Err(Refusal::new(Code::TooLarge, reason, "Send less with it."));
         }
-        (self.contents).check_room(task.sender(), message.len(), &self.config.quotas)?;
+        (self.contents).check_room(task.account(), message.len(), &self.config.quotas)?;
         Ok(Some(message))
     }
 

@@ -41,6 +41,7 @@ impl Engine<'_> {
         let mut event = Event::new(kind)
             .by(sender)
             .with_token(claims.as_str())
+            .with_cause(claims.caused_by())
             .with("code", refusal.map(|refusal| refusal.code().as_str()))
             .with("reason", refusal.map(Refusal::reason));
         event.instruction_id = Some(instruction_id);
@@ -77,6 +78,7 @@ impl Engine<'_> {
                 claims.chain().is_private() || !is_whole,
             ),
             instruction_id,
+            caused_by: claims.caused_by(),
             chain,
             cross_domain,
         }
@@ -100,14 +102,15 @@ impl Engine<'_> {
         self.record(event, is_private)
     }
 
-    /// Refuses a message that anyone could have sent again, with a record only for the first few.
+    /// Refuses a message that anyone could have sent again, with a record only for the first few of its
+    /// [account](csb_sig::SignedInvocation::account).
     pub(crate) fn refuse_stale(
         &mut self,
-        sender: &Did,
+        (sender, account): (&Did, &Did),
         claims: &Invocation,
         refusal: Refusal,
     ) -> Verdict {
-        match self.state.tally.take_record_for(sender, self.now) {
+        match self.state.tally.take_record_for(account, self.now) {
             true => self.refuse(sender, claims, true, refusal),
             false => self.refuse_without_record(refusal),
         }

@@ -66,7 +66,7 @@ impl State {
         let was_admitted = !task.is_void() && !task.phase().is_pending();
         Some(SpentId {
             id: task.id,
-            sender: task.sender().filter(|_| was_admitted)?.clone(),
+            sender: task.account().filter(|_| was_admitted)?.clone(),
             until: self.authority_ends_at(task),
             summary: summary(task),
         })

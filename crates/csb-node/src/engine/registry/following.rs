@@ -9,7 +9,7 @@ use csb_sig::registry::{Head, Request, Word};
 use csb_sig::{Directory, KeyRecord, Principal, Statement, Token};
 
 use crate::engine::Engine;
-use crate::engine::loggable::Loggable;
+use crate::engine::loggable::{Loggable, StatementKind};
 use crate::engine::registry::address::Address;
 use crate::engine::registry::wire;
 use crate::engine::state::receivers::Route;
@@ -21,6 +21,8 @@ pub(crate) struct Asked {
     pub(crate) era: u64,
     /// The longest log that the registry had signed.
     pub(crate) signed: Head,
+    /// The last of the registry's chains that the node had been through.
+    pub(crate) grants_after: u64,
 }
 
 /// A page whose word the registry has signed, and whose entries go on from what was asked.
@@ -131,6 +133,11 @@ impl Engine<'_> {
             let event = event.with("registry", registry.as_str());
             event.with("from_the_start", !goes_on)
         });
+        // The registry may have lost chains, and this node may have passed over some for lack of a pin.
+        let era = self.state.following.progress().era;
+        self.state
+            .wallet
+            .move_cursors(era, |cursors| (cursors.taken, cursors.offered) = (0, 0));
         let following = &mut self.state.following;
         match goes_on && following.progress().registry.as_ref() == Some(registry) {
             true => following.address.set(Some(address.clone())),
@@ -186,6 +193,12 @@ impl Engine<'_> {
     fn take_entry(&mut self, statement: &Loggable, at: Timestamp, place: (u64, u64)) -> bool {
         use Code::{BadSignature, KeyExpired, KeyRevoked, RateLimit, UnknownKey};
         let (era, position) = place;
+        // Its heir now gets chains that it was passed over for.
+        if statement.kind() == StatementKind::Handover {
+            self.state
+                .wallet
+                .move_cursors(era, |cursors| cursors.taken = 0);
+        }
         let outcome = match statement.is_for(&self.state.did) {
             true => {
                 (self.take_loggable(statement, Came::ToRegistry { at, era, position })).map(drop)

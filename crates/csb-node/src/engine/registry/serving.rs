@@ -2,14 +2,14 @@
 
 use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
 use csb_sig::registry::{Head, Request};
-use csb_sig::{Directory, KeyStatement, Principal, Statement, Token};
+use csb_sig::{Chain, Directory, KeyStatement, Link, Principal, Statement, Token};
 
-use crate::engine::Engine;
 use crate::engine::loggable::{Loggable, StatementKind};
 use crate::engine::registry::wire::{self, FULL_PAGE_BYTES, MAX_PAGE};
 use crate::engine::state::State;
 use crate::engine::state::log::Entry;
 use crate::engine::statements::{Came, screen};
+use crate::engine::{Engine, wallet};
 
 /// How many statements a principal may publish, in all, while it is suspended or blocked.
 const MAX_WHILE_STOPPED: usize = 1000;
@@ -40,6 +40,27 @@ pub(crate) fn screen_published(
             "Publish it at the registry of its own domain, or give it to each executor's `csb import`.",
         )
     })
+}
+
+/// Checks a chain that is offered for its parties to pick up. A principal of the domain must have issued it.
+pub(crate) fn screen_delivered(
+    text: &str,
+    directory: &Directory,
+    now: Timestamp,
+) -> Result<(Chain, Vec<Link>), Refusal> {
+    let chain: Chain = text.parse()?;
+    let links = wallet::screen(&chain, directory, now)?;
+    match links
+        .last()
+        .filter(|last| last.issuer().is_in(directory.domain()))
+    {
+        Some(_) => Ok((chain, links)),
+        None => Err(Refusal::new(
+            Code::TrustInsufficient,
+            format!("its issuer is not in {}", directory.domain()),
+            "Give the chain to its holder's `csb import`.",
+        )),
+    }
 }
 
 fn check_live(statement: &Loggable, directory: &Directory, now: Timestamp) -> Result<(), Refusal> {
@@ -198,7 +219,7 @@ impl Engine<'_> {
 
     /// A statement that changes nothing here is logged too, since it may be for another node, or be news there.
     fn take_and_log(&mut self, statement: &Loggable, signer: &Did) -> Result<(), Refusal> {
-        use StatementKind::{Decision, EndorsedDocument, MappingDecision, Revocation};
+        use StatementKind::{AddedOrigin, Decision, EndorsedDocument, MappingDecision, Revocation};
         let outcome = match statement.is_for(&self.state.did) {
             true => self.take_loggable(statement, Came::Now).map(drop),
             false => Ok(()),
@@ -214,7 +235,11 @@ impl Engine<'_> {
             outcome => outcome?,
         }
         check_live(statement, self.state.directory(), self.now)?;
-        if matches!(kind, Decision | MappingDecision | EndorsedDocument) && !signer.is_origin() {
+        if matches!(
+            kind,
+            Decision | MappingDecision | EndorsedDocument | AddedOrigin
+        ) && !signer.is_origin()
+        {
             return Err(Refusal::new(
                 Code::UntrustedRoot,
                 format!("{signer} is no Origin, so its `{kind}` counts nowhere"),

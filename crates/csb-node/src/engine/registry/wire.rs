@@ -27,6 +27,8 @@ pub enum Call {
     Name,
     /// To add statements to its log.
     Publish,
+    /// To hand grants to their parties.
+    Deliver,
     /// What follows a follower's head.
     Read,
     /// How far each follower has got.
@@ -39,6 +41,7 @@ impl Call {
         match self {
             Self::Name => "/v1/registry/name",
             Self::Publish => "/v1/registry/publish",
+            Self::Deliver => "/v1/registry/deliver",
             Self::Read => "/v1/registry/read",
             Self::Followers => "/v1/registry/followers",
         }
@@ -75,6 +78,17 @@ pub(crate) struct Page {
     pub(crate) entries: Vec<Entry>,
     /// The entries after the follower's head that are about the registry's keys and the Origins'.
     pub(crate) keys: Vec<Entry>,
+    /// Null until the follower has the whole log, since a chain may rest on any key in that.
+    pub(crate) grants: Option<Chains>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Chains {
+    /// Each has one grant a line.
+    pub(crate) chains: Vec<String>,
+    /// The follower's next `grants_after`.
+    pub(crate) through: u64,
+    pub(crate) has_more: bool,
 }
 
 #[derive(Serialize, Deserialize)]

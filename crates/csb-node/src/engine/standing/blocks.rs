@@ -26,8 +26,11 @@ impl State {
         block.map_or(Ok(()), |block| Err(block.refusal()))
     }
 
-    /// Checks that no block or suspension covers `principals` or the grants of `links`.
+    /// Checks that no block or suspension covers `principals` the grants of `links` or their renewers.
     pub(crate) fn check_blocks(&self, principals: &[Did], links: &[Link]) -> Result<(), Refusal> {
+        for renewer in links.iter().filter_map(|link| link.grant().renewed_by()) {
+            self.check_unblocked(std::slice::from_ref(renewer), [])?;
+        }
         self.check_unblocked(principals, links.iter().map(Link::delegation))
     }
 

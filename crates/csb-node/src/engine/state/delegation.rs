@@ -1,4 +1,4 @@
-use csb_envelope::{DelegationRef, Did, Digest, Timestamp};
+use csb_envelope::{DelegationRef, Did, Digest, Refusal, Timestamp};
 use csb_mem::{DelegationStatus, Event, EventKind};
 use csb_sig::{Grant, Link};
 use serde::{Deserialize, Serialize};
@@ -22,8 +22,15 @@ pub struct Delegation {
     /// How many refusals and retries its trail has taken since it ended.
     #[serde(default)]
     pub(crate) late_records: u32,
+    /// The renewer that signed its chain's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) renewer: Option<Did>,
     #[serde(skip)]
     pub(crate) blocked: bool,
+    #[serde(skip)]
+    pub(crate) obstacle: Option<Refusal>,
+    #[serde(skip)]
+    pub(crate) is_renewed: bool,
 }
 
 impl Delegation {
@@ -57,6 +64,21 @@ impl Delegation {
         self.blocked
     }
 
+    /// Why it is refused here although it is active: a key of its chain is no longer pinned, or a cap forbids it.
+    pub fn obstacle(&self) -> Option<&Refusal> {
+        self.obstacle.as_ref()
+    }
+
+    /// Whether a later renewal has taken its place. A node lists each renewal that it has seen.
+    pub fn is_renewed(&self) -> bool {
+        self.is_renewed
+    }
+
+    /// Who signed it, or gave its renewer the mandate.
+    pub fn issuer(&self) -> &Did {
+        self.link.issuer()
+    }
+
     pub(crate) fn digest(&self) -> Digest {
         self.grant().digest()
     }
@@ -88,20 +110,4 @@ impl Delegation {
         event.cross_domain = is_abroad || self.principals.iter().any(|did| !did.is_in(&domain));
         event
     }
-}
-
-/// The names and principals that `grants` claim, root first. Issuers follow from the holders, so
-/// an alias in `iss` makes no difference.
-pub(crate) fn lineage(grants: &[Grant]) -> (Vec<DelegationRef>, Vec<Did>) {
-    let root = grants.first().map(Grant::grantor);
-    let principals: Vec<Did> = root
-        .into_iter()
-        .chain(grants.iter().map(Grant::holder))
-        .cloned()
-        .collect();
-    let names = principals
-        .iter()
-        .zip(grants)
-        .map(|(issuer, grant)| DelegationRef::new(issuer.clone(), grant.id()));
-    (names.collect(), principals)
 }

@@ -62,8 +62,12 @@ impl Indexed for Delegation {
     }
 
     fn tags(&self) -> Vec<Tag> {
+        let renewer = self
+            .renewer
+            .as_ref()
+            .filter(|it| !self.principals.contains(it));
         let mut domains: Vec<Domain> = Vec::new();
-        for did in &self.principals {
+        for did in self.principals.iter().chain(renewer) {
             if !domains.iter().any(|domain| did.is_in(domain)) {
                 domains.push(did.domain());
             }
@@ -71,7 +75,7 @@ impl Indexed for Delegation {
         (self.lineage.iter().map(Includes::Delegation))
             .chain(self.lineage.last().map(Includes::Last))
             .chain([Includes::Held(self.grant())])
-            .chain(self.principals.iter().map(Includes::Principal))
+            .chain((self.principals.iter().chain(renewer)).map(Includes::Principal))
             .chain(domains.iter().map(Includes::Domain))
             .map(Includes::tag)
             .collect()

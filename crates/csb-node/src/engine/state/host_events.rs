@@ -113,7 +113,7 @@ impl EventQueue {
             .filter(|_| !self.by_id.contains(&event.id))
         {
             self.by_instruction.insert((task.id, event.id), ());
-            self.by_sender.increment(task.sender().cloned());
+            self.by_sender.increment(task.account().cloned());
         }
         self.by_id.insert(event.id, Arc::new(event));
     }
@@ -123,7 +123,7 @@ impl EventQueue {
         let event = self.by_id.take(&id);
         if let Some(task) = event.as_ref().and_then(|event| event.task.as_ref()) {
             self.by_instruction.remove(&(task.id, id));
-            self.by_sender.decrement(task.sender().cloned());
+            self.by_sender.decrement(task.account().cloned());
         }
         event.is_some()
     }

@@ -81,7 +81,7 @@ impl Indexed for Task {
     const PLURAL: &str = "instructions";
 
     fn owner(&self) -> Option<&Did> {
-        self.sender()
+        self.account()
     }
 
     fn expires_at(&self) -> Timestamp {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use csb_envelope::{Did, Domain, Refusal, Timestamp};
+use csb_envelope::{Did, Refusal, Timestamp};
 use csb_sig::{Directory, KeyRecord, KeyRef, Principal};
 use csb_table::{Part, Table};
 use serde_json::json;
@@ -17,19 +17,24 @@ pub(crate) struct Keys {
     /// When each key that is not yet archived ends. An entry may be out of date, and is then skipped.
     ends: Table<(Timestamp, Tag), KeyRef>,
     archived: Table<Tag, KeyRef>,
+    /// The principals whose present endorsement arrived from outside. One in this node's name may be a thief's.
+    endorsed_elsewhere: Table<Did>,
+    own: Did,
     directory: Arc<Directory>,
     /// The versions of `principals` and `aliases` that `directory` agrees with.
     loaded: Option<(u64, u64)>,
 }
 
 impl Keys {
-    pub(super) fn new(domain: Domain, policy: csb_sig::Policy, part: Part<'_>) -> Self {
+    pub(super) fn new(own: &Did, policy: csb_sig::Policy, part: Part<'_>) -> Self {
         Self {
             principals: part.table(0),
             aliases: part.table(1),
             ends: part.table(2),
             archived: part.table(3),
-            directory: Arc::new(Directory::new(domain, policy)),
+            endorsed_elsewhere: part.table(4),
+            own: own.clone(),
+            directory: Arc::new(Directory::of(own, policy)),
             loaded: None,
         }
     }
@@ -38,10 +43,7 @@ impl Keys {
         if self.loaded == Some(self.versions()) {
             return;
         }
-        let mut directory = Directory::new(
-            self.directory.domain().clone(),
-            self.directory.policy().clone(),
-        );
+        let mut directory = Directory::of(&self.own, self.directory.policy().clone());
         for (_, principal) in self.principals.iter() {
             directory.restore(principal);
         }
@@ -80,6 +82,17 @@ impl Keys {
             .insert(principal.did().clone(), principal.clone());
         self.edit(|directory| directory.restore(principal));
         self.loaded = Some(self.versions());
+    }
+
+    pub(crate) fn set_endorsed_here(&mut self, did: &Did, is_here: bool) {
+        match is_here {
+            true => self.endorsed_elsewhere.remove(did),
+            false => self.endorsed_elsewhere.insert(did.clone(), ()),
+        }
+    }
+
+    pub(crate) fn was_endorsed_here(&self, did: &Did) -> bool {
+        !self.endorsed_elsewhere.contains(did)
     }
 
     pub(crate) fn add_alias(&mut self, name: &str, did: &Did) -> Result<(), Refusal> {

@@ -26,6 +26,8 @@ pub(crate) struct Task {
     pub(crate) scopes: Scopes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) instruction: Option<Instruction>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) caused_by: Option<InstructionId>,
     /// What a cross-domain instruction gets here instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) local: Option<Box<Local>>,
@@ -184,6 +186,7 @@ impl Task {
             level,
             scopes,
             instruction: None,
+            caused_by: None,
             local: None,
             private: false,
             receipted: false,
@@ -337,6 +340,14 @@ impl Task {
 
     pub(crate) fn sender(&self) -> Option<&Did> {
         self.signed().map(|signed| signed.key.owner())
+    }
+
+    /// Whose quotas it counts against: its sender's or, if that is a worker, its parent's.
+    pub(crate) fn account(&self) -> Option<&Did> {
+        match self.signed()? {
+            signed if signed.key.is_bound() => signed.principals.iter().nth_back(1),
+            signed => Some(signed.key.owner()),
+        }
     }
 
     pub(crate) fn grant(&self) -> Option<Digest> {

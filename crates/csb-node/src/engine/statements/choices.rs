@@ -43,6 +43,7 @@ impl Engine<'_> {
         if kind == BALLOT {
             self.state.arbiter.vote(conflict, chooser, side, self.now)?;
         } else {
+            directory.check_owner(chooser)?;
             self.state
                 .arbiter
                 .decide(conflict, chooser, side, self.now)?;

@@ -2,7 +2,9 @@
 
 use csb_envelope::{Did, Quoted, Refusal};
 use csb_mem::EventKind;
-use csb_sig::{Caps, DidDocument, KeyRecord, KeyRevoked, KeyState, KeyStatement, Principal, Token};
+use csb_sig::{
+    Caps, DidDocument, Directory, KeyRecord, KeyRevoked, KeyState, KeyStatement, Principal, Token,
+};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
@@ -22,6 +24,15 @@ impl Engine<'_> {
         principal
             .map(|principal| self.change_principal("unpinned", principal, None))
             .is_some()
+    }
+
+    /// Drops an Origin that its domain's introduction leaves out.
+    pub(crate) fn withdraw_origin(&mut self, did: &Did) {
+        if let Some(principal) =
+            (self.state.keys).edit(|directory| directory.withdraw(did, self.now))
+        {
+            self.change_principal("dropped", principal, None);
+        }
     }
 
     pub(crate) fn pin(&mut self, document: &DidDocument) -> Imported {
@@ -103,8 +114,17 @@ impl Engine<'_> {
         let what = match statement {
             Some(KeyStatement::Announcement) => "rotated",
             Some(KeyStatement::Revocation) => "revoked",
+            Some(KeyStatement::Addition) => "added",
+            Some(KeyStatement::Handover) => "handed_over",
             _ => "endorsed",
         };
+        let heir = principal.handover().map(|it| it.heir().clone());
+        if matches!(
+            statement,
+            Some(KeyStatement::Endorsement | KeyStatement::Addition)
+        ) {
+            self.state.keys.set_endorsed_here(&owner, false);
+        }
         self.change_principal(what, principal, Some(token));
 
         let after = self.state.directory().clone();
@@ -116,6 +136,15 @@ impl Engine<'_> {
             }
             None if statement == Some(KeyStatement::Announcement) => {
                 format!("{owner} rotated to the key {}", Quoted::new(&newest))
+            }
+            None if statement == Some(KeyStatement::Addition) => {
+                format!("{owner} is an Origin of its domain")
+            }
+            None if statement == Some(KeyStatement::Handover) => {
+                format!(
+                    "{owner} has handed over to {}",
+                    heir.as_ref().map_or("", Did::as_str)
+                )
             }
             None => format!("took the endorsed document of {owner}"),
         };
@@ -133,11 +162,13 @@ impl Engine<'_> {
     /// Stores a principal, and ends whatever rested on a key or cap that it no longer has.
     fn change_principal(&mut self, what: &str, principal: Principal, cause: Option<&Token>) {
         let (did, document) = (principal.did().clone(), principal.document().to_json());
+        let kids = cause.and_then(|token| changed_kids(token, &principal, self.state.directory()));
         self.state.keys.put(principal);
         self.state.following.retry_after_change_to(&did);
         self.note(EventKind::Key, what, |event| {
             let event = event
                 .with("subject", did.as_str())
+                .with("kid", kids)
                 .with("document", document);
             cause
                 .into_iter()
@@ -152,12 +183,43 @@ impl Engine<'_> {
         if !did.is_origin() {
             return self.review([approved, grants(Includes::Principal(&did))]);
         }
-        // An Origin's key also stands behind its domain's endorsed documents and its word on trust.
+        // An Origin's key also stands behind its domain's endorsed documents, its added Origins and its word on trust.
         let trust = self.drop_discredited_trust().then_some(Reliance::Trust);
-        let reliant = trust.into_iter().chain([Reliance::Origin(&did)]);
+        let (directory, domain) = (self.state.directory().clone(), did.domain());
+        let origins = directory
+            .principals()
+            .map(Principal::did)
+            .filter(|it| it.is_origin() && it.is_in(&domain));
+        let reliant = trust.into_iter().chain(origins.map(Reliance::Origin));
         let instructions = reliant.map(|reliance| Subject::Instructions(reliance.tag()));
         self.review(instructions.chain([approved, grants(Includes::Domain(&did.domain()))]));
     }
+}
+
+/// The keys that the revocation or announcement `token` has ended or brought, to name in its record.
+fn changed_kids(token: &Token, after: &Principal, directory: &Directory) -> Option<String> {
+    let before = directory
+        .principal(after.did())
+        .map_or(&[][..], Principal::keys);
+    let is_named = |(place, key): &(usize, &KeyRecord)| match KeyStatement::of(token) {
+        Some(KeyStatement::Revocation) => {
+            key.revoked_at() != before.get(*place).and_then(KeyRecord::revoked_at)
+        }
+        Some(KeyStatement::Announcement) => before.len() <= *place,
+        _ => false,
+    };
+    let name = |(_, key): (_, &KeyRecord)| match key.kid() {
+        "" => key.public_key().to_string(),
+        kid => kid.to_owned(),
+    };
+    let kids: Vec<_> = after
+        .keys()
+        .iter()
+        .enumerate()
+        .filter(is_named)
+        .map(name)
+        .collect();
+    (!kids.is_empty()).then(|| kids.join(", "))
 }
 
 /// The end of a key revocation's summary, which names the `successors` that it has ended too.

@@ -8,6 +8,7 @@ use csb_sig::{Link, Revocation, Token};
 
 use crate::engine::Engine;
 use crate::engine::imported::Imported;
+use crate::engine::state::State;
 use crate::engine::state::delegation::Delegation;
 use crate::engine::state::grants::Includes;
 use crate::engine::state::reviews::Subject;
@@ -26,10 +27,11 @@ impl Engine<'_> {
         let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
         let named: Vec<_> = state.grants.including(Includes::Last(delegation)).collect();
         let counts_against = |known: &Arc<Delegation>| {
-            (state.grants.links(known)).is_ok_and(|links| revocation.counts_against(&links))
+            (state.grants.links(known))
+                .is_ok_and(|links| revocation.counts_against(&links, state.directory()))
         };
         let counts = named.iter().any(counts_against);
-        let outcome = outcome(&revocation, &named, counts, &state.did);
+        let outcome = outcome(&revocation, &named, counts, state);
         if state.revocations.contains(&revocation) {
             return outcome.map(Imported::unchanged);
         }
@@ -126,13 +128,13 @@ pub(crate) fn not_a_party(revoker: &Did, what: impl std::fmt::Display) -> Refusa
     )
 }
 
-/// What the node `own` says of `revocation`, given the known grants that it names, and whether it
+/// What a node says of `revocation`, given the known grants that it names, and whether it
 /// `counts` against any of them.
 fn outcome(
     revocation: &Revocation,
     named: &[Arc<Delegation>],
     counts: bool,
-    own: &Did,
+    state: &State,
 ) -> Result<Imported, Refusal> {
     let (delegation, revoker) = (revocation.delegation(), revocation.revoker());
     let (issuer, summary) = (
@@ -142,7 +144,8 @@ fn outcome(
     if named.is_empty() {
         // This node checks its own revocations before it signs them.
         if revoker != issuer
-            && revoker != own
+            && *revoker != state.did
+            && state.directory().overseers(issuer).all(|it| it != revoker)
             && revoker.is_origin()
             && issuer.is_origin()
             && issuer.is_in(&revoker.domain())
@@ -163,7 +166,7 @@ fn outcome(
         return Ok(warning.into_iter().fold(imported, Imported::with_warning));
     }
     // A sender keeps no link that it cannot verify, so the principals say who is a party.
-    if !named.iter().any(|known| known.principals.contains(revoker)) {
+    if !counts && !named.iter().any(|known| known.principals.contains(revoker)) {
         return Err(not_a_party(revoker, delegation));
     }
     if revocation.is_by_ended_key() && !counts {

@@ -37,7 +37,11 @@ impl Engine<'_> {
         self.keep_word_on(&subject, "suspended", (token, &origin), came);
 
         // An unsigned instruction is filed under nobody, and neither is one under its executor.
-        if subject == self.state.did || !self.state.settings().legacy_peers.is_empty() {
+        // An Origin's suspension also covers those that it has added.
+        if subject == self.state.did
+            || subject.is_origin()
+            || !self.state.settings().legacy_peers.is_empty()
+        {
             self.review([Subject::Everything]);
         } else {
             self.review([
@@ -45,7 +49,6 @@ impl Engine<'_> {
                     tag: Includes::Principal(&subject).tag(),
                     cause: None,
                 },
-                Subject::Instructions(Reliance::Origin(&subject).tag()),
                 Subject::Instructions(Reliance::Approval(Some(&subject)).tag()),
             ]);
         }

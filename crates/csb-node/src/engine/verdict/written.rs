@@ -77,6 +77,7 @@ impl Serialize for Verdict {
             origin_identity: self.origin_identity(),
             sandbox: admitted.and_then(Admitted::sandbox),
             instruction_id: self.instruction_id,
+            caused_by: self.caused_by,
             instruction: admitted.map(Admitted::instruction),
             expires_at: admitted.map(Admitted::expires_at),
             first_status: match self.outcome {
@@ -113,6 +114,9 @@ pub(super) struct Written<'a> {
     origin_identity: Option<String>,
     sandbox: Option<SandboxLevel>,
     instruction_id: Option<InstructionId>,
+    /// Present if the sender signed which instruction it was carrying out. It gives no authority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caused_by: Option<InstructionId>,
     /// Present when admitted, and then null if the sender signed none.
     #[serde(skip_serializing_if = "Option::is_none")]
     instruction: Option<Option<&'a Instruction>>,
@@ -146,6 +150,9 @@ impl fmt::Display for Verdict {
             write!(f, "from {sender}, for {origin}: ")?;
         }
         f.write_str(&self.reason())?;
+        if let Some(cause) = self.caused_by {
+            write!(f, "; caused by {cause}")?;
+        }
         f.write_str(if self.is_stop_unconfirmed {
             "; the stop is unconfirmed"
         } else {

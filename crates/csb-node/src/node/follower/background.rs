@@ -226,29 +226,34 @@ impl Worker {
         let answer = transport.call(&address, Call::Read, &body, wait);
         let took = began.elapsed();
         let taken = self.node()?.follower().take_answer(&asked, answer);
-        Some(taken.map(|taken| match (taken.is_whole, taken.entries) {
-            (false, _) => Polled::Behind,
-            // A registry that does not wait must not be called without rest.
-            (true, 0) if may_wait => Polled::Whole {
-                pause: LOOK.min(wait.max(RETRY.0)).saturating_sub(took),
+        Some(taken.map(
+            |taken| match (taken.is_whole, taken.entries + taken.grants) {
+                (false, _) => Polled::Behind,
+                // A registry that does not wait must not be called without rest.
+                (true, 0) if may_wait => Polled::Whole {
+                    pause: LOOK.min(wait.max(RETRY.0)).saturating_sub(took),
+                },
+                (true, _) => Polled::Whole {
+                    pause: Duration::ZERO,
+                },
             },
-            (true, _) => Polled::Whole {
-                pause: Duration::ZERO,
-            },
-        }))
+        ))
     }
 
     fn publish(self) {
         let (mut offered, mut retry, mut next_offer) = (None, RETRY.0, Instant::now());
         while let Some(node) = self.node() {
             let last_due = node.read(|state| {
-                let route = Route::Registry(state.following.era()?);
+                let era = state.following.era()?;
+                let route = Route::Registry(era);
                 let last = state
                     .receivers
                     .due(&route, 0)
                     .next_back()
                     .map(|(last, _)| last);
-                last.or(state.has_unqueued(&route).then_some(0))
+                last.or(
+                    (state.has_unqueued(&route) || state.wallet.has_unoffered(era)).then_some(0),
+                )
             });
             let last_due = last_due.unwrap_or_default();
             if last_due.is_some() && (last_due > offered || next_offer <= Instant::now()) {

@@ -29,7 +29,8 @@ pub(super) struct Read {
 /// What came of one page.
 pub(super) struct Taken {
     pub(super) entries: usize,
-    /// Whether the node now has the whole log.
+    pub(super) grants: usize,
+    /// Whether the node now has the whole log, and all its chains.
     pub(super) is_whole: bool,
 }
 
@@ -71,14 +72,18 @@ impl Follower<'_> {
             registry.unwrap_or(node.did()),
             node.identity_by(&directory)?,
         );
-        let unapplied = node.read(|state| {
-            let parked = state.following.parked_in(progress.era);
-            parked.take(Request::MAX_UNAPPLIED).collect()
+        let (unapplied, grants_after) = node.read(|state| {
+            let parked = state
+                .following
+                .parked_in(progress.era)
+                .take(Request::MAX_UNAPPLIED);
+            (parked.collect(), state.wallet.cursors(progress.era).taken)
         })?;
         let (request, token) =
             Request::sign(&identity, registry, (progress.seen, unapplied), times, now)?;
         let body = Object::from_iter([
             ("request".into(), json!(token.as_str())),
+            ("grants_after".into(), json!(grants_after)),
             (
                 "documents".into(),
                 json!(directory.documents_for([node.did()], now)),
@@ -88,6 +93,7 @@ impl Follower<'_> {
             request,
             era: progress.era,
             signed: progress.signed,
+            grants_after,
         };
         Ok((asked, body))
     }
@@ -157,7 +163,13 @@ impl Follower<'_> {
     fn take_page(self, asked: &Asked, page: &wire::Page) -> Result<Taken, Error> {
         let node = self.0;
         match asked.check(page, &*node.directory()?, node.now()) {
-            Ok(heard) => self.take_heard(asked, &heard),
+            Ok(heard) => {
+                let mut taken = self.take_heard(asked, &heard)?;
+                if let Some(chains) = page.grants.as_ref().filter(|_| taken.is_whole) {
+                    (taken.grants, taken.is_whole) = self.take_chains(asked, chains)?;
+                }
+                Ok(taken)
+            }
             Err(refusal) => {
                 // Each proves itself, and one may end the key with which a thief could go on giving word.
                 let keys = page
@@ -190,7 +202,11 @@ impl Follower<'_> {
             })?;
             if let Some(is_whole) = is_whole {
                 let entries = heard.entries.len();
-                return Ok(Taken { entries, is_whole });
+                return Ok(Taken {
+                    entries,
+                    grants: 0,
+                    is_whole,
+                });
             }
             if taken < ENTRIES_PER_STEP {
                 self.0.finish_reviews()?;
@@ -199,9 +215,10 @@ impl Follower<'_> {
         }
     }
 
-    /// Reads until the node has the whole log, and has told the registry so. Returns how many entries came.
-    pub(super) fn read_to_the_end(self) -> Result<usize, Error> {
-        let (mut entries, mut was_whole) = (0, false);
+    /// Reads until the node has the whole log, and has told the registry so. Returns how many entries
+    /// came, and how many grants.
+    pub(super) fn read_to_the_end(self) -> Result<(usize, usize), Error> {
+        let (mut entries, mut grants, mut was_whole) = (0, 0, false);
         loop {
             let Read {
                 address,
@@ -211,9 +228,9 @@ impl Follower<'_> {
             let transport = &self.0.0.contact.transport;
             let answer = transport.call(&address, Call::Read, &body, Duration::ZERO);
             let taken = self.take_answer(&asked, answer)?;
-            entries += taken.entries;
+            (entries, grants) = (entries + taken.entries, grants + taken.grants);
             if taken.is_whole && (taken.entries == 0 || was_whole) {
-                return Ok(entries);
+                return Ok((entries, grants));
             }
             was_whole = taken.is_whole;
         }

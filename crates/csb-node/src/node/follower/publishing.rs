@@ -15,13 +15,15 @@ use crate::error::Error;
 const PUBLISHED_BYTES: usize = 30 << 10;
 
 impl Follower<'_> {
-    /// One sync. The refusal says why some statement is still not in the registry's log.
+    /// One sync. The refusal says why the registry still lacks some statement or chain.
     pub(super) fn publish_and_read(self) -> Result<(Synced, Option<Refusal>), Error> {
         let _span = tracing::debug_span!("sync", follower = %self.0.did()).entered();
         let (address, progress) = self.require_following()?;
         let route = Route::Registry(progress.era);
         let (mut accepted, mut refused) = (Vec::new(), Vec::new());
-        let sent = self.publish(&address, &route, &mut accepted, &mut refused);
+        // A chain may rest on a key that one of the statements announces.
+        let sent = (self.publish(&address, &route, &mut accepted, &mut refused))
+            .and_then(|()| self.deliver(&address, progress.era));
         if let Err(Error::Refused(problem)) = &sent {
             self.note_problem(progress.era, problem)?;
         }
@@ -30,9 +32,9 @@ impl Follower<'_> {
             Err(unreachable) if unreachable.code() == Code::Unavailable => Err(unreachable),
             sent => self
                 .read_to_the_end()
-                .and_then(|taken| sent.map(|()| taken)),
+                .and_then(|taken| sent.map(|undelivered| (taken, undelivered))),
         };
-        let taken = taken.map_err(|error| match error {
+        let ((taken, grants), undelivered) = taken.map_err(|error| match error {
             Error::Refused(refusal) if !accepted.is_empty() => refusal
                 .within(format_args!("the registry says that it took {} statement(s), but gave no signed word of that", accepted.len()))
                 .into(),
@@ -56,8 +58,9 @@ impl Follower<'_> {
             warnings: Vec::new(),
             published,
             taken,
+            grants,
         };
-        Ok((synced, self.first_missing(&refused)?))
+        Ok((synced, self.first_missing(&refused)?.or(undelivered)))
     }
 
     /// Offers each statement that is due, once, and notes the positions that are `accepted` and `refused`.
@@ -71,24 +74,17 @@ impl Follower<'_> {
         let mut after = 0;
         loop {
             let due = self.0.statements().due_on(route, after, MAX_PUBLISHED)?;
-            let mut bytes = 0;
-            let fits = |statement: &&Logged| {
-                let is_first = bytes == 0;
-                bytes += statement.text().len() + 3;
-                is_first || bytes <= PUBLISHED_BYTES
-            };
-            let texts: Vec<_> = due.iter().take_while(fits).map(Logged::text).collect();
-            if texts.is_empty() {
+            if due.is_empty() {
                 return Ok(());
             }
-            let body = json!({"statements": texts});
-            let wire::Published { refusals } = self.call(address, Call::Publish, &body)?;
-            if refusals.is_empty() || refusals.len() > texts.len() {
-                return Err(unreadable("it does not answer for the statements").into());
-            }
+            let refusals = self.offer(
+                address,
+                (Call::Publish, "statements"),
+                due.iter().map(Logged::text),
+            )?;
             for (statement, refusal) in due.iter().zip(refusals) {
                 after = statement.position();
-                match refusal.as_ref().map(super::transport::relay) {
+                match refusal {
                     Some(refusal) => {
                         self.note_refusal(route, after, &refusal)?;
                         refused.push((after, refusal));
@@ -97,6 +93,30 @@ impl Follower<'_> {
                 }
             }
         }
+    }
+
+    /// Offers as many of `texts` as fit in one `call`, as its `member`. Returns the refusals of the first few.
+    pub(super) fn offer<'t>(
+        self,
+        address: &Address,
+        (call, member): (Call, &str),
+        texts: impl Iterator<Item = &'t str>,
+    ) -> Result<Vec<Option<Refusal>>, Error> {
+        let mut bytes = 0;
+        let fits = |text: &&str| {
+            let is_first = bytes == 0;
+            bytes += text.len() + 3;
+            is_first || bytes <= PUBLISHED_BYTES
+        };
+        let texts: Vec<_> = texts.take_while(fits).collect();
+        let wire::Published { refusals } = self.call(address, call, &json!({member: texts}))?;
+        if refusals.is_empty() || refusals.len() > texts.len() {
+            return Err(unreadable(&format!("it does not answer for the {member}")).into());
+        }
+        Ok(refusals
+            .iter()
+            .map(|it| it.as_ref().map(super::transport::relay))
+            .collect())
     }
 
     fn note_refusal(self, route: &Route, position: u64, refusal: &Refusal) -> Result<(), Error> {

@@ -8,7 +8,6 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use csb_envelope::json::Object;
 use csb_envelope::{Code, Refusal};
-use csb_node::Node;
 use csb_node::{Job, Stage};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -47,6 +46,8 @@ enum Subject {
     Closed(StandIn),
 }
 
+const TO_READ: Authenticate = |node, token| node.jobs().authenticate(token);
+
 impl Asking {
     pub(super) async fn answer(mut self, operation: Operation, head: &Parts) -> Response {
         let (methods, mut params) = match operation {
@@ -57,9 +58,9 @@ impl Asking {
             Operation::Send(_) => return self.no_task().into_response(),
         };
         let id = params.remove("id");
-        let authenticate = match methods {
-            CANCEL => Node::authenticate_to_stop,
-            _ => Node::authenticate,
+        let authenticate: Authenticate = match methods {
+            CANCEL => |node, token| node.jobs().authenticate_to_stop(token),
+            _ => TO_READ,
         };
         let id = id.as_ref().and_then(Value::as_str).unwrap_or_default();
         let subject = match self.subject(id, head, authenticate).await {
@@ -199,7 +200,7 @@ impl Asking {
 
     /// The list shows every task, whatever its seal.
     async fn list(&self, params: Object, head: &Parts) -> Response {
-        match self.reader(head, Node::authenticate).await {
+        match self.reader(head, TO_READ).await {
             Ok(reader) if reader.is_node(&self.gate.node) => self.pass_on(LIST, params).await,
             Ok(_) => {
                 let refusal = Refusal::new(

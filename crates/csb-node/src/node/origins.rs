@@ -1,0 +1,196 @@
+//! A domain's several Origins: adding one, removing one, and handing over.
+
+use std::time::Duration;
+
+use csb_envelope::{Code, Did, Refusal, Timestamp};
+use csb_sig::{Caps, DidDocument, Directory, Handover, KeyRecord, KeyStatement, Principal, Token};
+
+use crate::engine::statements::Came;
+use crate::error::Error;
+use crate::node::Node;
+use crate::node::wallet::Renewed;
+
+/// What an Origin can do about the other Origins of its domain, from [`Node::origins`].
+///
+/// An added Origin is below the one that added it. An Origin can revoke the grants and keys of those
+/// below it, and never of one above it. Each result is a statement, which counts wherever it arrives.
+#[derive(Clone, Copy, Debug)]
+pub struct Origins<'a>(&'a Node);
+
+impl Node {
+    /// This Origin's say over the others of its domain.
+    pub fn origins(&self) -> Origins<'_> {
+        Origins(self)
+    }
+}
+
+impl Origins<'_> {
+    /// Adds the Origin that has `document` below this one, or gives one that is there a new document.
+    ///
+    /// Its caps are what `change` makes of the earlier ones and the document's. This Origin's own hold too.
+    pub fn add(
+        self,
+        document: &DidDocument,
+        change: impl FnOnce(Caps) -> Caps,
+    ) -> Result<Token, Error> {
+        let (node, did) = (self.0, document.did());
+        let directory = node.directory()?;
+        let is_pinned = |known: &Principal| {
+            directory.added_by(did).is_none() && known.document().keys().next().is_some()
+        };
+        if did.is_origin() && directory.principal(did).is_some_and(is_pinned) {
+            return Err(Error::Refused(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{did} is pinned here, so it is below nobody"),
+                "A pinned Origin needs no adding. To have one below this Origin, give it a new DID.",
+            )));
+        }
+        node.vouch(KeyStatement::add_origin, document, change, node.now())
+    }
+
+    /// Revokes every key of `origin`. That ends its grants, the agents that it endorsed, and the Origins that it added.
+    pub fn remove(self, origin: &Did) -> Result<Vec<Token>, Error> {
+        let (node, mut tokens) = (self.0, Vec::new());
+        let directory = node.directory()?;
+        if !origin.is_origin()
+            || !directory.governs(node.did(), origin)
+            || directory.principal(origin).is_none()
+        {
+            return Err(Error::Refused(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{origin} is no Origin below {}", node.did()),
+                "See who added whom with `csb origin`.",
+            )));
+        }
+        // One revocation reaches each key that its key was rotated to.
+        while let Some(key) = unrevoked_key(&*node.directory()?, origin) {
+            tokens.push(node.revoke_key(origin, &key)?);
+        }
+        Ok(tokens)
+    }
+
+    /// Gives this Origin's place to `heir`, which it has added or which is pinned beside it.
+    ///
+    /// This Origin then grants and instructs no more. What it has signed works for `overlap`, or until its
+    /// key ends. In that time the heir's [`renew_due`](crate::Wallet::renew_due) takes all that over.
+    pub fn hand_over(self, heir: &Did, overlap: Duration) -> Result<Vec<Token>, Error> {
+        let (node, now) = (self.0, self.0.now());
+        let directory = node.directory()?;
+        let known = directory
+            .principal(heir)
+            .filter(|it| has_live_key(it, &directory, now));
+        let Some(known) = known.filter(|_| directory.governs(node.did(), heir) && heir.is_origin())
+        else {
+            directory.check_in_office(node.did(), Timestamp::MAX)?;
+            return Err(Error::Refused(Refusal::new(
+                Code::UntrustedRoot,
+                format!(
+                    "{heir} is no Origin with a live key that is below {}, or pinned beside it",
+                    node.did()
+                ),
+                "Add it first, from its present `csb did`.",
+            )));
+        };
+        node.wallet().recall()?;
+        let mut tokens = Vec::new();
+        if directory.added_by(heir).is_some() {
+            tokens.push(self.add(&known.document(), |_| Caps::default())?);
+        }
+        let handover = Handover::sign(&node.identity()?, heir, now + overlap, node.now())?;
+        node.write_widening(|engine| engine.take_key_statement(&handover, Came::Now))?;
+        tokens.push(handover);
+        Ok(tokens)
+    }
+
+    /// Signs again what a peer could no longer check, or soon cannot: the endorsements by this Origin's
+    /// earlier keys, and the word of the Origins that have handed over to it.
+    pub(super) fn vouch_again(self, kid: &str, renewed: &mut Renewed) -> Result<(), Error> {
+        let (node, now) = (self.0, self.0.now());
+        let (directory, own) = (node.directory()?, node.did());
+        if !own.is_origin() || directory.check_in_office(own, Timestamp::MAX).is_err() {
+            return Ok(());
+        }
+        let is_followed = |origin: &Did| directory.heirs(origin).any(|it| it == own);
+        for known in directory
+            .principals()
+            .filter(|it| it.did() != own && it.handover().is_none())
+        {
+            let Some(key) = known
+                .endorsing_key()
+                .filter(|_| has_live_key(known, &directory, now))
+            else {
+                continue;
+            };
+            let is_own_earlier = key.owner() == own
+                && key.kid() != kid
+                && node.read(|state| state.keys.was_endorsed_here(known.did()))?;
+            if is_own_earlier || is_followed(key.owner()) {
+                let vouched = self.vouch_for(known).map(|_| known.did().clone());
+                let vouched = renewed.note(known.did(), vouched)?;
+                renewed.endorsed.extend(vouched);
+            }
+        }
+
+        let suspensions = node.suspensions()?;
+        let mut subjects = Vec::from_iter(
+            suspensions
+                .iter()
+                .filter(|it| is_followed(it.origin()))
+                .map(|it| it.subject()),
+        );
+        subjects.dedup();
+        subjects.retain(|subject| {
+            !suspensions
+                .iter()
+                .any(|it| it.subject() == *subject && it.origin() == own)
+        });
+        for subject in subjects {
+            renewed.note(subject, node.suspend(subject))?;
+        }
+
+        let (declared, entries) = node.read(|state| {
+            (
+                state.trust.declaration(directory.domain()),
+                state.trust.local_entries(),
+            )
+        })?;
+        let entry = entries.into_iter().find(|entry| now < entry.expires_at());
+        if let Some(entry) =
+            entry.filter(|_| declared.is_some_and(|it| is_followed(it.signer().owner())))
+        {
+            renewed.note("the declaration of trust", node.declare(entry))?;
+        }
+        Ok(())
+    }
+
+    /// It is dated just after what this node knows of `known`, so it undoes no rotation that has yet to arrive.
+    fn vouch_for(self, known: &Principal) -> Result<Token, Error> {
+        let newest_key = known.keys().iter().map(KeyRecord::since).max();
+        let as_of = newest_key.unwrap_or_default() + Duration::from_millis(1);
+        let sign = match known.did().is_origin() {
+            true => KeyStatement::add_origin,
+            false => KeyStatement::endorse,
+        };
+        self.0.vouch(
+            sign,
+            &known.document().with_caps(Caps::default()),
+            |caps| caps,
+            as_of,
+        )
+    }
+}
+
+fn has_live_key(known: &Principal, directory: &Directory, now: Timestamp) -> bool {
+    (known.keys().iter()).any(|key| directory.standing(&key.reference(known.did()), now).is_ok())
+}
+
+fn unrevoked_key(directory: &Directory, owner: &Did) -> Option<String> {
+    let keys = directory.principal(owner)?.keys();
+    // Of two keys with one name, only the later can be named.
+    let is_nameable = |key: &&KeyRecord| keys.iter().rfind(|it| it.kid() == key.kid()) == Some(key);
+    let key = keys
+        .iter()
+        .filter(is_nameable)
+        .find(|key| key.revoked_at().is_none())?;
+    Some(key.kid().into())
+}
