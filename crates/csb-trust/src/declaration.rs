@@ -13,9 +13,11 @@ use crate::TrustedDomain;
 use crate::decision::check_origin;
 
 mod draft;
+mod removals;
 mod screen;
 
 pub use draft::DeclarationDraft;
+pub(crate) use removals::Removals;
 
 const WRAPPER: &str = "trust_declaration";
 const SIGNATURE: &str = "signature";
@@ -62,8 +64,10 @@ const LIMITS: Limits = Limits::new(
 /// A domain's signed list of the domains that it trusts (§5.2.3). It counts for nothing until it
 /// is [verified](Self::verify).
 ///
-/// The list is complete: a newer declaration replaces an older one, and an empty one withdraws
-/// all trust. Members that this crate does not know are signed too, so they are kept.
+/// A newer declaration replaces an older one, and withdraws what it leaves out. One that
+/// [`Trust`](crate::Trust) signs also says what its signer knew to be withdrawn, so that it spares
+/// what another Origin has declared meanwhile. Members that this crate does not know are signed
+/// too, so they are kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration(Arc<Parsed>);
 
@@ -76,6 +80,7 @@ struct Parsed {
     replaces: Option<Timestamp>,
     /// Sorted by domain.
     trusted: Vec<TrustedDomain>,
+    removals: Removals,
     key_id: String,
     signature: [u8; 64],
 }
@@ -148,6 +153,8 @@ impl Declaration {
             trusted: members.required("trusted_domains", |all| {
                 trusted_domains(all, TrustedDomain::from_json)
             })?,
+            // Likewise. Without them, it withdraws all that it leaves out.
+            removals: Removals::from_json(object).unwrap_or_default(),
             key_id: key_id.into(),
             signature,
             text: serde_json::to_string(object).map_err(unreadable)?.into(),
@@ -181,11 +188,23 @@ impl Declaration {
         let signer = directory
             .verify_origin(from_domain, key_id, &signed_bytes(object)?, signature, now)
             .and_then(|signer| check_near_misses(object).map(|()| signer))
+            .and_then(|signer| self.check_removals(object).map(|()| signer))
             .map_err(|refusal| refusal.within("trust declaration"))?;
         Ok(VerifiedDeclaration {
             declaration: self.clone(),
             signer,
         })
+    }
+
+    fn check_removals(&self, object: &Object) -> Result<(), Refusal> {
+        let mut removed = Removals::from_json(object)?.domains.into_keys();
+        match removed.find(|domain| self.entry_for(domain).is_some()) {
+            Some(domain) => Err(Refusal::malformed(
+                format!("{domain} is in both `trusted_domains` and `removed_domains`"),
+                "Keep it in one of them, and sign it again.",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn object(&self) -> serde_json::Result<Object> {
@@ -218,6 +237,15 @@ impl Declaration {
     /// The date of the declaration that its signer held, if that was far ahead of the signer's clock.
     pub(crate) fn replaces(&self) -> Option<Timestamp> {
         self.0.replaces
+    }
+
+    pub(crate) fn removals(&self) -> &Removals {
+        &self.0.removals
+    }
+
+    /// Whether it withdraws every domain that it leaves out, known to its signer or not.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.0.removals.complete_as_of.is_none()
     }
 
     /// Tells it from every other declaration.

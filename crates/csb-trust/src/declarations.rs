@@ -28,6 +28,9 @@ pub(crate) struct Declarations {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Summary {
     signer: KeyRef,
+    /// The keys behind the entries that stay beside that declaration.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kept_signers: Vec<KeyRef>,
     /// The digest of its row in `terms`.
     terms: Digest,
 }
@@ -51,10 +54,13 @@ impl Declarations {
         self.held.iter()
     }
 
-    /// The key behind each declaration in force.
+    /// The keys behind the entries in force, in the order of the domains that declare them.
     pub(crate) fn signers(&self) -> impl Iterator<Item = (Domain, KeyRef)> {
         let summaries = self.summaries.iter();
-        summaries.map(|(domain, summary)| (domain, summary.signer))
+        summaries.flat_map(|(domain, summary)| {
+            let keys = summary.kept_signers.into_iter().chain([summary.signer]);
+            keys.map(move |key| (domain.clone(), key))
+        })
     }
 
     pub(crate) fn own_entry(&self, domain: &Domain) -> Option<TrustedDomain> {
@@ -71,14 +77,11 @@ impl Declarations {
             }
         }
         if let Some(newest) = &held.newest {
-            let terms_of = |listed: &TrustedDomain| match held.in_force(listed) {
-                Some(entry) => Terms::of(entry),
-                None => Terms::withheld(listed.domain()),
-            };
-            let listed = newest.declaration.trusted_domains();
-            let terms: Arc<[Terms]> = listed.iter().map(terms_of).collect();
+            let withheld = held.withheld().map(Terms::withheld);
+            let terms: Arc<[Terms]> = held.entries().map(Terms::of).chain(withheld).collect();
             let summary = Summary {
                 signer: newest.signer.clone(),
+                kept_signers: held.kept_signers(),
                 terms: Terms::digest(&terms),
             };
             self.summaries.insert(domain.clone(), summary);

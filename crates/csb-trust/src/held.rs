@@ -1,16 +1,19 @@
 //! What counts of one domain's declarations, when several Origins sign them and they arrive in any order.
 //!
-//! The newest declaration gives the list. Every other can only take away from it: an entry counts
-//! no further than a declaration allows that was made after the entry's terms were chosen.
+//! For each trusted domain the latest choice counts: an entry's terms, or a withdrawal. The newest
+//! declaration gives the list, and beside it stay the entries that its signer had not seen.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use csb_envelope::{Did, Domain, Timestamp};
-use csb_sig::EarlyStatements;
+use csb_sig::{EarlyStatements, KeyRef};
 use serde::{Deserialize, Serialize};
 
+use crate::declaration::Removals;
 use crate::{Declaration, TrustedDomain, VerifiedDeclaration};
+
+mod arrival;
 
 /// The least by which one statement can follow another.
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
@@ -23,6 +26,21 @@ pub(crate) struct Held {
     /// Its date, which outlives it, so that no older one comes back.
     pub(crate) issued_at: Timestamp,
     pub(crate) narrowing: Narrowing,
+    /// The entries of other Origins that the newest's signer had not seen.
+    #[serde(default)]
+    kept: BTreeMap<Domain, Kept>,
+    /// The choices that are overruled, beside those that an entry in force overrules.
+    #[serde(default)]
+    removals: Removals,
+    /// The latest declaration of each other Origin, unless its list is whole.
+    #[serde(default)]
+    superseded: BTreeMap<Did, Declaration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Kept {
+    entry: TrustedDomain,
+    signer: KeyRef,
 }
 
 /// What a domain's other declarations have taken from its newest.
@@ -41,23 +59,6 @@ pub(crate) struct Narrowing {
 }
 
 impl Held {
-    /// `newest` in force, as far as `narrowing` lets it.
-    pub(crate) fn new(newest: VerifiedDeclaration, narrowing: Narrowing) -> Self {
-        Self {
-            issued_at: newest.declaration.issued_at(),
-            newest: Some(newest),
-            narrowing,
-        }
-    }
-
-    pub(crate) fn with_narrowing(&self, narrowing: Narrowing) -> Self {
-        Self {
-            newest: self.newest.clone(),
-            issued_at: self.issued_at,
-            narrowing,
-        }
-    }
-
     /// The date that a declaration must beat to become the newest.
     pub(crate) fn as_of(&self) -> Timestamp {
         self.issued_at.max(self.narrowing.outranks)
@@ -65,19 +66,44 @@ impl Held {
 
     /// The entries as far as they count, expired or not, in the order of their domains.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &TrustedDomain> {
-        let listed = self.newest.iter();
-        listed
-            .flat_map(|held| held.declaration.trusted_domains())
-            .filter_map(|entry| self.in_force(entry))
+        let listed = self.listed().iter();
+        let listed = listed.filter_map(|entry| self.as_narrowed(entry));
+        let mut all: Vec<_> = (listed.chain(self.kept.values().map(|it| &it.entry))).collect();
+        all.sort_by_key(|entry| entry.domain());
+        all.into_iter()
     }
 
     pub(crate) fn entry(&self, domain: &Domain) -> Option<&TrustedDomain> {
-        self.in_force(self.newest.as_ref()?.declaration.entry_for(domain)?)
+        match self.kept.get(domain) {
+            Some(kept) => Some(&kept.entry),
+            None => self.as_narrowed(self.newest.as_ref()?.declaration.entry_for(domain)?),
+        }
     }
 
-    pub(crate) fn in_force<'a>(&'a self, entry: &'a TrustedDomain) -> Option<&'a TrustedDomain> {
-        let narrowed = self.narrowing.entries.get(entry.domain());
-        narrowed.map_or(Some(entry), Option::as_ref)
+    /// The domains that the newest lists in vain.
+    pub(crate) fn withheld(&self) -> impl Iterator<Item = &Domain> {
+        let listed = self.listed().iter().map(TrustedDomain::domain);
+        listed.filter(|domain| self.entry(domain).is_none())
+    }
+
+    /// The keys, each once, behind the entries that stay beside the newest.
+    pub(crate) fn kept_signers(&self) -> Vec<KeyRef> {
+        let mut signers = Vec::new();
+        for Kept { signer, .. } in self.kept.values() {
+            if !signers.contains(signer) {
+                signers.push(signer.clone());
+            }
+        }
+        signers
+    }
+
+    fn listed(&self) -> &[TrustedDomain] {
+        (self.newest.as_ref()).map_or(&[], |it| it.declaration.trusted_domains())
+    }
+
+    fn as_narrowed<'a>(&'a self, listed: &'a TrustedDomain) -> Option<&'a TrustedDomain> {
+        let narrowed = self.narrowing.entries.get(listed.domain());
+        narrowed.map_or(Some(listed), Option::as_ref)
     }
 
     pub(crate) fn is_older_than(&self, declaration: &Declaration) -> bool {
@@ -99,96 +125,65 @@ impl Held {
         dates.date_of(declaration.digest(), declaration.issued_at())
     }
 
-    /// The narrowing that holds once `new` is the newest.
-    pub(crate) fn under_newer(&self, new: &VerifiedDeclaration) -> Narrowing {
-        let (declaration, signer) = (&new.declaration, new.signer.owner());
-        let date = self.date_of(declaration);
-        let replaces = declaration.replaces().filter(|_| date <= self.as_of());
-        let mut next = self.narrowing.clone();
-        next.entries.clear();
-        next.outranks = replaces.map_or_else(Timestamp::default, |date| date + MILLISECOND);
-
-        for entry in declaration.trusted_domains() {
-            let domain = entry.domain();
-            let narrowed_by = self.narrowing.by.get(domain);
-            let chosen = chosen_at(entry, declaration.issued_at()).map(|chosen| chosen.min(date));
-            let is_on_purpose = match chosen {
-                Some(chosen) => chosen > self.as_of() || (replaces.is_some() && chosen == date),
-                None => narrowed_by.is_none_or(|origin| origin == signer),
-            };
-            // A declaration that fell with its key withdrew nothing by falling.
-            let mut terms = if is_on_purpose || (self.newest.is_none() && narrowed_by.is_none()) {
-                next.by.remove(domain);
-                Some(entry.clone())
-            } else {
-                self.entry(domain).map(|held| entry.narrowed_by(held))
-            };
-            if let Some((early_date, early)) = &self.narrowing.early
-                && replaces.map_or(chosen.unwrap_or(date) <= *early_date, |replaced| {
-                    replaced < early.issued_at()
-                })
-            {
-                terms = terms.and_then(|terms| narrowed(&terms, early));
-            }
-            if terms.as_ref() != Some(entry) {
-                next.entries.insert(domain.clone(), terms);
-            }
-        }
-        for held in self.entries().filter(|held| date < held.expires_at()) {
-            let listed = declaration.entry_for(held.domain());
-            let is_narrowed = |entry: &TrustedDomain| {
-                let terms = next.entries.get(entry.domain());
-                terms
-                    .map_or(Some(entry), Option::as_ref)
-                    .is_none_or(|terms| terms.narrows(held))
-            };
-            if listed.is_none_or(is_narrowed) {
-                next.note_narrowed(held.domain(), signer);
-            }
-        }
-        next
+    fn date_of_entry(&self, entry: &TrustedDomain) -> Timestamp {
+        known_date(entry, self.issued_at).unwrap_or(self.issued_at)
     }
 
-    /// The narrowing that holds once the older `stale` has been seen too.
-    pub(crate) fn with_stale(&self, stale: &VerifiedDeclaration) -> Narrowing {
-        let date = self.date_of(&stale.declaration);
-        // An entry of unknown age may have been chosen since, and anyone can send an old declaration.
-        self.narrowed_where(stale, |entry| {
-            chosen_at(entry, self.issued_at)
-                .is_some_and(|chosen| Timestamp::default() < chosen && chosen <= date)
-        })
+    fn complete_as_of(&self) -> Timestamp {
+        self.removals.complete_as_of.unwrap_or(self.as_of())
     }
 
-    /// The narrowing that holds once `early` has arrived before its date. It gives nothing yet.
-    pub(crate) fn with_early(&self, early: &VerifiedDeclaration, now: Timestamp) -> Narrowing {
-        let declaration = &early.declaration;
-        let date = self.date_of(declaration);
-        let mut next = self.narrowed_where(early, |entry| {
-            chosen_at(entry, self.issued_at).unwrap_or(self.issued_at) <= date
-        });
-        let claimed = declaration.issued_at();
-        let date = next.early_dates.arrive(declaration.digest(), claimed, now);
-        let is_later = |(known_date, known): &(Timestamp, Declaration)| {
-            (date, claimed) > (*known_date, known.issued_at())
-        };
-        if next.early.as_ref().is_none_or(is_later) {
-            next.early = Some((date, declaration.clone()));
+    /// Terms for `domain` that were chosen by this date get no more than it has now.
+    fn settled_at(&self, domain: &Domain) -> Timestamp {
+        let held = self.entry(domain).map(|entry| self.date_of_entry(entry));
+        let removed = self.removals.date_of(domain).max(self.complete_as_of());
+        removed.max(held.unwrap_or_default())
+    }
+
+    /// The key behind the entry for `domain`, if that entry can outlast the newest.
+    fn keeper_of(&self, domain: &Domain) -> Option<&KeyRef> {
+        let newest = self.newest.as_ref().filter(|it| !it.declaration.is_whole());
+        let kept = self.kept.get(domain).map(|kept| &kept.signer);
+        kept.or(newest.map(|it| &it.signer))
+    }
+
+    fn latest_from(&self, origin: &Did) -> Option<&Declaration> {
+        let newest = (self.newest.as_ref()).filter(|it| it.signer.owner() == origin);
+        (newest.map(|it| &it.declaration)).or_else(|| self.superseded.get(origin))
+    }
+
+    fn complete_to(&mut self, date: Timestamp) {
+        self.removals.complete_as_of = Some(self.complete_as_of().max(date));
+    }
+
+    /// Puts `entry` in force, in place of any that the newest has for its domain.
+    fn keep(&mut self, entry: TrustedDomain, signer: &KeyRef) {
+        let (domain, signer) = (entry.domain().clone(), signer.clone());
+        self.narrow(&domain, None);
+        self.kept.insert(domain, Kept { entry, signer });
+    }
+
+    /// Lowers the entry for `domain` to `terms`, or to nothing.
+    fn narrow(&mut self, domain: &Domain, terms: Option<TrustedDomain>) {
+        if let Some(kept) = self.kept.remove(domain) {
+            (self.kept).extend(terms.map(|entry| (domain.clone(), Kept { entry, ..kept })));
+        } else if self.entry(domain).is_some() {
+            self.narrowing.entries.insert(domain.clone(), terms);
         }
-        next
     }
 
-    fn narrowed_where(
-        &self,
-        other: &VerifiedDeclaration,
-        is_earlier: impl Fn(&TrustedDomain) -> bool,
-    ) -> Narrowing {
-        let mut next = self.narrowing.clone();
-        for entry in self.entries().filter(|entry| is_earlier(entry)) {
-            let terms = narrowed(entry, &other.declaration);
-            if terms.as_ref().is_none_or(|terms| terms.narrows(entry)) {
-                next.entries.insert(entry.domain().clone(), terms);
-                next.note_narrowed(entry.domain(), other.signer.owner());
-            }
+    /// What is held without all that `key` signed. With the newest, every entry falls.
+    pub(crate) fn without(&self, key: &KeyRef) -> Self {
+        let mut next = self.clone();
+        if self.newest.as_ref().is_some_and(|it| it.signer == *key) {
+            next.newest = None;
+            next.kept.clear();
+            next.complete_to(self.as_of());
+        }
+        for (domain, kept) in self.kept.iter().filter(|(_, kept)| kept.signer == *key) {
+            next.kept.remove(domain);
+            // The terms that it overruled stay so, but another Origin may vouch for these.
+            (next.removals).note(domain, self.date_of_entry(&kept.entry) - MILLISECOND);
         }
         next
     }
@@ -199,6 +194,21 @@ impl Held {
             let chosen = chosen_at(entry, self.issued_at).unwrap_or_default();
             entry.clone().with_declared_at(chosen)
         })
+    }
+
+    /// What the domain's next declaration, which has the entries `listed`, says is withdrawn.
+    pub(crate) fn removals_beside(&self, listed: &[TrustedDomain]) -> Removals {
+        let mut removals = self.removals.clone();
+        removals.complete_as_of = Some(self.complete_as_of());
+        // An entry that has expired may have cut short one that another Origin still repeats.
+        for entry in self.entries() {
+            removals.note(entry.domain(), self.date_of_entry(entry));
+        }
+        for entry in listed {
+            removals.domains.remove(entry.domain());
+        }
+        removals.trim();
+        removals
     }
 
     /// The date for the domain's next declaration: `now`, unless that would be stale.
@@ -226,9 +236,9 @@ fn chosen_at(entry: &TrustedDomain, issued_at: Timestamp) -> Option<Timestamp> {
     })
 }
 
-/// As much of `entry` as `other` allows.
-fn narrowed(entry: &TrustedDomain, other: &Declaration) -> Option<TrustedDomain> {
-    Some(entry.narrowed_by(other.entry_for(entry.domain())?))
+/// The same, unless that is long ago or not known.
+fn known_date(entry: &TrustedDomain, issued_at: Timestamp) -> Option<Timestamp> {
+    chosen_at(entry, issued_at).filter(|chosen| *chosen > Timestamp::default())
 }
 
 /// Reading a [`VerifiedDeclaration`] checks no signature, so the type has no public serde form.

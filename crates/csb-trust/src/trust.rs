@@ -38,12 +38,13 @@ pub struct Trust {
 
 /// What [`Trust::declare`] did with a declaration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "a stale declaration gives no trust"]
+#[must_use = "a stale declaration may give no trust"]
 #[expect(clippy::exhaustive_enums, reason = "a host must handle every outcome")]
 pub enum Declared {
     /// It has become its domain's newest.
     Accepted,
-    /// It is no newer than one already seen, so it gave nothing. What it withdrew is withdrawn.
+    /// It is no newer than one already seen, so it gave only what the signers of newer ones had
+    /// not seen. What it withdrew is withdrawn.
     #[non_exhaustive]
     Stale {
         /// The date of the newest that was seen.
@@ -196,7 +197,8 @@ impl Trust {
         &self.policy
     }
 
-    /// The newest declaration of `domain`, unless it was dropped.
+    /// The newest declaration of `domain`, unless it was dropped. Entries of another Origin that its
+    /// signer had not seen may be in force beside it.
     pub fn declaration(&self, domain: &Domain) -> Option<VerifiedDeclaration> {
         self.declarations.held(domain).newest.clone()
     }

@@ -5,28 +5,32 @@ use std::str::FromStr;
 use csb_envelope::json::{self, Members, Object, Value};
 use csb_envelope::{Domain, MAX_MESSAGE_BYTES, Quoted, Refusal, typed};
 
+use super::removals::{COMPLETE_AS_OF, REMOVED_DOMAINS};
 use super::{ENTRY_MEMBERS, WRAPPER, too_large, trusted_domains};
 use crate::{TrustLevel, TrustedDomain};
 
 /// The members that name people. They are signed as they are written.
 const NAMES: [&str; 2] = ["from_agent", "trust_anchor"];
 
-const MEMBERS: [&str; 7] = [
+const MEMBERS: [&str; 9] = [
     "from_domain",
     "from_agent",
     "trust_anchor",
     "trusted_domains",
     "issued_at",
     "replaces",
+    COMPLETE_AS_OF,
+    REMOVED_DOMAINS,
     "signature",
 ];
 
 /// A declaration in §5.2.3's shape that is yet to be signed, for
 /// [`Trust::sign_draft`](crate::Trust::sign_draft).
 ///
-/// Signing sets `issued_at`, `replaces`, `declared_at` and `signature`, so a draft may leave them
-/// out or hold anything there. Any other unknown member is refused. Case and stray space do not
-/// matter in `trust_level`, a number may be in quotes, and `expires_at` may be an RFC 3339 time.
+/// Signing sets `issued_at`, `replaces`, `complete_as_of`, `removed_domains`, `declared_at` and
+/// `signature`, so a draft may leave them out or hold anything there. Any other unknown member is
+/// refused. Case and stray space do not matter in `trust_level`, a number may be in quotes, and
+/// `expires_at` may be an RFC 3339 time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclarationDraft {
     pub(crate) domain: Domain,

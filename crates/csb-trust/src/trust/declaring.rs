@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::json::Object;
-use csb_envelope::{Domain, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, Domain, Quoted, Refusal, Timestamp};
 use csb_sig::{Directory, Identity, KeyRef};
 use serde_json::json;
 
 use crate::decision::check_origin;
+use crate::declaration::Removals;
 use crate::held::Held;
 use crate::{
     Declaration, DeclarationDraft, Declared, Trust, TrustUpdate, TrustedDomain, VerifiedDeclaration,
@@ -19,6 +20,7 @@ impl Trust {
     ///
     /// What it withdraws or narrows holds at once, even if it is dated ahead or is not the newest,
     /// and until an Origin chooses new terms for that domain. One that is dated ahead gives nothing.
+    /// What two Origins declare without having seen each other's declaration counts in either order.
     pub fn import_declaration(
         &mut self,
         declaration: &Declaration,
@@ -31,8 +33,7 @@ impl Trust {
         let is_early = declaration.check_begun(directory, now).is_err()
             && declaration.issued_at() > before.next_issued_at(now);
         let (after, declared) = if is_early {
-            let narrowing = before.with_early(&verified, now);
-            (before.with_narrowing(narrowing), None)
+            (before.with_early(&verified, now), None)
         } else {
             let replaces = before.is_replaced_by(declaration, now);
             let (after, declared) = outcome(&before, &verified, replaces);
@@ -53,17 +54,18 @@ impl Trust {
 
     /// Drops the declarations whose signing key `unwanted` picks, such as one that is revoked, and
     /// returns their domains. Only a newer declaration takes the place of one.
+    ///
+    /// With a domain's newest declaration all its trust falls, and with an older one the entries
+    /// that stayed from it.
     pub fn drop_declarations(&mut self, mut unwanted: impl FnMut(&KeyRef) -> bool) -> Vec<Domain> {
         let signers = self.declarations.signers();
-        let dropped: Vec<_> = signers
-            .filter_map(|(domain, signer)| unwanted(&signer).then_some(domain))
-            .collect();
-        for domain in &dropped {
+        let fallen: Vec<_> = signers.filter(|(_, key)| unwanted(key)).collect();
+        for (domain, key) in &fallen {
             let before = self.declarations.held(domain);
-            let mut after = Held::clone(&before);
-            after.newest = None;
-            self.store(domain, &before, after);
+            self.store(domain, &before, before.without(key));
         }
+        let mut dropped: Vec<_> = fallen.into_iter().map(|(domain, _)| domain).collect();
+        dropped.dedup();
         dropped
     }
 
@@ -84,9 +86,8 @@ impl Trust {
 
     /// Signs the local domain's next declaration, with the list that a person wrote in `draft`.
     ///
-    /// A declaration withdraws each domain that it leaves out. So that none is cut off by
-    /// mistake, a draft is refused unless it lists every domain that is trusted now. An entry
-    /// that has expired is refused too.
+    /// So that none is cut off by mistake, a draft is refused unless it lists every domain that is
+    /// trusted now. An entry that has expired is refused too.
     pub fn sign_draft(
         &self,
         origin: &Identity,
@@ -153,7 +154,9 @@ impl Trust {
         let replaces = held.is_far_ahead(now).then(|| held.as_of());
         let issued_at = replaces.map_or(held.next_issued_at(now), |_| now);
         members.extend(replaces.map(|date| ("replaces".into(), json!(date))));
-        Declaration::sign_with(origin, entries(&held, issued_at), issued_at, members)
+        let entries = entries(&held, issued_at);
+        let removals = held.removals_beside(&entries);
+        sign_with_removals(origin, entries, &removals, issued_at, members)
     }
 
     fn check_declarable(&self, trusted: &TrustedDomain) -> Result<(), Refusal> {
@@ -183,11 +186,14 @@ impl Trust {
         now: Timestamp,
     ) -> Result<Declaration, Refusal> {
         let held = self.declarations.held(&self.local);
-        Declaration::sign(origin, others(&held, domain, now), held.next_issued_at(now))
+        let (entries, issued_at) = (others(&held, domain, now), held.next_issued_at(now));
+        let mut removals = held.removals_beside(&entries);
+        removals.note(domain, issued_at);
+        sign_with_removals(origin, entries, &removals, issued_at, Object::new())
     }
 
-    /// The local declaration's entries as far as they count, expired or not. Another declaration
-    /// may have withdrawn or narrowed some.
+    /// The local domain's entries as far as they count, expired or not. Beside the newest
+    /// declaration, another may have added, withdrawn or narrowed some.
     pub fn local_entries(&self) -> Vec<TrustedDomain> {
         let held = self.declarations.held(&self.local);
         held.entries().cloned().collect()
@@ -213,14 +219,28 @@ impl Trust {
 /// What is held once `new` is taken in. It becomes the newest if it is newer, or `replaces` that.
 fn outcome(held: &Held, new: &VerifiedDeclaration, replaces: bool) -> (Held, Declared) {
     if replaces || held.is_older_than(&new.declaration) {
-        let after = Held::new(new.clone(), held.under_newer(new));
-        return (after, Declared::Accepted);
+        return (held.under_newer(new), Declared::Accepted);
     }
     let newest = held.as_of();
-    (
-        held.with_narrowing(held.with_stale(new)),
-        Declared::Stale { newest },
-    )
+    (held.with_stale(new), Declared::Stale { newest })
+}
+
+/// If `removals` do not fit, the list is signed as a whole one, which withdraws no less.
+fn sign_with_removals(
+    origin: &Identity,
+    entries: Vec<TrustedDomain>,
+    removals: &Removals,
+    issued_at: Timestamp,
+    members: Object,
+) -> Result<Declaration, Refusal> {
+    let mut all = removals.to_members(issued_at);
+    all.extend(members.clone());
+    match Declaration::sign_with(origin, entries.iter().cloned(), issued_at, all) {
+        Err(refusal) if refusal.code() == Code::TooLarge => {
+            Declaration::sign_with(origin, entries, issued_at, members)
+        }
+        signed => signed,
+    }
 }
 
 fn check_unexpired(entry: &TrustedDomain, now: Timestamp) -> Result<(), Refusal> {

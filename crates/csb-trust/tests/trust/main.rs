@@ -9,6 +9,7 @@ mod declarations;
 mod drafts;
 mod guard;
 mod introductions;
+mod origins;
 mod paths;
 mod properties;
 mod results;
