@@ -118,6 +118,27 @@ def declarations(s: Suite) -> None:
     declare(c, SECOND, AWAY, declared_at=c.now * 1000)
     c.admit(send(c), foreign("request"))
 
+    def partial(origin: Principal, at: int, entries: list[Json], *removed: Json) -> Json:
+        return origin.declaration(entries, at, complete_as_of=0, removed_domains=list(removed))
+
+    first, second = START * 1000 - 2, START * 1000 - 1
+    away = partial(YILAN, first, [trusted(AWAY, declared_at=first)])
+    far = partial(SECOND, second, [trusted(FAR, declared_at=second)])
+    for name, order in [("in order", [away, far]), ("the older one last", [far, away])]:
+        c = s.case(f"two Origins each declare a partner, and both stay: {name}")
+        for declaration in order:
+            c.take(declaration)
+        for origin in (OWNER, FAR_OWNER):
+            c.admit(send(c, origin), foreign("inform", []))
+
+    c = s.case("removed_domains withdraws another Origin's partner, and no replay brings it back")
+    c.take(away)
+    c.take(partial(SECOND, second, [], {"domain_id": AWAY, "removed_at": second}))
+    c.admit(send(c), UNTRUSTED)
+    c.take(away, "either")
+    c.take(partial(YILAN, START * 1000, [trusted(AWAY, declared_at=first)]))
+    c.admit(send(c), UNTRUSTED)
+
     c = s.case("a withdrawal dated far ahead holds, and outranks no later declaration")
     trust_away(c)
     c.take(YILAN.declaration([], (START + 30 * DAY) * 1000))

@@ -95,13 +95,16 @@ class Principal:
         signed = f"{b64(compact(header).encode())}.{b64(payload.encode())}"
         return f"{signed}.{b64(self.sign(signed.encode()))}"
 
-    def declaration(self, trusted: list[Json], issued_at: int, domain: str | None = None) -> Json:
+    def declaration(
+        self, trusted: list[Json], issued_at: int, domain: str | None = None, **members: object
+    ) -> Json:
         body: Json = {
             "from_domain": domain or self.domain,
             "from_agent": "若兰 🌸",
             "trust_anchor": self.did,
             "issued_at": issued_at,
             "trusted_domains": trusted,
+            **members,
         }
         value = base64.b64encode(self.sign(rfc8785.dumps(body))).decode()
         signature = {"algorithm": "Ed25519", "value": value, "key_id": self.kid}

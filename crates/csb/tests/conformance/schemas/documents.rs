@@ -153,7 +153,18 @@ struct Declaration {
     replaces: Option<Timestamp>,
     #[schemars(length(max = csb::trust::Declaration::MAX_DOMAINS))]
     trusted_domains: Vec<TrustedDomain>,
+    /// A domain that is left out is withdrawn if it was declared by this date. `issued_at` if absent.
+    complete_as_of: Option<Timestamp>,
+    /// The domains that the signer knows to have been withdrawn after `complete_as_of`.
+    removed_domains: Option<Vec<RemovedDomain>>,
     signature: Signature,
+}
+
+#[derive(JsonSchema)]
+struct RemovedDomain {
+    domain_id: Domain,
+    /// Terms that were chosen by this date are withdrawn.
+    removed_at: Timestamp,
 }
 
 #[derive(JsonSchema)]
