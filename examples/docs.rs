@@ -20,6 +20,7 @@ pages! {
     embedding: "../docs/embedding.md",
     memory: "../docs/memory.md",
     registry: "../docs/registry.md",
+    running: "../docs/running.md",
     rules: "../docs/rules.md",
     sandbox: "../docs/sandbox.md",
     guard: "../docs/guard.md",

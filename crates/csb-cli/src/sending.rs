@@ -124,6 +124,14 @@ impl Command {
             } => {
                 let chain = input::chain(chain.as_deref())?;
                 let node = context.node()?;
+                if id.as_ref().is_some_and(|id| {
+                    node.wallet()
+                        .names_with(id.trim())
+                        .is_ok_and(|it| it.is_empty())
+                }) {
+                    // It may be a grant that waits at the registry. One that is known is revoked without delay.
+                    context.catch_up(&node);
+                }
                 let token = match id {
                     Some(id) => {
                         let delegation = delegation(&node, &id, issuer.as_deref(), context)?;

@@ -95,7 +95,7 @@ impl OrderArgs {
                 Order::with_instruction,
             );
             if has_choice {
-                order.check_under(chain, node.now())?;
+                _ = order.check_under(chain, node.now())?;
             }
             Ok(order)
         })?;

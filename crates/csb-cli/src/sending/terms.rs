@@ -217,7 +217,7 @@ pub(super) fn renewing(
         "Give a later one.",
     )?;
     let renewer: Option<Did> = renewer.map(|name| principal(node, name)).transpose()?;
-    for did in &renewer {
+    if let Some(did) = &renewer {
         warn_of_slip(node, "--renewer", did.as_str(), context)?;
     }
     Ok(renewer.iter().fold(Renewing::until(until), Renewing::by))
@@ -268,7 +268,11 @@ pub(super) fn warn_of_early_end(node: &Node, grant: &Grant, context: &Context) -
         .flat_map(|own| own.keys())
         .filter(|key| key.state(node.now(), directory.policy()).is_live());
     let end = live.map(|key| key.ends_at()).max();
-    if let Some(end) = end.filter(|end| *end < grant.expires_at()) {
+    let wanted = grant
+        .mandate()
+        .map(|it| it.until())
+        .max(Some(grant.expires_at()));
+    if let Some(end) = end.filter(|end| Some(*end) < wanted && grant.renewed_by().is_none()) {
         context.warn(format_args!(
             "it ends sooner, with this home's key, at {end}; before then, run `csb key rotate` and `csb renew --due`"
         ));

@@ -20,8 +20,8 @@ use crate::node::Node;
 impl Node {
     /// Declares, as an Origin, trust in one more domain, or new terms for one.
     ///
-    /// The result lists every domain that this node has declared, and replaces the earlier
-    /// declaration at each executor that [imports](Self::import) it. Of the other domains, it
+    /// The result lists every domain that this node has declared, and counts at each executor that
+    /// [imports](Self::import) it. What another Origin has declared unseen stays. Of the other domains, it
     /// brings back none that another Origin has withdrawn.
     pub fn declare(&self, trusted: TrustedDomain) -> Result<Declaration, Error> {
         self.redeclare(|trust, origin, now| trust.sign_trust(origin, trusted, now))

@@ -164,6 +164,7 @@ fn every_route_guards_itself_as_its_description_says() {
             "/openapi.json",
             "/v1/admit",
             "/v1/import",
+            "/v1/registry/deliver",
             "/v1/registry/followers",
             "/v1/registry/name",
             "/v1/registry/publish",

@@ -41,6 +41,10 @@ impl Engine<'_> {
             }
         } else {
             imported = imported.unchanged();
+            // It may name a withdrawal that only another follower has a use for.
+            if domain == self.state.trust.local_domain() && update.declared.is_some() {
+                self.log(&statement, update.verified.signer().owner(), came);
+            }
             if update.declared.is_none() && !update.withheld.is_empty() {
                 declaration.check_begun(self.state.directory(), self.now)?;
             }
@@ -63,7 +67,7 @@ impl Engine<'_> {
                     "it is not in force: the declaration of {domain} fell with the key that signed it, so its Origin must sign a new one"
                 ));
             }
-            Some(Declared::Stale { newest, .. }) if newest > dated => warnings.push(format!(
+            Some(Declared::Stale { newest, .. }) if newest > dated && update.added.is_empty() => warnings.push(format!(
                 "a newer declaration of {domain}, from {newest}, stays in force"
             )),
             Some(_) => warnings.extend(update.withheld_names().map(|names| {

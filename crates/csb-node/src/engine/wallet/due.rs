@@ -124,8 +124,12 @@ impl State {
         let gains = ends_at < wanted.min(key_ends).min(limit.unwrap_or(Timestamp::MAX));
         let is_late = |mandate: &Mandate| ends_at.since(now) <= mandate.lifetime() * 2 / 3;
         let is_due = gains && (ends_at < expires_at || mandate.is_some_and(is_late));
-        let must_move =
-            role == Role::Heir || (role == Role::Issuer && mandate.is_some() && grant.kid() != kid);
+        let has_new_origin = above
+            .last()
+            .is_some_and(|parent| parent.grantor() != grant.grantor());
+        let must_move = role == Role::Heir
+            || has_new_origin
+            || (role == Role::Issuer && mandate.is_some() && grant.kid() != kid);
         let renewal = Renewal::new().expiring_at(wanted).under(above);
         (now < wanted && (is_due || must_move)).then(|| (basis.clone(), renewal))
     }
