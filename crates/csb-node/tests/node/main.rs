@@ -8,6 +8,7 @@ mod binding;
 mod budgets;
 mod cache;
 mod clock_jumps;
+mod company;
 mod confirmations;
 mod conflict_reach;
 mod conflicts;
