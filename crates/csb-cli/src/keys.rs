@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use clap::Subcommand;
-use csb::{Did, Node, Suspension};
+use csb::{Did, Node, Renewed, Suspension};
 use csb_envelope::Quoted;
 use serde_json::json;
 
@@ -138,16 +138,21 @@ fn rotate(node: &Node, context: &Context) -> Result<()> {
     context.advise(format_args!("now signing with {}", rotation.kid()));
     // Without a registry, the holders would not get what is signed here.
     let has_registry = node.follower().receiver()?.is_some() || node.follower().is_followed()?;
-    let is_carried_over = has_registry && rotation.announcement().is_some();
-    if is_carried_over {
-        let renewed = node.wallet().renew_due()?;
-        lines_on(&renewed, context)
-            .iter()
-            .for_each(|line| context.advise(line));
-    }
+    let renewed = match has_registry && rotation.announcement().is_some() {
+        true => node.wallet().renew_due()?,
+        false => Renewed::default(),
+    };
+    lines_on(&renewed, node, context)
+        .iter()
+        .for_each(|line| context.advise(line));
+    let names = BTreeSet::from_iter(renewed.chains.iter().filter_map(|it| it.names().pop()));
     context.hand_on(node);
     advise_of_suspended(node, &suspended, context)?;
-    for known in rotation.reissue().iter().filter(|_| !is_carried_over) {
+    for known in rotation
+        .reissue()
+        .iter()
+        .filter(|it| !names.contains(&it.reference()))
+    {
         let (grant, ends_at) = (known.grant(), known.ends_at());
         context.advise(format_args!(
             "issue again: {} to {}, which now ends at {ends_at}",
@@ -155,7 +160,11 @@ fn rotate(node: &Node, context: &Context) -> Result<()> {
             grant.holder()
         ));
     }
-    for agent in rotation.reendorse().iter().filter(|_| !is_carried_over) {
+    for agent in rotation
+        .reendorse()
+        .iter()
+        .filter(|it| !renewed.endorsed.contains(it))
+    {
         context.advise(format_args!("endorse again: {agent}"));
     }
     let reissue: Vec<_> = rotation

@@ -149,15 +149,21 @@ impl Command {
 
 fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
     let key = key.map(read_key).transpose()?;
-    if let Some(ended) = key.as_ref().and_then(|(_, label)| label.expires_at) {
+    if let Some(ended) = key
+        .as_ref()
+        .and_then(|(_, label)| Some(label.as_ref()?.expires_at))
+    {
         require(
             ended > std::time::SystemTime::now().into(),
             format_args!("that key ended at {ended}"),
             "Give the newest file in the old home's keys/, or leave --key out and have the new document endorsed.",
         )?;
     }
-    let with_key =
-        |builder: csb::Builder, (key, label)| builder.with_key(key).with_key_label(label);
+    let with_key = |builder: csb::Builder, (key, label): (_, Option<_>)| {
+        label
+            .into_iter()
+            .fold(builder.with_key(key), csb::Builder::with_key_label)
+    };
     let builder = key.into_iter().fold(Node::builder(), with_key);
     let home = context.home()?;
     let had_files = std::fs::read_dir(&home).is_ok_and(|mut files| files.next().is_some());
@@ -190,7 +196,7 @@ fn init(did: &str, key: Option<&Path>, context: &Context) -> Result<()> {
     )
 }
 
-fn read_key(path: &Path) -> Result<(SecretKey, KeyLabel)> {
+fn read_key(path: &Path) -> Result<(SecretKey, Option<KeyLabel>)> {
     let bytes = Zeroizing::new(input::bytes(path)?);
     let text = match input::decode(&bytes) {
         Err(refusal) if refusal.code() == Code::TooLarge => {
@@ -212,10 +218,7 @@ fn read_key(path: &Path) -> Result<(SecretKey, KeyLabel)> {
         (None, Err(_)) => SecretKey::from_der(&bytes),
     };
     let key = key.map_err(|refusal| refusal.within(input::name(path)))?;
-    Ok((
-        key,
-        text.map(|text| KeyLabel::in_pem(text)).unwrap_or_default(),
-    ))
+    Ok((key, text.and_then(|text| KeyLabel::in_pem(text))))
 }
 
 pub(crate) fn read_document(path: &Path) -> Result<DidDocument> {

@@ -10,9 +10,10 @@ use crate::{
 
 /// The facts in a record's `detail` that hold no content. A fact that is not here is withheld.
 /// Those that describe a conflict's sides are here because each side has its own readers.
-const PUBLIC_FACTS: [&str; 32] = [
+const PUBLIC_FACTS: [&str; 37] = [
     "approve",
     "awaits_approval",
+    "caused_by",
     "code",
     "confirmed",
     "conflict_id",
@@ -23,6 +24,7 @@ const PUBLIC_FACTS: [&str; 32] = [
     "finished",
     "grantee",
     "identity",
+    "kid",
     "kind",
     "late",
     "legacy_grantor",
@@ -34,6 +36,9 @@ const PUBLIC_FACTS: [&str; 32] = [
     "outcome",
     "overlap",
     "reinstated",
+    "renewal",
+    "renewed",
+    "renewed_by",
     "requested_level",
     "requested_scope",
     "resumed",
@@ -62,6 +67,8 @@ pub struct Reader {
     did: Did,
     node: Did,
     domain: Domain,
+    /// Whether it reads, as an Origin, what comes from no Origin of the domain.
+    is_owner: bool,
     now: Timestamp,
     names: Arc<Names>,
     policy: Policy,
@@ -72,6 +79,7 @@ impl Reader {
     /// `did` reading the memory that `node` keeps. The caller has made sure who `did` is.
     pub fn new(did: &Did, node: &Did, now: Timestamp) -> Self {
         Self {
+            is_owner: did.is_origin() && did.is_in(&node.domain()),
             did: did.clone(),
             node: node.clone(),
             domain: node.domain(),
@@ -80,6 +88,13 @@ impl Reader {
             policy: Policy::default(),
             language: Language::default(),
         }
+    }
+
+    /// Leaves an Origin that is no [owner](csb_sig::Directory::is_owner) in `directory` with its own chains alone.
+    #[must_use]
+    pub fn ranked_by(mut self, directory: &csb_sig::Directory) -> Self {
+        self.is_owner &= directory.is_owner(&self.did);
+        self
     }
 
     /// Uses these aliases in sentences and queries.
@@ -161,6 +176,10 @@ impl Reader {
         })
     }
 
+    pub(crate) fn is_owner(&self) -> bool {
+        self.is_owner
+    }
+
     fn is_party_to(&self, chain: &[Did]) -> bool {
         self.did == self.node || chain.contains(&self.did)
     }
@@ -168,7 +187,7 @@ impl Reader {
     fn is_origin_of(&self, chain: &[Did]) -> bool {
         match chain.first().filter(|root| root.is_in(&self.domain)) {
             Some(root) if root.is_origin() => *root == self.did,
-            _ => self.did.is_origin() && self.did.is_in(&self.domain),
+            _ => self.is_owner,
         }
     }
 

@@ -3,7 +3,6 @@
 pub(crate) mod config_file;
 #[cfg(feature = "postgres")]
 pub(crate) mod database;
-pub(crate) mod key_file;
 mod unfinished;
 
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -12,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use csb_envelope::Did;
 use csb_mem::DataKey;
-use csb_sig::{PublicKey, SecretKey};
+use csb_sig::{KeyLabel, PublicKey, SecretKey};
 use csb_store::{Admin, Store};
 use zeroize::Zeroizing;
 
@@ -99,13 +98,11 @@ impl Home {
         read_text(&self.0.join(name))
     }
 
-    pub(crate) fn save_key(
-        &self,
-        key: &SecretKey,
-        label: &key_file::KeyLabel,
-    ) -> Result<(), Error> {
-        let file = Zeroizing::new([&label.to_string(), key.to_pem()?.as_str()].concat());
-        write_new(&self.key_path(&key.public_key()), file.as_bytes())
+    pub(crate) fn save_key(&self, key: &SecretKey, label: &KeyLabel) -> Result<(), Error> {
+        write_new(
+            &self.key_path(&key.public_key()),
+            label.pem_of(key)?.as_bytes(),
+        )
     }
 
     pub(crate) fn load_key(&self, public: &PublicKey) -> Result<Option<SecretKey>, Error> {

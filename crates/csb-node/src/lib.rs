@@ -36,7 +36,6 @@ pub use engine::verdict::{Admitted, Awaits, Status, Verdict};
 pub use error::Error;
 #[cfg(feature = "postgres")]
 pub use home::database::Database;
-pub use home::key_file::KeyLabel;
 pub use node::Node;
 pub use node::approvals::Approvals;
 pub use node::budgets::Budgets;

@@ -101,7 +101,7 @@ impl Directory {
         let mut principal = self.principal(did)?.for_change();
         principal.pin(&[], now, &self.policy);
         principal.change_caps(|all| all.origins.clear());
-        principal.added_by = None;
+        principal.addition = None;
         self.restore(principal.clone());
         Some(principal)
     }

@@ -31,78 +31,219 @@ pub(crate) fn evaluate(
     directory: &Directory,
     now: Timestamp,
 ) -> Result<Option<Principal>, Refusal> {
-    let members = Members::of(token.claims());
-    let subject: Did = members.required("sub", json::parsed)?;
-    let dated = token.read_claims(Dated::read)?.issued_at;
-    let read = || members.required("document", |it| DidDocument::from_signed(json::object(it)?));
-    let known = directory.principal(&subject);
-    let is_first_word_on_own_key = known.is_some_and(|own| {
-        let is_own = |key| own.keys.iter().any(|it| it.listed && it.key == key);
-        directory.is_own(&subject)
-            && own.endorsement.is_none()
-            && read().is_ok_and(|document| document.methods.iter().any(|it| is_own(it.key)))
+    let word = Word::read(token, kind, directory)?;
+    let known = directory.principal(&word.subject);
+    if let Some(pinned) = known.filter(|it| kind == ADDITION && it.is_pinned()) {
+        return word.rank_pinned(pinned, now);
+    }
+    let is_first_on_own_key = known.is_some_and(|own| {
+        directory.is_own(&own.did) && own.endorsement.is_none() && word.lists_key_of(own)
     });
-    let is_stale = |known: &&Principal| {
-        dated < known.as_of || (dated == known.as_of && known.endorsement.is_some())
-    };
-    let newer = known.filter(is_stale).filter(|_| !is_first_word_on_own_key);
-    // An Origin's caps hold even where a pin, or another Origin's document, is newer. So do they
-    // where its own last word has a date that only a wrong clock could give.
-    let sets_caps = |known: &Principal| {
-        let issuer = members.required("iss", |name| directory.resolve_issuer(json::name(name)?));
-        let document = members.find("document");
-        let is_later = |last| last < Some(dated) || last > Some(now + EarlyStatements::NEAR);
-        document.is_some_and(|document| document.get("delegation").is_some())
-            && issuer.is_ok_and(|issuer| is_later(known.caps_dated(&issuer)))
-            && !known.is_unpinned()
-    };
-    // No statement puts a pinned Origin below another.
-    let is_pinned_origin = known.is_some_and(|known| {
-        kind == ADDITION && known.added_by.is_none() && known.keys.iter().any(|key| key.listed)
-    });
-    if newer.is_some_and(|known| !sets_caps(known))
-        || (is_pinned_origin && !is_first_word_on_own_key)
-    {
+    if let Some(own) = known.filter(|_| is_first_on_own_key && !word.is_from_owner()) {
+        return word.keep_to_send(own, now);
+    }
+    let newer = known.filter(|known| !is_first_on_own_key && word.is_older_than(known));
+    if newer.is_some_and(|known| !word.sets_caps_of(known, now)) {
         return Ok(None);
     }
 
-    let statement = Statement::verify(token, kind, directory, now)?;
-    let (origin, document) = (statement.issuer(), read()?);
-    if *document.did() != subject {
-        return Err(Refusal::malformed(
-            format!(
-                "`sub` is {subject}, but the document is that of {}",
-                document.did()
-            ),
-            "Set `sub` to the document's `id`.",
-        ));
+    let (statement, document) = word.verify(now)?;
+    // Any Origin may bring in someone new.
+    if known.is_some() {
+        directory.check_governs(&statement, "change the document of", &word.subject)?;
     }
-    check_parties(origin, kind, &subject)?;
-    check_rank(origin, &subject, is_first_word_on_own_key, directory)?;
-    let mut principal = directory.principal_or_unknown(&subject);
-    // An heir's caps replace those of the Origins that it follows.
-    principal.change_caps(|all| {
-        (all.origins)
-            .retain(|setter, _| newer.is_some() || directory.heirs(setter).all(|it| it != origin));
-    });
-    principal.set_origins_caps(origin, dated, document.caps());
+    let (origin, mut principal) = (
+        statement.issuer(),
+        directory.principal_or_unknown(&word.subject),
+    );
     if let Some(known) = newer {
+        principal.set_origins_caps(origin, word.dated, document.caps());
         return Ok((principal != *known).then_some(principal));
     }
-    check_not_removed(&principal, &document)?;
-    principal.adopt_endorsed(&document, dated, directory.policy());
-    principal.endorsement = Some(Endorsement {
-        token: token.to_string(),
-        by: statement.key().clone(),
+    // An Origin's caps replace those of the Origins below it, and of those that it follows.
+    principal.change_caps(|all| {
+        all.origins
+            .retain(|setter, _| directory.overseers(setter).all(|it| it != origin))
     });
+    principal.set_origins_caps(origin, word.dated, document.caps());
+    check_not_removed(&principal, &document)?;
+    principal.adopt_endorsed(&document, word.dated, directory.policy());
+    principal.endorsement = Some(word.signed_with(&statement));
     if kind == ADDITION {
-        principal.added_by = Some(origin.clone());
-        principal.change_caps(|all| all.origins.retain(|setter, _| setter == origin));
+        word.put_below(&mut principal, &statement);
     }
     Ok(Some(principal))
 }
 
+/// What a statement claims, which is enough to tell that it is no news.
+struct Word<'a> {
+    token: &'a Token,
+    kind: &'a str,
+    directory: &'a Directory,
+    issuer: Option<Did>,
+    subject: Did,
+    dated: Timestamp,
+}
+
+impl<'a> Word<'a> {
+    fn read(token: &'a Token, kind: &'a str, directory: &'a Directory) -> Result<Self, Refusal> {
+        let members = Members::of(token.claims());
+        Ok(Self {
+            subject: members.required("sub", json::parsed)?,
+            dated: token.read_claims(Dated::read)?.issued_at,
+            issuer: (members.required("iss", |name| directory.resolve_issuer(json::name(name)?)))
+                .ok(),
+            token,
+            kind,
+            directory,
+        })
+    }
+
+    fn document(&self) -> Result<DidDocument, Refusal> {
+        Members::of(self.token.claims())
+            .required("document", |it| DidDocument::from_signed(json::object(it)?))
+    }
+
+    fn lists_key_of(&self, known: &Principal) -> bool {
+        let is_its = |key| known.keys.iter().any(|it| it.listed && it.key == key);
+        (self.document()).is_ok_and(|document| document.methods.iter().any(|it| is_its(it.key)))
+    }
+
+    fn is_from_owner(&self) -> bool {
+        (self.issuer.iter()).any(|it| self.directory.is_owner(it))
+    }
+
+    /// An owner's word is never older than that of an Origin with caps, which may only have come first.
+    fn is_older_than(&self, known: &Principal) -> bool {
+        let is_outranked = known
+            .endorsed_by()
+            .is_some_and(|it| !self.directory.is_owner(it))
+            && self.is_from_owner();
+        !is_outranked
+            && (self.dated < known.as_of
+                || (self.dated == known.as_of && known.endorsement.is_some()))
+    }
+
+    /// An Origin's caps hold even where a pin, or another Origin's document, is newer. So do they
+    /// where its own last word has a date that only a wrong clock could give.
+    fn sets_caps_of(&self, known: &Principal, now: Timestamp) -> bool {
+        let is_later = |last| last < Some(self.dated) || last > Some(now + EarlyStatements::NEAR);
+        (self.token.claims().get("document"))
+            .is_some_and(|document| document.get("delegation").is_some())
+            && self
+                .issuer
+                .iter()
+                .any(|issuer| is_later(known.caps_dated(issuer)))
+            && !known.is_unpinned()
+    }
+
+    fn verify(&self, now: Timestamp) -> Result<(Statement<'a>, DidDocument), Refusal> {
+        let (statement, subject) = (
+            Statement::verify(self.token, self.kind, self.directory, now)?,
+            &self.subject,
+        );
+        let (origin, document) = (statement.issuer(), self.document()?);
+        if document.did() != subject {
+            return Err(Refusal::malformed(
+                format!(
+                    "`sub` is {subject}, but the document is that of {}",
+                    document.did()
+                ),
+                "Set `sub` to the document's `id`.",
+            ));
+        }
+        check_parties(origin, self.kind, subject)?;
+        if self.kind == ADDITION {
+            self.directory.check_in_office(origin, self.dated)?;
+            let line: Vec<_> = self
+                .directory
+                .with_sponsors(origin)
+                .map(Principal::did)
+                .collect();
+            if line.contains(&subject) || line.len() >= Directory::MAX_RANKS {
+                return Err(Refusal::new(
+                    Code::UntrustedRoot,
+                    format!(
+                        "{origin} cannot add {subject}: it is below that Origin, or too far below a pinned one"
+                    ),
+                    "Have an Origin nearer the top add it.",
+                ));
+            }
+        }
+        Ok((statement, document))
+    }
+
+    fn signed_with(&self, statement: &Statement<'_>) -> Endorsement {
+        Endorsement {
+            token: self.token.to_string(),
+            by: statement.key().clone(),
+        }
+    }
+
+    /// An Origin with caps has no say over the directory's own keys, but peers may need its word.
+    fn keep_to_send(&self, own: &Principal, now: Timestamp) -> Result<Option<Principal>, Refusal> {
+        let kept = own.to_send.as_ref().and_then(|it| it.parse::<Token>().ok());
+        if kept.is_some_and(|it| {
+            it.read_claims(Dated::read)
+                .is_ok_and(|kept| kept.issued_at >= self.dated)
+        }) {
+            return Ok(None);
+        }
+        self.verify(now)?;
+        let mut own = own.clone();
+        own.to_send = Some(self.token.to_string());
+        Ok(Some(own))
+    }
+
+    /// An addition gives a pinned Origin its place and its caps, so that the order of the two makes no
+    /// difference. Its keys stay the operator's.
+    fn rank_pinned(
+        &self,
+        pinned: &Principal,
+        now: Timestamp,
+    ) -> Result<Option<Principal>, Refusal> {
+        if pinned.last_capped_at() >= Some(self.dated) || !self.lists_key_of(pinned) {
+            return Ok(None);
+        }
+        let ((statement, document), directory) = (self.verify(now)?, self.directory);
+        // Every Origin is pinned in its own home, and must learn its place there too.
+        let is_vouched = |it: &Principal| it.endorsed_by().or(it.adder()) == Some(&pinned.did);
+        if !directory.is_own(&pinned.did)
+            || pinned.addition.is_some()
+            || directory.principals().any(is_vouched)
+        {
+            directory.check_governs(&statement, "add", &self.subject)?;
+        }
+        let mut principal = pinned.for_change();
+        principal.set_origins_caps(statement.issuer(), self.dated, document.caps());
+        self.put_below(&mut principal, &statement);
+        Ok(Some(principal))
+    }
+
+    fn put_below(&self, principal: &mut Principal, addition: &Statement<'_>) {
+        let adder = addition.issuer();
+        let former = self
+            .directory
+            .with_sponsors(&self.subject)
+            .skip(1)
+            .map(Principal::did);
+        for former in former.take_while(|it| *it != adder) {
+            principal.former_adders.retain(|(did, _)| did != former);
+            principal.former_adders.push((former.clone(), self.dated));
+        }
+        principal.addition = Some(self.signed_with(addition));
+        principal.change_caps(|all| all.origins.retain(|setter, _| setter == adder));
+    }
+}
+
 fn check_parties(origin: &Did, kind: &str, subject: &Did) -> Result<(), Refusal> {
+    if subject.is_worker() {
+        return Err(Refusal::new(
+            Code::UntrustedRoot,
+            format!("{subject} is a worker's name, which only a grant can bind to a key"),
+            "Give the agent another DID.",
+        ));
+    }
     let is_addition = kind == ADDITION;
     if origin.is_origin()
         && origin != subject
@@ -126,33 +267,4 @@ fn check_parties(origin: &Did, kind: &str, subject: &Did) -> Result<(), Refusal>
         format!("{origin} cannot {verb} {subject}"),
         next_step,
     ))
-}
-
-/// Any Origin may bring in someone new. Only one that governs a known principal may change it.
-fn check_rank(
-    origin: &Did,
-    subject: &Did,
-    is_own: bool,
-    directory: &Directory,
-) -> Result<(), Refusal> {
-    if subject.is_origin() {
-        directory.check_in_office(origin, Timestamp::MAX)?;
-        let line: Vec<_> = directory
-            .with_sponsors(origin)
-            .map(Principal::did)
-            .collect();
-        if line.contains(&subject) || line.len() >= Directory::MAX_RANKS {
-            return Err(Refusal::new(
-                Code::UntrustedRoot,
-                format!(
-                    "{origin} cannot add {subject}: it is below that Origin, or too far below a pinned one"
-                ),
-                "Have an Origin nearer the top add it.",
-            ));
-        }
-    }
-    match is_own || directory.principal(subject).is_none() {
-        true => Ok(()),
-        false => directory.check_governs(origin, "change the document of", subject),
-    }
 }

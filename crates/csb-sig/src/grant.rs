@@ -206,23 +206,33 @@ impl Grant {
         terms(&self.0) == terms(&other.0)
     }
 
-    /// The Origins beside its `grantor` that may revoke it: its first issuer, and the grantor's
-    /// [overseers](Directory::overseers).
-    pub fn origins_over<'a>(&'a self, directory: &'a Directory) -> impl Iterator<Item = &'a Did> {
-        self.first_issuer()
-            .into_iter()
-            .chain(directory.overseers(self.grantor()))
+    /// The Origins beside its `grantor` whose revocations of it count, each up to a date: its first
+    /// issuer, and those that [oversee](Directory::overseers) the grantor or once did.
+    pub(crate) fn origins_over<'a>(
+        &'a self,
+        directory: &'a Directory,
+    ) -> impl Iterator<Item = (&'a Did, Timestamp)> {
+        let first = self
+            .first_issuer()
+            .filter(|it| !directory.is_above(self.grantor(), it));
+        (first.map(|it| (it, Timestamp::MAX)).into_iter())
+            .chain(directory.overseers_ever(self.grantor()))
     }
 
     fn extensions(&self) -> Option<&Extensions> {
         self.0.extensions.as_deref()?.as_ref().ok()
     }
 
-    pub(crate) fn check_extensions(&self, issuer: &Did) -> Result<(), Refusal> {
+    pub(crate) fn check_extensions_read(&self) -> Result<(), Refusal> {
         match self.0.extensions.as_deref() {
-            Some(read) => read.as_ref().map_err(Refusal::clone)?.check(self, issuer),
-            None => Ok(()),
+            Some(Err(fault)) => Err(fault.clone()),
+            _ => Ok(()),
         }
+    }
+
+    pub(crate) fn check_extensions(&self, issuer: &Did) -> Result<(), Refusal> {
+        self.extensions()
+            .map_or(Ok(()), |it| it.check(self, issuer))
     }
 
     /// Who holds it.

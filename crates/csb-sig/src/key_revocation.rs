@@ -80,7 +80,7 @@ pub(crate) fn evaluate(
             };
             check_revoker(statement.issuer(), &owner)?;
             if *statement.issuer() != owner {
-                directory.check_governs(statement.issuer(), "revoke a key of", &owner)?;
+                directory.check_governs(&statement, "revoke a key of", &owner)?;
             }
             for record in principal.keys.iter_mut().filter(|record| record.key == key) {
                 record.revoked_by_origin |= *statement.issuer() != owner;

@@ -257,17 +257,22 @@ fn rotated(
 
 pub(crate) fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {
     let (policy, domain) = (directory.policy(), principal.did.domain());
-    let neighbours = || {
-        directory
+    // Those who have fallen with their endorser leave room, so that one which filled the domain can be removed.
+    let neighbours = |standing_only: bool| {
+        let all = directory
             .principals()
-            .filter(|known| known.did.is_in(&domain))
+            .filter(|known| known.did.is_in(&domain));
+        all.filter(|known| !standing_only || directory.check_vouched_for(known).is_ok())
             .count()
     };
     let before = directory.principal(&principal.did);
     let held = before.map_or(0, |before| before.keys.len());
     let fault = if principal.keys.len() > policy.max_keys.max(held) {
         format!("{} has had {} keys", principal.did, policy.max_keys)
-    } else if before.is_none() && neighbours() >= policy.max_endorsed {
+    } else if before.is_none()
+        && neighbours(false) >= policy.max_endorsed
+        && neighbours(true) >= policy.max_endorsed
+    {
         format!("{domain} has {} principals here", policy.max_endorsed)
     } else {
         return Ok(());

@@ -17,6 +17,7 @@ pub struct Link {
 impl Link {
     /// Checks one grant's key and signature, or its renewer's and the mandate of that, and nothing else.
     pub fn verify(grant: &Grant, directory: &Directory, now: Timestamp) -> Result<Self, Refusal> {
+        grant.check_extensions_read()?;
         let (key, renewer) = match grant.renewed_by() {
             None => (
                 directory.authenticate(grant.issuer(), &grant.0.jws, now)?,
@@ -34,6 +35,10 @@ impl Link {
             }
         };
         grant.check_extensions(key.owner())?;
+        // Until this holds, the name that it claims is another Origin's.
+        if let Some(first) = grant.first_issuer() {
+            directory.check_inherits(key.owner(), first, now)?;
+        }
         Ok(Self {
             grant: grant.clone(),
             key,

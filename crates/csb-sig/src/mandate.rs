@@ -7,7 +7,7 @@ use csb_envelope::json::{self, Object};
 use csb_envelope::{Code, Did, Digest, Refusal, Timestamp};
 
 use crate::claims::{Dated, seconds};
-use crate::{Grant, Identity, Statement, Token};
+use crate::{EarlyStatements, Grant, Identity, Statement, Token};
 
 /// The claims that differ between the renewals of one grant. All others are its terms.
 pub(crate) const PER_RENEWAL: [&str; 6] =
@@ -20,6 +20,7 @@ pub(crate) const PER_RENEWAL: [&str; 6] =
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mandate {
     token: Token,
+    issuer: Box<str>,
     renewer: Did,
     issued_at: Timestamp,
     until: Timestamp,
@@ -59,10 +60,11 @@ impl Renewing {
         now: Timestamp,
     ) -> Result<(), Refusal> {
         let renewer = self.renewer.as_ref().unwrap_or(issuer.did());
-        if claims.contains_key("cnf") || (claims.contains_key("parent") && renewer != issuer.did())
-        {
+        let may_have_renewer =
+            !claims.contains_key("parent") && renewer.is_in(&issuer.did().domain());
+        if claims.contains_key("cnf") || (renewer != issuer.did() && !may_have_renewer) {
             return Err(Refusal::malformed(
-                "only an Origin's grant can have a renewer, and a worker's is not renewed",
+                "only an Origin's grant can have a renewer, who must be in its domain, and a worker's is not renewed",
                 "Let the issuer renew it, with `csb renew --due`. Spawn a new worker.",
             ));
         }
@@ -110,7 +112,13 @@ impl Mandate {
     /// Checks that it lets `renewer` sign `grant`. It checks no signature.
     pub(crate) fn check_allows(&self, renewer: &Did, grant: &Grant) -> Result<(), Refusal> {
         let lasts = grant.expires_at().since(grant.issued_at());
-        let fault = if *renewer != self.renewer {
+        let fault = if *self.issuer != *grant.issuer()
+            || self.issued_at > grant.issued_at() + EarlyStatements::NEAR
+        {
+            "its mandate names another issuer, or is dated after it".into()
+        } else if !renewer.is_in(&grant.grantor().domain()) {
+            format!("its renewer, {renewer}, is in another domain")
+        } else if *renewer != self.renewer {
             format!("its mandate is for {}, not for {renewer}", self.renewer)
         } else if grant.expires_at() > self.until {
             format!("its mandate ends at {}", self.until)
@@ -141,6 +149,7 @@ impl FromStr for Mandate {
         token.read_claims(|claims| {
             crate::token::check_kind(claims, Some(Self::KIND))?;
             Ok(Self {
+                issuer: claims.required("iss", json::Raw::name)?.into(),
                 renewer: claims.required("sub", json::Raw::parsed)?,
                 issued_at: Dated::read(claims)?.issued_at,
                 until: claims.required("exp", json::Raw::seconds)?,

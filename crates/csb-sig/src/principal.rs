@@ -24,9 +24,15 @@ pub struct Principal {
     pub(crate) as_of: Timestamp,
     pub(crate) endorsement: Option<Endorsement>,
     pub(crate) keys: Vec<KeyRecord>,
-    /// The Origin that added this one. A later pin leaves it below that one.
+    /// The statement that put this Origin below another. A later pin leaves it there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) added_by: Option<Did>,
+    pub(crate) addition: Option<Endorsement>,
+    /// Those that it was below before, each with the date of the addition that moved it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) former_adders: Vec<(Did, Timestamp)>,
+    /// An endorsement of the directory's own principal that counts for nothing here, and is only sent along.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) to_send: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) handover: Option<Handover>,
     /// Whether it lists no key because its domain's introduction left it out.
@@ -49,7 +55,9 @@ impl Principal {
             as_of: Timestamp::default(),
             endorsement: None,
             keys: Vec::new(),
-            added_by: None,
+            addition: None,
+            former_adders: Vec::new(),
+            to_send: None,
             handover: None,
             is_withdrawn: false,
         }
@@ -148,7 +156,10 @@ impl Principal {
 
     /// The date for a new endorsement: `now`, unless the current document would outrank that.
     pub fn next_endorsed_at(&self, now: Timestamp) -> Timestamp {
+        let after_addition = (self.addition.as_ref().and(self.last_capped_at()))
+            .map(|at| at + Duration::from_millis(1));
         now.max(self.as_of + Duration::from_millis(self.endorsement.is_some().into()))
+            .max(after_addition.unwrap_or_default())
     }
 
     /// The Origin that signed its document, or `None` if the operator pinned it.
@@ -161,6 +172,25 @@ impl Principal {
     /// The key that signed its document, or `None` if the operator pinned it.
     pub fn endorsing_key(&self) -> Option<&KeyRef> {
         self.endorsement.as_ref().map(|endorsement| &endorsement.by)
+    }
+
+    pub(crate) fn adder(&self) -> Option<&Did> {
+        self.addition.as_ref().map(|addition| addition.by.owner())
+    }
+
+    /// Whether its keys are the operator's word.
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.endorsement.is_none() && self.keys.iter().any(|key| key.listed)
+    }
+
+    /// The date of the latest caps that any Origin has set.
+    pub(crate) fn last_capped_at(&self) -> Option<Timestamp> {
+        self.caps_by_setter
+            .as_ref()?
+            .origins
+            .values()
+            .map(|(dated, _)| *dated)
+            .max()
     }
 
     /// Its word that another Origin takes its place, if it has given that.
@@ -197,10 +227,11 @@ impl Principal {
     /// The statements that bring a peer up to date, in the order to import them: its endorsed
     /// document, and each announcement whose old key a peer could still accept.
     pub fn introductions(&self, now: Timestamp) -> impl Iterator<Item = &str> {
-        let endorsement = self
-            .endorsement
-            .iter()
-            .map(|endorsement| endorsement.token.as_str());
+        let vouched = self.endorsement.as_ref().or(self.addition.as_ref());
+        let endorsement = vouched
+            .map(|it| it.token.as_str())
+            .or(self.to_send.as_deref())
+            .into_iter();
         // A rotation that has fallen with its old key may be a thief's.
         let has_fallen = |old| {
             let mut line = [old].into_iter().chain(self.successors(old));

@@ -80,10 +80,11 @@ impl Chain {
             mandate.filter(|it| it.renewer() == signer.did() && signer.did() != issuer);
         check_may_renew((signer.did(), as_renewer.is_some()), issuer, old, renewal)?;
 
+        let mut claims = old.claims()?;
         // Its date tells it from the grant before, even within one second.
         let issued_at = now.max((old.issued_at() + MILLISECOND).min(now + Duration::from_secs(1)));
         let lifetime = (renewal.lifetime.or(mandate.map(Mandate::lifetime)))
-            .unwrap_or_else(|| lifetime_of(old));
+            .unwrap_or_else(|| lifetime_of(old, &claims));
         let kept = mandate.map(|it| Renewing {
             until: it.until(),
             renewer: Some(it.renewer().clone()).filter(|renewer| renewer != issuer),
@@ -107,7 +108,6 @@ impl Chain {
             ));
         }
 
-        let mut claims = old.claims()?;
         claims.retain(|name, _| !PER_RENEWAL.contains(&name.as_str()));
         claims.insert("iat".into(), exact_seconds(issued_at));
         claims.insert("exp".into(), expires_at.as_secs().into());
@@ -121,8 +121,13 @@ impl Chain {
             if let Some(revocation) = old.supersedes().filter(|it| it.kid() == signer.kid()) {
                 claims.insert("supersedes".into(), revocation.as_str().into());
             }
-            if let Some(renewing) = renewing {
-                renewing.sign_into(&mut claims, signer, lifetime, issued_at)?;
+            claims.remove(LIFETIME);
+            match renewing {
+                Some(renewing) => renewing.sign_into(&mut claims, signer, lifetime, issued_at)?,
+                None if expires_at.as_secs() != (now + lifetime).as_secs() => {
+                    _ = claims.insert(LIFETIME.into(), lifetime.as_secs().into())
+                }
+                None => {}
             }
         }
         let renewed: Grant = Token::sign(signer, claims)?.as_str().parse()?;
@@ -135,9 +140,18 @@ impl Chain {
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-/// How long `grant` was made to last. Its `exp` is rounded down to a second, and its `iat` may not be.
-fn lifetime_of(grant: &Grant) -> Duration {
-    Duration::from_secs((grant.expires_at().as_secs()).saturating_sub(grant.issued_at().as_secs()))
+/// The claim by which a grant that was signed again, or cut short, says how long its next renewal should last.
+const LIFETIME: &str = "lifetime";
+
+/// How long the grant with these `claims` was made to last. Its `exp` is rounded down to a second, and its `iat` may not be.
+fn lifetime_of(grant: &Grant, claims: &Object) -> Duration {
+    let lasts = (grant.expires_at().as_secs()).saturating_sub(grant.issued_at().as_secs());
+    Duration::from_secs(
+        claims
+            .get(LIFETIME)
+            .and_then(Value::as_u64)
+            .unwrap_or(lasts),
+    )
 }
 
 fn check_may_renew(

@@ -88,8 +88,12 @@ impl Revocation {
                 && self
                     .ended_key
                     .is_none_or(|key| key == last.key().thumbprint())
-                && revokers(links, directory).any(|did| *did == self.revoker)
+                && revokers(links, directory).any(|it| self.is_by(it))
         })
+    }
+
+    fn is_by(&self, (revoker, until): (&Did, Timestamp)) -> bool {
+        *revoker == self.revoker && self.revoked_at <= until
     }
 
     fn refusal(&self) -> Refusal {
@@ -106,15 +110,18 @@ impl Revocation {
     }
 }
 
-/// Those who may end the last of `links`.
-fn revokers<'a>(links: &'a [Link], directory: &'a Directory) -> impl Iterator<Item = &'a Did> {
+/// Those who may end the last of `links`, each with the latest date that its revocation may have.
+fn revokers<'a>(
+    links: &'a [Link],
+    directory: &'a Directory,
+) -> impl Iterator<Item = (&'a Did, Timestamp)> {
     let root = links
         .first()
         .into_iter()
         .flat_map(|root| root.grant().origins_over(directory));
-    (links.iter().map(Link::issuer))
-        .chain(links.last().map(|last| last.grant().holder()))
-        .chain(root)
+    let parties =
+        (links.iter().map(Link::issuer)).chain(links.last().map(|last| last.grant().holder()));
+    parties.map(|did| (did, Timestamp::MAX)).chain(root)
 }
 
 /// The delegation that a revocation names.
@@ -232,7 +239,7 @@ impl Revocations {
             return None;
         }
         revokers(links, directory)
-            .flat_map(|revoker| self.by(revoker, &delegation))
+            .flat_map(|(revoker, _)| self.by(revoker, &delegation))
             .filter(|revocation| revocation.counts_against(links, directory))
             .min_by_key(Revocation::revoked_at)
     }
@@ -243,8 +250,8 @@ impl Revocations {
             .map_or(Ok(()), |it| Err(it.refusal()))
     }
 
-    /// Checks that nobody who may has revoked a grant of `chain`, with any key. It verifies nothing,
-    /// so it also answers for a chain whose keys have ended, as before a renewal.
+    /// Checks that nobody who may has revoked a grant of `chain`. It verifies nothing, so it also answers
+    /// for a chain whose keys have ended, as before a renewal.
     pub fn check_names(&self, chain: &Chain, directory: &Directory) -> Result<(), Refusal> {
         let principals = chain.principals();
         let origins = || {
@@ -254,9 +261,22 @@ impl Revocations {
                 .into_iter()
                 .flat_map(|root| root.origins_over(directory))
         };
-        for (name, parties) in chain.names().iter().zip(2..) {
-            let mut revokers = principals.iter().take(parties).chain(origins());
-            if let Some(revocation) = revokers.find_map(|did| self.by(did, name).pop()) {
+        for ((name, grant), position) in chain.names().iter().zip(chain.grants()).zip(0..) {
+            let issuer = principals
+                .get(position)
+                .and_then(|it| directory.principal(it));
+            let is_its_key = |ended| {
+                issuer.is_some_and(|it| it.records(ended).any(|key| key.kid() == grant.kid()))
+            };
+            let parties = principals
+                .iter()
+                .take(position + 2)
+                .map(|did| (did, Timestamp::MAX));
+            let counting = |revoker: (&Did, Timestamp)| {
+                let mut signed = self.by(revoker.0, name).into_iter();
+                signed.find(|it| it.is_by(revoker) && it.ended_key.is_none_or(is_its_key))
+            };
+            if let Some(revocation) = parties.chain(origins()).find_map(counting) {
                 return Err(revocation
                     .refusal()
                     .within(format_args!("the grant {name}")));

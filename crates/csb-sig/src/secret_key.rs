@@ -33,10 +33,7 @@ impl SecretKey {
 
     /// Reads an unencrypted PKCS#8 `PRIVATE KEY` in PEM.
     pub fn from_pem(pem: &str) -> Result<Self, Refusal> {
-        // Pasting indents lines. With room for all of them, growing leaves no copy behind.
-        let mut bare = Zeroizing::new(String::with_capacity(pem.len() + 1));
-        bare.extend(pem.trim().lines().flat_map(|line| [line.trim(), "\n"]));
-        let key = SigningKey::from_pkcs8_pem(&bare);
+        let key = SigningKey::from_pkcs8_pem(&unindented(pem));
         key.map(Self)
             .map_err(|_| not_a_key("unencrypted Ed25519 PKCS#8 in PEM"))
     }
@@ -160,7 +157,14 @@ fn not_a_key(form: &str) -> Refusal {
     )
 }
 
-fn cannot_encode(error: impl fmt::Display) -> Refusal {
+/// Pasting indents lines. With room for all of them, growing leaves no copy behind.
+pub(crate) fn unindented(pem: &str) -> Zeroizing<String> {
+    let mut bare = Zeroizing::new(String::with_capacity(pem.len() + 1));
+    bare.extend(pem.trim().lines().flat_map(|line| [line.trim(), "\n"]));
+    bare
+}
+
+pub(crate) fn cannot_encode(error: impl fmt::Display) -> Refusal {
     Refusal::new(
         Code::Unavailable,
         format!("the key could not be written as PKCS#8: {error}"),

@@ -41,7 +41,7 @@ impl Suspension {
         let statement = Statement::verify_any_date(token, Self::KIND, directory, now)?;
         let subject = statement.members().required("sub", json::parsed)?;
         check_signer(statement.issuer(), "suspend", &subject)?;
-        directory.check_governs(statement.issuer(), "suspend", &subject)?;
+        directory.check_governs(&statement, "suspend", &subject)?;
         Ok(Self {
             subject,
             hash: Digest::of(token.as_str()),
@@ -108,7 +108,7 @@ impl Resumption {
         let members = statement.members();
         let subject = members.required("sub", json::parsed)?;
         check_signer(statement.issuer(), "resume", &subject)?;
-        directory.check_governs(statement.issuer(), "resume", &subject)?;
+        directory.check_governs(&statement, "resume", &subject)?;
         let lifts = members.required("suspensions", |all| json::list(all, json::parsed))?;
         check_count(&lifts)?;
         Ok(Self {

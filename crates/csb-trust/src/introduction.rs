@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use csb_envelope::json::{self, Members, Object, Value};
 use csb_envelope::{Code, Did, Domain, Refusal, Timestamp};
-use csb_sig::{DidDocument, Directory, Handover, KeyRevoked, KeyStatement, Principal, Token};
+use csb_sig::{DidDocument, Directory, KeyRevoked, KeyStatement, Principal, Token};
 use serde_json::json;
 
 use crate::{Declaration, Trust};
@@ -81,13 +81,20 @@ impl Introduction {
             .filter(is_vouched)
             .filter(is_current))
         .flat_map(|it| directory.introductions(it.did(), now));
-        let handovers = origins().filter(is_live).filter_map(Principal::handover);
+        let handovers = origins().flat_map(|it| directory.handovers(it.did(), now));
         let mut seen = BTreeSet::new();
-        let statements = (vouched.chain(handovers.map(Handover::as_str)))
-            .chain(own().flat_map(|known| known.revocations(now)))
+        let statements = (vouched.chain(own().flat_map(|known| known.revocations(now))))
+            .chain(handovers)
             .filter(|text| seen.insert(*text));
+        // A peer that pins an Origin puts nobody above it, so others are pinned only if no head is left.
+        let unvouched = || origins().filter(|it| !is_vouched(it)).filter(stands);
+        let has_head = unvouched().any(|it| directory.is_head(it.did()));
+        let is_top = |it: &&Principal| {
+            directory.is_head(it.did()) || (!has_head && directory.is_owner(it.did()))
+        };
         let introduction = Self {
-            origins: (origins().filter(|it| !is_vouched(it)).filter(stands))
+            origins: unvouched()
+                .filter(is_top)
                 .map(Principal::document)
                 .collect(),
             statements: statements.map(str::parse).collect::<Result<_, _>>()?,
@@ -108,7 +115,7 @@ impl Introduction {
     }
 
     /// The domain's Origins that have a live key in `directory`, and that this leaves out. Pinning it
-    /// drops them. One that was added stays for as long as its adder does.
+    /// drops them. One that is below a given Origin stays.
     pub fn left_out(&self, directory: &Directory, now: Timestamp) -> Vec<Did> {
         let is_given = |did: &Did| self.origins.iter().any(|origin| origin.did() == did);
         let is_left_out = |known: &&Principal| {

@@ -7,8 +7,8 @@ pub use csb_envelope::{
 };
 pub use csb_node::*;
 pub use csb_sig::{
-    ApprovalRequest, Chain, Constraints, DidDocument, Grant, Message, Order, PublicKey, Renewal,
-    Renewing, SecretKey, Signer, Suspension, Terms, Token, VerifiedRequest,
+    ApprovalRequest, Chain, Constraints, DidDocument, Grant, KeyLabel, Message, Order, PublicKey,
+    Renewal, Renewing, SecretKey, Signer, Suspension, Terms, Token, VerifiedRequest,
 };
 pub use csb_trust::TrustedDomain;
 

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::chain_of;
 use super::terms::{renewing, summary, warn_of_early_end};
 use crate::Answer;
-use crate::context::Context;
+use crate::context::{Context, require};
 use crate::input::{self, When};
+use crate::output::one_line;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true)))]
@@ -50,10 +51,9 @@ impl Args {
         }
         let old = match &self.id {
             Some(id) => chain_of(&node, id, self.issuer.as_deref(), context)?,
-            None => node
-                .wallet()
-                .newest(&input::chain(self.chain.as_deref())?)?,
+            None => input::chain(self.chain.as_deref())?,
         };
+        let old = node.wallet().basis(&old)?;
         let mut renewal = self
             .lifetime
             .into_iter()
@@ -72,6 +72,11 @@ impl Args {
                 context,
             )?));
         } else if let Some(grant) = old.last().filter(|_| self.stop) {
+            require(
+                node.now() < grant.expires_at(),
+                "the grant has lapsed, and its renewer could bring it back",
+                "Revoke it.",
+            )?;
             renewal = renewal.with_renewing(None).expiring_at(grant.expires_at());
         }
         let chain = node.wallet().renew(&old, renewal)?;
@@ -92,7 +97,7 @@ fn described(chain: &csb::Chain) -> Value {
 fn renew_due(node: &Node, context: &Context) -> Result<Answer> {
     let renewed = node.wallet().renew_due()?;
     let is_delivered = context.deliver(node);
-    let lines = lines_on(&renewed, context);
+    let lines = lines_on(&renewed, node, context);
     let value = json!({
         "renewed": Vec::from_iter(renewed.chains.iter().map(described)),
         "endorsed": renewed.endorsed, "problems": renewed.problems,
@@ -113,12 +118,21 @@ fn renew_due(node: &Node, context: &Context) -> Result<Answer> {
 }
 
 /// A line for each thing that was signed again. It warns of those that could not be.
-pub(crate) fn lines_on(renewed: &Renewed, context: &Context) -> Vec<String> {
+pub(crate) fn lines_on(renewed: &Renewed, node: &Node, context: &Context) -> Vec<String> {
     renewed
         .problems
         .iter()
         .for_each(|problem| context.warn(problem));
     let grants = renewed.chains.iter().filter_map(|chain| chain.last());
+    for grant in grants
+        .clone()
+        .filter(|it| !it.holder().is_in(&node.did().domain()))
+    {
+        let (id, holder) = (one_line(grant.id()), grant.holder());
+        context.warn(format_args!(
+            "{holder} follows no registry of this domain; give it what `csb chain {id}` prints"
+        ));
+    }
     (grants.map(|grant| format!("renewed {}", summary(grant))))
         .chain(
             renewed

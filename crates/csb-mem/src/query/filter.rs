@@ -76,6 +76,8 @@ fn unsealed(reader: &Reader) -> Filter {
     let mut ways = vec![Filter::All(hot)];
     if did.is_origin() {
         ways.push(term(Field::Root, did.as_str()));
+    }
+    if reader.is_owner() {
         ways.push(term(Field::Record, "").without(term(Field::Root, did.domain().as_str())));
     }
     Filter::Any(ways)

@@ -307,7 +307,7 @@ impl Engine<'_> {
             Stage::Voting { .. } => Some("vote"),
             _ => (recipient.is_origin() && recipient.is_in(&executor.domain())).then_some("decide"),
         };
-        let reader = Reader::new(recipient, executor, self.now);
+        let reader = Reader::new(recipient, executor, self.now).ranked_by(self.state.directory());
         let others =
             (conflict.incumbents()).filter(|it| jobs.clone().all(|job| job.id() != it.id()));
         let parties = std::iter::once(conflict.newcomer())

@@ -104,6 +104,7 @@ impl Engine<'_> {
             log,
             following,
             grants,
+            wallet,
             uses,
             budgets,
             instructions,
@@ -122,7 +123,6 @@ impl Engine<'_> {
             receivers: _,
             followers: _,
             contents: _,
-            wallet: _,
             sent: _,
             reviews: _,
             tally: _,
@@ -173,6 +173,7 @@ impl Engine<'_> {
         {
             state.following.start_over(registry);
         }
+        state.wallet.catch_up_with(wallet, &state.did, self.now);
         grants.chosen_ids().for_each(|id| state.grants.choose(id));
         // A row of uses would replace a higher count, so each grant's are spent again.
         for (_, grant) in grants.after(0) {

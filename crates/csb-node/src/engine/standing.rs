@@ -376,7 +376,7 @@ impl State {
     }
 
     /// Whether a later renewal has taken the place of `known`.
-    pub(super) fn is_renewed(&self, known: &Delegation, now: Timestamp) -> bool {
+    pub(crate) fn is_renewed(&self, known: &Delegation, now: Timestamp) -> bool {
         let date = |it: &Delegation| (it.grant().vouched_at(), it.grant().issued_at());
         let is_later = |other: &Arc<Delegation>| {
             date(other) > date(known) && other.grant().has_terms_of(known.grant())

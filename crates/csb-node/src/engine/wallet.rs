@@ -4,9 +4,10 @@ pub(crate) mod delivery;
 pub(crate) mod due;
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
-use csb_envelope::{Code, Refusal, Timestamp};
-use csb_sig::{Chain, Directory, EarlyStatements, Grant, Link};
+use csb_envelope::{Code, DelegationRef, Refusal, Timestamp};
+use csb_sig::{Chain, Directory, Grant, Link};
 
 use crate::engine::Engine;
 use crate::engine::state::State;
@@ -30,11 +31,12 @@ pub(crate) fn known_links(
 /// Checks a chain that comes from outside. It needs no step, so a forgery is refused with no lock held.
 ///
 /// Only another domain's grants above the last may have keys that are unknown here. The last may have
-/// expired while it can still be renewed.
+/// expired while it can still be renewed, and may be dated up to `ahead` of `now`.
 pub(crate) fn screen(
     chain: &Chain,
     directory: &Directory,
     now: Timestamp,
+    ahead: Duration,
 ) -> Result<Vec<Link>, Refusal> {
     let (mut links, mut parent) = (Vec::new(), None);
     for (grant, issuer) in chain.grants().iter().zip(chain.principals()) {
@@ -45,9 +47,6 @@ pub(crate) fn screen(
                 let link = link?;
                 link.check_follows(parent)?;
                 link.keys_end(directory, now)?;
-                if let Some(first) = grant.first_issuer() {
-                    directory.check_inherits(link.issuer(), first, now)?;
-                }
                 links.push(link);
             }
         }
@@ -60,7 +59,7 @@ pub(crate) fn screen(
             "Have its issuer renew it.",
         ),
         // It would count as newer than each renewal until then.
-        Some(last) if last.issued_at() > now + EarlyStatements::NEAR => (
+        Some(last) if last.issued_at() > now + ahead => (
             Code::ClockSkew,
             "the grant is dated ahead",
             "Keep both clocks on NTP.",
@@ -75,6 +74,16 @@ fn date_of(chain: &Chain) -> Option<(Timestamp, Timestamp)> {
     chain
         .last()
         .map(|last| (last.vouched_at(), last.issued_at()))
+}
+
+/// Whether `new` takes the place of `old`. A renewer can only extend, so its renewal that ends sooner does not.
+fn follows(new: &Chain, old: &Chain) -> bool {
+    let shortens = |(new, old): (&Grant, &Grant)| {
+        new.renewed_by().is_some()
+            && new.mandate() == old.mandate()
+            && new.expires_at() < old.expires_at()
+    };
+    date_of(new) > date_of(old) && !new.last().zip(old.last()).is_some_and(shortens)
 }
 
 impl State {
@@ -94,6 +103,11 @@ impl State {
         }
     }
 
+    /// Whether a key behind `chain` is revoked, so that its date may be a thief's.
+    fn has_fallen(&self, chain: &Chain, now: Timestamp) -> bool {
+        known_links(chain, self.directory(), now).is_err_and(|it| it.code() == Code::KeyRevoked)
+    }
+
     /// The newest renewal of `chain` that counts, or else `chain` itself.
     pub(crate) fn newest_of(&self, chain: &Chain, now: Timestamp) -> Chain {
         let kept = chain.names().pop().and_then(|name| self.wallet.get(&name));
@@ -107,11 +121,23 @@ impl State {
             .unwrap_or_else(|| chain.clone())
     }
 
-    /// The chains that this node holds, each with why it does not count, if it does not. The shortest
-    /// come first, so that no agent's grant takes the place of an Origin's, and then the latest given.
+    /// The chains that this node holds, each with why it does not count, if it does not. Those that it
+    /// can verify come first, and then those of unlimited uses. Next the shortest do, so that no agent's
+    /// grant takes the place of an Origin's, and then the latest given.
     pub(crate) fn held_chains(&self, now: Timestamp) -> Vec<(Chain, Option<Refusal>)> {
         let mut held: Vec<_> = self.wallet.held().collect();
-        held.sort_by_key(|kept| (kept.newest.grants().len(), Reverse(kept.first_number)));
+        held.sort_by_cached_key(|kept| {
+            let grants = kept.newest.grants();
+            let is_doubtful = known_links(&kept.newest, self.directory(), now)
+                .is_ok_and(|it| it.len() < grants.len());
+            let is_limited = grants.iter().any(|it| it.max_uses().is_some());
+            (
+                is_doubtful,
+                is_limited,
+                grants.len(),
+                Reverse(kept.first_number),
+            )
+        });
         (held.iter())
             .map(|kept| {
                 (
@@ -127,8 +153,23 @@ impl Engine<'_> {
     /// Keeps a chain that this node has signed, for its parties to pick up.
     pub(crate) fn keep_signed(&mut self, chain: &Chain) {
         if chain.last().is_some_and(|last| last.worker_key().is_none()) {
-            self.state.wallet.put(&self.state.did, chain, true);
+            self.state
+                .wallet
+                .put(&self.state.did, chain, true, self.now);
             self.has_logged = true;
+        }
+    }
+
+    /// Has the wallet forget the grant `name` in due course, if that is revoked.
+    pub(crate) fn note_revoked(&mut self, name: &DelegationRef) {
+        let state = &*self.state;
+        if (state.wallet.get(name)).is_some_and(|it| {
+            state
+                .revocations
+                .check_names(&it.newest, state.directory())
+                .is_err()
+        }) {
+            self.state.wallet.end(name, self.now);
         }
     }
 
@@ -139,11 +180,13 @@ impl Engine<'_> {
             return Ok(false);
         };
         state.revocations.check_names(chain, state.directory())?;
+        let renewer = chain.last().and_then(Grant::renewed_by);
+        state.suspensions.check(renewer, state.directory())?;
         let quota = state.config.quotas.grants;
         match state.wallet.get(&label.name) {
             Some(kept) if kept.newest == *chain => return Ok(false),
             Some(kept)
-                if date_of(chain) <= date_of(&kept.newest) && !self.has_fallen(&kept.newest) =>
+                if !follows(chain, &kept.newest) && !state.has_fallen(&kept.newest, self.now) =>
             {
                 return Ok(false);
             }
@@ -156,7 +199,9 @@ impl Engine<'_> {
             }
             _ => {}
         }
-        self.state.wallet.put(&self.state.did, chain, false);
+        self.state
+            .wallet
+            .put(&self.state.did, chain, false, self.now);
         // A registry records none of the grants that it only hands on.
         if self.state.is_for(&label, &self.state.did)
             && let Err(refusal) = self.check_and_learn(links, chain)
@@ -164,11 +209,5 @@ impl Engine<'_> {
             tracing::debug!(code = %refusal.code(), "kept a grant that does not count now");
         }
         Ok(true)
-    }
-
-    /// Whether a key behind `chain` is revoked, so that its date may be a thief's.
-    fn has_fallen(&self, chain: &Chain) -> bool {
-        known_links(chain, self.state.directory(), self.now)
-            .is_err_and(|it| it.code() == Code::KeyRevoked)
     }
 }

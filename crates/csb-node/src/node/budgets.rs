@@ -110,8 +110,8 @@ impl Budgets<'_> {
                 })
                 .map(|(_, known)| state.as_it_stands(known, now));
             let mut page = Vec::new();
-            for known in grants.filter(|known| known.is_active()) {
-                // A renewed grant shares its counters.
+            for known in grants.filter(|known| known.is_active() && !state.is_renewed(known, now)) {
+                // Two grants of one name share their counters.
                 let balances = state.balances_of(&known, now);
                 page.extend(Vec::from_iter(
                     balances.into_iter().filter(|it| !page.contains(it)),

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::SystemTime;
 
 use csb_envelope::{Did, MappingFunctions, Timestamp};
-use csb_sig::{DidDocument, GrantCache, SecretKey, Signer};
+use csb_sig::{DidDocument, GrantCache, KeyLabel, SecretKey, Signer};
 use csb_store::{Replica, Store};
 use csb_table::Tables;
 use zeroize::Zeroizing;
@@ -15,7 +15,6 @@ use crate::engine::state::State;
 use crate::engine::state::log::Recalled;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
-use crate::home::key_file::KeyLabel;
 use crate::home::{Home, Making};
 use crate::node::follower::background::Contact;
 use crate::node::follower::transport::{self, Transport};
@@ -28,7 +27,7 @@ pub struct Builder {
     clock: Arc<dyn Clock>,
     config: Option<LiveConfig>,
     key: Option<SecretKey>,
-    key_label: KeyLabel,
+    key_label: Option<KeyLabel>,
     signers: Vec<Arc<dyn Signer>>,
     functions: MappingFunctions,
     transport: Option<Arc<dyn Transport>>,
@@ -41,7 +40,7 @@ impl Builder {
             clock: Arc::new(|| Timestamp::from(SystemTime::now())),
             config: None,
             key: None,
-            key_label: KeyLabel::default(),
+            key_label: None,
             signers: Vec::new(),
             functions: MappingFunctions::default(),
             transport: None,
@@ -69,7 +68,7 @@ impl Builder {
 
     /// Gives a new node's key the name and the end that it already has elsewhere.
     pub fn with_key_label(mut self, label: KeyLabel) -> Self {
-        self.key_label = label;
+        self.key_label = Some(label);
         self
     }
 
@@ -139,7 +138,7 @@ impl Builder {
 
     fn start(mut self, did: Did, stored: Option<(Home, Store)>) -> Result<Node, Error> {
         let external = self.signers.last().map(|signer| signer.public_key());
-        let (key, label) = (self.key.take(), std::mem::take(&mut self.key_label));
+        let (key, label) = (self.key.take(), self.key_label.take());
         let node = self.assemble(did, stored)?;
         let (key, public) = match (key, external) {
             (None, Some(public)) => (None, public),
@@ -149,19 +148,13 @@ impl Builder {
                 (Some(key), public)
             }
         };
-        let kid = label.kid.unwrap_or_else(|| public.kid(1));
         let full_life = node.now() + node.config().tokens.key_lifetime;
-        let ends_at = label.expires_at.map_or(full_life, |at| at.min(full_life));
-        let document = DidDocument::new(node.did().clone(), &kid, public).ending_at(ends_at);
-        if let Some(key) = key {
-            node.keep_key(
-                key,
-                &KeyLabel {
-                    kid: Some(kid),
-                    expires_at: Some(ends_at),
-                },
-            )?;
-        }
+        let mut label = label.unwrap_or_else(|| KeyLabel::new(public.kid(1), full_life));
+        label.expires_at = label.expires_at.min(full_life);
+        let document =
+            DidDocument::new(node.did().clone(), &label.kid, public).ending_at(label.expires_at);
+        key.into_iter()
+            .try_for_each(|key| node.keep_key(key, &label))?;
         node.write(|engine| {
             engine.state.log.set_recalled(Recalled::All);
             engine.state.wallet.is_complete.set(true);

@@ -97,9 +97,9 @@ impl Node {
         self.write_widening(|engine| {
             let directory = engine.state.directory().clone();
             let known = directory.principal(document.did());
-            // An heir keeps the caps of the Origins that it follows.
+            // Its word replaces that of the Origins which it oversees, so it keeps their caps too.
             let is_own = |origin: &&Did| {
-                *origin == self.did() || directory.heirs(origin).any(|it| it == self.did())
+                *origin == self.did() || directory.overseers(origin).any(|it| it == self.did())
             };
             let setters = directory
                 .principals()

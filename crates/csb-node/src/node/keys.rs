@@ -5,14 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use csb_envelope::{Code, Did, Quoted, Refusal};
 use csb_sig::{
-    DidDocument, Directory, Grant, Identity, KeyRecord, KeyStatement, Principal, PublicKey,
-    SecretKey, Signer, Token,
+    DidDocument, Directory, Grant, Identity, KeyLabel, KeyRecord, KeyStatement, Principal,
+    PublicKey, SecretKey, Signer, Token,
 };
 
 use crate::engine::state::delegation::Delegation;
 use crate::engine::statements::Came;
 use crate::error::Error;
-use crate::home::key_file::KeyLabel;
 use crate::home::{Home, KEYS};
 use crate::node::Node;
 use crate::node::granting::GRANTS_PER_LOCK;
@@ -69,10 +68,8 @@ impl Node {
     /// Moves to a newly generated key, which a home stores. The old one ends 24 h later.
     pub fn rotate_key(&self) -> Result<Rotation, Error> {
         let key = SecretKey::generate()?;
-        let label = KeyLabel {
-            kid: Some(next_kid(&self.own_principal()?, &key.public_key())),
-            expires_at: Some(self.now() + self.config().tokens.key_lifetime),
-        };
+        let kid = next_kid(&self.own_principal()?, &key.public_key());
+        let label = KeyLabel::new(kid, self.now() + self.config().tokens.key_lifetime);
         self.keep_key(key.clone(), &label)?;
         self.rotate_key_to(key)
     }
@@ -258,7 +255,12 @@ impl Node {
     fn live_key_in(&self, directory: &Directory) -> Option<KeyRecord> {
         let (own, now) = (directory.principal(self.did())?, self.now());
         let is_live = |record: &&KeyRecord| record.state(now, &self.config().tokens).is_live();
-        own.keys().iter().rfind(is_live).cloned()
+        // A home that was rebuilt may learn of its earlier keys last.
+        own.keys()
+            .iter()
+            .filter(is_live)
+            .max_by_key(|key| key.since())
+            .cloned()
     }
 
     fn identity_for(&self, record: &KeyRecord) -> Result<Option<Identity>, Error> {

@@ -17,6 +17,7 @@ impl Node {
         self.record_endings()?;
         let (directory, now) = (self.directory()?, self.now());
         let reader = Reader::new(reader, self.did(), now)
+            .ranked_by(&directory)
             .with_names(directory.aliases().collect::<Names>())
             .with_policy(self.config().memory.clone())
             .with_language(self.config().language);

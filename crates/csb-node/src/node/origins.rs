@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use csb_envelope::{Code, Did, Refusal, Timestamp};
-use csb_sig::{Caps, DidDocument, Directory, Handover, KeyRecord, KeyStatement, Principal, Token};
+use csb_sig::{
+    Caps, DidDocument, Directory, Handover, KeyRecord, KeyStatement, Principal, Statement, Token,
+};
 
 use crate::engine::statements::Came;
 use crate::error::Error;
@@ -35,14 +37,19 @@ impl Origins<'_> {
     ) -> Result<Token, Error> {
         let (node, did) = (self.0, document.did());
         let directory = node.directory()?;
-        let is_pinned = |known: &Principal| {
-            directory.added_by(did).is_none() && known.document().keys().next().is_some()
+        let keeps_keys = |known: &Principal| {
+            let pinned = known.document();
+            known.endorsed_by().is_some()
+                || pinned.keys().next().is_none()
+                || pinned
+                    .keys()
+                    .any(|(_, own)| document.keys().any(|(_, key)| key == own))
         };
-        if did.is_origin() && directory.principal(did).is_some_and(is_pinned) {
+        if !directory.principal(did).is_none_or(keeps_keys) {
             return Err(Error::Refused(Refusal::new(
                 Code::UntrustedRoot,
-                format!("{did} is pinned here, so it is below nobody"),
-                "A pinned Origin needs no adding. To have one below this Origin, give it a new DID.",
+                format!("{did} is pinned here with other keys, and no statement replaces those"),
+                "Pin this document first, wherever that Origin is pinned.",
             )));
         }
         node.vouch(KeyStatement::add_origin, document, change, node.now())
@@ -131,6 +138,13 @@ impl Origins<'_> {
             }
         }
 
+        for origin in directory
+            .principals()
+            .map(Principal::did)
+            .filter(|it| it.is_origin() && is_followed(it))
+        {
+            self.repeat_revocations_of(origin)?;
+        }
         let suspensions = node.suspensions()?;
         let mut subjects = Vec::from_iter(
             suspensions
@@ -161,6 +175,41 @@ impl Origins<'_> {
             renewed.note("the declaration of trust", node.declare(entry))?;
         }
         Ok(())
+    }
+
+    /// Signs in this Origin's name what `leaver` revoked of others' grants and keys. A home that pins
+    /// only the heir cannot check the first statements.
+    fn repeat_revocations_of(self, leaver: &Did) -> Result<(), Error> {
+        let (node, identity) = (self.0, self.0.identity()?);
+        loop {
+            let (found, through) = node.read(|state| state.revocations_to_repeat(leaver))?;
+            let Some(through) = through else {
+                return Ok(());
+            };
+            let sign = |old: &Token| {
+                let claims = old
+                    .claims()
+                    .iter()
+                    .map(|(name, value)| (name.as_str(), value.clone()));
+                Statement::sign(
+                    &identity,
+                    old.kind().unwrap_or_default(),
+                    claims,
+                    node.now(),
+                )
+            };
+            let tokens = found.iter().map(sign).collect::<Result<Vec<_>, _>>()?;
+            node.write(|engine| {
+                for token in &tokens {
+                    // One on an Origin that this one does not govern counts nowhere.
+                    if engine.take_statement(token, Came::Now).is_ok() {
+                        engine.log_token(token, node.did(), Came::Now);
+                    }
+                }
+                engine.state.log.repeated.insert(leaver.clone(), through);
+                Ok(())
+            })?;
+        }
     }
 
     /// It is dated just after what this node knows of `known`, so it undoes no rotation that has yet to arrive.

@@ -32,10 +32,9 @@ impl Node {
     fn is_party_to(&self, chain: &Chain) -> Result<bool, Error> {
         let directory = self.directory()?;
         let mut origins = chain
-            .grants()
-            .first()
+            .last()
             .into_iter()
-            .flat_map(|root| root.origins_over(&directory));
+            .flat_map(|it| directory.overseers(it.grantor()));
         Ok(chain.principals().contains(self.did()) || origins.any(|it| it == self.did()))
     }
 

@@ -61,7 +61,7 @@ impl Node {
             known
                 .iter()
                 .for_each(|it| engine.state.keys.put((*it).clone()));
-            engine.state.wallet.put(&did, &chain, false);
+            engine.state.wallet.put(&did, &chain, false, engine.now);
             engine.check_and_learn(&links, &chain)
         })?;
         Ok(worker)

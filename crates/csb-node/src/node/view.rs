@@ -34,7 +34,8 @@ impl Node {
     pub fn view(&self, reader: &Did) -> View {
         View {
             node: self.clone(),
-            reader: Reader::new(reader, self.did(), self.now()),
+            reader: Reader::new(reader, self.did(), self.now())
+                .ranked_by(&self.last_seen_directory()),
         }
     }
 }

@@ -55,7 +55,8 @@ impl Node {
 }
 
 impl Wallet<'_> {
-    /// The chains that this node holds and that count now: the shortest first, and then the latest given.
+    /// The chains that this node holds and that count now. Those with unlimited uses come first, then
+    /// the shortest, and then the latest given.
     pub fn held(self) -> Result<Vec<Chain>, Error> {
         let held = self.0.read(|state| state.held_chains(self.0.now()))?;
         Ok(held
@@ -103,6 +104,15 @@ impl Wallet<'_> {
         Ok(names)
     }
 
+    /// The chain that [`renew`](Self::renew) would go on from: for its issuer, the last that this node or
+    /// its renewer signed.
+    pub fn basis(self, chain: &Chain) -> Result<Chain, Error> {
+        Ok(self
+            .0
+            .read(|state| state.basis_for(chain, self.0.now()))??
+            .0)
+    }
+
     /// Extends the last grant of `chain`, with the same name, terms and counters.
     ///
     /// This node must be its issuer, its renewer, or its issuer's heir. A grant that has expired can be
@@ -132,13 +142,11 @@ impl Wallet<'_> {
         );
         node.origins().vouch_again(identity.kid(), &mut renewed)?;
         for name in self.names()? {
-            if let Some((basis, renewal)) =
-                node.read(|state| state.due_renewal(&name, key, node.now()))?
-            {
-                let chain = renewed.note(
-                    format_args!("the grant {name}"),
-                    self.sign(&identity, &basis, &renewal),
-                )?;
+            if let Some(due) = node.read(|state| state.due_renewal(&name, key, node.now()))? {
+                let signed = due
+                    .map_err(Error::from)
+                    .and_then(|(basis, renewal)| self.sign(&identity, &basis, &renewal));
+                let chain = renewed.note(format_args!("the grant {name}"), signed)?;
                 renewed.chains.extend(chain);
             }
         }
@@ -184,7 +192,12 @@ impl Wallet<'_> {
         if !node.read(|state| state.wants(chain))? {
             return Ok(None);
         }
-        let links = wallet::screen(chain, &*node.directory()?, node.now())?;
+        let links = wallet::screen(
+            chain,
+            &*node.directory()?,
+            node.now(),
+            node.config().tokens.clock_tolerance,
+        )?;
         let is_news = node.write(|engine| engine.take_chain(chain, &links))?;
         let id = Quoted::new(chain.last().map_or("", Grant::id));
         let imported = Imported::new("grant", format!("this home has the grant {id}"));

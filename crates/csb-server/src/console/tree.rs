@@ -79,7 +79,7 @@ impl Branch {
             },
         };
         Some(Self {
-            reference: DelegationRef::new(issuer.clone(), grant.id()),
+            reference: grant.name_under(issuer),
             depth: parent.map_or(1, |parent| parent.depth + 1),
             verified: is_signed && parent.is_none_or(|parent| parent.verified),
             status,
@@ -226,7 +226,43 @@ impl<'a> Tree<'a> {
                 "reports": reports.collect::<Vec<_>>(),
             })
         };
-        self.rows.iter().map(row_json).collect()
+        let (rows, shown) = (Vec::from_iter(self.rows.iter().map(row_json)), self.shown());
+        let is_shown = |(_, row): &(Value, &Row<'_>)| shown.contains(&row.branch.grant.digest());
+        rows.into_iter()
+            .zip(&self.rows)
+            .filter(is_shown)
+            .map(|(json, _)| json)
+            .collect()
+    }
+
+    /// The grants that no verified renewal has replaced, and those above them.
+    fn shown(&self) -> HashSet<Digest> {
+        let date = |grant: &Grant| (grant.vouched_at(), grant.issued_at());
+        let mut newest: HashMap<&DelegationRef, &Grant> = HashMap::new();
+        for Branch {
+            grant, reference, ..
+        } in self
+            .rows
+            .iter()
+            .map(|row| &row.branch)
+            .filter(|it| it.verified)
+        {
+            let known = newest.entry(reference).or_insert(grant);
+            *known = std::cmp::max_by_key(*known, grant, |it| date(it));
+        }
+        let mut shown = HashSet::new();
+        for Branch {
+            grant, reference, ..
+        } in self.rows.iter().rev().map(|row| &row.branch)
+        {
+            let is_replaced = newest
+                .get(reference)
+                .is_some_and(|it| date(it) > date(grant) && it.has_terms_of(grant));
+            if !is_replaced || shown.contains(&grant.digest()) {
+                shown.extend([grant.digest()].into_iter().chain(grant.parent()));
+            }
+        }
+        shown
     }
 }
 

@@ -3,19 +3,25 @@
 use csb_envelope::{Did, Timestamp};
 
 use super::Directory;
-use crate::{KeyStatement, Principal};
+use crate::{Handover, KeyStatement, Principal};
 
 impl Directory {
     /// What a sender [attaches](crate::Order::with_documents) so that an executor which has pinned
-    /// only the Origin learns the keys of `principals`: their [introductions](Self::introductions),
-    /// up to [`KeyStatement::MAX_CARRIED`].
+    /// only the Origin learns the keys of `principals`: their [introductions](Self::introductions) and then
+    /// the [handovers](Self::handovers), up to [`KeyStatement::MAX_CARRIED`].
     pub fn documents_for<'a>(
         &self,
         principals: impl IntoIterator<Item = &'a Did>,
         now: Timestamp,
     ) -> Vec<String> {
+        let principals = Vec::from_iter(principals);
+        let introductions = principals
+            .iter()
+            .flat_map(|did| self.introductions(did, now));
         let mut documents: Vec<String> = Vec::new();
-        for statement in (principals.into_iter()).flat_map(|did| self.introductions(did, now)) {
+        for statement in
+            introductions.chain(principals.iter().flat_map(|did| self.handovers(did, now)))
+        {
             if documents.len() < KeyStatement::MAX_CARRIED
                 && documents.iter().all(|it| it != statement)
             {
@@ -25,19 +31,37 @@ impl Directory {
         documents
     }
 
-    /// The statements that lead from a pinned Origin to the keys of `did`, in the order to import
-    /// them. The handovers on that way come last, since each ends a key that the others may need.
+    /// The statements that lead from a pinned Origin to the keys of `did`, in the order to import them.
     pub fn introductions(&self, did: &Did, now: Timestamp) -> Vec<&str> {
-        let mut line: Vec<_> = self.with_sponsors(did).collect();
-        // A peer takes nothing from an Origin whose keys have all lived out their time.
-        let is_current = |it: &&&Principal| it.keys.iter().any(|key| now < key.expires_at);
-        line.truncate(1 + line.iter().skip(1).take_while(is_current).count());
-        let line = || line.iter().rev();
-        let handovers = line()
-            .filter(is_current)
-            .filter_map(|it| it.handover.as_ref());
-        (line().flat_map(|it| it.introductions(now)))
-            .chain(handovers.map(|it| it.token.as_str()))
+        let line = self.current_line(did, now).into_iter();
+        line.flat_map(|it| it.introductions(now)).collect()
+    }
+
+    /// The handovers on that way, each after the statements that introduce its heir. Import them
+    /// last, since each ends keys that other statements may need.
+    pub fn handovers(&self, did: &Did, now: Timestamp) -> Vec<&str> {
+        let line = self
+            .current_line(did, now)
+            .into_iter()
+            .filter(|it| is_current(it, now));
+        let with_heir = |handover: &'_ Handover| self.introductions(&handover.heir, now);
+        let handovers = line.filter_map(Principal::handover);
+        handovers
+            .flat_map(|it| with_heir(it).into_iter().chain([it.as_str()]))
             .collect()
     }
+
+    /// The sponsors of `did` whose word a peer could still take, from the top, and then `did`.
+    fn current_line(&self, did: &Did, now: Timestamp) -> Vec<&Principal> {
+        let line = self.with_sponsors(did).zip(0..);
+        let mut line = Vec::from_iter(
+            line.map_while(|(it, place)| (place == 0 || is_current(it, now)).then_some(it)),
+        );
+        line.reverse();
+        line
+    }
+}
+
+fn is_current(principal: &Principal, now: Timestamp) -> bool {
+    principal.keys.iter().any(|key| now < key.expires_at)
 }

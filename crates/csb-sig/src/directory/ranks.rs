@@ -9,7 +9,7 @@ use std::iter::successors;
 use csb_envelope::{Code, Did, Level, Refusal, Scopes, Timestamp};
 
 use super::Directory;
-use crate::{Caps, Principal};
+use crate::{Caps, Principal, Statement};
 
 impl Directory {
     /// The longest line of Origins, each added by the one before.
@@ -18,9 +18,11 @@ impl Directory {
     /// The Origin that added `principal`, or the added Origin that endorsed it.
     fn sponsor(&self, principal: &Principal) -> Option<&Principal> {
         let is_listed = |origin: &&Principal| origin.keys.iter().any(|key| key.listed);
-        match &principal.added_by {
-            Some(adder) => self.principal(adder).filter(is_listed),
-            None => (self.principal(principal.endorsed_by()?)).filter(|it| it.added_by.is_some()),
+        match &principal.addition {
+            // A pinned Origin does not fall with that key, and so is free of it.
+            Some(addition) if principal.is_pinned() && self.is_discredited(&addition.by) => None,
+            Some(addition) => self.principal(addition.by.owner()).filter(is_listed),
+            None => (self.principal(principal.endorsed_by()?)).filter(|it| it.addition.is_some()),
         }
     }
 
@@ -46,15 +48,50 @@ impl Directory {
         successors(heir(origin), move |did| heir(did)).take(Self::MAX_RANKS)
     }
 
-    /// The Origins above `did`: those in its line of sponsors, and their heirs.
-    fn superiors(&self, did: &Did) -> impl Iterator<Item = &Did> {
+    /// The Origins above `did`: those in its line of sponsors, and their heirs but for its own.
+    fn superiors<'a>(&'a self, did: &'a Did) -> impl Iterator<Item = &'a Did> {
         let line = self.with_sponsors(did).skip(1).map(Principal::did);
-        line.flat_map(|sponsor| [sponsor].into_iter().chain(self.heirs(sponsor)))
+        line.flat_map(move |sponsor| {
+            [sponsor]
+                .into_iter()
+                .chain(self.heirs(sponsor).take_while(move |it| *it != did))
+        })
     }
 
-    /// The other Origins that may revoke what comes from `origin`: those above it, and its heirs.
-    pub fn overseers(&self, origin: &Did) -> impl Iterator<Item = &Did> {
-        self.superiors(origin).chain(self.heirs(origin))
+    /// Whether `origin` is above `did`.
+    pub(crate) fn is_above(&self, origin: &Did, did: &Did) -> bool {
+        self.superiors(did).any(|it| it == origin)
+    }
+
+    fn left_at(&self, origin: &Did) -> Option<Timestamp> {
+        Some(self.principal(origin)?.handover.as_ref()?.at)
+    }
+
+    /// The other Origins that may revoke what comes from `origin`: those above it and its heirs, while they are in office.
+    pub fn overseers<'a>(&'a self, origin: &'a Did) -> impl Iterator<Item = &'a Did> {
+        (self.superiors(origin).chain(self.heirs(origin))).filter(|it| self.left_at(it).is_none())
+    }
+
+    /// Those that may or once might, each with the date up to which its revocations count. A
+    /// revocation is never undone, so it outlasts its signer's rank.
+    pub(crate) fn overseers_ever<'a>(
+        &'a self,
+        origin: &'a Did,
+    ) -> impl Iterator<Item = (&'a Did, Timestamp)> {
+        let line = || {
+            successors(self.principal(origin), |it| self.principal(it.adder()?))
+                .take(Self::MAX_RANKS)
+        };
+        let until = |did: &'a Did| (did, self.left_at(did).unwrap_or(Timestamp::MAX));
+        let adders = line().filter_map(Principal::adder);
+        let former = line()
+            .flat_map(|it| &it.former_adders)
+            .map(|(did, until)| (did, *until));
+        (adders
+            .chain(self.superiors(origin))
+            .chain(self.heirs(origin))
+            .map(until))
+        .chain(former)
     }
 
     /// Whether nobody is above the Origin `did`: it is pinned, or has been handed the place of one that is.
@@ -65,7 +102,7 @@ impl Directory {
 
     /// Whether `did` is an Origin that speaks for its whole domain, which one that was added with caps does not.
     pub fn is_owner(&self, did: &Did) -> bool {
-        let has_no_caps = |it: &Principal| it.added_by.is_none() || *it.caps() == Caps::default();
+        let has_no_caps = |it: &Principal| it.addition.is_none() || *it.caps() == Caps::default();
         self.is_head(did) || (did.is_origin() && self.with_sponsors(did).all(has_no_caps))
     }
 
@@ -83,30 +120,31 @@ impl Directory {
 
     /// Whether `origin` may endorse `subject` anew, suspend it, and revoke its keys.
     pub fn governs(&self, origin: &Did, subject: &Did) -> bool {
+        self.governed(origin, subject, Timestamp::MAX)
+    }
+
+    /// The same for a statement that `origin` dates `signed`, which may arrive after its handover.
+    fn governed(&self, origin: &Did, subject: &Did, signed: Timestamp) -> bool {
         if !origin.is_origin() || origin == subject || !subject.is_in(&origin.domain()) {
             return false;
         }
-        let is_above = || self.superiors(subject).any(|it| it == origin);
+        let has_left = self.left_at(origin).is_some_and(|at| at < signed);
         match subject.is_origin() {
-            true if self
-                .principal(origin)
-                .is_some_and(|it| it.handover.is_some()) =>
-            {
-                false
-            }
-            true => self.added_by(origin).is_none() || is_above(),
-            false => self.is_owner(origin) || is_above(),
+            true if has_left || self.heirs(origin).any(|it| it == subject) => false,
+            true => self.added_by(origin).is_none() || self.is_above(origin, subject),
+            false => self.is_owner(origin) || self.is_above(origin, subject),
         }
     }
 
-    /// Refuses, unless `origin` [governs](Self::governs) `subject`. `act` is a verb.
+    /// Refuses `statement`, unless its issuer [governs](Self::governs) `subject`. `act` is a verb.
     pub(crate) fn check_governs(
         &self,
-        origin: &Did,
+        statement: &Statement<'_>,
         act: &str,
         subject: &Did,
     ) -> Result<(), Refusal> {
-        if self.governs(origin, subject) {
+        let origin = statement.issuer();
+        if self.governed(origin, subject, statement.issued_at()) {
             return Ok(());
         }
         Err(Refusal::new(
@@ -132,14 +170,22 @@ impl Directory {
     }
 
     /// Checks that `origin` may issue grants under the names that `first` gave them.
-    pub fn check_inherits(&self, origin: &Did, first: &Did, now: Timestamp) -> Result<(), Refusal> {
+    pub(crate) fn check_inherits(
+        &self,
+        origin: &Did,
+        first: &Did,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
         let is_live = |it: &Principal| {
             it.keys
                 .iter()
                 .any(|key| key.state(now, &self.policy).is_live())
         };
         // An executor that came after the handover knows only that its head is not `first`.
-        let is_gone = || !self.principal(first).is_some_and(is_live) && self.is_head(origin);
+        // Whoever has since been added there under that name is someone else.
+        let is_here =
+            || self.principal(first).is_some_and(is_live) && !self.is_above(origin, first);
+        let is_gone = || !is_here() && self.is_head(origin);
         if first.is_in(&origin.domain()) && (self.heirs(first).any(|it| it == origin) || is_gone())
         {
             return Ok(());

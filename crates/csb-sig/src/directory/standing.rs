@@ -98,7 +98,7 @@ impl Directory {
 
     /// A document is only as good as the Origin key that vouched for it. That key may age, but a
     /// revoked one may have been stolen, and one that the operator took out vouches for nobody.
-    pub(super) fn check_vouched_for(&self, principal: &Principal) -> Result<(), Refusal> {
+    pub(crate) fn check_vouched_for(&self, principal: &Principal) -> Result<(), Refusal> {
         let mut subject = principal;
         for _ in 0..=Self::MAX_RANKS {
             let Some(endorser) = subject.endorsement.as_ref().map(|it| &it.by) else {

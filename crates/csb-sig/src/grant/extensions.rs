@@ -56,9 +56,9 @@ impl Extensions {
 /// RFC 7800's `cnf`. Any other way of confirming would be a limit that goes unchecked.
 fn confirmation(claim: Raw<'_>) -> Result<PublicKey, Refusal> {
     let claim = claim.object()?.to_object();
-    if claim.len() != 1 {
+    if claim.len() != 1 || claim.values().any(|jwk| jwk.get("d").is_some()) {
         return Err(Refusal::malformed(
-            "it must have `jwk`, and nothing else",
+            "it must have a public key as `jwk`, and nothing else",
             "Put the worker's public key in `cnf.jwk`.",
         ));
     }

@@ -71,7 +71,7 @@ impl Recall {
         trail
             .iter()
             .for_each(|(record, event)| life.observe(record.leaf(), event));
-        let granted_in = life.created.map(|id| id.record());
+        let granted_in = life.created.map(|id| first_term(&trail, id.record()));
         trail.retain(|(record, _)| Some(record.leaf().id()) >= granted_in);
         // A proof needs a record's exact bytes, so a bundle cannot leave its content out.
         let may_read = |(record, event): &(Record, Event)| {
@@ -136,6 +136,22 @@ impl Recall {
         }
         Ok(Some(exhibits))
     }
+}
+
+/// The record of the first grant in `trail` that the one in `latest` renews. An executor that was idle
+/// between two renewals saw the grant end, and its evidence must not begin anew there.
+fn first_term(trail: &[(Record, Event)], latest: AuditId) -> AuditId {
+    let granted = trail
+        .iter()
+        .rev()
+        .filter(|(record, event)| event.kind == EventKind::Granted && record.leaf().id() <= latest);
+    let mut terms = granted.map(|(record, event)| (record.leaf().id(), grant(event)));
+    let Some((_, Some(last))) = terms.next() else {
+        return latest;
+    };
+    let is_renewed = |it: &Grant| *it != last && it.has_terms_of(&last);
+    let earlier = terms.take_while(|(_, grant)| grant.as_ref().is_some_and(is_renewed));
+    earlier.last().map_or(latest, |(id, _)| id)
 }
 
 fn grant(event: &Event) -> Option<Grant> {

@@ -49,7 +49,7 @@ pub(crate) fn screen_delivered(
     now: Timestamp,
 ) -> Result<(Chain, Vec<Link>), Refusal> {
     let chain: Chain = text.parse()?;
-    let links = wallet::screen(&chain, directory, now)?;
+    let links = wallet::screen(&chain, directory, now, directory.policy().clock_tolerance)?;
     match links
         .last()
         .filter(|last| last.issuer().is_in(directory.domain()))
@@ -244,6 +244,16 @@ impl Engine<'_> {
                 Code::UntrustedRoot,
                 format!("{signer} is no Origin, so its `{kind}` counts nowhere"),
                 "Have an Origin sign it.",
+            ));
+        }
+        let subject = statement.subject(signer);
+        if matches!(kind, EndorsedDocument | AddedOrigin)
+            && !self.state.directory().governs(signer, &subject)
+        {
+            return Err(Refusal::new(
+                Code::UntrustedRoot,
+                format!("{signer} has no say over {subject}"),
+                "Have an Origin above that principal sign it.",
             ));
         }
         let count = self.state.relayed_by.get(signer);

@@ -51,6 +51,8 @@ pub(crate) struct Log {
     /// The position of each principal's last suspension or key revocation.
     last_stops: Table<Did, u64>,
     recalled: Single<Option<Recalled>>,
+    /// Up to which position this node has signed again the revocations of each Origin that it follows.
+    pub(crate) repeated: Table<Did, u64>,
     /// Where a registry has the statements that were read from it and are not in this log. One may come by another way later.
     registered_ahead: Table<Digest, (u64, u64)>,
 }
@@ -65,6 +67,7 @@ impl Log {
             last_stops: part.table(4),
             recalled: part.single(5),
             registered_ahead: part.table(6),
+            repeated: part.table(7),
         }
     }
 

@@ -24,6 +24,7 @@ pub(crate) struct Kept {
     /// Its number when it first came, which renewals leave as it is.
     pub(crate) first_number: u64,
     number: u64,
+    forget_at: Timestamp,
 }
 
 /// What a reader needs of a row to tell whether it is theirs.
@@ -51,7 +52,8 @@ pub(crate) struct Cursors {
 #[derive(Debug)]
 pub(crate) struct Chains {
     rows: Table<DelegationRef, Arc<Kept>>,
-    /// By a number that is new whenever the row changes.
+    /// By a number that is new whenever the row changes. It keeps up with the clock, so that a store
+    /// which is put back does not give a reader's number out again.
     labels: Table<u64, Label>,
     last_number: Single<u64>,
     last_signed: Single<u64>,
@@ -101,11 +103,14 @@ impl Chains {
     }
 
     /// Makes `newest` the newest of its name, at the node `own`.
-    pub(crate) fn put(&mut self, own: &Did, newest: &Chain, is_signed_here: bool) {
+    pub(crate) fn put(&mut self, own: &Did, newest: &Chain, is_signed_here: bool, now: Timestamp) {
         let Some(mut label) = Label::of(newest, is_signed_here) else {
             return;
         };
-        let (name, number) = (label.name.clone(), self.last_number() + 1);
+        let (name, number) = (
+            label.name.clone(),
+            now.as_millis().max(self.last_number() + 1),
+        );
         let earlier = self.get(&name).and_then(|old| self.labels.get(&old.number));
         // A renewer that has been replaced must hear of that.
         for party in earlier.into_iter().flat_map(|it| it.parties) {
@@ -116,9 +121,16 @@ impl Chains {
         let old = self.remove(&name);
         let is_issued_here = is_signed_here && label.parties.first() == Some(own);
         let issued_here = old.as_ref().and_then(|old| old.issued_here.clone());
+        let issued_here = is_issued_here.then(|| newest.clone()).or(issued_here);
+        let last_chance = [newest]
+            .into_iter()
+            .chain(&issued_here)
+            .map(last_chance)
+            .max();
         let kept = Kept {
             newest: newest.clone(),
-            issued_here: is_issued_here.then(|| newest.clone()).or(issued_here),
+            forget_at: last_chance.unwrap_or_default() + KEPT_AFTER_END,
+            issued_here,
             first_number: old.map_or(number, |old| old.first_number),
             number,
         };
@@ -129,17 +141,46 @@ impl Chains {
             self.last_signed.set(number);
         }
         self.by_issuer.increment(name.issuer().clone());
-        self.to_forget.insert((kept.until(), name.clone()), ());
+        self.to_forget.insert((kept.forget_at, name.clone()), ());
         self.last_number.set(number);
         self.labels.insert(number, label);
         self.rows.insert(name, Arc::new(kept));
+    }
+
+    /// Notes that the grant `name` has ended for good.
+    pub(crate) fn end(&mut self, name: &DelegationRef, now: Timestamp) {
+        let forget_at = now + KEPT_AFTER_END;
+        if let Some(old) = self.get(name).filter(|it| forget_at < it.forget_at) {
+            self.to_forget.remove(&(old.forget_at, name.clone()));
+            self.to_forget.insert((forget_at, name.clone()), ());
+            self.rows.insert(
+                name.clone(),
+                Arc::new(Kept {
+                    forget_at,
+                    ..Kept::clone(&old)
+                }),
+            );
+        }
+    }
+
+    /// Takes the issuer's later word from `old`, a store of the node `own` that has parted from this one.
+    pub(crate) fn catch_up_with(&mut self, old: &Self, own: &Did, now: Timestamp) {
+        let date = |chain: &Chain| chain.last().map(Grant::issued_at);
+        for (name, theirs) in old.rows.iter() {
+            let ours = self
+                .get(&name)
+                .and_then(|it| date(it.issued_here.as_ref()?));
+            if let Some(later) = theirs.issued_here.as_ref().filter(|it| date(it) > ours) {
+                self.put(own, later, true, now);
+            }
+        }
     }
 
     fn remove(&mut self, name: &DelegationRef) -> Option<Arc<Kept>> {
         let old = self.rows.take(name)?;
         self.labels.remove(&old.number);
         self.held.remove(name);
-        self.to_forget.remove(&(old.until(), name.clone()));
+        self.to_forget.remove(&(old.forget_at, name.clone()));
         self.by_issuer.decrement(name.issuer().clone());
         Some(old)
     }
@@ -177,13 +218,6 @@ impl Chains {
     /// Whether this node has signed a chain that it has yet to offer to the registry of `era`.
     pub(crate) fn has_unoffered(&self, era: u64) -> bool {
         self.cursors(era).offered < self.last_signed.get()
-    }
-}
-
-impl Kept {
-    fn until(&self) -> Timestamp {
-        let chains = [&self.newest].into_iter().chain(&self.issued_here);
-        chains.map(last_chance).max().unwrap_or_default() + KEPT_AFTER_END
     }
 }
 

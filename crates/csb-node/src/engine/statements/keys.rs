@@ -165,6 +165,15 @@ impl Engine<'_> {
         let kids = cause.and_then(|token| changed_kids(token, &principal, self.state.directory()));
         self.state.keys.put(principal);
         self.state.following.retry_after_change_to(&did);
+        if let Some(era) = self.state.following.era() {
+            self.state.wallet.move_cursors(era, |cursors| match what {
+                // Chains may have been passed over for lack of these keys.
+                "pinned" => cursors.taken = 0,
+                // A thief's chains may have taken the places of this node's own.
+                "revoked" if did == self.state.did => cursors.offered = 0,
+                _ => {}
+            });
+        }
         self.note(EventKind::Key, what, |event| {
             let event = event
                 .with("subject", did.as_str())

@@ -43,6 +43,7 @@ impl Engine<'_> {
                 .map_err(|full| outcome.clone().err().unwrap_or(full))?;
         }
         self.state.add_revocation(revocation.clone());
+        self.note_revoked(delegation);
         let cause = (revoker.clone(), token.as_str().to_owned());
         let ended = named
             .iter()

@@ -39,7 +39,7 @@ impl State {
     /// The chains for `reader` that have come since the number `after`.
     pub(crate) fn chains_for(&self, reader: &Did, after: u64) -> wire::Chains {
         let last = self.wallet.last_number();
-        // A number from before this store was put back says nothing.
+        // The chains of a store that was put back may all be older than what its reader has had.
         let after = if after > last { 0 } else { after };
         let (mut chains, mut bytes, mut through) = (Vec::new(), 0, last);
         for ((number, label), seen) in self.wallet.after(after).zip(0..) {
@@ -102,7 +102,7 @@ impl Engine<'_> {
             match (refusal.code(), wallet.get(&name)) {
                 (Expired | Revoked | KeyExpired | KeyRevoked, _) => continue,
                 (ClockSkew | RateLimit | Unavailable | UnknownKey, Some(kept)) => {
-                    wallet.put(did, &kept.newest, true)
+                    wallet.put(did, &kept.newest, true, self.now)
                 }
                 _ => {}
             }

@@ -1,7 +1,7 @@
 //! Which grants this node should sign again, and on what.
 
 use csb_envelope::{Code, DelegationRef, Quoted, Refusal, Timestamp};
-use csb_sig::{Chain, Grant, Link, Mandate, Renewal};
+use csb_sig::{Chain, Grant, KeyRecord, Link, Mandate, Renewal};
 
 use crate::engine::state::State;
 use crate::engine::state::grants::Includes;
@@ -57,10 +57,8 @@ impl State {
         now: Timestamp,
     ) -> Result<(Chain, Chain), Refusal> {
         let kept = given.names().pop().and_then(|name| self.wallet.get(&name));
-        let issued_here = kept.as_ref().and_then(|kept| kept.issued_here.clone());
-        let is_issued_here = issued_here.is_some();
-        let basis =
-            (issued_here.or(kept.map(|kept| kept.newest.clone()))).unwrap_or_else(|| given.clone());
+        let is_issued_here = kept.as_ref().is_some_and(|kept| kept.issued_here.is_some());
+        let basis = kept.as_deref().map_or(given, basis_in).clone();
         let Some((grant, role)) = basis.last().zip(self.role_in(&basis)) else {
             let id = Quoted::new(given.last().map_or("", Grant::id));
             return Err(Refusal::new(
@@ -101,15 +99,14 @@ impl State {
         name: &DelegationRef,
         (kid, key_ends): (&str, Timestamp),
         now: Timestamp,
-    ) -> Option<(Chain, Renewal)> {
+    ) -> Option<Result<(Chain, Renewal), Refusal>> {
         let kept = self.wallet.get(name)?;
-        let (basis, role) = self.unasked_basis(&kept)?;
-        let grant = basis.last()?;
-        let is_same = kept.newest.last()?.has_terms_of(grant);
-        let current = if is_same { &kept.newest } else { basis };
+        let basis = basis_in(&kept);
+        let (grant, role) = (basis.last()?, self.role_in(basis)?);
+        let issuers_key = self.unrevoked_key_behind(basis, role)?;
         let (expires_at, ends_at) = (
-            current.last()?.expires_at(),
-            self.chain_ends(current, now).unwrap_or(now),
+            grant.expires_at(),
+            self.chain_ends(basis, now).unwrap_or(now),
         );
 
         let mandate = grant.mandate().filter(|it| now < it.until());
@@ -118,52 +115,60 @@ impl State {
         let above = self.above(basis, now);
         // A limit that has passed is left for the renewal to fail on, so that the caller hears of it.
         let limit = match role {
-            Role::Renewer => self.mandate_ends(grant, now),
+            Role::Renewer => Some(issuers_key.ends_at()).filter(|end| now < *end),
             _ => self.chain_ends(&above, now).ok(),
         };
         let gains = ends_at < wanted.min(key_ends).min(limit.unwrap_or(Timestamp::MAX));
         let is_late = |mandate: &Mandate| ends_at.since(now) <= mandate.lifetime() * 2 / 3;
         let is_due = gains && (ends_at < expires_at || mandate.is_some_and(is_late));
-        let has_new_origin = above
-            .last()
-            .is_some_and(|parent| parent.grantor() != grant.grantor());
-        let must_move = role == Role::Heir
-            || has_new_origin
-            || (role == Role::Issuer && mandate.is_some() && grant.kid() != kid);
-        let renewal = Renewal::new().expiring_at(wanted).under(above);
-        (now < wanted && (is_due || must_move)).then(|| (basis.clone(), renewal))
-    }
-
-    /// The chain of `kept` that this node may renew without being asked. Nothing that was revoked comes
-    /// back that way, whether by its name or with its key.
-    fn unasked_basis<'a>(&self, kept: &'a Kept) -> Option<(&'a Chain, Role)> {
-        let basis = kept.issued_here.as_ref().unwrap_or(&kept.newest);
-        let (grant, role) = (basis.last()?, self.role_in(basis)?);
-        let issuer = basis.principals().into_iter().nth_back(1)?;
-        let principal = self.directory().principal(&issuer)?;
-        let key = principal
-            .keys()
-            .iter()
-            .rfind(|key| key.kid() == grant.kid())?;
-        let may = match role {
+        let must_move = match role {
+            Role::Heir => true,
             Role::Issuer => {
-                kept.issued_here.is_some()
-                    && (grant.parent().is_some() || principal.handover().is_none())
+                (mandate.is_some() && grant.kid() != kid)
+                    || above
+                        .last()
+                        .is_some_and(|parent| parent.grantor() != grant.grantor())
+                    || self.has_fallen(&kept.newest, now)
             }
-            Role::Heir | Role::Renewer => true,
+            Role::Renewer => false,
         };
-        let is_unrevoked = !self.directory().is_discredited(&key.reference(&issuer))
-            && self
-                .revocations
-                .check_names(basis, self.directory())
-                .is_ok();
-        (may && is_unrevoked).then_some((basis, role))
+        (now < wanted && (is_due || must_move)).then(|| match (role, &kept.issued_here) {
+            (Role::Issuer, None) => Err(Refusal::new(
+                Code::WrongHolder,
+                "it is due, and is in this principal's name, but this home did not sign it",
+                "If it is yours, renew it once by its id. If it is not, revoke its key.",
+            )),
+            _ => Ok((
+                basis.clone(),
+                Renewal::new().expiring_at(wanted).under(above),
+            )),
+        })
     }
 
-    /// When the key behind the mandate of the root `grant` ends, if it has not.
-    fn mandate_ends(&self, grant: &Grant, now: Timestamp) -> Option<Timestamp> {
-        let keys = self.directory().principal(grant.grantor())?.keys();
-        let key = keys.iter().rfind(|key| key.kid() == grant.kid())?;
-        Some(key.ends_at()).filter(|end| now < *end)
+    /// The issuer's key behind `chain`, unless that chain must not be renewed unasked. Nothing that was
+    /// revoked comes back that way, whether by its name or with its key.
+    fn unrevoked_key_behind(&self, chain: &Chain, role: Role) -> Option<&KeyRecord> {
+        let (grant, directory) = (chain.last()?, self.directory());
+        let issuer = directory.principal(chain.principals().iter().nth_back(1)?)?;
+        let key = issuer.keys().iter().rfind(|key| key.kid() == grant.kid())?;
+        let has_left =
+            role == Role::Issuer && grant.parent().is_none() && issuer.handover().is_some();
+        let is_unrevoked = !directory.is_discredited(&key.reference(issuer.did()))
+            && self.revocations.check_names(chain, directory).is_ok();
+        (is_unrevoked && !has_left).then_some(key)
     }
+}
+
+/// The chain to go on from. An issuer takes its own last word, or what its renewer has made of that, and
+/// no other in its name, whose terms and dates may be a thief's.
+fn basis_in(kept: &Kept) -> &Chain {
+    let is_renewed_under = |own: &Chain| {
+        let mandate = own.last().and_then(Grant::mandate);
+        (kept.newest.last()).is_some_and(|it| it.renewed_by().is_some() && it.mandate() == mandate)
+    };
+    (kept
+        .issued_here
+        .as_ref()
+        .filter(|own| !is_renewed_under(own)))
+    .unwrap_or(&kept.newest)
 }

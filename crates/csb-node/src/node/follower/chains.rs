@@ -1,7 +1,7 @@
 //! Giving the registry the chains that this node has signed, and picking up its own.
 
 use csb_envelope::Refusal;
-use csb_sig::Chain;
+use csb_sig::{Chain, EarlyStatements};
 
 use super::Follower;
 use crate::engine::registry::address::Address;
@@ -62,7 +62,7 @@ impl Follower<'_> {
         let (directory, now) = (node.directory()?, node.now());
         let screen = |text: &String| {
             let chain: Chain = text.parse().ok()?;
-            let links = wallet::screen(&chain, &directory, now);
+            let links = wallet::screen(&chain, &directory, now, EarlyStatements::NEAR);
             let links = links.inspect_err(
                 |refusal| tracing::debug!(%refusal, "passed over a chain from the registry"),
             );

@@ -22,8 +22,14 @@ impl Follower<'_> {
         let route = Route::Registry(progress.era);
         let (mut accepted, mut refused) = (Vec::new(), Vec::new());
         // A chain may rest on a key that one of the statements announces.
-        let sent = (self.publish(&address, &route, &mut accepted, &mut refused))
-            .and_then(|()| self.deliver(&address, progress.era));
+        let sent =
+            (self.publish(&address, &route, &mut accepted, &mut refused)).and_then(|()| match self
+                .deliver(&address, progress.era)
+            {
+                // That must not keep a revocation out.
+                Err(Error::Refused(undelivered)) => Ok(Some(undelivered)),
+                delivered => delivered,
+            });
         if let Err(Error::Refused(problem)) = &sent {
             self.note_problem(progress.era, problem)?;
         }

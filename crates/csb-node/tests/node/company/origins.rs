@@ -81,7 +81,7 @@ fn an_origin_can_end_what_is_below_it_and_nothing_above() {
         csb_sig::Handover::sign(&signer, ann.did(), START + DAY, START),
     ];
     for attempt in attempts.map(Result::unwrap) {
-        for node in [executor, &scene.domain.registry, ann, bo] {
+        for node in [executor, &scene.domain.registry, ann] {
             let outcome = node.import(attempt.as_str());
             assert!(
                 outcome.as_ref().map_or(true, |it| !it.changed()),

@@ -206,13 +206,15 @@ fn workers_share_their_parents_quota_and_its_side_of_a_conflict() {
         .send(&worker, &Chain::new(), stop)
         .conflict_id()
         .unwrap();
-    let open = world
-        .executor
-        .conflicts()
-        .unwrap()
-        .into_iter()
-        .find(|it| it.id() == conflict);
-    assert_eq!(open.unwrap().newcomer().sender(), world.agent.did());
+    let log = json!(world.executor.conflict_log(conflict).unwrap().unwrap());
+    assert!(
+        log["parties"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["agent"] == world.agent.did().as_str()),
+        "{log}"
+    );
 }
 
 #[test]
