@@ -10,12 +10,16 @@ import chains
 import conflicts
 import constraints
 import domains
+import handovers
 import keys
 import messages
+import origins
+import renewals
 import retries
 import rules
 import suspensions
 import tokens
+import workers
 from case import START
 from signing import CAST, EXECUTOR, Json
 
@@ -41,7 +45,8 @@ def main() -> None:
         "cast": {"version": 1, "executor": EXECUTOR, "now": START * 1000, "principals": principals}
     }
     areas = [tokens, messages, chains, constraints, keys, retries, domains, conflicts]
-    for area in [*areas, rules, budgets, approvals, suspensions]:
+    areas += [rules, budgets, approvals, suspensions, renewals, workers, origins, handovers]
+    for area in areas:
         files[area.__name__] = area.suite().json
     for name, content in files.items():
         (folder / f"{name}.json").write_bytes(f"{layout(content)}\n".encode())

@@ -1,5 +1,6 @@
 //! The schemas against the samples, the vectors, what csb writes, and what its parsers take.
 
+mod lifecycle;
 mod rules;
 
 use std::collections::BTreeSet;
@@ -11,11 +12,11 @@ use csb::store::Query;
 use csb::trust::Declaration;
 use csb::{
     Chain, Code, DidDocument, Error, Introduction, Level, ManualClock, Node, Order, Report, Scopes,
-    Terms, Timestamp, Token,
+    SecretKey, Terms, Timestamp, Token,
 };
 use csb_envelope::{Digest, Envelope, MappingTable};
-use csb_sig::Approval;
 use csb_sig::registry::{Head, Request, Word};
+use csb_sig::{Approval, Identity};
 use serde_json::{Value, json};
 
 use super::{published, validate};
@@ -24,6 +25,7 @@ use crate::{homes, items, listing, read, read_json, repository, text};
 
 const URI: &str = "urn:csb:delegation:v0.9";
 const RUOLAN: &str = "did:csb:home:agent:ruolan";
+const SECOND: &str = "did:csb:home:origin:second";
 const YILAN: &str = "did:csb:home:origin:yilan";
 
 #[test]
@@ -184,6 +186,7 @@ fn claims_fit_their_schema_exactly_when_a_node_takes_their_shape() {
     let (node, token) = (executor(), text(&authority["token"]));
     let mut claims = segment(token, 1);
     (claims["task_id"], claims["context_id"]) = ("t".into(), "c".into());
+    claims["caused_by"] = format!("ins_{:032}", 0).into();
     (
         claims["instruction"]["args"],
         claims["instruction"]["irreversible"],
@@ -211,9 +214,8 @@ fn claims_fit_their_schema_exactly_when_a_node_takes_their_shape() {
                     read.map_err(Error::from)
                 }
                 // A node that has one already does not read the next to its end.
-                "endorsed_document" | "key_announcement" | "key_revocation" => {
-                    executor().import_signed(&token).map(drop)
-                }
+                "endorsed_document" | "added_origin" | "handover" | "key_announcement"
+                | "key_revocation" => executor().import_signed(&token).map(drop),
                 _ => receiver.import_signed(&token).map(drop),
             };
             !matches!(taken, Err(Error::Refused(refusal)) if refusal.code() == Code::Malformed)
@@ -283,7 +285,21 @@ fn statements() -> Vec<(Node, Token)> {
         (Head::default(), Head::default().hash()),
         node.now(),
     );
+    let (leaving, heir) = (principal(YILAN), identity(SECOND));
+    leaving.pin(&heir.document()).unwrap();
+    let newcomer = Identity::new(
+        "did:csb:home:origin:new".parse().unwrap(),
+        SecretKey::from_bytes(&[32; 32]),
+    );
+    let addition = origin.origins().add(&newcomer.document(), |caps| caps);
+    let signed = leaving
+        .origins()
+        .hand_over(heir.did(), Duration::from_secs(60));
+    let mut signed = signed.unwrap().into_iter();
+    let handover = signed.find(|token| token.kind() == Some("handover"));
     let for_executor = [
+        addition,
+        Ok(handover.unwrap()),
         origin.revoke(&chain),
         origin.confirm_mapping(Some(did), &away, &scope, &scope),
         origin.decide(did, conflict, id),
@@ -325,7 +341,7 @@ fn registry_request() -> (Request, Token) {
 
 fn executor() -> Node {
     let node = principal("did:csb:home:agent:a1");
-    for did in [YILAN, RUOLAN] {
+    for did in [YILAN, SECOND, RUOLAN] {
         node.pin(&identity(did).document()).unwrap();
     }
     node

@@ -10,7 +10,7 @@ use csb::{Resource, TaskStatus, Timestamp};
 use schemars::JsonSchema;
 
 use super::constraints::Constraints;
-use super::documents::{DidDocument, Jws, Name, PublicKey};
+use super::documents::{DidDocument, Jwk, Jws, Name, PublicKey};
 
 /// The protected header of every token.
 #[derive(JsonSchema)]
@@ -63,6 +63,41 @@ pub(super) struct Grant {
     /// The issuer's `revocation` of the grant that this one replaces.
     supersedes: Option<Jws>,
     constraints: Option<Constraints>,
+    cnf: Option<Confirmation>,
+    /// The issuer's `mandate` to renew this grant.
+    mandate: Option<Jws>,
+    /// The renewer, if it signed this grant in place of `iss`.
+    renewed_by: Option<Did>,
+}
+
+/// The key of a worker, from which the grant's `sub` is made.
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Confirmation {
+    jwk: Jwk,
+}
+
+/// The claims of a root grant that an heir has taken over.
+#[derive(JsonSchema)]
+#[schemars(extend("not" = {"required": ["parent"], "properties": {"parent": {"type": "string"}}}))]
+pub(super) struct InheritedGrant {
+    #[serde(flatten)]
+    grant: Grant,
+    /// The Origin that first issued it. With `delegation_id`, this names the grant.
+    first_iss: Did,
+}
+
+/// The claims by which a grant's issuer lets another key renew it.
+#[derive(JsonSchema)]
+pub(super) struct Mandate {
+    /// The renewer.
+    sub: Did,
+    /// The latest `exp` that a renewal may have.
+    exp: Seconds,
+    /// The most seconds that a renewal's `exp` may be after its `iat`.
+    lifetime: u64,
+    /// The hash of the JCS form of the grant's claims without `iat`, `exp`, `nonce`, `mandate`, `renewed_by` and `supersedes`.
+    terms: Digest,
 }
 
 /// The claims that a holder signs for one send.
@@ -83,6 +118,8 @@ pub(super) struct Invocation {
     /// The issuer of the last grant.
     delegation_iss: Option<Name>,
     instruction: Option<Instruction>,
+    /// The instruction that the sender is carrying out.
+    caused_by: Option<InstructionId>,
     task_id: Option<String>,
     context_id: Option<String>,
 }
@@ -117,6 +154,23 @@ pub(super) struct Revocation {
 pub(super) struct Endorsement {
     sub: Did,
     document: DidDocument,
+}
+
+/// The claims by which an Origin adds another below it.
+#[derive(JsonSchema)]
+pub(super) struct AddedOrigin {
+    /// The new Origin.
+    sub: Did,
+    document: DidDocument,
+}
+
+/// The claims by which an Origin gives its place to another.
+#[derive(JsonSchema)]
+pub(super) struct Handover {
+    /// The heir.
+    sub: Did,
+    /// When the signer's keys end, if not before.
+    exp: Seconds,
 }
 
 /// The claims by which a key names its successor.

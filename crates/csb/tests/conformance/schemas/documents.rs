@@ -70,7 +70,7 @@ struct Method {
 
 #[derive(JsonSchema)]
 #[schemars(extend("not" = {"required": ["d"]}))]
-struct Jwk {
+pub(super) struct Jwk {
     #[schemars(extend("const" = "OKP"))]
     kty: String,
     #[schemars(extend("const" = "Ed25519"))]

@@ -33,6 +33,23 @@ fn every_code_and_status_has_a_case() {
 }
 
 #[test]
+fn every_code_of_the_lifecycle_page_has_a_case_in_its_files() {
+    let page = crate::read(repository("docs/protocol-lifecycle.md"));
+    let files = ["renewals", "workers", "origins", "handovers"];
+    let cases = files.iter().flat_map(|file| items(&SUITES[*file]["cases"]));
+    let expected: BTreeSet<&str> = cases
+        .flat_map(|case| items(&case["steps"]))
+        .filter_map(|step| step["expect"]["code"].as_str().or(step["outcome"].as_str()))
+        .collect();
+    let codes = Code::ALL.iter().map(|code| code.as_str());
+    let named: BTreeSet<&str> = codes
+        .filter(|code| page.contains(&format!("`{code}`")))
+        .collect();
+    assert!(!named.is_empty());
+    assert_eq!(&named - &expected, BTreeSet::new());
+}
+
+#[test]
 fn the_readme_describes_every_file_step_and_member() {
     let readme = crate::read(repository("docs/vectors/README.md"));
     let cases = SUITES.values().flat_map(|suite| items(&suite["cases"]));
