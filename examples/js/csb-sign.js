@@ -1,11 +1,11 @@
 // Signs A2A messages for a CSB executor, with jose. Copy this file.
 
-import { createHash, createPublicKey, randomBytes } from "node:crypto";
+import { createHash, createPrivateKey, createPublicKey, randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 
 import { Part } from "@a2a-js/sdk";
 import canonicalize from "canonicalize";
-import { SignJWT, decodeJwt, importPKCS8 } from "jose";
+import { SignJWT, decodeJwt } from "jose";
 
 export const EXTENSION = "urn:csb:delegation:v0.9";
 export const VERDICT = `${EXTENSION}:verdict`;
@@ -22,10 +22,12 @@ const NAME_THE_VERSION =
  * @property {string} [level]
  * @property {object} [instruction]
  * @property {string} [a2a] The version that the message goes over, since 0.3 changes some parts.
+ * @property {string} [causedBy] The id of the instruction that the sender is carrying out.
  */
 
 /**
  * Loads a holder: its `csb did` document, its PEM key, and what `csb grant` gave it.
+ * `csb did --chain FILE` adds the statements on that chain's other signers, such as a renewer.
  *
  * The function that it gives adds the authority to a message, which must then arrive within
  * 5 seconds. To retry, sign the same message again: its id keeps it from running twice.
@@ -39,7 +41,8 @@ export async function loadSigner(files) {
   /** @type {{ id: string, assertionMethod: string[], csbStatements?: string[] }} */
   const { id, assertionMethod, csbStatements = [] } = JSON.parse(await read(files.document));
   const pem = await read(files.key);
-  const [key, kid] = [await importPKCS8(pem, "EdDSA"), kidOf(pem, assertionMethod)];
+  // A key file has text above its PEM block, which jose's `importPKCS8` refuses.
+  const [key, kid] = [createPrivateKey(pem), kidOf(pem, assertionMethod)];
   const grants = (await read(files.chain)).split(/\s+/);
   const grant = decodeJwt(grants.at(-1) ?? "");
   let hasWarned = false;
@@ -52,7 +55,8 @@ export async function loadSigner(files) {
   };
 
   /** @type {(message: Message, order: Order) => Promise<Message>} */
-  const sign = async (message, { executor, scope, level = "execute", instruction, a2a }) => {
+  const sign = async (message, order) => {
+    const { executor, scope, level = "execute", instruction, a2a, causedBy } = order;
     const hash = hashOf(a2a?.startsWith("0.") ? message.parts.map(over03) : message.parts);
     if (!a2a && !hasWarned && hash !== hashOf(message.parts.map(over03))) {
       hasWarned = true;
@@ -73,6 +77,7 @@ export async function loadSigner(files) {
       task_id: message.taskId ?? "",
       context_id: message.contextId ?? "",
       instruction,
+      caused_by: causedBy,
     };
     const token = await signToken(claims, 600);
     return {

@@ -29,7 +29,11 @@ _NAME_THE_VERSION = (
 
 
 class Signer:
-    """A holder: its `csb did` document, its PEM key, and what `csb grant` gave it."""
+    """A holder: its `csb did` document, its PEM key, and what `csb grant` gave it.
+
+    `csb did --chain FILE` adds the statements on that chain's other signers, such as
+    a renewer.
+    """
 
     def __init__(self, document: Path, key: Path, chain: Path) -> None:
         parsed = json.loads(document.read_bytes())
@@ -49,11 +53,13 @@ class Signer:
         instruction: Mapping[str, object] | None = None,
         *,
         a2a: str | None = None,
+        caused_by: str | None = None,
     ) -> Message:
         """Adds the authority to `message`, which must then arrive within 5 seconds.
 
         To retry, sign the same message again: its id keeps it from running twice.
         `a2a` is the version that it goes over, since 0.3 changes some parts.
+        `caused_by` is the id of the instruction that the sender is carrying out.
         """
         grant = jwt.decode(self._grants[-1], options={"verify_signature": False})
         parts = [MessageToDict(part) for part in message.parts]
@@ -83,6 +89,7 @@ class Signer:
             "task_id": message.task_id,
             "context_id": message.context_id,
             **({"instruction": dict(instruction)} if instruction else {}),
+            **({"caused_by": caused_by} if caused_by else {}),
         }
         authority = {
             "grants": self._grants,
