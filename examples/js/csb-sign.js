@@ -1,11 +1,11 @@
 // Signs A2A messages for a CSB executor, with jose. Copy this file.
 
-import { createHash, createPrivateKey, createPublicKey, randomBytes } from "node:crypto";
+import { createHash, createPublicKey, randomBytes } from "node:crypto";
 import { readFile } from "node:fs/promises";
 
 import { Part } from "@a2a-js/sdk";
 import canonicalize from "canonicalize";
-import { SignJWT, decodeJwt } from "jose";
+import { SignJWT, decodeJwt, importPKCS8 } from "jose";
 
 export const EXTENSION = "urn:csb:delegation:v0.9";
 export const VERDICT = `${EXTENSION}:verdict`;
@@ -41,8 +41,7 @@ export async function loadSigner(files) {
   /** @type {{ id: string, assertionMethod: string[], csbStatements?: string[] }} */
   const { id, assertionMethod, csbStatements = [] } = JSON.parse(await read(files.document));
   const pem = await read(files.key);
-  // A key file has text above its PEM block, which jose's `importPKCS8` refuses.
-  const [key, kid] = [createPrivateKey(pem), kidOf(pem, assertionMethod)];
+  const [key, kid] = [await importPKCS8(pem, "EdDSA"), kidOf(pem, assertionMethod)];
   const grants = (await read(files.chain)).split(/\s+/);
   const grant = decodeJwt(grants.at(-1) ?? "");
   let hasWarned = false;

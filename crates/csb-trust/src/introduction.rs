@@ -83,8 +83,17 @@ impl Introduction {
         .flat_map(|it| directory.introductions(it.did(), now));
         let handovers = origins().flat_map(|it| directory.handovers(it.did(), now));
         let mut seen = BTreeSet::new();
-        let statements = (vouched.chain(own().flat_map(|known| known.revocations(now))))
-            .chain(handovers)
+        // An Origin whose keys have all ended is left out, and so is its word on anyone's keys.
+        let is_checkable = |text: &&str| {
+            let signer = |token: Token| {
+                directory.principal(&token.claims().get("iss")?.as_str()?.parse().ok()?)
+            };
+            (text.parse().ok().and_then(signer))
+                .is_none_or(|it| !it.did().is_origin() || is_live(&it))
+        };
+        let statements = (vouched.filter(is_checkable))
+            .chain(own().flat_map(|known| known.revocations(now)))
+            .chain(handovers.filter(is_checkable))
             .filter(|text| seen.insert(*text));
         // A peer that pins an Origin puts nobody above it, so others are pinned only if no head is left.
         let unvouched = || origins().filter(|it| !is_vouched(it)).filter(stands);

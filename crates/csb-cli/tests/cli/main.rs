@@ -4,6 +4,7 @@
 mod agent;
 mod approving;
 mod budgeting;
+mod company;
 mod conflict_words;
 mod conflicts;
 mod crashes;

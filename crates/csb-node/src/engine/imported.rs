@@ -50,6 +50,17 @@ impl Imported {
         self
     }
 
+    /// Both this and the `next` statement, as one.
+    pub(crate) fn and(mut self, mut next: Self) -> Self {
+        next.summary = format!("{}; {}", self.summary, next.summary);
+        next.changed |= self.changed;
+        self.warnings.append(&mut next.warnings);
+        Self {
+            warnings: self.warnings,
+            ..next
+        }
+    }
+
     pub(crate) fn with_warning(mut self, warning: String) -> Self {
         self.warnings.push(warning);
         self

@@ -3,7 +3,7 @@
 use csb_envelope::json::Document;
 use csb_envelope::{Code, Digest, MAX_MESSAGE_BYTES, Refusal, json};
 use csb_push::{Kind, Notice};
-use csb_sig::{Approval, Chain, Grant, Revocation, Token, pasted};
+use csb_sig::{Approval, Chain, Grant, KeyStatement, Revocation, Token, pasted};
 use csb_trust::Declaration;
 
 use crate::engine::Engine;
@@ -56,6 +56,13 @@ impl Node {
             [statement] if !Grant::is_kind_of(statement) => self.take_token(statement),
             [grant, ..] if Grant::is_kind_of(grant) => {
                 self.take_chain(&text.parse()?, grant, from_operator)
+            }
+            // A handover and a removal each give several statements, in their order.
+            [first, rest @ ..]
+                if from_operator && tokens.iter().all(|it| KeyStatement::of(it).is_some()) =>
+            {
+                let then = |earlier: Imported, token| Ok(earlier.and(self.take_token(token)?));
+                rest.iter().try_fold(self.take_token(first)?, then)
             }
             _ => Err(Error::Refused(Refusal::malformed(
                 format!("the text has {} tokens, where one is needed", tokens.len()),

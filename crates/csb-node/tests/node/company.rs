@@ -1,6 +1,7 @@
 //! What a domain does after its first day: renewals, workers, further Origins and handovers.
 
 mod delivering;
+mod handovers;
 mod origins;
 mod rebuilding;
 mod renewing;

@@ -1,22 +1,21 @@
 //! Several Origins: who may end what, and handing over.
 
 use csb_envelope::Code;
-use csb_mem::TrustedKeys;
-use csb_sig::{KeyState, KeyStatement, Renewal, Revocation, Suspension, Terms};
+use csb_sig::{KeyStatement, Revocation, Suspension};
 use csb_trust::TrustedDomain;
 
 use super::*;
 use crate::world::{DAY, HOUR, START, admitted, refused, terms};
 
-struct Scene {
-    domain: Domain,
-    bo: Member,
-    holder: Member,
-    executor: Member,
+pub(super) struct Scene {
+    pub(super) domain: Domain,
+    pub(super) bo: Member,
+    pub(super) holder: Member,
+    pub(super) executor: Member,
 }
 
 impl Scene {
-    fn new(cap: Option<&str>) -> Self {
+    pub(super) fn new(cap: Option<&str>) -> Self {
         let domain = Domain::new();
         let (holder, executor) = (
             Member::agent(&domain, "holder"),
@@ -31,7 +30,7 @@ impl Scene {
         }
     }
 
-    fn settle(&self) {
+    pub(super) fn settle(&self) {
         for _ in 0..2 {
             for node in [&self.domain.origin, &self.bo, &self.holder, &self.executor] {
                 _ = node.follower().sync();
@@ -39,13 +38,13 @@ impl Scene {
         }
     }
 
-    fn under(&self, chain: &Chain) -> Verdict {
+    pub(super) fn under(&self, chain: &Chain) -> Verdict {
         self.settle();
         force(&self.holder.identity(), chain, &self.executor)
     }
 
     /// An executor of another domain that has pinned this one's export, and trusts it.
-    fn partner(&self) -> Node {
+    pub(super) fn partner(&self) -> Node {
         let (partner, home) = (
             Member::new(self.domain.builder(""), "away:origin:owner"),
             self.bo.did().domain(),
@@ -217,181 +216,6 @@ fn a_partner_learns_of_an_added_origin_from_a_message_and_keeps_it_below() {
 }
 
 #[test]
-fn a_handover_interrupts_nothing_and_keeps_counters_and_revocations() {
-    let scene = Scene::new(Some("billing/*"));
-    let (ann, bo, holder, executor) = (
-        &scene.domain.origin,
-        &scene.bo,
-        &scene.holder,
-        &scene.executor,
-    );
-    let lasting = || terms(holder).with_lifetime(DAY * 30);
-    let revoked = ann.grant(lasting()).unwrap();
-    let counted = ann
-        .grant(
-            lasting()
-                .private()
-                .with_audience(executor.did())
-                .with_max_uses(3),
-        )
-        .unwrap();
-    let (leaver, idle) = (
-        scene.domain.identity(ann),
-        Member::agent(&scene.domain, "idle"),
-    );
-    let running = admitted(&scene.under(&counted));
-    ann.revoke(&revoked).unwrap();
-    ann.suspend(idle.did()).unwrap();
-    ann.origins().hand_over(bo.did(), DAY * 7).unwrap();
-
-    scene.domain.clock.advance(HOUR / 60);
-    admitted(&scene.under(&counted));
-    admitted(&executor.recheck(running));
-    fails(ann.grant(lasting()), Code::KeyExpired);
-    fails(ann.suspend(bo.did()), Code::UntrustedRoot);
-    fails(bo.revoke_key(ann.did(), leaver.kid()), Code::UntrustedRoot);
-    refused(
-        &scene.under(&Chain::grant(&leaver, &lasting(), ann.now()).unwrap()),
-        Code::KeyExpired,
-    );
-    refused(&force(&leaver, &Chain::new(), executor), Code::KeyExpired);
-
-    assert_eq!(
-        (
-            renew_due(bo),
-            renew_due(bo),
-            ann.wallet().renew_due().unwrap().chains.len()
-        ),
-        (1, 0, 0)
-    );
-    let revived = revoked
-        .renew(&bo.identity(), &Renewal::new(), bo.now())
-        .unwrap();
-    scene.domain.clock.advance(DAY * 8);
-    refused(&scene.under(&counted), Code::KeyExpired);
-    refused(&scene.under(&revived), Code::Revoked);
-    assert_eq!(
-        ask(holder, executor).admitted().unwrap().grantor(),
-        bo.did().as_str()
-    );
-    refused(&ask(holder, executor), Code::UsedUp);
-
-    // A home that comes later pins the heir alone.
-    let late = Member::new(scene.domain.builder("late"), "home:agent:late");
-    bo.endorse(&late.document().unwrap()).unwrap();
-    bo.grant(Terms::new(holder.did(), scopes("docs"), Level::Execute))
-        .unwrap();
-    sync(bo);
-    pin(&late, bo);
-    late.follower().follow(&address()).unwrap();
-    sync(holder);
-    admitted(&ask(holder, &late));
-    assert_eq!(late.suspensions().unwrap()[0].subject(), idle.did());
-}
-
-#[test]
-fn an_heir_revokes_a_grant_under_both_issuers_and_nobody_else_inherits_one() {
-    let scene = Scene::new(None);
-    let (ann, bo) = (&scene.domain.origin, &scene.bo);
-    let cy = Member::origin(&scene.domain, ann, "cy", None);
-    let old = ann
-        .grant(terms(&scene.holder).with_lifetime(DAY * 30))
-        .unwrap();
-    let taken_by = |origin: &Member| {
-        old.renew(&origin.identity(), &Renewal::new(), START)
-            .unwrap()
-    };
-    refused(&scene.under(&taken_by(bo)), Code::UntrustedRoot);
-    fails(bo.wallet().renew(&old, Renewal::new()), Code::WrongHolder);
-    ann.origins().hand_over(bo.did(), DAY).unwrap();
-    refused(&scene.under(&taken_by(&cy)), Code::UntrustedRoot);
-    assert_eq!(renew_due(bo), 1);
-    scene.settle();
-    let new = scene.holder.wallet().held().unwrap().remove(0);
-    let running = [&old, &new].map(|chain| admitted(&scene.under(chain)));
-
-    let keys = [ann, &scene.executor].map(|it| it.document().unwrap());
-    let bundle = scene
-        .executor
-        .export(scene.executor.did(), &old.names()[0])
-        .unwrap()
-        .unwrap();
-    let evidence = bundle
-        .verify(
-            &keys
-                .iter()
-                .fold(TrustedKeys::new(), TrustedKeys::with_document),
-        )
-        .unwrap();
-    assert_eq!(evidence.instructions.len(), 2);
-
-    bo.revoke(&new).unwrap();
-    bo.origins().remove(cy.did()).unwrap();
-    for (chain, id) in [&old, &new].into_iter().zip(running) {
-        refused(&scene.under(chain), Code::Revoked);
-        refused(&scene.executor.recheck(id), Code::Revoked);
-    }
-}
-
-#[test]
-fn a_partner_drops_the_origin_that_an_export_leaves_out_and_a_later_one_can_bring_it_back() {
-    let scene = Scene::new(None);
-    let (ann, bo, partner) = (&scene.domain.origin, &scene.bo, scene.partner());
-    let (home, before) = (ann.did().domain(), ann.introduction().unwrap());
-    ann.grant(
-        terms(&scene.holder)
-            .with_audience(partner.did())
-            .with_lifetime(DAY * 30),
-    )
-    .unwrap();
-    ann.origins().hand_over(bo.did(), DAY).unwrap();
-    scene.settle();
-    renew_due(bo);
-    scene.domain.clock.advance(DAY * 2);
-    scene.settle();
-    let state_of_ann = || {
-        let directory = partner.directory().unwrap();
-        directory.principal(ann.did()).unwrap().keys()[0].state(partner.now(), directory.policy())
-    };
-    assert_eq!(state_of_ann(), KeyState::Active);
-    let pinned = partner
-        .pin_domain(&home, &bo.introduction().unwrap())
-        .unwrap();
-    assert!(
-        pinned.warnings()[0].starts_with(&format!("dropped {}", ann.did())),
-        "{pinned:?}"
-    );
-    assert_eq!(state_of_ann(), KeyState::Withdrawn);
-    assert_eq!(ask(&scene.holder, &partner).principals()[0], *bo.did());
-    partner.pin_domain(&home, &before).unwrap();
-    assert_ne!(state_of_ann(), KeyState::Withdrawn);
-}
-
-#[test]
-fn a_thief_who_hands_the_domain_over_loses_it_when_the_key_is_revoked() {
-    let scene = Scene::new(None);
-    let (ann, executor) = (&scene.domain.origin, &scene.executor);
-    let (stolen, thief) = (
-        scene.domain.identity(ann),
-        Member::new(scene.domain.builder(""), "home:origin:thief"),
-    );
-    let added = KeyStatement::add_origin(&stolen, &thief.document().unwrap(), START).unwrap();
-    let handed = csb_sig::Handover::sign(&stolen, thief.did(), START, START).unwrap();
-    scene.settle();
-    [added, handed]
-        .iter()
-        .for_each(|it| _ = executor.import(it.as_str()).unwrap());
-    admitted(&force(&thief.identity(), &Chain::new(), executor));
-    executor
-        .import(ann.revoke_key(ann.did(), stolen.kid()).unwrap().as_str())
-        .unwrap();
-    refused(
-        &force(&thief.identity(), &Chain::new(), executor),
-        Code::KeyRevoked,
-    );
-}
-
-#[test]
 fn an_origin_above_gives_a_lost_key_a_successor_with_no_pin() {
     let scene = Scene::new(None);
     let (ann, lost) = (&scene.domain.origin, scene.bo.identity());
@@ -401,5 +225,110 @@ fn an_origin_above_gives_a_lost_key_a_successor_with_no_pin() {
     refused(
         &force(&lost, &Chain::new(), &scene.executor),
         Code::UnknownKey,
+    );
+}
+
+#[test]
+fn an_origin_with_caps_takes_over_no_executor_and_no_name_that_an_owner_has_endorsed() {
+    let scene = Scene::new(Some("billing/*"));
+    let (ann, bo, holder) = (&scene.domain.origin, &scene.bo, &scene.holder);
+    let alone = Member::new(scene.domain.builder(""), "home:agent:alone");
+    alone
+        .pin_domain(&ann.did().domain(), &ann.introduction().unwrap())
+        .unwrap();
+    let mut both = alone.document().unwrap().to_json();
+    let mut theirs = Identity::new(alone.did().clone(), bo.key.clone())
+        .document()
+        .to_json();
+    for member in ["verificationMethod", "assertionMethod"] {
+        both[member]
+            .as_array_mut()
+            .unwrap()
+            .append(theirs[member].as_array_mut().unwrap());
+    }
+    let both = csb_sig::DidDocument::from_json(&both).unwrap();
+    alone
+        .import(
+            KeyStatement::endorse(&bo.identity(), &both, START)
+                .unwrap()
+                .as_str(),
+        )
+        .unwrap();
+    assert_eq!(alone.document().unwrap().keys().count(), 1);
+
+    let new = Member::new(scene.domain.builder(""), "home:agent:new");
+    let honest = ann.endorse(&new.document().unwrap()).unwrap();
+    scene.domain.clock.advance(HOUR);
+    let posing = Identity::new(new.did().clone(), bo.key.clone());
+    alone
+        .import(
+            KeyStatement::endorse(&bo.identity(), &posing.document(), bo.now())
+                .unwrap()
+                .as_str(),
+        )
+        .unwrap();
+    alone.import(honest.as_str()).unwrap();
+    let chain = ann.grant(terms(&new)).unwrap();
+    admitted(&force(&new.identity(), &chain, &alone));
+    refused(&force(&posing, &chain, &alone), Code::UnknownKey);
+
+    let worker = Identity::worker(&holder.did().domain(), bo.key.clone()).unwrap();
+    fails(ann.endorse(&worker.document()), Code::UntrustedRoot);
+}
+
+#[test]
+fn the_caps_that_an_origin_below_has_set_can_be_lifted_from_above() {
+    let scene = Scene::new(None);
+    let (ann, document) = (&scene.domain.origin, scene.holder.document().unwrap());
+    let chain = ann.grant(terms(&scene.holder)).unwrap();
+    let narrow = |mut caps: csb_sig::Caps| {
+        caps.max_scope = Some(scopes("nothing"));
+        caps
+    };
+    scene.bo.endorse_with_caps(&document, narrow).unwrap();
+    refused(&scene.under(&chain), Code::ScopeViolation);
+    ann.endorse(&document).unwrap();
+    refused(&scene.under(&chain), Code::ScopeViolation);
+    ann.endorse_with_caps(&document, |_| csb_sig::Caps::default())
+        .unwrap();
+    admitted(&scene.under(&chain));
+}
+
+#[test]
+fn a_home_that_pins_both_origins_before_it_follows_ranks_them_as_the_others_do() {
+    let scene = Scene::new(None);
+    let (ann, late) = (
+        &scene.domain.origin,
+        Member::new(scene.domain.builder("late"), "home:agent:late"),
+    );
+    scene.domain.clock.advance(HOUR);
+    pin(&late, &scene.bo);
+    scene.domain.join(late.node.clone());
+    let directory = late.directory().unwrap();
+    assert!(
+        directory.governs(ann.did(), scene.bo.did())
+            && !directory.governs(scene.bo.did(), ann.did())
+    );
+}
+
+#[test]
+fn an_origin_with_caps_reads_no_partners_work_and_is_never_exported_as_an_equal() {
+    let scene = Scene::new(Some("billing/*"));
+    let (ann, bo, executor) = (&scene.domain.origin, &scene.bo, &scene.executor);
+    let abroad = ["did:csb:away:origin:owner".parse().unwrap()];
+    scene.settle();
+    assert_eq!(
+        [ann, bo].map(|it| executor.view(it.did()).reader().may_read_content(&abroad)),
+        [true, false]
+    );
+
+    let heir = Member::origin(&scene.domain, ann, "heir", None);
+    ann.origins().hand_over(heir.did(), HOUR).unwrap();
+    scene.settle();
+    scene.domain.clock.advance(DAY);
+    let export = executor.introduction().unwrap();
+    assert_eq!(
+        Vec::from_iter(export.origins().iter().map(|it| it.did())),
+        [heir.did()]
     );
 }

@@ -348,6 +348,10 @@ fn what_a_thief_signed_is_not_signed_again_and_neither_is_what_fell_with_a_key()
         [own.names()]
     );
     assert_eq!(
+        Vec::from_iter(renewed.problems.iter().map(|it| it.code())),
+        [Code::WrongHolder]
+    );
+    assert_eq!(
         renewed.endorsed,
         [holder.did().clone(), domain.registry.did().clone()]
     );
@@ -398,4 +402,121 @@ fn a_list_marks_earlier_terms_and_the_trail_and_its_evidence_go_on_through_them(
         "{told}"
     );
     assert_eq!(events_of(executor, EventKind::Granted).len(), 3);
+}
+
+#[test]
+fn a_thiefs_later_expiry_is_not_signed_again_and_its_chain_gives_way_to_the_honest_one() {
+    let domain = Domain::new();
+    let (origin, holder) = (&domain.origin, Member::agent(&domain, "a"));
+    let (stolen, chain) = (
+        domain.identity(origin),
+        origin.grant(terms(&holder).with_lifetime(DAY * 5)).unwrap(),
+    );
+    let plant = || {
+        domain.clock.advance(HOUR);
+        let planted = chain
+            .renew(
+                &stolen,
+                &Renewal::new().with_lifetime(DAY * 999),
+                origin.now(),
+            )
+            .unwrap();
+        let body = json!({"chains": [planted.to_string()]}).to_string();
+        domain
+            .registry
+            .registry()
+            .unwrap()
+            .answer(csb_node::registry::Call::Deliver, body.as_bytes())
+            .unwrap();
+        sync_all([origin, &holder]);
+        assert_eq!(holder.wallet().held().unwrap(), [planted]);
+    };
+    plant();
+    origin.rotate_key().unwrap();
+    assert_eq!(renew_due(origin), 1);
+    plant();
+    origin.revoke_key(origin.did(), stolen.kid()).unwrap();
+    origin.endorse(&holder.document().unwrap()).unwrap();
+    origin
+        .endorse(&domain.registry.document().unwrap())
+        .unwrap();
+    renew_due(origin);
+    sync(&holder);
+    assert_eq!(
+        holder.wallet().held().unwrap()[0]
+            .last()
+            .unwrap()
+            .expires_at(),
+        START + DAY * 5
+    );
+}
+
+#[test]
+fn neither_an_ended_key_nor_a_renewer_can_keep_a_grant_from_its_holder() {
+    let scene = Scene::new();
+    let (origin, old) = (
+        &scene.domain.origin,
+        scene.domain.identity(&scene.domain.origin),
+    );
+    origin.rotate_key().unwrap();
+    renew_due(origin);
+    scene.after(2);
+    let revocation = Revocation::sign(&old, &scene.chain.names()[0], origin.now()).unwrap();
+    for node in [
+        origin,
+        &scene.renewer,
+        &scene.holder,
+        &scene.domain.registry,
+    ] {
+        _ = node.import(revocation.as_str());
+    }
+    assert_eq!(scene.after(2), 1);
+
+    let before = scene.held();
+    scene.domain.clock.advance(HOUR);
+    let short = scene.forged(&json!({"exp": origin.now().as_secs() + 1}));
+    assert!(!scene.holder.import(&short.to_string()).unwrap().changed());
+    assert_eq!(scene.held(), before);
+}
+
+#[test]
+fn a_grant_that_moved_to_a_new_key_is_still_renewed_for_its_whole_life() {
+    let domain = Domain::new();
+    let (origin, holder) = (&domain.origin, Member::agent(&domain, "a"));
+    let chain = origin
+        .grant(terms(&holder).with_lifetime(DAY * 30))
+        .unwrap();
+    domain.clock.advance(DAY * 27);
+    origin.rotate_key().unwrap();
+    assert_eq!(renew_due(origin), 1);
+    let renewed = origin.wallet().renew(&chain, Renewal::new()).unwrap();
+    assert_eq!(renewed.last().unwrap().expires_at(), START + DAY * 57);
+}
+
+#[test]
+fn evidence_reaches_back_past_a_time_when_the_executor_saw_no_renewal() {
+    let scene = Scene::new();
+    for days in [0, 7] {
+        scene.after(days);
+        admitted(&ask(&scene.holder, &scene.executor));
+    }
+    let (executor, keys) = (
+        &scene.executor,
+        [&scene.domain.origin, &scene.executor].map(|it| it.document().unwrap()),
+    );
+    let bundle = executor
+        .export(executor.did(), &scene.chain.names()[0])
+        .unwrap()
+        .unwrap();
+    let evidence = bundle
+        .verify(
+            &keys
+                .iter()
+                .fold(TrustedKeys::new(), TrustedKeys::with_document),
+        )
+        .unwrap();
+    assert_eq!(
+        (evidence.instructions.len(), evidence.delegation.status),
+        (2, DelegationStatus::Active)
+    );
 }

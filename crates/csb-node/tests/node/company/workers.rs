@@ -207,12 +207,9 @@ fn workers_share_their_parents_quota_and_its_side_of_a_conflict() {
         .conflict_id()
         .unwrap();
     let log = json!(world.executor.conflict_log(conflict).unwrap().unwrap());
-    assert!(
-        log["parties"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|it| it["agent"] == world.agent.did().as_str()),
+    assert_eq!(
+        log["conflict_log"]["conflicting_agents"],
+        json!([rival.did(), world.agent.did()]),
         "{log}"
     );
 }

@@ -59,12 +59,11 @@ fn a_mandate_fits_its_schema_exactly_when_a_node_takes_its_shape() {
     let (node, mut grant) = (executor(), root_with("renewed_by"));
     grant["renewed_by"].take();
     let mandate = text(&grant["mandate"]);
-    let mut faults = disagreements("mandate", &segment(mandate, 1), |claims| {
+    let faults = disagreements("mandate", &segment(mandate, 1), |claims| {
         let mut grant = grant.clone();
         grant["mandate"] = signed(claims, YILAN).into();
         takes(&node, &grant)
     });
-    // A node finds the mandate's key by the grant's `iss`, and does not read the mandate's own.
-    faults.retain(|fault| !fault.starts_with("mandate/iss "));
+
     assert_eq!(faults, [""; 0]);
 }
