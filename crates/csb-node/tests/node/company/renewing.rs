@@ -247,12 +247,10 @@ fn a_renewal_falls_with_its_renewer_and_the_origin_can_take_the_grant_back() {
         match stop {
             "suspend" => drop(origin.suspend(renewer).unwrap()),
             "revoke" => drop(origin.revoke_key(renewer, &scene.renewer.kid).unwrap()),
-            _ => drop(
-                scene
-                    .executor
-                    .block(Block::Principal(renewer.clone()))
-                    .unwrap(),
-            ),
+            _ => scene
+                .executor
+                .block(Block::Principal(renewer.clone()))
+                .unwrap(),
         }
         sync_all([origin, &scene.executor]);
         assert!(scene.under(&renewed).refusal().is_some(), "{stop}");

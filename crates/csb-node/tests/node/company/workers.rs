@@ -58,12 +58,10 @@ fn a_worker_needs_no_pin_and_ends_with_its_parent() {
         match end {
             "revoke" => world.import(world.origin.revoke(&chain).unwrap()),
             "suspend" => world.import(world.origin.suspend(agent).unwrap()),
-            "block" => drop(
-                world
-                    .executor
-                    .block(Block::Principal(agent.clone()))
-                    .unwrap(),
-            ),
+            "block" => world
+                .executor
+                .block(Block::Principal(agent.clone()))
+                .unwrap(),
             "key" => world.import(world.agent.revoke_key(agent, &kid).unwrap()),
             "parent" => world.import(world.agent.revoke(&own).unwrap()),
             _ => {

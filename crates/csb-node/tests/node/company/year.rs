@@ -242,7 +242,7 @@ impl Company {
         for chain in origin.wallet().renew_due().unwrap().chains {
             agent.import(&chain.to_string()).unwrap();
         }
-        self.agents().for_each(|agent| _ = sync(agent));
+        sync_all(self.hands.iter().chain(&self.executors).map(|it| &it.node));
         renewed
     }
 
