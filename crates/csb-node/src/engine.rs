@@ -31,6 +31,7 @@ mod notices;
 mod phase;
 mod recalling;
 pub(crate) mod registry;
+mod repeating;
 pub(crate) mod report;
 pub(crate) mod request;
 pub(crate) mod restore;

@@ -32,6 +32,7 @@ mod settings;
 mod spawning;
 pub(crate) mod statements;
 mod steps;
+mod succession;
 mod suspending;
 mod upkeep;
 pub(crate) mod view;

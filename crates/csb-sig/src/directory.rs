@@ -90,6 +90,8 @@ impl Directory {
         check_not_removed(&principal, document)?;
         principal.adopt(&document.methods, now, &self.policy);
         principal.overrule(now);
+        // The document has the caps that its domain's other Origins have set, as they now stand.
+        principal.change_caps(|all| all.origins.retain(|setter, _| setter == document.did()));
         principal.set_origins_caps(document.did(), now, &document.caps);
         self.restore(principal.clone());
         Ok(principal)

@@ -70,7 +70,7 @@ pub(crate) fn evaluate(
     principal.adopt_endorsed(&document, word.dated, directory.policy());
     principal.endorsement = Some(word.signed_with(&statement));
     if kind == ADDITION {
-        word.put_below(&mut principal, &statement);
+        word.put_below(&mut principal, &statement, now);
     }
     Ok(Some(principal))
 }
@@ -125,15 +125,17 @@ impl<'a> Word<'a> {
     }
 
     /// An Origin's caps hold even where a pin, or another Origin's document, is newer. So do they
-    /// where its own last word has a date that only a wrong clock could give.
+    /// where its own last word has a date that only a wrong clock could give. A newer word from above ends them.
     fn sets_caps_of(&self, known: &Principal, now: Timestamp) -> bool {
         let is_later = |last| last < Some(self.dated) || last > Some(now + EarlyStatements::NEAR);
+        let is_overruled = |issuer| {
+            self.directory
+                .overseers(issuer)
+                .any(|it| Some(it) == known.endorsed_by())
+        };
         (self.token.claims().get("document"))
             .is_some_and(|document| document.get("delegation").is_some())
-            && self
-                .issuer
-                .iter()
-                .any(|issuer| is_later(known.caps_dated(issuer)))
+            && (self.issuer.iter()).any(|it| is_later(known.caps_dated(it)) && !is_overruled(it))
             && !known.is_unpinned()
     }
 
@@ -216,20 +218,20 @@ impl<'a> Word<'a> {
         }
         let mut principal = pinned.for_change();
         principal.set_origins_caps(statement.issuer(), self.dated, document.caps());
-        self.put_below(&mut principal, &statement);
+        self.put_below(&mut principal, &statement, now);
         Ok(Some(principal))
     }
 
-    fn put_below(&self, principal: &mut Principal, addition: &Statement<'_>) {
-        let adder = addition.issuer();
-        let former = self
-            .directory
-            .with_sponsors(&self.subject)
-            .skip(1)
-            .map(Principal::did);
-        for former in former.take_while(|it| *it != adder) {
+    fn put_below(&self, principal: &mut Principal, addition: &Statement<'_>, now: Timestamp) {
+        let (adder, directory) = (addition.issuer(), self.directory);
+        for former in directory
+            .superiors(&self.subject)
+            .take_while(|it| *it != adder)
+        {
+            // An addition that is signed again keeps an early date.
+            let until = directory.left_at(former).unwrap_or(self.dated.max(now));
             principal.former_adders.retain(|(did, _)| did != former);
-            principal.former_adders.push((former.clone(), self.dated));
+            principal.former_adders.push((former.clone(), until));
         }
         principal.addition = Some(self.signed_with(addition));
         principal.change_caps(|all| all.origins.retain(|setter, _| setter == adder));

@@ -257,7 +257,8 @@ fn rotated(
 
 pub(crate) fn check_quota(principal: &Principal, directory: &Directory) -> Result<(), Refusal> {
     let (policy, domain) = (directory.policy(), principal.did.domain());
-    // Those who have fallen with their endorser leave room, so that one which filled the domain can be removed.
+    // Those who have fallen with their endorser leave room, so that one which filled the domain can be
+    // removed. They are never forgotten, so that room ends at twice the quota.
     let neighbours = |standing_only: bool| {
         let all = directory
             .principals()
@@ -265,14 +266,16 @@ pub(crate) fn check_quota(principal: &Principal, directory: &Directory) -> Resul
         all.filter(|known| !standing_only || directory.check_vouched_for(known).is_ok())
             .count()
     };
+    let is_full = || {
+        let all = neighbours(false);
+        all >= policy.max_endorsed
+            && (all / 2 >= policy.max_endorsed || neighbours(true) >= policy.max_endorsed)
+    };
     let before = directory.principal(&principal.did);
     let held = before.map_or(0, |before| before.keys.len());
     let fault = if principal.keys.len() > policy.max_keys.max(held) {
         format!("{} has had {} keys", principal.did, policy.max_keys)
-    } else if before.is_none()
-        && neighbours(false) >= policy.max_endorsed
-        && neighbours(true) >= policy.max_endorsed
-    {
+    } else if before.is_none() && is_full() {
         format!("{domain} has {} principals here", policy.max_endorsed)
     } else {
         return Ok(());

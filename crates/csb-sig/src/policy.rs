@@ -35,6 +35,7 @@ pub struct Policy {
     /// The most keys, live and archived, that statements can add to one principal: 256.
     pub max_keys: usize,
     /// The most agents that one domain's Origins can introduce by endorsement: 10,000.
+    /// As many again may have fallen with their endorser.
     pub max_endorsed: usize,
     /// How long a nonce is remembered: 1 h.
     pub nonce_lifetime: Duration,

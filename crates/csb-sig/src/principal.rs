@@ -27,7 +27,7 @@ pub struct Principal {
     /// The statement that put this Origin below another. A later pin leaves it there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) addition: Option<Endorsement>,
-    /// Those that it was below before, each with the date of the addition that moved it.
+    /// Those that it was below before, each with the date up to which its revocations count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) former_adders: Vec<(Did, Timestamp)>,
     /// An endorsement of the directory's own principal that counts for nothing here, and is only sent along.
@@ -169,9 +169,9 @@ impl Principal {
             .map(|endorsement| endorsement.by.owner())
     }
 
-    /// The key that signed its document, or `None` if the operator pinned it.
-    pub fn endorsing_key(&self) -> Option<&KeyRef> {
-        self.endorsement.as_ref().map(|endorsement| &endorsement.by)
+    /// The key that endorsed it or added it, or `None` if it is only pinned.
+    pub fn vouching_key(&self) -> Option<&KeyRef> {
+        Some(&self.endorsement.as_ref().or(self.addition.as_ref())?.by)
     }
 
     pub(crate) fn adder(&self) -> Option<&Did> {

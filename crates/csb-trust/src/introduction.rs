@@ -123,17 +123,19 @@ impl Introduction {
         &self.origins
     }
 
-    /// The domain's Origins that have a live key in `directory`, and that this leaves out. Pinning it
-    /// drops them. One that is below a given Origin stays.
+    /// The domain's Origins that this leaves out, and that in `directory` have a live key or have added a
+    /// given one. Pinning it drops them. One that is below a given Origin stays.
     pub fn left_out(&self, directory: &Directory, now: Timestamp) -> Vec<Did> {
         let is_given = |did: &Did| self.origins.iter().any(|origin| origin.did() == did);
+        let is_adder =
+            |did: &Did| (self.origins.iter()).any(|it| directory.added_by(it.did()) == Some(did));
         let is_left_out = |known: &&Principal| {
             let did = known.did();
             let mut line = std::iter::successors(Some(did), |it| directory.added_by(it));
             let mut keys = known.keys().iter();
             did.is_origin()
                 && did.is_in(&self.domain)
-                && keys.any(|key| key.state(now, directory.policy()).is_live())
+                && (keys.any(|key| key.state(now, directory.policy()).is_live()) || is_adder(did))
                 && !line.by_ref().take(Directory::MAX_RANKS).any(is_given)
         };
         directory

@@ -89,26 +89,6 @@ impl State {
         }
     }
 
-    /// What `leaver` revoked of others' in the next batch of the log, and where that batch ends, if there is one.
-    pub(crate) fn revocations_to_repeat(&self, leaver: &Did) -> (Vec<Token>, Option<u64>) {
-        let batch = self.log.after(self.log.repeated.get(leaver).unwrap_or(0));
-        let batch: Vec<_> = batch.take(QUEUED_PER_STEP).collect();
-        let of_another = |(_, entry): &(u64, Entry)| {
-            let owner = match entry.kind {
-                _ if entry.signer != *leaver => return None,
-                StatementKind::Revocation => "delegation_iss",
-                StatementKind::KeyRevocation => "sub",
-                _ => return None,
-            };
-            let token: Token = entry.text.parse().ok()?;
-            (token.claims().get(owner)? != leaver.as_str()).then_some(token)
-        };
-        (
-            batch.iter().filter_map(of_another).collect(),
-            batch.last().map(|(last, _)| *last),
-        )
-    }
-
     /// Whether some of the log has yet to be queued for `route`.
     pub(crate) fn has_unqueued(&self, route: &Route) -> bool {
         self.receivers.cursor(route) < self.log.head().size()

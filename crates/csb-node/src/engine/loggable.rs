@@ -125,6 +125,14 @@ impl Loggable {
         self.token()?.claims().get(name)?.as_str()
     }
 
+    /// The date that it claims.
+    pub(crate) fn issued_at(&self) -> Option<Timestamp> {
+        match self {
+            Self::Token(_, token) => json::seconds(token.claims().get("iat")?).ok(),
+            Self::Declaration(declaration) => Some(declaration.issued_at()),
+        }
+    }
+
     /// The principal that it is about, given its `signer`.
     pub(crate) fn subject(&self, signer: &Did) -> Did {
         let named = self.claim("sub").and_then(|sub| sub.parse().ok());
@@ -178,12 +186,7 @@ impl Loggable {
         at: Timestamp,
         had_come: impl Fn(&str) -> bool,
     ) -> Timestamp {
-        let issued_at = match self {
-            Self::Token(_, token) => (token.claims().get("iat").map(json::seconds))
-                .and_then(Result::ok)
-                .unwrap_or(at),
-            Self::Declaration(declaration) => declaration.issued_at(),
-        };
+        let issued_at = self.issued_at().unwrap_or(at);
         let has_ended_early = |key: &&KeyRecord| {
             (issued_at + MILLISECOND..=at).contains(&key.ends_at())
                 && at < key.since() + directory.policy().key_lifetime

@@ -94,6 +94,7 @@ impl Node {
                 );
                 self.replace_document(&document.with_caps(own.pinned_caps()))?;
                 self.renew_suspensions(suspended)?;
+                self.repeat_own_revocations()?;
             }
         }
         self.discard_ended_keys()?;

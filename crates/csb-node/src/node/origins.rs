@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use csb_envelope::{Code, Did, Refusal, Timestamp};
-use csb_sig::{
-    Caps, DidDocument, Directory, Handover, KeyRecord, KeyStatement, Principal, Statement, Token,
-};
+use csb_sig::{Caps, DidDocument, Directory, Handover, KeyRecord, KeyStatement, Principal, Token};
 
 use crate::engine::statements::Came;
 use crate::error::Error;
 use crate::node::Node;
-use crate::node::wallet::Renewed;
 
 /// What an Origin can do about the other Origins of its domain, from [`Node::origins`].
 ///
@@ -108,128 +105,9 @@ impl Origins<'_> {
         tokens.push(handover);
         Ok(tokens)
     }
-
-    /// Signs again what a peer could no longer check, or soon cannot: the endorsements by this Origin's
-    /// earlier keys, and the word of the Origins that have handed over to it.
-    pub(super) fn vouch_again(self, kid: &str, renewed: &mut Renewed) -> Result<(), Error> {
-        let (node, now) = (self.0, self.0.now());
-        let (directory, own) = (node.directory()?, node.did());
-        if !own.is_origin() || directory.check_in_office(own, Timestamp::MAX).is_err() {
-            return Ok(());
-        }
-        let is_followed = |origin: &Did| directory.heirs(origin).any(|it| it == own);
-        for known in directory
-            .principals()
-            .filter(|it| it.did() != own && it.handover().is_none())
-        {
-            let Some(key) = known
-                .endorsing_key()
-                .filter(|_| has_live_key(known, &directory, now))
-            else {
-                continue;
-            };
-            let is_own_earlier = key.owner() == own
-                && key.kid() != kid
-                && node.read(|state| state.keys.was_endorsed_here(known.did()))?;
-            if is_own_earlier || is_followed(key.owner()) {
-                let vouched = self.vouch_for(known).map(|_| known.did().clone());
-                let vouched = renewed.note(known.did(), vouched)?;
-                renewed.endorsed.extend(vouched);
-            }
-        }
-
-        for origin in directory
-            .principals()
-            .map(Principal::did)
-            .filter(|it| it.is_origin() && is_followed(it))
-        {
-            self.repeat_revocations_of(origin)?;
-        }
-        let suspensions = node.suspensions()?;
-        let mut subjects = Vec::from_iter(
-            suspensions
-                .iter()
-                .filter(|it| is_followed(it.origin()))
-                .map(|it| it.subject()),
-        );
-        subjects.dedup();
-        subjects.retain(|subject| {
-            !suspensions
-                .iter()
-                .any(|it| it.subject() == *subject && it.origin() == own)
-        });
-        for subject in subjects {
-            renewed.note(subject, node.suspend(subject))?;
-        }
-
-        let (declared, entries) = node.read(|state| {
-            (
-                state.trust.declaration(directory.domain()),
-                state.trust.local_entries(),
-            )
-        })?;
-        let entry = entries.into_iter().find(|entry| now < entry.expires_at());
-        if let Some(entry) =
-            entry.filter(|_| declared.is_some_and(|it| is_followed(it.signer().owner())))
-        {
-            renewed.note("the declaration of trust", node.declare(entry))?;
-        }
-        Ok(())
-    }
-
-    /// Signs in this Origin's name what `leaver` revoked of others' grants and keys. A home that pins
-    /// only the heir cannot check the first statements.
-    fn repeat_revocations_of(self, leaver: &Did) -> Result<(), Error> {
-        let (node, identity) = (self.0, self.0.identity()?);
-        loop {
-            let (found, through) = node.read(|state| state.revocations_to_repeat(leaver))?;
-            let Some(through) = through else {
-                return Ok(());
-            };
-            let sign = |old: &Token| {
-                let claims = old
-                    .claims()
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), value.clone()));
-                Statement::sign(
-                    &identity,
-                    old.kind().unwrap_or_default(),
-                    claims,
-                    node.now(),
-                )
-            };
-            let tokens = found.iter().map(sign).collect::<Result<Vec<_>, _>>()?;
-            node.write(|engine| {
-                for token in &tokens {
-                    // One on an Origin that this one does not govern counts nowhere.
-                    if engine.take_statement(token, Came::Now).is_ok() {
-                        engine.log_token(token, node.did(), Came::Now);
-                    }
-                }
-                engine.state.log.repeated.insert(leaver.clone(), through);
-                Ok(())
-            })?;
-        }
-    }
-
-    /// It is dated just after what this node knows of `known`, so it undoes no rotation that has yet to arrive.
-    fn vouch_for(self, known: &Principal) -> Result<Token, Error> {
-        let newest_key = known.keys().iter().map(KeyRecord::since).max();
-        let as_of = newest_key.unwrap_or_default() + Duration::from_millis(1);
-        let sign = match known.did().is_origin() {
-            true => KeyStatement::add_origin,
-            false => KeyStatement::endorse,
-        };
-        self.0.vouch(
-            sign,
-            &known.document().with_caps(Caps::default()),
-            |caps| caps,
-            as_of,
-        )
-    }
 }
 
-fn has_live_key(known: &Principal, directory: &Directory, now: Timestamp) -> bool {
+pub(super) fn has_live_key(known: &Principal, directory: &Directory, now: Timestamp) -> bool {
     (known.keys().iter()).any(|key| directory.standing(&key.reference(known.did()), now).is_ok())
 }
 

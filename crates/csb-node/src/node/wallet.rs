@@ -82,7 +82,7 @@ impl Wallet<'_> {
             Refusal::new(
                 Code::UntrustedRoot,
                 format!("{} is not an Origin, and has no grant here", self.0.did()),
-                "Give the chain that it holds, or follow the registry at which its issuer has left that.",
+                "Give or import the chain that it holds, or follow the registry at which its issuer leaves that.",
             )
         })))
     }
@@ -140,7 +140,7 @@ impl Wallet<'_> {
                 .map(|key| key.ends_at())
                 .unwrap_or_default(),
         );
-        node.origins().vouch_again(identity.kid(), &mut renewed)?;
+        node.take_over_statements(identity.kid(), &mut renewed)?;
         for name in self.names()? {
             if let Some(due) = node.read(|state| state.due_renewal(&name, key, node.now()))? {
                 let signed = due

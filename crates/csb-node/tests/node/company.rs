@@ -3,8 +3,10 @@
 mod delivering;
 mod handovers;
 mod origins;
+mod ranks;
 mod rebuilding;
 mod renewing;
+mod succeeding;
 mod workers;
 mod year;
 

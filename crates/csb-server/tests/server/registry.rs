@@ -45,6 +45,31 @@ fn pinned(world: &World, name: &str) -> Identity {
 }
 
 #[test]
+fn a_held_call_is_answered_with_a_grant_that_is_left_for_its_caller() {
+    let world = registry();
+    let follower = pinned(&world, "home:agent:f");
+    let terms = csb_sig::Terms::new(
+        follower.did(),
+        csb_envelope::Scopes::new(["docs"]).unwrap(),
+        csb_envelope::Level::Execute,
+    );
+    let chain = world.origin.grant(terms).unwrap();
+    let page = thread::scope(|scope| {
+        let held = scope.spawn(|| read(&world, &follower).1);
+        until(|| !world.executor.follower().others().unwrap().is_empty());
+        let body = json!({"chains": [chain.to_string()]});
+        assert_eq!(world.post("/v1/registry/deliver", None, body).0, 200);
+        held.join().unwrap()
+    });
+    assert!(
+        page["grants"]
+            .to_string()
+            .contains(chain.grants()[0].as_str()),
+        "{page}"
+    );
+}
+
+#[test]
 fn a_held_call_is_answered_with_the_next_statement_and_the_hash_that_the_protocol_gives() {
     let world = registry();
     let follower = pinned(&world, "home:agent:f");

@@ -49,7 +49,7 @@ impl Directory {
     }
 
     /// The Origins above `did`: those in its line of sponsors, and their heirs but for its own.
-    fn superiors<'a>(&'a self, did: &'a Did) -> impl Iterator<Item = &'a Did> {
+    pub(crate) fn superiors<'a>(&'a self, did: &'a Did) -> impl Iterator<Item = &'a Did> {
         let line = self.with_sponsors(did).skip(1).map(Principal::did);
         line.flat_map(move |sponsor| {
             [sponsor]
@@ -63,7 +63,7 @@ impl Directory {
         self.superiors(did).any(|it| it == origin)
     }
 
-    fn left_at(&self, origin: &Did) -> Option<Timestamp> {
+    pub(crate) fn left_at(&self, origin: &Did) -> Option<Timestamp> {
         Some(self.principal(origin)?.handover.as_ref()?.at)
     }
 
@@ -176,16 +176,13 @@ impl Directory {
         first: &Did,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let is_live = |it: &Principal| {
-            it.keys
-                .iter()
-                .any(|key| key.state(now, &self.policy).is_live())
-        };
-        // An executor that came after the handover knows only that its head is not `first`.
+        let is_live =
+            |it: &Principal| (it.keys.iter()).any(|key| self.check_live(it, key, now).is_ok());
+        // An executor that came after the handover knows only that `first` is not there.
         // Whoever has since been added there under that name is someone else.
         let is_here =
             || self.principal(first).is_some_and(is_live) && !self.is_above(origin, first);
-        let is_gone = || !is_here() && self.is_head(origin);
+        let is_gone = || !is_here() && self.is_owner(origin);
         if first.is_in(&origin.domain()) && (self.heirs(first).any(|it| it == origin) || is_gone())
         {
             return Ok(());

@@ -5,7 +5,7 @@ use csb_sig::{Chain, Grant, KeyRecord, Link, Mandate, Renewal};
 
 use crate::engine::state::State;
 use crate::engine::state::grants::Includes;
-use crate::engine::state::wallet::Kept;
+use crate::engine::state::wallet::{Kept, last_chance};
 
 /// What this node is to a grant that it may renew.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,7 +103,19 @@ impl State {
         let kept = self.wallet.get(name)?;
         let basis = basis_in(&kept);
         let (grant, role) = (basis.last()?, self.role_in(basis)?);
-        let issuers_key = self.unrevoked_key_behind(basis, role)?;
+        let issuers_key = self.key_behind_unrevoked(basis, role)?;
+        // What fell with a key comes back only on request, since that may be why the key was revoked.
+        if self
+            .directory()
+            .is_discredited(&issuers_key.reference(&basis.principals().into_iter().nth_back(1)?))
+        {
+            let fallen = Refusal::new(
+                Code::KeyRevoked,
+                "it fell with the key that signed it",
+                "Renew it by its id to bring it back, or revoke it.",
+            );
+            return (kept.issued_here.is_some() && now < last_chance(basis)).then_some(Err(fallen));
+        }
         let (expires_at, ends_at) = (
             grant.expires_at(),
             self.chain_ends(basis, now).unwrap_or(now),
@@ -145,16 +157,14 @@ impl State {
         })
     }
 
-    /// The issuer's key behind `chain`, unless that chain must not be renewed unasked. Nothing that was
-    /// revoked comes back that way, whether by its name or with its key.
-    fn unrevoked_key_behind(&self, chain: &Chain, role: Role) -> Option<&KeyRecord> {
+    /// The issuer's key behind `chain`, unless that chain is revoked, or is an heir's to renew.
+    fn key_behind_unrevoked(&self, chain: &Chain, role: Role) -> Option<&KeyRecord> {
         let (grant, directory) = (chain.last()?, self.directory());
         let issuer = directory.principal(chain.principals().iter().nth_back(1)?)?;
         let key = issuer.keys().iter().rfind(|key| key.kid() == grant.kid())?;
         let has_left =
             role == Role::Issuer && grant.parent().is_none() && issuer.handover().is_some();
-        let is_unrevoked = !directory.is_discredited(&key.reference(issuer.did()))
-            && self.revocations.check_names(chain, directory).is_ok();
+        let is_unrevoked = self.revocations.check_names(chain, directory).is_ok();
         (is_unrevoked && !has_left).then_some(key)
     }
 }

@@ -357,7 +357,14 @@ fn what_a_thief_signed_is_not_signed_again_and_neither_is_what_fell_with_a_key()
     let second = domain.identity(origin);
     origin.rotate_key().unwrap();
     origin.revoke_key(origin.did(), second.kid()).unwrap();
-    assert!(origin.wallet().renew_due().unwrap().chains.is_empty());
+    let renewed = origin.wallet().renew_due().unwrap();
+    assert!(
+        renewed.chains.is_empty()
+            && renewed
+                .problems
+                .iter()
+                .any(|it| it.code() == Code::KeyRevoked)
+    );
     origin.wallet().renew(&own, Renewal::new()).unwrap();
 }
 
