@@ -1,6 +1,6 @@
 //! A real executor beside its model.
 
-use csb_envelope::Domain;
+use csb_envelope::{Code, Domain};
 use csb_node::{ManualClock, Node, Status};
 use serde_json::json;
 use tempfile::TempDir;
@@ -73,6 +73,9 @@ impl Executor {
             (Says::Revoked(_), Ok(false)) => assert!(outcome.is_ok()),
             // One that is known already passes, whatever has become of its key.
             (Says::Revoked(_), Err(_)) if outcome == Ok(false) => {}
+            // So may a known declaration whose key has aged.
+            (Says::Trusts(_), Err(Code::KeyExpired))
+                if outcome == Ok(false) && self.model.known.contains(&letter.text) => {}
             (_, expected) => assert_eq!(outcome, expected),
         }
     }
@@ -97,7 +100,11 @@ impl Executor {
                 Phase::AwaitsMapping | Phase::AwaitsRuling => Status::Pending,
                 Phase::Ended | Phase::Refused => Status::Refused,
             };
-            assert_eq!(self.node.recheck(task.id).status(), status, "{task:?}");
+            let verdict = self.node.recheck(task.id);
+            assert_eq!(verdict.status(), status, "{task:?}");
+            if task.phase.is_open() {
+                assert_eq!(verdict.caused_by(), task.cause, "{task:?}");
+            }
         }
     }
 }

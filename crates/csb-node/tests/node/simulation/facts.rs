@@ -1,7 +1,8 @@
 //! What has been signed in a history, and by whom. Everything is known by its place in a list.
 
 use csb_envelope::{Code, InstructionId, Level, Timestamp};
-use csb_sig::Chain;
+use csb_node::Node;
+use csb_sig::{Chain, Identity};
 
 pub(super) const DOMAINS: [&str; 3] = ["north", "south", "east"];
 
@@ -23,12 +24,30 @@ pub(super) struct Facts {
     pub(super) latest: Timestamp,
     pub(super) keys: Vec<Key>,
     pub(super) grants: Vec<Grant>,
+    /// The subject of each suspension, and the newest key that has lifted it.
+    pub(super) suspensions: Vec<(usize, Option<usize>)>,
 }
 
 impl Facts {
     pub(super) fn key_of(&self, actor: usize) -> usize {
         let newest = self.keys.iter().rposition(|key| key.owner == actor);
         newest.unwrap()
+    }
+
+    pub(super) fn key_named(&self, kid: &str) -> usize {
+        let is_named = |key: &Key| key.identity.kid() == kid;
+        self.keys.iter().position(is_named).unwrap()
+    }
+
+    /// The grant `name` and its renewals, newest first.
+    pub(super) fn named(&self, name: usize) -> impl Iterator<Item = &Grant> {
+        self.grants.iter().rev().filter(move |it| it.name == name)
+    }
+
+    /// A resumption falls with its key.
+    pub(super) fn is_suspended(&self, actor: usize) -> bool {
+        let mut own = self.suspensions.iter().filter(|(it, _)| *it == actor);
+        own.any(|(_, lifted)| lifted.is_none_or(|key| self.keys[key].revoked))
     }
 
     pub(super) fn key_fault(&self, key: usize) -> Option<Code> {
@@ -41,16 +60,24 @@ impl Facts {
         task.path.iter().map(|grant| &self.grants[*grant])
     }
 
-    /// Every key that `task` rests on, and so every principal of its chain.
+    /// Every key that `task` rests on, and so every principal and renewer of its chain.
     pub(super) fn keys_of(&self, task: &Task) -> impl Iterator<Item = usize> {
-        let above = self.grants_of(task).map(|grant| grant.key);
+        let above = self.grants_of(task).flat_map(Grant::keys);
         above.chain([task.key])
+    }
+
+    /// The keys without which the sender of `task` is not authenticated.
+    pub(super) fn proof_of(&self, task: &Task) -> Vec<usize> {
+        match task.worker {
+            Some(_) => self.keys_of(task).collect(),
+            None => vec![task.key],
+        }
     }
 }
 
 pub(super) struct Key {
     pub(super) owner: usize,
-    pub(super) kid: String,
+    pub(super) identity: Identity,
     pub(super) ends_at: Timestamp,
     pub(super) revoked: bool,
 }
@@ -60,11 +87,24 @@ pub(super) struct Grant {
     pub(super) chain: Chain,
     /// Its grants, root first and itself last.
     pub(super) path: Vec<usize>,
+    /// The grant that first had its name, which is itself unless it is a renewal.
+    pub(super) name: usize,
+    /// For a worker's grant, the actor that spawned it.
     pub(super) holder: usize,
+    pub(super) worker: Option<Node>,
+    /// Its issuer's key, which signed either the grant or its mandate.
     pub(super) key: usize,
+    /// The renewer's key, if that signed the grant.
+    pub(super) renewed_by: Option<usize>,
     pub(super) issued_at: Timestamp,
     pub(super) expires_at: Timestamp,
     pub(super) single_use: bool,
+}
+
+impl Grant {
+    pub(super) fn keys(&self) -> impl Iterator<Item = usize> {
+        [self.key].into_iter().chain(self.renewed_by)
+    }
 }
 
 /// A statement on its way to one executor.
@@ -78,6 +118,7 @@ pub(super) struct Letter {
 
 #[derive(Clone)]
 pub(super) enum Says {
+    /// The name of a grant.
     Revoked(usize),
     /// Each domain that the signer's trusts, and until when.
     Trusts(Vec<(usize, Timestamp)>),
@@ -116,8 +157,13 @@ impl Scope {
 pub(super) struct Task {
     pub(super) id: InstructionId,
     pub(super) ask: Ask,
+    pub(super) cause: Option<InstructionId>,
+    /// For a worker, the actor that spawned it.
     pub(super) sender: usize,
+    /// The sender's key or, for a worker, the one that signed its grant.
     pub(super) key: usize,
+    /// The grant of the worker that sent it.
+    pub(super) worker: Option<usize>,
     pub(super) path: Vec<usize>,
     pub(super) level: Level,
     pub(super) arrived: Timestamp,
@@ -126,6 +172,11 @@ pub(super) struct Task {
 }
 
 impl Task {
+    /// The sender that it has in a conflict. Only an Origin's worker stands as itself.
+    pub(super) fn stands_as(&self) -> (usize, Option<usize>) {
+        (self.sender, self.worker.filter(|_| self.path.len() == 1))
+    }
+
     pub(super) fn opposes(&self, other: &Self) -> bool {
         self.ask.resource == other.ask.resource
             && self.ask.stops != other.ask.stops

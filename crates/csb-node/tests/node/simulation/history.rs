@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use csb_envelope::{Code, Instruction, Level, Timestamp};
+use csb_envelope::{Level, Timestamp};
 use csb_node::{Block, ManualClock, Node, Report};
-use csb_sig::{Chain, Message, Order, Terms};
+use csb_sig::{Identity, Message, SecretKey, Token};
 use csb_store::Checks;
 use csb_trust::TrustedDomain;
 use serde_json::json;
@@ -13,18 +13,18 @@ use super::executor::{Executor, domain};
 use super::facts::*;
 use super::model::Blocked;
 use crate::domains::scope;
-use crate::world::{DAY, HOUR, START, scopes, secs};
+use crate::world::{DAY, START, secs};
 
 pub(super) struct History {
-    random: u64,
+    pub(super) random: u64,
     pub(super) clock: ManualClock,
     pub(super) facts: Facts,
     pub(super) actors: Vec<Node>,
     pub(super) executors: Vec<Executor>,
     /// The executor where things happen for now, so that steps meet.
     pub(super) here: usize,
-    last_sent: Option<(usize, Message, usize, Timestamp)>,
-    seen: BTreeSet<String>,
+    pub(super) last_sent: Option<(usize, Message, Task)>,
+    pub(super) seen: BTreeSet<String>,
 }
 
 impl History {
@@ -33,27 +33,31 @@ impl History {
         let names = DOMAINS
             .iter()
             .flat_map(|name| ROLES.map(|role| format!("did:csb:{name}:{role}")));
-        let actors: Vec<_> = names
-            .map(|did| {
-                Node::builder()
-                    .with_clock(clock.clone())
-                    .in_memory(&did)
-                    .unwrap()
-            })
-            .collect();
-        let key = |(owner, node): (usize, &Node)| Key {
-            owner,
-            kid: node.document().unwrap().keys().next().unwrap().0.into(),
-            ends_at: START + DAY * 90,
-            revoked: false,
-        };
+        let (mut actors, mut keys) = (Vec::new(), Vec::new());
+        for (owner, did) in names.enumerate() {
+            let key = SecretKey::generate().unwrap();
+            let builder = Node::builder().with_clock(clock.clone());
+            actors.push(builder.with_key(key.clone()).in_memory(&did).unwrap());
+            keys.push(Key {
+                owner,
+                identity: Identity::new(did.parse().unwrap(), key),
+                ends_at: START + DAY * 90,
+                revoked: false,
+            });
+        }
+        for (owner, actor) in actors.iter().enumerate() {
+            for neighbour in neighbours(&actors, owner) {
+                neighbour.pin(&actor.document().unwrap()).unwrap();
+            }
+        }
         let mut history = Self {
             random: seed,
             facts: Facts {
                 now: START,
                 latest: START,
-                keys: actors.iter().enumerate().map(key).collect(),
+                keys,
                 grants: Vec::new(),
+                suspensions: Vec::new(),
             },
             executors: (0..DOMAINS.len())
                 .map(|at| Executor::new(at, &actors, &clock, seed))
@@ -83,27 +87,44 @@ impl History {
 
     /// Does one thing, unless what it picks cannot be done just now, and checks every executor.
     pub(super) fn step(&mut self) {
-        let done = match self.below(100) {
+        let choice = self.below(129);
+        let done = match choice {
             0..13 => self.grant(),
             13..50 => self.instruct(),
             50..53 => self.try_what_has_ended(),
             53..57 => self.retry(),
             57..60 => self.replay(),
             60..63 => self.revoke(),
-            63..68 => self.declare(),
+            63..68 | 125..127 => self.declare(),
             68..71 => self.deliver_late(),
-            71..75 => self.decide_mapping(),
+            71..75 | 127..129 => self.decide_mapping(),
             75..78 => self.toggle_block(),
             78..82 => self.rotate(),
             82..86 => self.decide(),
             86..89 => self.complete(),
             89..95 => self.move_clock(),
             95..98 => self.mishap(),
+            98..105 => self.renew(),
+            105..106 => self.renew_due(),
+            106..110 => self.spawn(),
+            110..112 => self.toggle_suspension(),
+            112..113 => self.revoke_as_renewer(),
+            113..118 => self.oppose(),
+            118..123 => self.try_renewal(),
             _ => {
                 self.here = self.below(DOMAINS.len());
                 None
             }
         };
+        self.check(done);
+        // A block, a suspension or a new key may have ended what a renewer signed.
+        if matches!(choice, 75..82 | 110..112) {
+            let done = self.try_renewer();
+            self.check(done);
+        }
+    }
+
+    fn check(&mut self, done: Option<&str>) {
         self.seen.extend(done.map(String::from));
         for executor in &mut self.executors {
             executor.compare(&self.facts);
@@ -128,169 +149,17 @@ impl History {
     }
 
     /// One of the last few of `count`, so that steps meet.
-    fn recent(&mut self, count: usize) -> Option<usize> {
+    pub(super) fn recent(&mut self, count: usize) -> Option<usize> {
         (count > 0).then(|| count - 1 - self.below(count.min(6)))
     }
 
-    fn recent_grant(&mut self) -> Option<Grant> {
+    pub(super) fn recent_grant(&mut self) -> Option<Grant> {
         let at = self.recent(self.facts.grants.len())?;
         Some(self.facts.grants[at].clone())
     }
 
     fn other_domain(&mut self, than: usize) -> usize {
         (than + 1 + self.below(DOMAINS.len() - 1)) % DOMAINS.len()
-    }
-
-    fn grant(&mut self) -> Option<&'static str> {
-        let now = self.facts.now;
-        let (issuer, chain, mut path, expires_at) = match self.below(4) {
-            0 => self
-                .recent_grant()
-                .map(|it| (it.holder, it.chain, it.path, it.expires_at))?,
-            _ => {
-                let source = self.one_of(&[self.here, 0, 1, 2]);
-                (origin_of(source), Chain::new(), Vec::new(), now + DAY * 2)
-            }
-        };
-        let holder = origin_of(domain_of(issuer)) + 1 + self.below(2);
-        let terms = Terms::new(self.actors[holder].did(), scopes("*"), Level::Execute)
-            .with_lifetime(expires_at.since(now));
-        let single_use = self.below(6) == 0;
-        let terms = match single_use {
-            true => terms
-                .with_audience(self.executors[self.here].node.did())
-                .with_max_uses(1),
-            false => (0..DOMAINS.len())
-                .map(domain)
-                .fold(terms, Terms::with_audience)
-                .can_delegate(),
-        };
-        // An issuer refuses what it can tell is void.
-        let chain = self.actors[issuer].delegate(&chain, terms).ok()?;
-        path.push(self.facts.grants.len());
-        self.facts.grants.push(Grant {
-            chain,
-            path,
-            holder,
-            key: self.facts.key_of(issuer),
-            issued_at: now,
-            expires_at,
-            single_use,
-        });
-        None
-    }
-
-    fn instruct(&mut self) -> Option<&'static str> {
-        use Scope::{Confirmable, Denied, Mapped, Unmapped};
-        let grant = self.recent_grant().filter(|_| self.below(20) > 0);
-        let (sender, path) = grant.map_or((origin_of(self.here), Vec::new()), |it| {
-            (it.holder, it.path)
-        });
-        let scope = match domain_of(sender) == self.here {
-            true => Mapped,
-            false => self.one_of(&[
-                Mapped,
-                Mapped,
-                Mapped,
-                Confirmable,
-                Confirmable,
-                Denied,
-                Unmapped,
-            ]),
-        };
-        let ask = Ask {
-            jti: self.random.to_string(),
-            scope,
-            resource: self.below(2),
-            stops: self.below(2) == 0,
-        };
-        self.send(sender, path, ask)
-    }
-
-    /// Sends under a grant that has ended here, however long ago.
-    fn try_what_has_ended(&mut self) -> Option<&'static str> {
-        let ended = Vec::from_iter(self.executors[self.here].model.ended.iter().copied());
-        let at = self.recent(ended.len())?;
-        let grant = self.facts.grants[ended[at]].clone();
-        let ask = Ask {
-            jti: self.random.to_string(),
-            scope: Scope::Mapped,
-            resource: 0,
-            stops: false,
-        };
-        self.send(grant.holder, grant.path, ask)
-    }
-
-    fn retry(&mut self) -> Option<&'static str> {
-        let at = self.recent(self.executors[self.here].model.tasks.len())?;
-        let first = self.executors[self.here].model.tasks[at].clone();
-        let is_remembered = (self.facts.grants_of(&first))
-            .all(|grant| self.facts.latest < grant.expires_at)
-            && self.facts.key_fault(first.key).is_none();
-        is_remembered.then_some(())?;
-        self.send(first.sender, first.path, first.ask)
-    }
-
-    fn send(&mut self, sender: usize, path: Vec<usize>, ask: Ask) -> Option<&'static str> {
-        let life = self.one_of(&[secs(600), HOUR]);
-        let (facts, executor) = (&self.facts, &mut self.executors[self.here]);
-        let chain = path
-            .last()
-            .map_or(Chain::new(), |last| facts.grants[*last].chain.clone());
-        let action = if ask.stops { "stop" } else { "continue" };
-        let order = Order::new(
-            executor.node.did(),
-            scopes(ask.scope.name()),
-            Level::Execute,
-        )
-        .with_text("go")
-        .with_jti(&ask.jti)
-        .with_lifetime(life)
-        .with_instruction(Instruction::new(&format!("r{}", ask.resource), action).unwrap());
-        let message = self.actors[sender].instruct(&chain, order).ok()?;
-        let key = facts.key_of(sender);
-        let task = Task {
-            id: message.id(),
-            ask,
-            sender,
-            key,
-            path,
-            level: Level::Inform,
-            arrived: facts.now,
-            expires_at: facts.now + life,
-            phase: Phase::Refused,
-        };
-        executor
-            .model
-            .admit(task, &executor.node.admit(&message), facts);
-        self.last_sent = Some((self.here, message, key, facts.now));
-        None
-    }
-
-    fn replay(&mut self) -> Option<&'static str> {
-        let ((at, message, key, sent_at), now) = (self.last_sent.as_ref()?, self.facts.now);
-        let code = self.executors[*at].node.admit(message).code().unwrap();
-        let is_fresh = now.since(*sent_at).max(sent_at.since(now)) <= secs(5);
-        match self.facts.key_fault(*key) {
-            Some(fault) => assert_eq!(code, fault),
-            None if is_fresh => assert_eq!(code, Code::Replayed),
-            None => assert!(matches!(code, Code::ClockSkew | Code::Expired), "{code}"),
-        }
-        (code == Code::Replayed).then_some("replayed")
-    }
-
-    fn revoke(&mut self) -> Option<&'static str> {
-        let grant = self.recent_grant()?;
-        let above = self.one_of(&grant.path);
-        let issuer = self.facts.keys[self.facts.grants[above].key].owner;
-        let revoker = self.one_of(&[issuer, issuer, grant.holder]);
-        let token = self.actors[revoker].revoke(&grant.chain).unwrap();
-        let says = Says::Revoked(*grant.path.last()?);
-        let is_signer = |key: &Key| key.owner == revoker && key.kid == token.kid();
-        let key = self.facts.keys.iter().position(is_signer)?;
-        // Its issuer signs with another key only once the grant's own is gone, and the grant with it.
-        (key == grant.key || self.facts.keys[grant.key].owner != revoker).then_some(())?;
-        self.post(key, token.to_string(), self.facts.now, says)
     }
 
     fn declare(&mut self) -> Option<&'static str> {
@@ -323,7 +192,7 @@ impl History {
         )
     }
 
-    fn post(
+    pub(super) fn post(
         &mut self,
         key: usize,
         text: String,
@@ -397,12 +266,19 @@ impl History {
     }
 
     fn toggle_block(&mut self) -> Option<&'static str> {
-        let new = match self.below(3) {
-            0 => Blocked::Domain(self.other_domain(self.here)),
+        let worker = self.facts.grants.iter().rposition(|it| it.worker.is_some());
+        let new = match (self.below(6), self.last_renewer(), worker) {
+            (0 | 1, ..) => Blocked::Domain(self.other_domain(self.here)),
+            (2 | 3, Some(renewer), _) => Blocked::Actor(renewer),
+            (4, _, Some(grant)) => Blocked::Worker(grant),
             _ => Blocked::Actor(self.below(self.actors.len())),
         };
         let block = |blocked| match blocked {
             Blocked::Actor(actor) => Block::Principal(self.actors[actor].did().clone()),
+            Blocked::Worker(grant) => {
+                let worker = self.facts.grants[grant].worker.as_ref().unwrap();
+                Block::Principal(worker.did().clone())
+            }
             Blocked::Domain(number) => Block::Domain(domain(number)),
         };
         let Executor { node, model, .. } = &mut self.executors[self.here];
@@ -414,35 +290,66 @@ impl History {
         None
     }
 
+    /// Every executor hears of it at once.
+    fn toggle_suspension(&mut self) -> Option<&'static str> {
+        let holder = self.recent_grant()?.holder;
+        let new = self.one_of(&[self.last_renewer().unwrap_or(holder), holder]);
+        let suspended = (0..self.actors.len()).find(|it| self.facts.is_suspended(*it));
+        let agent = suspended.unwrap_or(new);
+        let origin = origin_of(domain_of(agent));
+        (agent != origin).then_some(())?;
+        let (node, did) = (&self.actors[origin], self.actors[agent].did());
+        let token = match suspended {
+            Some(_) => node.resume_principal(did),
+            None => node.suspend(did),
+        };
+        self.announce(&token.unwrap());
+        let facts = &mut self.facts;
+        let key = facts.key_of(origin);
+        match facts.is_suspended(agent) {
+            true => facts
+                .suspensions
+                .iter_mut()
+                .filter(|it| it.0 == agent)
+                .for_each(|it| it.1 = Some(key)),
+            false => facts.suspensions.push((agent, None)),
+        }
+        None
+    }
+
+    fn announce(&self, token: &Token) {
+        for executor in &self.executors {
+            let imported = executor.node.import_signed(token.as_str());
+            assert!(imported.unwrap().changed());
+        }
+    }
+
     fn rotate(&mut self) -> Option<&'static str> {
         let issuer = self
             .recent_grant()
             .map(|it| self.facts.keys[it.key].owner)?;
         let anyone = self.below(self.actors.len());
-        let (owner, revoked) = (self.one_of(&[issuer, anyone, anyone]), self.below(2) == 0);
+        let renewer = self.last_renewer().unwrap_or(anyone);
+        let owner = self.one_of(&[issuer, renewer, origin_of(domain_of(renewer)), anyone]);
+        let (revoked, key) = (self.below(2) == 0, SecretKey::generate().unwrap());
         let (old, now, node) = (
             self.facts.key_of(owner),
             self.facts.now,
             &self.actors[owner],
         );
-        let rotation = node.rotate_key().unwrap();
+        let rotation = node.rotate_key_to(key.clone()).unwrap();
         let old = &mut self.facts.keys[old];
         (old.ends_at, old.revoked) = (old.ends_at.min(now + DAY), revoked);
-        let revocation = revoked.then(|| node.revoke_key(node.did(), &old.kid).unwrap());
+        let revocation = revoked.then(|| node.revoke_key(node.did(), old.identity.kid()).unwrap());
         for token in rotation.announcement().into_iter().chain(&revocation) {
-            for executor in &self.executors {
-                assert!(
-                    executor
-                        .node
-                        .import_signed(token.as_str())
-                        .unwrap()
-                        .changed()
-                );
+            self.announce(token);
+            for neighbour in neighbours(&self.actors, owner) {
+                neighbour.import_signed(token.as_str()).unwrap();
             }
         }
         self.facts.keys.push(Key {
             owner,
-            kid: rotation.kid().into(),
+            identity: Identity::new(node.did().clone(), key).with_kid(rotation.kid()),
             ends_at: now + DAY * 90,
             revoked: false,
         });
@@ -478,4 +385,12 @@ impl History {
         task.phase = Phase::Ended;
         None
     }
+}
+
+/// The other actors in the domain of `actor`. They know its keys, so they can check its grants.
+fn neighbours(actors: &[Node], actor: usize) -> impl Iterator<Item = &Node> {
+    let others = (0..actors.len()).filter(move |it| *it != actor);
+    others
+        .filter(move |it| domain_of(*it) == domain_of(actor))
+        .map(|it| &actors[it])
 }

@@ -96,7 +96,7 @@ impl History {
         for grant in executor.model.ended.iter().rev().take(4) {
             let grant = &self.facts.grants[*grant];
             let order = Order::new(node.did(), scopes("docs"), Level::Execute).with_text("go");
-            if let Ok(message) = self.actors[grant.holder].instruct(&grant.chain, order) {
+            if let Some(message) = self.sign(grant.holder, Some(grant), order, true) {
                 assert_eq!(node.admit(message).admitted().map(|it| it.id()), None);
             }
         }

@@ -3,10 +3,13 @@
 //! It predicts every verdict but the outcome of a tie. It learns how a wait ended from the host's
 //! events, and checks that each event was allowed and that none is missing.
 
+mod following;
+mod reached;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use csb_envelope::{Code, InstructionId, Level, Timestamp};
-use csb_node::{HostEventKind, Status, Verdict};
+use csb_node::{Status, Verdict};
 
 use super::facts::*;
 use crate::world::{HOUR, secs};
@@ -21,9 +24,12 @@ pub(super) struct Model {
     pub(super) ended: BTreeSet<usize>,
     /// The instructions that a vote or the Origin has been asked about.
     questioned: BTreeSet<InstructionId>,
-    revoked: BTreeSet<usize>,
+    /// Each revoked name, with the key that revoked it if that had ended.
+    revoked: BTreeSet<(usize, Option<usize>)>,
     /// Each domain's newest declaration.
     declarations: BTreeMap<usize, Letter>,
+    /// The text of each declaration that has been imported.
+    pub(super) known: BTreeSet<String>,
     /// By foreign domain: the date of the Origin's latest word, and its key if that was yes.
     mappings: BTreeMap<usize, (Timestamp, Option<usize>)>,
     /// The date of each sender's newest invocation whose nonce may have been forgotten.
@@ -33,6 +39,8 @@ pub(super) struct Model {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Blocked {
     Actor(usize),
+    /// The worker that holds this grant.
+    Worker(usize),
     Domain(usize),
 }
 
@@ -54,17 +62,24 @@ impl Model {
 
     /// Whether importing `letter` changes anything, or why it is refused.
     pub(super) fn receive(&mut self, letter: Letter, facts: &Facts) -> Result<bool, Code> {
-        let signed_it =
-            matches!(letter.says, Says::Revoked(grant) if facts.grants[grant].key == letter.key);
-        match facts.key_fault(letter.key) {
-            Some(Code::KeyExpired) if signed_it => {}
-            fault => fault.map_or(Ok(()), Err)?,
-        }
-        if let Says::Revoked(grant) = letter.says {
-            return Ok(self.revoked.insert(grant));
+        let fault = facts.key_fault(letter.key);
+        if let Says::Revoked(name) = letter.says {
+            let owner = |key: usize| facts.keys[key].owner;
+            let is_issuer = owner(facts.grants[name].key) == owner(letter.key);
+            return match fault {
+                None => Ok(self.revoked.insert((name, None))),
+                // A key that has ended revokes only what it signed. Whether that is news is left open.
+                Some(Code::KeyExpired) if is_issuer => {
+                    self.revoked.insert((name, Some(letter.key)));
+                    Ok(false)
+                }
+                Some(fault) => Err(fault),
+            };
         }
         let domain = domain_of(facts.keys[letter.key].owner);
         let held = self.declarations.get(&domain);
+        fault.map_or(Ok(()), Err)?;
+        self.known.insert(letter.text.clone());
         if held.is_some_and(|held| held.dated >= letter.dated) {
             self.seen.insert("stale:declaration".into());
             return Ok(false);
@@ -112,16 +127,37 @@ impl Model {
         direct.or_else(|| (0..DOMAINS.len()).find_map(through))
     }
 
+    fn is_revoked(&self, grant: &Grant) -> bool {
+        let by = |key| self.revoked.contains(&(grant.name, key));
+        by(None) || by(Some(grant.key))
+    }
+
+    fn is_blocked(&self, actor: usize, facts: &Facts) -> bool {
+        self.blocked == Some(Blocked::Actor(actor)) || facts.is_suspended(actor)
+    }
+
+    fn is_sender_blocked(&self, task: &Task, facts: &Facts) -> bool {
+        let is_blocked = |grant| self.blocked == Some(Blocked::Worker(grant));
+        self.is_blocked(task.sender, facts) || task.worker.is_some_and(is_blocked)
+    }
+
+    /// The earlier instruction that took the only use of the last grant of `task`, under any renewal.
+    fn user_of(&self, task: &Task, facts: &Facts) -> Option<&Task> {
+        let grant = facts.grants_of(task).last().filter(|it| it.single_use)?;
+        let mut spent = self.tasks.iter().filter(|it| it.phase != Phase::Refused);
+        spent.find(|other| facts.grants_of(other).any(|it| it.name == grant.name))
+    }
+
     /// The checks that can change while an instruction is open, in the profile's order. Of several
     /// faults at one step, any may be the one named.
     fn standing(&self, task: &Task, facts: &Facts) -> Result<Standing, Vec<Code>> {
-        let is_blocked = |key: usize| self.blocked == Some(Blocked::Actor(facts.keys[key].owner));
+        let is_blocked = |key: usize| self.is_blocked(facts.keys[key].owner, facts);
         let faults = facts.keys_of(task).filter_map(|key| facts.key_fault(key));
         // A blocked sender that keeps sending hears only of its block.
-        let block = is_blocked(task.key).then_some(Code::Revoked);
+        let block = self.is_sender_blocked(task, facts).then_some(Code::Revoked);
         none_of(faults.chain(block).collect())?;
-        let is_revoked = |grant| self.revoked.contains(grant);
-        if facts.keys_of(task).any(is_blocked) || task.path.iter().any(is_revoked) {
+        let is_revoked = |grant| self.is_revoked(grant);
+        if facts.keys_of(task).any(is_blocked) || facts.grants_of(task).any(is_revoked) {
             return Err(vec![Code::Revoked]);
         }
         let source = domain_of(task.sender);
@@ -165,6 +201,15 @@ impl Model {
         };
         allowed.extend(self.nonces.iter().any(bars).then_some("replayed"));
         self.nonces.push((task.sender, facts.now));
+        // What keeps coming from a blocked sender, or under a blocked renewer, is only counted.
+        let renewer = facts.grants_of(&task).find_map(|it| it.renewed_by);
+        let is_blocked = self.is_sender_blocked(&task, facts)
+            || renewer.is_some_and(|key| self.is_blocked(facts.keys[key].owner, facts));
+        let is_barred = self.blocked == Some(Blocked::Domain(domain_of(task.sender)));
+        let is_unheard = (is_barred || is_blocked)
+            && verdict.audit_id().is_none()
+            && verdict.instruction_id().is_none();
+        allowed.extend((is_unheard && is_barred).then_some("trust_insufficient"));
 
         let status = verdict.status();
         let outcome = verdict
@@ -178,6 +223,27 @@ impl Model {
             allowed.contains(&&*outcome),
             "{verdict}, not {allowed:?}, for {task:?} against {rivals:?}"
         );
+        let is_authenticated = !is_unheard
+            && facts
+                .proof_of(&task)
+                .iter()
+                .all(|key| facts.key_fault(*key).is_none());
+        assert_eq!(
+            verdict.instruction_id(),
+            is_authenticated.then_some(task.id),
+            "{verdict}, for {task:?}"
+        );
+        let cause = match status {
+            Status::Duplicate => self.task(task.id).unwrap().cause,
+            _ => task.cause,
+        };
+        assert_eq!(
+            verdict.caused_by(),
+            cause.filter(|_| is_authenticated),
+            "{verdict}"
+        );
+        let reached = self.reached(&task, &outcome, facts);
+        self.seen.extend(reached.map(String::from));
         let is_admitted = status == Status::Admitted;
         if task.path.iter().any(|grant| self.ended.contains(grant)) {
             assert!(
@@ -217,12 +283,20 @@ impl Model {
 
     /// The outcomes that the profile allows, in its order of checks.
     fn predict(&self, task: &Task, facts: &Facts) -> Vec<&'static str> {
-        let mut spent = self.tasks.iter().filter(|it| it.phase != Phase::Refused);
-        if spent.clone().any(|other| other.id == task.id) {
+        let proof = facts.proof_of(task).into_iter();
+        let unproved =
+            Vec::from_iter(proof.filter_map(|key| facts.key_fault(key).map(Code::as_str)));
+        if !unproved.is_empty() {
+            return unproved;
+        }
+        if self
+            .task(task.id)
+            .is_some_and(|first| first.phase != Phase::Refused)
+        {
             return vec!["duplicate"];
         }
-        let is_used = facts.grants_of(task).any(|grant| grant.single_use)
-            && spent.any(|other| other.path == task.path);
+        let is_used = self.user_of(task, facts).is_some();
+        let is_revoked = facts.grants_of(task).any(|it| self.is_revoked(it));
         let is_early = facts
             .grants_of(task)
             .any(|grant| grant.issued_at > facts.now + secs(5));
@@ -243,7 +317,11 @@ impl Model {
             _ if is_early => vec![Code::ClockSkew],
             // Whatever the clock says, nothing is admitted under authority that has ended.
             outcome if !ended.is_empty() => [ended, outcome.err().unwrap_or_default()].concat(),
-            Err(faults) if faults == [Code::Revoked] || is_barred => faults,
+            // The block of a domain is at one step with that of a principal.
+            Err(faults) if is_barred && !is_revoked => {
+                [faults, vec![Code::TrustInsufficient]].concat()
+            }
+            Err(faults) if faults == [Code::Revoked] => faults,
             _ if is_used => vec![Code::UsedUp],
             Err(faults) => faults,
             Ok(standing) if standing.is_unconfirmed => return vec!["pending"],
@@ -263,7 +341,7 @@ impl Model {
         let ties = |other: &Task| {
             // Where the clock has gone back between them, the gap is unknown and counts as none.
             let apart = task.arrived.since(other.arrived);
-            rank(other) == rank(task) && other.sender != task.sender && apart <= secs(5)
+            rank(other) == rank(task) && other.stands_as() != task.stands_as() && apart <= secs(5)
         };
         if opposed(Phase::Live).any(beats_it) {
             vec!["conflict_lost"]
@@ -292,96 +370,6 @@ impl Model {
 
     pub(super) fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Task> {
         self.tasks.iter().filter(move |task| task.phase == phase)
-    }
-
-    /// Takes in the host's events since the last step, and checks what is then open.
-    pub(super) fn follow(&mut self, events: Vec<(HostEventKind, Verdict)>, facts: &Facts) {
-        for at in 0..self.tasks.len() {
-            let standing = self.standing(&self.tasks[at], facts);
-            let task = &mut self.tasks[at];
-            if let Some(standing) = standing.ok().filter(|_| task.phase.is_open()) {
-                task.expires_at = task.expires_at.min(standing.until);
-                if task.phase == Phase::AwaitsMapping && !standing.is_unconfirmed {
-                    (task.phase, task.level) = (Phase::AwaitsRuling, standing.level);
-                }
-            }
-        }
-        for (kind, verdict) in events {
-            self.follow_event(kind, &verdict, facts);
-        }
-        for task in &mut self.tasks {
-            if task.phase == Phase::Live && task.expires_at <= facts.now {
-                task.phase = Phase::Ended;
-            }
-        }
-
-        for task in self.tasks.iter().filter(|task| task.phase.is_open()) {
-            assert!(self.stands(task, facts), "no event ended {task:?}");
-            let is_opposed = self.in_phase(Phase::Live).any(|other| other.opposes(task));
-            match task.phase {
-                Phase::Live => assert!(!is_opposed, "{task:?} is live beside its opposite"),
-                Phase::AwaitsRuling => assert!(is_opposed, "{task:?} waits on nothing"),
-                _ => {}
-            }
-        }
-        self.note_endings(facts);
-        let is_revoked = |key: usize| facts.keys[key].revoked;
-        if self.declarations.values().any(|held| is_revoked(held.key)) {
-            self.seen.insert("dropped:declaration".into());
-        }
-        if self
-            .mappings
-            .values()
-            .any(|(_, key)| key.is_some_and(is_revoked))
-        {
-            self.seen.insert("dropped:confirmation".into());
-        }
-    }
-
-    fn note_endings(&mut self, facts: &Facts) {
-        let has_run = |task: &&Task| matches!(task.phase, Phase::Live | Phase::Ended);
-        let used = self
-            .tasks
-            .iter()
-            .filter(has_run)
-            .filter_map(|task| task.path.last());
-        self.ended
-            .extend(used.filter(|grant| facts.grants[**grant].single_use));
-        for (number, grant) in facts.grants.iter().enumerate() {
-            let key = &facts.keys[grant.key];
-            if self.revoked.contains(&number)
-                || key.revoked
-                || grant.expires_at.min(key.ends_at) <= facts.latest
-            {
-                self.ended.insert(number);
-            }
-        }
-    }
-
-    fn follow_event(&mut self, kind: HostEventKind, verdict: &Verdict, facts: &Facts) {
-        use HostEventKind::{Admitted, Contested, Refused, Revoked, Superseded, Uncontested};
-        let id = verdict.instruction_id().unwrap();
-        let at = self.tasks.iter().position(|task| task.id == id).unwrap();
-        let (task, code) = (&self.tasks[at], verdict.code());
-        let stands = self.stands(task, facts);
-        let phase = match (kind, task.phase, stands) {
-            (Admitted, Phase::AwaitsRuling, true) | (Contested | Uncontested, Phase::Live, _) => {
-                Phase::Live
-            }
-            (Refused, Phase::AwaitsMapping | Phase::AwaitsRuling, false) => Phase::Refused,
-            (Refused, Phase::AwaitsRuling, true) if code == Some(Code::ConflictLost) => {
-                Phase::Refused
-            }
-            (Superseded, Phase::Live, true) => Phase::Ended,
-            (Revoked, Phase::Live, false) => {
-                self.seen.insert(format!("ended:{}", code.unwrap()));
-                Phase::Ended
-            }
-            _ => panic!("{task:?} cannot be {kind:?}: {verdict}"),
-        };
-        self.tasks[at].phase = phase;
-        self.questioned.extend((phase == Phase::Live).then_some(id));
-        self.seen.insert(format!("event:{kind:?}"));
     }
 
     /// Ends what waits on the scope of `source`, so that it must be refused by the next `follow`.
