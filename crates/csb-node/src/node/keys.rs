@@ -256,11 +256,11 @@ impl Node {
     fn live_key_in(&self, directory: &Directory) -> Option<KeyRecord> {
         let (own, now) = (directory.principal(self.did())?, self.now());
         let is_live = |record: &&KeyRecord| record.state(now, &self.config().tokens).is_live();
-        // A home that was rebuilt may learn of its earlier keys last.
+        // A home that was rebuilt may learn of its earlier keys last, and a clock may have gone back.
         own.keys()
             .iter()
             .filter(is_live)
-            .max_by_key(|key| key.since())
+            .max_by_key(|key| (key.announcement().is_none(), key.since()))
             .cloned()
     }
 

@@ -48,7 +48,7 @@ const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped 
 #[test]
 fn three_executors_agree_with_the_model() {
     let mut seen = BTreeSet::new();
-    for seed in seeds() {
+    for seed in seeds("13-14") {
         let mut history = History::new(seed);
         for step in 0..STEPS {
             println!("seed {seed}, step {step}");
@@ -63,8 +63,8 @@ fn three_executors_agree_with_the_model() {
 }
 
 /// `CSB_SEEDS=4-100` runs other seeds.
-fn seeds() -> RangeInclusive<u64> {
-    let seeds = std::env::var("CSB_SEEDS").unwrap_or("13-14".into());
+fn seeds(default: &str) -> RangeInclusive<u64> {
+    let seeds = std::env::var("CSB_SEEDS").unwrap_or(default.into());
     let (first, last) = seeds.split_once('-').unwrap();
     first.parse().unwrap()..=last.parse().unwrap()
 }

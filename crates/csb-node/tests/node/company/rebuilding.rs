@@ -91,3 +91,18 @@ fn a_thiefs_rotation_is_not_exported_and_the_log_names_each_key_that_is_revoked(
         )
     );
 }
+
+#[test]
+fn a_node_signs_with_the_key_that_it_rotated_to_while_its_clock_was_behind() {
+    let clock = csb_node::ManualClock::new(crate::world::START);
+    let node = Node::builder()
+        .with_clock(clock.clone())
+        .in_memory("did:csb:home:origin:ann")
+        .unwrap();
+    clock.set(Timestamp::from_secs(crate::world::START.as_secs() - 60));
+    let kid = node.rotate_key().unwrap().kid().to_owned();
+    let chain = node
+        .grant(crate::world::terms(&Domain::new().registry))
+        .unwrap();
+    assert_eq!(chain.grants()[0].kid(), kid);
+}

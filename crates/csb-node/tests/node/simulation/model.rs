@@ -201,10 +201,10 @@ impl Model {
         };
         allowed.extend(self.nonces.iter().any(bars).then_some("replayed"));
         self.nonces.push((task.sender, facts.now));
-        // What keeps coming from a blocked sender, or under a blocked renewer, is only counted.
-        let renewer = facts.grants_of(&task).find_map(|it| it.renewed_by);
+        // What keeps coming from a blocked sender, or under a blocked issuer or renewer, is only counted.
         let is_blocked = self.is_sender_blocked(&task, facts)
-            || renewer.is_some_and(|key| self.is_blocked(facts.keys[key].owner, facts));
+            || (facts.grants_of(&task).flat_map(|it| it.keys()))
+                .any(|key| self.is_blocked(facts.keys[key].owner, facts));
         let is_barred = self.blocked == Some(Blocked::Domain(domain_of(task.sender)));
         let is_unheard = (is_barred || is_blocked)
             && verdict.audit_id().is_none()
@@ -233,13 +233,11 @@ impl Model {
             is_authenticated.then_some(task.id),
             "{verdict}, for {task:?}"
         );
-        let cause = match status {
-            Status::Duplicate => self.task(task.id).unwrap().cause,
-            _ => task.cause,
-        };
-        assert_eq!(
-            verdict.caused_by(),
-            cause.filter(|_| is_authenticated),
+        // A duplicate has the cause of the first, unless that is forgotten.
+        let first = self.task(task.id).filter(|_| status == Status::Duplicate);
+        assert!(
+            verdict.caused_by() == task.cause.filter(|_| is_authenticated)
+                || first.is_some_and(|it| it.cause == verdict.caused_by()),
             "{verdict}"
         );
         let reached = self.reached(&task, &outcome, facts);

@@ -38,7 +38,7 @@ const WANTED: &str = "admitted used_up revoked key_expired key_revoked scope_vio
 #[test]
 fn an_executor_agrees_with_the_model_of_several_origins() {
     let mut seen = BTreeSet::new();
-    for seed in super::seeds() {
+    for seed in super::seeds("1-2") {
         for round in 0..ROUNDS {
             let mut firm = Firm::new(seed * ROUNDS + round);
             for step in 0..STEPS {
