@@ -6,16 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use csb_envelope::json::{Flat, Object, Raw};
 use csb_envelope::{
-    Audience, Code, DelegationKind, DelegationRef, Did, Digest, Domain, Level, Quoted, Refusal,
-    Scopes, Timestamp,
+    Audience, Code, DelegationKind, Did, Digest, Domain, Level, Quoted, Refusal, Scopes, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
 use self::extensions::Extensions;
 use crate::claims::{Claims, seconds};
-use crate::mandate::terms_of;
 use crate::token::{Jws, check_kind};
-use crate::{Constraints, Directory, Mandate, PublicKey, Revocation, Token};
+use crate::{Constraints, Revocation, Token};
 
 /// A reusable token by which one principal gives authority to another.
 ///
@@ -136,103 +134,9 @@ impl Grant {
         (self.used_mandate()).map_or(&self.0.jws.kid, |mandate| mandate.token().kid())
     }
 
-    /// The name by which it is revoked and counted, if `issuer` gave it. That stays the same through
-    /// renewals, and when it passes to an heir.
-    pub fn name_under(&self, issuer: &Did) -> DelegationRef {
-        DelegationRef::new(self.first_issuer().unwrap_or(issuer).clone(), self.id())
-    }
-
-    /// The Origin that first issued it, if it has passed to an heir.
-    pub fn first_issuer(&self) -> Option<&Did> {
-        self.extensions()?.first_issuer.as_ref()
-    }
-
-    /// The key that it binds, if its holder is a [worker](crate::Terms::for_worker).
-    pub fn worker_key(&self) -> Option<&PublicKey> {
-        self.extensions()?.worker_key.as_ref()
-    }
-
-    /// Who may renew it, and until when.
-    pub fn mandate(&self) -> Option<&Mandate> {
-        self.extensions()?.mandate.as_ref()
-    }
-
-    /// The renewer that signed it, if its issuer did not.
-    pub fn renewed_by(&self) -> Option<&Did> {
-        self.extensions()?.renewed_by.as_ref()
-    }
-
-    pub(crate) fn used_mandate(&self) -> Option<&Mandate> {
-        self.renewed_by().and(self.mandate())
-    }
-
-    /// When its issuer last vouched for it: its own date, or that of its renewer's mandate.
-    pub fn vouched_at(&self) -> Timestamp {
-        (self.used_mandate()).map_or(self.issued_at(), Mandate::issued_at)
-    }
-
     /// All its claims, as they were signed. Each call reads them anew.
     pub fn claims(&self) -> Result<Object, Refusal> {
         Ok(self.as_str().parse::<Token>()?.claims().clone())
-    }
-
-    /// The hash of its terms, which a [`Mandate`] names.
-    pub(crate) fn terms(&self) -> Result<Digest, Refusal> {
-        self.0
-            .terms
-            .get_or_init(|| terms_of(&self.claims()?))
-            .clone()
-    }
-
-    /// Whether it gives the same holder the same authority as `other`, as a renewal does.
-    pub fn has_terms_of(&self, other: &Self) -> bool {
-        let terms = |it| {
-            let it: &Inner = it;
-            let reach = (
-                &it.claims.scopes,
-                it.claims.level,
-                &it.audience,
-                &it.constraints,
-            );
-            (
-                &it.id,
-                &it.holder,
-                reach,
-                it.can_delegate,
-                it.max_uses,
-                it.private,
-            )
-        };
-        terms(&self.0) == terms(&other.0)
-    }
-
-    /// The Origins beside its `grantor` whose revocations of it count, each up to a date: its first
-    /// issuer, and those that [oversee](Directory::overseers) the grantor or once did.
-    pub(crate) fn origins_over<'a>(
-        &'a self,
-        directory: &'a Directory,
-    ) -> impl Iterator<Item = (&'a Did, Timestamp)> {
-        let first = self
-            .first_issuer()
-            .filter(|it| !directory.is_above(self.grantor(), it));
-        (first.map(|it| (it, Timestamp::MAX)).into_iter())
-            .chain(directory.overseers_ever(self.grantor()))
-    }
-
-    fn extensions(&self) -> Option<&Extensions> {
-        self.0.extensions.as_deref()?.as_ref().ok()
-    }
-
-    pub(crate) fn check_extensions_read(&self) -> Result<(), Refusal> {
-        match self.0.extensions.as_deref() {
-            Some(Err(fault)) => Err(fault.clone()),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn check_extensions(&self, issuer: &Did) -> Result<(), Refusal> {
-        self.extensions()
-            .map_or(Ok(()), |it| it.check(self, issuer))
     }
 
     /// Who holds it.
