@@ -205,10 +205,12 @@ def inheriting(s: Suite) -> None:
     hand_over(c, BO, CY)
     send(c, inherit(c, grant, CY), admitted(grantor=CY.did))
 
-    c = s.case("with no live key of first_iss, any Origin who is below nobody inherits")
+    c = s.case("with no live key of first_iss, any owner inherits")
     grant = c.grant(SECOND)[0]
-    add(c, YILAN, BO)
+    add(c, YILAN, BO, caps=CAPS)
     send(c, inherit(c, grant), UNROOTED)
+    add(c, YILAN, CY)
+    send(c, inherit(c, grant, CY), admitted(grantor=CY.did))
     send(c, inherit(c, grant, YILAN), admitted(grantor=YILAN.did))
 
     c = s.case("an inherited grant has first_iss and no parent")

@@ -13,7 +13,8 @@ mod year;
 use std::ops::Deref;
 
 use csb_envelope::json::Object;
-use csb_envelope::{Authority, Carrier, Code, Envelope, Level, Part, Timestamp};
+use csb_envelope::{Authority, Carrier, Code, DelegationRef, Envelope, Level, Part, Timestamp};
+use csb_mem::{Evidence, TrustedKeys};
 use csb_node::{Builder, Error, Node, Verdict};
 use csb_sig::{Chain, Grant, Identity, Order, SecretKey, Statement, Token};
 use serde_json::{Value, json};
@@ -144,6 +145,21 @@ fn renew_due(node: &Node) -> usize {
     assert_eq!(renewed.problems, []);
     sync(node);
     renewed.chains.len()
+}
+
+/// What an auditor who trusts `executor` and `signers` makes of its evidence on the grant `name`.
+fn evidence_of(executor: &Node, name: &DelegationRef, signers: &[&Node]) -> Evidence {
+    let documents = Vec::from_iter(
+        signers
+            .iter()
+            .chain([&executor])
+            .map(|it| it.document().unwrap()),
+    );
+    let keys = documents
+        .iter()
+        .fold(TrustedKeys::new(), TrustedKeys::with_document);
+    let bundle = executor.export(executor.did(), name).unwrap().unwrap();
+    bundle.verify(&keys).unwrap()
 }
 
 fn sync_all<'a>(nodes: impl IntoIterator<Item = &'a Node>) {

@@ -182,7 +182,7 @@ impl Directory {
         // Whoever has since been added there under that name is someone else.
         let is_here =
             || self.principal(first).is_some_and(is_live) && !self.is_above(origin, first);
-        let is_gone = || !is_here() && self.is_owner(origin);
+        let is_gone = || !is_here() && self.is_owner(origin) && !self.is_above(first, origin);
         if first.is_in(&origin.domain()) && (self.heirs(first).any(|it| it == origin) || is_gone())
         {
             return Ok(());

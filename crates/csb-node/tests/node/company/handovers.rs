@@ -1,7 +1,6 @@
 //! Handing a domain over.
 
 use csb_envelope::Code;
-use csb_mem::TrustedKeys;
 use csb_sig::{KeyState, KeyStatement, Renewal, Terms};
 
 use super::origins::Scene;
@@ -102,19 +101,7 @@ fn an_heir_revokes_a_grant_under_both_issuers_and_nobody_else_inherits_one() {
     let new = scene.holder.wallet().held().unwrap().remove(0);
     let running = [&old, &new].map(|chain| admitted(&scene.under(chain)));
 
-    let keys = [ann, &scene.executor].map(|it| it.document().unwrap());
-    let bundle = scene
-        .executor
-        .export(scene.executor.did(), &old.names()[0])
-        .unwrap()
-        .unwrap();
-    let evidence = bundle
-        .verify(
-            &keys
-                .iter()
-                .fold(TrustedKeys::new(), TrustedKeys::with_document),
-        )
-        .unwrap();
+    let evidence = evidence_of(&scene.executor, &old.names()[0], &[ann]);
     assert_eq!(evidence.instructions.len(), 2);
 
     bo.revoke(&new).unwrap();

@@ -3,7 +3,7 @@
 mod keys;
 
 use csb_envelope::{Code, DelegationRef};
-use csb_mem::{DelegationStatus, EventKind, TrustedKeys};
+use csb_mem::{DelegationStatus, EventKind};
 use csb_node::Block;
 use csb_sig::{Renewal, Renewing, Revocation};
 
@@ -300,15 +300,7 @@ fn a_list_marks_earlier_terms_and_the_trail_and_its_evidence_go_on_through_them(
     );
     assert_eq!(current, [(DelegationStatus::Active, START + DAY * 7)]);
 
-    let keys = [&scene.domain.origin, executor].map(|it| it.document().unwrap());
-    let bundle = executor.export(executor.did(), name).unwrap().unwrap();
-    let evidence = bundle
-        .verify(
-            &keys
-                .iter()
-                .fold(TrustedKeys::new(), TrustedKeys::with_document),
-        )
-        .unwrap();
+    let evidence = evidence_of(executor, name, &[&scene.domain.origin]);
     assert_eq!(
         (evidence.instructions.len(), evidence.unchecked.len()),
         (3, 0)
@@ -331,21 +323,11 @@ fn evidence_reaches_back_past_a_time_when_the_executor_saw_no_renewal() {
         scene.after(days);
         admitted(&ask(&scene.holder, &scene.executor));
     }
-    let (executor, keys) = (
+    let evidence = evidence_of(
         &scene.executor,
-        [&scene.domain.origin, &scene.executor].map(|it| it.document().unwrap()),
+        &scene.chain.names()[0],
+        &[&scene.domain.origin],
     );
-    let bundle = executor
-        .export(executor.did(), &scene.chain.names()[0])
-        .unwrap()
-        .unwrap();
-    let evidence = bundle
-        .verify(
-            &keys
-                .iter()
-                .fold(TrustedKeys::new(), TrustedKeys::with_document),
-        )
-        .unwrap();
     assert_eq!(
         (evidence.instructions.len(), evidence.delegation.status),
         (2, DelegationStatus::Active)

@@ -164,7 +164,7 @@ fn the_heir_of_an_added_origin_is_added_from_above_and_known_to_a_new_partner() 
         );
         match cap {
             None => _ = admitted(&ask(holder, &partner)),
-            Some(_) => _ = refused(&ask(holder, &partner), Code::UntrustedRoot),
+            Some(_) => refused(&ask(holder, &partner), Code::UntrustedRoot),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Keys that an agent makes for one job, and the causes that calls name.
 
 use csb_envelope::{Code, Instruction};
-use csb_mem::{EventKind, TrustedKeys};
+use csb_mem::EventKind;
 use csb_node::{Block, HostEventKind};
 use csb_sig::{Policy, Revocation, Terms};
 
@@ -248,18 +248,7 @@ fn a_cause_is_in_the_verdict_the_timeline_and_the_evidence_and_gives_nothing() {
         (Some(Code::Revoked), Some(cause))
     );
 
-    let keys = [&world.origin, &world.agent, executor].map(|it| it.document().unwrap());
-    let bundle = executor
-        .export(world.origin.did(), &own.names()[1])
-        .unwrap()
-        .unwrap();
-    let evidence = bundle
-        .verify(
-            &keys
-                .iter()
-                .fold(TrustedKeys::new(), TrustedKeys::with_document),
-        )
-        .unwrap();
+    let evidence = evidence_of(executor, &own.names()[1], &[&world.origin, &world.agent]);
     assert_eq!(
         (evidence.instructions[0].caused_by, evidence.unchecked.len()),
         (Some(cause), 0)

@@ -144,7 +144,7 @@ impl Ranks {
     /// Whether `heir` may issue an inherited grant that `first` first issued.
     pub(super) fn may_inherit(&self, heir: usize, first: usize) -> bool {
         let is_gone = !self.key_faults(first).is_empty() || self.is_above(heir, first);
-        self.follows(heir, first) || (is_gone && self.is_owner(heir))
+        self.follows(heir, first) || (is_gone && self.is_owner(heir) && !self.is_above(first, heir))
     }
 
     /// The Origins whose caps keep `person` from `scope`.
