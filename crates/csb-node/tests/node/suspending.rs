@@ -189,14 +189,7 @@ fn a_suspension_outlasts_its_key_and_a_resumption_falls_with_a_revoked_one() {
             .admit(world.message(&world.grant(&world.agent))),
     );
 
-    let kid = thief
-        .document()
-        .unwrap()
-        .keys()
-        .next()
-        .unwrap()
-        .0
-        .to_owned();
+    let kid = crate::world::newest_kid(&thief);
     world.import(thief.revoke_key(thief.did(), &kid).unwrap());
     assert_eq!(world.take_events(), [(HostEventKind::Revoked, running)]);
     world.import(world.origin.rotate_key().unwrap().announcement().unwrap());

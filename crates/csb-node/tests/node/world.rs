@@ -179,3 +179,8 @@ pub(crate) fn sample(name: &str) -> String {
     ))
     .unwrap()
 }
+
+/// The name of the newest key in the document of `node`.
+pub(crate) fn newest_kid(node: &Node) -> String {
+    node.document().unwrap().keys().next().unwrap().0.to_owned()
+}

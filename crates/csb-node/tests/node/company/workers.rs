@@ -46,15 +46,7 @@ fn a_worker_needs_no_pin_and_ends_with_its_parent() {
                 .is_none()
         );
         let next = worker.instruct(&own, world.order()).unwrap();
-        let kid = world
-            .agent
-            .document()
-            .unwrap()
-            .keys()
-            .next()
-            .unwrap()
-            .0
-            .to_owned();
+        let kid = crate::world::newest_kid(&world.agent);
         match end {
             "revoke" => world.import(world.origin.revoke(&chain).unwrap()),
             "suspend" => world.import(world.origin.suspend(agent).unwrap()),

@@ -129,14 +129,7 @@ fn what_an_old_key_signed_offline_counts_at_a_follower_that_pinned_a_later_docum
     let new = domain.create("agent:new");
     domain.origin.endorse(&new.document().unwrap()).unwrap();
     domain.origin.suspend(stopped.did()).unwrap();
-    let kid = stolen
-        .document()
-        .unwrap()
-        .keys()
-        .next()
-        .unwrap()
-        .0
-        .to_owned();
+    let kid = crate::world::newest_kid(&stolen);
     domain.origin.revoke_key(stolen.did(), &kid).unwrap();
     domain.origin.rotate_key().unwrap();
     domain.clock.advance(DAY * 3);
@@ -208,15 +201,7 @@ fn an_origins_key_revocation_reaches_those_whom_it_shuts_out_and_its_suspensions
 fn a_registry_whose_key_is_revoked_says_so_and_serves_again_with_a_new_one() {
     let domain = Domain::new();
     let (follower, registry) = (domain.agent("a"), domain.registry.did());
-    let kid = domain
-        .registry
-        .document()
-        .unwrap()
-        .keys()
-        .next()
-        .unwrap()
-        .0
-        .to_owned();
+    let kid = crate::world::newest_kid(&domain.registry);
     domain.origin.revoke_key(registry, &kid).unwrap();
     sync_fails(&domain.origin, Code::KeyExpired, "no key to sign with");
     sync_fails(&follower, Code::KeyExpired, "no key to sign with");

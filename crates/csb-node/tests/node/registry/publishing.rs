@@ -171,14 +171,7 @@ fn a_revocation_is_published_whatever_its_date_and_though_its_key_has_ended() {
 
     // With its only key revoked, a home can sign no request, and must still get that out.
 
-    let kid = agent
-        .document()
-        .unwrap()
-        .keys()
-        .next()
-        .unwrap()
-        .0
-        .to_owned();
+    let kid = crate::world::newest_kid(&agent);
     agent.revoke_key(agent.did(), &kid).unwrap();
     sync_fails(
         &agent,
