@@ -1,6 +1,6 @@
 //! Which grants this node should sign again, and on what.
 
-use csb_envelope::{Code, DelegationRef, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, DelegationRef, Did, Quoted, Refusal, Timestamp};
 use csb_sig::{Chain, Grant, KeyRecord, Link, Mandate, Renewal};
 
 use crate::engine::state::State;
@@ -103,11 +103,12 @@ impl State {
         let kept = self.wallet.get(name)?;
         let basis = basis_in(&kept);
         let (grant, role) = (basis.last()?, self.role_in(basis)?);
-        let issuers_key = self.key_behind_unrevoked(basis, role)?;
+        let issuer = basis.principals().into_iter().nth_back(1)?;
+        let issuers_key = self.key_behind_unrevoked(basis, &issuer, role)?;
         // What fell with a key comes back only on request, since that may be why the key was revoked.
         if self
             .directory()
-            .is_discredited(&issuers_key.reference(&basis.principals().into_iter().nth_back(1)?))
+            .is_discredited(&issuers_key.reference(&issuer))
         {
             let fallen = Refusal::new(
                 Code::KeyRevoked,
@@ -158,9 +159,9 @@ impl State {
     }
 
     /// The issuer's key behind `chain`, unless that chain is revoked, or is an heir's to renew.
-    fn key_behind_unrevoked(&self, chain: &Chain, role: Role) -> Option<&KeyRecord> {
+    fn key_behind_unrevoked(&self, chain: &Chain, issuer: &Did, role: Role) -> Option<&KeyRecord> {
         let (grant, directory) = (chain.last()?, self.directory());
-        let issuer = directory.principal(chain.principals().iter().nth_back(1)?)?;
+        let issuer = directory.principal(issuer)?;
         let key = issuer.keys().iter().rfind(|key| key.kid() == grant.kid())?;
         let has_left =
             role == Role::Issuer && grant.parent().is_none() && issuer.handover().is_some();
