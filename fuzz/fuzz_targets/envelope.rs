@@ -39,7 +39,7 @@ fn check_envelope(envelope: &Envelope) {
     let printed: Envelope = envelope.to_string().parse().unwrap();
     assert_eq!(Part::digest(printed.parts()), Ok(hash));
     assert_eq!(printed.authority(), envelope.authority());
-    for &carrier in Carrier::ALL {
+    for &carrier in Carrier::OF_MESSAGES {
         let moved = Envelope::new(carrier, "id", envelope.parts()).and_then(|moved| match envelope
             .authority()
         {

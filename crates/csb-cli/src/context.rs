@@ -69,7 +69,9 @@ impl Context {
     }
 
     pub(crate) fn node(&self) -> Result<Node> {
-        Ok(Node::open(self.home()?)?)
+        Ok(Node::builder()
+            .with_passphrase(crate::passphrase::on_demand())
+            .open(self.home()?)?)
     }
 
     /// The node of a command that needs the latest grants and statements.

@@ -18,6 +18,10 @@ pub(crate) enum Command {
     List,
     /// Move to a new key; prints the announcement for peers to import
     Rotate,
+    /// Keep this home's key under a passphrase, or change that; each command that signs then asks for it
+    Lock,
+    /// Take the passphrase off this home's key
+    Unlock,
     /// End a key at once, with its grants and the keys that it was rotated to; prints the statement for peers to import
     Revoke {
         /// The key's name, as `csb key list` shows it
@@ -40,6 +44,11 @@ impl Command {
         match self {
             Self::List => list(&node, context),
             Self::Rotate => rotate(&node, context),
+            Self::Lock => crate::passphrase::set(&node, context),
+            Self::Unlock => {
+                node.set_passphrase(None)?;
+                context.done("this home's key has no passphrase")
+            }
             Self::Revoke {
                 kid,
                 owner,

@@ -30,7 +30,8 @@ impl Kind {
             let token = pasted::tokens(text).ok()?.into_iter().next()?;
             return match token.kind()? {
                 _ if csb::Grant::is_kind_of(&token) => Some(Self::Chain),
-                "invocation" | "request" => None,
+                _ if csb::sig::Invocation::is_kind_of(&token) => None,
+                "request" => None,
                 _ => Some(Self::Statement),
             };
         };

@@ -20,6 +20,7 @@ mod memory;
 mod notices;
 mod origins;
 mod output;
+mod passphrase;
 mod policy;
 mod registry;
 mod sending;
@@ -82,7 +83,7 @@ enum Command {
     Policy(policy::Command),
     /// Show a token, chain, message or JSON file as a tree, and a grant's rules in plain words, without verifying it
     Inspect(inspect::Args),
-    /// List, rotate and revoke keys
+    /// List, rotate, lock and revoke keys
     #[command(subcommand)]
     Key(keys::Command),
     /// List the domain's Origins; add or remove one, or hand the domain over

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::json::{Document, Lazy, Member, Object, Raw, Value};
+use crate::mcp::{MCP_AUTHORITY_KEY, META, McpCall};
 use crate::part::one_spelling;
 use crate::{Authority, Code, CrossDomain, Part, Quoted, Refusal};
 
@@ -35,6 +36,7 @@ pub struct Envelope {
 struct Content {
     carrier: Option<Carrier>,
     parts: Arc<[Part]>,
+    call: Option<McpCall>,
     authority: Option<Authority>,
     cross_domain: Option<CrossDomain>,
     task_id: String,
@@ -59,11 +61,23 @@ wire_enum! {
         TasksSend = "tasks-send",
         /// `{message, authority}`, with no JSON-RPC around it.
         Bare = "bare",
+        /// An [`McpCall`], with the authority object in its `_meta`.
+        Mcp = "mcp",
     }
 }
 
 impl Carrier {
-    /// The JSON-RPC method, if the carrier has one.
+    /// Those that can carry any parts, which is all but MCP.
+    pub const OF_MESSAGES: &[Self] = &[
+        Self::A2a10,
+        Self::A2a10Stream,
+        Self::A2a03,
+        Self::A2a03Stream,
+        Self::TasksSend,
+        Self::Bare,
+    ];
+
+    /// The JSON-RPC method, if the carrier has only one.
     pub fn method(self) -> Option<&'static str> {
         match self {
             Self::A2a10 => Some("SendMessage"),
@@ -71,7 +85,7 @@ impl Carrier {
             Self::A2a03 => Some("message/send"),
             Self::A2a03Stream => Some("message/stream"),
             Self::TasksSend => Some("tasks/send"),
-            Self::Bare => None,
+            Self::Bare | Self::Mcp => None,
         }
     }
 }
@@ -113,8 +127,10 @@ impl Envelope {
 
     /// A new request with no authority. `message_id` also serves as the JSON-RPC id.
     pub fn new(carrier: Carrier, message_id: &str, parts: &[Part]) -> Result<Self, Refusal> {
+        let given = parts;
         let parts: Vec<_> = parts.iter().map(|part| part.spelled(carrier)).collect();
         let params = match carrier {
+            Carrier::Mcp => return Self::of_call(&McpCall::from_parts(given)?, message_id),
             Carrier::A2a10 | Carrier::A2a10Stream => {
                 json!({"message": {"messageId": message_id, "role": "ROLE_USER", "parts": parts}})
             }
@@ -135,6 +151,13 @@ impl Envelope {
         Self::parse_up_to(MESSAGE_BYTES_CEILING, request.to_string().as_bytes())
     }
 
+    fn of_call(call: &McpCall, id: &str) -> Result<Self, Refusal> {
+        let (id, method, params) = (json!(id), call.method(), call.params());
+        let request =
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
+        Self::parse_up_to(MESSAGE_BYTES_CEILING, request.as_bytes())
+    }
+
     /// Addresses the message to an existing task.
     pub fn with_task_id(self, id: &str) -> Result<Self, Refusal> {
         self.with_id("taskId", "id", id)
@@ -148,6 +171,7 @@ impl Envelope {
     fn with_id(self, in_message: &str, in_params: &str, id: &str) -> Result<Self, Refusal> {
         self.edit(|carrier, params| {
             match carrier {
+                Carrier::Mcp => return None,
                 Carrier::TasksSend => params.insert(in_params.into(), id.into()),
                 _ => child(params, "message")?.insert(in_message.into(), id.into()),
             };
@@ -166,6 +190,11 @@ impl Envelope {
         let block =
             cross_domain.map(|block| ("cross_domain".into(), block.as_json().clone().into()));
         self.edit(|carrier, params| {
+            if carrier == Carrier::Mcp {
+                authority.extend(block);
+                child(params, META)?.insert(MCP_AUTHORITY_KEY.into(), authority.into());
+                return Some(());
+            }
             params.remove("authority");
             let message = child(params, "message")?;
             message.remove("authority");
@@ -241,6 +270,11 @@ impl Envelope {
         &self.content.parts
     }
 
+    /// The call, if the carrier is MCP. It is the one part.
+    pub fn call(&self) -> Option<&McpCall> {
+        self.content.call.as_ref()
+    }
+
     /// The message's parts, to keep without copying them.
     pub fn shared_parts(&self) -> Arc<[Part]> {
         self.content.parts.clone()
@@ -276,6 +310,10 @@ impl Content {
     fn read(request: Raw<'_>, text_of_request: &Lazy<Object>) -> Result<Self, Refusal> {
         let [method, params] = request.pick(["method", "params"]);
         let method = method.optional(Raw::text)?;
+        if let Some(method) = method.as_deref().filter(|it| McpCall::METHODS.contains(it)) {
+            let read_authority = |it| Authority::read(it, text_of_request.part(request, it));
+            return params.required(|params| Self::read_call(method, params, read_authority));
+        }
         let carrier = Carrier::ALL
             .iter()
             .copied()
@@ -330,10 +368,33 @@ impl Content {
         Ok(Self {
             carrier,
             parts: read_parts(parts, text)?,
+            call: None,
             cross_domain,
             authority,
             task_id: one_spelling(&[task, snake_task, id])?,
             context_id: one_spelling(&[context, snake_context, session])?,
+        })
+    }
+
+    fn read_call<'a>(
+        method: &str,
+        params: Raw<'a>,
+        read_authority: impl FnOnce(Raw<'a>) -> Result<Authority, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let call = McpCall::read(method, params)?;
+        let [meta] = params.pick([META]);
+        let [carried] = meta.object()?.pick([MCP_AUTHORITY_KEY]);
+        let [block] = carried.pick(["cross_domain"]);
+        Ok(Self {
+            carrier: Some(Carrier::Mcp),
+            parts: [call.part()].into(),
+            call: Some(call),
+            // v0.8's plain header never travelled over MCP, so legacy mode must not find one.
+            authority: carried
+                .optional(read_authority)?
+                .filter(|it| it.token().is_some()),
+            cross_domain: block.optional(CrossDomain::read)?,
+            ..Self::default()
         })
     }
 }

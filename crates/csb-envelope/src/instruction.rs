@@ -20,6 +20,11 @@ pub struct Instruction {
     args: Compact,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     irreversible: bool,
+    /// Present in the record of an MCP call: `args` has only the values that its deciding rules compare or spend.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    abridged: bool,
+    #[serde(skip)]
+    is_of_call: bool,
 }
 
 impl Instruction {
@@ -40,6 +45,21 @@ impl Instruction {
             action: action.into(),
             args: Compact::default(),
             irreversible: false,
+            abridged: false,
+            is_of_call: false,
+        })
+    }
+
+    /// The instruction of an MCP call, whose `args` are in their JCS form.
+    pub(crate) fn of_call(
+        resource: &str,
+        action: &str,
+        args: Option<Raw<'_>>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            args: args.map(Compact::of_canonical).unwrap_or_default(),
+            is_of_call: true,
+            ..Self::new(resource, action)?
         })
     }
 
@@ -113,6 +133,28 @@ impl Instruction {
             args: Compact::default(),
             ..self.clone()
         }
+    }
+
+    /// A copy for a record, which says that `kept` is only some of the arguments.
+    #[must_use]
+    pub fn abridged_to(&self, kept: &Object) -> Self {
+        Self {
+            args: Compact::of(kept),
+            abridged: true,
+            is_of_call: false,
+            ..self.clone()
+        }
+    }
+
+    /// Whether it is a [record's copy](Self::abridged_to), which nobody must carry out.
+    pub fn is_abridged(&self) -> bool {
+        self.abridged
+    }
+
+    /// Whether it comes from an [`McpCall`](crate::McpCall), whose arguments can be whole files or secrets.
+    /// No refusal quotes them.
+    pub fn is_confidential(&self) -> bool {
+        self.is_of_call || self.abridged
     }
 
     /// What is acted on.

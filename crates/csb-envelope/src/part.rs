@@ -77,6 +77,10 @@ impl Part {
         Self::new(Content::Data(Lazy::of(data.into())))
     }
 
+    pub(crate) fn of_lazy_data(data: Lazy<Value>) -> Self {
+        Self::new(Content::Data(data))
+    }
+
     /// A part that holds a file's bytes.
     pub fn raw(bytes: &[u8]) -> Self {
         Self::new(Content::Raw(STANDARD.encode(bytes).into()))
@@ -133,8 +137,12 @@ impl Part {
     /// The first call builds the value, which can take 130 times the size of its text. So call it
     /// only once the sender is known, as it is for an admitted instruction.
     pub fn as_data(&self) -> Option<&Value> {
+        self.lazy_data().map(Lazy::get)
+    }
+
+    pub(crate) fn lazy_data(&self) -> Option<&Lazy<Value>> {
         match &self.content {
-            Content::Data(data) => Some(data.get()),
+            Content::Data(data) => Some(data),
             _ => None,
         }
     }
@@ -192,7 +200,7 @@ impl Part {
     /// The part as `carrier` spells it, for a request that is not built by [`Envelope`](crate::Envelope).
     pub fn spelled(&self, carrier: Carrier) -> impl Serialize {
         let tag = match carrier {
-            Carrier::A2a10 | Carrier::A2a10Stream => None,
+            Carrier::A2a10 | Carrier::A2a10Stream | Carrier::Mcp => None,
             Carrier::A2a03 | Carrier::A2a03Stream => Some("kind"),
             Carrier::TasksSend | Carrier::Bare => Some("type"),
         };

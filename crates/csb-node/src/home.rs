@@ -3,6 +3,7 @@
 pub(crate) mod config_file;
 #[cfg(feature = "postgres")]
 pub(crate) mod database;
+pub(crate) mod key_files;
 mod unfinished;
 
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -11,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 use csb_envelope::Did;
 use csb_mem::DataKey;
-use csb_sig::{KeyLabel, PublicKey, SecretKey};
 use csb_store::{Admin, Store};
 use zeroize::Zeroizing;
 
@@ -97,39 +97,6 @@ impl Home {
     pub(crate) fn read_text(&self, name: &str) -> Result<Option<Zeroizing<String>>, Error> {
         read_text(&self.0.join(name))
     }
-
-    pub(crate) fn save_key(&self, key: &SecretKey, label: &KeyLabel) -> Result<(), Error> {
-        write_new(
-            &self.key_path(&key.public_key()),
-            label.pem_of(key)?.as_bytes(),
-        )
-    }
-
-    pub(crate) fn load_key(&self, public: &PublicKey) -> Result<Option<SecretKey>, Error> {
-        let path = self.key_path(public);
-        let Some(pem) = read_text(&path)? else {
-            return Ok(None);
-        };
-        match SecretKey::from_pem(&pem).map_err(|refusal| Error::home(&path, refusal))? {
-            key if key.public_key() == *public => Ok(Some(key)),
-            _ => Err(Error::home(
-                &path,
-                "holds another key; restore it from a backup",
-            )),
-        }
-    }
-
-    pub(crate) fn remove_key(&self, public: &PublicKey) -> Result<(), Error> {
-        let path = self.key_path(public);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::home(&path, error)),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn key_path(&self, public: &PublicKey) -> PathBuf {
-        self.0.join(KEYS).join(format!("{public}.pem"))
-    }
 }
 
 /// UTF-8, or whatever a byte order mark says.
@@ -174,12 +141,18 @@ pub(crate) fn make_private_directory(path: &Path) -> io::Result<()> {
 
 /// Writes a file that must not exist. It appears whole or not at all, and is on disk on return.
 pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    match path.try_exists() {
+        Ok(false) => replace(path, bytes),
+        Ok(true) => Err(Error::home(path, io::Error::from(ErrorKind::AlreadyExists))),
+        Err(error) => Err(Error::home(path, error)),
+    }
+}
+
+/// The same for a file that may exist.
+fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let mut partial = path.as_os_str().to_owned();
     partial.push(PARTIAL);
     let write = || -> io::Result<()> {
-        if path.try_exists()? {
-            return Err(ErrorKind::AlreadyExists.into());
-        }
         let mut file = private_file().create(true).truncate(true).open(&partial)?;
         file.write_all(bytes)?;
         file.sync_all()?;

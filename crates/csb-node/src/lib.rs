@@ -42,6 +42,7 @@ pub use node::budgets::Budgets;
 pub use node::builder::Builder;
 pub use node::jobs::{Jobs, Started};
 pub use node::keys::Rotation;
+pub use node::mcp_signer::McpSigner;
 pub use node::origins::Origins;
 pub use node::restore::Restored;
 pub use node::sandbox::Sandbox;

@@ -20,6 +20,7 @@ mod granting;
 mod importing;
 pub(crate) mod jobs;
 pub(crate) mod keys;
+pub(crate) mod mcp_signer;
 mod memory;
 pub(crate) mod origins;
 pub(crate) mod registry;
@@ -57,6 +58,7 @@ use crate::engine::state::tally::Refusals;
 use crate::error::Error;
 use crate::home::Home;
 use crate::home::config_file::LiveConfig;
+use crate::home::key_files::AskPassphrase;
 
 /// One principal's side of the protocol: it grants, instructs, and [admits](Self::admit).
 ///
@@ -80,6 +82,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     home: Option<Home>,
     signers: Signers,
+    ask_passphrase: Arc<AskPassphrase>,
     grant_cache: GrantCache,
     contact: Contact,
     replica: Replica<Stored>,

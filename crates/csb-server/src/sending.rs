@@ -35,8 +35,8 @@ impl Upstream {
             Some(Carrier::A2a03 | Carrier::TasksSend | Carrier::Bare) => "0.3",
             _ => {
                 return Err(Refusal::malformed(
-                    "its carrier asks for a stream",
-                    "Choose one that is answered once.",
+                    "its carrier is MCP, or asks for a stream",
+                    "Choose an A2A carrier that is answered once.",
                 ));
             }
         };

@@ -222,7 +222,18 @@ impl Chain {
         instruction: Option<&Instruction>,
         executor: &Did,
     ) -> Result<Allowance, Refusal> {
-        Allowance::of_chain(self, instruction, executor)
+        Allowance::of_chain(self, instruction, executor, &[])
+    }
+
+    /// Like [`allow`](Self::allow), for an auditor who has only a record. `rules` are the numbers of the
+    /// deciding rules, which the record of an [abridged](Instruction::is_abridged) instruction gives.
+    pub fn allow_as_recorded(
+        &self,
+        instruction: Option<&Instruction>,
+        executor: &Did,
+        rules: &[usize],
+    ) -> Result<Allowance, Refusal> {
+        Allowance::of_chain(self, instruction, executor, rules)
     }
 }
 

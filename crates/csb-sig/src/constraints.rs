@@ -122,6 +122,11 @@ impl Constraints {
         Allowance::check_alone(self, instruction)
     }
 
+    /// Whether a rule is for the resource and the action of `instruction`, whatever its arguments.
+    pub fn may_allow(&self, instruction: &Instruction) -> bool {
+        Allowance::may_allow(self, instruction)
+    }
+
     pub(crate) fn rule_set(&self) -> Result<&RuleSet, &Mistake> {
         let read = || Arc::new(RuleSet::read(&self.as_json()));
         Result::as_ref(self.rule_set.get_or_init(read))
@@ -129,6 +134,12 @@ impl Constraints {
 
     pub(crate) fn validate(&self) -> Result<(), Mistake> {
         self.rule_set().map_err(Mistake::clone)?.lint()
+    }
+
+    /// These constraints as a grant to `executor` alone has them: with it as the `at` of each budget that has none.
+    pub fn counted_at(&self, executor: &Did) -> Result<Self, Refusal> {
+        self.to_claim(Some(executor))
+            .map(|claim| Self::unchecked(&claim))
     }
 
     /// The claim to sign, with `executor` as the `at` of each budget that has none.

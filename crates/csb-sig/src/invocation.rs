@@ -2,11 +2,12 @@ use std::sync::{Arc, OnceLock};
 
 use csb_envelope::json::{Flat, Raw};
 use csb_envelope::{
-    Authority, Carrier, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, Part,
-    Quoted, Refusal, Scopes, Timestamp,
+    Authority, Carrier, Code, Did, Digest, Envelope, Instruction, InstructionId, Level, McpCall,
+    Part, Quoted, Refusal, Scopes, Timestamp,
 };
 
 use crate::claims::{Claims, check_in_seconds};
+use crate::rules::Allowance;
 use crate::token::{Jws, check_density, check_kind};
 use crate::{Chain, Directory, Grant, GrantCache, KeyRef, Link, Token};
 
@@ -24,6 +25,7 @@ pub struct Invocation {
     caused_by: Option<InstructionId>,
     msg_hash: Option<Digest>,
     instruction: Option<Instruction>,
+    call: Option<McpCall>,
     chain: Chain,
     parts: Arc<[Part]>,
     /// The hash of `parts`. It is taken only once the sender is known, since it can be slow.
@@ -35,6 +37,20 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// The `csb_use` of an invocation in an A2A message.
+    pub const KIND: &str = "invocation";
+    /// The `csb_use` of an invocation in an MCP call. Neither carrier takes the other's.
+    pub const MCP_KIND: &str = "mcp_invocation";
+
+    /// Whether `token` says that it is an invocation, in either carrier.
+    pub fn is_kind_of(token: &Token) -> bool {
+        matches!(token.kind(), Some(Self::KIND | Self::MCP_KIND))
+    }
+
+    pub(crate) fn kind_in(envelope: &Envelope) -> &'static str {
+        envelope.call().map_or(Self::KIND, |_| Self::MCP_KIND)
+    }
+
     /// Reads the tokens in `envelope`. With no invocation there, the refusal is `unsigned`.
     pub fn read(envelope: &Envelope) -> Result<Arc<Self>, Refusal> {
         Self::read_with(envelope, str::parse)
@@ -84,7 +100,7 @@ impl Invocation {
         envelope: &Envelope,
         authority: &Authority,
     ) -> Result<Self, Refusal> {
-        check_kind(members, Some("invocation"))?;
+        check_kind(members, Some(Self::kind_in(envelope)))?;
         let claims = Claims::read(members)?;
         let msg_hash = members.required("msg_hash", Raw::text)?.parse().ok();
         let differs = |claim, carried: Option<&str>| {
@@ -130,7 +146,8 @@ impl Invocation {
             jti: members.required("jti", Raw::name)?.into(),
             caused_by: members.optional("caused_by", Raw::parsed)?,
             msg_hash,
-            instruction: members.optional("instruction", Instruction::from_raw)?,
+            instruction: read_instruction(members, envelope.call())?,
+            call: envelope.call().cloned(),
             alteration: alteration
                 .map(|(what, _)| format!("the message's {what} not what the invocation signs")),
             parts: envelope.shared_parts(),
@@ -203,7 +220,8 @@ impl Invocation {
 
     /// A request with all that it signs and the grants that came with it, and nothing else.
     pub fn to_envelope(&self) -> Result<Envelope, Refusal> {
-        let mut envelope = Envelope::new(Carrier::default(), "pending", &self.parts)?;
+        let carrier = self.call().map_or(Carrier::default(), |_| Carrier::Mcp);
+        let mut envelope = Envelope::new(carrier, "pending", &self.parts)?;
         if let Some(id) = &self.signed_id("task_id") {
             envelope = envelope.with_task_id(id)?;
         }
@@ -276,6 +294,24 @@ impl Invocation {
         self.instruction.as_ref()
     }
 
+    /// The [`instruction`](Self::instruction) for a record that no rule has decided: that of an MCP call has no arguments.
+    pub fn instruction_to_record(&self) -> Option<Instruction> {
+        self.instruction()
+            .map(|it| Allowance::default().instruction_to_record(it))
+    }
+
+    /// The MCP call that it signs, if it came in one.
+    pub fn call(&self) -> Option<&McpCall> {
+        self.call.as_ref()
+    }
+
+    /// Checks that an MCP call has no params which the rules of `allowance` have passed over.
+    pub fn check_call_under(&self, allowance: &Allowance) -> Result<(), Refusal> {
+        let is_checked = allowance.withholds_text() || allowance.has_plain_conditions();
+        let call = self.call().filter(|_| is_checked);
+        call.map_or(Ok(()), McpCall::check_has_only_instruction)
+    }
+
     /// The hash of the message that it signs.
     pub fn msg_hash(&self) -> Option<Digest> {
         self.msg_hash
@@ -289,6 +325,20 @@ impl Invocation {
     /// When it asks to stop being live.
     pub fn expires_at(&self) -> Timestamp {
         self.claims.expires_at
+    }
+}
+
+fn read_instruction(
+    claims: &Flat<'_>,
+    call: Option<&McpCall>,
+) -> Result<Option<Instruction>, Refusal> {
+    match call {
+        None => claims.optional("instruction", Instruction::from_raw),
+        Some(call) if claims.find("instruction").is_none() => Ok(Some(call.instruction().clone())),
+        Some(_) => Err(Refusal::malformed(
+            "it has an `instruction` claim, and that of an MCP call comes from the call itself",
+            "Leave the claim out.",
+        )),
     }
 }
 

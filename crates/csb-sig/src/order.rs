@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use csb_envelope::json::Value;
 use csb_envelope::{
-    Authority, Carrier, CrossDomain, Did, Envelope, Instruction, InstructionId, Level, Part,
-    Refusal, SandboxLevel, Scopes, Timestamp,
+    Authority, Carrier, CrossDomain, Did, Envelope, Instruction, InstructionId, Level, McpCall,
+    Part, Refusal, SandboxLevel, Scopes, Timestamp,
 };
 use serde_json::json;
 
@@ -52,6 +52,21 @@ impl Order {
             sandbox: None,
             documents: Vec::new(),
         }
+    }
+
+    /// An order to make `call`, at `execute` and within the call's own scope.
+    pub fn for_call(executor: &Did, call: &McpCall) -> Self {
+        Self::new(executor, call.scope().clone().into(), Level::Execute)
+            .with_carrier(Carrier::Mcp)
+            .with_part(call.part())
+            .with_instruction(call.instruction().clone())
+    }
+
+    /// Asks for `scopes`, in place of those that it had.
+    #[must_use]
+    pub fn with_scopes(mut self, scopes: Scopes) -> Self {
+        self.scopes = scopes;
+        self
     }
 
     /// Adds a text part.
@@ -160,6 +175,15 @@ impl Order {
         chain.allow(self.instruction.as_ref(), &self.executor)
     }
 
+    /// Whether other arguments could take its instruction past the scopes, level and rules of `chain`.
+    pub fn may_pass_under(&self, chain: &Chain) -> bool {
+        let may_allow = |grant: &Grant| {
+            self.instruction()
+                .is_none_or(|it| grant.constraints().may_allow(it))
+        };
+        chain.check_reach(&self.scopes, self.level).is_ok() && chain.grants().iter().all(may_allow)
+    }
+
     /// How long it would stay live, if `chain` gave it `allowance`.
     pub fn lifetime_under(&self, chain: &Chain, allowance: &Allowance) -> Duration {
         let domain = self.executor.domain();
@@ -184,8 +208,30 @@ impl Order {
     ) -> Result<Message, Refusal> {
         chain.check_holder(sender.did())?;
         let allowance = self.check_under(chain, now)?;
-        let lifetime = self.lifetime_under(chain, &allowance);
+        self.sign_lasting(self.lifetime_under(chain, &allowance), sender, chain, now)
+    }
 
+    /// Like [`sign`](Self::sign), even for an order that the chain does not cover, so that the executor
+    /// records its refusal.
+    pub fn sign_unchecked(
+        &self,
+        sender: &Identity,
+        chain: &Chain,
+        now: Timestamp,
+    ) -> Result<Message, Refusal> {
+        chain.check_holder(sender.did())?;
+        let by_rules =
+            || self.lifetime_under(chain, &self.check_under(chain, now).unwrap_or_default());
+        self.sign_lasting(self.lifetime.unwrap_or_else(by_rules), sender, chain, now)
+    }
+
+    fn sign_lasting(
+        &self,
+        lifetime: Duration,
+        sender: &Identity,
+        chain: &Chain,
+        now: Timestamp,
+    ) -> Result<Message, Refusal> {
         let mut envelope = Envelope::new(self.carrier, &random_id()?, &self.parts)?;
         if let Some(id) = &self.task_id {
             envelope = envelope.with_task_id(id)?;
@@ -205,7 +251,7 @@ impl Order {
         )?;
         let own: [(&str, Option<Value>); 9] = [
             ("caused_by", self.caused_by.map(|id| id.to_string().into())),
-            ("csb_use", Some("invocation".into())),
+            ("csb_use", Some(Invocation::kind_in(&envelope).into())),
             ("jti", Some(jti.as_str().into())),
             (
                 "msg_hash",
@@ -218,8 +264,8 @@ impl Order {
             ),
             (
                 "instruction",
-                self.instruction
-                    .as_ref()
+                (self.instruction.as_ref())
+                    .filter(|it| Some(*it) != envelope.call().map(McpCall::instruction))
                     .map(|instruction| json!(instruction)),
             ),
             ("task_id", self.task_id.as_deref().map(Into::into)),

@@ -7,7 +7,7 @@ use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
 
 use crate::claims::{exact_seconds, new_nonce};
 use crate::mandate::PER_RENEWAL;
-use crate::{Chain, Grant, Identity, Mandate, Renewing, Token};
+use crate::{Chain, Constraints, Grant, Identity, Mandate, Renewing, Token};
 
 /// How to [renew](Chain::renew) a grant.
 ///
@@ -18,6 +18,7 @@ pub struct Renewal {
     expires_at: Option<Timestamp>,
     renewing: Option<Option<Renewing>>,
     above: Option<Chain>,
+    constraints: Option<Constraints>,
 }
 
 impl Renewal {
@@ -44,6 +45,16 @@ impl Renewal {
     #[must_use]
     pub fn with_renewing(mut self, renewing: Option<Renewing>) -> Self {
         self.renewing = Some(renewing);
+        self
+    }
+
+    /// Changes the grant's rules and budgets, and keeps what has been spent. Only its issuer can.
+    ///
+    /// The grant before stays good until it expires, so this takes nothing from a holder who keeps that.
+    /// To narrow what another's agent may do, [supersede](crate::Terms::superseding) its grant.
+    #[must_use]
+    pub fn danger_with_constraints(mut self, constraints: Constraints) -> Self {
+        self.constraints = Some(constraints);
         self
     }
 
@@ -121,6 +132,10 @@ impl Chain {
             if let Some(revocation) = old.supersedes().filter(|it| it.kid() == signer.kid()) {
                 claims.insert("supersedes".into(), revocation.as_str().into());
             }
+            if let Some(constraints) = &renewal.constraints {
+                constraints.validate()?;
+                claims.insert("constraints".into(), constraints.to_claim(None)?.into());
+            }
             claims.remove(LIFETIME);
             match renewing {
                 Some(renewing) => renewing.sign_into(&mut claims, signer, lifetime, issued_at)?,
@@ -169,7 +184,9 @@ fn check_may_renew(
             format!("{id} is a worker's grant, which is not renewed"),
             "Spawn a new worker.",
         )
-    } else if is_renewer && (is_longer || renewal.renewing.is_some()) {
+    } else if is_renewer
+        && (is_longer || renewal.renewing.is_some() || renewal.constraints.is_some())
+    {
         (
             format!("{signer} may only extend {id}, as its mandate says"),
             "Have its issuer make that change.",

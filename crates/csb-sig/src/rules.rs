@@ -34,12 +34,14 @@
 //! | `spelling` | Names that a lenient host could take for one another |
 //! | `wording` | Say a `RuleSet` in plain English or Chinese |
 //! | `allowance`, `quorum` | What the deciding rules of a chain ask of the executor |
+//! | `compared` | Which of an MCP call's values a record keeps |
 //! | `amount`, `budgets` | Exact sums |
 
 mod allowance;
 mod amount;
 mod budgets;
 mod builders;
+mod compared;
 mod file_path;
 mod glob;
 mod lint;

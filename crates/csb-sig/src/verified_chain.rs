@@ -1,4 +1,4 @@
-use csb_envelope::{Code, Did, Quoted, Refusal, Timestamp};
+use csb_envelope::{Code, Did, McpCall, Quoted, Refusal, Timestamp};
 
 use crate::chain::check_length;
 use crate::claims::check_unexpired;
@@ -72,6 +72,9 @@ impl VerifiedChain {
     ) -> Result<Authorized, Refusal> {
         let (authorized, allowance) =
             self.authorize_on_terms(invocation, directory, revocations, now)?;
+        if let Some(call) = invocation.claims().call() {
+            McpCall::check_scope(call.scope(), invocation.claims().scopes().as_slice())?;
+        }
         allowance.check_needs_no_state().map(|()| authorized)
     }
 
@@ -143,6 +146,7 @@ impl VerifiedChain {
         let allowance = self
             .chain
             .allow(claims.instruction(), invocation.executor())?;
+        claims.check_call_under(&allowance)?;
         let authorized = Authorized {
             principals: std::iter::once(grantor)
                 .chain(self.links.iter().map(|link| link.grant().holder()))

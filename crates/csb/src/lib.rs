@@ -3,7 +3,8 @@
 
 pub use csb_envelope::{
     Audience, Carrier, Code, DelegationRef, Did, Domain, Instruction, InstructionId, Language,
-    Level, Part, Refusal, Resource, SandboxLevel, Scope, Scopes, Timestamp,
+    Level, MCP_AUTHORITY_KEY, MCP_VERDICT_KEY, McpCall, Part, Refusal, Resource, SandboxLevel,
+    Scope, Scopes, Timestamp,
 };
 pub use csb_node::*;
 pub use csb_sig::{

@@ -81,6 +81,10 @@ fn parties(verified: &VerifiedRequest, voice: &Voice) -> [Fact; 4] {
 
 fn senders_words(verified: &VerifiedRequest, voice: &Voice) -> Vec<Fact> {
     let parts = verified.senders_parts();
+    let call = verified.authorized().invocation().claims().call();
+    if call.is_some_and(|call| call.check_has_only_instruction().is_ok()) {
+        return Vec::new();
+    }
     let fate = match verified.allowance().withholds_text() {
         _ if parts.is_empty() => "",
         true => voice.say(

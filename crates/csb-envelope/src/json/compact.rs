@@ -21,6 +21,11 @@ impl Compact {
         Self(serde_json::to_string(object).ok().map(Arc::from))
     }
 
+    /// Keeps the text of an `object` that is in its JCS form, and builds nothing.
+    pub(crate) fn of_canonical(object: Raw<'_>) -> Self {
+        Self(object.members().next().map(|_| object.source().into()))
+    }
+
     /// Whether it has no members.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()

@@ -71,6 +71,16 @@ impl<T: Serialize + DeserializeOwned + Default> Lazy<T> {
         &self.shared
     }
 
+    /// Keeps `text`, which must be valid JSON.
+    pub(crate) fn of_text(text: String) -> Self {
+        Self {
+            span: Span::new(0..text.len()),
+            shared: text.into(),
+            containers: 0,
+            tree: OnceLock::new(),
+        }
+    }
+
     pub(crate) fn of(tree: T) -> Self {
         let text = serde_json::to_string(&tree).unwrap_or_default();
         Self {

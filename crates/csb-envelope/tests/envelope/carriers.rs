@@ -72,7 +72,7 @@ fn each_carrier_is_written_as_its_specification_has_it() {
 
 #[test]
 fn each_carrier_is_read_back() {
-    for &carrier in Carrier::ALL {
+    for &carrier in Carrier::OF_MESSAGES {
         let envelope = read(&written(carrier)).unwrap();
         assert_eq!(envelope.carrier(), Some(carrier));
         assert_eq!(
@@ -104,7 +104,7 @@ fn unknown_members_survive_at_every_level() {
             _ => {}
         }
     }
-    for &carrier in Carrier::ALL {
+    for &carrier in Carrier::OF_MESSAGES {
         let mut request = written(carrier);
         mark(&mut request);
         let envelope = read(&request).unwrap();
@@ -283,7 +283,7 @@ fn a_request_moves_to_any_carrier_with_all_that_is_checked() {
         let request = read(&request).unwrap();
         let sandbox = request.cross_domain().unwrap().sandbox_level();
         assert_eq!(sandbox, Some(SandboxLevel::Restricted));
-        for &carrier in Carrier::ALL {
+        for &carrier in Carrier::OF_MESSAGES {
             let moved = request.to_carrier(carrier, "m1").unwrap();
             assert_eq!(moved.carrier(), Some(carrier));
             assert_eq!(moved.parts(), request.parts());

@@ -24,7 +24,7 @@ fn the_hash_is_the_same_in_every_carrier() {
         r#"[{"metadata":{"k":1},"text":"请更新 🌸"},{"data":{"a":[],"b":null}},"#,
         r#"{"filename":"图.png","mediaType":"image/png","raw":"//4="},{"url":"https://example.org/a"}]"#,
     );
-    for &carrier in Carrier::ALL {
+    for &carrier in Carrier::OF_MESSAGES {
         let envelope = Envelope::new(carrier, "m", &parts).unwrap();
         assert_eq!(envelope.parts(), parts);
         assert_eq!(Part::digest(envelope.parts()), Ok(Digest::of(canonical)));

@@ -64,7 +64,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_part_survives_any_carrier(data in any_json(), text in any::<String>(), carrier in select(Carrier::ALL)) {
+    fn any_part_survives_any_carrier(data in any_json(), text in any::<String>(), carrier in select(Carrier::OF_MESSAGES)) {
         let parts = [Part::data(data), Part::raw(text.as_bytes()).with_filename(&text), Part::text(text)];
         prop_assert_eq!(Envelope::new(carrier, "m", &parts).unwrap().shared_parts().to_vec(), parts);
     }

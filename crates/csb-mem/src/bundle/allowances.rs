@@ -138,7 +138,7 @@ impl<'a> Rulebook<'a> {
         let without_rules = live.clone().filter(|it| it.rules.is_empty());
         let mut first_refusal = None;
         for granted in without_rules.chain(live.filter(|it| !it.rules.is_empty())) {
-            match granted.allow(event.instruction.as_ref(), self.node) {
+            match granted.allow(event, self.node) {
                 Ok(allowed) => return Ok(allowed),
                 Err(refusal) => _ = first_refusal.get_or_insert(refusal),
             }
@@ -151,8 +151,15 @@ impl<'a> Rulebook<'a> {
 }
 
 impl Granted<'_> {
-    fn allow(&self, instruction: Option<&Instruction>, node: &Did) -> Result<Allowed, Refusal> {
-        let allowance = match (self.chain.allow(instruction, node), instruction) {
+    fn allow(&self, event: &Event, node: &Did) -> Result<Allowed, Refusal> {
+        let instruction = event.instruction.as_ref();
+        let recorded = (event.detail.get("deciding_rules"))
+            .filter(|_| instruction.is_some_and(Instruction::is_abridged))
+            .and_then(|numbers| Vec::deserialize(numbers).ok());
+        let allowance =
+            self.chain
+                .allow_as_recorded(instruction, node, &recorded.unwrap_or_default());
+        let allowance = match (allowance, instruction) {
             (Err(_), Some(instruction)) if self.passes_earlier_reading(instruction) => {
                 return Ok(Allowed {
                     by_earlier_reading: true,

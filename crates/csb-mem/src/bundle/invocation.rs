@@ -19,6 +19,8 @@ pub(super) struct Invocation {
     scopes: Scopes,
     level: Level,
     instruction: Option<Instruction>,
+    /// Whether it signs an MCP call, of which a bundle has only the hash.
+    is_of_call: bool,
     caused_by: Option<InstructionId>,
 }
 
@@ -33,6 +35,7 @@ impl Invocation {
         Ok(Self {
             digest: Digest::of(token.as_str()),
             sender: sender.clone(),
+            is_of_call: token.kind() == Some(csb_sig::Invocation::MCP_KIND),
             id: InstructionId::new(sender, members.required("jti", json::name)?),
             executor: executor.ok(),
             delegation_id: members
@@ -65,7 +68,13 @@ impl Invocation {
         };
         (event.kind == EventKind::Approval || event.actor.as_ref() == Some(&self.sender))
             && event.instruction_id == Some(self.id)
-            && json::canonical(&event.instruction) == json::canonical(&self.instruction)
+            && match self.is_of_call {
+                true => event
+                    .instruction
+                    .as_ref()
+                    .is_some_and(Instruction::is_abridged),
+                false => json::canonical(&event.instruction) == json::canonical(&self.instruction),
+            }
             && event
                 .text("msg_hash")
                 .is_none_or(|hash| hash.parse().ok() == self.msg_hash)

@@ -211,7 +211,7 @@ impl<'a> Signatures<'a> {
                 self.unchecked.insert(id);
                 continue;
             };
-            if token.kind() == Some("invocation") {
+            if csb_sig::Invocation::is_kind_of(&token) {
                 let invocation =
                     Invocation::read(&token, issuer).map_err(|refusal| fault(id, &refusal))?;
                 if !invocation.bears_out(event, chain, self.node) {

@@ -158,7 +158,7 @@ fn token_term(token: &Token, names: &Names) -> Result<(Field, Vec<Vec<u8>>), Ref
         "iss"
     };
     let issuer = principal(claim(issuer)?, names)?.into_iter();
-    Ok(if token.kind() == Some("invocation") {
+    Ok(if csb_sig::Invocation::is_kind_of(token) {
         let jti = claim("jti")?;
         (
             Field::Instruction,

@@ -1,5 +1,6 @@
 //! The verdict on a message whose signatures have been checked.
 
+mod calls;
 mod keeping;
 mod legacy;
 mod refusals;
@@ -108,6 +109,7 @@ impl State {
             self.config.quotas.retry_window,
         );
         task.instruction = claims.instruction().cloned();
+        task.call_scope = claims.call().map(|call| call.scope().clone());
         task.caused_by = claims.caused_by();
         task.private = claims.chain().is_private();
         Ok(task)
@@ -239,6 +241,10 @@ impl Engine<'_> {
         {
             return self.refuse_without_record(refusal.clone());
         }
+        let guarded = request.guarded.as_ref();
+        if let Some(id) = guarded.and_then(|it| it.submission.input_for) {
+            return self.admit_input(invocation, id);
+        }
         if let Some(verdict) = self.answer_retry(invocation) {
             return verdict;
         }
@@ -251,7 +257,7 @@ impl Engine<'_> {
             });
         let (chain, known) = match learnt {
             Ok(learnt) => learnt,
-            Err(refusal) => return self.refuse(sender, claims, false, refusal),
+            Err(refusal) => return self.refuse(sender, claims, false, request.mark(refusal)),
         };
 
         // An instruction that has waited in vain gives its use back, once its timer has fired.
@@ -275,7 +281,8 @@ impl Engine<'_> {
             self.take_in(localised, allowance, Some(request), parts)
         });
         verdict.unwrap_or_else(|refusal| {
-            self.refuse(sender, claims, refusal.code() != Code::WrongHolder, refusal)
+            let is_senders = refusal.code() != Code::WrongHolder;
+            self.refuse(sender, claims, is_senders, request.mark(refusal))
         })
     }
 
@@ -300,6 +307,7 @@ impl Engine<'_> {
         state.check_affordable(allowance, now)?;
         // A legacy message has no `instruction`, so it meets no rule.
         if let Some(invocation) = invocation {
+            invocation.check_call_under(allowance)?;
             task.take_on(allowance, || invocation.digest());
         }
         Ok(())

@@ -1,7 +1,10 @@
 //! What rules ask of an instruction here: those of its grants, and the executor's own.
 
 use csb_envelope::json::{Object, Value};
-use csb_envelope::{Code, Did, Digest, Domain, Instruction, Refusal, Timestamp};
+use csb_envelope::{
+    Code, Did, Digest, Domain, Envelope, Instruction, MESSAGE_BYTES_CEILING, McpCall, Refusal,
+    Timestamp,
+};
 use csb_mem::Event;
 use csb_sig::KeyRef;
 use csb_sig::rules::{Allowance, Balance, Quorum, RuleSource};
@@ -20,6 +23,8 @@ pub(super) struct RulesRecord {
     grant: Option<Digest>,
     /// The time by which budgets were counted, if the clock has gone back.
     counted_at: Option<Timestamp>,
+    /// For an MCP call, the number of each grant's deciding rule, which its abridged arguments do not show.
+    deciding: Vec<usize>,
     own: Vec<Value>,
 }
 
@@ -27,6 +32,10 @@ impl RulesRecord {
     pub(super) fn add_to(&self, event: Event) -> Event {
         event
             .with("grant", self.grant.map(|digest| digest.to_string()))
+            .with(
+                "deciding_rules",
+                (!self.deciding.is_empty()).then(|| self.deciding.clone()),
+            )
             .with("counted_at", self.counted_at.map(Timestamp::as_millis))
             .with(
                 "own_rules",
@@ -99,9 +108,12 @@ impl State {
     ) -> Result<(), Refusal> {
         let (mut own, only_noted, task) =
             (Allowance::default(), fresh.is_only_noted(), &mut fresh.task);
+        let call = self.waiting_call(task);
         self.add_own_rules(
             &mut own,
-            task.instruction.as_ref(),
+            call.as_ref()
+                .map(McpCall::instruction)
+                .or(task.instruction.as_ref()),
             (task.principals(), &fresh.domains),
             only_noted,
             now,
@@ -126,6 +138,14 @@ impl State {
         Ok(())
     }
 
+    /// The whole of an MCP call that has yet to start, if the executor has rules to check it by.
+    fn waiting_call(&self, task: &Task) -> Option<McpCall> {
+        let is_needed = task.is_call() && !self.config.policy.is_empty();
+        let message = is_needed.then(|| self.contents.get(task.id))??;
+        let envelope = Envelope::parse_up_to(MESSAGE_BYTES_CEILING, message.as_bytes());
+        envelope.ok()?.call().cloned()
+    }
+
     /// What the first record of `task` must add to its tokens, for an auditor to reach `allowance` again.
     pub(super) fn rules_record(
         &self,
@@ -139,6 +159,10 @@ impl State {
                 .grant()
                 .filter(|_| !allowance.deciding_rules().is_empty()),
             counted_at: (latest > now && !allowance.charges().is_empty()).then_some(latest),
+            deciding: (allowance.deciding_rules().iter())
+                .filter(|(source, _)| task.is_call() && matches!(source, RuleSource::Grant(_)))
+                .map(|(_, number)| *number)
+                .collect(),
             own: self.own_deciding_rules(allowance),
         }
     }
@@ -218,6 +242,8 @@ fn is_covered(allowance: &Allowance, task: &Task) -> bool {
 impl Task {
     /// Takes on what `allowance` asks. `invocation` gives the hash that approvals must name.
     pub(super) fn take_on(&mut self, allowance: &Allowance, invocation: impl FnOnce() -> Digest) {
+        self.instruction =
+            (self.instruction.as_ref()).map(|it| allowance.instruction_to_record(it));
         self.withholds_text = allowance.withholds_text();
         self.has_plain_conditions = allowance.has_plain_conditions();
         self.spending = (!allowance.charges().is_empty()).then(|| Spending {

@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use csb_envelope::{Code, Level, Quoted, Refusal, SandboxLevel, Scope, Scopes, Timestamp};
+use csb_envelope::{
+    Code, InstructionId, Level, Quoted, Refusal, SandboxLevel, Scope, Scopes, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
+use crate::engine::job::Job;
 use crate::engine::state::task::Task;
 
 /// The longest id that goes with an instruction alone.
@@ -36,6 +39,9 @@ pub struct Intake {
     pub danger_obeys_verdict: bool,
     /// Whether the agent gets the sender's own parts wherever no rule withholds them.
     pub danger_unchecked_parts: bool,
+    /// Whether the guard forwards what is refused too. The record of each refusal then says so.
+    #[serde(default)]
+    pub danger_observe_only: bool,
 }
 
 /// What a guard says of one message, beside the message.
@@ -44,6 +50,8 @@ pub struct Submission {
     pub(crate) began: Timestamp,
     pub(crate) route: Arc<str>,
     call_id: Option<String>,
+    pub(crate) input_for: Option<InstructionId>,
+    pub(crate) objection: Option<Refusal>,
 }
 
 impl Submission {
@@ -56,7 +64,24 @@ impl Submission {
             began,
             route: route.into(),
             call_id: None,
+            input_for: None,
+            objection: None,
         }
+    }
+
+    /// Says that the message only brings input for which the agent has asked, in its work on `job`.
+    /// From the same sender, it then goes on with that job, and is neither checked by rules nor charged.
+    #[must_use]
+    pub fn as_input_for(mut self, job: &Job) -> Self {
+        self.input_for = Some(job.id());
+        self
+    }
+
+    /// Has the node give and record the guard's own `refusal`, if the rules would let the message pass.
+    #[must_use]
+    pub fn with_objection(mut self, refusal: Refusal) -> Self {
+        self.objection = Some(refusal);
+        self
     }
 
     /// Names the unsigned id of the call, which the agent will get as it came.
@@ -108,7 +133,7 @@ impl Intake {
     pub(super) fn check_reach(&self, task: &Task) -> Result<(), Refusal> {
         let held = task.local_scopes().map_or(&[][..], Scopes::as_slice);
         self.check_scopes(held, task.instruction.as_ref().map(|it| it.action()))?;
-        if self.withholds_text(task) {
+        if self.withholds_text(task) && held != task.call_scope.as_slice() {
             check_scopes_are_plain(held)?;
         }
         match task.sandbox() {

@@ -42,6 +42,15 @@ impl State {
         now: Timestamp,
     ) -> Result<Option<JobRow>, Refusal> {
         let (intake, task) = (&guarded.intake, &mut localised.task);
+        guarded.submission.objection.clone().map_or(Ok(()), Err)?;
+        if intake.danger_observe_only && task.lacks_approvals() {
+            let reason = "it would wait for approval";
+            return Err(Refusal::new(
+                Code::ConstraintViolation,
+                reason,
+                "Nobody has been asked.",
+            ));
+        }
         if !localised.awaits_mapping {
             if !intake.forwards(task) {
                 return Ok(None);

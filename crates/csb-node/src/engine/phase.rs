@@ -222,9 +222,9 @@ impl Engine<'_> {
             self.state.time.edit(Timeline::note_expiry);
         }
 
-        // The host needs the content until it starts, and only if it may have the sender's own parts.
+        // The host needs the content only until it starts.
         let needs_content =
-            task.phase().is_pending() || (*task.phase() == Phase::Admitted && !task.withholds_text);
+            task.phase().is_pending() || (*task.phase() == Phase::Admitted && task.needs_message());
         if task.keeps_message() && !needs_content {
             self.state.contents.remove(task.id);
         }

@@ -77,6 +77,18 @@ impl Request {
         }
     }
 
+    /// Has the record of a refusal say so if its guard forwards the message all the same.
+    pub(super) fn mark(&self, refusal: Refusal) -> Refusal {
+        match self
+            .guarded
+            .as_ref()
+            .is_some_and(|it| it.intake.danger_observe_only)
+        {
+            true => refusal.within("only observed, and forwarded"),
+            false => refusal,
+        }
+    }
+
     pub(super) fn verify(&self, directory: &Directory, executor: &Did) -> Checks {
         let (chain, now) = (self.invocation.chain(), self.arrived);
         let _span = tracing::debug_span!("verify", grants = chain.grants().len()).entered();

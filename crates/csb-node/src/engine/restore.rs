@@ -124,6 +124,7 @@ impl Engine<'_> {
             followers: _,
             contents: _,
             sent: _,
+            unanswered: _,
             reviews: _,
             tally: _,
             host_events: _,

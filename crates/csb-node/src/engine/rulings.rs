@@ -305,7 +305,11 @@ fn overlap(low: &Conflict) -> Value {
 
 /// `task` as the arbiter sees it. Prose alone displaces nothing, so it needs an `instruction`.
 pub(super) fn contender(task: &Task) -> Option<Contender> {
-    let (instruction, signed) = (task.instruction.clone()?, task.signed()?);
+    let (mut instruction, signed) = (task.instruction.clone()?, task.signed()?);
+    // A call's resource is its tool, so two calls of a tool named `set` need not set the same thing.
+    if task.is_call() {
+        instruction.remove_args();
+    }
     // An agent's workers contend as that agent, or each new one would escape its limits and its lost cases.
     let sender = task
         .account()

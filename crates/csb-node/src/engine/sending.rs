@@ -90,7 +90,7 @@ impl Engine<'_> {
             (delegations.clone(), chain.clone(), is_foreign);
         (event.scope, event.level) = (Some(invocation.scopes().clone()), Some(invocation.level()));
         (event.instruction_id, event.instruction) =
-            (Some(message.id()), invocation.instruction().cloned());
+            (Some(message.id()), invocation.instruction_to_record());
 
         let private = invocation.chain().is_private();
         let window = match is_foreign {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{
-    Code, Did, Digest, Domain, InstructionId, Level, Refusal, SandboxLevel, Scopes, Timestamp,
+    Code, Did, Digest, Domain, InstructionId, Level, McpCall, Refusal, SandboxLevel, Scopes,
+    Timestamp,
 };
 use csb_mem::DelegationStatus;
 use csb_sig::{Authorized, KeyRecord, KeyRef, KeyState, Link, Principal, PublicKey};
@@ -201,10 +202,16 @@ impl State {
         if task.must_be_listed {
             self.resources.check_listed(task.instruction.as_ref())?;
         }
+        let awaits_mapping = assessment
+            .as_ref()
+            .is_some_and(|it| !it.unconfirmed().is_empty());
         // With no scope here it only informs, and acts on nothing.
         if let Some(scopes) = task.local_scopes() {
             self.resources
                 .check_scopes(task.instruction.as_ref(), scopes)?;
+            if let Some(needed) = task.call_scope.as_ref().filter(|_| !awaits_mapping) {
+                McpCall::check_scope(needed, scopes.as_slice())?;
+            }
         }
         let domains = match (&task.basis, &assessment) {
             (Basis::Legacy { domains, .. }, _) => domains.clone(),
@@ -217,9 +224,7 @@ impl State {
         Ok(Localised {
             task,
             domains,
-            awaits_mapping: assessment
-                .as_ref()
-                .is_some_and(|it| !it.unconfirmed().is_empty()),
+            awaits_mapping,
             needs_notice: assessment.is_some_and(|it| !it.is_auto_approved()),
         })
     }

@@ -23,6 +23,7 @@ pub(crate) mod tally;
 pub(crate) mod task;
 pub(crate) mod time;
 pub(crate) mod timeline;
+pub(crate) mod unanswered;
 pub(crate) mod wallet;
 
 use std::sync::Arc;
@@ -52,6 +53,7 @@ use crate::engine::state::sent::SentInstructions;
 use crate::engine::state::settings::{Settings, StoredSettings};
 use crate::engine::state::tally::Tally;
 use crate::engine::state::time::Time;
+use crate::engine::state::unanswered::Unanswered;
 use crate::engine::state::wallet::Chains;
 
 /// A request's date, and its token.
@@ -97,6 +99,7 @@ pub(crate) struct State {
     pub(crate) contents: Contents,
     pub(crate) jobs: JobTables,
     pub(crate) sent: SentInstructions,
+    pub(crate) unanswered: Unanswered,
     pub(crate) reviews: Reviews,
     pub(crate) tally: Tally,
     pub(crate) host_events: EventQueue,
@@ -143,6 +146,7 @@ impl State {
             instructions: Instructions::new(tables.part(b'i')),
             jobs: JobTables::new(tables.part(b'h')),
             sent: SentInstructions::new(tables.part(b'm')),
+            unanswered: Unanswered::new(tables.part(b'y')),
             reviews: Reviews::new(tables.part(b'v')),
             tally: Tally::new(tables.part(b'j')),
             host_events: EventQueue::new(tables.part(b'e')),

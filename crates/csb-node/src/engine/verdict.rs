@@ -1,4 +1,4 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use csb_conflict::ConflictId;
 use csb_envelope::{Code, Did, InstructionId, Level, Part, Refusal};
@@ -128,12 +128,9 @@ impl Verdict {
         let ended =
             |code, reason| Outcome::Refused(Refusal::new(code, reason, "Send a new instruction."));
         let outcome = match task.phase() {
-            Phase::Admitted | Phase::Started => Outcome::Admitted(Admitted {
-                parts: parts
-                    .filter(|_| !task.withholds_text)
-                    .map_or_else(OnceLock::new, OnceLock::from),
-                task: task.clone(),
-            }),
+            Phase::Admitted | Phase::Started => {
+                Outcome::Admitted(Admitted::new(task.clone(), parts))
+            }
             Phase::AwaitingMapping | Phase::AwaitingRuling(_) | Phase::AwaitingApproval => {
                 Outcome::Pending(waiting::reason(&task))
             }
@@ -195,6 +192,14 @@ impl Verdict {
 
     pub(crate) fn in_conflict(mut self, conflict: Option<ConflictId>) -> Self {
         self.conflict_id = conflict.or(self.conflict_id);
+        self
+    }
+
+    /// The same verdict with none of the message's content, to pass on beside a message that has it.
+    pub fn without_content(mut self) -> Self {
+        if let Outcome::Admitted(admitted) = &mut self.outcome {
+            admitted.signed = None;
+        }
         self
     }
 

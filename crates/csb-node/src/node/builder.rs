@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::SystemTime;
 
-use csb_envelope::{Did, MappingFunctions, Timestamp};
+use csb_envelope::{Code, Did, MappingFunctions, Refusal, Timestamp};
 use csb_sig::{DidDocument, GrantCache, KeyLabel, SecretKey, Signer};
 use csb_store::{Replica, Store};
 use csb_table::Tables;
@@ -15,6 +15,7 @@ use crate::engine::state::State;
 use crate::engine::state::log::Recalled;
 use crate::error::Error;
 use crate::home::config_file::LiveConfig;
+use crate::home::key_files::AskPassphrase;
 use crate::home::{Home, Making};
 use crate::node::follower::background::Contact;
 use crate::node::follower::transport::{self, Transport};
@@ -29,6 +30,7 @@ pub struct Builder {
     key: Option<SecretKey>,
     key_label: Option<KeyLabel>,
     signers: Vec<Arc<dyn Signer>>,
+    ask_passphrase: Arc<AskPassphrase>,
     functions: MappingFunctions,
     transport: Option<Arc<dyn Transport>>,
     pub(crate) database_url: Option<Zeroizing<String>>,
@@ -42,6 +44,13 @@ impl Builder {
             key: None,
             key_label: None,
             signers: Vec::new(),
+            ask_passphrase: Arc::new(|| {
+                Err(Refusal::new(
+                    Code::Unavailable,
+                    "this home's key is under a passphrase, and none was given",
+                    "Sign from a terminal, or open the home with its passphrase.",
+                ))
+            }),
             functions: MappingFunctions::default(),
             transport: None,
             database_url: None,
@@ -75,6 +84,15 @@ impl Builder {
     /// Signs through `signer`, so that no private key is stored. Give it again on each `open`.
     pub fn with_signer(mut self, signer: impl Signer + 'static) -> Self {
         self.signers.push(Arc::new(signer));
+        self
+    }
+
+    /// Calls `ask` each time that a key which is under a [passphrase](Node::set_passphrase) is read or written.
+    pub fn with_passphrase(
+        mut self,
+        ask: impl Fn() -> Result<Zeroizing<String>, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        self.ask_passphrase = Arc::new(ask);
         self
     }
 
@@ -176,6 +194,7 @@ impl Builder {
         let now = self.now();
         Self {
             signers: self.signers.clone(),
+            ask_passphrase: self.ask_passphrase.clone(),
             functions: self.functions.clone(),
             ..Self::new().with_clock(move || now)
         }
@@ -200,6 +219,7 @@ impl Builder {
             },
             refusals: Mutex::default(),
             signers: Signers::new(self.signers),
+            ask_passphrase: self.ask_passphrase,
             retention_period: u64::MAX.into(),
             grant_cache: GrantCache::new(&config.tokens),
             contact: Contact::new(self.transport.unwrap_or_else(transport::default)),

@@ -124,6 +124,25 @@ impl Node {
         })
     }
 
+    /// Encrypts this home's private keys, and each later one, under `passphrase`. `None` takes it off.
+    ///
+    /// Whatever signs then needs [`Builder::with_passphrase`](crate::Builder::with_passphrase). Admitting does not.
+    pub fn set_passphrase(&self, passphrase: Option<&str>) -> Result<(), Error> {
+        let Some(home) = &self.0.home else {
+            return Err(Refusal::malformed(
+                "a node in memory has no key file",
+                "Create it in a home.",
+            )
+            .into());
+        };
+        home.set_passphrase(passphrase, &*self.0.ask_passphrase)
+    }
+
+    /// Whether this home's private keys are under a [passphrase](Self::set_passphrase).
+    pub fn has_passphrase(&self) -> Result<bool, Error> {
+        self.0.home.as_ref().map_or(Ok(false), Home::has_passphrase)
+    }
+
     /// Ends the key `kid` of `owner` at once, with every grant that it signed: here, and wherever
     /// the result is [imported](Self::import). `owner` is this node, or this Origin's agent.
     ///
@@ -274,7 +293,7 @@ impl Node {
             && let Some(home) = &self.0.home
         {
             signer = home
-                .load_key(record.public_key())?
+                .load_key(record.public_key(), &*self.0.ask_passphrase)?
                 .map(|key| Arc::new(key) as _);
             signers.extend(signer.clone());
         }
@@ -286,7 +305,7 @@ impl Node {
         self.0
             .home
             .iter()
-            .try_for_each(|home| home.save_key(&key, label))?;
+            .try_for_each(|home| home.save_key(&key, label, &*self.0.ask_passphrase))?;
         self.0.signers.lock().push(Arc::new(key));
         Ok(())
     }

@@ -62,7 +62,7 @@ impl Node {
 
     /// The parts of an instruction that has been approved, and is yet to be started.
     fn kept_parts(&self, task: &Task) -> Result<Option<Arc<[Part]>>, Error> {
-        if !task.keeps_message() || task.withholds_text || *task.phase() != Phase::Admitted {
+        if !task.keeps_message() || !task.needs_message() || *task.phase() != Phase::Admitted {
             return Ok(None);
         }
         let Some(message) = self.read(|state| state.contents.get(task.id))? else {

@@ -36,7 +36,7 @@ fn a_node_can_be_shared_between_threads() {
 fn every_carrier_is_admitted() {
     let world = World::new();
     let chain = world.grant(&world.agent);
-    for carrier in Carrier::ALL {
+    for carrier in Carrier::OF_MESSAGES {
         let verdict = world.send(
             &world.agent,
             &chain,

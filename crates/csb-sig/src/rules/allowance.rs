@@ -6,6 +6,7 @@ use std::sync::Arc;
 use csb_envelope::{Code, DelegationRef, Did, Domain, Instruction, Quoted, Refusal};
 use serde::{Deserialize, Serialize};
 
+use super::compared::Compared;
 use super::rule_set::{Asked, RuleSet, violation};
 use super::{Amount, Limit, Quorum};
 use crate::{Chain, Constraints, Grant};
@@ -82,6 +83,8 @@ pub struct Allowance {
     quorums: Vec<Quorum>,
     withholds_text: bool,
     has_plain_conditions: bool,
+    /// Empty unless the instruction is confidential.
+    compared: Compared,
 }
 
 /// The principals that one set of rules stands between.
@@ -89,6 +92,8 @@ struct Parties<'a> {
     executor: &'a Did,
     /// Whether the rules are the executor's own, whose budgets need no `at`.
     are_own: bool,
+    /// The rule that decided, by the record of an abridged instruction.
+    recorded: Option<usize>,
     /// Who approves if a rule names nobody.
     setters: &'a dyn Fn() -> Vec<Did>,
     /// Whether an approver does not count, given whether the rule names it.
@@ -100,6 +105,7 @@ impl Allowance {
         chain: &Chain,
         instruction: Option<&Instruction>,
         executor: &Did,
+        recorded: &[usize],
     ) -> Result<Self, Refusal> {
         let mut allowance = Self::default();
         if (chain.grants().iter()).all(|grant| grant.constraints().is_empty()) {
@@ -113,6 +119,7 @@ impl Allowance {
                 let parties = Parties {
                     executor,
                     are_own: false,
+                    recorded: recorded.get(allowance.deciding.len()).copied(),
                     setters: &|| vec![setter.clone()],
                     is_barred: &|did, _| holders.iter().any(|grant| grant.holder() == did),
                 };
@@ -140,6 +147,7 @@ impl Allowance {
         let parties = Parties {
             executor,
             are_own: true,
+            recorded: None,
             setters: origins,
             is_barred: &|did, is_named| {
                 holders.contains(did) || (is_named && principals.last() == Some(did))
@@ -167,12 +175,21 @@ impl Allowance {
         if constraints.is_empty() {
             return Ok(());
         }
-        match with_asked(instruction, |asked| valid(constraints)?.decide(asked))? {
+        match with_asked(instruction, |asked| valid(constraints)?.decide(asked, None))? {
             Some((number, rule)) if !rule.spends.is_empty() || rule.approval.is_some() => {
                 Err(needs_state(format_args!("rule {number}")))
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn may_allow(constraints: &Constraints, instruction: &Instruction) -> bool {
+        let any_args = instruction.abridged_to(&Default::default());
+        constraints.is_empty()
+            || with_asked(Some(&any_args), |asked| {
+                valid(constraints)?.decide(asked, None)
+            })
+            .is_ok()
     }
 
     fn add(
@@ -191,7 +208,11 @@ impl Allowance {
                 "a budget has no `at`, to say who counts it".into(),
             ));
         }
-        let Some(((number, rule), asked)) = set.decide(asked)?.zip(asked) else {
+        let decided = set.decide(asked, parties.recorded)?;
+        if asked.is_some_and(Asked::is_confidential) {
+            set.note_compared(decided.map(|(_, rule)| rule), &mut self.compared);
+        }
+        let Some(((number, rule), asked)) = decided.zip(asked) else {
             self.has_plain_conditions = true;
             return Ok(());
         };
@@ -269,6 +290,15 @@ impl Allowance {
     /// Whether some of the constraints have no rules. They check the instruction, and say nothing of the text.
     pub fn has_plain_conditions(&self) -> bool {
         self.has_plain_conditions
+    }
+
+    /// The allowed `instruction` as records and notices may have it. A [confidential](Instruction::is_confidential)
+    /// one keeps only the values that the deciding rules compare or spend, up to 8 KiB of each argument.
+    pub fn instruction_to_record(&self, instruction: &Instruction) -> Instruction {
+        match instruction.is_confidential() {
+            true => self.compared.abridge(instruction),
+            false => instruction.clone(),
+        }
     }
 
     /// Checks that the instruction can run with no budget counted and no approval awaited.

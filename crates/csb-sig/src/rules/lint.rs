@@ -6,7 +6,7 @@ use csb_envelope::Quoted;
 use csb_envelope::json::{Compact, Object, Value};
 use csb_envelope::settings::Mistake;
 
-use super::operators::{Fields, Operator, Operators, Subject, is_below};
+use super::operators::{Absence, Fields, Operator, Operators, Subject, is_below};
 use super::reading::mistake;
 use super::rule_set::{Pattern, ReadRule, RuleSet, Spend};
 use super::shadowing::check_unshadowed;
@@ -169,5 +169,5 @@ pub(super) fn passes(operator: &Operator, value: &Value) -> bool {
     let holder = Compact::of(&Object::from_iter([(String::new(), value.clone())]));
     let document = holder.document();
     let value = document.root().member("");
-    value.is_some_and(|value| operator.check(Subject::of(value)).is_ok())
+    value.is_some_and(|value| operator.check(Subject::of(value), Absence::NotSent).is_ok())
 }

@@ -52,6 +52,14 @@ pub(super) enum Subject<'a> {
     Json(Raw<'a>),
 }
 
+/// What an object's missing member means.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Absence {
+    NotSent,
+    /// The instruction is abridged, so the member may have been sent.
+    NotRecorded,
+}
+
 /// Why a value failed. It is worded only if no later rule passes.
 pub(super) struct Miss<'a> {
     /// The names and positions that lead to the value, innermost first.
@@ -68,16 +76,24 @@ pub(super) enum Cause<'a> {
 }
 
 impl Operators {
-    pub(super) fn check<'a>(&'a self, value: Subject<'a>) -> Result<(), Miss<'a>> {
+    pub(super) fn check<'a>(
+        &'a self,
+        value: Subject<'a>,
+        absence: Absence,
+    ) -> Result<(), Miss<'a>> {
         if self.is_optional && value.json().is_some_and(Raw::is_null) {
             return Ok(());
         }
-        self.all.iter().try_for_each(|it| it.check(value))
+        self.all.iter().try_for_each(|it| it.check(value, absence))
     }
 }
 
 impl Operator {
-    pub(super) fn check<'a>(&'a self, value: Subject<'a>) -> Result<(), Miss<'a>> {
+    pub(super) fn check<'a>(
+        &'a self,
+        value: Subject<'a>,
+        absence: Absence,
+    ) -> Result<(), Miss<'a>> {
         let text = |passes: &dyn Fn(&str) -> bool| value.text().is_some_and(|text| passes(&text));
         let array = value.json().filter(|json| json.is_array());
         let passes = match self {
@@ -101,11 +117,11 @@ impl Operator {
                 url_base::parse(text).is_some_and(|url| bases.iter().any(|base| base.holds(&url)))
             }),
             Self::Each(operators) => match array {
-                Some(array) => return check_items(operators, array),
+                Some(array) => return check_items(operators, array, absence),
                 None => false,
             },
             Self::Fields(fields) => match value.json().filter(|json| json.is_object()) {
-                Some(object) => return fields.check(|| Subject::members(object)),
+                Some(object) => return fields.check(|| Subject::members(object), absence),
                 None => false,
             },
         };
@@ -141,9 +157,14 @@ impl Operator {
     }
 }
 
-fn check_items<'a>(operators: &'a Operators, array: Raw<'a>) -> Result<(), Miss<'a>> {
+fn check_items<'a>(
+    operators: &'a Operators,
+    array: Raw<'a>,
+    absence: Absence,
+) -> Result<(), Miss<'a>> {
     array.items().enumerate().try_for_each(|(position, item)| {
-        (operators.check(Subject::of(item))).map_err(|miss| miss.within(position.to_string()))
+        (operators.check(Subject::of(item), absence))
+            .map_err(|miss| miss.within(position.to_string()))
     })
 }
 
@@ -154,7 +175,11 @@ impl Fields {
     }
 
     /// Checks `members`, which leave out those that pass for being unlike every listed one.
-    pub(super) fn check<'a, M>(&'a self, members: impl Fn() -> M) -> Result<(), Miss<'a>>
+    pub(super) fn check<'a, M>(
+        &'a self,
+        members: impl Fn() -> M,
+        absence: Absence,
+    ) -> Result<(), Miss<'a>>
     where
         M: Iterator<Item = (Cow<'a, str>, Subject<'a>)>,
     {
@@ -163,14 +188,14 @@ impl Fields {
             let outcome = match self.find(&name) {
                 Some(operators) => {
                     required_seen += usize::from(!operators.is_optional);
-                    operators.check(value)
+                    operators.check(value, absence)
                 }
                 None if self.protected.is_some() => Err(Cause::Lookalike.into()),
                 None => Err(Cause::Unlisted.into()),
             };
             outcome.map_err(|miss| miss.within(name))?;
         }
-        if required_seen == self.required {
+        if required_seen == self.required || absence == Absence::NotRecorded {
             return Ok(());
         }
         let sent = BTreeSet::from_iter(members().map(|(name, _)| name));
@@ -234,10 +259,13 @@ impl<'a> Miss<'a> {
         self
     }
 
-    /// A clause that names the value, its limit and what it was.
-    pub(super) fn reason(&self) -> String {
+    /// A clause that names the value and its limit, and what it was unless that `is_confidential`.
+    pub(super) fn reason(&self, is_confidential: bool) -> String {
         let place = Vec::from_iter(self.place.iter().rev().map(|name| &**name)).join(".");
         let fault = match self.cause {
+            Cause::Fails(_, operator) if is_confidential => {
+                format!("must be {}", operator.describe())
+            }
             Cause::Fails(value, operator) => {
                 format!("is {}, and must be {}", value.brief(), operator.describe())
             }

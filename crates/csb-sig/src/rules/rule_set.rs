@@ -7,8 +7,9 @@ use std::sync::Arc;
 use csb_envelope::json::Raw;
 use csb_envelope::{Code, Did, Instruction, Quoted, Refusal};
 
+use super::compared::Compared;
 use super::glob::has_gap;
-use super::operators::{Cause, Fields, Miss, Operators, Subject, brief_list};
+use super::operators::{Absence, Cause, Fields, Miss, Operators, Subject, brief_list};
 use super::spelling::fold;
 use super::{Amount, Limit};
 
@@ -81,6 +82,17 @@ impl<'a> Asked<'a> {
         }
     }
 
+    pub(super) fn is_confidential(&self) -> bool {
+        self.instruction.is_confidential()
+    }
+
+    fn absence(&self) -> Absence {
+        match self.instruction.is_abridged() {
+            true => Absence::NotRecorded,
+            false => Absence::NotSent,
+        }
+    }
+
     fn args(&self) -> impl Iterator<Item = (Cow<'_, str>, Subject<'_>)> {
         (self.args.iter()).map(|(name, value)| (Cow::Borrowed(&**name), *value))
     }
@@ -111,21 +123,24 @@ impl RuleSet {
     }
 
     /// The deciding rule and its number, from 1. `None` if there are no `rules` and the rest passes.
+    ///
+    /// What an abridged instruction has left may also pass an earlier rule, so its record says which was `recorded`.
     pub(super) fn decide(
         &self,
         asked: Option<&Asked<'_>>,
+        recorded: Option<usize>,
     ) -> Result<Option<(usize, &ReadRule)>, Refusal> {
         let Some(asked) = asked else {
             let mut fields = self.always.iter().flat_map(Pattern::fields);
             return Err(violation(match fields.find(|(_, it)| !it.all.is_empty()) {
-                Some((field, _)) => Miss::from(Cause::Missing).within(field).reason(),
+                Some((field, _)) => Miss::from(Cause::Missing).within(field).reason(false),
                 None => "the invocation has no `instruction` for the rules to check".into(),
             }));
         };
         if let Some(always) = &self.always {
             always
                 .check(asked)
-                .map_err(|miss| violation(miss.reason()))?;
+                .map_err(|miss| violation(miss.reason(asked.is_confidential())))?;
         }
         let Some(rules) = &self.rules else {
             return Ok(None);
@@ -139,7 +154,7 @@ impl RuleSet {
                 None => *is_unnamed
                     .get_or_insert_with(|| self.named.binary_search(&fold(action)).is_err()),
             };
-            if is_for_action {
+            if is_for_action && recorded.is_none_or(|only| only == number) {
                 match rule.pattern.check(asked) {
                     Ok(()) => return Ok(Some((number, rule))),
                     Err(miss) => _ = first_miss.get_or_insert((number, miss)),
@@ -150,11 +165,25 @@ impl RuleSet {
         Err(violation(match first_miss {
             Some((number, miss)) if tried > 1 => format!(
                 "rule {number}: {}; no later rule allows it either",
-                miss.reason()
+                miss.reason(asked.is_confidential())
             ),
-            Some((number, miss)) => format!("rule {number}: {}", miss.reason()),
+            Some((number, miss)) => {
+                format!("rule {number}: {}", miss.reason(asked.is_confidential()))
+            }
             None => no_rule_for(action, rules),
         }))
+    }
+
+    /// Notes the arguments that the conditions beside the rules, and the deciding `rule`, look into.
+    pub(super) fn note_compared(&self, rule: Option<&ReadRule>, compared: &mut Compared) {
+        for pattern in self.always.iter().chain(rule.map(|rule| &rule.pattern)) {
+            compared.add_fields(&pattern.args);
+        }
+        for (_, spend) in rule.iter().flat_map(|rule| &rule.spends) {
+            if let Spend::Argument(name) = spend {
+                compared.add_spent(name);
+            }
+        }
     }
 }
 
@@ -183,20 +212,21 @@ impl Pattern {
     }
 
     fn check<'a>(&'a self, asked: &'a Asked<'_>) -> Result<(), Miss<'a>> {
-        let resource = asked.instruction.resource().as_str();
+        let (resource, absence) = (asked.instruction.resource().as_str(), asked.absence());
         let outcome = match &self.resource {
-            Some(operators) => operators.check(Subject::Text(resource)),
+            Some(operators) => operators.check(Subject::Text(resource), absence),
             None if has_gap(resource) => Err(Cause::HasGap(resource).into()),
             None => Ok(()),
         };
         outcome.map_err(|miss| miss.within("resource"))?;
         let action = Subject::Text(asked.instruction.action());
-        (self.action.check(action)).map_err(|miss| miss.within("action"))?;
+        (self.action.check(action, absence)).map_err(|miss| miss.within("action"))?;
         let outcome = match &self.args.protected {
-            Some(names) => {
-                (self.args).check(|| names.iter().flat_map(|name| asked.args_like(name)))
-            }
-            None => self.args.check(|| asked.args()),
+            Some(names) => (self.args).check(
+                || names.iter().flat_map(|name| asked.args_like(name)),
+                absence,
+            ),
+            None => self.args.check(|| asked.args(), absence),
         };
         outcome.map_err(|miss| miss.within("args"))
     }
@@ -218,7 +248,11 @@ impl Spend {
             violation(format!(
                 "{} is {}, and must be a number of at least 0 with at most 9 decimals",
                 Quoted::new(&format!("args.{name}")),
-                value.map_or("missing".into(), Subject::brief)
+                match value {
+                    None => "missing".into(),
+                    Some(_) if asked.is_confidential() => "no amount".into(),
+                    Some(value) => value.brief(),
+                }
             ))
         })
     }

@@ -23,7 +23,7 @@ fn an_order_arrives_whole_in_every_carrier() {
         .with_context_id("c")
         .with_jti("一");
     let mut verifier = verifier();
-    for &carrier in Carrier::ALL {
+    for &carrier in Carrier::OF_MESSAGES {
         let message = order
             .clone()
             .with_carrier(carrier)

@@ -23,7 +23,7 @@ impl State {
     ) -> Result<Option<String>, Refusal> {
         let task = &localised.task;
         let has_rivals = || contender(task).is_some_and(|it| self.arbiter.has_rivals(&it, now));
-        let may_be_held = task.is_guarded && (localised.awaits_mapping || has_rivals());
+        let may_be_held = task.keeps_message() && (localised.awaits_mapping || has_rivals());
         if !task.lacks_approvals() && !may_be_held {
             return Ok(None);
         }

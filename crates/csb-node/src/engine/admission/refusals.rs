@@ -45,7 +45,7 @@ impl Engine<'_> {
             .with("code", refusal.map(|refusal| refusal.code().as_str()))
             .with("reason", refusal.map(Refusal::reason));
         event.instruction_id = Some(instruction_id);
-        event.instruction = claims.instruction().cloned();
+        event.instruction = claims.instruction_to_record();
         (event.scope, event.level) = (Some(claims.scopes().clone()), Some(claims.level()));
 
         let known = claims

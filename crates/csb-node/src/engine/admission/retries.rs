@@ -1,6 +1,8 @@
 //! An instruction runs once: its `jti` stays spent for as long as its authority lives.
 
-use csb_envelope::{DelegationRef, Digest, Instruction, Level, Refusal, Scopes, Timestamp, json};
+use csb_envelope::{
+    Code, DelegationRef, Digest, Instruction, Level, Refusal, Scopes, Timestamp, json,
+};
 use csb_mem::EventKind;
 use csb_sig::{Grant, Invocation, VerifiedInvocation};
 
@@ -27,6 +29,7 @@ impl Engine<'_> {
             return Some(self.refuse(sender, claims, false, refusal));
         }
         Some(match first {
+            Some(first) if first.is_declined_call() => Verdict::of(first, None),
             Some(first) => self.repeat(first, claims),
             None => {
                 let recorded = self.record_claims(EventKind::Duplicate, sender, claims, true, None);
@@ -74,6 +77,7 @@ impl State {
 
     fn jti_spent_until(&self, task: &Task) -> Timestamp {
         match task.is_void() {
+            true if task.is_declined_call() => task.expires_at,
             true => Timestamp::default(),
             false => self.authority_ends_at(task).max(task.kept_until()),
         }
@@ -86,6 +90,13 @@ impl State {
             None => Some(self.keys.record(&signed.key)?.ends_at()),
         });
         end.unwrap_or_default()
+    }
+}
+
+impl Task {
+    /// An MCP client hears of a decline only by calling again. That must not ask the approver anew.
+    fn is_declined_call(&self) -> bool {
+        self.is_call() && self.ending() == Some(Code::Declined)
     }
 }
 
@@ -103,6 +114,8 @@ fn fingerprint(
     instruction: Option<&Instruction>,
 ) -> u32 {
     let scopes: std::collections::BTreeSet<_> = scopes.iter().collect();
+    // The hash of an MCP call covers its instruction, of which a task has only part.
+    let instruction = instruction.filter(|it| !it.is_confidential());
     let asked = json::canonical(&(msg_hash, level, scopes, instruction)).unwrap_or_default();
     u32::from_be_bytes((Digest::of(asked).as_bytes().first_chunk().copied()).unwrap_or_default())
 }

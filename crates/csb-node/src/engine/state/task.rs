@@ -5,7 +5,7 @@ use std::time::Duration;
 use csb_conflict::ConflictId;
 use csb_envelope::{
     Code, Did, Digest, Domain, Instruction, InstructionId, Level, LocalEntry, Refusal,
-    SandboxLevel, Scopes, Timestamp,
+    SandboxLevel, Scope, Scopes, Timestamp,
 };
 use csb_mem::AuditId;
 use csb_sig::KeyRef;
@@ -26,6 +26,9 @@ pub(crate) struct Task {
     pub(crate) scopes: Scopes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) instruction: Option<Instruction>,
+    /// For an MCP call, the scope that it needs here. Its `instruction` is abridged once rules have decided it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) call_scope: Option<Scope>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) caused_by: Option<InstructionId>,
     /// What a cross-domain instruction gets here instead.
@@ -186,6 +189,7 @@ impl Task {
             level,
             scopes,
             instruction: None,
+            call_scope: None,
             caused_by: None,
             local: None,
             private: false,
@@ -286,7 +290,16 @@ impl Task {
 
     /// Whether the node keeps its message while it waits.
     pub(crate) fn keeps_message(&self) -> bool {
-        self.approvals.is_some() || self.is_guarded
+        self.approvals.is_some() || self.is_guarded || self.is_call()
+    }
+
+    /// Whether the host needs more to carry it out than the task has.
+    pub(crate) fn needs_message(&self) -> bool {
+        !self.withholds_text || self.is_call()
+    }
+
+    pub(crate) fn is_call(&self) -> bool {
+        self.call_scope.is_some()
     }
 
     /// Whether it is as if it had never come: it takes no use or amount, and its `jti` is free.

@@ -1,8 +1,8 @@
 use std::sync::{Arc, OnceLock};
 
 use csb_envelope::{
-    Code, Did, Instruction, InstructionId, Level, Part, Quoted, Refusal, SandboxLevel, Scope,
-    Scopes, Timestamp,
+    Code, Did, Instruction, InstructionId, Level, McpCall, Part, Quoted, Refusal, SandboxLevel,
+    Scope, Scopes, Timestamp,
 };
 
 use crate::engine::state::task::{Basis, Task};
@@ -11,11 +11,23 @@ use crate::engine::state::task::{Basis, Task};
 #[derive(Clone, Debug)]
 pub struct Admitted {
     pub(super) task: Arc<Task>,
-    /// Unset if the sender's own parts are withheld, or are not at hand.
-    pub(super) parts: OnceLock<Arc<[Part]>>,
+    /// The sender's own parts, if they are at hand and the host needs them.
+    pub(super) signed: Option<Arc<[Part]>>,
+    /// The whole of an MCP call, and the instruction alone. Each is built when it is first read.
+    call: OnceLock<Option<McpCall>>,
+    alone: OnceLock<Option<Box<Part>>>,
 }
 
 impl Admitted {
+    pub(super) fn new(task: Arc<Task>, parts: Option<Arc<[Part]>>) -> Self {
+        Self {
+            signed: parts.filter(|_| task.needs_message()),
+            task,
+            call: OnceLock::new(),
+            alone: OnceLock::new(),
+        }
+    }
+
     /// The id by which to recheck it and report on it.
     pub fn id(&self) -> InstructionId {
         self.task.id
@@ -55,9 +67,13 @@ impl Admitted {
     /// verdict that comes later, from a recheck or a host event, lacks them: get them from
     /// [`Node::resume`](crate::Node::resume).
     pub fn parts(&self) -> &[Part] {
-        let alone = self.instruction().filter(|_| self.is_instruction_only());
-        self.parts
-            .get_or_init(|| alone.map(Instruction::to_part).into_iter().collect())
+        if !self.is_instruction_only() {
+            return self.signed.as_deref().unwrap_or_default();
+        }
+        let alone = self
+            .alone
+            .get_or_init(|| Some(self.instruction()?.to_part().into()));
+        alone.as_deref().map_or(&[], std::slice::from_ref)
     }
 
     /// Whether rules keep the message's own parts from the host, which must then act on the
@@ -76,8 +92,15 @@ impl Admitted {
     }
 
     /// The signed resource, action and arguments, if the sender gave them.
+    ///
+    /// The arguments of an MCP call are in its message, so a verdict that lacks the [`parts`](Self::parts) has none.
     pub fn instruction(&self) -> Option<&Instruction> {
-        self.task.instruction.as_ref()
+        if !self.task.is_call() {
+            return self.task.instruction.as_ref();
+        }
+        let signed = self.signed.as_ref()?;
+        let call = self.call.get_or_init(|| McpCall::from_parts(signed).ok());
+        call.as_ref().map(McpCall::instruction)
     }
 
     /// The Origin behind it: a DID, or in legacy mode the name in the local entry.
