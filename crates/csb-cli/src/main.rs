@@ -16,6 +16,7 @@ mod inspect;
 mod jobs;
 mod keys;
 mod kind;
+mod mcp;
 mod memory;
 mod notices;
 mod origins;
@@ -63,6 +64,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Guard an MCP server's tools, or sign a client's calls
+    #[command(subcommand)]
+    Mcp(Box<mcp::Command>),
     #[command(flatten)]
     Trusting(trusting::Command),
     #[command(flatten)]
@@ -152,6 +156,7 @@ fn run(command: Command, context: &Context) -> Result<Answer> {
         Command::Inspect(args) => args.run(context)?,
         Command::Serve(command) => command.run(context)?,
         Command::Console(args) => args.run(context)?,
+        Command::Mcp(command) => command.run(context)?,
         Command::Key(command) => command.run(context)?,
         Command::Memory(command) => command.run(context)?,
         Command::Database(command) => command.run(context)?,

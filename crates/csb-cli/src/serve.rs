@@ -55,10 +55,7 @@ impl Command {
         let node = context.node()?;
         match self {
             Self::Serve(args) => {
-                tracing_subscriber::fmt()
-                    .with_max_level(tracing_subscriber::filter::LevelFilter::WARN)
-                    .with_writer(std::io::stderr)
-                    .init();
+                log_warnings();
                 tokio::runtime::Runtime::new()?.block_on(args.serve(node, context))
             }
             Self::Token { audience, lasting } => {
@@ -78,9 +75,7 @@ impl Command {
 impl Args {
     async fn serve(self, node: Node, context: &Context) -> Result<()> {
         let agent = self.agent.guarded(&node, context)?;
-        let listener = TcpListener::bind(self.listen.trim()).await.with_context(|| {
-            format!("cannot listen on {}; give --listen a free address and port, such as 127.0.0.1:0", self.listen)
-        })?;
+        let listener = bind(&self.listen).await?;
         let mut server = Server::new(node.clone(), crate::notices::working_channels(&node)?)?;
         server = self
             .rate_limit
@@ -115,6 +110,21 @@ impl Args {
         }
         Ok(server.serve(listener, shutdown).await?)
     }
+}
+
+pub(crate) fn log_warnings() {
+    tracing_subscriber::fmt()
+        .with_max_level(tracing_subscriber::filter::LevelFilter::WARN)
+        .with_writer(std::io::stderr)
+        .init();
+}
+
+pub(crate) async fn bind(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address.trim()).await.with_context(|| {
+        format!(
+            "cannot listen on {address}; give --listen a free address and port, such as 127.0.0.1:0"
+        )
+    })
 }
 
 /// Each follower keeps a connection open, and the usual soft limit is 1,024. The server warns if it still has too few.

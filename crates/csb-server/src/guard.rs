@@ -1,5 +1,5 @@
-//! The guard in front of an agent. `gate` decides and remembers, and knows no transport. `a2a` is
-//! the adapter that speaks A2A on both sides of it.
+//! The guard in front of an agent. `gate` decides and remembers, and knows no transport. `a2a` and
+//! `mcp` are the adapters, which each speak their protocol on both sides of it.
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +19,9 @@ use self::gate::Surroundings;
 use crate::{Api, Upstream};
 
 mod a2a;
+mod events;
 mod gate;
+pub mod mcp;
 
 /// The key of the verdict in the `metadata` of a message that the guard passes on, and of a task
 /// with which it answers.
@@ -156,11 +158,7 @@ impl Guard {
         self.name_agent(host, rest);
         self.settings.address = public_url.map_or(Address::Called, Address::Fixed);
         self.settings.reaches_card = true;
-        let surroundings = Surroundings {
-            metrics: api.metrics.clone(),
-            stopping: api.stopping.clone(),
-            under_way: api.under_way.clone(),
-        };
+        let surroundings = Surroundings::of(api);
         let guarded = Guarded {
             adapter: Adapter::new(self.node, self.intake, self.settings, surroundings),
             door: Door::Proxy(upstream.into()),

@@ -18,7 +18,7 @@ mod unread;
 mod upstream;
 
 pub use api::Api;
-pub use guard::{Guard, Guarded, VERDICT_KEY};
+pub use guard::{Guard, Guarded, VERDICT_KEY, mcp};
 pub use sending::Reply;
 pub use server::Server;
 pub use upstream::Upstream;

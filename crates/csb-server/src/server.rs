@@ -29,6 +29,7 @@ pub(crate) use self::connections::{Seat, Upload};
 use self::rate::RateLimit;
 use crate::body::SMALL_BYTES;
 use crate::failure::Failure;
+use crate::mcp::Proxy;
 use crate::metrics::Metrics;
 use crate::upstream::parse_url;
 use crate::{Api, Guard, Upstream, blocking, card, guard, http, unread};
@@ -40,7 +41,7 @@ mod rate;
 const STALL_TIME: Duration = Duration::from_secs(30);
 
 /// How long calls that are under way get to finish when the server stops.
-const GRACE: Duration = Duration::from_secs(10);
+pub(crate) const GRACE: Duration = Duration::from_secs(10);
 
 /// The calls that a registry takes at once by default, beyond those of any server.
 const FOLLOWERS: usize = 2048;
@@ -59,6 +60,7 @@ pub struct Server {
     api: Api,
     dispatcher: Dispatcher,
     agent: Option<(Upstream, Guard)>,
+    mcp: Option<Proxy>,
     public_url: Option<String>,
     rate_limit: Option<NonZeroU32>,
     max_calls: Option<NonZeroU32>,
@@ -81,6 +83,7 @@ impl Server {
             dispatcher: node.dispatch_over(channels)?,
             node,
             agent: None,
+            mcp: None,
             public_url: None,
             rate_limit: None,
             max_calls: None,
@@ -91,6 +94,12 @@ impl Server {
     /// Forwards to `upstream` the A2A calls that `guard` lets through.
     pub fn with_upstream(mut self, upstream: Upstream, guard: Guard) -> Self {
         self.agent = Some((upstream, guard));
+        self
+    }
+
+    /// Also speaks MCP, at [`Proxy::PATH`].
+    pub fn with_mcp(mut self, proxy: Proxy) -> Self {
+        self.mcp = Some(proxy);
         self
     }
 
@@ -155,16 +164,11 @@ impl Server {
                 }
             }
         };
-        let tick = async {
-            loop {
-                _ = blocking::call(&self.node, Node::tick).await;
-                sleep(TICK).await;
-            }
-        };
+
         tokio::select! {
             () = shutdown => {}
             () = accept => {}
-            () = tick => {}
+            () = keep_ticking(&self.node) => {}
         }
 
         drop(listener);
@@ -181,7 +185,10 @@ impl Server {
     }
 
     fn router(&self) -> Router {
-        let (router, public_url) = (self.api.clone().router(), self.public_url.clone());
+        let (mut router, public_url) = (self.api.clone().router(), self.public_url.clone());
+        if let Some(proxy) = self.mcp.clone() {
+            router = router.merge(proxy.router(&self.api));
+        }
         if let Some((upstream, guard)) = self.agent.clone() {
             return router.fallback_service(guard.before(upstream, public_url, &self.api));
         }
@@ -196,6 +203,13 @@ impl Server {
                 "See /openapi.json for the routes.",
             )
         })
+    }
+}
+
+pub(crate) async fn keep_ticking(node: &Node) {
+    loop {
+        _ = blocking::call(node, Node::tick).await;
+        sleep(TICK).await;
     }
 }
 

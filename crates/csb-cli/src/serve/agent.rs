@@ -1,6 +1,6 @@
 //! The options of `csb serve` that put it in front of an agent.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use csb::{Node, Scope};
@@ -107,12 +107,7 @@ impl AgentArgs {
                 .with_card(url)
                 .map_err(|refusal| refusal.within("--upstream-card"))?;
         }
-        if let Some(path) = &self.upstream_ca {
-            let pem = input::bulk(path, MAX_CA_BYTES, "Give only the authority's certificate.")?;
-            upstream = upstream
-                .with_ca(&pem)
-                .map_err(|refusal| refusal.within("--upstream-ca"))?;
-        }
+        let upstream = with_authority_in(upstream, self.upstream_ca.as_deref())?;
         let upstream =
             with_credentials(upstream, &self.upstream_credential, "--upstream-credential")?;
         Ok(self
@@ -173,6 +168,17 @@ fn scopes(flag: &str, typed: &[String]) -> Result<Vec<Scope>> {
     }
     let scopes = typed::scopes(typed, &[]).map_err(|refusal| refusal.within(flag))?;
     Ok(scopes.as_slice().into())
+}
+
+/// Has `upstream` trust the certificate authority in the `file` of `--upstream-ca`.
+pub(crate) fn with_authority_in(upstream: Upstream, file: Option<&Path>) -> Result<Upstream> {
+    let Some(file) = file else {
+        return Ok(upstream);
+    };
+    let pem = input::bulk(file, MAX_CA_BYTES, "Give only the authority's certificate.")?;
+    Ok(upstream
+        .with_ca(&pem)
+        .map_err(|refusal| refusal.within("--upstream-ca"))?)
 }
 
 /// Gives `upstream` the header of each `HEADER=VARIABLE` that came with `option`.

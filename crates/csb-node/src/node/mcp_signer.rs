@@ -40,6 +40,31 @@ impl Node {
 }
 
 impl McpSigner {
+    /// The node that signs.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Checks, ahead of the first call, that this node has its key and may sign under the chain.
+    pub fn check(&self) -> Result<(), Error> {
+        let own = self.node.did();
+        let reason = match self.chain.last().map(Grant::holder) {
+            Some(holder) if holder != own => {
+                format!("the chain's holder is {holder}, and this is the home of {own}")
+            }
+            None if own.is_origin() => {
+                "an Origin with no grant has no limits, so it signs no MCP call".into()
+            }
+            _ => return self.node.identity().map(drop),
+        };
+        Err(Refusal::new(
+            Code::WrongHolder,
+            reason,
+            "Sign from the home of an agent that holds a grant.",
+        )
+        .into())
+    }
+
     /// Asks for `scopes` in place of each call's own, for an executor in another domain to map.
     pub fn with_scopes(mut self, scopes: Scopes) -> Self {
         self.scopes = Some(scopes);
@@ -131,13 +156,7 @@ impl McpSigner {
         if self.chain.last().is_some() {
             return wallet.newest(&self.chain);
         }
-        if self.node.did().is_origin() {
-            return Err(Error::Refused(Refusal::new(
-                Code::WrongHolder,
-                "an Origin with no grant has no limits, so it signs no MCP call",
-                "Grant authority to an agent, and sign from that agent's home.",
-            )));
-        }
+        self.check()?;
         wallet.choose(|held| {
             order
                 .check_under(held, self.node.now())

@@ -28,7 +28,6 @@ mod agent;
 mod answer;
 mod call;
 mod caller;
-mod events;
 mod line;
 mod params;
 mod profile;

@@ -37,6 +37,9 @@ pub(crate) const OWN_CALLS: usize = DELIVERIES + POLLS + CANCELS;
 
 /// An adapter's way to the agent, for one job. Every call but a delivery ends within seconds.
 pub(super) trait Line: Clone + Send + Sync + 'static {
+    /// Whether a job runs only while its caller waits, and can be stopped only by that caller's visit.
+    const NEEDS_CALLER: bool = false;
+
     /// Sends the message of a job whose caller has gone, and gives the first answer.
     fn deliver(&self, started: &Started) -> impl Future<Output = Sighting> + Send;
 
@@ -58,6 +61,16 @@ pub(super) struct Surroundings {
     pub(super) stopping: CancellationToken,
     /// The work that the server waits for when it stops.
     pub(super) under_way: TaskTracker,
+}
+
+impl Surroundings {
+    pub(super) fn of(api: &crate::Api) -> Self {
+        Self {
+            metrics: api.metrics.clone(),
+            stopping: api.stopping.clone(),
+            under_way: api.under_way.clone(),
+        }
+    }
 }
 
 /// Makes a line from the route that was submitted with a message.

@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::answer::Answer;
-use super::events;
 use super::reply::{Fault, Reply, Rpc};
+use crate::guard::events;
 
 /// How long a caller who has stopped reading is offered a stream's last event.
 const LAST_EVENT: Duration = Duration::from_secs(30);

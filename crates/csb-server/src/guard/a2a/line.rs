@@ -16,11 +16,12 @@ use csb_node::{Job, Named, Node, Started};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::agent::MAX_ANSWER_BYTES;
 use super::agent::{Agent, whole};
 use super::answer::{Answer, NO_TASK, Said};
-use super::events::{self, Events};
 use super::reply::Version;
 use super::route::{self, Manner, Route, Trimmings};
+use crate::guard::events::{self, Events};
 use crate::guard::gate::{Line, Sighting, State};
 use crate::upstream::Lost;
 
@@ -294,7 +295,7 @@ impl AgentLine {
         let Some(stream) = response.ok().filter(|it| events::is_stream(it.headers())) else {
             return false;
         };
-        let mut events = Events::new(stream.into_body());
+        let mut events = Events::new(stream.into_body(), MAX_ANSWER_BYTES);
         while let Some(event) = events.next().await {
             let state = Answer::read(&event.data).state();
             if state.is_final() || state.is_waiting() {

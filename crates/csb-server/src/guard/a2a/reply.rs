@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::events;
+use crate::guard::events;
 
 /// How to answer one call.
 #[derive(Clone, Debug, Default)]

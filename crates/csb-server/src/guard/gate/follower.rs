@@ -87,6 +87,7 @@ impl<L: Line> Visit<L> {
         let (job, knows_task) = (&standing.job, standing.task().is_some());
         match job.stage() {
             _ if self.is_over(standing) => Duty::Done,
+            _ if L::NEEDS_CALLER && (standing.visits > 0 || !standing.must_stop()) => Duty::Wait,
             _ if standing.must_stop() && knows_task => Duty::Cancel,
             _ if standing.must_stop() => Duty::FindToCancel,
             _ if standing.visits > 0 || job.is_claimed() => Duty::Wait,

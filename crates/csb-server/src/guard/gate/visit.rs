@@ -55,7 +55,8 @@ impl<L: Line> Visit<L> {
         Self::of(gate, channel, number)
     }
 
-    pub(super) fn attending(gate: Arc<Gate<L>>, job: Job, line: L) -> Self {
+    /// For a call that starts `job`, or has its message to send.
+    pub(in crate::guard) fn attending(gate: Arc<Gate<L>>, job: Job, line: L) -> Self {
         let mut visit = Self::watching(gate, job);
         visit
             .channel

@@ -12,13 +12,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{closing, may_have_acted};
 use crate::guard::a2a::Visit;
+use crate::guard::a2a::agent::MAX_ANSWER_BYTES;
 use crate::guard::a2a::answer::Answer;
 use crate::guard::a2a::caller::Caller;
-use crate::guard::a2a::events::{self, Events, NEWS_TIME};
 use crate::guard::a2a::line::{self, AgentLine, GET, Whole};
 use crate::guard::a2a::reply::{Fault, Rpc};
 use crate::guard::a2a::route::Manner;
 use crate::guard::a2a::stand_in::StandIn;
+use crate::guard::events::{self, Events, NEWS_TIME};
 use crate::guard::gate::{Sighting, State};
 use crate::upstream::Lost;
 
@@ -261,7 +262,7 @@ impl Run<'_> {
     async fn relay(&mut self, response: Response) {
         let (head, body) = response.into_parts();
         self.caller.open_stream(head.headers);
-        let (mut events, mut said) = (Events::new(body), self.line.said());
+        let (mut events, mut said) = (Events::new(body, MAX_ANSWER_BYTES), self.line.said());
         let (mut is_named, mut last) = (false, Sighting::from(Lost::Broken));
         while let Some(event) = self.guarded(events.next()).await.flatten() {
             let answer = Answer::read(&event.data);

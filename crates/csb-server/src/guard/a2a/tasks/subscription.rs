@@ -11,11 +11,12 @@ use tokio::time::timeout;
 
 use super::{Asking, TIME_LIMIT};
 use crate::guard::a2a::Visit;
+use crate::guard::a2a::agent::MAX_ANSWER_BYTES;
 use crate::guard::a2a::answer::Answer;
 use crate::guard::a2a::caller::Caller;
-use crate::guard::a2a::events::{self, Events, NEWS_TIME};
 use crate::guard::a2a::line::{self, GET, SUBSCRIBE, Whole};
 use crate::guard::a2a::stand_in::StandIn;
+use crate::guard::events::{self, Events, NEWS_TIME};
 use crate::server::Seat;
 use crate::upstream::Lost;
 
@@ -109,7 +110,7 @@ impl Asking {
             Ok(Ok(stream)) => {
                 let (head, body) = stream.into_parts();
                 caller.open_stream(head.headers);
-                return Some(Events::new(body));
+                return Some(Events::new(body, MAX_ANSWER_BYTES));
             }
             _ if caller.is_streaming() => self.end_with_task(task, caller).await,
             Ok(Err(whole)) => caller.respond(self.passed_on(Ok(whole))),

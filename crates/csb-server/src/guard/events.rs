@@ -13,8 +13,6 @@ use futures_util::{StreamExt, stream};
 use sse_core::{MessageEvent, SseDecoder, SseEvent, SseStream};
 use tokio::sync::mpsc;
 
-use super::agent::MAX_ANSWER_BYTES;
-
 /// Proxies cut a stream that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
@@ -28,8 +26,8 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(body: Body) -> Self {
-        let limit = NonZeroUsize::new(MAX_ANSWER_BYTES).unwrap_or(NonZeroUsize::MIN);
+    pub(super) fn new(body: Body, max_event_bytes: usize) -> Self {
+        let limit = NonZeroUsize::new(max_event_bytes).unwrap_or(NonZeroUsize::MIN);
         let mut events = SseStream::with_decoder(SseDecoder::with_limit(limit));
         events.attach(body.into_data_stream());
         Self {

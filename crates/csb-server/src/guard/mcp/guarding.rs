@@ -1,0 +1,361 @@
+//! Taking a call through the gate: its verdict, its start, and the record of how it ended.
+
+mod inputs;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use csb_envelope::{Code, Envelope, MCP_VERDICT_KEY, McpCall, Refusal};
+use csb_node::{Intake, Job, Node, Stage, Started, Submission, Verdict};
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
+
+use self::inputs::{Inputs, Question};
+use super::link::{Caller, Trouble};
+use super::relay::{Arrival, Interruption, Relay};
+use super::rpc::{Answer, META, Members, Request};
+use super::wording::{Form, with_verdict, written};
+use super::{Proxy, screen};
+use crate::guard::gate::{Admission, Gate, Line, Sighting, State, Surroundings, Turn, Visit};
+
+/// How long a call that was told to cancel may still answer, before its end is recorded without that.
+const LAST_WORD_TIME: Duration = Duration::from_secs(1);
+
+/// How long a stopped call is left to the process that made it, which records its end within seconds.
+const OWN_RECORD_TIME: Duration = Duration::from_secs(10);
+
+pub(super) struct Guarding {
+    gate: Arc<Gate<NoLine>>,
+    inputs: Arc<Inputs>,
+    _open: DropGuard,
+}
+
+/// MCP has no way to ask about a call but the call's own connection.
+#[derive(Clone)]
+pub(super) struct NoLine(Node);
+
+/// A call that the server is to get.
+struct Admitted {
+    call: McpCall,
+    verdict: Verdict,
+    visit: Visit<NoLine>,
+    /// For a retry with input: the question that it answers.
+    question: Option<Question>,
+    sender: inputs::Sender,
+}
+
+impl Guarding {
+    pub(super) fn open(node: Node, intake: Intake, surroundings: Surroundings) -> Self {
+        let line = NoLine(node.clone());
+        let (gate, open) = Gate::open(node, intake, surroundings, move |_| Some(line.clone()));
+        Self {
+            gate,
+            inputs: Arc::default(),
+            _open: open,
+        }
+    }
+
+    /// The answer to a request that needs authority, or `None` if its client has left.
+    pub(super) async fn call(
+        &self,
+        relay: &Relay,
+        arrival: Arrival,
+        caller: &Caller,
+    ) -> Option<Answer> {
+        let (proxy, request) = (&relay.running.proxy, arrival.request);
+        let mut form = Form::of(&request);
+        let submission = Submission::new(arrival.began, "");
+        match self.admit(proxy, &request, submission, arrival.room).await {
+            Ok(admitted) => self.run(relay, admitted, request, caller).await,
+            Err(verdict) if proxy.observes_only => observe(relay, request, &verdict, caller).await,
+            Err(verdict) => {
+                // A retry is the client's own doing, and no model can mend it.
+                form.is_for_model &= !inputs::is_retry(&request)
+                    || verdict.code() != Some(Code::ConstraintViolation);
+                Some(form.not_run(&verdict, proxy))
+            }
+        }
+    }
+
+    /// Starts the call, or gives the verdict by which it may not run now.
+    async fn admit(
+        &self,
+        proxy: &Proxy,
+        request: &Request,
+        mut submission: Submission,
+        room: impl Send + 'static,
+    ) -> Result<Admitted, Box<Verdict>> {
+        let (envelope, call) = read(request, &proxy.node).map_err(Verdict::from)?;
+        if let Err(objection) = check(proxy, request, &call) {
+            submission = submission.with_objection(objection);
+        }
+        let sender = inputs::sender_of(&envelope);
+        let question = self.inputs.take(request, &sender);
+        submission = question
+            .iter()
+            .fold(submission, |it, question| it.as_input_for(&question.job));
+
+        let line = NoLine(proxy.node.clone());
+        let started = match self
+            .gate
+            .admit((envelope, room), submission, line.clone())
+            .await
+        {
+            Admission::Taken(verdict, visit) if verdict.admitted().is_some() => {
+                Ok((verdict, visit))
+            }
+            Admission::Taken(pending, visit) => {
+                if proxy.observes_only {
+                    let job = visit.job();
+                    _ = self.gate.ask(move |node| node.jobs().withdraw(&job)).await;
+                }
+                Err(pending)
+            }
+            Admission::Answered(duplicate, Some(job)) => {
+                self.start_held(duplicate, job, line).await
+            }
+            Admission::Answered(verdict, None) => Err(verdict),
+        };
+        match started {
+            Ok((verdict, visit)) => Ok(Admitted {
+                call,
+                verdict,
+                visit,
+                question,
+                sender,
+            }),
+            Err(verdict) => {
+                question.into_iter().for_each(|it| self.inputs.put_back(it));
+                Err(verdict.into())
+            }
+        }
+    }
+
+    /// Starts the `job` that a `duplicate` repeats, if that has waited here and may now run.
+    async fn start_held(
+        &self,
+        duplicate: Verdict,
+        job: Job,
+        line: NoLine,
+    ) -> Result<(Verdict, Visit<NoLine>), Verdict> {
+        if job.agent() != self.gate.intake.agent {
+            let reason = "its `jti` names a call to another of this executor's servers";
+            return Err(
+                Refusal::new(Code::WrongAudience, reason, "Call again, with a new `jti`.").into(),
+            );
+        }
+        let stage = job.stage();
+        let visit = Visit::attending(self.gate.clone(), job, line);
+        match stage {
+            Stage::Held => Err(match visit.verdict().await {
+                // It was approved a moment ago, and the client's next call will start it.
+                approved if approved.admitted().is_some() => try_again().into(),
+                verdict => verdict,
+            }),
+            Stage::Ready => match visit.turn().await? {
+                Turn::Started(started) => Ok((started.verdict, visit)),
+                Turn::Missed if visit.job().ending().is_some() => Err(visit.verdict().await),
+                Turn::Missed => Err(duplicate),
+            },
+            _ => Err(duplicate),
+        }
+    }
+
+    /// Sends what was checked, and records how that ends before the client hears of it.
+    async fn run(
+        &self,
+        relay: &Relay,
+        admitted: Admitted,
+        request: Request,
+        caller: &Caller,
+    ) -> Option<Answer> {
+        let Admitted {
+            call,
+            verdict,
+            mut visit,
+            question,
+            sender,
+        } = admitted;
+        let (proxy, form) = (&relay.running.proxy, Form::of(&request));
+        let mut checked = Request {
+            method: call.method().into(),
+            params: serde_json::from_str(call.params()).unwrap_or_default(),
+        };
+        question
+            .into_iter()
+            .for_each(|it| it.answer_with(&mut checked.params));
+        let mut meta = screen::forwarded_meta(&request.params);
+        meta.set(MCP_VERDICT_KEY, &written(&verdict));
+        checked.params.set(META, &meta);
+        if caller.has_left.is_cancelled() {
+            visit
+                .record_answer(
+                    State::NotActed("the client left before it was sent".into()).into(),
+                    true,
+                )
+                .await;
+            return None;
+        }
+
+        let mut exchange = relay.link.begin(checked, caller);
+        let outcome = tokio::select! {
+            biased;
+            outcome = relay.await_answer(&mut exchange, caller, true) => outcome,
+            () = visit.until_stopped(), if !proxy.observes_only => {
+                exchange.cancel();
+                let answer = form.stopped(&visit.verdict().await);
+                self.gate.surroundings.under_way.spawn(async move {
+                    let late = timeout(LAST_WORD_TIME, exchange.answer()).await;
+                    let unconfirmed = || State::Failed("the server was told to cancel, and MCP has no answer that confirms that".into()).into();
+                    let sighting = late.ok().and_then(Result::ok).map_or_else(unconfirmed, |it| sighting_of(&it, false));
+                    visit.record_answer(sighting, true).await;
+                });
+                return Some(answer);
+            }
+        };
+        drop(exchange);
+        let sighting = match &outcome {
+            Ok(Answer {
+                outcome: Ok(result),
+                ..
+            }) if inputs::asks_for_input(result) => {
+                let waiting = self.inputs.clone().wait(
+                    visit,
+                    (&request, sender),
+                    result,
+                    proxy.timeout,
+                    self.gate.surroundings.stopping.clone(),
+                );
+                self.gate.surroundings.under_way.spawn(waiting);
+                return outcome.ok().map(|answer| with_verdict(answer, &verdict));
+            }
+            Ok(answer) => sighting_of(answer, proxy.node.config().memory.keep_text),
+            Err(Interruption::ClientLeft) => {
+                State::Failed("the client cancelled it, and the server was told so".into()).into()
+            }
+            Err(Interruption::Trouble(Trouble {
+                reason,
+                may_have_run: true,
+            })) => State::Failed(reason.clone()).into(),
+            // An earlier round of the same call did reach the server.
+            Err(Interruption::Trouble(trouble)) if inputs::is_retry(&request) => {
+                State::Failed(trouble.reason.clone()).into()
+            }
+            Err(Interruption::Trouble(trouble)) => State::NotActed(trouble.reason.clone()).into(),
+        };
+        visit.record_answer(sighting, true).await;
+        Some(with_verdict(
+            outcome.map_or_else(|it| it.answer(form), Some)?,
+            &verdict,
+        ))
+    }
+}
+
+fn read(request: &Request, node: &Node) -> Result<(Envelope, McpCall), Refusal> {
+    let envelope =
+        Envelope::parse_up_to(node.config().quotas.message_bytes, &request.to_line(None))?;
+    let call = envelope
+        .call()
+        .cloned()
+        .map_or_else(|| McpCall::from_parts(&[]), Ok)?;
+    Ok((envelope, call))
+}
+
+/// The guard's own checks, beside the node's.
+fn check(proxy: &Proxy, request: &Request, call: &McpCall) -> Result<(), Refusal> {
+    if request
+        .params
+        .names()
+        .any(|name| name.to_uppercase() == "TASK")
+    {
+        return Err(Refusal::malformed(
+            "the guard does not offer tasks",
+            "Leave out the param `task`.",
+        ));
+    }
+    proxy.objection.as_ref().map_or(Ok(()), |check| check(call))
+}
+
+fn try_again() -> Refusal {
+    Refusal::new(
+        Code::Unavailable,
+        "it was approved just as it came",
+        "Make the same call again.",
+    )
+}
+
+/// Forwards a call that may not run, as `danger_observe_only` has it.
+async fn observe(
+    relay: &Relay,
+    mut request: Request,
+    verdict: &Verdict,
+    caller: &Caller,
+) -> Option<Answer> {
+    tracing::warn!("{} is forwarded although it is {verdict}", request.method);
+    let (form, mut meta) = (Form::of(&request), screen::forwarded_meta(&request.params));
+    meta.set(MCP_VERDICT_KEY, &written(verdict));
+    request.params.set(META, &meta);
+    let answer = relay
+        .forward(request, caller)
+        .await
+        .map_or_else(|it| it.answer(form), Some)?;
+    Some(with_verdict(answer, verdict))
+}
+
+/// An error gives nothing back to a budget, since the tool may have acted first.
+fn sighting_of(answer: &Answer, keeps_text: bool) -> Sighting {
+    let state = match &answer.outcome {
+        Ok(result) if result.get("isError") == Some(true) => {
+            State::Failed("the tool answered with an error".into())
+        }
+        Ok(_) => State::Completed,
+        Err(_) => State::Failed(format!(
+            "the server answered with the error {}",
+            answer.error_code().unwrap_or_default()
+        )),
+    };
+    let (Ok(said) | Err(said)) = &answer.outcome;
+    Sighting {
+        text: keeps_text.then(|| text_in(said)),
+        ..state.into()
+    }
+}
+
+/// The text of a tool's result, or else all of it.
+fn text_in(said: &Members) -> String {
+    let content = said.get::<Vec<Members>>("content").unwrap_or_default();
+    let texts: Option<Vec<String>> = content.iter().map(|block| block.get("text")).collect();
+    texts
+        .filter(|it| !it.is_empty())
+        .map_or_else(|| said.to_json().get().into(), |it| it.join("\n"))
+}
+
+impl Line for NoLine {
+    const NEEDS_CALLER: bool = true;
+
+    async fn deliver(&self, _: &Started) -> Sighting {
+        State::NotActed("no client waits for it".into()).into()
+    }
+
+    async fn look(&self, _: &str, _: Option<&Job>) -> Sighting {
+        unknown()
+    }
+
+    /// A stopped call that nobody has recorded was made by a process that has died.
+    async fn find(&self, job: &Job) -> Sighting {
+        match job.ending() {
+            Some((_, at)) if at + OWN_RECORD_TIME <= self.0.now() => {
+                State::Failed("the guard that sent it ended before it saw an answer".into()).into()
+            }
+            _ => unknown(),
+        }
+    }
+
+    async fn cancel(&self, _: &str) -> Sighting {
+        unknown()
+    }
+}
+
+fn unknown() -> Sighting {
+    State::Unknown("the call is on another process's connection to the server".into()).into()
+}

@@ -1,0 +1,256 @@
+//! One client's connection to the server, or that of all the clients which have no session.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use csb_envelope::{Code, Refusal, Timestamp};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::link::{Caller, Exchange, Link, Outlet, Trouble};
+use super::rpc::{Answer, INTERNAL_ERROR, Json, Message, Request, id_key};
+use super::wording::Form;
+use super::{Running, screen, signing};
+
+/// The most requests of one connection that are under way at once.
+const MAX_OPEN: usize = 1024;
+
+pub(super) struct Relay {
+    pub(super) running: Arc<Running>,
+    pub(super) link: Link,
+
+    open: Mutex<Open>,
+    is_shared: bool,
+}
+
+#[derive(Default)]
+struct Open {
+    count: u64,
+    /// Each open request, by its place in that count: its client's id, and what cancels it.
+    requests: HashMap<u64, (String, CancellationToken)>,
+}
+
+/// A request as it came.
+pub(super) struct Arrival {
+    pub(super) request: Request,
+    /// When its first byte came, by the node's clock.
+    pub(super) began: Timestamp,
+    /// Its share of the memory for strangers' messages, which it holds until it has been judged.
+    pub(super) room: Box<dyn Send + Sync>,
+}
+
+/// Why the wait for an answer has ended with none.
+pub(super) enum Interruption {
+    Trouble(Trouble),
+    ClientLeft,
+}
+
+impl Relay {
+    pub(super) fn open(running: Arc<Running>, is_shared: bool) -> Result<Arc<Self>, Refusal> {
+        let Running {
+            proxy,
+            header_params,
+            surroundings,
+            ..
+        } = &*running;
+        let link = Link::open(
+            &proxy.target,
+            header_params.clone(),
+            surroundings,
+            is_shared,
+        )?;
+        Ok(Arc::new(Self {
+            running,
+            link,
+            open: Mutex::default(),
+            is_shared,
+        }))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.lock().requests.is_empty()
+    }
+
+    /// Answers a request into `outlet`, unless its client has left by then. That runs in a task of its own,
+    /// so that a dropped connection loses no record.
+    pub(super) fn request(
+        self: &Arc<Self>,
+        id: Json,
+        arrival: Arrival,
+        outlet: Outlet,
+        has_left: CancellationToken,
+    ) -> JoinHandle<()> {
+        let (relay, mut open) = (self.clone(), self.lock());
+        open.count += 1;
+        let (number, has_room) = (open.count, open.requests.len() < MAX_OPEN);
+        open.requests
+            .insert(number, (id_key(&id), has_left.clone()));
+        drop(open);
+        self.running.surroundings.under_way.spawn(async move {
+            let caller = Caller {
+                id,
+                outlet,
+                has_left,
+            };
+            let answer = match has_room {
+                true => relay.answer(arrival, &caller).await,
+                false => Some(Answer::error(
+                    INTERNAL_ERROR,
+                    format_args!("{MAX_OPEN} requests are under way. Wait for some."),
+                )),
+            };
+            relay.lock().requests.remove(&number);
+            if let Some(answer) = answer {
+                _ = caller
+                    .outlet
+                    .send(Message::Response(caller.id, answer))
+                    .await;
+            }
+        })
+    }
+
+    /// Takes a client's notification, or its answer to the server.
+    pub(super) async fn pass_on(&self, mut message: Message) {
+        if let Message::Notification(notice) = &mut message {
+            if notice.method == "notifications/cancelled" {
+                // Where clients share a connection, an id could be another's.
+                let id = notice
+                    .params
+                    .get("requestId")
+                    .filter(|_| !self.is_shared)
+                    .map(id_key);
+                let open = self.lock();
+                let named = open
+                    .requests
+                    .values()
+                    .filter(|(own, _)| Some(own) == id.as_ref());
+                return named.for_each(|(_, has_left)| has_left.cancel());
+            }
+            if self.screens() && !screen::notification(notice) {
+                return;
+            }
+        }
+        self.link.send(message).await;
+    }
+
+    fn screens(&self) -> bool {
+        self.running.proxy.is_guard && !self.running.proxy.observes_only
+    }
+
+    async fn answer(&self, arrival: Arrival, caller: &Caller) -> Option<Answer> {
+        if arrival.request.needs_authority() {
+            return self.call(arrival, caller).await;
+        }
+        let (proxy, mut request) = (&self.running.proxy, arrival.request);
+        if self.screens()
+            && let Err(refused) = screen::request(&mut request)
+        {
+            return Some(refused);
+        }
+        drop(arrival.room);
+        let (method, form) = (request.method.clone(), Form::of(&request));
+        let mut answer = self
+            .forward(request, caller)
+            .await
+            .map_or_else(|it| it.answer(form), Some)?;
+        match (&*method, &mut answer.outcome) {
+            ("initialize" | "server/discover", Ok(result)) if self.screens() => {
+                result.edit("capabilities", screen::withdraw_capabilities);
+            }
+            ("tools/list", Ok(page)) => {
+                self.running.header_params.learn(page);
+                if let Some(signer) = proxy.signer.as_ref().filter(|_| !proxy.observes_only) {
+                    signing::hide_tools(signer, page).await;
+                }
+            }
+            _ => {}
+        }
+        Some(answer)
+    }
+
+    /// Answers a request that needs authority.
+    async fn call(&self, mut arrival: Arrival, caller: &Caller) -> Option<Answer> {
+        let (proxy, form) = (&self.running.proxy, Form::of(&arrival.request));
+        _ = timeout(proxy.timeout, self.link.prepare_for(&arrival.request)).await;
+        let mut signed = None;
+        if let Some(signer) = &proxy.signer {
+            match signing::sign(signer, &mut arrival.request).await {
+                Ok(message) => signed = Some((signer, message)),
+                Err(refusal) if !proxy.observes_only => {
+                    return Some(form.not_run(&refusal.into(), proxy));
+                }
+                Err(_) => {}
+            }
+        }
+        let outcome = match &self.running.guarding {
+            Some(guarding) => guarding
+                .call(self, arrival, caller)
+                .await
+                .ok_or(Interruption::ClientLeft),
+            None => {
+                drop(arrival.room);
+                self.forward(arrival.request, caller).await
+            }
+        };
+        if let Some((signer, message)) = signed {
+            signing::settle(signer, message, outcome.as_ref().ok()).await;
+        }
+        outcome.map_or_else(|it| it.answer(form), Some)
+    }
+
+    /// Sends `request` as it is, and waits for its answer.
+    pub(super) async fn forward(
+        &self,
+        request: Request,
+        caller: &Caller,
+    ) -> Result<Answer, Interruption> {
+        let is_timed = !request.is_subscription();
+        self.await_answer(&mut self.link.begin(request, caller), caller, is_timed)
+            .await
+    }
+
+    /// It is safe to cancel.
+    pub(super) async fn await_answer(
+        &self,
+        exchange: &mut Exchange,
+        caller: &Caller,
+        is_timed: bool,
+    ) -> Result<Answer, Interruption> {
+        let limit = self.running.proxy.timeout;
+        let reason = tokio::select! {
+            biased;
+            answer = exchange.answer() => return answer.map_err(Interruption::Trouble),
+            () = caller.has_left.cancelled() => return Err(Interruption::ClientLeft),
+            () = self.running.surroundings.stopping.cancelled() => "csb was shut down before the server answered".into(),
+            () = sleep(limit), if is_timed => format!("the server did not answer within {limit:?}, and was told to cancel"),
+        };
+        Err(Interruption::Trouble(Trouble::unanswered(reason)))
+    }
+
+    /// The refusal for a connection whose server has gone.
+    pub(super) fn check_alive(&self) -> Result<(), Refusal> {
+        let gone = |reason| {
+            Err(Refusal::new(
+                Code::Unavailable,
+                reason,
+                "Read the server's own messages above, and start it again.",
+            ))
+        };
+        self.link.ending().map_or(Ok(()), gone)
+    }
+}
+
+impl Interruption {
+    /// What the client is told, if it is still there.
+    pub(super) fn answer(&self, form: Form) -> Option<Answer> {
+        match self {
+            Self::Trouble(trouble) => Some(form.failed(trouble)),
+            Self::ClientLeft => None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Signing a client's call, and keeping its `jti` until it has had a result.
+
+use csb_envelope::{Code, MCP_AUTHORITY_KEY, McpCall, Refusal};
+use csb_node::McpSigner;
+use csb_sig::Message;
+
+use super::rpc::{Answer, Members, Request};
+use super::wording::verdict_in;
+use crate::blocking;
+
+/// Puts an authority object into `request`, in place of any that the client sent.
+pub(super) async fn sign(signer: &McpSigner, request: &mut Request) -> Result<Message, Refusal> {
+    let (own, method, params) = (
+        signer.clone(),
+        request.method.clone(),
+        request.params.to_json(),
+    );
+    let signed = blocking::call(signer.node(), move |_| {
+        own.sign(&McpCall::parse(&method, params.get())?)
+    })
+    .await?;
+    request
+        .params
+        .set_in_meta(MCP_AUTHORITY_KEY, &signed.envelope().authority());
+    Ok(signed)
+}
+
+/// Keeps the `jti` of `signed` for the next identical call, unless `answer` is that call's result.
+pub(super) async fn settle(signer: &McpSigner, signed: Message, answer: Option<&Answer>) {
+    let verdict = answer.map(verdict_in);
+    let is_open = |verdict: &Members| {
+        let is_passing = matches!(
+            verdict.get("code"),
+            Some(Code::Unavailable | Code::RateLimit | Code::ClockSkew)
+        );
+        is_passing || verdict.get("status") == Some("pending")
+    };
+    if verdict.is_none_or(|verdict| verdict.as_ref().is_some_and(is_open)) {
+        let own = signer.clone();
+        _ = blocking::call(signer.node(), move |_| own.keep(&signed)).await;
+    }
+}
+
+/// Leaves out of a page of `tools/list` what no arguments could get past the signer's grants.
+pub(super) async fn hide_tools(signer: &McpSigner, page: &mut Members) {
+    let (own, tools) = (
+        signer.clone(),
+        page.get::<Vec<Members>>("tools").unwrap_or_default(),
+    );
+    let allowed = blocking::call(signer.node(), move |_| {
+        let mut allowed = Vec::new();
+        for tool in tools {
+            if own.may_call(&tool.get::<String>("name").unwrap_or_default())? {
+                allowed.push(tool);
+            }
+        }
+        Ok(allowed)
+    });
+    page.set("tools", &allowed.await.unwrap_or_default());
+    if page.has("cacheScope") {
+        page.set("cacheScope", &"private");
+    }
+}
