@@ -35,6 +35,13 @@ struct Teller<'a> {
 }
 
 impl<'a> Teller<'a> {
+    fn is_of_call(&self) -> bool {
+        self.event
+            .instruction
+            .as_ref()
+            .is_some_and(|it| it.is_abridged())
+    }
+
     fn english(&self) -> String {
         let event = self.event;
         let (issuer, holder, scope) = (self.issuer(), self.holder(), self.scope());
@@ -104,6 +111,10 @@ impl<'a> Teller<'a> {
                     ),
                     false => format!("{approver} {verb} {}", task(&format!("instruction{under}"))),
                 }
+            }
+            // An MCP call that has been approved starts only when it comes again.
+            EventKind::Duplicate if self.is_of_call() => {
+                task(&format!("instruction{under} came again"))
             }
             EventKind::Duplicate => {
                 task(&format!("instruction{under} came again, and was not run"))
@@ -198,6 +209,7 @@ impl<'a> Teller<'a> {
                     false => format!("{approver}{verb}了{}", task("发出的指令")),
                 }
             }
+            EventKind::Duplicate if self.is_of_call() => task("发出的指令再次送达"),
             EventKind::Duplicate => task("发出的指令重复，未再运行"),
             EventKind::Conflict => task("发出的指令与另一指令发生冲突"),
             EventKind::Started => task("交办的任务已开始"),

@@ -12,6 +12,7 @@ import constraints
 import domains
 import handovers
 import keys
+import mcp
 import messages
 import origins
 import renewals
@@ -45,7 +46,7 @@ def main() -> None:
         "cast": {"version": 1, "executor": EXECUTOR, "now": START * 1000, "principals": principals}
     }
     areas = [tokens, messages, chains, constraints, keys, retries, domains, conflicts]
-    areas += [rules, budgets, approvals, suspensions, renewals, workers, origins, handovers]
+    areas += [rules, budgets, approvals, suspensions, renewals, workers, origins, handovers, mcp]
     for area in areas:
         files[area.__name__] = area.suite().json
     for name, content in files.items():

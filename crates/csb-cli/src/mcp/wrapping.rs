@@ -76,7 +76,7 @@ impl PolicyArgs {
         })?;
         renew(&grant, &sign_now);
         context.advise(format_args!(
-            "csb: guarding under the grant {}; see `{csb} memory list`",
+            "csb: guarding under the grant {}; see `{csb} audit log`",
             id_of(&chain)
         ));
         if rules

@@ -18,6 +18,8 @@ mod keys;
 mod killed_guards;
 mod legacy;
 mod limits;
+#[cfg(unix)]
+mod mcp;
 mod mistakes;
 mod notices;
 mod notices_in_chinese;

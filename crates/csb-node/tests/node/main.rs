@@ -20,6 +20,7 @@ mod jobs;
 mod keys;
 mod legacy;
 mod lifecycle;
+mod mcp;
 mod notice_commands;
 mod notices;
 mod own_rules;

@@ -9,6 +9,7 @@ mod cards;
 mod embedding;
 mod forwarding;
 mod holding;
+mod mcp;
 mod memory;
 mod notices;
 mod openapi;

@@ -320,7 +320,7 @@ impl World {
 
 pub(crate) type Response = ureq::http::Response<ureq::Body>;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) fn read(response: Response) -> (u16, Value) {
     let status = response.status().as_u16();

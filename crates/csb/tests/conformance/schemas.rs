@@ -72,6 +72,7 @@ fn published() -> BTreeMap<&'static str, Value> {
         ("inherited_grant", token::<claims::InheritedGrant>()),
         ("mandate", token::<claims::Mandate>()),
         ("invocation", token::<claims::Invocation>()),
+        ("mcp_invocation", token::<claims::McpInvocation>()),
         ("revocation", token::<claims::Revocation>()),
         ("endorsed_document", token::<claims::Endorsement>()),
         ("added_origin", token::<claims::AddedOrigin>()),

@@ -146,19 +146,21 @@ impl Guarding {
         }
         let stage = job.stage();
         let visit = Visit::attending(self.gate.clone(), job, line);
-        match stage {
-            Stage::Held => Err(match visit.verdict().await {
-                // It was approved a moment ago, and the client's next call will start it.
-                approved if approved.admitted().is_some() => try_again().into(),
-                verdict => verdict,
-            }),
-            Stage::Ready => match visit.turn().await? {
-                Turn::Started(started) => Ok((started.verdict, visit)),
-                Turn::Missed if visit.job().ending().is_some() => Err(visit.verdict().await),
-                Turn::Missed => Err(duplicate),
-            },
-            _ => Err(duplicate),
+        if stage == Stage::Ready
+            && let Turn::Started(started) = visit.turn().await?
+        {
+            return Ok((started.verdict, visit));
         }
+        if stage != Stage::Held && visit.job().ending().is_none() {
+            return Err(duplicate);
+        }
+        Err(match visit.verdict().await {
+            approved if approved.admitted().is_some() => {
+                let reason = "it was approved just as it came";
+                Refusal::new(Code::Unavailable, reason, "Make the same call again.").into()
+            }
+            waiting_or_ended => waiting_or_ended,
+        })
     }
 
     /// Sends what was checked, and records how that ends before the client hears of it.
@@ -274,14 +276,6 @@ fn check(proxy: &Proxy, request: &Request, call: &McpCall) -> Result<(), Refusal
         ));
     }
     proxy.objection.as_ref().map_or(Ok(()), |check| check(call))
-}
-
-fn try_again() -> Refusal {
-    Refusal::new(
-        Code::Unavailable,
-        "it was approved just as it came",
-        "Make the same call again.",
-    )
 }
 
 /// Forwards a call that may not run, as `danger_observe_only` has it.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use csb_envelope::{Code, Refusal, Timestamp};
 use tokio::task::JoinHandle;
@@ -16,19 +17,27 @@ use super::{Running, screen, signing};
 /// The most requests of one connection that are under way at once.
 const MAX_OPEN: usize = 1024;
 
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
 pub(super) struct Relay {
     pub(super) running: Arc<Running>,
     pub(super) link: Link,
 
     open: Mutex<Open>,
-    is_shared: bool,
 }
 
 #[derive(Default)]
 struct Open {
     count: u64,
-    /// Each open request, by its place in that count: its client's id, and what cancels it.
-    requests: HashMap<u64, (String, CancellationToken)>,
+    /// By their place in that count.
+    requests: HashMap<u64, OpenRequest>,
+}
+
+#[derive(Clone)]
+struct OpenRequest {
+    id: String,
+    has_left: CancellationToken,
+    is_settled: CancellationToken,
 }
 
 /// A request as it came.
@@ -64,7 +73,6 @@ impl Relay {
             running,
             link,
             open: Mutex::default(),
-            is_shared,
         }))
     }
 
@@ -88,8 +96,12 @@ impl Relay {
         let (relay, mut open) = (self.clone(), self.lock());
         open.count += 1;
         let (number, has_room) = (open.count, open.requests.len() < MAX_OPEN);
-        open.requests
-            .insert(number, (id_key(&id), has_left.clone()));
+        let request = OpenRequest {
+            id: id_key(&id),
+            has_left: has_left.clone(),
+            is_settled: CancellationToken::new(),
+        };
+        open.requests.insert(number, request.clone());
         drop(open);
         self.running.surroundings.under_way.spawn(async move {
             let caller = Caller {
@@ -105,6 +117,7 @@ impl Relay {
                 )),
             };
             relay.lock().requests.remove(&number);
+            request.is_settled.cancel();
             if let Some(answer) = answer {
                 _ = caller
                     .outlet
@@ -118,24 +131,29 @@ impl Relay {
     pub(super) async fn pass_on(&self, mut message: Message) {
         if let Message::Notification(notice) = &mut message {
             if notice.method == "notifications/cancelled" {
-                // Where clients share a connection, an id could be another's.
-                let id = notice
-                    .params
-                    .get("requestId")
-                    .filter(|_| !self.is_shared)
-                    .map(id_key);
-                let open = self.lock();
-                let named = open
-                    .requests
-                    .values()
-                    .filter(|(own, _)| Some(own) == id.as_ref());
-                return named.for_each(|(_, has_left)| has_left.cancel());
+                return self
+                    .cancel(notice.params.get("requestId").map(id_key))
+                    .await;
             }
             if self.screens() && !screen::notification(notice) {
                 return;
             }
         }
         self.link.send(message).await;
+    }
+
+    /// It waits for the request's end, so that the client's next call finds the `jti` that this one leaves.
+    async fn cancel(&self, id: Option<String>) {
+        let named = self
+            .lock()
+            .requests
+            .values()
+            .find(|it| Some(&it.id) == id.as_ref())
+            .cloned();
+        if let Some(request) = named {
+            request.has_left.cancel();
+            _ = timeout(SETTLING_TIME, request.is_settled.cancelled()).await;
+        }
     }
 
     fn screens(&self) -> bool {

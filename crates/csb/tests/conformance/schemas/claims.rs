@@ -124,6 +124,14 @@ pub(super) struct Invocation {
     context_id: Option<String>,
 }
 
+/// The claims that a holder signs for one MCP call. Its `msg_hash` covers the one part `{"data": {"method", "params"}}`.
+#[derive(JsonSchema)]
+#[schemars(extend("not" = {"required": ["instruction"]}))]
+pub(super) struct McpInvocation {
+    #[serde(flatten)]
+    invocation: Invocation,
+}
+
 #[derive(JsonSchema)]
 struct Reach {
     exp: Seconds,
