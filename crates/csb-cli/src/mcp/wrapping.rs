@@ -114,9 +114,7 @@ impl PolicyArgs {
         )?;
         // The person is about to sign them, and a shell tool may have edited the file.
         let voice = Voice::of(&homes.origin)?;
-        context.advise(
-            rules
-                .describe(
+        context.advise(rules.counted_at(homes.origin.did())?.describe(
                     voice.language,
                     &homes.origin.directory()?.aliases().collect(),
                 )

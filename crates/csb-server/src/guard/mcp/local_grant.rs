@@ -79,7 +79,7 @@ impl LocalGrant {
     /// Rotates the keys and renews the grant, if they near their end. Call it at each start, and then hourly.
     pub fn renew_if_due(&self) -> Result<(), Error> {
         self.rotate_if_due()?;
-        let key = self.latest_key(self.origin.did())?;
+        let key = latest_key(&self.origin, self.origin.did())?;
         let is_due = |grant: &&Grant| {
             grant.expires_at() < self.origin.now() + MARGIN
                 || key.as_ref().is_some_and(|key| key.kid() != grant.kid())
@@ -123,7 +123,7 @@ impl LocalGrant {
             .into_iter()
             .chain(self.rotates_origin.then_some(&self.origin))
         {
-            let key = self.latest_key(node.did())?;
+            let key = latest_key(&self.origin, node.did())?;
             if key.is_some_and(|key| {
                 key.revoked_at().is_none() && key.ends_at() < node.now() + MARGIN
             }) {
@@ -134,16 +134,17 @@ impl LocalGrant {
         Ok(())
     }
 
-    fn latest_key(&self, owner: &Did) -> Result<Option<KeyRecord>, Error> {
-        let directory = self.origin.directory()?;
-        Ok(directory
-            .principal(owner)
-            .and_then(|it| it.keys().iter().max_by_key(|key| key.since()).cloned()))
-    }
+    
 
+    /// Each pins the other, unless it has that one's keys. A pin takes a record, and lifts any caps.
     fn exchange_keys(&self) -> Result<(), Error> {
-        self.origin.pin(&self.agent.document()?)?;
-        self.agent.pin(&self.origin.document()?).map(drop)
+        for (node, other) in [(&self.origin, &self.agent), (&self.agent, &self.origin)] {
+            let public = |key: KeyRecord| *key.public_key();
+            if latest_key(node, other.did())?.map(public) != latest_key(other, other.did())?.map(public) {
+                node.pin(&other.document()?)?;
+            }
+        }
+        Ok(())
     }
 
     fn read(&self) -> Result<Option<Chain>, Refusal> {
@@ -168,6 +169,13 @@ impl LocalGrant {
         self.agent.import(&text)?;
         Ok(chain)
     }
+}
+
+/// The newest key of `owner` that `node` knows.
+fn latest_key(node: &Node, owner: &Did) -> Result<Option<KeyRecord>, Error> {
+    let directory = node.directory()?;
+    let keys = directory.principal(owner).map_or(&[][..], |it| it.keys());
+    Ok(keys.iter().max_by_key(|key| key.since()).cloned())
 }
 
 fn is_revoked(error: &Error) -> bool {
