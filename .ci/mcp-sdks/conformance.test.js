@@ -7,10 +7,18 @@ import { allowAll, everything, fixture, official, run, World } from "./world.js"
 // How many checks the fixture passes by itself, so that a broken fixture cannot empty the comparison.
 const versions = { "2025-11-25": 81, "2026-07-28": 164 };
 
-// Scenarios, or single checks as `scenario/id`, that the guard must fail.
-const refusals = {
-  "completion-complete/completion-complete": "no rule can bound what a completion reveals",
-};
+// The checks that pass directly and must not pass on a route, each with the reason that docs/mcp.md gives.
+function exceptions(route) {
+  return {
+    "completion-complete": "no rule can bound what a completion reveals",
+    ...(route.startsWith("wrap") && {
+      "sep-2322-missing-response-rerequests": "rules refuse input that the server did not ask for",
+    }),
+    ...(route.endsWith("stdio") && {
+      "server-sse-streams-functional": "a stdio server's quick answer comes as JSON, which the suite only notes",
+    }),
+  };
+}
 
 const routes = {
   direct: (world) => world.listen(fixture("http")),
@@ -62,7 +70,7 @@ async function suite(world, route, version) {
 }
 
 const passes = (check) => check?.status === "SUCCESS";
-const under = (key, refusal) => key.startsWith(`${refusal}/`);
+const under = (key, id) => key.split("/")[1] === id;
 
 describe("the conformance suite", { concurrency: 2 }, () => {
   for (const [version, expected] of Object.entries(versions)) {
@@ -77,6 +85,7 @@ describe("the conformance suite", { concurrency: 2 }, () => {
           const lost = passing.filter((key) => !passes(through.get(key)));
           test.diagnostic(`${passing.length - lost.length} of ${passing.length} checks pass`);
 
+          const refusals = exceptions(route);
           const faults = lost
             .filter((key) => !Object.keys(refusals).some((refusal) => under(key, refusal)))
             .map(
