@@ -43,10 +43,9 @@ impl Protected {
         find_roots(&policy, &mut folders);
         let rules = policy.get("rules").and_then(Value::as_array);
         if rules.is_none_or(|rules| rules.iter().any(leaves_paths_open)) {
-            let named = command
-                .iter()
-                .skip(1)
-                .filter_map(|arg| std::path::absolute(arg).ok());
+            let args = command.iter().skip(1).map(|arg| arg.to_string_lossy());
+            let named =
+                args.filter_map(|arg| as_path(&arg).or_else(|| std::path::absolute(&*arg).ok()));
             folders.extend(named.filter(|path| path.is_dir()));
         }
         for folder in folders {
@@ -69,18 +68,14 @@ impl Protected {
         Ok(())
     }
 
-    /// Refuses a call that names a protected path in full, even through a link that was made later.
+    /// Refuses a call that may name a protected path, even through a link that was made later.
     pub(super) fn check_call(&self, call: &McpCall) -> Result<(), Refusal> {
         let (args, mut paths) = (call.instruction().args_document(), Vec::new());
         paths.extend(as_path(call.instruction().resource().as_str()));
-        find_paths(args.root(), &mut paths);
+        find_paths(args.root(), false, &mut paths);
         let reason = if paths.len() > MAX_PATHS {
             format!("it names over {MAX_PATHS} paths")
-        } else if paths
-            .iter()
-            .map(|path| resolve(path))
-            .any(|path| self.0.iter().any(|it| path.starts_with(it)))
-        {
+        } else if paths.iter().any(|path| self.may_hold(path)) {
             "it names a path in csb's own home, or a policy file".into()
         } else {
             return Ok(());
@@ -90,6 +85,16 @@ impl Protected {
             reason,
             "Leave those alone.",
         ))
+    }
+
+    /// Only the server knows the folder that a relative path starts from, so each above a protected path is tried.
+    fn may_hold(&self, path: &Path) -> bool {
+        let path = resolve(path);
+        (self.0.iter()).any(|it| {
+            it.ancestors()
+                .skip(1)
+                .any(|base| base.join(&path).starts_with(it))
+        })
     }
 }
 
@@ -113,9 +118,7 @@ fn leaves_paths_open(rule: &Value) -> bool {
     let is_open = |(name, check): (&String, &Value)| {
         let check = check.get("each").unwrap_or(check);
         let mut operators = check.as_object().into_iter().flatten();
-        PATH_WORDS
-            .iter()
-            .any(|word| name.to_lowercase().contains(word))
+        is_path_name(name)
             && operators
                 .all(|(name, _)| ["optional", "max_length", "glob"].contains(&name.as_str()))
     };
@@ -128,19 +131,35 @@ fn leaves_paths_open(rule: &Value) -> bool {
         && (rule.get("other_args").is_some_and(|it| it == true) || args.any(is_open))
 }
 
-fn find_paths(value: Raw<'_>, paths: &mut Vec<PathBuf>) {
-    if paths.len() <= MAX_PATHS {
-        paths.extend(value.as_str().and_then(|text| as_path(&text)));
-        for inner in value.items().chain(value.members().map(|(_, inner)| inner)) {
-            find_paths(inner, paths);
-        }
+fn is_path_name(name: &str) -> bool {
+    PATH_WORDS
+        .iter()
+        .any(|word| name.to_lowercase().contains(word))
+}
+
+/// Text that is no absolute path counts only where its name says that it is a path.
+fn find_paths(value: Raw<'_>, is_named_path: bool, paths: &mut Vec<PathBuf>) {
+    if paths.len() > MAX_PATHS {
+        return;
     }
+    if let Some(text) = value.as_str().filter(|text| text.len() <= MAX_PATH_BYTES) {
+        paths.extend(as_path(&text).or_else(|| is_named_path.then(|| PathBuf::from(&*text))));
+    }
+    value
+        .items()
+        .for_each(|item| find_paths(item, is_named_path, paths));
+    value
+        .members()
+        .for_each(|(name, inner)| find_paths(inner, is_path_name(&name), paths));
 }
 
 /// The file that `text` names, as an absolute path, one below `~`, or a `file:` URL.
 fn as_path(text: &str) -> Option<PathBuf> {
     let text = Some(text.trim()).filter(|text| text.len() <= MAX_PATH_BYTES)?;
-    if let Some(rest) = text.strip_prefix("~/") {
+    if let Some(rest) = text
+        .strip_prefix('~')
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    {
         return Some(std::env::home_dir()?.join(rest.trim_start_matches('/')));
     }
     match text
@@ -152,15 +171,16 @@ fn as_path(text: &str) -> Option<PathBuf> {
     }
 }
 
-/// `path` with its links followed as far as it exists, and no `..`.
+/// `path` with no `..`, and if it is absolute, with its links followed as far as it exists.
 fn resolve(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     for component in path.components() {
         match component {
             Component::ParentDir => _ = real.pop(),
+            Component::CurDir => {}
             _ => real.push(component),
         }
-        if real.is_symlink() {
+        if real.is_absolute() && real.is_symlink() {
             real = real.canonicalize().unwrap_or(real);
         }
     }

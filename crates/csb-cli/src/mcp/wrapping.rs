@@ -75,10 +75,15 @@ impl PolicyArgs {
             format!("the policy's grant must be signed in your own terminal, by `{sign_now}`")
         })?;
         renew(&grant, &sign_now);
-        context.advise(format_args!(
-            "csb: guarding under the grant {}; see `{csb} audit log`",
-            id_of(&chain)
-        ));
+        match origin.wallet().basis(&chain) {
+            Ok(_) => context.advise(format_args!(
+                "csb: guarding under the grant {}; see `{csb} audit log`",
+                id_of(&chain)
+            )),
+            Err(ended) => tell(format_args!(
+                "csb: each call will be refused, until you run `{sign_now}`: {ended}"
+            )),
+        }
         if rules
             .as_json()
             .get("rules")
@@ -114,7 +119,10 @@ impl PolicyArgs {
         )?;
         // The person is about to sign them, and a shell tool may have edited the file.
         let voice = Voice::of(&homes.origin)?;
-        context.advise(rules.counted_at(homes.origin.did())?.describe(
+        context.advise(
+            rules
+                .counted_at(homes.origin.did())?
+                .describe(
                     voice.language,
                     &homes.origin.directory()?.aliases().collect(),
                 )
@@ -187,7 +195,13 @@ impl PolicyArgs {
         if let Some(name) = &self.name {
             return Ok(name.clone());
         }
-        let path = self.path()?.canonicalize()?;
+        // The file may be a link that each edit points elsewhere.
+        let path = self.path()?;
+        let path = path
+            .parent()
+            .unwrap_or(&path)
+            .canonicalize()?
+            .join(path.file_name().unwrap_or_default());
         let stem = path
             .file_stem()
             .unwrap_or_default()

@@ -1,10 +1,11 @@
 //! `csb mcp`, in front of a server that is a shell script.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::ChildStdout;
+use std::process::{ChildStdout, Command};
 
 use serde_json::{Value, json};
 
+use crate::guarding::until;
 use crate::world::{Home, Run, Running, World, outcome, send, text};
 
 /// It keeps what it is sent. Some of its tools misbehave.
@@ -17,6 +18,7 @@ while read -r line; do
         *'"initialize"'*) result='{"protocolVersion":"2025-11-25"}' ;;
         *tools/list*) result='{"tools":[{"name":"echo","inputSchema":{"properties":{"a \"b\"":{},"n":{}},"required":["n"]}},{"name":"写\n"}]}' ;;
         *notifications/* | *'"hang"'*) continue ;;
+        *'"busy"'*) read -r _ < resume; continue ;;
         *'"crash"'*) exit 3 ;;
         *'"junk"'*) printf '\377{"jsonrpc\n'; continue ;;
         *'"noisy"'*) echo 'Working...'; result='{"content":[]}' ;;
@@ -60,6 +62,10 @@ fn outcome_of(home: &Home, call: &str) -> String {
 
 fn seen(home: &Home) -> String {
     std::fs::read_to_string(home.path.with_file_name("seen")).unwrap_or_default()
+}
+
+fn until_seen(home: &Home, text: &str) {
+    until(|| seen(home).contains(text));
 }
 
 struct Session(Running, Lines<BufReader<ChildStdout>>);
@@ -167,12 +173,10 @@ fn servers_that_start_together_share_one_home_and_one_budget() {
 
 #[test]
 fn a_revocation_cancels_the_call_and_outlasts_a_restart() {
-    let (_world, home) = set_up(ALL);
+    let (world, home) = set_up(ALL);
     let mut session = Session::start(&home);
     session.send(&call("hang", json!({})));
-    while !seen(&home).contains("hang") {
-        std::thread::yield_now();
-    }
+    until_seen(&home, "hang");
     home.run(&format!(
         "revoke {}",
         text(&home.json("list")[0]["delegation_id"])
@@ -187,7 +191,17 @@ fn a_revocation_cancels_the_call_and_outlasts_a_restart() {
     assert!(session.0.0.wait().unwrap().success());
     assert!(seen(&home).contains("notifications/cancelled"));
 
-    assert_eq!(outcome_of(&home, &echo()), "revoked");
+    // The policy becomes a link to an edited copy.
+    let policy = home.path.with_file_name("policy.toml");
+    world.save("edited.toml", format!("{ALL}text = true"));
+    std::fs::remove_file(&policy).unwrap();
+    std::os::unix::fs::symlink("edited.toml", policy).unwrap();
+    let restarted = home.feed(WRAP, echo());
+    assert!(
+        restarted.err.contains("mcp grant --policy"),
+        "{restarted:?}"
+    );
+    assert_eq!(outcome(verdict(&restarted.json(0))), "revoked");
     home.run("mcp grant --policy policy.toml").ok();
     assert_eq!(outcome_of(&home, &echo()), "admitted");
 }
@@ -245,7 +259,21 @@ fn the_server_is_kept_from_the_home_and_the_policies() {
     }
     world.save("policy.toml", ALL);
     home.run(&format!("{WRAP} .")).fails(1, "could reach");
+    Run::of(home.command(&format!("{WRAP} ~")).env("HOME", top), "").fails(1, "could reach");
     assert!(!home.path.exists());
+    for (arguments, expected) in [
+        (json!({"path": "../policy.toml"}), "constraint_violation"),
+        (
+            json!({"files": ["./local-origin-me/did"]}),
+            "constraint_violation",
+        ),
+        (
+            json!({"path": "docs/policy.toml", "text": "policy.toml"}),
+            "admitted",
+        ),
+    ] {
+        assert_eq!(outcome_of(&home, &call("echo", arguments)), expected);
+    }
 
     world.save("policy.toml", rule(format!("path = {data:?}")));
     for (path, expected) in [
@@ -297,4 +325,59 @@ fn a_signer_reaches_a_guard_over_stdio() {
     agent
         .run("mcp wrap --policy server.sh -- sh")
         .fails(1, "server.sh");
+}
+
+#[test]
+fn a_call_that_a_busy_server_has_not_read_is_withdrawn_by_a_revocation() {
+    let (_world, home) = set_up(ALL);
+    let resume = home.path.with_file_name("resume");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&resume)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut session = Session::start(&home);
+    let started =
+        |count| until(|| home.run("audit log").ok().matches("was started").count() == count);
+    session.send(&call("busy", json!({})));
+    until_seen(&home, "busy");
+    session.send(&call(
+        "hang",
+        json!({"fills the pipe": "a".repeat(200_000)}),
+    ));
+    started(2);
+    session.send(&call("queued", json!({})));
+    started(3);
+    home.run(&format!(
+        "revoke {}",
+        text(&home.json("list")[0]["delegation_id"])
+    ))
+    .ok();
+    (0..3).for_each(|_| assert!(session.next_text().contains("revoked")));
+    std::fs::write(resume, "\n").unwrap();
+    until(|| seen(&home).matches("notifications/cancelled").count() == 3);
+    assert!(!seen(&home).contains("queued"));
+}
+
+#[test]
+fn a_signal_cancels_the_open_call_and_records_that() {
+    let (_world, home) = set_up(ALL);
+    let mut session = Session::start(&home);
+    session.send(&call("hang", json!({})));
+    until_seen(&home, "hang");
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill {}", session.0.0.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(session.next_text().contains("csb was shut down"));
+    assert!(session.0.0.wait().unwrap().success());
+    assert!(
+        seen(&home).contains("notifications/cancelled")
+            && home.run("audit log").ok().contains("failed")
+    );
 }

@@ -24,6 +24,8 @@ const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 /// How long a stopped call is left to the process that made it, which records its end within seconds.
 const OWN_RECORD_TIME: Duration = Duration::from_secs(10);
 
+const UNCONFIRMED: &str = "the server was told to cancel, and MCP has no answer that confirms that";
+
 pub(super) struct Guarding {
     gate: Arc<Gate<NoLine>>,
     inputs: Arc<Inputs>,
@@ -86,9 +88,11 @@ impl Guarding {
         room: impl Send + 'static,
     ) -> Result<Admitted, Box<Verdict>> {
         let (envelope, call) = read(request, &proxy.node).map_err(Verdict::from)?;
-        if let Err(objection) = check(proxy, request, &call) {
-            submission = submission.with_objection(objection);
-        }
+        let objection = check(proxy, request, &call).err();
+        submission = objection
+            .clone()
+            .into_iter()
+            .fold(submission, Submission::with_objection);
         let sender = inputs::sender_of(&envelope);
         let question = self.inputs.take(request, &sender);
         submission = question
@@ -106,14 +110,18 @@ impl Guarding {
             }
             Admission::Taken(pending, visit) => {
                 if proxy.observes_only {
-                    let job = visit.job();
-                    _ = self.gate.ask(move |node| node.jobs().withdraw(&job)).await;
+                    self.withdraw(visit.job()).await;
                 }
                 Err(pending)
             }
-            Admission::Answered(duplicate, Some(job)) => {
-                self.start_held(duplicate, job, line).await
-            }
+            // A link on disk may have changed while the call waited.
+            Admission::Answered(duplicate, Some(job)) => match objection {
+                Some(objection) => {
+                    self.withdraw(job).await;
+                    Err(objection.into())
+                }
+                None => self.start_held(duplicate, job, line).await,
+            },
             Admission::Answered(verdict, None) => Err(verdict),
         };
         match started {
@@ -129,6 +137,10 @@ impl Guarding {
                 Err(verdict.into())
             }
         }
+    }
+
+    async fn withdraw(&self, job: Job) {
+        _ = self.gate.ask(move |node| node.jobs().withdraw(&job)).await;
     }
 
     /// Starts the `job` that a `duplicate` repeats, if that has waited here and may now run.
@@ -183,6 +195,7 @@ impl Guarding {
             method: call.method().into(),
             params: serde_json::from_str(call.params()).unwrap_or_default(),
         };
+        let is_first_round = question.is_none();
         question
             .into_iter()
             .for_each(|it| it.answer_with(&mut checked.params));
@@ -190,11 +203,9 @@ impl Guarding {
         meta.set(MCP_VERDICT_KEY, &written(&verdict));
         checked.params.set(META, &meta);
         if caller.has_left.is_cancelled() {
+            let unsent = Trouble::unsent("the client left before it was sent");
             visit
-                .record_answer(
-                    State::NotActed("the client left before it was sent".into()).into(),
-                    true,
-                )
+                .record_answer(ending_of(&unsent, is_first_round), true)
                 .await;
             return None;
         }
@@ -207,9 +218,11 @@ impl Guarding {
                 exchange.cancel();
                 let answer = form.stopped(&visit.verdict().await);
                 self.gate.surroundings.under_way.spawn(async move {
-                    let late = timeout(LAST_WORD_TIME, exchange.answer()).await;
-                    let unconfirmed = || State::Failed("the server was told to cancel, and MCP has no answer that confirms that".into()).into();
-                    let sighting = late.ok().and_then(Result::ok).map_or_else(unconfirmed, |it| sighting_of(&it, false));
+                    let sighting = match timeout(LAST_WORD_TIME, exchange.answer()).await {
+                        Ok(Ok(late)) => sighting_of(&late, false),
+                        Ok(Err(unsent)) if !unsent.may_have_run => ending_of(&unsent, is_first_round),
+                        _ => State::Failed(UNCONFIRMED.into()).into(),
+                    };
                     visit.record_answer(sighting, true).await;
                 });
                 return Some(answer);
@@ -235,15 +248,7 @@ impl Guarding {
             Err(Interruption::ClientLeft) => {
                 State::Failed("the client cancelled it, and the server was told so".into()).into()
             }
-            Err(Interruption::Trouble(Trouble {
-                reason,
-                may_have_run: true,
-            })) => State::Failed(reason.clone()).into(),
-            // An earlier round of the same call did reach the server.
-            Err(Interruption::Trouble(trouble)) if inputs::is_retry(&request) => {
-                State::Failed(trouble.reason.clone()).into()
-            }
-            Err(Interruption::Trouble(trouble)) => State::NotActed(trouble.reason.clone()).into(),
+            Err(Interruption::Trouble(trouble)) => ending_of(trouble, is_first_round),
         };
         visit.record_answer(sighting, true).await;
         Some(with_verdict(
@@ -294,6 +299,14 @@ async fn observe(
         .await
         .map_or_else(|it| it.answer(form), Some)?;
     Some(with_verdict(answer, verdict))
+}
+
+/// A call's amounts come back only if no round of it has reached the server.
+fn ending_of(trouble: &Trouble, is_first_round: bool) -> Sighting {
+    match trouble.may_have_run || !is_first_round {
+        true => State::Failed(trouble.reason.clone()).into(),
+        false => State::NotActed(trouble.reason.clone()).into(),
+    }
 }
 
 /// An error gives nothing back to a budget, since the tool may have acted first.

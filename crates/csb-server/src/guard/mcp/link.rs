@@ -6,10 +6,12 @@ mod process;
 mod routes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use csb_envelope::Refusal;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::http::Session;
@@ -22,6 +24,8 @@ use crate::guard::gate::Surroundings;
 
 /// The most pages of tools that a link reads for its own needs.
 const MAX_PAGES: usize = 100;
+
+const CANCELLING_TIME: Duration = Duration::from_millis(100);
 
 /// Where messages for a client go.
 pub(super) type Outlet = mpsc::Sender<Message>;
@@ -65,8 +69,8 @@ pub(super) struct Exchange {
     /// `None` once there is nothing to cancel.
     transport: Option<Transport>,
     is_modern: bool,
-    /// Closes the request's own HTTP stream.
-    stream: CancellationToken,
+    /// Keeps a request that has yet to go out from going, and closes its HTTP stream.
+    withdrawn: CancellationToken,
 }
 
 impl Caller {
@@ -104,9 +108,15 @@ impl Link {
         surroundings: &Surroundings,
         is_shared: bool,
     ) -> Result<Self, Refusal> {
-        let (routes, closed) = (
-            Arc::new(Routes::new(is_shared)),
-            surroundings.stopping.child_token(),
+        let (routes, closed) = (Arc::new(Routes::new(is_shared)), CancellationToken::new());
+        tokio::spawn(
+            closed
+                .clone()
+                .run_until_cancelled_owned(close_when_stopping(
+                    surroundings.stopping.clone(),
+                    routes.clone(),
+                    closed.clone(),
+                )),
         );
         let ends = (
             routes.clone(),
@@ -130,10 +140,10 @@ impl Link {
     /// Sends `request` under an id of the link's own, since clients' ids can collide, and no rule checks them.
     pub(super) fn begin(&self, mut request: Request, caller: &Caller) -> Exchange {
         let (number, answer) = self.routes.add(&mut request, caller);
-        let (is_modern, stream) = (request.version().is_some(), CancellationToken::new());
+        let (is_modern, withdrawn) = (request.version().is_some(), CancellationToken::new());
         match &self.transport {
-            Transport::Process(process) => process.call(number, &request),
-            Transport::Http(session) => session.call(number, request, stream.clone()),
+            Transport::Process(process) => process.call(number, &request, withdrawn.clone()),
+            Transport::Http(session) => session.call(number, request, withdrawn.clone()),
         }
         Exchange {
             number,
@@ -141,7 +151,7 @@ impl Link {
             routes: self.routes.clone(),
             transport: Some(self.transport.clone()),
             is_modern,
-            stream,
+            withdrawn,
         }
     }
 
@@ -151,7 +161,7 @@ impl Link {
             return;
         }
         match &self.transport {
-            Transport::Process(process) => _ = process.send(message.to_line()),
+            Transport::Process(process) => process.send(message.to_line()),
             Transport::Http(session) => session.send(&message).await,
         }
     }
@@ -201,6 +211,20 @@ impl Link {
     }
 }
 
+/// The open calls first get a moment to send their cancels.
+async fn close_when_stopping(
+    stopping: CancellationToken,
+    routes: Arc<Routes>,
+    closed: CancellationToken,
+) {
+    stopping.cancelled().await;
+    let deadline = Instant::now() + CANCELLING_TIME;
+    while !routes.waiting().is_empty() && Instant::now() < deadline {
+        sleep(CANCELLING_TIME / 20).await;
+    }
+    closed.cancel();
+}
+
 impl Exchange {
     /// It is safe to cancel, and must not be awaited again once it is ready.
     pub(super) async fn answer(&mut self) -> Result<Answer, Trouble> {
@@ -219,11 +243,12 @@ impl Exchange {
     pub(super) fn cancel(&mut self) {
         let params = json!({"requestId": self.number, "reason": "csb has stopped the call"});
         let notice = Message::Notification(Request::new("notifications/cancelled", &params));
+        self.withdrawn.cancel();
         match self.transport.take() {
-            Some(Transport::Process(process)) => _ = process.send(notice.to_line()),
-            Some(Transport::Http(_)) if self.is_modern => self.stream.cancel(),
-            Some(Transport::Http(session)) => session.send_later(notice),
-            None => {}
+            Some(Transport::Process(process)) => process.send(notice.to_line()),
+            // In the modern era, the closed stream says it.
+            Some(Transport::Http(session)) if !self.is_modern => session.send_later(notice),
+            _ => {}
         }
     }
 }
@@ -231,7 +256,6 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         self.cancel();
-        self.stream.cancel();
         self.routes.remove(self.number);
     }
 }

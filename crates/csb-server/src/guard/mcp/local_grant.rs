@@ -134,13 +134,13 @@ impl LocalGrant {
         Ok(())
     }
 
-    
-
     /// Each pins the other, unless it has that one's keys. A pin takes a record, and lifts any caps.
     fn exchange_keys(&self) -> Result<(), Error> {
         for (node, other) in [(&self.origin, &self.agent), (&self.agent, &self.origin)] {
             let public = |key: KeyRecord| *key.public_key();
-            if latest_key(node, other.did())?.map(public) != latest_key(other, other.did())?.map(public) {
+            if latest_key(node, other.did())?.map(public)
+                != latest_key(other, other.did())?.map(public)
+            {
                 node.pin(&other.document()?)?;
             }
         }

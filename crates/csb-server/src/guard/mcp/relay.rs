@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use csb_envelope::{Code, Refusal, Timestamp};
+use csb_envelope::{Code, MESSAGE_BYTES_CEILING, Refusal, Timestamp};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -197,7 +197,11 @@ impl Relay {
         _ = timeout(proxy.timeout, self.link.prepare_for(&arrival.request)).await;
         let mut signed = None;
         if let Some(signer) = &proxy.signer {
-            match signing::sign(signer, &mut arrival.request).await {
+            let max_bytes = match proxy.is_guard {
+                true => proxy.node.config().quotas.message_bytes,
+                false => MESSAGE_BYTES_CEILING,
+            };
+            match signing::sign(signer, &mut arrival.request, max_bytes).await {
                 Ok(message) => signed = Some((signer, message)),
                 Err(refusal) if !proxy.observes_only => {
                     return Some(form.not_run(&refusal.into(), proxy));

@@ -12,6 +12,8 @@ pub(super) const META: &str = "_meta";
 pub(super) const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub(super) const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
+pub(super) const INITIALIZED: &str = "notifications/initialized";
+
 /// The one version of the modern era, in which each request stands alone.
 pub(super) const MODERN: &str = "2026-07-28";
 
@@ -210,6 +212,10 @@ impl Message {
             Some(id) => is_id(&id).then_some(Self::Request(id, request)),
             None => Some(Self::Notification(request)),
         }
+    }
+
+    pub(super) fn initialized() -> Self {
+        Self::Notification(Request::new(INITIALIZED, &json!({})))
     }
 
     /// An error that answers no request in particular.

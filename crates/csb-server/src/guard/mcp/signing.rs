@@ -1,6 +1,6 @@
 //! Signing a client's call, and keeping its `jti` until it has had a result.
 
-use csb_envelope::{Code, MCP_AUTHORITY_KEY, McpCall, Refusal};
+use csb_envelope::{Code, Envelope, MCP_AUTHORITY_KEY, McpCall, Refusal};
 use csb_node::McpSigner;
 use csb_sig::Message;
 
@@ -9,12 +9,17 @@ use super::wording::verdict_in;
 use crate::blocking;
 
 /// Puts an authority object into `request`, in place of any that the client sent.
-pub(super) async fn sign(signer: &McpSigner, request: &mut Request) -> Result<Message, Refusal> {
+pub(super) async fn sign(
+    signer: &McpSigner,
+    request: &mut Request,
+    max_bytes: usize,
+) -> Result<Message, Refusal> {
     let (own, method, params) = (
         signer.clone(),
         request.method.clone(),
         request.params.to_json(),
     );
+    Envelope::check_length(max_bytes, params.get().len())?;
     let signed = blocking::call(signer.node(), move |_| {
         own.sign(&McpCall::parse(&method, params.get())?)
     })

@@ -125,11 +125,7 @@ async fn greet_and_list(link: &Link) -> Result<Vec<Value>, String> {
             )))
             .await;
     }
-    link.send(Message::Notification(Request::new(
-        "notifications/initialized",
-        &json!({}),
-    )))
-    .await;
+    link.send(Message::initialized()).await;
     link.list_tools(None).await
 }
 

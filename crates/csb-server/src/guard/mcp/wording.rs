@@ -104,6 +104,7 @@ fn advice(code: Code, verdict: &Verdict) -> &str {
         Code::ConstraintViolation => {
             "Call again within those limits, or ask the user to widen them."
         }
+        Code::TooLarge => "Send less in one call, or ask the user to raise `quotas.message_bytes`.",
         Code::Unsigned => "The client must sign its calls, as `csb mcp sign` does.",
         Code::Declined | Code::Revoked => "Do not try another way to do it. Tell the user.",
         _ => verdict.next_step(),

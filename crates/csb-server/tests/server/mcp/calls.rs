@@ -1,6 +1,7 @@
 //! What reaches the server, what the client is told, and what is recorded.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::*;
@@ -240,6 +241,7 @@ fn only_a_call_that_never_reached_the_server_gives_its_amount_back() {
         true
     );
     assert!(error_text(&client.ask(call("junk", json!({})))).contains("no whole MCP answer"));
+    assert!(error_text(&client.ask(call("forbidden", json!({})))).contains("HTTP 403"));
     let impatient = scene
         .wrapping(scene.target())
         .with_timeout(Duration::from_millis(50));
@@ -249,14 +251,14 @@ fn only_a_call_that_never_reached_the_server_gives_its_amount_back() {
     );
     assert_eq!(
         (scene.records(EventKind::Failed).len(), scene.spent()),
-        (3, "3".into())
+        (4, "4".into())
     );
 
     *scene.tools.demanded.lock().unwrap() = Some("Bearer other".into());
     assert!(error_text(&client.ask(call("echo", json!({})))).ends_with("It did not run."));
     assert_eq!(
         (scene.records(EventKind::NotActed).len(), scene.spent()),
-        (1, "3".into())
+        (1, "4".into())
     );
 }
 
@@ -401,4 +403,58 @@ fn the_next_guard_closes_the_record_of_a_call_whose_guard_was_killed() {
         ),
         (1, 1)
     );
+}
+
+#[test]
+fn a_later_round_that_is_never_sent_gives_nothing_back() {
+    let scene = Scene::new(COUNTED);
+    let mut client = scene.wrapped();
+    client.ask(modern(call("ask", json!({"n": 1}))));
+    let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "一"}});
+    client.send(format_args!("{}\n{cancel}", retry("s1", 1)));
+    until(|| {
+        scene.records(EventKind::Failed).len() + scene.records(EventKind::Completed).len() == 1
+    });
+    assert_eq!(scene.spent(), "1");
+}
+
+#[test]
+fn the_guards_own_check_is_made_again_when_an_approved_call_comes() {
+    let (scene, objects) = (Scene::new(APPROVED), Arc::new(AtomicBool::new(false)));
+    let seen = objects.clone();
+    let check = move |_: &_| match seen.load(Ordering::SeqCst) {
+        true => Err(csb_envelope::Refusal::malformed(
+            "a link has moved",
+            "Stop.",
+        )),
+        false => Ok(()),
+    };
+    let (mut client, same) = (
+        scene.connect(scene.wrapping(scene.target()).with_check(check)),
+        call("echo", json!({})),
+    );
+    scene.approve(&client.ask(&same));
+    objects.store(true, Ordering::SeqCst);
+    assert!(error_text(&client.ask(&same)).contains("a link has moved"));
+    assert_eq!((scene.tools.calls().len(), scene.spent()), (0, "0".into()));
+}
+
+#[test]
+fn a_session_that_the_server_has_ended_is_opened_again() {
+    let scene = Scene::new(ALL);
+    let mut client = scene.wrapped();
+    client.greet();
+    assert_eq!(
+        client.ask(call("expire", json!({})))["result"]["isError"],
+        Value::Null
+    );
+    let greetings = scene.tools.seen("initialize");
+    assert_eq!(
+        (
+            &greetings[0].1["params"],
+            greetings[1].0.get("mcp-session-id")
+        ),
+        (&greetings[1].1["params"], None)
+    );
+    assert_eq!(scene.tools.seen("notifications/initialized").len(), 2);
 }

@@ -3,16 +3,34 @@
 use csb_server::mcp::ClientCredentials;
 
 use super::*;
+use crate::world::until;
 
-#[test]
-fn an_oauth_token_is_fetched_once_and_again_when_the_server_turns_it_down() {
-    let scene = Scene::new(ALL);
+fn with_oauth(scene: &Scene) -> Client<'_> {
     let endpoint = Upstream::new(&scene.tools.url.replace("/mcp", "/token")).unwrap();
     let oauth = ClientCredentials::new(endpoint, "my id", "s:cret")
         .unwrap()
         .with_scope("files read");
     let target = Target::http(Upstream::new(&scene.tools.url).unwrap(), Some(oauth)).unwrap();
-    let mut client = scene.connect(scene.wrapping(target));
+    scene.connect(scene.wrapping(target))
+}
+
+#[test]
+fn a_call_that_is_revoked_while_it_waits_for_a_token_is_never_sent() {
+    let scene = Scene::new(ALL);
+    let (mut client, gate) = (with_oauth(&scene), scene.tools.token_gate.blocking_lock());
+    client.send(call("echo", json!({})));
+    until(|| scene.tools.seen("token").len() == 1);
+    scene.origin.revoke(&scene.chain).unwrap();
+    assert_eq!(verdict(&client.next())["code"], "revoked");
+    drop(gate);
+    until(|| scene.tools.seen("notifications/cancelled").len() == 1);
+    assert_eq!(scene.tools.calls().len(), 0);
+}
+
+#[test]
+fn an_oauth_token_is_fetched_once_and_again_when_the_server_turns_it_down() {
+    let scene = Scene::new(ALL);
+    let mut client = with_oauth(&scene);
     for token in ["t1", "t1", "t2"] {
         *scene.tools.demanded.lock().unwrap() = Some(format!("Bearer {token}"));
         assert_eq!(

@@ -19,6 +19,8 @@ pub(super) struct Tools {
     pub(super) url: String,
     seen: Arc<Mutex<Vec<(HeaderMap, Value)>>>,
     pub(super) closed_streams: Arc<AtomicUsize>,
+    /// The token endpoint answers only while this is free.
+    pub(super) token_gate: Arc<tokio::sync::Mutex<()>>,
     /// The `Authorization` that it demands.
     pub(super) demanded: Arc<Mutex<Option<String>>>,
 }
@@ -68,6 +70,7 @@ async fn issue_token(State(tools): State<Tools>, headers: HeaderMap, form: Strin
         .lock()
         .unwrap()
         .push((headers, json!({"method": "token", "form": form})));
+    let _released = tools.token_gate.lock().await;
     Json(
         json!({"access_token": format!("t{}", tools.seen("token").len()), "token_type": "Bearer", "expires_in": 3600}),
     )
@@ -122,6 +125,10 @@ async fn answer(
             )]);
         }
         (_, Some("hang")) => return streamed(Vec::new()),
+        (_, Some("forbidden")) => return StatusCode::FORBIDDEN.into_response(),
+        (_, Some("expire")) if tools.seen("initialize").len() == 1 => {
+            return StatusCode::NOT_FOUND.into_response();
+        }
         (_, Some("junk")) => return "<html>".into_response(),
         (_, Some("chatty")) => {
             let progress = notice(

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{self, HeaderMap, HeaderValue, Method, Response, StatusCode};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use super::routes::Routes;
 use crate::guard::events::{Events, is_stream};
 use crate::guard::mcp::headers::{self, HeaderParams};
 use crate::guard::mcp::lines::MAX_LINE_BYTES;
-use crate::guard::mcp::rpc::{Answer, HEADER_MISMATCH, Message, Request, raw};
+use crate::guard::mcp::rpc::{Answer, HEADER_MISMATCH, INITIALIZED, Message, Request, raw};
 use crate::guard::mcp::target::Endpoint;
 use crate::upstream::Lost;
 
@@ -30,6 +30,8 @@ pub(super) struct Session {
     header_params: Arc<HeaderParams>,
     /// The session's id and version, in the legacy era.
     agreed: Mutex<HeaderMap>,
+    /// The client's `initialize`.
+    greeting: tokio::sync::Mutex<Option<Request>>,
     routes: Arc<Routes>,
     closed: CancellationToken,
     under_way: TaskTracker,
@@ -45,6 +47,7 @@ impl Session {
             endpoint,
             header_params,
             agreed: Mutex::default(),
+            greeting: Default::default(),
             routes,
             closed,
             under_way,
@@ -70,12 +73,17 @@ impl Session {
         self.agreed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Sends `request`, and reads its answer until the `stream` is cancelled.
-    pub(super) fn call(self: &Arc<Self>, number: u64, request: Request, stream: CancellationToken) {
+    /// Sends `request`, and reads its answer, until it is `withdrawn`.
+    pub(super) fn call(
+        self: &Arc<Self>,
+        number: u64,
+        request: Request,
+        withdrawn: CancellationToken,
+    ) {
         let session = self.clone();
         if self.routes.is_open(number) {
             tokio::spawn(async move {
-                let answer = stream
+                let answer = withdrawn
                     .run_until_cancelled(session.exchange(number, &request))
                     .await;
                 let closed = || Err(Trouble::unanswered("the call's stream was closed"));
@@ -84,32 +92,76 @@ impl Session {
         }
     }
 
-    async fn exchange(&self, number: u64, request: &Request) -> Result<Answer, Trouble> {
+    async fn exchange(self: &Arc<Self>, number: u64, request: &Request) -> Result<Answer, Trouble> {
+        if request.method == "initialize" {
+            *self.greeting.lock().await = Some(request.clone());
+        }
+        let (mut response, session) = self.post(number, request).await?;
+        if let Some(ended) = session.filter(|_| response.status() == StatusCode::NOT_FOUND) {
+            self.greet_again(&ended).await?;
+            response = self.post(number, request).await?.0;
+        }
+        self.answer_in(response, number, request).await
+    }
+
+    /// Also gives the session that it was sent in.
+    async fn post(
+        &self,
+        number: u64,
+        request: &Request,
+    ) -> Result<(Response<Body>, Option<HeaderValue>), Trouble> {
         let headers = match request.version() {
             Some(_) => self.header_params.headers_for(request),
+            None if request.method == "initialize" => HeaderMap::new(),
             None => self.agreed().clone(),
         };
-        let (line, has_session) = (
+        let (line, session) = (
             request.to_line(Some(&raw(&number))),
-            headers.contains_key(headers::SESSION),
+            headers.get(headers::SESSION).cloned(),
         );
-        let (head, body) = self
-            .request(Method::POST, headers, line.into())
-            .await?
-            .into_parts();
-        if head.status == StatusCode::NOT_FOUND && has_session {
-            let reason = "the server has ended the session";
-            self.routes.settle(number, Err(Trouble::unsent(reason)));
-            self.routes.end(reason);
+        Ok((
+            self.request(Method::POST, headers, line.into()).await?,
+            session,
+        ))
+    }
+
+    /// Opens a session in place of one that the server has `ended`. A stdio client would not know to.
+    async fn greet_again(self: &Arc<Self>, ended: &HeaderValue) -> Result<(), Trouble> {
+        let greeting = self.greeting.lock().await;
+        let is_current = self.agreed().get(headers::SESSION) == Some(ended);
+        let Some(greeting) = greeting.as_ref().filter(|_| is_current) else {
+            return Ok(());
+        };
+        let greeted = async {
+            self.answer_in(self.post(0, greeting).await?.0, 0, greeting)
+                .await
+        };
+        if !greeted.await.is_ok_and(|answer| answer.outcome.is_ok()) {
+            return Err(Trouble::unsent(
+                "the server has ended the session, and opens no other",
+            ));
         }
-        let is_greeting = request.method == "initialize";
+        self.send(&Message::initialized()).await;
+        Ok(())
+    }
+
+    async fn answer_in(
+        &self,
+        response: Response<Body>,
+        number: u64,
+        request: &Request,
+    ) -> Result<Answer, Trouble> {
+        let ((head, body), is_greeting) = (response.into_parts(), request.method == "initialize");
         if let Some(id) = head.headers.get(headers::SESSION).filter(|_| is_greeting) {
             self.agreed().insert(headers::SESSION, id.clone());
         }
 
         let was_streamed = is_stream(&head.headers);
         let answer = match was_streamed {
-            true => self.read_answer(body, number, has_session).await,
+            true => {
+                self.read_answer(body, number, request.version().is_none())
+                    .await
+            }
             false => match axum::body::to_bytes(body, MAX_LINE_BYTES)
                 .await
                 .map(|it| Message::parse(&it))
@@ -206,8 +258,7 @@ impl Session {
             self.request(Method::POST, headers, message.to_line().into()),
         )
         .await;
-        if matches!(message, Message::Notification(it) if it.method == "notifications/initialized")
-        {
+        if matches!(message, Message::Notification(it) if it.method == INITIALIZED) {
             tokio::spawn(
                 self.closed
                     .clone()
@@ -257,6 +308,10 @@ impl Session {
             match response.status() {
                 StatusCode::UNAUTHORIZED if oauth.is_some() && rejected.is_none() => {
                     rejected = headers.remove(AUTHORIZATION)
+                }
+                // Without a challenge, a 403 may be the tool's own, after it has acted.
+                StatusCode::FORBIDDEN if !response.headers().contains_key(WWW_AUTHENTICATE) => {
+                    return Ok(response);
                 }
                 status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                     let status = status.as_u16();

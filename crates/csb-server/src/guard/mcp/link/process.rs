@@ -21,17 +21,22 @@ use crate::guard::mcp::target::Command;
 /// How many messages may wait for a server that does not read.
 const MAX_UNREAD: usize = 1024;
 
-/// How long a server has to exit once its input is closed.
-const EXIT_TIME: Duration = Duration::from_secs(2);
+/// How long a server has to exit once its input is closed, and then once it has been asked to. The official
+/// clients kill a proxy that takes 2 s, which would leave its server running.
+const EXIT_TIME: Duration = Duration::from_secs(1);
+const TERMINATION_TIME: Duration = Duration::from_millis(600);
 
 /// Junk may be a stray log line, or may stand where an answer should. Open calls get this long to show which.
 const ANSWER_TIME_AFTER_JUNK: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(super) struct Process {
-    input: mpsc::Sender<Vec<u8>>,
+    input: mpsc::Sender<Unread>,
     routes: Arc<Routes>,
 }
+
+/// A line for the server. If it is a request, it has its number and what withdraws it.
+type Unread = (Vec<u8>, Option<(u64, CancellationToken)>);
 
 impl Process {
     /// Runs `command` until it exits, or the link is `closed`.
@@ -50,7 +55,7 @@ impl Process {
             )
         })?;
         let (sender, unread) = mpsc::channel(MAX_UNREAD);
-        tokio::spawn(write(input, unread, closed.clone()));
+        tokio::spawn(write(input, unread, routes.clone(), closed.clone()));
         under_way.spawn(supervise(child, output, routes.clone(), closed));
         Ok(Self {
             input: sender,
@@ -58,8 +63,12 @@ impl Process {
         })
     }
 
-    pub(super) fn call(&self, number: u64, request: &Request) {
-        if self.routes.is_open(number) && !self.send(request.to_line(Some(&raw(&number)))) {
+    pub(super) fn call(&self, number: u64, request: &Request, withdrawn: CancellationToken) {
+        let unread = (
+            request.to_line(Some(&raw(&number))),
+            Some((number, withdrawn)),
+        );
+        if self.routes.is_open(number) && self.input.try_send(unread).is_err() {
             self.routes.settle(
                 number,
                 Err(Trouble::unsent("the server does not read its input")),
@@ -67,8 +76,8 @@ impl Process {
         }
     }
 
-    pub(super) fn send(&self, line: Vec<u8>) -> bool {
-        self.input.try_send(line).is_ok()
+    pub(super) fn send(&self, line: Vec<u8>) {
+        _ = self.input.try_send((line, None));
     }
 }
 
@@ -94,16 +103,24 @@ fn spawn(server: &Command) -> std::io::Result<(Child, ChildStdin, ChildStdout)> 
 /// What was sent before the link closed, such as a cancel, still goes out.
 async fn write(
     mut input: ChildStdin,
-    mut unread: mpsc::Receiver<Vec<u8>>,
+    mut unread: mpsc::Receiver<Unread>,
+    routes: Arc<Routes>,
     closed: CancellationToken,
 ) {
     loop {
-        let line = tokio::select! {
+        let (line, request) = tokio::select! {
             biased;
-            Some(line) = unread.recv() => line,
+            Some(next) = unread.recv() => next,
             () = closed.cancelled() => return,
         };
-        if lines::write(&mut input, line).await.is_err() {
+        if let Some((number, _)) = request.filter(|(_, withdrawn)| withdrawn.is_cancelled()) {
+            routes.settle(
+                number,
+                Err(Trouble::unsent(
+                    "it was stopped before the server had read it",
+                )),
+            );
+        } else if lines::write(&mut input, line).await.is_err() {
             return;
         }
     }
@@ -125,7 +142,9 @@ async fn supervise(
     }
     closed.cancel();
     let status = timeout(EXIT_TIME, child.wait()).await;
-    kill_group(group);
+    signal_group(group, false);
+    _ = timeout(TERMINATION_TIME, child.wait()).await;
+    signal_group(group, true);
     reading.abort();
     routes.end(&match status {
         Ok(Ok(status)) => format!("the server has exited ({status})"),
@@ -134,33 +153,53 @@ async fn supervise(
 }
 
 async fn read(output: ChildStdout, routes: Arc<Routes>) {
-    let mut output = BufReader::with_capacity(64 << 10, output);
-    let mut suspected = Vec::new();
+    let (mut output, mut junk) = (BufReader::with_capacity(64 << 10, output), Junk::default());
     while let Some(line) = lines::read(&mut output).await {
-        let reason = match line {
-            Line::TooLong => format!("the server wrote a message of over {MAX_LINE_BYTES} bytes"),
-            Line::Whole(line) => match Message::parse(&line) {
-                Ok(Message::Response(id, _)) if id.get() == "null" => {
-                    "the server could not read a message".into()
-                }
-                Ok(message) => {
-                    routes.dispatch(message, None).await;
-                    continue;
-                }
-                Err(_) => "the server wrote a line that is not MCP to its standard output".into(),
-            },
-        };
-        let waiting = routes.waiting();
-        if waiting == suspected {
+        let Line::Whole(line) = line else {
+            junk.suspect(
+                &routes,
+                &format!("the server wrote a message of over {MAX_LINE_BYTES} bytes"),
+            );
             continue;
+        };
+        match Message::parse(&line) {
+            Ok(Message::Response(id, _)) if id.get() == "null" => {
+                junk.suspect(&routes, "the server could not read a message")
+            }
+            Ok(message) => {
+                junk.only_logs |= junk.has_come && matches!(message, Message::Response(..));
+                routes.dispatch(message, None).await;
+            }
+            Err(_) if junk.only_logs && !line.contains(&b'{') => {}
+            Err(_) => junk.suspect(
+                &routes,
+                "the server wrote a line that is not MCP to its standard output",
+            ),
         }
-        // The line is not shown, since it may have the content of a call.
+    }
+}
+
+/// What is known of a server's output that is not MCP.
+#[derive(Default)]
+struct Junk {
+    has_come: bool,
+    /// Whether an answer has come after junk. Its plain lines are then taken for a log.
+    only_logs: bool,
+    suspected: Vec<u64>,
+}
+
+impl Junk {
+    /// Fails each open call that has no answer soon. The junk is not shown, since it may have a call's content.
+    fn suspect(&mut self, routes: &Arc<Routes>, reason: &str) {
+        let (routes, waiting) = (routes.clone(), routes.waiting());
+        if std::mem::replace(&mut self.has_come, true) && waiting == self.suspected {
+            return;
+        }
         tracing::warn!("{reason}; a server must write its logs to standard error");
-        suspected.clone_from(&waiting);
-        let routes = routes.clone();
+        self.suspected.clone_from(&waiting);
+        let trouble = Trouble::unanswered(format!("{reason}, and then no answer"));
         tokio::spawn(async move {
             sleep(ANSWER_TIME_AFTER_JUNK).await;
-            let trouble = Trouble::unanswered(format!("{reason}, and then no answer"));
             waiting
                 .into_iter()
                 .for_each(|number| routes.settle(number, Err(trouble.clone())));
@@ -169,13 +208,13 @@ async fn read(output: ChildStdout, routes: Arc<Routes>) {
 }
 
 #[cfg(unix)]
-fn kill_group(leader: Option<u32>) {
+fn signal_group(leader: Option<u32>, kills: bool) {
     use rustix::process::{Pid, Signal, kill_process_group};
     if let Some(group) = leader.and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-        _ = kill_process_group(group, Signal::KILL);
+        _ = kill_process_group(group, if kills { Signal::KILL } else { Signal::TERM });
     }
 }
 
 /// Dropping the child ends it.
 #[cfg(not(unix))]
-fn kill_group(_: Option<u32>) {}
+fn signal_group(_: Option<u32>, _: bool) {}

@@ -1,6 +1,6 @@
 //! Telling the eras of MCP apart over HTTP, and what the modern one demands of a request there.
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::json;
 
 use crate::guard::mcp::headers::{self, HeaderParams};
@@ -8,6 +8,8 @@ use crate::guard::mcp::rpc::{
     Answer, CAPABILITIES_KEY, HEADER_MISMATCH, INVALID_PARAMS, MODERN, Members, NO_SUCH_METHOD,
     Request, UNSUPPORTED_VERSION, VERSION_KEY,
 };
+
+const LEGACY_VERSIONS: &[&str] = &["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
 
 const LEGACY_METHODS: &[&str] = &[
     "initialize",
@@ -24,7 +26,11 @@ pub(super) fn is_modern(
     params: &HeaderParams,
 ) -> Result<bool, (StatusCode, Answer)> {
     let version = request.version();
-    if version.is_none() && given.get(headers::VERSION).is_none_or(|it| it != MODERN) {
+    let is_legacy = |header: &HeaderValue| {
+        LEGACY_VERSIONS.iter().any(|it| header == it)
+            || (request.method == "initialize" && header != MODERN)
+    };
+    if version.is_none() && given.get(headers::VERSION).is_none_or(is_legacy) {
         return Ok(false);
     }
     let answer = if version.is_none()
