@@ -117,6 +117,18 @@ impl Node {
         Builder::new()
     }
 
+    /// Drops the node, and returns once its files are closed, as they must be before a `fork`.
+    ///
+    /// It waits for every other clone to be dropped, so first drop its dispatcher and stop its
+    /// [syncing](crate::registry::Syncing).
+    pub fn close(self) {
+        let mut shared = self.0;
+        while let Err(in_use) = Arc::try_unwrap(shared) {
+            shared = in_use;
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+
     /// The principal that this node is.
     pub fn did(&self) -> &Did {
         &self.0.did
