@@ -130,6 +130,13 @@ impl McpSigner {
         })
     }
 
+    /// Whether a verdict with this `status` and `code` leaves its call without a result, so that the
+    /// message is to be [kept](Self::keep).
+    pub fn leaves_open(status: &str, code: Option<Code>) -> bool {
+        let may_pass = [Code::Unavailable, Code::RateLimit, Code::ClockSkew];
+        status == "pending" || code.is_some_and(|code| may_pass.contains(&code))
+    }
+
     /// Whether some arguments could make a call of the tool `name` pass the grants.
     pub fn may_call(&self, name: &str) -> Result<bool, Error> {
         let Ok(call) = McpCall::tool(name, json::Object::new()) else {

@@ -1,6 +1,6 @@
 //! Signing a client's call, and keeping its `jti` until it has had a result.
 
-use csb_envelope::{Code, Envelope, MCP_AUTHORITY_KEY, McpCall, Refusal};
+use csb_envelope::{Envelope, MCP_AUTHORITY_KEY, McpCall, Refusal};
 use csb_node::McpSigner;
 use csb_sig::Message;
 
@@ -34,11 +34,8 @@ pub(super) async fn sign(
 pub(super) async fn settle(signer: &McpSigner, signed: Message, answer: Option<&Answer>) {
     let verdict = answer.map(verdict_in);
     let is_open = |verdict: &Members| {
-        let is_passing = matches!(
-            verdict.get("code"),
-            Some(Code::Unavailable | Code::RateLimit | Code::ClockSkew)
-        );
-        is_passing || verdict.get("status") == Some("pending")
+        let status = verdict.get("status").unwrap_or_default();
+        McpSigner::leaves_open(status, verdict.get("code"))
     };
     if verdict.is_none_or(|verdict| verdict.as_ref().is_some_and(is_open)) {
         let own = signer.clone();
