@@ -1,6 +1,7 @@
 """The two SDKs' clients, behind one interface: a call gives its answers as A2A 1.0 JSON."""
 
 import asyncio
+import functools
 import itertools
 import json
 import warnings
@@ -15,8 +16,11 @@ from a2a.types import (
     SendMessageRequest,
     SubscribeToTaskRequest,
 )
-from csb_sign import Signer
+from csb_protocol import Node
+from csb_protocol.a2a import Signer
 from google.protobuf.json_format import MessageToDict, ParseDict
+
+open_home = functools.cache(Node.open)
 
 
 class Call:
@@ -63,6 +67,12 @@ class Python:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.AsyncClient(timeout=None, limits=limits)
         self.cards, self.running, self.warnings = {}, set(), []
+        warnings.filterwarnings("always", message="signed for A2A")
+        warnings.showwarning = self.note_warning
+
+    def note_warning(self, message, category, *place):
+        if category is UserWarning:
+            self.warnings.append(str(message))
 
     def call(self, asked):
         call = Call()
@@ -94,9 +104,9 @@ class Python:
 
     async def answers(self, asked):
         method, executor, task = asked["method"], asked["executor"], asked.get("task")
-        signer = Signer(**{name: Path(path) for name, path in asked["holder"].items()})
-        interceptors = [signer.interceptor(executor)] if asked["has_token"] else []
-        client = await self.connect(asked, interceptors)
+        home, chain = asked["holder"]["home"], Path(asked["holder"]["chain"]).read_text()
+        signer = Signer(open_home(home), chain, executor)
+        client = await self.connect(asked, [signer] if asked["has_token"] else [])
         context = ClientCallContext(service_parameters=asked.get("headers"))
         if method in ("get", "cancel"):
             if method == "get":
@@ -110,11 +120,7 @@ class Python:
         else:
             message = ParseDict(asked["message"], Message())
             told = {"a2a": asked["a2a"]} if asked["names_version"] else {}
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                signer.sign(
-                    message, executor, ["docs"], "execute", asked.get("instruction"), **told
-                )
-            self.warnings += [str(warning.message) for warning in caught]
+            await signer.sign(message, ["docs"], instruction=asked.get("instruction"), **told)
             request = SendMessageRequest(message=message)
             request.configuration.return_immediately = method == "start"
             events = client.send_message(request, context=context)

@@ -62,7 +62,7 @@ async def grant(did, *flags):
     home, chain = did.rpartition(":")[2], f"{next(numbers)}.jwt"
     Path(chain).write_text(await csb("owner", "grant", did, "--scope", "docs", *flags))
     key = next(Path(home, "keys").glob("*.pem"))
-    return {"document": f"{home}.json", "key": str(key), "chain": chain}
+    return {"home": home, "document": f"{home}.json", "key": str(key), "chain": chain}
 
 
 def reserve_port():

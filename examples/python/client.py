@@ -20,15 +20,14 @@ from a2a.types import (
     TaskStatus,
 )
 from a2a.utils.errors import A2AError
-
-from csb_sign import Signer
+from csb_protocol import Error, Node
+from csb_protocol.a2a import Signer
 
 RUNNING = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
 
 
-async def send(args: argparse.Namespace) -> bool:
+async def send(args: argparse.Namespace, signer: Signer) -> bool:
     """Prints each answer, and says whether the instruction was carried out."""
-    signer = Signer(args.document, args.key, args.chain)
     # A pending instruction is held until someone decides it, for up to its 600 s.
     async with httpx.AsyncClient(timeout=610) as http:
         card = await A2ACardResolver(http, args.url).get_agent_card()
@@ -39,12 +38,11 @@ async def send(args: argparse.Namespace) -> bool:
 
         async def connect(streaming: bool) -> Client:
             config = ClientConfig(streaming, polling=args.long, httpx_client=http)
-            interceptors = [signer.interceptor(args.executor)]
-            return await create_client(card, config, interceptors=interceptors)
+            return await create_client(card, config, interceptors=[signer])
 
         client = await connect(args.stream and not args.long)
         message = new_text_message(args.text, role=Role.ROLE_USER)
-        signer.sign(message, args.executor, args.scope, a2a=args.a2a)
+        await signer.sign(message, args.scope, a2a=args.a2a)
         event = StreamResponse()
         async for event in client.send_message(SendMessageRequest(message=message)):
             show(event)
@@ -96,8 +94,7 @@ def main() -> None:
     parser.add_argument("--url", default="http://127.0.0.1:8470")
     parser.add_argument("--executor", required=True, help="the DID that is served")
     parser.add_argument("--scope", required=True, action="append")
-    parser.add_argument("--document", required=True, type=Path, help="from `csb did`")
-    parser.add_argument("--key", required=True, type=Path, help="in the home's keys/")
+    parser.add_argument("--home", required=True, help="the sender's, from `csb init`")
     parser.add_argument("--chain", required=True, type=Path, help="from `csb grant`")
     parser.add_argument("--a2a", choices=["1.0", "0.3"], default="1.0")
     parser.add_argument("--stream", action="store_true")
@@ -106,7 +103,13 @@ def main() -> None:
         action="store_true",
         help="take the task's id at once, then poll, or with --stream subscribe",
     )
-    sys.exit(0 if asyncio.run(send(parser.parse_args())) else 1)
+    args = parser.parse_args()
+    try:
+        with Node.open(args.home) as node:
+            signer = Signer(node, args.chain.read_text("utf-8"), args.executor)
+            sys.exit(0 if asyncio.run(send(args, signer)) else 1)
+    except Error as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":
