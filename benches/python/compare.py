@@ -1,6 +1,6 @@
 """Times one check on a chain of three links, in csb, Tenuo and Biscuit, from Python.
 
-Each goes from its wire form to its answer. Only signing is outside the timers.
+Each goes from its wire form to its answer. Signing is timed only in a decorated call.
 """
 
 import itertools
