@@ -2,7 +2,7 @@
 //!
 //! `CSB=path/to/csb cargo bench --bench mcp`. The server is this program, and answers at once. One client
 //! takes turns between the server itself and the wrapped server. In the same rounds it times a guard's
-//! two calls to a node on disk and to one in memory. Their difference is what the two commits cost.
+//! two commits at a node on disk, and the same calls at a node in memory.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Write};
@@ -68,10 +68,9 @@ fn main() -> Fallible<()> {
                 .for_each(|(all, time)| all.push(time));
         }
         let [direct, wrapped, on_disk, in_memory] = times.map(median_ms);
-        let commits = on_disk - in_memory;
         println!(
-            "{bytes} bytes: direct {direct:.2} ms, wrapped {wrapped:.2} ms, two commits {commits:.2} ms, added beyond those {:.2} ms",
-            wrapped - direct - commits
+            "{bytes} bytes: direct {direct:.2} ms, wrapped {wrapped:.2} ms, node {on_disk:.2} ms, beyond those {:.2} ms; node in memory {in_memory:.2} ms",
+            wrapped - direct - on_disk
         );
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::json::{self, Lazy, Object, Raw, Span, Value};
-use crate::{Level, Refusal, Scopes, Timestamp};
+use crate::{CrossDomain, Level, Refusal, Scopes, Timestamp};
 
 /// The authority object of a message (DEL-002): v0.8's plain fields, and the signed tokens.
 ///
@@ -80,6 +80,12 @@ impl Authority {
     #[must_use]
     pub fn with_documents(self, documents: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with_tokens("documents", |own| &mut own.documents, documents)
+    }
+
+    pub(crate) fn with_cross_domain(self, block: Option<&CrossDomain>) -> Self {
+        block.into_iter().fold(self, |own, block| {
+            own.with_member("cross_domain", block.as_json().clone())
+        })
     }
 
     fn with_tokens(

@@ -130,7 +130,7 @@ impl Envelope {
         let given = parts;
         let parts: Vec<_> = parts.iter().map(|part| part.spelled(carrier)).collect();
         let params = match carrier {
-            Carrier::Mcp => return Self::of_call(&McpCall::from_parts(given)?, message_id),
+            Carrier::Mcp => return Self::of_call(&McpCall::from_parts(given)?, message_id, None),
             Carrier::A2a10 | Carrier::A2a10Stream => {
                 json!({"message": {"messageId": message_id, "role": "ROLE_USER", "parts": parts}})
             }
@@ -151,11 +151,29 @@ impl Envelope {
         Self::parse_up_to(MESSAGE_BYTES_CEILING, request.to_string().as_bytes())
     }
 
-    fn of_call(call: &McpCall, id: &str) -> Result<Self, Refusal> {
-        let (id, method, params) = (json!(id), call.method(), call.params());
-        let request =
-            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
-        Self::parse_up_to(MESSAGE_BYTES_CEILING, request.as_bytes())
+    /// The request that makes `call`, with any authority object and `cross_domain` in its `_meta`. It
+    /// reads nothing again, since arguments can be large.
+    pub fn of_call(
+        call: &McpCall,
+        id: &str,
+        carried: Option<(&Authority, Option<&CrossDomain>)>,
+    ) -> Result<Self, Refusal> {
+        let authority =
+            carried.map(|(authority, block)| authority.clone().with_cross_domain(block));
+        let meta = authority
+            .as_ref()
+            .map(|it| format!(r#","{META}":{}"#, json!({MCP_AUTHORITY_KEY: it.as_json()})));
+        let (id, method, meta) = (json!(id), call.method(), meta.unwrap_or_default());
+        let members = call.params().strip_suffix('}').unwrap_or_default();
+        let request = format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{members}{meta}}}}}"#
+        );
+        Self::check_length(MESSAGE_BYTES_CEILING, request.len())?;
+        let cross_domain = carried.and_then(|(_, block)| block.cloned());
+        Ok(Self {
+            request: Lazy::of_text(request),
+            content: Content::of_call(call.clone(), authority, cross_domain),
+        })
     }
 
     /// Addresses the message to an existing task.
@@ -385,17 +403,27 @@ impl Content {
         let [meta] = params.pick([META]);
         let [carried] = meta.object()?.pick([MCP_AUTHORITY_KEY]);
         let [block] = carried.pick(["cross_domain"]);
-        Ok(Self {
+        Ok(Self::of_call(
+            call,
+            carried.optional(read_authority)?,
+            block.optional(CrossDomain::read)?,
+        ))
+    }
+
+    fn of_call(
+        call: McpCall,
+        authority: Option<Authority>,
+        cross_domain: Option<CrossDomain>,
+    ) -> Self {
+        Self {
             carrier: Some(Carrier::Mcp),
             parts: [call.part()].into(),
             call: Some(call),
             // v0.8's plain header never travelled over MCP, so legacy mode must not find one.
-            authority: carried
-                .optional(read_authority)?
-                .filter(|it| it.token().is_some()),
-            cross_domain: block.optional(CrossDomain::read)?,
+            authority: authority.filter(|it| it.token().is_some()),
+            cross_domain,
             ..Self::default()
-        })
+        }
     }
 }
 

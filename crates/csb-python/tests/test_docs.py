@@ -18,7 +18,7 @@ def blocks(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text())
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "crates/csb-python/README.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "crates/csb-python/README.md"])
 def test_the_blocks_run_in_order(page, tmp_path):
     assert len(blocks(page)[0].splitlines()) <= 12
     printed = python("-c", "\n".join(blocks(page)), folder=tmp_path)

@@ -4,13 +4,27 @@ use csb_envelope::{Code, Refusal};
 use csb_node::registry::Follower;
 use csb_node::{Error, Node, Verdict};
 
+tokio::task_local! {
+    static IN_PLACE: bool;
+}
+
+/// With `is_alone`, has `work` make its [`call`]s on its own thread. That suits work which nothing else waits
+/// behind, since each change of thread costs about 0.1 ms.
+pub(crate) async fn in_place_if<T>(is_alone: bool, work: impl Future<Output = T>) -> T {
+    IN_PLACE.scope(is_alone, work).await
+}
+
 /// Runs `call` off the async threads. What comes back is fit for a remote caller to see.
 pub(crate) async fn call<T: Send + 'static>(
     node: &Node,
     call: impl FnOnce(&Node) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Refusal> {
     let node = node.clone();
-    match tokio::task::spawn_blocking(move || call(&node)).await {
+    let outcome = match IN_PLACE.try_get() {
+        Ok(true) => Ok(call(&node)),
+        _ => tokio::task::spawn_blocking(move || call(&node)).await,
+    };
+    match outcome {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(Error::Refused(refusal)))
             if refusal.code() != Code::Unavailable || Follower::is_out_of_touch(&refusal) =>

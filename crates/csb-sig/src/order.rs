@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use csb_envelope::json::Value;
@@ -23,6 +24,7 @@ pub struct Order {
     scopes: Scopes,
     level: Level,
     parts: Vec<Part>,
+    call: Option<McpCall>,
     instruction: Option<Instruction>,
     lifetime: Option<Duration>,
     jti: Option<String>,
@@ -42,6 +44,7 @@ impl Order {
             scopes,
             level,
             parts: Vec::new(),
+            call: None,
             instruction: None,
             lifetime: None,
             jti: None,
@@ -56,10 +59,12 @@ impl Order {
 
     /// An order to make `call`, at `execute` and within the call's own scope.
     pub fn for_call(executor: &Did, call: &McpCall) -> Self {
-        Self::new(executor, call.scope().clone().into(), Level::Execute)
-            .with_carrier(Carrier::Mcp)
-            .with_part(call.part())
-            .with_instruction(call.instruction().clone())
+        Self {
+            call: Some(call.clone()),
+            instruction: Some(call.instruction().clone()),
+            carrier: Carrier::Mcp,
+            ..Self::new(executor, call.scope().clone().into(), Level::Execute)
+        }
     }
 
     /// Asks for `scopes`, in place of those that it had.
@@ -232,13 +237,13 @@ impl Order {
         chain: &Chain,
         now: Timestamp,
     ) -> Result<Message, Refusal> {
-        let mut envelope = Envelope::new(self.carrier, &random_id()?, &self.parts)?;
-        if let Some(id) = &self.task_id {
-            envelope = envelope.with_task_id(id)?;
-        }
-        if let Some(id) = &self.context_id {
-            envelope = envelope.with_context_id(id)?;
-        }
+        let (id, call) = (random_id()?, self.call_to_sign()?);
+        let unsigned = match call {
+            Some(call) => Envelope::of_call(call, &id, None)?,
+            None => self.message(&id)?,
+        };
+        let msg_hash =
+            call.map_or_else(|| Part::digest(unsigned.parts()), |call| Ok(call.digest()))?;
 
         let jti = self.jti.clone().map_or_else(random_id, Ok)?;
         let audience = [(&self.executor).into()];
@@ -251,12 +256,9 @@ impl Order {
         )?;
         let own: [(&str, Option<Value>); 9] = [
             ("caused_by", self.caused_by.map(|id| id.to_string().into())),
-            ("csb_use", Some(Invocation::kind_in(&envelope).into())),
+            ("csb_use", Some(Invocation::kind_in(&unsigned).into())),
             ("jti", Some(jti.as_str().into())),
-            (
-                "msg_hash",
-                Some(Part::digest(envelope.parts())?.to_string().into()),
-            ),
+            ("msg_hash", Some(msg_hash.to_string().into())),
             ("delegation_id", chain.last().map(|grant| grant.id().into())),
             (
                 "delegation_iss",
@@ -265,7 +267,7 @@ impl Order {
             (
                 "instruction",
                 (self.instruction.as_ref())
-                    .filter(|it| Some(*it) != envelope.call().map(McpCall::instruction))
+                    .filter(|_| call.is_none())
                     .map(|instruction| json!(instruction)),
             ),
             ("task_id", self.task_id.as_deref().map(Into::into)),
@@ -286,13 +288,44 @@ impl Order {
                 .into_iter()
                 .fold(block, CrossDomain::with_sandbox_level)
         });
-        let envelope = envelope.with_authority(&authority, block.as_ref())?;
+        let envelope = match call {
+            Some(call) => Envelope::of_call(call, &id, Some((&authority, block.as_ref())))?,
+            None => unsigned.with_authority(&authority, block.as_ref())?,
+        };
         Ok(Message {
             id: InstructionId::new(sender.did(), &jti),
             invocation: Invocation::read(&envelope)?,
-            text: envelope.to_string(),
+            text: OnceLock::new(),
             envelope,
         })
+    }
+
+    /// The MCP call, unless the order has since been made to say more than that.
+    fn call_to_sign(&self) -> Result<Option<&McpCall>, Refusal> {
+        let is_only = |call: &McpCall| {
+            self.carrier == Carrier::Mcp
+                && self.parts.is_empty()
+                && self.task_id.as_ref().or(self.context_id.as_ref()).is_none()
+                && self.instruction() == Some(call.instruction())
+        };
+        match &self.call {
+            Some(call) if !is_only(call) => Err(Refusal::malformed(
+                "an order for an MCP call takes no other part, instruction, task or carrier",
+                "Put all that it asks into the call.",
+            )),
+            call => Ok(call.as_ref()),
+        }
+    }
+
+    fn message(&self, id: &str) -> Result<Envelope, Refusal> {
+        let mut envelope = Envelope::new(self.carrier, id, &self.parts)?;
+        if let Some(id) = &self.task_id {
+            envelope = envelope.with_task_id(id)?;
+        }
+        if let Some(id) = &self.context_id {
+            envelope = envelope.with_context_id(id)?;
+        }
+        Ok(envelope)
     }
 }
 
@@ -302,7 +335,8 @@ pub struct Message {
     id: InstructionId,
     invocation: std::sync::Arc<Invocation>,
     envelope: Envelope,
-    text: String,
+    /// Written when it is first read. A guard in the same process needs none.
+    text: OnceLock<String>,
 }
 
 impl Message {
@@ -325,16 +359,20 @@ impl Message {
     pub fn envelope(&self) -> &Envelope {
         &self.envelope
     }
+
+    fn text(&self) -> &str {
+        self.text.get_or_init(|| self.envelope.to_string())
+    }
 }
 
 impl AsRef<[u8]> for Message {
     fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
+        self.text().as_bytes()
     }
 }
 
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.text())
     }
 }

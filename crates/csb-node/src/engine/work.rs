@@ -149,7 +149,10 @@ impl Engine<'_> {
                 .add_answer(task.id, answer, &self.state.config.quotas);
         }
         let (task, record) = self.set_phase(task, Transition::Finish(report, result));
-        self.notify_result(&task, task.status().as_str(), result);
+        // An MCP client has had its answer. Another domain's sender still gets a signed result.
+        if !task.is_call() || result.is_some() {
+            self.notify_result(&task, task.status().as_str(), result);
+        }
         self.complete_if_used_up(&task);
         record.unwrap_or(task.audit_id)
     }

@@ -100,10 +100,9 @@ impl McpSigner {
         {
             order = order.with_jti(jti);
         }
-        let identity = node.identity()?;
-        let documents = node
-            .last_seen_directory()
-            .documents_for(&node.signers_of(&chain), now);
+        let directory = node.last_seen_directory();
+        let identity = node.identity_by(&directory)?;
+        let documents = directory.documents_for(&node.signers_of(&chain), now);
         let order = order.with_lifetime(lifetime.max(self.least_lifetime));
         let message =
             order

@@ -311,6 +311,7 @@ impl Company {
 }
 
 #[test]
+#[ignore = "takes two minutes; `.ci/run release` runs it"]
 fn a_domain_runs_for_400_days_with_nothing_copied_or_pinned_after_the_first() {
     let mut company = Company::on_its_first_day();
     company.renew();

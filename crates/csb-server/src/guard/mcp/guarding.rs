@@ -57,17 +57,22 @@ impl Guarding {
         }
     }
 
-    /// The answer to a request that needs authority, or `None` if its client has left.
+    /// The answer to a request that needs authority, or `None` if its client has left. It is `signed`
+    /// if this process has signed it.
     pub(super) async fn call(
         &self,
         relay: &Relay,
         arrival: Arrival,
+        signed: Option<&Envelope>,
         caller: &Caller,
     ) -> Option<Answer> {
         let (proxy, request) = (&relay.running.proxy, arrival.request);
         let mut form = Form::of(&request);
         let submission = Submission::new(arrival.began, "");
-        match self.admit(proxy, &request, submission, arrival.room).await {
+        match self
+            .admit(proxy, (&request, signed), submission, arrival.room)
+            .await
+        {
             Ok(admitted) => self.run(relay, admitted, request, caller).await,
             Err(verdict) if proxy.observes_only => observe(relay, request, &verdict, caller).await,
             Err(verdict) => {
@@ -83,11 +88,11 @@ impl Guarding {
     async fn admit(
         &self,
         proxy: &Proxy,
-        request: &Request,
+        (request, signed): (&Request, Option<&Envelope>),
         mut submission: Submission,
         room: impl Send + 'static,
     ) -> Result<Admitted, Box<Verdict>> {
-        let (envelope, call) = read(request, &proxy.node).map_err(Verdict::from)?;
+        let (envelope, call) = read(request, signed, &proxy.node).map_err(Verdict::from)?;
         let objection = check(proxy, request, &call).err();
         submission = objection
             .clone()
@@ -200,7 +205,8 @@ impl Guarding {
             .into_iter()
             .for_each(|it| it.answer_with(&mut checked.params));
         let mut meta = screen::forwarded_meta(&request.params);
-        meta.set(MCP_VERDICT_KEY, &written(&verdict));
+        let verdict = written(&verdict);
+        meta.set(MCP_VERDICT_KEY, &verdict);
         checked.params.set(META, &meta);
         if caller.has_left.is_cancelled() {
             let unsent = Trouble::unsent("the client left before it was sent");
@@ -258,9 +264,14 @@ impl Guarding {
     }
 }
 
-fn read(request: &Request, node: &Node) -> Result<(Envelope, McpCall), Refusal> {
-    let envelope =
-        Envelope::parse_up_to(node.config().quotas.message_bytes, &request.to_line(None))?;
+fn read(
+    request: &Request,
+    signed: Option<&Envelope>,
+    node: &Node,
+) -> Result<(Envelope, McpCall), Refusal> {
+    let parse =
+        || Envelope::parse_up_to(node.config().quotas.message_bytes, &request.to_line(None));
+    let envelope = signed.cloned().map_or_else(parse, Ok)?;
     let call = envelope
         .call()
         .cloned()
@@ -292,13 +303,14 @@ async fn observe(
 ) -> Option<Answer> {
     tracing::warn!("{} is forwarded although it is {verdict}", request.method);
     let (form, mut meta) = (Form::of(&request), screen::forwarded_meta(&request.params));
-    meta.set(MCP_VERDICT_KEY, &written(verdict));
+    let verdict = written(verdict);
+    meta.set(MCP_VERDICT_KEY, &verdict);
     request.params.set(META, &meta);
     let answer = relay
         .forward(request, caller)
         .await
         .map_or_else(|it| it.answer(form), Some)?;
-    Some(with_verdict(answer, verdict))
+    Some(with_verdict(answer, &verdict))
 }
 
 /// A call's amounts come back only if no round of it has reached the server.

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use csb_envelope::{Code, MESSAGE_BYTES_CEILING, Refusal, Timestamp};
+use csb_envelope::{
+    Authority, Code, Envelope, MCP_AUTHORITY_KEY, MESSAGE_BYTES_CEILING, Refusal, Timestamp,
+};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -13,6 +15,7 @@ use super::link::{Caller, Exchange, Link, Outlet, Trouble};
 use super::rpc::{Answer, INTERNAL_ERROR, Json, Message, Request, id_key};
 use super::wording::Form;
 use super::{Running, screen, signing};
+use crate::blocking;
 
 /// The most requests of one connection that are under way at once.
 const MAX_OPEN: usize = 1024;
@@ -24,6 +27,16 @@ pub(super) struct Relay {
     pub(super) link: Link,
 
     open: Mutex<Open>,
+    clients: Clients,
+}
+
+/// Whom a relay serves.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Clients {
+    /// The process's one client, over stdio.
+    TheOnlyOne,
+    OneSession,
+    AllWithoutSession,
 }
 
 #[derive(Default)]
@@ -56,13 +69,14 @@ pub(super) enum Interruption {
 }
 
 impl Relay {
-    pub(super) fn open(running: Arc<Running>, is_shared: bool) -> Result<Arc<Self>, Refusal> {
+    pub(super) fn open(running: Arc<Running>, clients: Clients) -> Result<Arc<Self>, Refusal> {
         let Running {
             proxy,
             header_params,
             surroundings,
             ..
         } = &*running;
+        let is_shared = clients == Clients::AllWithoutSession;
         let link = Link::open(
             &proxy.target,
             header_params.clone(),
@@ -73,6 +87,7 @@ impl Relay {
             running,
             link,
             open: Mutex::default(),
+            clients,
         }))
     }
 
@@ -96,6 +111,7 @@ impl Relay {
         let (relay, mut open) = (self.clone(), self.lock());
         open.count += 1;
         let (number, has_room) = (open.count, open.requests.len() < MAX_OPEN);
+        let is_alone = self.clients == Clients::TheOnlyOne && open.requests.is_empty();
         let request = OpenRequest {
             id: id_key(&id),
             has_left: has_left.clone(),
@@ -110,7 +126,7 @@ impl Relay {
                 has_left,
             };
             let answer = match has_room {
-                true => relay.answer(arrival, &caller).await,
+                true => blocking::in_place_if(is_alone, relay.answer(arrival, &caller)).await,
                 false => Some(Answer::error(
                     INTERNAL_ERROR,
                     format_args!("{MAX_OPEN} requests are under way. Wait for some."),
@@ -201,7 +217,7 @@ impl Relay {
                 true => proxy.node.config().quotas.message_bytes,
                 false => MESSAGE_BYTES_CEILING,
             };
-            match signing::sign(signer, &mut arrival.request, max_bytes).await {
+            match signing::sign(signer, &arrival.request, max_bytes).await {
                 Ok(message) => signed = Some((signer, message)),
                 Err(refusal) if !proxy.observes_only => {
                     return Some(form.not_run(&refusal.into(), proxy));
@@ -209,13 +225,21 @@ impl Relay {
                 Err(_) => {}
             }
         }
+        let envelope = signed.as_ref().map(|(_, message)| message.envelope());
         let outcome = match &self.running.guarding {
             Some(guarding) => guarding
-                .call(self, arrival, caller)
+                .call(self, arrival, envelope, caller)
                 .await
                 .ok_or(Interruption::ClientLeft),
             None => {
                 drop(arrival.room);
+                let authority = envelope
+                    .and_then(Envelope::authority)
+                    .map(Authority::as_json);
+                arrival
+                    .request
+                    .params
+                    .set_in_meta(MCP_AUTHORITY_KEY, &authority);
                 self.forward(arrival.request, caller).await
             }
         };

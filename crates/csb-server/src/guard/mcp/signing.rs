@@ -1,6 +1,6 @@
 //! Signing a client's call, and keeping its `jti` until it has had a result.
 
-use csb_envelope::{Envelope, MCP_AUTHORITY_KEY, McpCall, Refusal};
+use csb_envelope::{Envelope, McpCall, Refusal};
 use csb_node::McpSigner;
 use csb_sig::Message;
 
@@ -8,10 +8,9 @@ use super::rpc::{Answer, Members, Request};
 use super::wording::verdict_in;
 use crate::blocking;
 
-/// Puts an authority object into `request`, in place of any that the client sent.
 pub(super) async fn sign(
     signer: &McpSigner,
-    request: &mut Request,
+    request: &Request,
     max_bytes: usize,
 ) -> Result<Message, Refusal> {
     let (own, method, params) = (
@@ -20,14 +19,10 @@ pub(super) async fn sign(
         request.params.to_json(),
     );
     Envelope::check_length(max_bytes, params.get().len())?;
-    let signed = blocking::call(signer.node(), move |_| {
+    blocking::call(signer.node(), move |_| {
         own.sign(&McpCall::parse(&method, params.get())?)
     })
-    .await?;
-    request
-        .params
-        .set_in_meta(MCP_AUTHORITY_KEY, &signed.envelope().authority());
-    Ok(signed)
+    .await
 }
 
 /// Keeps the `jti` of `signed` for the next identical call, unless `answer` is that call's result.

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Proxy;
 use super::lines::{self, Line, MAX_LINE_BYTES};
 use super::link::Outlet;
-use super::relay::{Arrival, Relay};
+use super::relay::{Arrival, Clients, Relay};
 use super::rpc::{INVALID_REQUEST, Message};
 use crate::guard::gate::Surroundings;
 use crate::server::{GRACE, keep_ticking};
@@ -26,6 +26,8 @@ impl Proxy {
     /// cancels the calls that are under way.
     ///
     /// If the server ends first, each open call gets an error, and so does the caller of this.
+    ///
+    /// Give it a runtime of its own. While only one call is open, that call's commits block its thread.
     pub async fn serve_stdio(
         self,
         input: impl AsyncRead + Unpin,
@@ -33,7 +35,7 @@ impl Proxy {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Refusal> {
         let (node, surroundings) = (self.node.clone(), Surroundings::default());
-        let relay = Relay::open(self.start(surroundings.clone()), false)?;
+        let relay = Relay::open(self.start(surroundings.clone()), Clients::TheOnlyOne)?;
         let (outlet, mut unwritten) = mpsc::channel::<Message>(64);
         relay.link.listen(outlet.clone());
         let writing = tokio::spawn(async move {

@@ -49,7 +49,7 @@ impl Form {
                 and its result did not reach you. Check what that one did. To run it a second time, call again.".into(),
             _ => "csb did not run this call: its authority only lets it inform.".into(),
         };
-        with_verdict(self.error(NOT_ADMITTED, &text), verdict)
+        with_verdict(self.error(NOT_ADMITTED, &text), &written(verdict))
     }
 
     /// The answer to a call that has lost its authority at the server.
@@ -58,7 +58,7 @@ impl Form {
         let text = format!(
             "csb stopped this call ({code}): {reason}. The server was told to cancel, and may have done part of it."
         );
-        with_verdict(self.error(NOT_ADMITTED, &text), verdict)
+        with_verdict(self.error(NOT_ADMITTED, &text), &written(verdict))
     }
 
     pub(super) fn failed(self, trouble: &Trouble) -> Answer {
@@ -74,13 +74,11 @@ impl Form {
 }
 
 /// Puts `verdict` where [`verdict_in`] finds it, in place of any that the server has written.
-pub(super) fn with_verdict(mut answer: Answer, verdict: &Verdict) -> Answer {
+pub(super) fn with_verdict(mut answer: Answer, verdict: &Members) -> Answer {
     match &mut answer.outcome {
-        Ok(result) => result.set_in_meta(MCP_VERDICT_KEY, &written(verdict)),
-        Err(error) if !error.has("data") => {
-            error.set("data", &json!({MCP_VERDICT_KEY: written(verdict)}))
-        }
-        Err(error) => _ = error.edit("data", |data| data.set(MCP_VERDICT_KEY, &written(verdict))),
+        Ok(result) => result.set_in_meta(MCP_VERDICT_KEY, verdict),
+        Err(error) if !error.has("data") => error.set("data", &json!({MCP_VERDICT_KEY: verdict})),
+        Err(error) => _ = error.edit("data", |data| data.set(MCP_VERDICT_KEY, verdict)),
     }
     answer
 }

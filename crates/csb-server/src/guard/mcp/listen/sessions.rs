@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Rejection;
 use crate::guard::mcp::Running;
-use crate::guard::mcp::relay::Relay;
+use crate::guard::mcp::relay::{Clients, Relay};
 use crate::guard::mcp::target::Kind;
 
 /// The most sessions, where each is a process, and where each is only a session of the server's.
@@ -54,7 +54,7 @@ impl Sessions {
         {
             return Ok(relay.clone());
         }
-        let relay = Relay::open(self.running.clone(), true)?;
+        let relay = Relay::open(self.running.clone(), Clients::AllWithoutSession)?;
         relays.shared.insert(is_modern, relay.clone());
         Ok(relay)
     }
@@ -83,7 +83,7 @@ impl Sessions {
             sessions.remove(&longest.ok_or_else(full)?);
         }
         let id = HeaderValue::from_str(&uuid::Uuid::new_v4().to_string()).map_err(|_| unknown())?;
-        let relay = Relay::open(self.running.clone(), false)?;
+        let relay = Relay::open(self.running.clone(), Clients::OneSession)?;
         sessions.insert(id.clone(), (relay.clone(), Instant::now()));
         Ok((id, relay))
     }
