@@ -5,7 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-TOOLS = {"read_file": ["path"], "write_file": ["path", "content"], "delete_file": ["path"]}
+TOOLS = {
+    "read_file": ["path"],
+    "write_file": ["path", "content"],
+    "delete_file": ["path"],
+}
 
 
 def run(name: str, path: str, content: str = "") -> str:
@@ -20,10 +24,15 @@ def run(name: str, path: str, content: str = "") -> str:
 
 def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "initialize":
-        about = {"serverInfo": {"name": "files", "version": "1"}, "capabilities": {"tools": {}}}
+        about = {
+            "serverInfo": {"name": "files", "version": "1"},
+            "capabilities": {"tools": {}},
+        }
         return {"result": {"protocolVersion": "2025-11-25", **about}}
     if method == "tools/list":
-        return {"result": {"tools": [describe(name, args) for name, args in TOOLS.items()]}}
+        return {
+            "result": {"tools": [describe(name, args) for name, args in TOOLS.items()]}
+        }
     if method != "tools/call" or params["name"] not in TOOLS:
         return {"error": {"code": -32601, "message": "Not found"}}
     try:
