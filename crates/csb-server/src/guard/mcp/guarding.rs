@@ -1,40 +1,29 @@
 //! Taking a call through the gate: its verdict, its start, and the record of how it ended.
 
 mod inputs;
+mod no_line;
+mod outcome;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use csb_envelope::{Code, Envelope, MCP_VERDICT_KEY, McpCall, Refusal};
-use csb_node::{Intake, Job, Node, Stage, Started, Submission, Verdict};
-use tokio::time::timeout;
+use csb_node::{Intake, Job, Node, Stage, Submission, Verdict};
 use tokio_util::sync::DropGuard;
 
 use self::inputs::{Inputs, Question};
+use self::no_line::NoLine;
 use super::link::{Caller, Trouble};
 use super::relay::{Arrival, Interruption, Relay};
-use super::rpc::{Answer, META, Members, Request};
+use super::rpc::{Answer, META, Request};
 use super::wording::{Form, with_verdict, written};
 use super::{Proxy, screen};
-use crate::guard::gate::{Admission, Gate, Line, Sighting, State, Surroundings, Turn, Visit};
-
-/// How long a call that was told to cancel may still answer, before its end is recorded without that.
-const LAST_WORD_TIME: Duration = Duration::from_secs(1);
-
-/// How long a stopped call is left to the process that made it, which records its end within seconds.
-const OWN_RECORD_TIME: Duration = Duration::from_secs(10);
-
-const UNCONFIRMED: &str = "the server was told to cancel, and MCP has no answer that confirms that";
+use crate::guard::gate::{Admission, Gate, State, Surroundings, Turn, Visit};
 
 pub(super) struct Guarding {
     gate: Arc<Gate<NoLine>>,
     inputs: Arc<Inputs>,
     _open: DropGuard,
 }
-
-/// MCP has no way to ask about a call but the call's own connection.
-#[derive(Clone)]
-pub(super) struct NoLine(Node);
 
 /// A call that the server is to get.
 struct Admitted {
@@ -99,7 +88,10 @@ impl Guarding {
             .into_iter()
             .fold(submission, Submission::with_objection);
         let sender = inputs::sender_of(&envelope);
-        let question = self.inputs.take(request, &sender);
+        let question = objection
+            .is_none()
+            .then(|| self.inputs.take(request, &sender))
+            .flatten();
         submission = question
             .iter()
             .fold(submission, |it, question| it.as_input_for(&question.job));
@@ -211,7 +203,7 @@ impl Guarding {
         if caller.has_left.is_cancelled() {
             let unsent = Trouble::unsent("the client left before it was sent");
             visit
-                .record_answer(ending_of(&unsent, is_first_round), true)
+                .record_answer(outcome::of_trouble(&unsent, is_first_round), true)
                 .await;
             return None;
         }
@@ -224,11 +216,7 @@ impl Guarding {
                 exchange.cancel();
                 let answer = form.stopped(&visit.verdict().await);
                 self.gate.surroundings.under_way.spawn(async move {
-                    let sighting = match timeout(LAST_WORD_TIME, exchange.answer()).await {
-                        Ok(Ok(late)) => sighting_of(&late, false),
-                        Ok(Err(unsent)) if !unsent.may_have_run => ending_of(&unsent, is_first_round),
-                        _ => State::Failed(UNCONFIRMED.into()).into(),
-                    };
+                    let sighting = outcome::after_cancel(exchange, is_first_round).await;
                     visit.record_answer(sighting, true).await;
                 });
                 return Some(answer);
@@ -250,11 +238,11 @@ impl Guarding {
                 self.gate.surroundings.under_way.spawn(waiting);
                 return outcome.ok().map(|answer| with_verdict(answer, &verdict));
             }
-            Ok(answer) => sighting_of(answer, proxy.node.config().memory.keep_text),
+            Ok(answer) => outcome::of_answer(answer, proxy.node.config().memory.keep_text),
             Err(Interruption::ClientLeft) => {
                 State::Failed("the client cancelled it, and the server was told so".into()).into()
             }
-            Err(Interruption::Trouble(trouble)) => ending_of(trouble, is_first_round),
+            Err(Interruption::Trouble(trouble)) => outcome::of_trouble(trouble, is_first_round),
         };
         visit.record_answer(sighting, true).await;
         Some(with_verdict(
@@ -272,10 +260,8 @@ fn read(
     let parse =
         || Envelope::parse_up_to(node.config().quotas.message_bytes, &request.to_line(None));
     let envelope = signed.cloned().map_or_else(parse, Ok)?;
-    let call = envelope
-        .call()
-        .cloned()
-        .map_or_else(|| McpCall::from_parts(&[]), Ok)?;
+    let no_call = || Refusal::malformed("it is no MCP call that takes authority", "Call a tool.");
+    let call = envelope.call().cloned().ok_or_else(no_call)?;
     Ok((envelope, call))
 }
 
@@ -311,70 +297,4 @@ async fn observe(
         .await
         .map_or_else(|it| it.answer(form), Some)?;
     Some(with_verdict(answer, &verdict))
-}
-
-/// A call's amounts come back only if no round of it has reached the server.
-fn ending_of(trouble: &Trouble, is_first_round: bool) -> Sighting {
-    match trouble.may_have_run || !is_first_round {
-        true => State::Failed(trouble.reason.clone()).into(),
-        false => State::NotActed(trouble.reason.clone()).into(),
-    }
-}
-
-/// An error gives nothing back to a budget, since the tool may have acted first.
-fn sighting_of(answer: &Answer, keeps_text: bool) -> Sighting {
-    let state = match &answer.outcome {
-        Ok(result) if result.get("isError") == Some(true) => {
-            State::Failed("the tool answered with an error".into())
-        }
-        Ok(_) => State::Completed,
-        Err(_) => State::Failed(format!(
-            "the server answered with the error {}",
-            answer.error_code().unwrap_or_default()
-        )),
-    };
-    let (Ok(said) | Err(said)) = &answer.outcome;
-    Sighting {
-        text: keeps_text.then(|| text_in(said)),
-        ..state.into()
-    }
-}
-
-/// The text of a tool's result, or else all of it.
-fn text_in(said: &Members) -> String {
-    let content = said.get::<Vec<Members>>("content").unwrap_or_default();
-    let texts: Option<Vec<String>> = content.iter().map(|block| block.get("text")).collect();
-    texts
-        .filter(|it| !it.is_empty())
-        .map_or_else(|| said.to_json().get().into(), |it| it.join("\n"))
-}
-
-impl Line for NoLine {
-    const NEEDS_CALLER: bool = true;
-
-    async fn deliver(&self, _: &Started) -> Sighting {
-        State::NotActed("no client waits for it".into()).into()
-    }
-
-    async fn look(&self, _: &str, _: Option<&Job>) -> Sighting {
-        unknown()
-    }
-
-    /// A stopped call that nobody has recorded was made by a process that has died.
-    async fn find(&self, job: &Job) -> Sighting {
-        match job.ending() {
-            Some((_, at)) if at + OWN_RECORD_TIME <= self.0.now() => {
-                State::Failed("the guard that sent it ended before it saw an answer".into()).into()
-            }
-            _ => unknown(),
-        }
-    }
-
-    async fn cancel(&self, _: &str) -> Sighting {
-        unknown()
-    }
-}
-
-fn unknown() -> Sighting {
-    State::Unknown("the call is on another process's connection to the server".into()).into()
 }

@@ -25,6 +25,7 @@ use crate::guard::gate::Surroundings;
 /// The most pages of tools that a link reads for its own needs.
 const MAX_PAGES: usize = 100;
 
+/// How long open calls get to send their cancels at shutdown.
 const CANCELLING_TIME: Duration = Duration::from_millis(100);
 
 /// Where messages for a client go.
@@ -211,7 +212,6 @@ impl Link {
     }
 }
 
-/// The open calls first get a moment to send their cancels.
 async fn close_when_stopping(
     stopping: CancellationToken,
     routes: Arc<Routes>,

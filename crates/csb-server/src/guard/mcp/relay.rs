@@ -20,6 +20,7 @@ use crate::blocking;
 /// The most requests of one connection that are under way at once.
 const MAX_OPEN: usize = 1024;
 
+/// How long a cancel may hold up its client's next message.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Relay {

@@ -27,12 +27,15 @@ pub(super) async fn sign(
 
 /// Keeps the `jti` of `signed` for the next identical call, unless `answer` is that call's result.
 pub(super) async fn settle(signer: &McpSigner, signed: Message, answer: Option<&Answer>) {
-    let verdict = answer.map(verdict_in);
-    let is_open = |verdict: &Members| {
-        let status = verdict.get("status").unwrap_or_default();
-        McpSigner::leaves_open(status, verdict.get("code"))
+    let is_open = |answer: &Answer| match verdict_in(answer) {
+        Some(verdict) => McpSigner::leaves_open(
+            verdict.get("status").unwrap_or_default(),
+            verdict.get("code"),
+        ),
+        // A guard that is busy turns a call away before it has read the `jti`.
+        None => answer.status.is_some_and(|status| !status.is_success()),
     };
-    if verdict.is_none_or(|verdict| verdict.as_ref().is_some_and(is_open)) {
+    if answer.is_none_or(is_open) {
         let own = signer.clone();
         _ = blocking::call(signer.node(), move |_| own.keep(&signed)).await;
     }
