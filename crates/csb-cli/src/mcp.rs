@@ -13,14 +13,13 @@ use csb::Node;
 use csb_envelope::typed;
 use csb_server::Server;
 use csb_server::mcp::Proxy;
-use serde_json::json;
 
 use self::server::ServerArgs;
 use self::wrapping::PolicyArgs;
 use crate::context::{Context, principal};
 use crate::input;
 use crate::notices::working_channels;
-use crate::serve::{bind, interrupted, log_warnings};
+use crate::serve::{announce, bind, interrupted, log_warnings};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -179,13 +178,11 @@ impl ClientArgs {
         tokio::runtime::Runtime::new()?.block_on(async {
             let (listener, shutdown) = (bind(address).await?, interrupted()?);
             let address = listener.local_addr()?;
-            match (address.ip().is_loopback(), signs) {
-                (true, _) => {}
-                (false, true) => bail!("whoever reaches a signer has its authority; give --listen a loopback address, such as 127.0.0.1:8470"),
-                (false, false) => context.advise("this is plain HTTP beyond loopback, so put TLS in front of it"),
+            if signs && !address.ip().is_loopback() {
+                bail!("whoever reaches a signer has its authority; give --listen a loopback address, such as 127.0.0.1:8470");
             }
-            let (server, url) = (Server::new(node.clone(), channels)?, format!("http://{address}{}", Proxy::PATH));
-            context.show(&json!({"did": node.did(), "address": address, "url": url}), format_args!("listening on {url}"))?;
+            let server = Server::new(node.clone(), channels)?;
+            announce(node, address, Proxy::PATH, context)?;
             Ok(server.with_mcp(proxy).serve(listener, shutdown).await?)
         })
     }

@@ -1,5 +1,6 @@
 //! `csb serve`, and the bearer tokens for its API.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -100,16 +101,27 @@ impl Args {
 
         // A signal that follows the line below at once must already have its handler.
         let (address, shutdown) = (listener.local_addr()?, interrupted()?);
-        let url = format!("http://{address}");
-        context.show(
-            &json!({"did": node.did(), "address": address, "url": url}),
-            format_args!("listening on {url}"),
-        )?;
-        if !address.ip().is_loopback() {
-            context.advise("this is plain HTTP beyond loopback, so put TLS in front of it");
-        }
+        announce(&node, address, "", context)?;
         Ok(server.serve(listener, shutdown).await?)
     }
+}
+
+/// Says that `node` is served at `path` of `address`.
+pub(crate) fn announce(
+    node: &Node,
+    address: SocketAddr,
+    path: &str,
+    context: &Context,
+) -> Result<()> {
+    let url = format!("http://{address}{path}");
+    context.show(
+        &json!({"did": node.did(), "address": address, "url": url}),
+        format_args!("listening on {url}"),
+    )?;
+    if !address.ip().is_loopback() {
+        context.advise("this is plain HTTP beyond loopback, so put TLS in front of it");
+    }
+    Ok(())
 }
 
 pub(crate) fn log_warnings() {

@@ -123,7 +123,7 @@ impl Constraints {
     }
 
     /// Whether a rule is for the resource and the action of `instruction`, whatever its arguments.
-    pub fn may_allow(&self, instruction: &Instruction) -> bool {
+    pub(crate) fn may_allow(&self, instruction: &Instruction) -> bool {
         Allowance::may_allow(self, instruction)
     }
 

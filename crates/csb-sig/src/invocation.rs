@@ -47,7 +47,7 @@ impl Invocation {
         matches!(token.kind(), Some(Self::KIND | Self::MCP_KIND))
     }
 
-    pub(crate) fn kind_in(envelope: &Envelope) -> &'static str {
+    fn kind_in(envelope: &Envelope) -> &'static str {
         envelope.call().map_or(Self::KIND, |_| Self::MCP_KIND)
     }
 

@@ -36,6 +36,12 @@ pub struct Order {
     documents: Vec<String>,
 }
 
+/// What an order's signature covers. A call's arguments can be megabytes, so its request is written only once.
+enum Unsigned<'a> {
+    Call(&'a McpCall),
+    Message(Box<Envelope>),
+}
+
 impl Order {
     /// An order to `executor`, within `scopes` and at `level`.
     pub fn new(executor: &Did, scopes: Scopes, level: Level) -> Self {
@@ -239,11 +245,13 @@ impl Order {
     ) -> Result<Message, Refusal> {
         let (id, call) = (random_id()?, self.call_to_sign()?);
         let unsigned = match call {
-            Some(call) => Envelope::of_call(call, &id, None)?,
-            None => self.message(&id)?,
+            Some(call) => Unsigned::Call(call),
+            None => Unsigned::Message(self.message(&id)?.into()),
         };
-        let msg_hash =
-            call.map_or_else(|| Part::digest(unsigned.parts()), |call| Ok(call.digest()))?;
+        let (kind, msg_hash) = match &unsigned {
+            Unsigned::Call(call) => (Invocation::MCP_KIND, call.digest()),
+            Unsigned::Message(message) => (Invocation::KIND, Part::digest(message.parts())?),
+        };
 
         let jti = self.jti.clone().map_or_else(random_id, Ok)?;
         let audience = [(&self.executor).into()];
@@ -256,7 +264,7 @@ impl Order {
         )?;
         let own: [(&str, Option<Value>); 9] = [
             ("caused_by", self.caused_by.map(|id| id.to_string().into())),
-            ("csb_use", Some(Invocation::kind_in(&unsigned).into())),
+            ("csb_use", Some(kind.into())),
             ("jti", Some(jti.as_str().into())),
             ("msg_hash", Some(msg_hash.to_string().into())),
             ("delegation_id", chain.last().map(|grant| grant.id().into())),
@@ -288,9 +296,11 @@ impl Order {
                 .into_iter()
                 .fold(block, CrossDomain::with_sandbox_level)
         });
-        let envelope = match call {
-            Some(call) => Envelope::of_call(call, &id, Some((&authority, block.as_ref())))?,
-            None => unsigned.with_authority(&authority, block.as_ref())?,
+        let envelope = match unsigned {
+            Unsigned::Call(call) => {
+                Envelope::of_call(call, &id, Some((&authority, block.as_ref())))?
+            }
+            Unsigned::Message(message) => message.with_authority(&authority, block.as_ref())?,
         };
         Ok(Message {
             id: InstructionId::new(sender.did(), &jti),

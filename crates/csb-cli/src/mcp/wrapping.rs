@@ -16,6 +16,7 @@ use serde_json::json;
 use super::reach::Protected;
 use super::server::ServerArgs;
 use crate::context::{Context, tell};
+use crate::executors::shell_word;
 use crate::voice::Voice;
 use crate::{input, passphrase};
 
@@ -63,10 +64,10 @@ impl PolicyArgs {
             grant,
             _lock,
         } = self.open(&home, Node::builder())?;
-        let csb = format!("csb --home {}", quoted(&home));
+        let csb = format!("csb --home {}", shell_word(&home.to_string_lossy()));
         let sign_now = format!(
             "{csb} mcp grant --policy {}{}",
-            quoted(&self.path()?),
+            shell_word(&self.path()?.to_string_lossy()),
             self.name
                 .as_ref()
                 .map_or(String::new(), |it| format!(" --name {it}"))
@@ -269,10 +270,4 @@ fn renew(grant: &LocalGrant, sign_now: &str) {
 
 fn id_of(chain: &Chain) -> &str {
     chain.last().map_or("", Grant::id)
-}
-
-/// `path` as one word of a shell's.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }

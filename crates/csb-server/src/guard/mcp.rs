@@ -70,8 +70,7 @@ struct Running {
 }
 
 impl Proxy {
-    /// How long a server may take over one request, unless it is given a [timeout](Self::with_timeout).
-    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+    const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
     /// A guard that lets only the calls which `node` admits through to `target`.
     pub fn guarding(node: Node, target: Target) -> Self {
@@ -112,7 +111,7 @@ impl Proxy {
         self
     }
 
-    /// Cancels a request that the server has not answered within `timeout`.
+    /// Cancels a request that the server has not answered within `timeout`. The default is 10 minutes.
     pub fn with_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

@@ -241,14 +241,17 @@ impl Exchange {
 
     /// Tells the server to stop. An answer that was on its way may still come.
     pub(super) fn cancel(&mut self) {
+        self.withdrawn.cancel();
+        let Some(transport) = self.transport.take() else {
+            return;
+        };
         let params = json!({"requestId": self.number, "reason": "csb has stopped the call"});
         let notice = Message::Notification(Request::new("notifications/cancelled", &params));
-        self.withdrawn.cancel();
-        match self.transport.take() {
-            Some(Transport::Process(process)) => process.send(notice.to_line()),
+        match transport {
+            Transport::Process(process) => process.send(notice.to_line()),
             // In the modern era, the closed stream says it.
-            Some(Transport::Http(session)) if !self.is_modern => session.send_later(notice),
-            _ => {}
+            Transport::Http(_) if self.is_modern => {}
+            Transport::Http(session) => session.send_later(notice),
         }
     }
 }
