@@ -222,8 +222,7 @@ impl ConflictId {
         let digest = Digest::of(format!(
             "{executor} {sequence} {millis} {newcomer} {incumbent}"
         ));
-        let half = digest.as_bytes().first_chunk().copied();
-        Self(u128::from_be_bytes(half.unwrap_or_default()))
+        Self(u128::from_be_bytes(digest.prefix()))
     }
 }
 

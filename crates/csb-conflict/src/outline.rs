@@ -74,11 +74,8 @@ impl Outline {
     }
 
     pub(crate) fn route(&self) -> Route {
-        let hash = |segment| {
-            let start = Digest::of(segment).as_bytes().first_chunk().copied();
-            // The top bit is left for `Route::past_descendants`.
-            u64::from_be_bytes(start.unwrap_or_default()) >> 1
-        };
+        // The top bit is left for `Route::past_descendants`.
+        let hash = |segment| u64::from_be_bytes(Digest::of(segment).prefix()) >> 1;
         Route(self.segments().map(hash).collect())
     }
 

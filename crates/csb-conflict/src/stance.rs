@@ -114,8 +114,7 @@ pub(crate) const HIGHEST_DIGEST: Digest = Digest::from_bytes([u8::MAX; 32]);
 pub(crate) type Name = u128;
 
 pub(crate) fn name(text: &str) -> Name {
-    let digest = Digest::of(text);
-    Name::from_be_bytes(digest.as_bytes().first_chunk().copied().unwrap_or_default())
+    Name::from_be_bytes(Digest::of(text).prefix())
 }
 
 pub(crate) fn resource_name(party: &Party) -> Name {

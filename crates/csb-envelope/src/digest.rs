@@ -43,13 +43,20 @@ impl Digest {
     pub const fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }
+
+    /// The first `N` bytes. More than 32 does not compile.
+    #[inline]
+    pub fn prefix<const N: usize>(&self) -> [u8; N] {
+        const { assert!(N <= 32) };
+        self.0.first_chunk().copied().unwrap_or([0; N])
+    }
 }
 
 /// Bytewise, with the first eight bytes as one number: they nearly always decide.
 impl Ord for Digest {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let lead = |digest: &Self| digest.0.first_chunk().copied().map(u64::from_be_bytes);
+        let lead = |digest: &Self| u64::from_be_bytes(digest.prefix());
         (lead(self).cmp(&lead(other))).then_with(|| self.0.cmp(&other.0))
     }
 }

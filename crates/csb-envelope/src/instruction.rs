@@ -229,8 +229,7 @@ impl InstructionId {
     /// The id of the instruction that `sender` calls `jti`.
     pub fn new(sender: &Did, jti: &str) -> Self {
         let digest = Digest::of_all(&[sender.as_str().as_bytes(), &[0], jti.as_bytes()]);
-        let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
-        Self::from_bytes(half)
+        Self::from_bytes(digest.prefix())
     }
 
     /// The id with these bytes.

@@ -267,10 +267,9 @@ pub struct EntryId {
 impl EntryId {
     /// The id of the entry for `leaf`.
     pub fn of(leaf: &Leaf) -> Self {
-        let random = leaf.commitment.as_bytes().first_chunk().copied();
         Self {
             at: leaf.at(),
-            random: u32::from_be_bytes(random.unwrap_or_default()),
+            random: u32::from_be_bytes(leaf.commitment.prefix()),
             record: leaf.id(),
         }
     }

@@ -244,7 +244,7 @@ impl Thread {
             &[0],
             delegation.id().as_bytes(),
         ]);
-        Self(digest.as_bytes().first_chunk().copied().unwrap_or_default())
+        Self(digest.prefix())
     }
 
     /// The thread with these bytes.

@@ -170,8 +170,7 @@ impl NoticeId {
 
     pub(crate) fn new(kind: Kind, recipient: &Did, cause: &str) -> Self {
         let digest = Digest::of(format!("{kind}\0{recipient}\0{cause}"));
-        let half = digest.as_bytes().first_chunk().copied().unwrap_or_default();
-        Self(u128::from_be_bytes(half))
+        Self(u128::from_be_bytes(digest.prefix()))
     }
 }
 

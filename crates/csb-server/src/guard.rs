@@ -170,14 +170,13 @@ impl Guard {
     /// Gives the agent a name unless it has one. The `rest` of its address is hashed, since it may hold a secret.
     fn name_agent(&mut self, place: &str, rest: &str) {
         if self.intake.agent.is_empty() {
-            let hash = Digest::of(rest)
-                .as_bytes()
-                .first_chunk()
-                .map(|it| u32::from_be_bytes(*it));
-            let mark = hash
-                .filter(|_| !rest.is_empty())
-                .map(|hash| format!("~{hash:08x}"));
-            self.intake.agent = format!("{place}{}", mark.unwrap_or_default());
+            self.intake.agent = match rest {
+                "" => place.into(),
+                _ => format!(
+                    "{place}~{:08x}",
+                    u32::from_be_bytes(Digest::of(rest).prefix())
+                ),
+            };
         }
     }
 

@@ -95,14 +95,8 @@ impl PublicKey {
     /// The name of the worker that has this key in `domain`. It is made from the key, so no grant
     /// can bind a key to a principal that anyone knows.
     pub fn worker_in(&self, domain: &Domain) -> Result<Did, Refusal> {
-        let hash = self.thumbprint();
-        let half = hash.as_bytes().first_chunk::<16>().map(hex::encode);
-        format!(
-            "{domain}:agent:{}{}",
-            Did::WORKER_PREFIX,
-            half.unwrap_or_default()
-        )
-        .parse()
+        let half = hex::encode(self.thumbprint().prefix::<16>());
+        format!("{domain}:agent:{}{half}", Did::WORKER_PREFIX).parse()
     }
 
     /// Checks a signature strictly: a malleable or small-order one is refused.

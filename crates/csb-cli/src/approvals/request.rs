@@ -50,7 +50,7 @@ impl<'a> Request<'a> {
 
     pub(super) fn hash(&self) -> Option<Hash> {
         let (_, digest) = self.checked.as_ref().ok()?.answered();
-        Some(Hash(u128::from_be_bytes(*digest.as_bytes().first_chunk()?)))
+        Some(Hash(u128::from_be_bytes(digest.prefix())))
     }
 
     /// The approvals that it needs, each with whether a signed grant asks for it.

@@ -209,15 +209,11 @@ impl PolicyArgs {
             .to_string_lossy()
             .to_lowercase();
         let stem = String::from_iter(stem.chars().filter(char::is_ascii_alphanumeric).take(24));
-        let mark = Digest::of(path.as_os_str().as_encoded_bytes())
-            .as_bytes()
-            .first_chunk()
-            .copied()
-            .map(u32::from_be_bytes);
+        let mark = Digest::of(path.as_os_str().as_encoded_bytes()).prefix();
         Ok(format!(
             "{}-{:08x}",
             if stem.is_empty() { "policy" } else { &stem },
-            mark.unwrap_or_default()
+            u32::from_be_bytes(mark)
         ))
     }
 }

@@ -84,7 +84,7 @@ impl Outbox {
         }
         // Jitter only has to spread retries, so a hash serves. A batch shares it and stays whole.
         let seed = Digest::of(format!("{}\0{number}\0{now}", lease.recipient));
-        let jitter = u32::from_be_bytes(seed.as_bytes().first_chunk().copied().unwrap_or_default());
+        let jitter = u32::from_be_bytes(seed.prefix());
         let ended = Try {
             channel,
             lease: &lease,

@@ -117,5 +117,5 @@ fn fingerprint(
     // The hash of an MCP call covers its instruction, of which a task has only part.
     let instruction = instruction.filter(|it| !it.is_confidential());
     let asked = json::canonical(&(msg_hash, level, scopes, instruction)).unwrap_or_default();
-    u32::from_be_bytes((Digest::of(asked).as_bytes().first_chunk().copied()).unwrap_or_default())
+    u32::from_be_bytes(Digest::of(asked).prefix())
 }

@@ -97,12 +97,7 @@ impl Target {
             Kind::Command(it) => Digest::of(format!("{:?} {:?}", it.program, it.args)),
             Kind::Http(it) => Digest::of(it.upstream.endpoint.to_string()),
         };
-        let mark = digest
-            .as_bytes()
-            .first_chunk()
-            .copied()
-            .map(u64::from_be_bytes);
-        format!("mcp~{:016x}", mark.unwrap_or_default())
+        format!("mcp~{:016x}", u64::from_be_bytes(digest.prefix()))
     }
 }
 
