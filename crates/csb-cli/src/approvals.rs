@@ -129,7 +129,7 @@ impl Desk<'_> {
             values.push(request.to_json(is_replaced));
             texts.push(
                 text::describe(request, is_replaced, self.voice)
-                    + &text::commands(request, self.node.did(), self.voice),
+                    + &text::commands(request, self.node.did(), self.context, self.voice),
             );
         }
         texts.extend(

@@ -12,6 +12,7 @@ use csb::{Code, Did, Node, Refusal, Token, store};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::executors::shell_word;
 use crate::output::{one_line, printable};
 
 pub(crate) struct Context {
@@ -66,6 +67,12 @@ impl Context {
             .clone()
             .or_else(default)
             .context("no home is set; pass --home DIR, or set CSB_HOME")
+    }
+
+    /// The option with which a suggested command reaches this home, after a space.
+    pub(crate) fn home_option(&self) -> String {
+        let option = |home: &PathBuf| format!(" --home={}", shell_word(&home.to_string_lossy()));
+        self.home.as_ref().map(option).unwrap_or_default()
     }
 
     pub(crate) fn node(&self) -> Result<Node> {

@@ -130,7 +130,7 @@ impl Desk<'_> {
                 ),
             ),
         };
-        let command = text::approve_command(request).unwrap_or_default();
+        let command = text::approve_command(request, self.context).unwrap_or_default();
         let next_step = voice.say(
             format!("Once you have read it, approve it with `{command}`."),
             format!("审阅之后，请用 `{command}` 批准。"),

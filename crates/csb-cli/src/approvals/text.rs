@@ -5,6 +5,7 @@ use csb::{Did, Part, VerifiedRequest};
 use super::Via;
 use super::request::Request;
 use crate::budgets::words;
+use crate::context::Context;
 use crate::output::{exact, exact_name, facts, joined};
 use crate::voice::Voice;
 
@@ -186,20 +187,26 @@ fn progress(request: &Request<'_>, verified: &VerifiedRequest, voice: &Voice) ->
 }
 
 /// The lines that give the answers open to `reader`.
-pub(super) fn commands(request: &Request<'_>, reader: &Did, voice: &Voice) -> String {
+pub(super) fn commands(
+    request: &Request<'_>,
+    reader: &Did,
+    context: &Context,
+    voice: &Voice,
+) -> String {
     let approves = request.counts(reader) && !request.said.approved_by.contains(reader);
     let declines = request.said.names(reader) && *request.executor() == request.said.executor;
     let decline = || {
         format!(
-            "csb decline {}{}",
+            "csb decline {}{}{}",
             request.said.instruction_id,
-            request.via.option()
+            request.via.option(),
+            context.home_option()
         )
     };
     let commands = [
         (
             voice.say("to approve", "批准"),
-            approve_command(request).filter(|_| approves),
+            approve_command(request, context).filter(|_| approves),
         ),
         (voice.say("to decline", "拒绝"), declines.then(decline)),
     ];
@@ -209,10 +216,11 @@ pub(super) fn commands(request: &Request<'_>, reader: &Did, voice: &Voice) -> St
     )
 }
 
-pub(super) fn approve_command(request: &Request<'_>) -> Option<String> {
+pub(super) fn approve_command(request: &Request<'_>, context: &Context) -> Option<String> {
     let (id, hash) = (request.said.instruction_id, request.hash()?);
     Some(format!(
-        "csb approve {id} --hash {hash}{}",
-        request.via.option()
+        "csb approve {id} --hash {hash}{}{}",
+        request.via.option(),
+        context.home_option()
     ))
 }

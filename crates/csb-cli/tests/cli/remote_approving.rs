@@ -91,8 +91,9 @@ fn two_approvers_answer_with_the_commands_of_a_notice_and_of_the_list() {
     let command = listed
         .lines()
         .find_map(|line| line.strip_prefix("  to approve   csb "));
+    // The command names the home that printed it, so it works where another is the default.
     says(
-        second.run(command.unwrap()),
+        owner(command.unwrap()),
         0,
         &["is approved.", "admitted at execute"],
     );
