@@ -20,6 +20,13 @@ pub struct Page<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cursor(pub(crate) AuditId);
 
+/// The place just past this record.
+impl From<AuditId> for Cursor {
+    fn from(record: AuditId) -> Self {
+        Self(record)
+    }
+}
+
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "c{:x}", self.0.position())

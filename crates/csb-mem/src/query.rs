@@ -3,7 +3,7 @@ mod parameters;
 
 use std::time::Duration;
 
-use csb_envelope::{DelegationRef, InstructionId, Resource, Scope, Timestamp};
+use csb_envelope::{DelegationRef, Did, InstructionId, Resource, Scope, Timestamp};
 use csb_sig::Token;
 
 use crate::storage::{Field, Order, Thread};
@@ -30,7 +30,8 @@ pub struct Query {
 
 #[derive(Clone, Debug)]
 enum Condition {
-    Term(Field, Vec<u8>),
+    /// It has one of these terms.
+    Terms(Vec<(Field, Vec<u8>)>),
     Principal(Field, String),
     Covering(Scope),
     Token(Box<Token>),
@@ -129,6 +130,25 @@ impl Query {
         self.term(Field::Thread, Thread::of(delegation).as_bytes())
     }
 
+    /// Of one of these kinds of record.
+    pub fn kinds(self, kinds: &[EventKind]) -> Self {
+        let terms = kinds.iter().map(|kind| (Field::Kind, kind.as_str().into()));
+        self.and(Condition::Terms(terms.collect()))
+    }
+
+    /// Of this delegation, or of any below it.
+    pub fn under(self, delegation: &DelegationRef) -> Self {
+        let thread = Thread::of(delegation);
+        let terms = [Field::Thread, Field::Above].map(|it| (it, thread.as_bytes().into()));
+        self.and(Condition::Terms(terms.into()))
+    }
+
+    /// With `principal` in its chain. A record that has no chain counts as its actor's.
+    pub fn involving(self, principal: &Did) -> Self {
+        let terms = [Field::Party, Field::Sender].map(|it| (it, principal.as_str().into()));
+        self.and(Condition::Terms(terms.into()))
+    }
+
     /// Of a delegation with this id, whoever issued it.
     pub fn delegation_id(self, id: &str) -> Self {
         self.term(Field::DelegationId, id)
@@ -180,7 +200,7 @@ impl Query {
     }
 
     fn term(self, field: Field, value: impl AsRef<[u8]>) -> Self {
-        self.and(Condition::Term(field, value.as_ref().into()))
+        self.and(Condition::Terms(vec![(field, value.as_ref().into())]))
     }
 
     fn and(mut self, condition: Condition) -> Self {

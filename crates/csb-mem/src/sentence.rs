@@ -91,6 +91,9 @@ impl<'a> Teller<'a> {
                 )
             }
             EventKind::Expired => format!("{issuer}'s delegation to {holder}{scope} expired"),
+            EventKind::Completed if event.ending().is_some() => {
+                format!("{issuer}'s delegation to {holder}{scope} is used up")
+            }
             EventKind::Sent => format!("{holder} sent an instruction{under}{}", self.instruction()),
             EventKind::Admitted => task(&format!("instruction{under} was admitted")),
             EventKind::Refused => task(&format!(
@@ -194,6 +197,9 @@ impl<'a> Teller<'a> {
                 )
             }
             EventKind::Expired => format!("{issuer}{scope}给{holder}的委托已过期"),
+            EventKind::Completed if event.ending().is_some() => {
+                format!("{issuer}{scope}给{holder}的委托已用完")
+            }
             EventKind::Sent => task("发出了指令"),
             EventKind::Admitted => task("发出的指令已获准"),
             EventKind::Refused => task(&format!("发出的指令被拒绝（{}）", self.fact("code"))),

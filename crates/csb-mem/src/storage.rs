@@ -23,7 +23,7 @@ pub(crate) mod words;
 pub use self::facets::{Facets, Space};
 pub use self::filter::Filter;
 pub use self::retention::Retention;
-pub use self::term::{Field, terms};
+pub use self::term::{Field, TERMS_VERSION, terms};
 pub use self::view::{Order, View};
 pub use crate::cipher::{IndexKey, Keyring};
 pub use crate::erasure::Erasure;

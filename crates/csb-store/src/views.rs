@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use csb_envelope::Digest;
 use csb_mem::TreeHead;
-use csb_mem::storage::{IndexKey, Keyring};
+use csb_mem::storage::{IndexKey, Keyring, TERMS_VERSION};
 use rusqlite::{Connection, OptionalExtension, params};
 
 pub(crate) use self::moment::Moment;
@@ -229,7 +229,7 @@ impl Coverage {
         })
     }
 
-    /// False once the data key has been rotated, or a ledger in memory has `dropped` more records.
+    /// False once the data key has been rotated, the terms have changed, or a ledger in memory has `dropped` more records.
     pub(crate) fn is_under(&self, key: &IndexKey, dropped: u64) -> bool {
         self.key_check == Self::key_check(key, dropped)
     }
@@ -251,10 +251,7 @@ impl Coverage {
     }
 
     fn key_check(key: &IndexKey, dropped: u64) -> [u8; 16] {
-        match dropped {
-            0 => key.blind(&[b"check"]),
-            _ => key.blind(&[b"check", &dropped.to_be_bytes()]),
-        }
+        key.blind(&[b"check", &[TERMS_VERSION], &dropped.to_be_bytes()])
     }
 
     fn context(head: TreeHead) -> Vec<u8> {

@@ -172,12 +172,13 @@ impl Event {
         self.kind == EventKind::Granted && self.detail.get("resumed") == Some(&Value::Bool(true))
     }
 
-    pub(crate) fn awaits_approval(&self) -> bool {
+    /// Whether this pending instruction awaits approval.
+    pub fn awaits_approval(&self) -> bool {
         self.detail.get("awaits_approval") == Some(&Value::Bool(true))
     }
 
     /// Which way the answer of an [`Approval`](EventKind::Approval) goes.
-    pub(crate) fn approves(&self) -> Option<bool> {
+    pub fn approves(&self) -> Option<bool> {
         self.detail.get("approve")?.as_bool()
     }
 
@@ -189,7 +190,8 @@ impl Event {
             && self.detail.contains_key("delegation_iss")
     }
 
-    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+    /// When its grant or its instruction expires. A refusal on arrival has no such time.
+    pub fn expires_at(&self) -> Option<Timestamp> {
         let millis = self.detail.get("expires_at")?.as_u64()?;
         Some(Timestamp::from_millis(millis))
     }

@@ -23,13 +23,11 @@ impl Query {
             .map(|condition| condition.terms(reader));
         let conditions = conditions.collect::<Result<Vec<_>, _>>()?;
         let among = |private| {
-            let any = |(field, values): &(Field, Vec<Vec<u8>>)| {
-                Filter::Any(
-                    values
-                        .iter()
-                        .map(|value| Filter::term(private, *field, value))
-                        .collect(),
-                )
+            let any = |terms: &Vec<(Field, Vec<u8>)>| {
+                let each = terms.iter();
+                Filter::Any(Vec::from_iter(
+                    each.map(|(field, value)| Filter::term(private, *field, value)),
+                ))
             };
             let parts = conditions
                 .iter()
@@ -84,10 +82,10 @@ fn unsealed(reader: &Reader) -> Filter {
 }
 
 impl Condition {
-    /// A field, and the values of which a record needs one.
-    fn terms(&self, reader: &Reader) -> Result<(Field, Vec<Vec<u8>>), Error> {
-        Ok(match self {
-            Self::Term(field, value) => (*field, vec![value.clone()]),
+    /// The terms of which a record needs one.
+    fn terms(&self, reader: &Reader) -> Result<Vec<(Field, Vec<u8>)>, Error> {
+        let (field, values): (Field, Vec<Vec<u8>>) = match self {
+            Self::Terms(terms) => return Ok(terms.clone()),
             Self::Principal(field, name) => (
                 *field,
                 spellings(name, reader)?
@@ -115,7 +113,8 @@ impl Condition {
             }
             Self::Token(token) => token_term(token, reader.names())
                 .map_err(|refusal| Error::invalid(refusal.within("the token").to_string()))?,
-        })
+        };
+        Ok(values.into_iter().map(|value| (field, value)).collect())
     }
 }
 

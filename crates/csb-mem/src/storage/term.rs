@@ -51,7 +51,14 @@ pub enum Field {
     Grantee = 19,
     /// Those that involve another domain. No value.
     CrossDomain = 20,
+    /// The [`Thread`] of each delegation above its own.
+    Above = 21,
+    /// The actor of a record that has no chain, such as the sender of a chain that did not verify.
+    Sender = 22,
 }
+
+/// It grows whenever [`terms`] changes. An index of another version must be made again.
+pub const TERMS_VERSION: u8 = 2;
 
 impl Field {
     /// Appends the term's name to `name`.
@@ -82,6 +89,9 @@ pub fn terms(
 ) {
     if let Some(thread) = leaf.thread().as_ref().map(Thread::as_bytes) {
         visit(Field::Thread, thread);
+    }
+    for above in event.delegations.iter().rev().skip(1) {
+        visit(Field::Above, Thread::of(above).as_bytes());
     }
     let mut visit = |field, value: &str| visit(field, value.as_bytes());
     let names = Names::default();
@@ -123,6 +133,9 @@ pub fn terms(
         .chain
         .iter()
         .for_each(|did| visit(Field::Party, did.as_str()));
+    if let Some(actor) = event.actor.as_ref().filter(|_| event.chain.is_empty()) {
+        visit(Field::Sender, actor.as_str());
+    }
     if let Some(root) = event.chain.first().filter(|root| root.is_origin()) {
         visit(Field::Root, root.as_str());
         visit(Field::Root, root.domain().as_str());

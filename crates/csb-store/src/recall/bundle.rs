@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use csb_envelope::{DelegationRef, Digest};
+use csb_envelope::{DelegationRef, Digest, InstructionId};
 use csb_mem::storage::{Field, Order, Thread};
 use csb_mem::{
     AuditId, Bundle, Checkpoint, Event, EventKind, Exhibit, Life, Proof, Record, TreeHead,
@@ -25,12 +25,30 @@ impl Recall {
         delegation: &DelegationRef,
         node: &Identity,
     ) -> Result<Option<Bundle>, Error> {
+        self.gather(delegation, None, node)
+    }
+
+    /// The same with every other instruction withheld. Of their records, it has only the hashes.
+    pub fn bundle_of_instruction(
+        &self,
+        (delegation, instruction): (&DelegationRef, InstructionId),
+        node: &Identity,
+    ) -> Result<Option<Bundle>, Error> {
+        self.gather(delegation, Some(instruction), node)
+    }
+
+    fn gather(
+        &self,
+        delegation: &DelegationRef,
+        only: Option<InstructionId>,
+        node: &Identity,
+    ) -> Result<Option<Bundle>, Error> {
         let gathered = self.store.view(|moment| {
             // The records of the keys that a bundle is checked with are among the first to go.
             moment.ledger.dropped().require_all()?;
             let head = journal::head(moment.ledger, moment.keys)?;
             Ok(self
-                .exhibits(moment, delegation, head)?
+                .exhibits(moment, (delegation, only), head)?
                 .map(|exhibits| (head, exhibits)))
         })?;
         let sign = |(head, exhibits)| {
@@ -47,7 +65,7 @@ impl Recall {
     fn exhibits(
         &self,
         moment: &Moment<'_>,
-        delegation: &DelegationRef,
+        (delegation, only): (&DelegationRef, Option<InstructionId>),
         head: TreeHead,
     ) -> Fallible<Option<Vec<Exhibit>>> {
         // The node signs that the trail is whole, so it comes from the ledger and not from a view.
@@ -77,6 +95,7 @@ impl Recall {
         let may_read = |(record, event): &(Record, Event)| {
             self.reader.may_read(record.leaf(), event, &life)
                 && (event.kind == EventKind::Revoked || self.reader.may_read_content_of(event))
+                && only.is_none_or(|only| event.instruction_id.is_none_or(|id| id == only))
         };
         if bytes > Bundle::MAX_BYTES && trail.first().is_some_and(may_read) {
             return Err(Error::Invalid("the delegation's records are over the 256 MiB that a bundle holds; page through its trail".into()).into());
