@@ -15,6 +15,7 @@ use crate::{
 
 mod ballots;
 mod escalation;
+pub(crate) mod foresight;
 mod opening;
 mod repeats;
 mod settlement;

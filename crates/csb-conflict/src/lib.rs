@@ -25,6 +25,7 @@ pub use csb_envelope as envelope;
 /// The tables in which [`Arbiter::in_tables`] keeps its state.
 pub use csb_table as table;
 
+pub use arbiter::foresight::Foresight;
 pub use arbiter::{Arbiter, Ruling, Standing};
 pub use award::Awards;
 pub use conflict::{Conflict, ConflictId, ConflictKind, QueueReason, Severity, Side, Stage};

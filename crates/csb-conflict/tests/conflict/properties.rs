@@ -235,8 +235,19 @@ impl Run {
             }
             Step::Decide(on, choice) => {
                 if let Some((newcomer, conflict, side)) = self.pick(on, choice) {
+                    let foreseen = self.arbiter.foresee(conflict, &yilan(), now).unwrap();
                     let result = self.call(|arbiter| arbiter.decide(conflict, &yilan(), side, now));
                     result.unwrap();
+                    let (_, standings) = foreseen.choices.iter().find(|it| it.0 == side).unwrap();
+                    for (party, standing) in foreseen.sides.iter().zip(standings) {
+                        let real = self.arbiter.standing(party.id());
+                        let kind = |it: &Option<Standing>| it.as_ref().map(std::mem::discriminant);
+                        assert_eq!(
+                            kind(standing),
+                            kind(&real),
+                            "foresaw {standing:?}, not {real:?}"
+                        );
+                    }
                     self.model.decide(newcomer, choice);
                 }
             }
