@@ -7,7 +7,7 @@ use csb_envelope::{
     SandboxLevel, Scope, Scopes, Timestamp,
 };
 
-use crate::{Assessment, ChainFacts, Trust, Unconfirmed};
+use crate::{Assessment, ChainFacts, Confirmation, Trust, Unconfirmed};
 
 /// From here on trust is weak, and a chain can only inform (§5.2.2).
 const WEAK_HOPS: u8 = 3;
@@ -229,9 +229,9 @@ impl Assessor<'_> {
         mapped: &Mapped,
         declined: &[Scope],
     ) -> Result<(), Refusal> {
-        let target = match mapped {
-            Mapped::Matched(found) if !found.needs_confirmation() => found.targets().first(),
-            Mapped::Kept => Some(scope),
+        let targets = match mapped {
+            Mapped::Matched(found) => found.targets(),
+            Mapped::Kept => std::slice::from_ref(scope),
             _ => return Ok(()),
         };
         let covers = |declined: &&Scope| {
@@ -246,7 +246,7 @@ impl Assessor<'_> {
         let is_confirmed = |declined: &Scope| {
             let given = self.trust.confirmation(table.source_domain(), declined);
             given.is_some_and(|given| {
-                given.table() == table.digest() && Some(given.target()) == target
+                given.table() == table.digest() && targets.contains(given.target())
             })
         };
         match declined
@@ -295,12 +295,14 @@ impl Assessor<'_> {
             .filter(|given| {
                 given.table() == table.digest() && found.targets().contains(given.target())
             });
-        if let Some(given) = confirmed {
+        let supposed = self.facts.supposed.filter(|(named, _)| *named == scope);
+        let target = (confirmed.as_ref().map(Confirmation::target)).or(supposed.map(|it| it.1));
+        if let Some(target) = target {
             self.say(format!(
                 "The Origin has confirmed {shown} as {}.",
-                Quoted::new(given.target())
+                Quoted::new(target)
             ));
-            return Some(given.target().clone());
+            return Some(target.clone());
         }
         self.say(format!(
             "The Origin has not confirmed the mapping of {shown}."

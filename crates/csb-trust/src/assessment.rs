@@ -162,6 +162,7 @@ pub struct ChainFacts<'a> {
     pub(crate) longest_grant: Option<Duration>,
     pub(crate) sandbox_hint: Option<SandboxLevel>,
     pub(crate) blocked: Option<&'a dyn Fn(&Domain) -> bool>,
+    pub(crate) supposed: Option<(&'a Scope, &'a Scope)>,
 }
 
 impl<'a> ChainFacts<'a> {
@@ -191,6 +192,7 @@ impl<'a> ChainFacts<'a> {
             longest_grant: None,
             sandbox_hint: None,
             blocked: None,
+            supposed: None,
         }
     }
 
@@ -222,6 +224,14 @@ impl<'a> ChainFacts<'a> {
     #[must_use]
     pub fn with_blocked(mut self, blocked: &'a dyn Fn(&Domain) -> bool) -> Self {
         self.blocked = Some(blocked);
+        self
+    }
+
+    /// Has the chain assessed as if the Origin had confirmed `scope` as `target`, to show it what that
+    /// would give. Admit nothing by such an assessment.
+    #[must_use]
+    pub fn danger_supposing(mut self, scope: &'a Scope, target: &'a Scope) -> Self {
+        self.supposed = Some((scope, target));
         self
     }
 }

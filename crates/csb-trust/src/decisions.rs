@@ -30,12 +30,16 @@ pub(crate) struct History {
     pub(crate) confirmed_by: Option<KeyRef>,
     /// Whether a confirmation followed a decline, which holds again if the confirmation lapses.
     pub(crate) once_declined: bool,
+    /// Whether the confirmation fell with its key, with no decline before it. The scope is then undecided.
+    #[serde(default)]
+    pub(crate) has_fallen: bool,
 }
 
 impl History {
     /// Whether the scope maps only while a confirmation is in force.
     pub(crate) fn is_declined(&self) -> bool {
-        self.once_declined || (self.decided.is_some() && self.confirmed_by.is_none())
+        self.once_declined
+            || (self.decided.is_some() && self.confirmed_by.is_none() && !self.has_fallen)
     }
 }
 
@@ -55,6 +59,7 @@ impl Decisions {
             signed: None,
             confirmed_by: None,
             once_declined: false,
+            has_fallen: false,
         };
         self.histories
             .get(&key(source, scope))

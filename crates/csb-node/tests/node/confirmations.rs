@@ -96,7 +96,7 @@ fn a_declined_mapping_refuses_and_an_older_confirmation_cannot_return() {
     );
     assert_eq!(world.take_events(), [(HostEventKind::Refused, id)]);
     assert!(!world.executor.import(earlier.as_str()).unwrap().changed());
-    pending(&away.send(&world, "admin"));
+    refused(&away.send(&world, "admin"), Code::ScopeViolation);
 }
 
 #[test]
@@ -306,5 +306,32 @@ fn a_decline_that_could_stop_nothing_fails() {
             .origin
             .decline_mapping(None, &away.domain, &scope(typed));
         assert_eq!(outcome.unwrap_err().code(), Code::Malformed, "{typed}");
+    }
+}
+
+#[test]
+fn a_decline_holds_once_a_newer_confirmation_falls_whenever_it_arrives() {
+    for arrives in 0..3 {
+        let (mut world, home) = on_disk();
+        let away = Away::trusted(&world);
+        let second = world
+            .builder()
+            .in_memory("did:csb:home:origin:second")
+            .unwrap();
+        world.pin(&second);
+        let no = world
+            .origin
+            .decline_mapping(None, &away.domain, &scope("admin"))
+            .unwrap();
+        world.clock.advance(secs(1));
+        let steps: [&dyn Fn(&World); 2] =
+            [&|world| world.import(confirm(&second, &away)), &|world| {
+                DISCREDITS[0](world, &second)
+            }];
+        steps[..arrives].iter().for_each(|step| step(&world));
+        world.executor.import(no.as_str()).unwrap();
+        restart(&mut world, &home);
+        steps[arrives..].iter().for_each(|step| step(&world));
+        refused(&away.send(&world, "admin"), Code::ScopeViolation);
     }
 }

@@ -48,7 +48,7 @@ const WANTED: &str = "admitted admitted:1-hop admitted:2-hops admitted:unmapped 
 #[test]
 fn three_executors_agree_with_the_model() {
     let mut seen = BTreeSet::new();
-    for seed in seeds("13-14") {
+    for seed in seeds("23-25") {
         let mut history = History::new(seed);
         for step in 0..STEPS {
             println!("seed {seed}, step {step}");

@@ -114,7 +114,7 @@ fn declining_a_mapping_counts_at_the_very_date_of_its_confirmation() {
     world.import(&no);
     assert_eq!(world.take_events(), [(HostEventKind::Revoked, running)]);
 
-    pending(&away.send(&world, "admin"));
+    refused(&away.send(&world, "admin"), Code::ScopeViolation);
     for again in [yes, no] {
         assert!(!world.executor.import(again.as_str()).unwrap().changed());
     }

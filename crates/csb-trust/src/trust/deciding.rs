@@ -4,6 +4,7 @@ use csb_envelope::{Domain, MappingFunctions, Refusal, Scope, Timestamp};
 use csb_sig::{Directory, EarlyStatements, Identity, Token};
 
 use crate::decision::check_origin;
+use crate::decisions::History;
 use crate::held::MILLISECOND;
 use crate::{Confirmation, MappingDecision, Trust, VerifiedDecision};
 
@@ -80,7 +81,14 @@ impl Trust {
                 let signer = decision.target().map(|_| verified.signer.clone());
                 history.once_declined |= signer.is_some() && history.is_declined();
                 (history.decided, history.confirmed_by) = (dated, signer);
+                history.has_fallen = false;
             });
+        } else if decision.target().is_none()
+            && !self.decisions.history(source, scope).is_declined()
+        {
+            // It came after a newer confirmation, and holds if that lapses, as it would have in order.
+            self.decisions
+                .edit(source, scope, |history| history.once_declined = true);
         }
         let in_force = self.digest_for(source, now);
         let confirmed = self.confirmation(source, scope);
@@ -111,8 +119,9 @@ impl Trust {
             .collect();
         for (source, scope) in &confirmations {
             self.withdraw_confirmation(source, scope);
-            self.decisions
-                .edit(source, scope, |history| history.confirmed_by = None);
+            self.decisions.edit(source, scope, |history| {
+                (history.confirmed_by, history.has_fallen) = (None, !history.once_declined);
+            });
         }
         Dropped {
             declarations,
@@ -128,7 +137,11 @@ impl Trust {
     ) -> Result<Option<Timestamp>, Refusal> {
         let decision = &verified.decision;
         let (source, scope) = (decision.source_domain(), decision.scope());
-        let decided = self.decisions.history(source, scope).decided;
+        let History {
+            decided,
+            has_fallen,
+            ..
+        } = self.decisions.history(source, scope);
         let far_ahead = now + EarlyStatements::NEAR;
         let mut early = self.decisions.early.get();
         let rank = early.date_of(verified.digest, verified.issued_at);
@@ -141,7 +154,8 @@ impl Trust {
         if decision.target().is_none() {
             // Other signers date in whole seconds. Of two with one date, the one that declines counts.
             let takes_back = self.confirmation(source, scope).is_some();
-            let is_newest = decided < Some(rank) || (decided == Some(rank) && takes_back);
+            let is_newest =
+                has_fallen || decided < Some(rank) || (decided == Some(rank) && takes_back);
             // Where the last date is far ahead already, a confirmation must name the later one.
             let last = decided.unwrap_or_default();
             let kept = if last > far_ahead {

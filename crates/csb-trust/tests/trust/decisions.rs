@@ -65,7 +65,7 @@ fn only_the_newest_decision_on_a_scope_counts() {
     take(&mut trust, &sign(&decision("ask", None), at(2)), at(2)).unwrap();
     let again = take(&mut trust, &confirmation, at(3)).unwrap();
     assert!(!again.is_new && !again.is_in_force);
-    assert_eq!(gets(&trust, "ask"), Ok(Level::Inform));
+    assert_eq!(gets(&trust, "ask"), Err(Code::ScopeViolation));
 }
 
 #[test]

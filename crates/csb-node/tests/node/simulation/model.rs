@@ -32,6 +32,8 @@ pub(super) struct Model {
     pub(super) known: BTreeSet<String>,
     /// By foreign domain: the date of the Origin's latest word, and its key if that was yes.
     mappings: BTreeMap<usize, (Timestamp, Option<usize>)>,
+    /// The domains whose scope was ever declined. That holds whenever no confirmation does.
+    declined: BTreeSet<usize>,
     /// The date of each sender's newest invocation whose nonce may have been forgotten.
     nonces: Vec<(usize, Timestamp)>,
 }
@@ -92,11 +94,15 @@ impl Model {
     pub(super) fn decide_mapping(&mut self, source: usize, yes: bool, facts: &Facts) -> bool {
         let dated = self.mappings.get(&source).map(|(dated, _)| *dated);
         let takes_back = !yes && self.is_confirmed(source, facts);
-        let is_news = dated < Some(facts.now) || (dated == Some(facts.now) && takes_back);
+        let is_first_no = !yes && self.declined.insert(source) && !takes_back;
+        let is_news =
+            is_first_no || dated < Some(facts.now) || (dated == Some(facts.now) && takes_back);
         if is_news {
             let key = facts.key_of(origin_of(self.domain));
-            self.mappings
-                .insert(source, (facts.now, yes.then_some(key)));
+            self.mappings.insert(
+                source,
+                (facts.now.max(dated.unwrap_or_default()), yes.then_some(key)),
+            );
         }
         is_news
     }
@@ -163,7 +169,12 @@ impl Model {
         let source = domain_of(task.sender);
         let reach = self.reach(source, facts);
         let (hops, trusted_until) = reach.ok_or(vec![Code::TrustInsufficient])?;
+        let is_unconfirmed =
+            task.ask.scope == Scope::Confirmable && !self.is_confirmed(source, facts);
         let level = match (task.ask.scope, hops) {
+            _ if is_unconfirmed && self.declined.contains(&source) => {
+                return Err(vec![Code::ScopeViolation]);
+            }
             (Scope::Denied, _) => return Err(vec![Code::ScopeViolation]),
             (Scope::Unmapped, _) | (_, 2) => Level::Inform,
             (_, 1) => Level::Request,
@@ -175,8 +186,7 @@ impl Model {
             hops,
             level,
             until: keys.chain(grants).fold(trusted_until, Timestamp::min),
-            is_unconfirmed: task.ask.scope == Scope::Confirmable
-                && !self.is_confirmed(source, facts),
+            is_unconfirmed,
         })
     }
 
