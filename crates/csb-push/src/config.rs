@@ -13,6 +13,7 @@ mod connect;
 mod error;
 mod section;
 
+use crate::link::ConsoleUrl;
 use channel::Declared;
 pub use error::ConfigError;
 use section::{Document, Section, Variable};
@@ -46,6 +47,7 @@ struct Recipient {
     #[cfg_attr(not(feature = "email"), allow(dead_code))]
     email: Option<(String, usize)>,
     secret: Option<Variable>,
+    console: Option<ConsoleUrl>,
 }
 
 /// Reads TOML. The error lists every mistake with its line.
@@ -126,6 +128,11 @@ impl Config {
     pub fn language_of(&self, recipient: &Did) -> Language {
         let own = self.recipients.get(recipient).and_then(|own| own.language);
         own.unwrap_or(self.language())
+    }
+
+    /// Where `recipient` has their console, if the file says.
+    pub(crate) fn console_of(&self, recipient: &Did) -> Option<&ConsoleUrl> {
+        self.recipients.get(recipient)?.console.as_ref()
     }
 
     /// Whether the notice that asks the Origin to decide lists the decision chain (§8.2.2).
@@ -219,6 +226,7 @@ impl Config {
             .collect(),
             email: section.located("email", "a mail address"),
             secret: section.variable("secret_env"),
+            console: section.parsed("console", ConsoleUrl::FORM),
         };
         for (name, number) in recipient.channels.iter().zip(1..) {
             let fault = match self.channels.get(name) {

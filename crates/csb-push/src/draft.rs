@@ -115,6 +115,7 @@ impl Draft {
             reader: recipient,
             language,
             naming: &Naming::default(),
+            console: None,
             now: (self.reminder.as_ref()).map_or_else(Timestamp::default, |timing| timing.from),
         })
     }
@@ -288,6 +289,9 @@ impl Draft {
         }
         if !self.commands.is_empty() {
             data.insert("commands".into(), json!(self.commands));
+        }
+        if let Some(link) = wording.link(&self.facts) {
+            data.insert("link".into(), link.into());
         }
         Notice {
             id: self.id_for(wording.reader),

@@ -8,6 +8,7 @@ mod delivery;
 mod dispatcher;
 mod draft;
 mod event;
+mod link;
 #[cfg(feature = "websocket")]
 mod listener;
 mod naming;

@@ -3,6 +3,7 @@
 use csb_envelope::{Did, Language, Level, Quoted, Scopes, Timestamp};
 
 use crate::draft::Facts;
+use crate::link::ConsoleUrl;
 use crate::{Command, Naming, text};
 
 /// Formats the English or the Chinese, by the language of a [`Wording`].
@@ -25,14 +26,27 @@ pub(crate) struct Wording<'a> {
     pub(crate) reader: &'a Did,
     pub(crate) language: Language,
     pub(crate) naming: &'a Naming,
+    pub(crate) console: Option<&'a ConsoleUrl>,
     /// The moment from which a reminder counts the time left.
     pub(crate) now: Timestamp,
 }
 
 impl Wording<'_> {
-    /// The whole text: what has happened, then the `commands` that answer it.
+    /// The link to the card in the reader's console that answers `facts`.
+    pub(crate) fn link(&self, facts: &Facts) -> Option<String> {
+        self.console?.link_for(facts)
+    }
+
+    /// The whole text: what has happened, then the link and the `commands` that answer it.
     pub(crate) fn text(&self, facts: &Facts, commands: &[Command]) -> String {
         let mut text = self.sentences(facts);
+        if let Some(link) = self.link(facts) {
+            text += &say!(
+                self,
+                "\nOpen it in your console:\n  {link}",
+                "\n在控制台中打开：\n  {link}",
+            );
+        }
         if !commands.is_empty() {
             text += &match facts {
                 Facts::TrustEnds { .. } => say!(

@@ -120,7 +120,10 @@ impl Outbox {
         config: &Config,
         now: Timestamp,
     ) -> Notice {
-        let wording = self.wording(recipient, config.language_of(recipient), now);
+        let wording = Wording {
+            console: config.console_of(recipient),
+            ..self.wording(recipient, config.language_of(recipient), now)
+        };
         draft
             .cut_for(recipient, &self.naming, config)
             .worded(&wording)
@@ -148,6 +151,7 @@ impl Outbox {
             reader,
             language,
             naming: &self.naming,
+            console: None,
             now,
         }
     }

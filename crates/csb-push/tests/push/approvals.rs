@@ -115,3 +115,37 @@ fn a_withdrawn_request_does_not_return_with_the_clock() {
     outbox.handle_timeout(T0);
     assert_eq!(outbox.undelivered().count(), 18);
 }
+
+#[test]
+fn it_links_to_its_card_for_a_reader_who_has_a_console() {
+    let file = |url: &str| {
+        format!("[[recipients]]\ndid = \"{}\"\nconsole = \"{url}\"", ann()).parse::<Config>()
+    };
+    let (mut outbox, config) = (
+        Outbox::default(),
+        file("https://192.168.1.5:8473/").unwrap(),
+    );
+    let draft = request(1, &refund(), Privacy::Public);
+    outbox.ask(&draft, "grant", [&ann(), &agent("cy")], &config, T0);
+
+    let link = format!("https://192.168.1.5:8473/#/inbox/{}", id(1));
+    assert_eq!(outbox.undelivered().count(), 2);
+    for held in outbox.undelivered() {
+        let (notice, json) = (held.notice(), serde_json::to_value(held.notice()).unwrap());
+        let is_anns = *notice.recipient() == ann();
+        assert_eq!(notice.text().contains(&link), is_anns);
+        assert_eq!(json["data"]["link"] == link, is_anns);
+    }
+    // The link that `csb console` prints has its secret after the `#`.
+    for wrong in [
+        "http://127.0.0.1:8473/#HUSH",
+        "192.168.1.5:8473",
+        "https://HUSH@host",
+    ] {
+        let error = file(wrong).unwrap_err().to_string();
+        assert!(
+            error.contains("no `#` part") && !error.contains("HUSH"),
+            "{error}"
+        );
+    }
+}
