@@ -9,7 +9,7 @@
 //! | Requests | `admission`, `jobs`, `work`, `sending`, `statements`, `registry`, `introduction`, `erasure`, `recalling`, `restore` | Answer a message, the host or a statement |
 //! | Reviews | `reviews` | Stop what a change has left without authority |
 //! | Changes | `rulings`, `grants`, `phase`, `notices`, `handing_on` | Move an instruction, a grant or a statement on |
-//! | Questions | `standing`, `allowances`, `intake`, `dry_run`, `request`, `domain_view`, and the answers, such as `verdict` | Read the state, and change nothing |
+//! | Questions | `standing`, `allowances`, `intake`, `dry_run`, `request`, `domain_view`, `oversight`, and the answers, such as `verdict` | Read the state, and change nothing |
 //! | State | `state`, `upgrade`, `loggable` | Keep the rows |
 
 mod admission;
@@ -28,6 +28,7 @@ pub(crate) mod job;
 pub(crate) mod jobs;
 pub(crate) mod loggable;
 mod notices;
+pub(crate) mod oversight;
 mod phase;
 mod recalling;
 pub(crate) mod registry;

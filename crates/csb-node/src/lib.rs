@@ -40,9 +40,11 @@ pub use node::Node;
 pub use node::approvals::Approvals;
 pub use node::budgets::Budgets;
 pub use node::builder::Builder;
+pub use node::devices::{Device, Devices};
 pub use node::jobs::{Jobs, Started};
 pub use node::keys::Rotation;
 pub use node::mcp_signer::McpSigner;
+pub use node::notes::Notes;
 pub use node::origins::Origins;
 pub use node::restore::Restored;
 pub use node::sandbox::Sandbox;
@@ -59,4 +61,22 @@ pub mod registry {
     pub use crate::node::follower::transport::Transport;
     pub use crate::node::follower::{FollowStatus, Follower, Synced};
     pub use crate::node::registry::{Reading, Registry, Stock};
+}
+
+/// What an Origin asks of an executor: what awaits it, what its agents did, and what they may do.
+pub mod oversight {
+    pub use crate::engine::oversight::asked::Asked;
+    pub use crate::engine::oversight::chain::SignedChain;
+    pub use crate::engine::oversight::claimant::Claimant;
+    pub use crate::engine::oversight::conflicts::{
+        Choice, ConflictQuestion, Fate, SealedQuestions,
+    };
+    pub use crate::engine::oversight::grants::{
+        GrantPage, GrantQuery, GrantStanding, ListedGrant, Obstacle,
+    };
+    pub use crate::engine::oversight::mappings::{DecidedMapping, Given, MappingQuestion, Target};
+    pub use crate::engine::oversight::work::{
+        Only, Outcome, Ruling, Wait, Work, WorkPage, WorkQuery,
+    };
+    pub use crate::node::oversight::{Oversight, QuestionCursor, Questions};
 }

@@ -12,6 +12,7 @@ mod conflicts;
 #[cfg(feature = "postgres")]
 mod database;
 mod delivery;
+pub(crate) mod devices;
 mod directory;
 mod domains;
 mod events;
@@ -22,7 +23,9 @@ pub(crate) mod jobs;
 pub(crate) mod keys;
 pub(crate) mod mcp_signer;
 mod memory;
+pub(crate) mod notes;
 pub(crate) mod origins;
+pub(crate) mod oversight;
 pub(crate) mod registry;
 mod reporting;
 mod requests;

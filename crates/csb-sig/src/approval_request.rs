@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::claims::check_unexpired;
 use crate::rules::{Allowance, Quorum};
 use crate::{
-    Approval, Authorized, Directory, Identity, Invocation, KeyStatement, Link, Revocations, Token,
-    VerifiedChain,
+    Approval, Authorized, Directory, Identity, Invocation, Link, Revocations, Token, VerifiedChain,
 };
 
 /// An instruction that awaits approval, in its executor's words. [`verify`](Self::verify) it before
@@ -60,11 +59,7 @@ impl ApprovalRequest {
         now: Timestamp,
     ) -> Result<VerifiedRequest, Refusal> {
         let invocation = self.invocation()?;
-        let mut directory = directory.clone();
-        for document in self.documents.iter().take(KeyStatement::MAX_CARRIED) {
-            // If one fails and its key was needed, the key step says so.
-            _ = (document.parse()).and_then(|token: Token| directory.import(&token, now));
-        }
+        let directory = directory.with_documents(&self.documents, now);
         // It was fresh when the executor took it in.
         let signed = invocation.authenticate(&directory, now)?;
         let verified = signed.verify(&directory, &self.executor, invocation.issued_at())?;

@@ -79,6 +79,8 @@ pub struct Request {
     pub wait: Duration,
     /// How long after its last word from the registry the follower stops admitting.
     pub max_silence: Duration,
+    /// Where the follower serves its API, if it does.
+    pub url: Option<String>,
     /// When it was made.
     pub issued_at: Timestamp,
 }
@@ -100,6 +102,7 @@ impl Request {
         registry: &Did,
         (seen, unapplied): (Head, Vec<u64>),
         (wait, max_silence): (Duration, Duration),
+        url: Option<String>,
         now: Timestamp,
     ) -> Result<(Self, Token), Refusal> {
         let millis = |duration| json!(Timestamp::default() + duration);
@@ -112,6 +115,7 @@ impl Request {
             ("unapplied", json!(unapplied)),
             ("wait_ms", millis(wait)),
             ("max_silence_ms", millis(max_silence)),
+            ("url", json!(url)),
         ];
         let token = Statement::sign(follower, Self::KIND, claims, now)?;
         let request = Self {
@@ -122,6 +126,7 @@ impl Request {
             unapplied,
             wait,
             max_silence,
+            url,
             issued_at: now,
         };
         Ok((request, token))
@@ -181,6 +186,7 @@ impl Request {
             unapplied: members.required("unapplied", |list| json::list(list, json::count))?,
             wait: duration("wait_ms")?,
             max_silence: duration("max_silence_ms")?,
+            url: members.optional("url", json::text)?.map(Into::into),
             issued_at: statement.issued_at(),
         })
     }

@@ -66,10 +66,10 @@ pub(crate) struct Survey {
 }
 
 /// A domain's table, and what the Origin has decided under it.
-struct TableInForce {
+pub(super) struct TableInForce {
     id: String,
-    confirmed: Vec<Confirmation>,
-    declined: Vec<Scope>,
+    pub(super) confirmed: Vec<Confirmation>,
+    pub(super) declined: Vec<Scope>,
 }
 
 impl State {
@@ -84,10 +84,35 @@ impl State {
                 _ => None,
             });
         let domain_settings: BTreeMap<_, _> = trust.all_settings().collect();
-        let mapped: BTreeSet<_> = trust
-            .tables()
-            .map(|table| table.source_domain().clone())
+        let mapped = self.mapped_domains();
+        let known = (graph.listed_domains().chain(&mapped))
+            .chain(domain_settings.keys())
+            .chain(blocked)
+            .cloned()
+            .chain(
+                self.directory()
+                    .principals()
+                    .map(|known| known.did().domain()),
+            )
+            .filter(|domain| domain != trust.local_domain())
             .collect();
+        Survey {
+            known,
+            graph,
+            domain_settings,
+            tables: self.tables_in_force(now),
+            settings: self.settings().clone(),
+            now,
+        }
+    }
+
+    fn mapped_domains(&self) -> BTreeSet<Domain> {
+        let tables = self.trust.tables();
+        tables.map(|table| table.source_domain().clone()).collect()
+    }
+
+    pub(super) fn tables_in_force(&self, now: Timestamp) -> BTreeMap<Domain, TableInForce> {
+        let (trust, mapped) = (&self.trust, self.mapped_domains());
         let confirmations: Vec<_> = trust.confirmations().collect();
         let tables = mapped.iter().filter_map(|source| {
             let table = trust.table_for(source, now)?;
@@ -104,25 +129,7 @@ impl State {
             };
             Some((source.clone(), in_force))
         });
-        let known = (graph.listed_domains().chain(&mapped))
-            .chain(domain_settings.keys())
-            .chain(blocked)
-            .cloned()
-            .chain(
-                self.directory()
-                    .principals()
-                    .map(|known| known.did().domain()),
-            )
-            .filter(|domain| domain != trust.local_domain())
-            .collect();
-        Survey {
-            known,
-            graph,
-            domain_settings,
-            tables: tables.collect(),
-            settings: self.settings().clone(),
-            now,
-        }
+        tables.collect()
     }
 
     /// The mappings that a batch of the instructions after the one numbered `after` wait for, and

@@ -21,6 +21,12 @@ pub struct Imported {
     /// The SHA-256 of its text. By these two, its sender knows that it has arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     statement_hash: Option<Digest>,
+    /// The node's signed word of that, if the sender gave a nonce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    word: Option<String>,
+    /// The key statements that the sender may need to check `word`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    documents: Vec<String>,
 }
 
 impl Imported {
@@ -33,6 +39,8 @@ impl Imported {
             result: None,
             imported_by: None,
             statement_hash: None,
+            word: None,
+            documents: Vec::new(),
         }
     }
 
@@ -41,6 +49,18 @@ impl Imported {
         Self {
             imported_by: Some(by.clone()),
             statement_hash: Some(Digest::of(statement)),
+            ..self
+        }
+    }
+
+    pub(crate) fn statement_hash(&self) -> Option<Digest> {
+        self.statement_hash
+    }
+
+    pub(crate) fn with_word(self, word: String, documents: Vec<String>) -> Self {
+        Self {
+            word: Some(word),
+            documents,
             ..self
         }
     }

@@ -129,6 +129,7 @@ impl Engine<'_> {
             tally: _,
             host_events: _,
             outbox: _,
+            notes: _,
             last_rotation_reminder: _,
             shared_aliases: _,
             // These are not stored.

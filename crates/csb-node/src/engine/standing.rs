@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{
-    Code, Did, Digest, Domain, InstructionId, Level, McpCall, Refusal, SandboxLevel, Scopes,
+    Code, Did, Digest, Domain, InstructionId, Level, McpCall, Refusal, SandboxLevel, Scope, Scopes,
     Timestamp,
 };
 use csb_mem::DelegationStatus;
@@ -55,7 +55,7 @@ pub(super) enum Finding {
 
 impl State {
     /// The [owners](csb_sig::Directory::is_owner) of this domain that are pinned here, or added and still in office.
-    pub(super) fn origins(&self, now: Timestamp) -> Vec<Did> {
+    pub(crate) fn origins(&self, now: Timestamp) -> Vec<Did> {
         let directory = self.directory();
 
         let local = directory.principals().filter(|known| {
@@ -181,12 +181,37 @@ impl State {
     /// Applies the trust in other domains, and the node's table of resources.
     pub(super) fn localise(
         &self,
-        mut task: Task,
+        task: Task,
         links: &[Link],
         now: Timestamp,
     ) -> Result<Localised, Refusal> {
         self.check_may_execute()?;
-        let assessment = self.assess(&task, links, now)?;
+        let assessment = self.assess(&task, links, None, now)?;
+        self.localise_by(task, assessment)
+    }
+
+    /// `task` as it would be taken on if the Origin confirmed its `scope` as `target`.
+    pub(super) fn if_confirmed(
+        &self,
+        task: &Task,
+        mapping: (&Scope, &Scope),
+        now: Timestamp,
+    ) -> Result<Localised, Refusal> {
+        let links = self.grants.links_to(task.grant())?;
+        let assessment = self.assess(task, &links, Some(mapping), now)?;
+        let mut fresh = self.localise_by(task.clone(), assessment)?;
+        self.review_duties(&mut fresh, now)?;
+        if !fresh.awaits_mapping {
+            self.check_mapped_job(&fresh.task)?;
+        }
+        Ok(fresh)
+    }
+
+    fn localise_by(
+        &self,
+        mut task: Task,
+        assessment: Option<Assessment>,
+    ) -> Result<Localised, Refusal> {
         if let Some(assessment) = &assessment {
             task.local = Some(Box::new(Local {
                 level: assessment.level(),
@@ -232,7 +257,7 @@ impl State {
     /// The mappings that `task` waits for.
     pub(super) fn unconfirmed(&self, task: &Task, now: Timestamp) -> Vec<Unconfirmed> {
         let links = self.grants.links_to(task.grant());
-        let assessment = links.and_then(|links| self.assess(task, &links, now));
+        let assessment = links.and_then(|links| self.assess(task, &links, None, now));
         assessment
             .ok()
             .flatten()
@@ -258,6 +283,7 @@ impl State {
         &self,
         task: &Task,
         links: &[Link],
+        supposed: Option<(&Scope, &Scope)>,
         now: Timestamp,
     ) -> Result<Option<Assessment>, Refusal> {
         let domain = self.directory().domain();
@@ -269,6 +295,9 @@ impl State {
         let facts = ChainFacts::new(&signed.principals, task.level, &task.scopes, lifetime)
             .with_grants(links)
             .with_sandbox_hint(signed.sandbox_hint);
+        let facts = supposed.map_or(facts, |(scope, target)| {
+            facts.danger_supposing(scope, target)
+        });
         self.assess_facts(facts, now).map(Some)
     }
 

@@ -106,6 +106,8 @@ pub(crate) struct State {
     pub(crate) trust: Trust,
     pub(crate) arbiter: Arbiter,
     pub(crate) outbox: Outbox,
+    /// The host's own [notes](crate::Notes), and the paired devices.
+    pub(crate) notes: Table<String, Arc<str>>,
     /// When this process last reminded anyone to rotate the node's key. It is not stored.
     pub(crate) last_rotation_reminder: Timestamp,
     /// The version of the aliases that the outbox has. It is not stored.
@@ -153,6 +155,7 @@ impl State {
             trust: Trust::in_tables(did.domain(), config.domains.clone(), &tables),
             arbiter: Arbiter::in_tables(did.clone(), config.conflicts.clone(), &tables),
             outbox: Outbox::in_tables(config.notices.policy().clone(), &tables),
+            notes: tables.part(b'a').table(0),
             last_rotation_reminder: Timestamp::default(),
             shared_aliases: None,
             did,

@@ -183,6 +183,24 @@ impl Follower<'_> {
         self.0.0.contact.forget_start();
     }
 
+    /// Tells the domain's Origins, with each request from now on, that this node serves its API at `url`.
+    /// Their consoles find it by that. Returns whether it is news.
+    pub fn advertise(self, url: &str) -> Result<bool, Error> {
+        let url = Some(url.trim_end_matches('/').to_owned());
+        if self.0.read(|state| state.following.own_url.get() == url)? {
+            return Ok(false);
+        }
+        self.0.write(|engine| {
+            engine.state.following.own_url.set(url.clone());
+            Ok(true)
+        })
+    }
+
+    /// Where the node's registry is, if it follows one.
+    pub fn address(self) -> Result<Option<Address>, Error> {
+        Ok(self.following()?.map(|(address, _)| address))
+    }
+
     /// How the node stands with its registry, by what is stored. `None` if it follows none.
     pub fn status(self) -> Result<Option<FollowStatus>, Error> {
         self.0.read(|state| {

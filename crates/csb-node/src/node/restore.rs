@@ -111,6 +111,7 @@ impl Builder {
                 Some(former) => draft.take_over(&restoring, former, &allow_loss, &mut restored)?,
                 None => restored.warnings.push(allow_loss(unreadable)?),
             }
+            draft.devices().unpair_all()?;
             draft.begin_era_after(restoring.former_era)?;
             // The settings go first, so that the restored store is never in service without them.
             home.forget_unfinished();
@@ -166,6 +167,7 @@ impl Node {
             is_rolled_back
         })?;
         if accepted {
+            self.devices().unpair_all()?;
             self.ledger().rebuild()?;
         }
         Ok(accepted)

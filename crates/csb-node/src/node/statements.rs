@@ -1,16 +1,21 @@
 //! Reading the log of statements, and handing it to executors that the host reaches itself.
 
-use csb_envelope::{DelegationRef, Refusal};
+use csb_envelope::{Code, DelegationRef, Did, Digest, Refusal, json};
 use csb_mem::AuditId;
-use csb_sig::pasted;
+use csb_sig::{Statement, pasted};
 use csb_trust::Declaration;
+use serde_json::json;
 
 use crate::engine::handing_on::Logged;
+use crate::engine::imported::Imported;
 use crate::engine::loggable::Loggable;
 use crate::engine::state::log::Recalled;
 use crate::engine::state::receivers::{Delivery, Receiver, Route};
 use crate::error::Error;
 use crate::node::Node;
+
+/// The `csb_use` of a node's word that it has applied a statement.
+const ARRIVAL: &str = "arrival";
 
 /// How many of the ledger's records one commit searches.
 const RECALLED_PER_STEP: usize = 256;
@@ -55,6 +60,11 @@ impl Statements<'_> {
             true => text.parse::<Declaration>()?.digest(),
             false => pasted::token(&text)?.as_str().parse::<Loggable>()?.id(),
         };
+        self.with_hash(id)
+    }
+
+    /// The log's entry for the token whose text has this hash.
+    pub fn with_hash(self, id: Digest) -> Result<Option<Logged>, Error> {
         self.recall()?;
         let position = self.0.read(|state| state.log.position_of(id))?;
         position.map_or(Ok(None), |position| self.at(position))
@@ -63,6 +73,16 @@ impl Statements<'_> {
     /// Up to `limit` of the statements that `receiver` has yet to apply, in order, from `after` a position.
     pub fn due(self, receiver: &Receiver, after: u64, limit: usize) -> Result<Vec<Logged>, Error> {
         self.due_on(&receiver.0, after, limit)
+    }
+
+    /// The same, from the newest back.
+    pub fn latest_due(self, receiver: &Receiver, limit: usize) -> Result<Vec<Logged>, Error> {
+        self.queue_for(&receiver.0)?;
+        self.0.read(|state| {
+            let due = state.receivers.due(&receiver.0, 0).rev().take(limit);
+            due.filter_map(|(at, _)| Some(state.logged(at, state.log.get(at)?)))
+                .collect()
+        })
     }
 
     /// Up to `limit` of the statements that `receiver` has refused for good within a key's lifetime, newest first.
@@ -101,6 +121,45 @@ impl Statements<'_> {
             let delivery = |position: &u64| state.delivery(&receiver.0, *position);
             positions.iter().map(delivery).collect()
         })
+    }
+
+    /// Signs that this node has applied the statement that it has just `imported`, for a sender who gave `nonce`.
+    pub fn confirm(self, imported: Imported, nonce: &str) -> Result<Imported, Error> {
+        let (node, now) = (self.0, self.0.now());
+        let claims = [
+            ("nonce", nonce.into()),
+            ("statement_hash", json!(imported.statement_hash())),
+        ];
+        let word = Statement::sign(&node.identity()?, ARRIVAL, claims, now)?;
+        let documents = node.directory()?.documents_for([node.did()], now);
+        Ok(imported.with_word(word.to_string(), documents))
+    }
+
+    /// Checks that `word`, which came with `documents`, is the word of `executor` that it has applied
+    /// `statement`, in answer to `nonce`. The code is `unknown_key` if this node lacks that executor's key.
+    pub fn check_arrival(
+        self,
+        (word, documents): (&str, &[String]),
+        executor: &Did,
+        (statement, nonce): (&str, &str),
+    ) -> Result<(), Error> {
+        let (word, directory, now) = (word.parse()?, self.0.directory()?, self.0.now());
+        let directory = directory.with_documents(documents, now);
+        let signed = Statement::verify_any_date(&word, ARRIVAL, &directory, now)?;
+        let members = signed.members();
+        if signed.issuer() == executor
+            && members.required("nonce", json::text)? == nonce
+            && members.required("statement_hash", json::parsed) == Ok(Digest::of(statement))
+        {
+            return Ok(());
+        }
+        let reason = format!("the answer is not the word of {executor} on this statement");
+        Err(Refusal::new(
+            Code::BadSignature,
+            reason,
+            "Check who answers at its address.",
+        )
+        .into())
     }
 
     /// Whether this node has signed a revocation of `delegation`.

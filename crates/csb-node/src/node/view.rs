@@ -142,24 +142,16 @@ impl View {
     ) -> Result<(Vec<Conflict>, Option<ConflictCursor>), Error> {
         let (open, next) = self.node.read(|state| {
             let mut rest = state.arbiter.conflicts_after(after);
-            let page = rest.by_ref().take(CONFLICTS_PER_LOCK);
-            let page: Vec<_> = page
-                .map(|open| (Conflict::clone(&open), self.may_read_sides(state, &open)))
-                .collect();
+            let page = Vec::from_iter(rest.by_ref().take(CONFLICTS_PER_LOCK));
             let next = rest.next().and(page.last());
-            let next = next.map(|(last, _)| (last.opened_at(), last.id()));
+            let next = next.map(|last| (last.opened_at(), last.id()));
             (page, next)
         })?;
         let mut shown = Vec::new();
-        for (conflict, may_read) in open {
-            let may_read = match may_read {
-                Some(may_read) => may_read,
-                None => self.may_read_private_conflict(conflict.id())?,
-            };
-            if may_read {
-                shown.push(
-                    conflict.with_args_of(|side| self.reader.may_read_content(side.principals())),
-                );
+        for conflict in open {
+            if self.may_read_conflict(&conflict)? {
+                let may_read = |side: &Party| self.reader.may_read_content(side.principals());
+                shown.push(Conflict::clone(&conflict).with_args_of(may_read));
             }
         }
         Ok((shown, next))
@@ -180,6 +172,17 @@ impl View {
     pub fn may_read_private_conflict(&self, id: ConflictId) -> Result<bool, Error> {
         let recall = self.node.recall(self.reader.did())?;
         Ok(recall.may_read_private_conflict(&id.to_string())?)
+    }
+
+    /// Whether the reader may see the open `conflict`.
+    pub(super) fn may_read_conflict(&self, conflict: &Conflict) -> Result<bool, Error> {
+        match self
+            .node
+            .read(|state| self.may_read_sides(state, conflict))?
+        {
+            Some(may_read) => Ok(may_read),
+            None => self.may_read_private_conflict(conflict.id()),
+        }
     }
 
     /// `None` if the private side has ended and is not described, so that only the ledger knows it.

@@ -27,7 +27,8 @@ fn registry() -> World {
 fn read(world: &World, follower: &Identity) -> (u16, Value) {
     let times = (Duration::from_secs(25), Duration::from_secs(300));
     let (did, now) = (world.executor.did(), world.executor.now());
-    let (_, token) = Request::sign(follower, did, (Head::default(), vec![]), times, now).unwrap();
+    let (_, token) =
+        Request::sign(follower, did, (Head::default(), vec![]), times, None, now).unwrap();
     world.post(
         "/v1/registry/read",
         None,

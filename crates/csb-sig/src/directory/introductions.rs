@@ -1,11 +1,27 @@
 //! The statements that a sender attaches, so that an executor learns keys which it has not pinned.
 
+use std::borrow::Cow;
+
 use csb_envelope::{Did, Timestamp};
 
 use super::Directory;
 use crate::{Handover, KeyStatement, Principal};
 
 impl Directory {
+    /// This directory once it has taken the `documents` that came with a token. It copies itself only
+    /// if one is news. One that fails is passed over: if its key was needed, the token's check says so.
+    pub fn with_documents(&self, documents: &[String], now: Timestamp) -> Cow<'_, Self> {
+        let mut directory = Cow::Borrowed(self);
+        for document in documents.iter().take(KeyStatement::MAX_CARRIED) {
+            if let Ok(token) = document.parse()
+                && let Ok(Some(_)) = KeyStatement::evaluate(&token, &directory, now)
+            {
+                _ = directory.to_mut().import(&token, now);
+            }
+        }
+        directory
+    }
+
     /// What a sender [attaches](crate::Order::with_documents) so that an executor which has pinned
     /// only the Origin learns the keys of `principals`: their [introductions](Self::introductions) and then
     /// the [handovers](Self::handovers), up to [`KeyStatement::MAX_CARRIED`].

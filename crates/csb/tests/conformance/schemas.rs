@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use csb::conflict::{Conflict, ConflictLog};
+use csb::oversight::{GrantPage, GrantQuery, GrantStanding, Questions, WorkPage, WorkQuery};
 use csb::rules::Balance;
 use csb::{
     ApprovalRequest, DryRun, HostEvent, Imported, JobSummary, KeptText, Verdict, mem, push, store,
@@ -124,6 +125,14 @@ fn for_openapi() -> Value {
     generator.subschema_for::<(HostEvent, Imported, Conflict, push::Held, push::Notice)>();
     generator.subschema_for::<(mem::Entry, mem::Delegation, mem::Step, store::Stats)>();
     generator.subschema_for::<(ApprovalRequest, Balance, DryRun, JobSummary, KeptText)>();
+    generator.subschema_for::<(
+        Questions,
+        WorkQuery,
+        WorkPage,
+        GrantQuery,
+        GrantPage,
+        GrantStanding,
+    )>();
     generator.take_definitions(true).into()
 }
 

@@ -82,6 +82,7 @@ impl State {
                 unapplied: Vec::new(),
                 asked_at: None,
                 stops_at: None,
+                url: None,
             });
         };
         let (size, ours, newest) = match self.following.era() {
@@ -117,6 +118,7 @@ impl State {
             unapplied: request.unapplied,
             asked_at: Some(request.issued_at),
             stops_at: Some(request.issued_at + request.max_silence),
+            url: request.url,
         })
     }
 
@@ -151,6 +153,8 @@ pub struct FollowerReport {
     pub asked_at: Option<Timestamp>,
     /// When it stops admitting, at the latest, unless it asks again.
     pub stops_at: Option<Timestamp>,
+    /// Where it [serves](crate::registry::Follower::advertise) its API.
+    pub url: Option<String>,
 }
 
 impl FollowerReport {

@@ -42,6 +42,8 @@ pub(crate) struct Following {
     /// The row as of one version, since every verdict reads it.
     loaded: (Progress, Option<u64>),
     pub(crate) address: Single<Option<Address>>,
+    /// Where this node serves its API, as its requests tell the domain's Origins.
+    pub(crate) own_url: Single<Option<String>>,
     /// The registry's hash at each size, by era.
     heads: Table<(u64, u64), Digest>,
     /// The entries whose signers' keys did not count here, by era and position. A pin may change that.
@@ -58,6 +60,7 @@ impl Following {
             row: part.single(0),
             loaded: Default::default(),
             address: part.single(1),
+            own_url: part.single(7),
             heads: part.table(2),
             parked: part.table(3),
             parked_count: part.single(4),

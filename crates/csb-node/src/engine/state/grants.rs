@@ -29,6 +29,8 @@ pub(crate) enum Includes<'a> {
     Principal(&'a Did),
     /// A principal of this domain.
     Domain(&'a Domain),
+    /// A grant of this name just above its last or, with `None`, no grant above that.
+    Parent(Option<&'a DelegationRef>),
 }
 
 impl Includes<'_> {
@@ -39,6 +41,8 @@ impl Includes<'_> {
             Self::Held(grant) => Tag::of(2, grant.holder().as_str(), grant.id()),
             Self::Principal(did) => Tag::of(3, did.as_str(), ""),
             Self::Domain(domain) => Tag::of(4, domain.as_str(), ""),
+            Self::Parent(Some(name)) => Tag::of(5, name.issuer().as_str(), name.id()),
+            Self::Parent(None) => Tag::only(5),
         }
     }
 }
@@ -74,7 +78,10 @@ impl Indexed for Delegation {
         }
         (self.lineage.iter().map(Includes::Delegation))
             .chain(self.lineage.last().map(Includes::Last))
-            .chain([Includes::Held(self.grant())])
+            .chain([
+                Includes::Held(self.grant()),
+                Includes::Parent(self.lineage.iter().nth_back(1)),
+            ])
             .chain((self.principals.iter().chain(renewer)).map(Includes::Principal))
             .chain(domains.iter().map(Includes::Domain))
             .map(Includes::tag)
@@ -137,6 +144,16 @@ impl Grants {
         after: u64,
     ) -> impl Iterator<Item = (u64, Arc<Delegation>)> {
         (self.rows.tagged(tag, after)).map_while(|number| Some((number, self.rows.get(number)?)))
+    }
+
+    /// The grants before the one numbered `before` whose chains include `what`, newest first.
+    pub(crate) fn newest(
+        &self,
+        what: Includes<'_>,
+        before: u64,
+    ) -> impl Iterator<Item = (u64, Arc<Delegation>)> {
+        let numbers = self.rows.tagged_before(what.tag(), before);
+        numbers.map_while(|number| Some((number, self.rows.get(number)?)))
     }
 
     /// The grants whose chains include `what`.

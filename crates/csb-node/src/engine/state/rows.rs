@@ -110,6 +110,12 @@ impl<R: Indexed> Rows<R> {
         self.by_tag.range(range).map(|((_, number), ())| number)
     }
 
+    /// The numbers before `before` of the rows that have `tag`, newest first.
+    pub(super) fn tagged_before(&self, tag: Tag, before: u64) -> impl Iterator<Item = u64> {
+        let numbers = self.by_tag.range((tag, 0)..(tag, before)).rev();
+        numbers.map(|((_, number), ())| number)
+    }
+
     /// The timers after `after` of the rows that have not ended, soonest first.
     pub(super) fn to_end(&self, after: (Timestamp, u64)) -> impl Iterator<Item = (Timestamp, u64)> {
         self.to_end

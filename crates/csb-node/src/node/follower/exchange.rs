@@ -72,15 +72,26 @@ impl Follower<'_> {
             registry.unwrap_or(node.did()),
             node.identity_by(&directory)?,
         );
-        let (unapplied, grants_after) = node.read(|state| {
+        let (unapplied, grants_after, url) = node.read(|state| {
             let parked = state
                 .following
                 .parked_in(progress.era)
                 .take(Request::MAX_UNAPPLIED);
-            (parked.collect(), state.wallet.cursors(progress.era).taken)
+            let grants_after = state.wallet.cursors(progress.era).taken;
+            (
+                parked.collect(),
+                grants_after,
+                state.following.own_url.get(),
+            )
         })?;
-        let (request, token) =
-            Request::sign(&identity, registry, (progress.seen, unapplied), times, now)?;
+        let (request, token) = Request::sign(
+            &identity,
+            registry,
+            (progress.seen, unapplied),
+            times,
+            url,
+            now,
+        )?;
         let body = Object::from_iter([
             ("request".into(), json!(token.as_str())),
             ("grants_after".into(), json!(grants_after)),

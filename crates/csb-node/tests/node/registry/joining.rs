@@ -413,8 +413,15 @@ fn a_stolen_key_that_is_revoked_cannot_speak_for_its_follower() {
 
     domain.clock.advance(secs(1));
     let (seen, times) = ((Head::default(), vec![]), (secs(0), HOUR));
-    let (_, request) =
-        Request::sign(&stolen, domain.registry.did(), seen, times, agent.now()).unwrap();
+    let (_, request) = Request::sign(
+        &stolen,
+        domain.registry.did(),
+        seen,
+        times,
+        None,
+        agent.now(),
+    )
+    .unwrap();
     let body = json!({"request": request.as_str()}).to_string();
     domain
         .registry

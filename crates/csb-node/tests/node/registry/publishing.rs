@@ -107,6 +107,7 @@ fn only_the_domains_principals_read() {
             audience,
             (Head::default(), vec![]),
             (secs(0), HOUR),
+            None,
             now,
         )
         .unwrap();

@@ -332,6 +332,7 @@ fn registry_request() -> (Request, Token) {
             registry.did(),
             (Head::default(), vec![]),
             times,
+            Some("https://ruolan.example".into()),
             now,
         )
         .unwrap()

@@ -237,6 +237,8 @@ pub(super) struct RegistryRequest {
     wait_ms: u64,
     /// How long the follower admits with no word.
     max_silence_ms: u64,
+    /// Where the follower serves its API.
+    url: Option<String>,
 }
 
 /// The claims of a registry's answer.
