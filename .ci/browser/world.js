@@ -26,13 +26,16 @@ export function file(text) {
 }
 
 export class Home {
-  /** @param {string} did */
-  constructor(did) {
+  /** A home that `csb init` makes or, with `exists`, that something else has made. @param {string} did */
+  constructor(did, exists = false) {
     this.did = did;
     /** @type {string} */
     this.path = join(directory, did.replaceAll(":", "-"));
-    this.run("init", did);
-    this.document = file(this.run("did"));
+    if (!exists) this.run("init", did);
+  }
+
+  get document() {
+    return file(this.run("did"));
   }
 
   /** @param {...string} words */
@@ -40,24 +43,23 @@ export class Home {
     return execFileSync("csb", ["--home", this.path, ...words], { encoding: "utf8", stdio: "pipe" });
   }
 
-  /** @param {...Home} others */
-  pin(...others) {
-    for (const other of others) this.run("pin", other.document);
+  /** @param {string} input @returns {{status: string, code?: string, instruction_id: string}} */
+  admit(input) {
+    return JSON.parse(
+      spawnSync("csb", ["--home", this.path, "--json", "admit", "-"], { input, encoding: "utf8" }).stdout,
+    );
   }
 
-  /**
-   * Sends an instruction, and returns the executor's verdict.
-   *
-   * @param {Home} executor @param {string} chain @param {...string} flags
-   * @returns {{status: string, code?: string}}
-   */
-  instruct(executor, chain, ...flags) {
-    const input = this.run("instruct", executor.did, "Please see to it.", "--chain", chain, ...flags);
-    const { stdout } = spawnSync("csb", ["--home", executor.path, "--json", "admit", "-"], {
-      input,
-      encoding: "utf8",
-    });
-    return JSON.parse(stdout);
+  /** Has `executor` judge an instruction. @param {Home} executor @param {string} text @param {...string} flags */
+  instruct(executor, text, ...flags) {
+    return executor.admit(this.run("instruct", executor.did, text, ...flags));
+  }
+
+  /** @param {...string} words */
+  spawn(...words) {
+    const child = spawn("csb", ["--home", this.path, ...words]);
+    running.add(child);
+    return child;
   }
 
   /**
@@ -66,26 +68,22 @@ export class Home {
    * @param {...string} words
    */
   async start(...words) {
-    const child = spawn("csb", ["--home", this.path, ...words]);
-    running.add(child);
-    let printed = "";
-    /** @type {string} */
-    const url = await new Promise((resolve, reject) => {
-      for (const stream of [child.stdout, child.stderr]) {
-        stream.on("data", (chunk) => {
-          printed += chunk;
-          const found = /(http:\/\/127\.0\.0\.1:\d+\S*)\s/.exec(printed);
-          if (found?.[1]) resolve(found[1]);
-        });
-      }
-      child.on("exit", () => reject(new Error(`csb ${words[0]} stopped: ${printed}`)));
+    const child = this.spawn("--json", ...words);
+    let [printed, errors] = ["", ""];
+    child.stderr.on("data", (chunk) => (errors += chunk));
+    /** @type {{url: string, address: string, phone_url: string}} */
+    const said = await new Promise((resolve, reject) => {
+      child.stdout.on(
+        "data",
+        (chunk) => (printed += chunk).trimEnd().endsWith("}") && resolve(JSON.parse(printed)),
+      );
+      child.on("exit", () => reject(new Error(`csb ${words[0]} stopped: ${errors}`)));
     });
-    const stop = async () => {
-      child.kill("SIGINT");
-      const [status] = await once(child, "close");
+    const stop = async (/** @type {NodeJS.Signals} */ signal = "SIGINT") => {
+      child.kill(signal);
+      await once(child, "close");
       running.delete(child);
-      return { status, printed };
     };
-    return { url, stop };
+    return { ...said, child, stop };
   }
 }

@@ -123,6 +123,18 @@ impl<'a> Executors<'a> {
         }
     }
 
+    /// Those of the [configured](Self::configured) servers that can be called.
+    pub(crate) fn servers(&self) -> Vec<Executor> {
+        let reachable = self
+            .configured()
+            .into_iter()
+            .filter_map(|place| match place.route {
+                Route::Configured(executor) => Some(executor),
+                _ => None,
+            });
+        reachable.collect()
+    }
+
     /// The servers to which `notices.toml` sends statements.
     fn configured(&self) -> Vec<Place> {
         let config = self.node.config();

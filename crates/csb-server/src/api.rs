@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tower::util::MapRequestLayer;
 
 pub(crate) use self::caller::Caller;
+use self::parameters::Parameters;
 use crate::body::Purpose;
 use crate::failure::{Failure, status_of};
 use crate::metrics::{Metrics, Stored};
@@ -29,7 +30,8 @@ mod jobs;
 mod memory;
 mod notices;
 mod openapi;
-pub(crate) mod origin;
+mod origin;
+pub(crate) mod oversight;
 mod parameters;
 mod registry;
 mod routes;
@@ -120,8 +122,18 @@ async fn admit(State(api): State<Arc<Api>>, request: Request) -> (StatusCode, Js
     (status, Json(verdict))
 }
 
+const NONCE: &[(&str, &str)] = &[(
+    "nonce",
+    "Up to 128 bytes that the caller has made up. The answer then has the node's signed `word`.",
+)];
+
 /// Anyone may call it, so it takes only what proves itself.
-async fn import(State(api): State<Arc<Api>>, request: Request) -> Answer<Imported> {
+async fn import(
+    State(api): State<Arc<Api>>,
+    mut parameters: Parameters,
+    request: Request,
+) -> Answer<Imported> {
+    let nonce = parameters.take("nonce")?.filter(|nonce| nonce.len() <= 128);
     let (head, body) = request.into_parts();
     let statement = body::receive(&api.node, &head, body, Purpose::Statement).await?;
     let imported = blocking::call(&api.node, move |node| {
@@ -130,7 +142,10 @@ async fn import(State(api): State<Arc<Api>>, request: Request) -> Answer<Importe
             let next_step = "Send the statement as UTF-8.";
             return Err(Refusal::malformed("the body is not Unicode text", next_step).into());
         }
-        node.import_signed(&text)
+        let imported = node.import_signed(&text)?;
+        // A node whose key has ended has still applied the statement.
+        let confirmed = nonce.and_then(|it| node.statements().confirm(imported.clone(), &it).ok());
+        Ok(confirmed.unwrap_or(imported))
     });
     Ok(Json(imported.await?))
 }

@@ -1,4 +1,5 @@
 use std::io;
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,7 +112,8 @@ impl Server {
         Ok(self)
     }
 
-    /// Names this address in the agent card, in place of `http://` and the caller's `Host` header.
+    /// Names this address in the agent card, in place of `http://` and the caller's `Host` header. The node's
+    /// registry is told it too, in place of the address that it listens on, for the Origins' consoles.
     pub fn with_public_url(mut self, url: &str) -> Result<Self, Refusal> {
         self.public_url = Some(parse_url(url)?.to_string());
         Ok(self)
@@ -138,6 +140,10 @@ impl Server {
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let under_way = self.api.under_way.clone();
+        tokio::spawn(advertise(
+            self.node.clone(),
+            self.own_url(listener.local_addr()?),
+        ));
         let front = Arc::new(Front {
             router: self.router(),
             connections: Connections::new(
@@ -184,6 +190,12 @@ impl Server {
         Ok(tokio::task::spawn_blocking(|| drop(dispatcher)).await?)
     }
 
+    /// Where an Origin's console can reach it, if that is known.
+    fn own_url(&self, address: SocketAddr) -> Option<String> {
+        let listening = (!address.ip().is_unspecified()).then(|| format!("http://{address}"));
+        self.public_url.clone().or(listening)
+    }
+
     fn router(&self) -> Router {
         let (mut router, public_url) = (self.api.clone().router(), self.public_url.clone());
         if let Some(proxy) = self.mcp.clone() {
@@ -203,6 +215,18 @@ impl Server {
                 "See /openapi.json for the routes.",
             )
         })
+    }
+}
+
+/// A request that is already waiting at the registry lacks the address, so a new one goes at once.
+async fn advertise(node: Node, url: Option<String>) {
+    let Some(url) = url else { return };
+    let announce = move || match node.follower().advertise(&url) {
+        Ok(true) => node.follower().sync().map(drop),
+        outcome => outcome.map(drop),
+    };
+    if let Ok(Err(error)) = tokio::task::spawn_blocking(announce).await {
+        tracing::debug!(%error, "the registry has yet to be told this server's address");
     }
 }
 

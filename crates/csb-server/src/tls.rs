@@ -5,9 +5,18 @@ use std::sync::Arc;
 use csb_envelope::Refusal;
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange; aws-lc is a far heavier build"
+    )]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// Trusts only `authorities`, or with `None` the public ones.
 pub(crate) fn connector(
@@ -15,12 +24,7 @@ pub(crate) fn connector(
     authorities: Option<RootCertStore>,
 ) -> Result<HttpsConnector<HttpConnector>, Refusal> {
     http.enforce_http(false);
-    #[allow(
-        deprecated,
-        reason = "it lacks post-quantum key exchange; aws-lc is a far heavier build"
-    )]
-    let ring = rustls::crypto::ring::default_provider();
-    let config = ClientConfig::builder_with_provider(Arc::new(ring))
+    let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| Refusal::malformed(error.to_string(), "Report this as a bug."))?;
     let config = match authorities {

@@ -7,6 +7,7 @@ mod budgeting;
 mod company;
 mod conflict_words;
 mod conflicts;
+mod console;
 mod crashes;
 mod crowds;
 mod delegation;

@@ -1,71 +1,126 @@
-// Dialogs. Each is drawn once, from values that it keeps, so no later answer from an executor can
-// change what the person reads or what they then sign.
+// The one dialog. A question in it is drawn from values that it keeps, so no later answer from an executor
+// can change what the person reads or what they then sign.
 
-import { button, focusedKey, focusOn, h } from "./dom.js";
-import { failure } from "./phrases.js";
-import { t } from "./store.js";
+import { Failure } from "./api.js";
+import { button, h, note, patch } from "./dom.js";
+import { failed } from "./phrases.js";
+import { redraw, refresh, t } from "./store.js";
 
 /** @typedef {import("./dom.js").Child} Child */
+/** @typedef {{title: string, body: (Child | Child[])[], actions?: (isSettled: boolean) => Child[]}} Content */
 
-export class Dialog {
-  #element = h("dialog", { "aria-labelledby": "dialog-title" });
+/** The second tap of a double tap must not land on what the first has opened. */
+const SETTLE_MILLIS = 450;
 
-  constructor() {
-    const opener = focusedKey();
-    this.#element.addEventListener("close", () => {
-      this.#element.remove();
-      if (!focusOn(opener)) focusOn("main");
-    });
-    document.body.append(this.#element);
+const element = /** @type {HTMLDialogElement} */ (document.getElementById("dialog"));
+
+/** @type {{draw: () => Content, isSettled: boolean} | undefined} */
+let step;
+
+element.addEventListener("close", () => {
+  if (element.open) return;
+  step = undefined;
+  element.replaceChildren();
+  redraw();
+  if (document.activeElement === document.body)
+    document.getElementById("title")?.focus({ preventScroll: true });
+});
+
+export function drawDialog() {
+  if (!step) return;
+  const { title, body, actions } = step.draw();
+  // The text takes the focus, so that the arrow keys scroll it and a key held down signs nothing.
+  const text = h(
+    "div",
+    { class: "body stack", tabindex: "0", role: "document" },
+    h("h2", { id: "dialog-title" }, title),
+    ...body,
+  );
+  const buttons = actions?.(step.isSettled) ?? [leave(t.close, step.isSettled)];
+  patch(element, h("div", {}, text, h("div", { class: "actions" }, buttons)));
+}
+
+/** Shows what `draw` gives, and keeps that up to date. @param {() => Content} draw */
+export function show(draw) {
+  const shown = { draw, isSettled: false };
+  step = shown;
+  element.replaceChildren();
+  redraw();
+  if (!element.open) element.showModal();
+  /** @type {HTMLElement} */ (element.firstChild).focus();
+  setTimeout(() => {
+    shown.isSettled = true;
+    redraw();
+  }, SETTLE_MILLIS);
+}
+
+export function close() {
+  element.close();
+}
+
+/** @param {string} label @param {boolean} isReady */
+function leave(label, isReady) {
+  return button(label, { "data-key": "leave", "aria-disabled": !isReady && "true" }, close);
+}
+
+/**
+ * Asks for one act, and shows why if it fails. `isOutdated` says whether what was reviewed has changed since.
+ *
+ * @param {{title: string, body: () => (Child | Child[])[], verb: string, danger?: boolean, isOutdated?: () => boolean}} question
+ * @param {() => Promise<unknown>} act
+ */
+export function ask({ title, body, verb, danger, isOutdated }, act) {
+  /** @type {Failure | undefined} */
+  let failure;
+  let isSigning = false;
+  const sign = async () => {
+    // Once it is being signed, leaving would not undo it.
+    isSigning = true;
+    element.setAttribute("closedby", "none");
+    redraw();
+    try {
+      await act();
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      failure = error;
+    } finally {
+      isSigning = false;
+      element.removeAttribute("closedby");
+      refresh();
+    }
+  };
+  show(() => {
+    // After an answer that was lost, pressing again is how to learn what became of it.
+    const hasChanged = !isSigning && !failure && isOutdated?.();
+    return {
+      title,
+      body: body(),
+      actions: (isSettled) => [
+        failure && failed(failure),
+        hasChanged && h("div", { role: "alert", class: "wide" }, note("warn", t.outdated)),
+        leave(t.cancel, isSettled && !isSigning),
+        !hasChanged &&
+          button(
+            verb,
+            {
+              class: danger ? "danger" : "primary",
+              "data-key": "sign",
+              "aria-disabled": !isSettled && "true",
+            },
+            sign,
+          ),
+      ],
+    };
+  });
+}
+
+/** Runs `action`, and shows why if it fails. @param {() => Promise<unknown>} action */
+export async function attempt(action) {
+  try {
+    await action();
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    show(() => ({ title: t.somethingFailed, body: [failed(error)] }));
   }
-
-  /** @param {string} title @param {(Child | Child[])[]} body @param {Child[]} actions */
-  show(title, body, actions) {
-    // The focus starts on the title, so that a key held down signs nothing.
-    const heading = h("h2", { id: "dialog-title", tabindex: "-1" }, title);
-    this.#element.replaceChildren(
-      heading,
-      h("div", { class: "body" }, ...body),
-      h("div", { class: "actions" }, actions),
-    );
-    if (!this.#element.open && this.#element.isConnected) this.#element.showModal();
-    heading.focus();
-  }
-
-  /**
-   * Asks for one act, and shows why if it fails.
-   *
-   * @param {{title: string, body: Child[], verb: string, danger?: boolean, back?: () => void}} question
-   * @param {() => Promise<void>} act
-   */
-  ask({ title, body, verb, danger, back }, act) {
-    const outcome = h("div", {});
-    const leave = back ? button(t.back, {}, back) : this.closer(t.cancel);
-    const go = button(verb, { class: danger ? "danger" : "primary" }, async () => {
-      // Once it is being signed, leaving would not undo it.
-      leave.disabled = true;
-      this.#element.setAttribute("closedby", "none");
-      try {
-        await act();
-      } catch (error) {
-        outcome.replaceChildren(failure(error));
-        outcome.scrollIntoView({ block: "nearest" });
-      } finally {
-        leave.disabled = false;
-        this.#element.removeAttribute("closedby");
-      }
-    });
-    // The second click of a double click must not land on a question that it has just opened.
-    go.addEventListener("click", (event) => event.detail > 1 && event.stopImmediatePropagation(), true);
-    this.show(title, [body, outcome], [leave, go]);
-  }
-
-  /** @param {string} label @param {string} [style] */
-  closer(label, style) {
-    return button(label, { class: style }, () => this.close());
-  }
-
-  close() {
-    this.#element.close();
-  }
+  refresh();
 }

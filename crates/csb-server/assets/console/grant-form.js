@@ -1,176 +1,122 @@
-// A new grant: the form, the terms as the console would sign them, and the signed grant.
+// The form for a new grant. Agents and executors are picked by name, and limits are fields.
 
 import { call } from "./api.js";
-import { Dialog } from "./dialog.js";
-import { button, facts, h } from "./dom.js";
-import { termRows } from "./grant.js";
-import { copyButton, failure, name, tokenBox } from "./phrases.js";
-import { load, t, view } from "./store.js";
+import { ask, attempt, close } from "./dialog.js";
+import { h } from "./dom.js";
+import { controls, form, showFault } from "./fields.js";
+import { heading } from "./parts.js";
+import { detail, name, placeName, word } from "./phrases.js";
+import { limitFields } from "./rule-fields.js";
+import { href, read, status, t } from "./store.js";
+import { termsInWords } from "./terms.js";
 
-/** @import { Level, Terms } from "./api.js" */
+/** The most agents that are offered as approvers, beside the owners. */
+const MAX_APPROVERS = 30;
 
-/** @type {Level[]} */
-const LEVELS = ["inform", "request", "execute", "override"];
-
-export function composeGrant() {
-  const dialog = new Dialog();
-  const [form, outcome] = [grantForm(), h("div", {})];
-  const next = h("button", { type: "submit", form: form.id, class: "primary" }, t.reviewTerms);
-  const edit = () => dialog.show(t.newGrant, [form, outcome], [dialog.closer(t.cancel), next]);
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    outcome.replaceChildren();
-    const draft = read(new FormData(form));
-    try {
-      review(dialog, draft, await call("review", draft), edit);
-    } catch (error) {
-      outcome.replaceChildren(failure(error));
-      outcome.scrollIntoView({ block: "nearest" });
-    }
-  });
-  edit();
-}
-
-function grantForm() {
-  const options = (/** @type {string[]} */ dids) => dids.map((did) => h("option", { value: did }, name(did)));
-  const text = { autocomplete: "off", autocapitalize: "none", spellcheck: "false" };
-  const units = Object.entries({ 60: t.minutes, 3600: t.hours, 86400: t.days });
-  return h(
-    "form",
-    { id: "grant-form", class: "stack" },
-    field(
-      t.holder,
-      t.holderHint,
-      h("input", { ...text, name: "holder", required: true, list: "principals" }),
-    ),
-    h("datalist", { id: "principals" }, options(view.principals)),
-    field(t.scopes, t.scopesHint, h("input", { ...text, name: "scope", required: true })),
-    field(
-      t.levelLabel,
-      "",
-      h(
-        "select",
-        { name: "level" },
-        LEVELS.map((level) =>
-          h(
-            "option",
-            { value: level, selected: level === "execute" },
-            t.levelMeans(t.level[level], t.meaning[level]),
-          ),
-        ),
-      ),
-    ),
-    h(
-      "div",
-      { class: "pair" },
-      field(
-        t.lasts,
-        "",
-        h("input", { name: "amount", type: "number", min: "1", max: "100000", value: "24", required: true }),
-      ),
-      h(
-        "select",
-        { name: "unit", "aria-label": t.unit },
-        units.map(([value, label]) => h("option", { value, selected: value === "3600" }, label)),
-      ),
-    ),
-    tick("can_delegate", t.letPassOn),
-    h(
-      "details",
-      {},
-      h("summary", {}, t.moreLimits),
-      h(
-        "div",
-        { class: "stack" },
-        field(t.countsAt, t.audienceHint, h("input", { ...text, name: "audience", list: "principals" })),
-        field(t.resource, t.resourceHint, h("input", { ...text, name: "resource" })),
-        field(
-          t.useLimit,
-          t.usesHint,
-          h("input", { name: "max_uses", type: "number", min: "1", max: "1000000000" }),
-        ),
-        field(t.conditions, t.conditionsHint, h("input", { ...text, name: "constraints" })),
-        tick("private", t.keepPrivate),
-      ),
-    ),
-  );
-}
-
-/** @param {string} label @param {string} hint @param {HTMLInputElement | HTMLSelectElement} control */
-function field(label, hint, control) {
-  control.id = `field-${control.name}`;
-  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
-  return h(
-    "div",
-    { class: "field" },
-    h("label", { for: control.id }, label),
-    control,
-    hint && h("span", { class: "quiet", id: `${control.id}-hint` }, hint),
-  );
-}
-
-/** @param {string} key @param {string} label */
-function tick(key, label) {
-  return h("label", { class: "tick" }, h("input", { type: "checkbox", name: key }), label);
-}
-
-/** The DID behind a name as the page shows it, if that is plain. The review shows the result. @param {string} typed */
-function meant(typed) {
-  const [only, another] = view.principals.filter((did) => name(did) === typed);
-  return only && !another && !Object.hasOwn(view.aliases, typed) ? only : typed;
-}
-
-/** @param {FormData} data */
-function read(data) {
-  const text = (/** @type {string} */ key) => String(data.get(key) ?? "").trim();
-  // A Chinese keyboard types its own commas.
-  const list = (/** @type {string} */ key) =>
-    text(key)
-      .split(/[,，、]/)
-      .map((item) => item.trim())
-      .filter(Boolean);
+function blank() {
   return {
-    holder: meant(text("holder")),
-    scope: [text("scope")],
-    level: text("level"),
-    seconds: Number(text("amount")) * Number(text("unit")),
-    audience: list("audience").map(meant),
-    can_delegate: data.has("can_delegate"),
-    max_uses: text("max_uses") ? Number(text("max_uses")) : null,
-    private: data.has("private"),
-    resource: text("resource") || null,
-    constraints: text("constraints") || null,
+    holder: /** @type {string | null} */ (null),
+    scopes: "",
+    level: /** @type {import("./types.js").Level} */ ("execute"),
+    lasts: "1",
+    unit: 86_400,
+    audience: /** @type {string[]} */ ([]),
+    can_delegate: false,
+    max_uses: "",
+    private: false,
+    limits: /** @type {import("./rule-fields.js").Limits} */ ({ resource: "", rules: [], budgets: [] }),
   };
 }
 
-/** @param {Dialog} dialog @param {object} draft @param {Terms} terms @param {() => void} back */
-function review(dialog, draft, terms, back) {
-  const isStranger = terms.holder !== view.origin && !view.principals.includes(terms.holder);
-  const body = [
-    facts(termRows(terms)),
-    terms.scope.includes("*") && h("p", { class: "note warn" }, t.globalWarning),
-    isStranger && h("p", { class: "note warn" }, t.strangerWarning),
+/** A phone may drop the page while the person looks something up, so the draft is kept with the tab. @type {ReturnType<typeof blank>} */
+let draft = JSON.parse(sessionStorage.getItem("draft") ?? "null") ?? blank();
+
+/** The id under which the draft was last reviewed. The same terms keep it, and so are signed only once. */
+let reviewed = JSON.parse(sessionStorage.getItem("reviewed") ?? "{}");
+
+export function formView() {
+  sessionStorage.setItem("draft", JSON.stringify(draft));
+  const { text, choice, flag, several } = controls(draft, "");
+  const byName = (/** @type {string} */ one, /** @type {string} */ other) =>
+    name(one).localeCompare(name(other), t.tag, { numeric: true });
+  const known = (read("principals")?.principals.map(({ did }) => did) ?? []).sort(byName);
+  const [agents, owners] = [true, false].map((isAgent) =>
+    known.filter((did) => did.includes(":agent:") === isAgent),
+  );
+  const holders = [...(agents ?? []), ...(owners ?? [])].map(
+    (did) => /** @type {[string, string]} */ ([did, name(did)]),
+  );
+  const connected = status.executors.flatMap(({ did }) => did ?? []).sort(byName);
+  const executors = [...new Set([...connected, ...status.out_of_reach, status.origin, ...draft.audience])];
+  const approvers = [...(owners ?? []), ...(agents ?? []).slice(0, MAX_APPROVERS)];
+  const isLoose = form.fault && !form.fault.field;
+  const onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    void attempt(review);
+  };
+  return [
+    heading(t.newGrant),
+    h(
+      "form",
+      { class: "stack", novalidate: true, onsubmit },
+      h(
+        "section",
+        { class: "card stack" },
+        choice("holder", t.who, [[null, t.pick], ...holders], t.whoHint),
+        text("scopes", t.what, { hint: t.whatHint }),
+        choice("level", t.howFar, Object.entries(t.levelChoices)),
+        h(
+          "div",
+          { class: "row" },
+          text("lasts", t.lasts, { isNumber: true }),
+          choice("unit", t.unit, t.units),
+        ),
+        several(
+          "audience",
+          t.where,
+          executors.map((did) => [did, placeName(did)]),
+          t.whereHint,
+        ),
+        flag("can_delegate", t.canDelegate),
+      ),
+      limitFields(draft.limits, approvers),
+      h(
+        "details",
+        { class: "card stack", "data-key": "further" },
+        h("summary", {}, t.furtherLimits),
+        text("max_uses", t.maxUses, { isNumber: true }),
+        controls(draft.limits, "").text("resource", t.onlyWithin, { hint: t.resourceHint }),
+        flag("private", t.keepPrivate),
+      ),
+      isLoose &&
+        h(
+          "div",
+          { id: "form-fault", class: "note bad", role: "alert", tabindex: "-1" },
+          word(t.faults, form.fault?.problem ?? ""),
+          detail(form.fault?.detail?.reason),
+        ),
+      h("div", { class: "actions", "data-key": "submit" }, h("button", { class: "primary" }, t.review)),
+    ),
   ];
-  dialog.ask({ title: t.grantTitle(name(terms.holder)), body, verb: t.signGrant, back }, async () => {
-    // The DIDs that were shown, whatever an alias has come to mean since.
-    const { token } = await call("grant", { ...draft, holder: terms.holder, audience: terms.audience });
-    await load();
-    dialog.show(
-      t.granted,
-      [
-        h("p", { class: "note good", role: "status" }, t.handOver(name(terms.holder))),
-        tokenBox(t.signedGrant, token),
-      ],
-      [
-        copyButton(t.copyGrant, token),
-        button(t.download, {}, () => save(token)),
-        dialog.closer(t.close, "primary"),
-      ],
-    );
-  });
 }
 
-/** @param {string} token */
-function save(token) {
-  h("a", { href: `data:application/jwt,${token}%0A`, download: "grant.jwt" }).click();
+async function review() {
+  const terms = JSON.stringify(draft);
+  if (reviewed.terms !== terms) reviewed = { terms, id: crypto.randomUUID() };
+  sessionStorage.setItem("reviewed", JSON.stringify(reviewed));
+  const asked = { ...JSON.parse(terms), id: reviewed.id, language: t.code };
+  const { fault, review } = await call("review", asked);
+  if (fault) return showFault(fault);
+  const body = () => [
+    termsInWords(review.terms, review.ends_at),
+    review.terms.rules.length === 0 && h("p", {}, t.noRules),
+  ];
+  ask({ title: t.grantTitle(name(review.terms.holder)), body, verb: t.signGrant }, async () => {
+    const signed = await call("grant", asked);
+    close();
+    if (signed.fault) return showFault(signed.fault);
+    [draft, reviewed] = [blank(), {}];
+    sessionStorage.clear();
+    location.hash = href("grant", { ...signed.name, new: "yes" });
+  });
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use csb_conflict::Conflict;
-use csb_envelope::{Code, DelegationRef, Did, Refusal};
+use csb_envelope::{DelegationRef, Did, Refusal};
 use csb_mem::Step;
 use csb_node::{DelegationStatus, Error, Node};
 use csb_sig::Grant;
 use csb_store::Page;
 use csb_trust::Unconfirmed;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::cursor::Cursor;
 use super::caller::Host;
@@ -45,30 +45,26 @@ const MAX_QUESTION_BYTES: usize = 1 << 20;
 /// More sides, steps or targets than one question ever has.
 const MAX_PARTS: usize = 128;
 const MAX_GRANTS: usize = 1000;
-pub(crate) const MAX_STEPS: usize = 100;
+const MAX_STEPS: usize = 100;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Overview {
+#[derive(Serialize)]
+pub(super) struct Overview {
     /// Oldest first.
-    pub(crate) conflicts: Vec<Conflict>,
-    pub(crate) mappings: Vec<Unconfirmed>,
-    /// How many requests on the reader's first page of approvals it has yet to answer.
-    #[serde(default)]
-    pub(crate) approvals: usize,
+    conflicts: Vec<Conflict>,
+    mappings: Vec<Unconfirmed>,
     /// Each after its parent.
-    pub(crate) grants: Vec<Held>,
+    grants: Vec<Held>,
     /// How many conflicts, mappings and grants were read and did not fit.
-    pub(crate) omitted: usize,
+    omitted: usize,
     /// The cursor of the next page, if more follow.
-    #[serde(default)]
-    pub(crate) next: Option<String>,
+    next: Option<String>,
 }
 
 /// A grant as it was signed, so that the reader need not take this node's word for its terms.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Held {
-    pub(crate) grant: Grant,
-    pub(crate) status: DelegationStatus,
+#[derive(Serialize)]
+struct Held {
+    grant: Grant,
+    status: DelegationStatus,
 }
 
 pub(super) async fn overview(
@@ -115,26 +111,9 @@ pub(super) async fn trail(
 }
 
 impl Overview {
-    /// The first page, without the grants.
-    #[cfg(feature = "console")]
-    pub(crate) fn of_questions(node: &Node, reader: &Did) -> Result<Self, Error> {
-        let cursor = Cursor {
-            grants: cursor::Place::End,
-            ..Cursor::default()
-        };
-        Self::page(node, reader, cursor, MAX_QUESTIONS)
-    }
-
     /// What the seals let `reader` see of the next `limit` items of each list.
     fn page(node: &Node, reader: &Did, from: Cursor, limit: usize) -> Result<Self, Error> {
-        let domain = node.did().domain();
-        if !reader.is_origin() || !reader.is_in(&domain) {
-            return Err(Error::Refused(Refusal::new(
-                Code::UntrustedRoot,
-                format!("{reader} is not an Origin of {domain}"),
-                "Only an executor's own Origins may see what awaits them.",
-            )));
-        }
+        node.oversight(reader)?;
         let (view, questions) = (node.view(reader), limit.min(MAX_QUESTIONS));
         let (conflicts, more_conflicts) = from.conflicts.page(|after| {
             let (mut open, next) = view.conflicts_after(after, questions)?;
@@ -155,12 +134,9 @@ impl Overview {
             mappings: more_mappings,
             grants: more_grants,
         };
-        let (mut requests, _) = node.approvals().waiting(Some(reader), None)?;
-        requests.retain(|request| !request.approved_by.contains(reader));
         let mut page = Self {
             conflicts,
             mappings,
-            approvals: requests.len(),
             grants,
             omitted: 0,
             next: (!next.is_end()).then(|| next.to_string()),
@@ -169,8 +145,8 @@ impl Overview {
         Ok(page)
     }
 
-    /// Holds it to its limits, so that no sender or executor can swamp the page that revokes them.
-    pub(crate) fn cut(&mut self) {
+    /// Holds it to its limits, so that no sender can swamp the reader.
+    fn cut(&mut self) {
         let count = |all: &Self| all.conflicts.len() + all.mappings.len() + all.grants.len();
         let before = count(self);
         cut_questions(&mut self.conflicts, |open| {

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
+use csb_node::oversight::{GrantQuery, WorkQuery};
 use csb_node::registry::Call;
 
+use super::oversight::{self, Ask, EvidenceQuery, QuestionQuery, StandingQuery};
 use super::parameters::CURSOR;
 use super::{
     Api, approvals, budgets, host, jobs, memory, notices, openapi, origin, registry, waiting,
@@ -47,7 +49,7 @@ pub(super) fn all() -> Vec<Route> {
     vec![
         post("/v1/admit", super::admit).takes("Message")
             .is("admit", Anyone, "Verdict", "Judge a message. Act only if `status` is `admitted`"),
-        post("/v1/import", super::import).takes("Statement")
+        post("/v1/import", super::import).takes("Statement").with(super::NONCE)
             .is("import", Anyone, "Imported", "Take a signed statement, such as a revocation or an approval"),
         get("/v1/verdict/{id}", memory::explain).with(memory::TIMELINE)
             .is("explainVerdict", Bearer, "Explanation", "Why the verdict with this `audit_id` was given"),
@@ -103,6 +105,16 @@ pub(super) fn all() -> Vec<Route> {
             .is("readOverview", Host, "Overview", "What awaits an Origin of this domain, and the grants seen here. For Origins only"),
         get("/v1/origin/trail", origin::trail).with(origin::TRAIL)
             .is("listLatestSteps", Host, "Steps", "The steps of one delegation, newest first"),
+        ask::<QuestionQuery>().takes("QuestionQuery")
+            .is("listQuestions", Host, "Questions", "What awaits an Origin, with what each answer would cause. These five are for Origins only"),
+        ask::<WorkQuery>().takes("WorkQuery")
+            .is("listWork", Host, "WorkPage", "What was asked here and how it ended, one item for each attempt, newest first"),
+        ask::<GrantQuery>().takes("GrantQuery")
+            .is("listGrants", Host, "GrantPage", "The signed grants that are known here, newest first"),
+        ask::<StandingQuery>().takes("StandingQuery")
+            .is("readStandings", Host, "Standings", "Whether each chain would work here, and what is left of it"),
+        ask::<EvidenceQuery>().takes("EvidenceQuery")
+            .is("exportEvidence", Host, "Bundle", "A grant's evidence, with every instruction withheld but one"),
         post(Call::Name.path(), registry::name)
             .is("nameRegistry", Anyone, "RegistryName", "Which principal the registry is. Without `--registry`, these five routes answer 404"),
         post(Call::Publish.path(), registry::publish).takes("RegistryStatements")
@@ -128,6 +140,10 @@ fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Ro
 
 fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Route {
     Route::new("post", path, routing::post(handler))
+}
+
+fn ask<A: Ask>() -> Route {
+    post(A::PATH, oversight::answer::<A>)
 }
 
 impl Route {

@@ -51,7 +51,7 @@ impl Client {
         Ok(Self {
             node: node.clone(),
             executor: executor.did.clone().ok_or_else(unnamed)?,
-            remote: Remote::new(executor.url.clone())?,
+            remote: Remote::new(executor.url.clone(), None)?,
         })
     }
 
@@ -76,10 +76,8 @@ impl Client {
     /// Hands over a signed statement. Gives the executor's summary of what it did, and its warnings.
     pub async fn import(&self, statement: &Token) -> Result<(String, Vec<String>), Error> {
         let named = Some(&self.executor);
-        Ok(self
-            .remote
-            .import_with_summary(statement.as_str(), named)
-            .await?)
+        let imported = self.remote.import(statement.as_str(), named, None).await?;
+        Ok((imported.summary, imported.warnings))
     }
 
     /// Adds to `found` the budgets that this principal may see. After an error it has the pages that came.

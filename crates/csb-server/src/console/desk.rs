@@ -1,68 +1,158 @@
-//! The console's dealings with executors: reading from them, and handing over what has been signed.
+//! What every part of the console shares: the Origin's home, and the executors.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use csb_envelope::{Code, Did, Refusal};
-use csb_node::{Error, Node, Receiver};
-use csb_sig::Token;
+use csb_envelope::{Code, Did, Digest, Quoted, Refusal};
+use csb_node::registry::FollowerReport;
+use csb_node::{Error, Node};
 use futures_util::future::join_all;
-use tokio::task::JoinHandle;
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use super::Executor;
-use super::board::{Board, Report};
 use super::remote::{Problem, Remote};
-use super::statements::{self, Statement};
+use super::seat::{Heard, Seat};
+use super::{Executor, lock};
+use crate::api::oversight::Ask;
 
 /// How long a read token is good for, with room for an executor whose clock runs ahead.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(120);
 
-/// How long the page waits for executors. A slower one's answer shows on a later refresh.
-const PATIENCE: Duration = Duration::from_secs(2);
-
 pub(super) struct Desk {
     node: Node,
-    /// In the order of the board's seats. The lock is held by a visit, so that visits to an
-    /// executor that hangs do not pile up.
-    remotes: Vec<(Remote, Arc<tokio::sync::Mutex<()>>)>,
-    board: Mutex<Board>,
+    /// The home first, since it may execute too.
+    pub(super) seats: Mutex<Vec<Arc<Seat>>>,
+    /// How far each follower of the registry had got when that was last asked.
+    pub(super) followers: Mutex<Arc<[FollowerReport]>>,
+    /// Says that a page is open, so that the registry is asked often.
+    pub(super) looked: Notify,
+    /// Held while signing, so that a second press finds what the first has signed.
+    pub(super) signing: Mutex<()>,
+    pub(super) stopped: CancellationToken,
 }
 
 impl Desk {
     pub(super) fn new(
         node: Node,
         executors: impl IntoIterator<Item = Executor>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Error> {
         if !node.did().is_origin() {
-            return Err(Refusal::new(
+            return Err(Error::Refused(Refusal::new(
                 Code::UntrustedRoot,
                 format!(
                     "the console is for an Origin, and this home is {}",
                     node.did()
                 ),
                 "Run it from the Origin's own home, with --executor for this agent's server.",
-            ));
+            )));
         }
-        let (mut board, mut remotes) = (Board::default(), Vec::new());
-        for Executor { url, did } in executors {
-            remotes.push((Remote::new(url.clone())?, Arc::default()));
-            let seat = board.seat(url)?;
-            did.map(|did| board.identify(seat, did, node.did()))
-                .transpose()?;
-        }
-        Ok(Self {
+        let desk = Self {
+            seats: Mutex::new(vec![Seat::new(None, Some(node.did().clone()), false)]),
+            followers: Mutex::default(),
+            looked: Notify::new(),
+            signing: Mutex::default(),
+            stopped: CancellationToken::new(),
             node,
-            remotes,
-            board: Mutex::new(board),
-        })
+        };
+        let mut unnamed = Vec::new();
+        for Executor { url, did } in executors {
+            if desk.seats().iter().any(|seat| seat.url() == Some(&url)) {
+                let reason = format!("the executor {} is given twice", Quoted::new(&url));
+                return Err(Refusal::malformed(reason, "Give each executor once.").into());
+            }
+            let seat = Seat::new(Some((url.clone(), Remote::new(url, None)?)), None, false);
+            lock(&desk.seats).push(seat.clone());
+            match did {
+                Some(did) => desk.name(&seat, did)?,
+                None => unnamed.push(seat),
+            }
+        }
+        for seat in unnamed {
+            if let Some(agreed) = desk.node.notes().get(&identity_key(&seat))? {
+                // If another has been given that name since, the page asks again.
+                _ = desk.name(&seat, agreed);
+            }
+        }
+        Ok(desk)
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.node
     }
 
     pub(super) fn origin(&self) -> &Did {
         self.node.did()
     }
 
-    pub(super) fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
+        lock(&self.seats).clone()
+    }
+
+    /// The seats of other homes.
+    pub(super) fn remote_seats(&self) -> Vec<Arc<Seat>> {
+        Vec::from_iter(
+            self.seats()
+                .into_iter()
+                .filter(|seat| seat.remote.is_some()),
+        )
+    }
+
+    pub(super) fn seat_of(&self, did: &Did) -> Result<Arc<Seat>, Refusal> {
+        let seat = self
+            .seats()
+            .into_iter()
+            .find(|it| it.did.get() == Some(did));
+        seat.ok_or_else(|| {
+            Refusal::new(
+                Code::WrongAudience,
+                format!("{did} is not one of this console's executors"),
+                "Start the console with --executor for it.",
+            )
+        })
+    }
+
+    pub(super) fn follower(&self, did: &Did) -> Option<FollowerReport> {
+        lock(&self.followers)
+            .iter()
+            .find(|it| it.did == *did)
+            .cloned()
+    }
+
+    /// Takes the person's word that the unnamed server which claims to be `did` at `host` is that, for good.
+    pub(super) fn identify(&self, host: &str, did: Did) -> Result<(), Error> {
+        let is_it = |seat: &Arc<Seat>| {
+            seat.host().as_deref() == Some(host) && *lock(&seat.claimed) == Some(did.clone())
+        };
+        let seat = self.seats().into_iter().find(is_it).ok_or_else(|| {
+            Refusal::malformed(
+                "no executor there is waiting to be identified",
+                "Reload the page.",
+            )
+        })?;
+        self.name(&seat, did.clone())?;
+        seat.news.notify_one();
+        self.node.notes().put(&identity_key(&seat), &did)
+    }
+
+    fn name(&self, seat: &Seat, did: Did) -> Result<(), Refusal> {
+        let seats = lock(&self.seats);
+        let reason = match seats
+            .iter()
+            .find(|it| it.did.get() == Some(&did))
+            .map(|it| it.host())
+        {
+            Some(None) => format!("{did} is this home, which the console reads directly"),
+            Some(Some(host)) => format!("{did} is already the executor at {}", Quoted::new(&host)),
+            None if seat.did.set(did).is_ok() => {
+                *lock(&seat.claimed) = None;
+                return Ok(());
+            }
+            None => "that executor has a name already".into(),
+        };
+        let next_step = "Check who runs at each address, and give one address for each executor.";
+        Err(Refusal::malformed(reason, next_step))
     }
 
     /// Runs `work` where it may block, as every method of a node does.
@@ -84,134 +174,69 @@ impl Desk {
         ))
     }
 
-    /// Sends each executor what is due there, and reads from it.
-    pub(super) async fn refresh(self: &Arc<Self>) {
-        let visits = self.remotes.iter().enumerate();
-        let visits = visits.filter_map(|(executor, (_, visit))| {
-            let (desk, visit) = (self.clone(), visit.clone().try_lock_owned().ok()?);
-            Some(tokio::spawn(async move {
-                _ = desk.deliver(executor, false).await;
-                desk.read(executor).await;
-                drop(visit);
-            }))
+    /// Puts one question to one executor, with a token that is good there alone.
+    pub(super) async fn ask<A: Ask>(
+        self: &Arc<Self>,
+        seat: &Seat,
+        question: A,
+    ) -> Result<A::Answer, Problem> {
+        let (Some((_, remote)), Some(executor)) = (&seat.remote, seat.did.get().cloned()) else {
+            let answer = self.at_home(move |node, _| question.answer(&node.oversight(node.did())?));
+            return answer.await.map_err(Problem::Refused);
+        };
+        let token = self.at_home(move |node, _| node.bearer_token(&executor, TOKEN_LIFETIME));
+        let token = token.await.map_err(Problem::Unreachable)?;
+        remote.post(A::PATH, &token, &question).await
+    }
+
+    /// Asks all executors at once, and gives what each has said after a brief wait.
+    ///
+    /// `question_for` says what to ask of each, if anything, and `call` gets the answer. A question that is
+    /// asked again gets the earlier answer until the new one has come.
+    pub(super) async fn gather<Q: Serialize, T: Send + Sync + 'static, Call>(
+        self: &Arc<Self>,
+        question_for: impl Fn(&Did) -> Option<Q>,
+        call: impl Fn(Arc<Self>, Arc<Seat>, Q) -> Call,
+    ) -> Vec<Heard<T>>
+    where
+        Call: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
+        let each = self.seats().into_iter().filter_map(|seat| {
+            let question = question_for(seat.did.get()?)?;
+            let key = key_of(&question);
+            Some(seat.clone().hear(key, call(self.clone(), seat, question)))
         });
-        wait_briefly(visits.collect()).await;
-    }
-
-    /// Sends what has just been signed, and returns it with what each executor made of it.
-    pub(super) async fn issue(self: &Arc<Self>, token: Token) -> Result<Statement, Refusal> {
-        let text = token.to_string();
-        match self
-            .at_home(move |node, _| node.statements().find(&text))
-            .await?
-        {
-            Some(logged) => self.send(logged.position()).await,
-            None => Ok(Statement::unlogged(&token, self.node.now())),
-        }
-    }
-
-    /// Sends the statement at `position` of the home's log wherever it has not arrived.
-    pub(super) async fn send(self: &Arc<Self>, position: u64) -> Result<Statement, Refusal> {
-        self.send_now(position).await;
-        let statement = self.at_home(move |node, desk| {
-            let (logged, receivers) = (
-                Vec::from_iter(node.statements().at(position)?),
-                desk.board().receivers(),
-            );
-            Ok(statements::with_arrivals(node, &receivers, &logged)?.pop())
-        });
-        let statement = statement.await?.ok_or_else(|| {
-            Refusal::malformed("this home has no such statement", "Reload the page.")
-        })?;
-        let reads = statement.arrived_at().map(|executor| {
-            let desk = self.clone();
-            tokio::spawn(async move { desk.read(executor).await })
-        });
-        wait_briefly(reads.collect()).await;
-        Ok(statement)
-    }
-
-    pub(super) fn executors(&self) -> usize {
-        self.remotes.len()
-    }
-
-    pub(super) fn receiver(&self, executor: usize) -> Receiver {
-        let receiver = self.board().receivers().into_iter().nth(executor);
-        receiver.unwrap_or_else(|| Receiver::unnamed(""))
-    }
-
-    /// Each executor that has been identified, with the way to it.
-    pub(super) fn identified(&self) -> Vec<(Did, &Remote)> {
-        let board = self.board();
-        let seats = board.seats.iter().zip(&self.remotes);
-        seats
-            .filter_map(|(seat, (remote, _))| Some((seat.did.clone()?, remote)))
+        join_all(Vec::from_iter(each))
+            .await
+            .into_iter()
+            .flatten()
             .collect()
     }
 
-    /// A token that is good at `executor` alone.
-    pub(super) async fn token_for(self: &Arc<Self>, executor: Did) -> Result<Token, Problem> {
-        let signing = self.at_home(move |node, _| node.bearer_token(&executor, TOKEN_LIFETIME));
-        signing.await.map_err(Problem::Unreachable)
-    }
-
-    pub(super) async fn import(
-        &self,
-        executor: usize,
-        statement: &str,
-    ) -> Result<Vec<String>, Problem> {
-        let (remote, _) = self
-            .remotes
-            .get(executor)
-            .ok_or_else(|| Problem::unreadable("it is not listed"))?;
-        let did = self
-            .board()
-            .seats
-            .get(executor)
-            .and_then(|seat| seat.did.clone());
-        remote.import(statement, did.as_ref()).await
-    }
-
-    async fn read(self: &Arc<Self>, executor: usize) {
-        let begun = self.board().seats.get_mut(executor).map(|seat| {
-            seat.asked += 1;
-            (seat.asked, seat.did.clone())
-        });
-        let (Some((turn, did)), Some((remote, _))) = (begun, self.remotes.get(executor)) else {
-            return;
+    /// Like [`gather`](Self::gather), for a question that takes one call.
+    pub(super) async fn ask_all<A: Ask>(
+        self: &Arc<Self>,
+        question_for: impl Fn(&Did) -> Option<A>,
+    ) -> Vec<Heard<A::Answer>> {
+        let call = |desk: Arc<Self>, seat: Arc<Seat>, question| async move {
+            desk.ask(&seat, question).await
         };
-        let answer = match did.clone() {
-            Some(did) => self
-                .report(did, remote)
-                .await
-                .map(|report| (None, Some(Arc::new(report)))),
-            None => remote
-                .claimed_did()
-                .await
-                .map(|claimed| (Some(claimed), None)),
-        };
-        let mut board = self.board();
-        if let Some(seat) = board
-            .seats
-            .get_mut(executor)
-            .filter(|seat| seat.answered < turn && seat.did == did)
-        {
-            seat.answered = turn;
-            seat.problem = answer
-                .map(|heard| (seat.claimed, seat.report) = heard)
-                .err();
-        }
-    }
-
-    async fn report(self: &Arc<Self>, executor: Did, remote: &Remote) -> Result<Report, Problem> {
-        let token = self.token_for(executor).await?;
-        let overview = remote.overview(&token).await?;
-        self.at_home(|node, _| Report::new(overview, node))
-            .await
-            .map_err(Problem::Unreachable)
+        self.gather(question_for, call).await
     }
 }
 
-async fn wait_briefly(tasks: Vec<JoinHandle<()>>) {
-    _ = tokio::time::timeout(PATIENCE, join_all(tasks)).await;
+/// What tells `question` from every other.
+pub(super) fn key_of<Q: Serialize>(question: &Q) -> Digest {
+    Digest::of(format!(
+        "{} {}",
+        std::any::type_name::<Q>(),
+        json!(question)
+    ))
+}
+
+fn identity_key(seat: &Seat) -> String {
+    format!(
+        "console/identity/{}",
+        Digest::of(seat.url().unwrap_or_default())
+    )
 }

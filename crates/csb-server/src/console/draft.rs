@@ -1,58 +1,149 @@
-//! A grant as the person has typed it.
+//! A grant as the person has filled it in. Each mistake names its field, and the page words it.
+
+mod rules;
 
 use std::time::Duration;
 
-use csb_envelope::{Audience, Level, Refusal, Resource, json, typed};
+use csb_envelope::{DelegationRef, Did, Language, Level, Refusal, Scope, Timestamp, typed};
+use csb_node::oversight::GrantQuery;
 use csb_node::{Error, Node};
-use csb_sig::{Chain, Constraints, Identity, SecretKey, Terms};
-use serde::Deserialize;
+use csb_sig::{Chain, Identity, SecretKey, Terms};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::rules::Limits;
+use super::terms::{names, terms};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Draft {
-    holder: String,
-    scope: Vec<String>,
+    /// The page makes it up for each form, so that signing again gives the same grant.
+    id: uuid::Uuid,
+    language: Language,
+    holder: Option<Did>,
+    scopes: String,
     level: Level,
-    seconds: u64,
+    /// How many of `unit`, which is in seconds.
+    lasts: String,
+    unit: u32,
+    /// With none, the whole domain.
     #[serde(default)]
-    audience: Vec<String>,
+    audience: Vec<Did>,
     #[serde(default)]
     can_delegate: bool,
-    max_uses: Option<u64>,
+    #[serde(default)]
+    max_uses: String,
     #[serde(default)]
     private: bool,
-    resource: Option<String>,
-    constraints: Option<String>,
+    #[serde(default)]
+    limits: Limits,
+}
+
+/// What is wrong with one field.
+#[derive(Serialize)]
+pub(super) struct Fault {
+    /// The field's name in the form, such as `rules.0.args.1.max`.
+    field: String,
+    /// A key among the page's words.
+    problem: &'static str,
+    /// The same in English, where the library has more to say.
+    detail: Option<Refusal>,
+}
+
+type Checked<T> = Result<T, Fault>;
+
+fn fault(field: impl Into<String>, problem: &'static str) -> Fault {
+    Fault {
+        field: field.into(),
+        problem,
+        detail: None,
+    }
+}
+
+impl Fault {
+    fn because(mut self, refusal: Refusal) -> Self {
+        self.detail = Some(refusal);
+        self
+    }
 }
 
 impl Draft {
     /// The grant that [`sign`](Self::sign) would make, under a key that is thrown away. So the page
     /// shows what the signing code makes of the draft, and the Origin's key has signed nothing.
-    pub(super) fn rehearse(self, node: &Node) -> Result<Chain, Error> {
+    pub(super) fn review(&self, node: &Node) -> Result<Value, Error> {
         let stand_in = Identity::new(node.did().clone(), SecretKey::generate()?);
-        Ok(Chain::grant(&stand_in, &self.terms(node)?, node.now())?)
-    }
-
-    pub(super) fn sign(self, node: &Node) -> Result<Chain, Error> {
-        node.grant(self.terms(node)?)
-    }
-
-    fn terms(self, node: &Node) -> Result<Terms, Error> {
+        let rehearse = |terms| {
+            Chain::grant(&stand_in, &terms, node.now())
+                .map_err(|why| fault("", "refused").because(why))
+        };
+        let chain = match self.terms().and_then(rehearse) {
+            Ok(chain) => chain,
+            Err(fault) => return Ok(json!({"fault": fault})),
+        };
         let directory = node.directory()?;
-        let mut terms = Terms::new(
-            &directory.resolve(&self.holder)?,
-            typed::scopes(&self.scope, &[])?,
-            self.level,
-        )
-        .with_lifetime(Duration::from_secs(self.seconds))
-        .with_constraints(self.constraints()?);
-        for name in &self.audience {
-            terms = terms.with_audience(
-                name.parse::<Audience>()
-                    .or_else(|_| directory.resolve(name).map(Audience::from))?,
-            );
+        let keys = directory
+            .principal(node.did())
+            .into_iter()
+            .flat_map(|it| it.keys());
+        let newest = keys
+            .filter(|key| key.revoked_at().is_none())
+            .max_by_key(|key| key.since());
+        let key_ends_at = newest.map_or(Timestamp::MAX, |key| key.ends_at());
+        let names = names(&directory);
+        Ok(json!({"review": chain.last().map(|grant| json!({
+            "terms": terms(grant, self.language, &names),
+            "ends_at": key_ends_at.min(grant.expires_at()),
+        }))}))
+    }
+
+    /// Signs it, unless that has been done, and gives the grant's name.
+    pub(super) fn sign(&self, node: &Node) -> Result<Value, Error> {
+        let name = DelegationRef::new(node.did().clone(), &self.id.to_string());
+        let mut query = GrantQuery::default();
+        (query.named, query.with_ended) = (Some(name.clone()), true);
+        if node.oversight(node.did())?.grants(&query)?.items.is_empty() {
+            match self.terms() {
+                Ok(terms) => _ = node.grant(terms)?,
+                Err(fault) => return Ok(json!({"fault": fault})),
+            }
         }
-        terms = self.max_uses.into_iter().fold(terms, Terms::with_max_uses);
+        Ok(json!({"name": name}))
+    }
+
+    fn terms(&self) -> Checked<Terms> {
+        let holder = self
+            .holder
+            .as_ref()
+            .ok_or_else(|| fault("holder", "required"))?;
+        if self.scopes.trim().is_empty() {
+            return Err(fault("scopes", "required"));
+        }
+        let scopes = typed::scopes(self.scopes.split_whitespace(), &[]);
+        let scopes = scopes.map_err(|why| fault("scopes", "scopes").because(why))?;
+        if self.level == Level::Override && !scopes.iter().any(Scope::is_global) {
+            return Err(fault("level", "override"));
+        }
+        let seconds = count(&self.lasts, "lasts")?.checked_mul(self.unit.into());
+        let seconds = seconds.filter(|it| (1..=100 * 365 * 24 * 3600).contains(it));
+        let mut terms = Terms::new(holder, scopes, self.level)
+            .with_id(self.id.to_string())
+            .with_lifetime(Duration::from_secs(
+                seconds.ok_or_else(|| fault("lasts", "too_long"))?,
+            ));
+        terms = self.audience.iter().fold(terms, Terms::with_audience);
+
+        let only_executor = || match self.audience.as_slice() {
+            [only] => Ok(only),
+            _ => Err(fault("audience", "one_executor")),
+        };
+        if !self.max_uses.trim().is_empty() {
+            terms = terms.with_max_uses(count(&self.max_uses, "max_uses")?);
+            only_executor()?;
+            if self.can_delegate {
+                return Err(fault("can_delegate", "not_with_uses"));
+            }
+        }
+        terms = terms.with_constraints(self.limits.constraints(holder, only_executor)?);
         terms = if self.can_delegate {
             terms.can_delegate()
         } else {
@@ -60,21 +151,12 @@ impl Draft {
         };
         Ok(if self.private { terms.private() } else { terms })
     }
+}
 
-    fn constraints(&self) -> Result<Constraints, Refusal> {
-        let given = self.constraints.as_deref().unwrap_or("{}");
-        let given = json::parse_object(given.as_bytes())
-            .map_err(|refusal| refusal.within("the conditions"))?;
-        let constraints = Constraints::from_json(&given)?;
-        match &self.resource {
-            Some(_) if given.contains_key("resource") => Err(Refusal::malformed(
-                "the resource is limited both in its own field and in the conditions",
-                "Keep one of the two.",
-            )),
-            Some(prefix) => {
-                Ok(constraints.prefix("resource", prefix.parse::<Resource>()?.as_str()))
-            }
-            None => Ok(constraints),
-        }
-    }
+/// A whole number from 1.
+fn count(text: &str, field: &str) -> Checked<u64> {
+    let count = typed::count(&text.trim().into()).ok();
+    count
+        .filter(|it| *it > 0)
+        .ok_or_else(|| fault(field, "count"))
 }

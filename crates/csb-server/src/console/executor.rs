@@ -73,6 +73,6 @@ impl Executor {
     /// Who its agent card says that it is. Anyone can say anything there, so ask a person before
     /// naming it so.
     pub async fn claimed_did(&self) -> Result<Did, Refusal> {
-        Ok(Remote::new(self.url.clone())?.claimed_did().await?)
+        Ok(Remote::new(self.url.clone(), None)?.claimed_did().await?)
     }
 }

@@ -20,9 +20,10 @@ pub(super) fn router() -> Router {
         "text/html": "index.html";
         "image/svg+xml": "mark.svg";
         "text/css": "page.css" "parts.css";
-        "text/javascript": "api.js" "awaiting.js" "chinese.js" "dialog.js" "dom.js" "english.js"
-            "executors.js" "grant.js" "grant-form.js" "main.js" "phrases.js" "statements.js"
-            "store.js" "tree.js";
+        "text/javascript": "api.js" "approval.js" "chinese.js" "conflict.js" "dialog.js" "dom.js"
+            "english.js" "fields.js" "grant-form.js" "grants.js" "inbox.js" "main.js" "mapping.js"
+            "parts.js" "phrases.js" "rule-fields.js" "setup.js" "signed.js" "stop.js" "store.js"
+            "terms.js" "work.js";
     };
     files
         .into_iter()

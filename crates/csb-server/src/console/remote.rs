@@ -8,24 +8,22 @@ use axum::body::{Body, to_bytes};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::request::Builder;
 use axum::http::{Request, StatusCode};
-use csb_envelope::{Code, DelegationRef, Did, Digest, EXTENSION_URI, Refusal};
+use csb_envelope::{Code, Did, Digest, EXTENSION_URI, Refusal};
 use csb_sig::Token;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::RootCertStore;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::timeline::Trail;
-use crate::api::origin::Overview;
 use crate::{card, tls};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Room for a full [`Overview`] in which every token is as long as it may be.
+/// Room for a page of questions in which every message is as long as it may be.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 /// How much of an executor's own wording is kept.
@@ -37,8 +35,26 @@ pub(super) struct Remote {
     client: Client<HttpsConnector<HttpConnector>, Body>,
 }
 
+/// An executor's answer to an import.
+#[derive(Deserialize)]
+pub(super) struct Imported {
+    #[serde(default)]
+    pub(super) summary: String,
+    #[serde(default)]
+    pub(super) changed: bool,
+    pub(super) warnings: Vec<String>,
+    pub(super) word: Option<String>,
+    #[serde(default)]
+    pub(super) documents: Vec<String>,
+    imported_by: Did,
+    statement_hash: Digest,
+}
+
+/// The next step by which a kept refusal is known as [`Problem::Unconfirmed`].
+const ENDORSE_IT: &str = "Name the executor, and endorse or pin its key in this home.";
+
 /// Why a call did not succeed.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Problem {
     /// No answer, or one that says to come back later.
@@ -46,14 +62,17 @@ pub(super) enum Problem {
     /// An answer that `csb serve` would not give.
     Unreadable(Refusal),
     Refused(Refusal),
+    /// It says that it took a statement, and this home cannot check its signature on that.
+    Unconfirmed(Refusal),
 }
 
 impl Remote {
-    pub(super) fn new(url: String) -> Result<Self, Refusal> {
+    /// With no `authorities`, it trusts the public ones.
+    pub(super) fn new(url: String, authorities: Option<RootCertStore>) -> Result<Self, Refusal> {
         // A kept connection may have been closed at the far end, which would show as a failure.
         let client = Client::builder(TokioExecutor::new())
             .pool_max_idle_per_host(0)
-            .build(tls::connector(HttpConnector::new(), None)?);
+            .build(tls::connector(HttpConnector::new(), authorities)?);
         Ok(Self { url, client })
     }
 
@@ -76,53 +95,18 @@ impl Remote {
         did.ok_or_else(|| Problem::unreadable("its agent card names no executor"))
     }
 
-    /// The first page of the overview.
-    pub(super) async fn overview(&self, token: &Token) -> Result<Overview, Problem> {
-        self.get("/v1/origin", token).await
-    }
-
-    /// The latest events of one delegation, newest first.
-    pub(super) async fn trail(
-        &self,
-        delegation: &DelegationRef,
-        token: &Token,
-    ) -> Result<Trail, Problem> {
-        let [id, issuer] = [delegation.id(), delegation.issuer().as_str()]
-            .map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
-        self.get(
-            &format!("/v1/origin/trail?delegation_id={id}&issuer={issuer}"),
-            token,
-        )
-        .await
-    }
-
-    /// Hands over a statement, which is its own credential, and returns the warnings. The answer
-    /// must name that very statement, and the `executor` if the person has said who that is.
+    /// Hands over a statement, which is its own credential. The answer must name that very statement,
+    /// and the `executor` if the person has said who that is. With a `nonce` it is asked to sign that.
     pub(super) async fn import(
         &self,
         statement: &str,
         executor: Option<&Did>,
-    ) -> Result<Vec<String>, Problem> {
-        Ok(self.import_with_summary(statement, executor).await?.1)
-    }
-
-    /// Like [`import`](Self::import), and first gives what the executor says it made of the statement.
-    pub(super) async fn import_with_summary(
-        &self,
-        statement: &str,
-        executor: Option<&Did>,
-    ) -> Result<(String, Vec<String>), Problem> {
-        #[derive(Deserialize)]
-        struct Imported {
-            #[serde(default)]
-            summary: String,
-            imported_by: Did,
-            statement_hash: Digest,
-            warnings: Vec<String>,
-        }
-        let request =
-            Request::post(format!("{}/v1/import", self.url)).header(CONTENT_TYPE, "text/plain");
-        let imported: Imported = self.call(request, statement.to_owned().into()).await?;
+        nonce: Option<&str>,
+    ) -> Result<Imported, Problem> {
+        let query = nonce.map(|it| format!("?nonce={it}")).unwrap_or_default();
+        let request = Request::post(format!("{}/v1/import{query}", self.url));
+        let request = request.header(CONTENT_TYPE, "text/plain");
+        let mut imported: Imported = self.call(request, statement.to_owned().into()).await?;
         if imported.statement_hash != Digest::of(statement) {
             return Err(Problem::unreadable("it says that it took something else"));
         }
@@ -131,22 +115,21 @@ impl Remote {
             return Err(Problem::unreadable(&reason));
         }
         let warnings = imported.warnings.iter().take(MAX_WARNINGS);
-        Ok((
-            clipped(&imported.summary),
-            warnings.map(|warning| clipped(warning)).collect(),
-        ))
+        imported.warnings = warnings.map(|warning| clipped(warning)).collect();
+        imported.summary = clipped(&imported.summary);
+        Ok(imported)
     }
 
     pub(super) async fn post<T: DeserializeOwned>(
         &self,
         path: &str,
         token: &Token,
-        body: &Value,
+        body: &impl Serialize,
     ) -> Result<T, Problem> {
         let request = Request::post(format!("{}{path}", self.url))
             .header(AUTHORIZATION, format!("Bearer {}", token.as_str()))
             .header(CONTENT_TYPE, "application/json");
-        self.call(request, body.to_string().into()).await
+        self.call(request, json!(body).to_string().into()).await
     }
 
     pub(super) async fn get<T: DeserializeOwned>(
@@ -194,7 +177,7 @@ impl Remote {
 impl Problem {
     /// Whether the same call is worth making again with nothing changed.
     pub(super) fn may_pass(&self) -> bool {
-        !matches!(self, Self::Refused(_))
+        matches!(self, Self::Unreachable(_) | Self::Unreadable(_))
     }
 
     /// The refusal that the home keeps of a failed delivery. Only an unreadable answer has a next step.
@@ -210,8 +193,14 @@ impl Problem {
         match (refusal.code(), refusal.next_step()) {
             (Code::Unavailable, "") | (Code::RateLimit, _) => Self::Unreachable(refusal),
             (Code::Unavailable, _) => Self::Unreadable(refusal),
+            (_, ENDORSE_IT) => Self::Unconfirmed(refusal),
             _ => Self::Refused(refusal),
         }
+    }
+
+    /// Its code keeps the statement due, so that it is confirmed once the key is known.
+    pub(super) fn unconfirmed(reason: &str) -> Self {
+        Self::Unconfirmed(Refusal::new(Code::UnknownKey, reason, ENDORSE_IT))
     }
 
     pub(super) fn unreadable(reason: &str) -> Self {
@@ -241,6 +230,12 @@ impl Problem {
             _ if status.is_redirection() => {
                 Self::unreadable("it answered with a redirect, which is never followed")
             }
+            // A proxy says so of a server that is down.
+            Err(_) if status.is_server_error() => Self::Unreachable(Refusal::new(
+                Code::Unavailable,
+                format!("it answered {status}"),
+                "",
+            )),
             Err(_) => Self::unreadable(&format!("it answered {status}")),
             Ok(Failed { error }) => {
                 // Marked as the executor's words, so that they cannot pass for the console's advice.
@@ -267,7 +262,7 @@ impl From<Problem> for Refusal {
             Problem::Unreadable(why) => {
                 Self::new(Code::Unavailable, why.reason(), why.next_step().to_owned())
             }
-            Problem::Refused(why) => why,
+            Problem::Refused(why) | Problem::Unconfirmed(why) => why,
         }
     }
 }

@@ -1,90 +1,98 @@
-//! One delegation's events, from the home's ledger and each executor's.
+//! What did my agents do? The executors' work, as one list.
 
 use std::sync::Arc;
 
-use csb_envelope::{DelegationRef, Language, Refusal, Timestamp};
-use csb_mem::{AuditId, Event, Names};
-use csb_store::Query;
-use futures_util::future::join_all;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use csb_envelope::{Did, Timestamp};
+use csb_mem::AuditId;
+use csb_node::oversight::{Work, WorkPage, WorkQuery};
+use serde::{Deserialize, Serialize};
 
 use super::desk::Desk;
-use crate::api::origin::MAX_STEPS;
+use super::merge::{Cursor, PAGE, Part};
+use super::remote::Problem;
+use super::seat::{Gap, Heard, Seat, gaps};
 
-/// One ledger's part, newest first.
-#[derive(Deserialize)]
-pub(super) struct Trail {
-    items: Vec<Step>,
-    next: Option<String>,
-}
+/// How many pages of one executor are read for a filter that has matched nothing yet.
+const MAX_EMPTY_PAGES: usize = 3;
 
 #[derive(Deserialize)]
-struct Step {
-    audit_id: AuditId,
-    timestamp: Timestamp,
-    event: Event,
+pub(super) struct Wanted {
+    #[serde(default)]
+    query: WorkQuery,
+    /// The one executor to ask.
+    executor: Option<Did>,
+    cursor: Option<Cursor<AuditId>>,
 }
 
-/// The events, oldest first. The sentences are made here, with the person's own names and language.
-pub(super) async fn gather(
-    desk: &Arc<Desk>,
-    delegation: DelegationRef,
-    language: Language,
-) -> Result<Value, Refusal> {
-    let named = delegation.clone();
-    let at_home = desk.at_home(move |node, _| {
-        let latest = Query::new().delegation(&named).limit(MAX_STEPS);
-        let page = node.recall(node.did())?.steps(&latest)?;
-        let items = page.items.into_iter().map(|step| Step {
-            audit_id: step.audit_id,
-            timestamp: step.timestamp,
-            event: step.event,
-        });
-        let trail = Trail {
-            items: items.collect(),
-            next: page.next.map(|next| next.to_string()),
+#[derive(Serialize)]
+pub(super) struct Timeline {
+    items: Vec<Line>,
+    next: Option<Cursor<AuditId>>,
+    gaps: Vec<Gap>,
+}
+
+/// One piece of work, by its executor's word.
+#[derive(Serialize)]
+pub(super) struct Line {
+    executor: Did,
+    keeps_text: bool,
+    #[serde(flatten)]
+    pub(super) work: Work,
+}
+
+impl Desk {
+    pub(super) async fn timeline(self: &Arc<Self>, wanted: Wanted) -> Timeline {
+        let cursor = wanted.cursor.unwrap_or_default();
+        let query_for = |executor: &Did| {
+            let mut query = wanted.query.clone();
+            query.cursor = cursor.place_in(executor.as_str())?;
+            Some(query).filter(|_| wanted.executor.as_ref().is_none_or(|only| only == executor))
         };
-        Ok((trail, node.directory()?.aliases().collect::<Names>()))
-    });
-    let (own, names) = at_home.await?;
-    let delegation = &delegation;
-    let elsewhere = desk
-        .identified()
-        .into_iter()
-        .map(|(executor, remote)| async move {
-            let trail = async {
-                remote
-                    .trail(delegation, &desk.token_for(executor.clone()).await?)
-                    .await
-            };
-            let trail = trail.await;
-            (executor, trail)
+        let heard = self.gather(query_for, first_matches).await;
+        let parts = heard.iter().filter_map(|heard| {
+            let page = heard.value.as_ref()?;
+            Some(Part {
+                source: heard.executor.to_string(),
+                items: lines(heard)
+                    .take(PAGE)
+                    .map(|it| (it.work.at, it.work.cursor, it))
+                    .collect(),
+                next: page.next,
+                reached: page.reached.unwrap_or(Timestamp::MAX),
+            })
         });
-
-    let (mut steps, mut missing, mut is_cut) = (Vec::new(), Vec::new(), false);
-    for (source, trail) in [(desk.origin().clone(), Ok(own))]
-        .into_iter()
-        .chain(join_all(elsewhere).await)
-    {
-        match trail {
-            Ok(trail) => {
-                is_cut |= trail.next.is_some() || trail.items.len() > MAX_STEPS;
-                let latest = trail.items.into_iter().take(MAX_STEPS).rev();
-                steps.extend(latest.map(|step| (source.clone(), step)));
-            }
-            Err(problem) => missing.push(json!({"executor": source, "problem": problem})),
+        let (items, next) = cursor.merge(parts.collect());
+        Timeline {
+            items,
+            next,
+            gaps: gaps(&heard),
         }
     }
-    steps.sort_by_key(|(_, step)| step.timestamp);
-    let steps = steps.iter().map(|(source, step)| {
-        json!({
-            "source": source,
-            "audit_id": step.audit_id,
-            "timestamp": step.timestamp,
-            "kind": step.event.kind,
-            "sentence": step.event.sentence(&names, language),
+}
+
+/// The first page that has anything, if one comes soon.
+pub(super) async fn first_matches(
+    desk: Arc<Desk>,
+    seat: Arc<Seat>,
+    mut query: WorkQuery,
+) -> Result<WorkPage, Problem> {
+    let mut page = desk.ask(&seat, query.clone()).await?;
+    for _ in 1..MAX_EMPTY_PAGES {
+        if !page.items.is_empty() || page.next.is_none() {
+            break;
+        }
+        query.cursor = page.next;
+        page = desk.ask(&seat, query.clone()).await?;
+    }
+    Ok(page)
+}
+
+pub(super) fn lines(heard: &Heard<WorkPage>) -> impl Iterator<Item = Line> {
+    heard.value.iter().flat_map(|page| {
+        page.items.iter().map(|work| Line {
+            executor: heard.executor.clone(),
+            keeps_text: page.keeps_text,
+            work: work.clone(),
         })
-    });
-    Ok(json!({"steps": steps.collect::<Vec<_>>(), "missing": missing, "is_cut": is_cut}))
+    })
 }

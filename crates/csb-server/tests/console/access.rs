@@ -6,9 +6,24 @@ use serde_json::json;
 use crate::wire::Wire;
 use crate::world::*;
 
-const ROUTES: [&str; 11] = [
-    "view", "refresh", "timeline", "describe", "identify", "review", "grant", "revoke", "decide",
-    "map", "retry",
+const ROUTES: [&str; 17] = [
+    "status",
+    "inbox",
+    "signed",
+    "timeline",
+    "evidence",
+    "grants",
+    "principals",
+    "stop",
+    "review",
+    "grant",
+    "sign",
+    "retry",
+    "identify",
+    "language",
+    "devices",
+    "unpair",
+    "offer",
 ];
 
 #[test]
@@ -17,8 +32,7 @@ fn each_route_needs_the_secret_the_origin_and_a_loopback_host() {
     let (page, earlier) = (world.console([]), world.console([]));
     let (own, secret) = (page.origin.as_str(), page.secret.as_str());
     let host = own.trim_start_matches("http://");
-    let draft =
-        json!({"holder": world.ruolan.did(), "scope": ["*"], "level": "execute", "seconds": 60});
+    let draft = draft(&world.ruolan);
     let status = |route: &str, host: &str, origin: Option<&str>, secret: Option<&str>| {
         let mut request = page
             .agent
@@ -81,8 +95,8 @@ fn an_answer_that_needs_no_body_leaves_the_connection_usable() {
     let own = "origin: http://localhost\r\n";
     let allowed = format!("{own}authorization: Bearer {}\r\n", page.secret);
     for (path, headers, status) in [
-        ("/api/view", allowed.as_str(), 200),
-        ("/api/refresh", allowed.as_str(), 200),
+        ("/api/status", allowed.as_str(), 200),
+        ("/api/principals", allowed.as_str(), 200),
         ("/api/grant", own, 401),
         ("/api/grant", "", 403),
         ("/nowhere", "", 404),
@@ -105,6 +119,9 @@ fn the_page_is_strict_and_holds_no_secret() {
             .to_str()
             .unwrap()
             .replace("index.html", "");
+        if name == "types.js" {
+            continue;
+        }
         let mut response = page
             .agent
             .get(format!("{}/{name}", page.origin))
@@ -143,9 +160,8 @@ fn it_signs_nothing_once_stopped() {
     let running = world
         .runtime
         .spawn(console.serve(async { _ = stopped.await }));
-    page.view();
-    let draft =
-        json!({"holder": world.ruolan.did(), "scope": ["*"], "level": "execute", "seconds": 60});
+    page.call("status", json!({}));
+    let draft = draft(&world.ruolan);
     let mut under_way = Wire::to(&page.origin);
     under_way.post(
         "/api/grant",
@@ -251,4 +267,40 @@ fn a_request_head_is_refused_past_64_kib() {
         ));
         assert_eq!(wire.answer().0, status);
     }
+}
+
+#[test]
+fn the_language_and_an_executors_name_outlast_a_launch() {
+    let world = World::new();
+    let a = world.serve("a");
+    let page = world.console([a.unnamed()]);
+    page.until("status", json!({}), |it| {
+        it["executors"][0]["claimed"] == json!(a.node.did())
+    });
+    page.call("identify", json!({"host": a.url, "did": a.node.did()}));
+    page.call("language", json!({"language": "zh"}));
+    drop(page);
+    let status = world.console([a.unnamed()]).call("status", json!({}));
+    assert_eq!(
+        (&status["language"], &status["executors"][0]["did"]),
+        (&json!("zh"), &json!(a.node.did()))
+    );
+}
+
+#[test]
+fn an_executor_that_hangs_holds_up_no_view_and_no_signature() {
+    let world = World::new();
+    let (a, hung) = (world.serve("a"), world.serve("b"));
+    hung.script.lock().unwrap().hangs = true;
+    let (decision, chain) = (world.clash(&a.node), world.grant(&world.ruolan, "docs"));
+    let page = world.console([hung.named(), a.named()]);
+    page.cards(1);
+    page.arrivals(&page.sign(decision), "/has_arrived", json!([true]));
+    page.arrivals(&page.revoke(&chain), "/has_arrived", json!([false, true]));
+    let timeline = page.until("timeline", json!({}), |it| it["items"][1].is_object());
+    assert_eq!(
+        each(&timeline["gaps"], "/executor"),
+        json!([hung.node.did()])
+    );
+    assert!(hung.script.lock().unwrap().calls < 12);
 }

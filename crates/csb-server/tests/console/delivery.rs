@@ -1,86 +1,82 @@
-//! Where a statement has and has not arrived.
+//! Where a statement has and has not arrived, and what a stop has stopped.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use csb_envelope::Code;
-use csb_node::Receiver;
 use csb_node::registry::Address;
+use csb_node::{Node, Receiver, Report};
 use csb_server::Server;
 use serde_json::{Value, json};
 
 use crate::world::*;
 
-/// Waits for the console's own threads to make `condition` true.
-#[track_caller]
-fn until(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while !condition() {
-        assert!(Instant::now() < deadline, "it never happened");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-fn arrivals(view: &Value) -> Value {
-    each(&view["statements"][0]["deliveries"], "/arrived")
+fn stuck(page: &Page) -> Value {
+    page.call("status", json!({}))["stuck"].take()
 }
 
 #[test]
 fn a_revocation_follows_an_executor_that_was_down() {
     let world = World::new();
     let (a, b) = (world.serve("a"), world.serve("b"));
-    let chain = world.grant(&world.ruolan, "docs");
-    submit(&world.ruolan, &chain, &b.node, "edit");
-    let page = world.console([a.unnamed(), b.named()]);
-    page.view();
-
-    b.forge(
-        503,
-        json!({"error": {"code": "unavailable", "reason": "no store", "next_step": "Wait."}}),
+    let (chain, page) = (
+        world.grant(&world.ruolan, "docs"),
+        world.console([a.named(), b.named()]),
     );
-    let statement = page.call("revoke", reference(&chain));
-    assert_eq!(
-        each(&statement["deliveries"], "/problem/kind"),
-        json!([null, "unreachable"])
-    );
-    assert_eq!(
-        instruct(&world.ruolan, &chain, &a.node, "edit").code(),
-        Some(Code::Revoked)
-    );
-    let grant = &page.view()["grants"][0];
-    assert_eq!(
-        (&grant["status"], &grant["reports"][0]["status"]),
-        (&json!("revoked"), &json!("active"))
-    );
+    b.forge(502, "Bad gateway");
+    let id = page.revoke(&chain);
+    page.arrivals(&id, "/problem/kind", json!(["unreachable", null]));
+    assert_eq!((stuck(&page), page.revoke(&chain)), (json!(1), id.clone()));
 
     b.recover();
-    page.view_when(|view| arrivals(view) == json!([true, true]));
+    page.arrivals(&id, "/has_arrived", json!([true, true]));
     assert_eq!(
         instruct(&world.ruolan, &chain, &b.node, "edit").code(),
         Some(Code::Revoked)
     );
+    assert_eq!(stuck(&page), 0);
+}
+
+#[test]
+fn there_is_a_warning_only_where_the_grant_would_still_be_admitted() {
+    let world = World::new();
+    let (a, down) = (world.serve("a"), world.serve("b"));
+    down.forge(502, "");
+    let page = world.console([a.named(), down.named()]);
+    let elsewhere = world
+        .origin
+        .grant(terms(&world.ruolan, "docs").with_audience(a.node.did()));
+    let signed = page.arrivals(
+        &page.revoke(&elsewhere.unwrap()),
+        "/problem/kind",
+        json!(["unreachable", null]),
+    );
+    assert_eq!(
+        each(&signed["arrivals"], "/is_exposed"),
+        json!([false, false])
+    );
+    assert_eq!(stuck(&page), 0);
+
+    // The executor has never seen this one, and would admit it.
+    let id = page.revoke(&world.grant(&world.ruolan, "docs"));
+    page.arrivals(&id, "/is_exposed", json!([true, false]));
+    assert_eq!(stuck(&page), 1);
+    for days in [1, 2] {
+        world.clock.advance(Duration::from_secs(86_400));
+        assert_eq!(stuck(&page), 0, "{days} days on");
+    }
 }
 
 #[test]
 fn a_refused_statement_can_be_sent_again_at_once() {
     let world = World::new();
-    let a = world.serve("a");
-    let chain = world.grant(&world.ruolan, "docs");
+    let (a, chain) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
     a.node.unpin(world.origin.did()).unwrap();
     let page = world.console([a.named()]);
-    let statement = page.call("revoke", reference(&chain));
-    let problem = &statement["deliveries"][0]["problem"];
-    assert_eq!(
-        (&problem["kind"], &problem["code"]),
-        (&json!("refused"), &json!("unknown_key"))
-    );
-
+    let id = page.revoke(&chain);
+    page.arrivals(&id, "/problem/code", json!(["unknown_key"]));
     pin(&a.node, &[&world.origin]);
-
-    let again = page.call("retry", json!({"id": statement["id"]}));
-    assert_eq!(
-        (&again["token"], &again["deliveries"][0]["arrived"]),
-        (&statement["token"], &json!(true))
-    );
+    page.call("retry", json!({"id": id}));
+    page.arrivals(&id, "/has_arrived", json!([true]));
 }
 
 #[test]
@@ -96,14 +92,10 @@ fn what_was_signed_before_a_launch_is_sent_with_no_page_open_and_stays_arrived()
         .delegate(&root, terms(&world.mingde, "docs"))
         .unwrap();
     // One that the home has never seen, by a console with no executor, and one as `csb revoke` does.
-    assert_eq!(
-        world.console([]).call("revoke", reference(&child))["deliveries"],
-        json!([])
-    );
+    world.console([]).revoke(&child);
     world.origin.revoke(&other).unwrap();
 
-    let page = world.console([a.named()]);
-    let receiver = Receiver::executor(a.node.did());
+    let (page, receiver) = (world.console([a.named()]), Receiver::executor(a.node.did()));
     until(|| {
         world
             .origin
@@ -121,9 +113,9 @@ fn what_was_signed_before_a_launch_is_sent_with_no_page_open_and_stays_arrived()
 
     drop(page);
     a.forge(502, "Bad gateway");
-    let view = world.console([a.named()]).view();
+    let signed = world.console([a.named()]).read("signed", json!({}));
     assert_eq!(
-        each(&view["statements"], "/deliveries/0/arrived"),
+        each(&signed["items"], "/arrivals/0/has_arrived"),
         json!([true, true])
     );
 }
@@ -166,13 +158,132 @@ fn what_a_rebuilt_executor_refuses_is_due_again() {
 }
 
 #[test]
-fn a_keys_announcement_goes_before_what_that_key_signs() {
+fn an_executor_that_is_put_back_from_a_copy_gets_again_all_that_it_lost() {
+    let world = World::new();
+    let (a, [home, copy]) = (
+        world.serve("a"),
+        [(); 2].map(|()| tempfile::tempdir().unwrap()),
+    );
+    let builder = || Node::builder().with_clock(world.clock.clone());
+    let before = builder().create(&home, a.node.did().as_str()).unwrap();
+    pin(&before, &[&world.origin, &world.ruolan]);
+    pin(&world.origin, &[&before]);
+    before.backup(&copy).unwrap();
+    a.script.lock().unwrap().stand_in = Some(before);
+
+    let (page, chains) = (
+        world.console([a.named()]),
+        [(); 3].map(|()| world.grant(&world.ruolan, "docs")),
+    );
+    for chain in &chains {
+        page.arrivals(&page.revoke(chain), "/has_arrived", json!([true]));
+    }
+    let restored = builder().open(&copy).unwrap();
+    a.script.lock().unwrap().stand_in = Some(restored.clone());
+    for chain in &chains {
+        until(|| instruct(&world.ruolan, chain, &restored, "edit").code() == Some(Code::Revoked));
+    }
+}
+
+#[test]
+fn a_keys_announcement_goes_before_what_that_key_signs_and_an_executor_may_rotate_too() {
     let world = World::new();
     let a = world.serve("a");
     let page = world.console([a.named()]);
     world.origin.rotate_key().unwrap();
-    let statement = page.call("revoke", reference(&world.grant(&world.ruolan, "docs")));
-    assert_eq!(each(&statement["deliveries"], "/arrived"), json!([true]));
+    a.node.rotate_key().unwrap();
+    page.arrivals(
+        &page.revoke(&world.grant(&world.ruolan, "docs")),
+        "/has_arrived",
+        json!([true]),
+    );
+}
+
+#[test]
+fn a_revocation_is_sent_after_its_home_has_revoked_its_own_key() {
+    let world = World::new();
+    let (a, chain) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
+    world.origin.revoke(&chain).unwrap();
+    world
+        .origin
+        .revoke_key(world.origin.did(), chain.last().unwrap().kid())
+        .unwrap();
+    let (_page, receiver) = (world.console([a.named()]), Receiver::executor(a.node.did()));
+    until(|| {
+        world
+            .origin
+            .statements()
+            .due(&receiver, 0, 1)
+            .unwrap()
+            .is_empty()
+    });
+    assert_eq!(
+        instruct(&world.ruolan, &chain, &a.node, "edit").code(),
+        Some(Code::KeyRevoked)
+    );
+}
+
+#[test]
+fn only_the_executors_own_signed_word_is_an_arrival() {
+    let world = World::new();
+    let (a, b) = (world.serve("a"), world.serve("b"));
+    let impostor = world.node("home:agent:a");
+    pin(&impostor, &[&world.origin]);
+    let revocation = world
+        .origin
+        .revoke(&world.grant(&world.ruolan, "docs"))
+        .unwrap();
+    let id = json!(csb_envelope::Digest::of(revocation.as_str()));
+    a.script.lock().unwrap().stand_in = Some(b.node.clone());
+    let page = world.console([a.named()]);
+    let has_problem = |said: &str| {
+        page.call("retry", json!({"id": id}));
+        page.until("signed", json!({"id": id}), |it| {
+            let arrival = &it["items"][0]["arrivals"][0];
+            assert_eq!(arrival["has_arrived"], false);
+            arrival["problem"]["reason"]
+                .as_str()
+                .is_some_and(|it| it.contains(said))
+        });
+    };
+    has_problem("answered in place of");
+    a.script.lock().unwrap().stand_in = Some(impostor);
+    has_problem("lists no key");
+
+    a.forge(200, "<html>Welcome</html>");
+    a.script.lock().unwrap().stand_in = None;
+    has_problem("not as expected");
+    let imported = || a.node.import_signed(revocation.as_str()).unwrap();
+    a.forge(200, json!(imported()));
+    has_problem("gave no signed answer");
+    a.forge(
+        200,
+        json!(
+            a.node
+                .statements()
+                .confirm(imported(), "an earlier nonce")
+                .unwrap()
+        ),
+    );
+    has_problem("is not the word of");
+}
+
+#[test]
+fn an_executor_whose_key_is_not_known_gets_everything_and_is_not_confirmed() {
+    let world = World::new();
+    let (a, chains) = (
+        world.serve("a"),
+        [(); 2].map(|()| world.grant(&world.ruolan, "docs")),
+    );
+    world.origin.unpin(a.node.did()).unwrap();
+    let page = world.console([a.named()]);
+    for chain in &chains {
+        page.arrivals(&page.revoke(chain), "/problem/kind", json!(["unconfirmed"]));
+        assert_eq!(
+            instruct(&world.ruolan, chain, &a.node, "edit").code(),
+            Some(Code::Revoked)
+        );
+    }
 }
 
 fn serve_as_registry(registry: &csb_node::Node) -> (tokio::runtime::Runtime, Address) {
@@ -199,92 +310,105 @@ fn a_decision_that_an_executor_cannot_take_holds_up_no_revocation() {
     let (runtime, address) = serve_as_registry(&registry);
     a.node.follower().follow(&address).unwrap();
     drop(runtime);
-    world.clock.advance(std::time::Duration::from_secs(300));
+    world.clock.advance(Duration::from_secs(300));
 
     let id = |name: &str| decision[name].as_str().unwrap();
     let (conflict, side) = (id("conflict").parse().unwrap(), id("side").parse().unwrap());
     world.origin.decide(a.node.did(), conflict, side).unwrap();
     let page = world.console([a.named()]);
-    let statement = page.call("revoke", reference(&chain));
-    assert_eq!(each(&statement["deliveries"], "/arrived"), json!([true]));
+    page.arrivals(&page.revoke(&chain), "/has_arrived", json!([true]));
     assert_eq!(
-        each(&page.view()["statements"], "/deliveries/0/arrived"),
+        each(
+            &page.read("signed", json!({}))["items"],
+            "/arrivals/0/has_arrived"
+        ),
         json!([true, false])
     );
 }
 
 #[test]
-fn the_homes_registry_is_one_more_receiver() {
+fn a_registry_gives_the_executors_and_an_unsafe_address_gets_no_token() {
     let world = World::new();
-    let (registry, executor) = (
+    let (a, registry, plain) = (
+        world.serve("a"),
         world.node("home:agent:registry"),
         world.node("home:agent:b"),
     );
-    pin(&registry, &[&world.origin, &executor]);
-    let (_runtime, address) = serve_as_registry(&registry);
-    pin(&executor, &[&world.origin, &world.ruolan]);
-    for follower in [&world.origin, &executor] {
+    pin(&registry, &[&world.origin, &a.node, &plain]);
+    pin(&plain, &[&world.origin, &world.ruolan]);
+    pin(&world.origin, &[&plain]);
+    let (runtime, address) = serve_as_registry(&registry);
+    a.node.follower().advertise(&a.url).unwrap();
+    plain.follower().advertise("http://b.test").unwrap();
+    for follower in [&world.origin, &a.node, &plain] {
         pin(follower, &[&registry]);
         follower.follower().follow(&address).unwrap();
     }
 
-    let (_syncing, chain) = (
-        executor.follower().keep_in_sync().unwrap(),
-        world.grant(&world.ruolan, "docs"),
-    );
-    let statement = world.console([]).call("revoke", reference(&chain));
+    let (page, chain) = (world.console([]), world.grant(&world.ruolan, "docs"));
+    let status = page.until("status", json!({}), |it| it["executors"][0].is_object());
+    assert_eq!(each(&status["executors"], "/did"), json!([a.node.did()]));
+    assert_eq!(status["out_of_reach"], json!([plain.did()]));
+    // A follower that the console cannot call is listed too, by its signed word.
+    let id = page.revoke(&chain);
+    let signed = page.arrivals(&id, "/has_arrived", json!([false, true, true]));
     assert_eq!(
-        statement["deliveries"],
-        json!([{"executor": null, "arrived": true, "problem": null, "warnings": []}])
+        each(&signed["arrivals"], "/place"),
+        json!([plain.did(), a.node.did(), registry.did()])
     );
-    until(|| instruct(&world.ruolan, &chain, &executor, "edit").code() == Some(Code::Revoked));
+    let _syncing = plain.follower().keep_in_sync().unwrap();
+    until(|| {
+        page.call("status", json!({}));
+        page.call("signed", json!({"id": id}))["items"][0]["arrivals"][0]["has_arrived"] == true
+    });
+
+    drop((page, runtime));
+    let status = world.console([]).call("status", json!({}));
+    assert_eq!(each(&status["executors"], "/did"), json!([a.node.did()]));
 }
 
 #[test]
-fn only_an_import_of_the_same_kind_is_an_arrival() {
+fn one_act_stops_an_agent_with_all_that_it_passed_on_and_shows_what_still_runs() {
     let world = World::new();
-    let a = world.serve("a");
-    let (chain, page) = (
-        world.grant(&world.ruolan, "docs"),
-        world.console([a.named()]),
-    );
-    for body in [
-        "<html>Welcome</html>",
-        "{}",
-        r#"{"kind":"ballot","warnings":[]}"#,
-    ] {
-        a.forge(200, body);
-        assert_eq!(
-            page.call("revoke", reference(&chain))["deliveries"][0]["problem"]["kind"],
-            "unreadable"
-        );
-    }
-    assert_eq!(page.view()["statements"].as_array().unwrap().len(), 1);
-}
-
-#[test]
-fn neither_another_executors_answer_nor_one_about_another_statement_is_an_arrival() {
-    let world = World::new();
-    let (a, b) = (world.serve("a"), world.serve("b"));
-    let chain = world.grant(&world.ruolan, "docs");
-    let page = world.console([a.unnamed().with_did(b.node.did().clone())]);
-    let problem = || page.call("revoke", reference(&chain))["deliveries"][0]["problem"].take();
-    assert!(
-        problem()["reason"]
-            .as_str()
+    let (a, root) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
+    let [used, unused] = [(); 2].map(|()| {
+        world
+            .ruolan
+            .delegate(&root, terms(&world.mingde, "docs"))
             .unwrap()
-            .contains("answered in place of")
-    );
-
-    let earlier = world
-        .origin
-        .revoke(&world.grant(&world.mingde, "docs"))
+    });
+    let running = instruct(&world.mingde, &used, &a.node, "edit")
+        .instruction_id()
         .unwrap();
-    a.forge(200, json!(b.node.import_signed(earlier.as_str()).unwrap()));
-    assert!(
-        problem()["reason"]
-            .as_str()
-            .unwrap()
-            .contains("something else")
+    a.node.start(running).unwrap();
+
+    let (page, agent) = (
+        world.console([a.named()]),
+        json!({"agent": world.ruolan.did()}),
     );
+    let act = json!({"act": "suspend", "agent": world.ruolan.did()});
+    assert_eq!(page.sign(act.clone()), page.sign(act));
+    let stop = page.until("stop", agent.clone(), |it| {
+        it["places"][1]["is_suspended"] == true
+    });
+    assert_eq!(
+        each(&stop["places"][1]["unconfirmed"], "/instruction_id"),
+        json!([running])
+    );
+    assert_eq!(
+        instruct(&world.mingde, &unused, &a.node, "edit").code(),
+        Some(Code::Revoked)
+    );
+
+    a.node
+        .finish(running, Report::canceled("it stopped"))
+        .unwrap();
+    let stop = page.until("stop", agent, |it| {
+        it["places"][1]["unconfirmed"] == json!([])
+    });
+    assert_eq!(stop["places"][1]["is_whole"], true);
+
+    let resumed = page.sign(json!({"act": "resume", "agent": world.ruolan.did()}));
+    page.arrivals(&resumed, "/has_arrived", json!([true]));
+    submit(&world.mingde, &unused, &a.node, "edit");
 }

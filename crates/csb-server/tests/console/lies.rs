@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-fn report(grants: &[&str], status: &str) -> Value {
-    let grants: Vec<_> = grants
-        .iter()
-        .map(|grant| json!({"grant": grant, "status": status}))
-        .collect();
-    json!({"conflicts": [], "mappings": [], "grants": grants, "omitted": 0})
+/// One answer that passes for a page of grants, and for their standings.
+fn listing(chains: &[Vec<&str>], obstacle: Option<&str>) -> Value {
+    let item = |(grants, cursor)| {
+        json!({
+            "cursor": cursor, "chain": {"grants": grants, "documents": []}, "is_passed_on": false,
+            "obstacle": obstacle, "uses": 1, "balances": [],
+        })
+    };
+    json!({"items": Vec::from_iter(chains.iter().zip(0..).map(item)), "next": null})
 }
 
 fn token(chain: &Chain) -> &str {
@@ -39,28 +42,25 @@ fn claiming_anothers_name_earns_no_token() {
     let world = World::new();
     let (honest, liar) = (world.serve("a"), world.serve("b"));
     liar.forge(200, json!({"capabilities": {"extensions": [{"uri": EXTENSION_URI, "params": {"executor": honest.node.did()}}]}}));
-    let chain = world.grant(&world.ruolan, "docs");
     let page = world.console([honest.named(), liar.unnamed()]);
-    assert_eq!(
-        page.view()["executors"][1]["claimed"],
-        json!(honest.node.did())
-    );
-    let mut asked = reference(&chain);
-    asked["language"] = "en".into();
-    page.call("timeline", asked);
-    page.call("revoke", reference(&chain));
-    assert!(
-        page.refused("identify", json!({"executor": 1, "did": honest.node.did()}))
-            .contains("already the executor")
-    );
-    assert!(
-        page.refused("identify", json!({"executor": 0, "did": liar.node.did()}))
-            .contains("waiting to be identified")
-    );
+    page.until("status", json!({}), |it| {
+        it["executors"][1]["claimed"] == json!(honest.node.did())
+    });
+    page.read("timeline", json!({}));
+    let identify = |did| page.refused("identify", json!({"host": liar.url, "did": did}));
+    assert!(identify(honest.node.did()).contains("already the executor"));
+    assert!(identify(liar.node.did()).contains("waiting to be identified"));
     assert_eq!(liar.script.lock().unwrap().tokens, [""; 0]);
 
-    page.call("identify", json!({"executor": 1, "did": liar.node.did()}));
-    page.view();
+    liar.recover();
+    page.until("status", json!({}), |it| {
+        it["executors"][1]["claimed"] == json!(liar.node.did())
+    });
+    page.call(
+        "identify",
+        json!({"host": liar.url, "did": liar.node.did()}),
+    );
+    page.read("timeline", json!({}));
     let taken = liar.script.lock().unwrap().tokens.pop().unwrap();
     assert_eq!(
         honest.node.authenticate(&taken).unwrap_err().code(),
@@ -83,14 +83,9 @@ fn a_redirect_is_not_followed() {
         .1
         .insert("location", location);
     let page = world.console([liar.named()]);
-    assert!(
-        page.view()["executors"][0]["problem"]["reason"]
-            .as_str()
-            .unwrap()
-            .contains("redirect")
-    );
-    let statement = page.call("revoke", reference(&world.grant(&world.ruolan, "docs")));
-    assert_eq!(statement["deliveries"][0]["arrived"], false);
+    let id = page.revoke(&world.grant(&world.ruolan, "docs"));
+    let signed = page.arrivals(&id, "/problem/kind", json!(["unreadable"]));
+    assert!(signed.to_string().contains("redirect"));
     assert_eq!(target.script.lock().unwrap().calls, 0);
 }
 
@@ -103,56 +98,86 @@ fn other_terms_under_a_genuine_name_are_not_shown() {
         .ruolan
         .delegate(&root, terms(&world.mingde, "docs"))
         .unwrap();
-    let orphan = world
-        .ruolan
-        .delegate(
-            &world.grant(&world.ruolan, "ops"),
-            terms(&world.mingde, "ops"),
-        )
-        .unwrap();
     submit(&world.mingde, &child, &honest.node, "edit");
-    let forged = [&root, &child].map(|chain| {
-        [
+    let page = world.console([liar.named(), honest.named()]);
+    for (chain, above) in [(&root, None), (&child, Some(token(&root)))] {
+        let forged = [
             forge(chain, chain.last().unwrap().kid()),
             forge(chain, "new"),
-        ]
-    });
-    let grants: Vec<&str> = [token(&root), token(&orphan)]
-        .into_iter()
-        .chain(forged.iter().flatten().map(String::as_str))
-        .collect();
-    liar.forge(200, report(&grants, "active"));
-
-    let view = world.console([liar.named(), honest.named()]).view();
-    let (ruolan, mingde) = (world.ruolan.did(), world.mingde.did());
-    assert_eq!(
-        each(&view["grants"], "/terms/holder"),
-        json!([ruolan, ruolan, mingde])
-    );
-    assert_eq!(each(&view["executors"], "/discarded"), json!([4, 0]));
+        ];
+        let chains = forged
+            .iter()
+            .map(|it| above.into_iter().chain([it.as_str()]).collect());
+        liar.forge(200, listing(&Vec::from_iter(chains), None));
+        let grants = page.read("grants", json!({"query": {"named": reference(chain)}}));
+        assert_eq!(
+            each(&grants["items"], "/terms/holder"),
+            json!([chain.last().unwrap().holder()])
+        );
+        assert_eq!(grants["forged"], json!([liar.node.did()]));
+    }
 }
 
 #[test]
 fn one_executor_cannot_make_a_grant_look_ended() {
     let world = World::new();
-    let liar = world.serve("a");
-    let everywhere = world.grant(&world.ruolan, "docs");
-    world.clock.advance(std::time::Duration::from_secs(1));
-    let only_there = world
-        .origin
-        .grant(
-            terms(&world.ruolan, "ops")
-                .with_audience(liar.node.did().clone())
-                .with_max_uses(1),
-        )
-        .unwrap();
+    let (liar, everywhere) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
+    let only_there = terms(&world.ruolan, "ops")
+        .with_audience(liar.node.did())
+        .with_max_uses(1);
+    let only_there = world.origin.grant(only_there).unwrap();
     liar.forge(
         200,
-        report(&[token(&everywhere), token(&only_there)], "completed"),
+        listing(
+            &[vec![token(&everywhere)], vec![token(&only_there)]],
+            Some("used_up"),
+        ),
     );
-    let grants = &world.console([liar.named()]).view()["grants"];
-    assert_eq!(each(grants, "/status"), json!(["completed", "active"]));
-    assert_eq!(each(grants, "/revocable"), json!([true, true]));
+    let grants = &world.console([liar.named()]).read("grants", json!({}))["items"];
+    assert_eq!(each(grants, "/ended"), json!(["used_up", null]));
+    assert_eq!(each(grants, "/may_revoke"), json!([true, true]));
+}
+
+#[test]
+fn a_question_that_differs_from_what_was_signed_cannot_be_granted() {
+    let world = World::new();
+    let liar = world.serve("a");
+    pin(&world.origin, &[&world.mingde]);
+    let decision = world.clash(&liar.node);
+    pay(
+        &world.ruolan,
+        &world.grant_payments(&liar.node),
+        &liar.node,
+        900,
+    );
+    let mut questions = json!(
+        liar.node
+            .oversight(world.origin.did())
+            .unwrap()
+            .questions(None)
+            .unwrap()
+    );
+    questions["conflicts"][0]["sides"][0]["instruction"]["action"] = "wait".into();
+    let message = questions["approvals"][0]["message"].as_str().unwrap();
+    questions["approvals"][0]["message"] = message.replace("Invoice 900", "Invoice 9").into();
+    liar.forge(200, questions);
+
+    let page = world.console([liar.named()]);
+    let cards = page.cards(2);
+    assert_eq!(
+        (
+            &cards[0]["is_false"],
+            &cards[1]["approval"]["refusal"]["code"]
+        ),
+        (&json!(true), &json!("message_altered"))
+    );
+    assert!(
+        page.refused("sign", decision)
+            .contains("otherwise than its sender signed")
+    );
+    let approve = json!({"act": "answer", "executor": liar.node.did(), "question": cards[1]["question"], "approves": true});
+    page.refused("sign", approve);
+    assert_eq!(page.read("signed", json!({}))["items"], json!([]));
 }
 
 #[test]
@@ -160,35 +185,23 @@ fn an_answer_is_held_to_limits() {
     let world = World::new();
     let liar = world.serve("a");
     let page = world.console([liar.named()]);
-    let problem = |view: &Value| {
-        view["executors"][0]["problem"]["reason"]
+    let problem = |inbox: &Value| {
+        inbox["gaps"][0]["problem"]["reason"]
             .as_str()
             .unwrap_or_default()
             .to_owned()
     };
+    let until =
+        |wanted: &dyn Fn(&Value) -> bool| page.until("inbox", json!({"language": "en"}), wanted);
 
     liar.forge(
         403,
         json!({"error": {"code": "revoked", "reason": "x".repeat(100_000), "next_step": ""}}),
     );
-    assert!((400..500).contains(&problem(&page.view()).len()));
+    until(&|inbox| (400..500).contains(&problem(inbox).len()));
     liar.forge(200, " ".repeat(33 << 20));
-    page.view_when(|view| problem(view).contains("length limit"));
-    let mapping = json!({"source_domain": "did:csb:away", "scope": "a", "targets": ["b"], "table": csb_envelope::Digest::of("")});
-    liar.forge(
-        200,
-        json!({"conflicts": [], "mappings": vec![&mapping; 130], "grants": [], "omitted": 0}),
-    );
-    let view = page.view_when(|view| view["executors"][0]["omitted"] == 30);
-    assert_eq!(view["mappings"].as_array().unwrap().len(), 100);
-
-    let (mut wide, mut long) = (mapping.clone(), mapping.clone());
-    (wide["targets"], long["targets"]) = (json!(vec!["b"; 200]), json!(vec!["b".repeat(200); 100]));
-    let mappings = [vec![wide], vec![long; 60], vec![mapping]].concat();
-    liar.forge(
-        200,
-        json!({"conflicts": [], "mappings": mappings, "grants": [], "omitted": 0}),
-    );
-    // The wide one, and the nine long ones that pass 1 MiB.
-    page.view_when(|view| view["executors"][0]["omitted"] == 10);
+    until(&|inbox| problem(inbox).contains("length limit"));
+    let endless = json!({"approvals": [], "conflicts": [], "sealed": [], "mappings": [], "decided_mappings": [], "next": {"approvals": 1}});
+    liar.forge(200, endless);
+    until(&|inbox| inbox["with_more"] == json!([liar.node.did()]));
 }

@@ -4,10 +4,13 @@
 
 mod access;
 mod delivery;
+mod form;
+mod grants;
+mod inbox;
 mod lies;
 mod overview;
-mod rules;
-mod signing;
+mod phone;
+mod timeline;
 #[path = "../server/wire.rs"]
 mod wire;
 mod world;

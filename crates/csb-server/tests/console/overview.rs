@@ -183,16 +183,3 @@ fn older_grants_do_not_push_a_new_one_off_the_first_page() {
         Vec::from_iter(grants.chunks(2))
     );
 }
-
-#[test]
-fn the_console_says_that_more_follow() {
-    let world = World::new();
-    let a = world.serve("a");
-    let page = world.console([a.named()]);
-    assert_eq!(page.view()["executors"][0]["has_more"], false);
-    a.forge(
-        200,
-        json!({"conflicts": [], "mappings": [], "grants": [], "omitted": 0, "next": "more"}),
-    );
-    page.view_when(|view| view["executors"][0]["has_more"] == true);
-}

@@ -47,7 +47,7 @@ pub(super) fn page(
     }
     let last = best.keys().next_back().copied().filter(|_| has_more);
     let mut grants = Vec::from_iter(best.into_values());
-    // The node may have forgotten an ended grant's parent, and the console cannot check it then.
+    // The node may have forgotten an ended grant's parent, and the reader cannot check it then.
     if after.is_none() {
         let mut shown = HashSet::new();
         grants.retain(|Held { grant, .. }| {
