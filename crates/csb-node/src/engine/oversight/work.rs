@@ -15,7 +15,8 @@ use crate::engine::state::contents::KeptText;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WorkQuery {
-    /// What this agent sent, and what was sent on authority that it passed on.
+    /// What this agent sent, and what was sent on authority that it passed on. The stops of the executor
+    /// itself are all of its stops.
     pub agent: Option<Did>,
     /// What was sent under this grant, or under any below it.
     pub under: Option<DelegationRef>,
@@ -72,6 +73,8 @@ pub struct WorkPage {
     pub reached: Option<Timestamp>,
     /// Whether the query's `agent` was suspended here before the page was read.
     pub is_suspended: bool,
+    /// For the unconfirmed stops of a suspended agent: whether there is also one that is sealed for the reader.
+    pub has_sealed_stop: bool,
     /// Whether the node keeps what is asked and answered, by `memory.keep_text`.
     pub keeps_text: bool,
 }
@@ -155,9 +158,9 @@ pub enum Outcome {
     Failed,
     /// Its host is sure that nothing was done.
     NotActed,
-    /// It lost its authority, and either had not been started or is known to be over.
+    /// It lost its authority, and is known to be over, or never to have run.
     Stopped,
-    /// It lost its authority while it ran, and nobody has said that it is over.
+    /// It lost its authority once it could run, and nobody has said that it is over.
     StopUnconfirmed,
     /// It is an MCP call whose server was told to cancel. MCP has no answer that confirms that.
     CancelSent,
@@ -306,6 +309,8 @@ impl Work {
             EventKind::Stopped => match event.is_stop_confirmed() {
                 Some(false) => Outcome::StopUnconfirmed,
                 None if self.outcome == Outcome::Running => Outcome::StopUnconfirmed,
+                // A host may run what is admitted and report no start. An MCP guard always does.
+                None if self.outcome == Outcome::Admitted && !is_call => Outcome::StopUnconfirmed,
                 _ => Outcome::Stopped,
             },
             EventKind::Completed => Outcome::Completed,

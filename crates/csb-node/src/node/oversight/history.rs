@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use csb_conflict::ConflictLog;
-use csb_envelope::{DelegationRef, Digest, InstructionId};
+use csb_envelope::{DelegationRef, Did, Digest, InstructionId};
 use csb_mem::{Event, EventKind, Step};
 use csb_sig::rules::Charge;
 use csb_sig::{Chain, Grant};
@@ -56,18 +56,21 @@ impl Oversight {
         if is_suspended {
             self.node.finish_reviews()?;
         }
-        let mut history = History {
-            recall: self.node.recall(self.view.reader().did())?,
-            oversight: self,
-            grants: HashMap::new(),
-        };
+        let mut history = History::of(self, self.view.reader().did())?;
         let mut page = WorkPage {
             items: Vec::new(),
             next: None,
             reached: None,
             is_suspended,
+            has_sealed_stop: false,
             keeps_text: self.node.config().memory.keep_text,
         };
+        if is_suspended && query.only == Some(Only::Unconfirmed) {
+            let mut all = page.clone();
+            History::of(self, self.node.did())?.list(query, &mut all)?;
+            let stops = Vec::from_iter(all.items.iter().map(|it| it.instruction_id));
+            page.has_sealed_stop = history.latest_of(&stops)?.len() < stops.len();
+        }
         match (&query.conflict, query.instructions.as_slice()) {
             (None, []) => history.list(query, &mut page)?,
             (None, named) => page.items = history.latest_of(named)?,
@@ -79,11 +82,21 @@ impl Oversight {
     }
 }
 
-impl History<'_> {
+impl<'a> History<'a> {
+    fn of(oversight: &'a Oversight, reader: &Did) -> Result<Self, Error> {
+        Ok(Self {
+            recall: oversight.node.recall(reader)?,
+            oversight,
+            grants: HashMap::new(),
+        })
+    }
+
     fn list(&mut self, query: &WorkQuery, page: &mut WorkPage) -> Result<(), Error> {
         let kinds = Only::kinds(query.only);
         let mut records = Query::new().kinds(kinds).limit(2 * PAGE);
-        records = query.agent.iter().fold(records, Query::involving);
+        let is_stops = matches!(query.only, Some(Only::Stopped | Only::Unconfirmed));
+        let agent = (query.agent.iter()).filter(|it| !is_stops || *it != self.oversight.node.did());
+        records = agent.fold(records, Query::involving);
         records = query.under.iter().fold(records, Query::under);
         records = query.from.into_iter().fold(records, Query::since);
         records = query.until.into_iter().fold(records, Query::until);
