@@ -1,6 +1,7 @@
 //! All that the console signs, but for grants.
 //!
-//! An act names what the person saw. One that is made again gives what was signed the first time.
+//! An act names what the person saw. One that is made again gives what was signed the first time, but for a
+//! standing answer on a mapping, which is signed again to the same effect.
 
 use csb_conflict::ConflictId;
 use csb_envelope::{Code, DelegationRef, Did, Digest, Domain, InstructionId, Refusal, Scope};
@@ -15,7 +16,7 @@ use super::desk::Desk;
 use super::inbox::{self, Inbox};
 use super::lock;
 
-/// How far back in the log an earlier revocation of the same grant is looked for.
+/// How far back in the log an earlier revocation or resumption is looked for.
 const LATEST: usize = 200;
 
 #[derive(Deserialize)]
@@ -82,7 +83,10 @@ impl Desk {
                     None => id(node.suspend(&agent)?),
                 }
             }
-            Act::Resume { agent } => id(node.resume_principal(&agent)?),
+            Act::Resume { agent } => match self.earlier_resumption(&agent)? {
+                Some(earlier) => id(earlier),
+                None => id(node.resume_principal(&agent)?),
+            },
         };
         self.seats().iter().for_each(|seat| seat.news.notify_one());
         Ok(signed)
@@ -175,9 +179,8 @@ impl Desk {
         sign: impl FnOnce() -> Result<(Token, Vec<Subject>), Error>,
     ) -> Result<Digest, Error> {
         let node = self.node();
-        let earlier = answers::latest(node)?
-            .into_iter()
-            .find(|it| it.answers(executor, &question));
+        let signed = answers::latest(node)?;
+        let earlier = answers::standing(&signed, (executor, &question), node)?;
         if let Some(earlier) = earlier.filter(|it| it.choice == choice) {
             return Ok(earlier.id());
         }
@@ -203,14 +206,32 @@ impl Desk {
     }
 
     fn earlier_revocation(&self, grant: &DelegationRef) -> Result<Option<Token>, Error> {
-        let (statements, origin) = (self.node().statements(), self.origin());
-        let latest = statements.newest(None, LATEST)?.into_iter();
-        let own =
-            latest.filter(|it| it.kind() == StatementKind::Revocation && it.signer() == origin);
-        let mut tokens = own.filter_map(|it| it.token());
-        let earlier = tokens.find(|token| super::signed::revoked_by(token).as_ref() == Some(grant));
+        let mut own = self.latest_own(StatementKind::Revocation)?;
+        let earlier = own.find(|token| super::signed::revoked_by(token).as_ref() == Some(grant));
         // One whose key has been revoked since may no longer count.
-        Ok(earlier.filter(|_| statements.has_revoked(grant).unwrap_or(false)))
+        Ok(earlier.filter(|_| self.node().statements().has_revoked(grant).unwrap_or(false)))
+    }
+
+    fn earlier_resumption(&self, agent: &Did) -> Result<Option<Token>, Error> {
+        let is_suspended = self
+            .node()
+            .suspensions()?
+            .iter()
+            .any(|it| it.subject() == agent);
+        let mut own = self.latest_own(StatementKind::Resumption)?;
+        let earlier = own.find(|token| {
+            token
+                .claims()
+                .get("sub")
+                .is_some_and(|it| it == agent.as_str())
+        });
+        Ok(earlier.filter(|_| !is_suspended))
+    }
+
+    fn latest_own(&self, kind: StatementKind) -> Result<impl Iterator<Item = Token>, Error> {
+        let latest = self.node().statements().newest(None, LATEST)?.into_iter();
+        let own = latest.filter(move |it| it.kind() == kind && it.signer() == self.origin());
+        Ok(own.filter_map(|it| it.token()))
     }
 }
 

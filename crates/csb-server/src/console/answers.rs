@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csb_envelope::{Did, Digest, Instruction, InstructionId, Timestamp};
-use csb_node::{Error, Node};
+use csb_node::{Delivery, Error, Node, Receiver};
 use serde::{Deserialize, Serialize};
 
 use super::desk::Desk;
@@ -79,11 +79,19 @@ impl Answer {
         Digest::of(&self.token)
     }
 
-    /// Whether it stands as the answer to `question`. One that was refused does not.
-    pub(super) fn answers(&self, executor: &Did, question: &str) -> bool {
-        self.executor == *executor
-            && self.question == question
-            && !matches!(self.route, Route::Failed(Problem::Refused(_)))
+    fn is_to(&self, executor: &Did, question: &str) -> bool {
+        self.executor == *executor && self.question == question
+    }
+
+    fn is_refused(&self, node: &Node) -> Result<bool, Error> {
+        let (statements, receiver) = (node.statements(), Receiver::executor(&self.executor));
+        let Some(logged) = statements.with_hash(self.id())? else {
+            return Ok(matches!(self.route, Route::Failed(Problem::Refused(_))));
+        };
+        let delivery = statements
+            .deliveries(&receiver, &[logged.position()])?
+            .pop();
+        Ok(matches!(delivery.flatten(), Some(Delivery::Refused(_))))
     }
 
     /// Stores it, and erases the answers that are older than the home's retention.
@@ -113,6 +121,39 @@ pub(super) fn key(at: Timestamp, id: Digest) -> String {
 pub(super) fn latest(node: &Node) -> Result<Vec<Answer>, Error> {
     let answers = node.notes().list(PREFIX, None, LATEST)?;
     Ok(answers.into_iter().map(|(_, answer)| answer).collect())
+}
+
+/// The one of `answers` that stands for `question`: the latest, unless it was refused.
+pub(super) fn standing<'a>(
+    answers: &'a [Answer],
+    (executor, question): (&Did, &str),
+    node: &Node,
+) -> Result<Option<&'a Answer>, Error> {
+    match answers.iter().find(|it| it.is_to(executor, question)) {
+        Some(answer) if !answer.is_refused(node)? => Ok(Some(answer)),
+        _ => Ok(None),
+    }
+}
+
+/// Has the approval with this hash sent again if it failed, unless a later answer has taken its place.
+pub(super) fn send_again(node: &Node, id: Digest) -> Result<(), Error> {
+    let answers = latest(node)?;
+    let failed = answers
+        .iter()
+        .find(|it| it.id() == id && matches!(it.route, Route::Failed(_)));
+    let newest = failed.and_then(|old| {
+        answers
+            .iter()
+            .find(|it| it.is_to(&old.executor, &old.question))
+    });
+    match newest.filter(|it| it.id() == id).cloned() {
+        Some(answer) => Answer {
+            route: Route::Unsent,
+            ..answer
+        }
+        .keep(node),
+        None => Ok(()),
+    }
 }
 
 impl Desk {

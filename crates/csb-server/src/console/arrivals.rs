@@ -153,8 +153,12 @@ impl Desk {
             if let Some((registry, status)) =
                 node.follower().receiver()?.zip(node.follower().status()?)
             {
+                let place = Some(status.registry);
+                // It is listed once, although it has a seat too.
+                let seated = arrivals.extract_if(.., |it| it.place == place).last();
                 let arrival = Arrival {
-                    place: Some(status.registry),
+                    place,
+                    has_arrived: seated.is_some_and(|it| it.has_arrived),
                     is_registry: true,
                     ..Arrival::default()
                 };

@@ -10,9 +10,9 @@ use csb_node::{Delivery, Logged, StatementKind};
 use tokio::time::timeout;
 
 use super::desk::Desk;
-use super::lock;
 use super::remote::{Imported, Problem};
 use super::seat::Seat;
+use super::{answers, lock};
 
 /// The pause between two rounds. Other processes add to the log too, and cannot wake the console.
 const ROUND: Duration = Duration::from_millis(500);
@@ -26,13 +26,15 @@ const RETRY_EVERY: Duration = Duration::from_secs(30);
 const PAGE: usize = 64;
 
 /// How far back to look for statements that an executor may have lost.
-const OFFERED_AGAIN: usize = 1000;
+const OFFERED_AGAIN: u64 = 1000;
 
 /// What one executor's rounds remember.
 #[derive(Default)]
 struct Rounds {
     /// Whether it has been offered everything again since the launch, or since it was last out of reach.
     is_checked: bool,
+    /// The position of the latest statement that it had at the last probe.
+    had: u64,
     probed_at: Option<Instant>,
     retried_at: Option<Instant>,
 }
@@ -78,9 +80,10 @@ impl Desk {
         self.deliver_answers(seat, did).await?;
         // A follower that has lost statements reads them again from its registry.
         if self.follower(did).is_none() && (is_probing || !rounds.is_checked) {
-            // One that was put back from a copy has lost its latest statement, if it has lost any.
-            if !rounds.is_checked || self.offer_again(seat, 1).await? {
-                self.offer_again(seat, OFFERED_AGAIN).await?;
+            // One that was put back from a copy has lost what it had at the last probe, or what it got since.
+            if !rounds.is_checked || self.offer_again(seat, &mut rounds.had).await? {
+                rounds.had = 0;
+                self.offer_again(seat, &mut rounds.had).await?;
             }
             rounds.is_checked = true;
         }
@@ -130,6 +133,7 @@ impl Desk {
         let found = self.at_home(move |node, desk| {
             let (statements, mut lacking) = (node.statements(), Vec::new());
             let Some(statement) = statements.with_hash(id)? else {
+                answers::send_again(node, id)?;
                 return Ok(lacking);
             };
             for seat in desk.remote_seats() {
@@ -165,11 +169,16 @@ impl Desk {
         outcome.map(drop)
     }
 
-    /// Offers once more the latest `count` statements that have arrived. Returns whether one had been lost.
-    async fn offer_again(self: &Arc<Self>, seat: &Seat, count: usize) -> Result<bool, Problem> {
-        let receiver = seat.receiver();
+    /// Offers once more what has arrived, from the position `had` on, and moves that to the last of them.
+    /// Returns whether one had been lost.
+    async fn offer_again(self: &Arc<Self>, seat: &Seat, had: &mut u64) -> Result<bool, Problem> {
+        let (receiver, from) = (seat.receiver(), *had);
         let arrived = self.at_home(move |node, _| {
-            let mut latest = node.statements().newest(None, count.max(PAGE))?;
+            let end = node.statements().newest(None, 1)?.pop();
+            let count = end.map_or(0, |it| it.position().saturating_sub(from) + 1);
+            let mut latest = node
+                .statements()
+                .newest(None, count.min(OFFERED_AGAIN) as usize)?;
             let key_lifetime = node.config().tokens.key_lifetime;
             latest.retain(|it| {
                 it.kind() != StatementKind::Decision && node.now() < it.at() + key_lifetime
@@ -178,7 +187,7 @@ impl Desk {
             let deliveries = node.statements().deliveries(&receiver, &positions)?;
             let arrived = latest.into_iter().zip(deliveries);
             let arrived = arrived.filter(|(_, it)| matches!(it, Some(Delivery::Applied(_))));
-            Ok(Vec::from_iter(arrived.take(count)))
+            Ok(Vec::from_iter(arrived))
         });
         let mut was_lost = false;
         for (statement, _) in arrived.await.map_err(Problem::Unreachable)?.iter().rev() {
@@ -188,9 +197,10 @@ impl Desk {
                 Err(Problem::Unconfirmed(_)) => false,
                 Err(problem) => {
                     self.note(seat, statement.position(), Err(problem)).await?;
-                    false
+                    true
                 }
             };
+            *had = statement.position();
         }
         Ok(was_lost)
     }

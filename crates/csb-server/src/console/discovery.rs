@@ -52,7 +52,15 @@ impl Desk {
         let addresses = followers
             .iter()
             .filter_map(|it| Some((it.did.clone(), it.url.clone()?)));
-        let addresses = addresses.take(MAX_SEATS).collect();
+        // The registry's own server may execute too.
+        let follower = self.node().follower();
+        let registry = follower.status()?.zip(follower.address()?);
+        let registry = registry.map(|(status, address)| (status.registry, address.url().into()));
+        let addresses = registry
+            .into_iter()
+            .chain(addresses)
+            .take(MAX_SEATS)
+            .collect();
         *lock(&self.followers) = followers.into();
         self.node().notes().put(ADDRESSES, &addresses)?;
         self.seat_followers(&addresses)
@@ -75,13 +83,11 @@ impl Desk {
             if seats.iter().any(|seat| seat.did.get() == Some(did)) {
                 continue;
             }
-            // A follower's signature on the address that the person gave says who answers there.
-            if let Some(typed) = seats
-                .iter()
-                .find(|it| it.url() == Some(url) && it.did.get().is_none())
-            {
-                _ = typed.did.set(did.clone());
-                *lock(&typed.claimed) = None;
+            let is_typed = |it: &&Arc<Seat>| it.url() == Some(url) && it.did.get().is_none();
+            if let Some(typed) = seats.iter().find(is_typed) {
+                // The follower may have left that address since it signed it, so the server there must say the same.
+                let agreed = lock(&typed.claimed).take_if(|claimed| claimed == did);
+                _ = agreed.map(|did| typed.did.set(did));
             } else if let Some(remote) = way_to(url, registry.as_ref()) {
                 let seat = Seat::new(Some((url.clone(), remote)), Some(did.clone()), true);
                 seats.push(seat.clone());

@@ -14,7 +14,7 @@ use csb_sig::{ApprovalRequest, VerifiedRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::answers;
+use super::answers::{self, Answer, Route};
 use super::cards::Card;
 use super::desk::{Desk, key_of};
 use super::remote::Problem;
@@ -105,10 +105,8 @@ pub(super) fn cards<'a>(heard: &'a [Heard<Inbox>], node: &Node) -> Result<Vec<Ca
         for mut card in
             Card::all(executor, inbox, node.did()).filter(|it| node.now() < it.deadline())
         {
-            card.answer = signed
-                .iter()
-                .find(|it| it.answers(executor, &card.question()))
-                .map(|it| it.id());
+            card.answer =
+                answers::standing(&signed, (executor, &card.question()), node)?.map(Answer::id);
             cards.push(card);
         }
     }
@@ -133,10 +131,28 @@ async fn read(desk: Arc<Desk>, seat: Arc<Seat>, _: Everything) -> Result<Inbox, 
         }
     }
     inbox.has_more = cursor.is_some();
+    let executor = seat.did.get().unwrap_or(desk.origin()).clone();
+    let lost = desk.at_home(move |node, _| Ok((inbox.sent_answers(&executor, node)?, inbox)));
+    let (lost, inbox) = lost.await.map_err(Problem::Unreachable)?;
+    // It may have been put back from a copy. An answer that it still has changes nothing.
+    for token in lost {
+        _ = desk.import(&seat, &token).await;
+    }
     Ok(inbox)
 }
 
 impl Inbox {
+    /// The answers that have been sent to questions which are still open.
+    fn sent_answers(&self, executor: &Did, node: &Node) -> Result<Vec<String>, Error> {
+        let (signed, mut sent) = (answers::latest(node)?, Vec::new());
+        for card in Card::all(executor, self, node.did()) {
+            let answer = answers::standing(&signed, (executor, &card.question()), node)?;
+            let answer = answer.filter(|it| !matches!(it.route, Route::Home | Route::Unsent));
+            sent.extend(answer.map(|it| it.token.clone()));
+        }
+        Ok(sent)
+    }
+
     fn take(&mut self, page: Questions, executor: &Did, node: &Node) -> Result<(), Error> {
         self.bytes += json!(page).to_string().len();
         for request in page.approvals {

@@ -10,6 +10,7 @@ use csb_node::oversight::{Only, WorkQuery};
 use serde_json::{Value, json};
 
 use super::desk::Desk;
+use super::lock;
 use super::seat::gaps;
 use super::timeline::{first_matches, lines};
 
@@ -69,11 +70,18 @@ impl Desk {
                 "executor": heard.executor,
                 "is_suspended": page.map(|it| it.is_suspended),
                 "is_whole": page.is_some_and(|it| it.next.is_none() || it.reached < since),
+                "has_sealed": page.is_some_and(|it| it.has_sealed_stop),
                 "unconfirmed": Vec::from_iter(lines(heard)),
             })
         });
+        // One that serves nothing may only hold grants, or may be a host that runs work.
+        let followers = lock(&self.followers).clone();
+        let unasked = followers
+            .iter()
+            .map(|it| &it.did)
+            .filter(|did| self.seat_of(did).is_err());
         Ok(json!({
-            "may_stop": may_stop, "suspended_by": suspension.as_ref().map(|it| it.origin()),
+            "unasked": Vec::from_iter(unasked), "may_stop": may_stop, "suspended_by": suspension.as_ref().map(|it| it.origin()),
             "suspended_at": suspension.as_ref().map(|it| it.suspended_at()), "signed": signed,
             "places": Vec::from_iter(places), "gaps": gaps(&heard),
         }))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use csb_envelope::Code;
 use csb_node::registry::Address;
-use csb_node::{Node, Receiver, Report};
+use csb_node::{Node, Receiver};
 use csb_server::Server;
 use serde_json::{Value, json};
 
@@ -180,6 +180,8 @@ fn an_executor_that_is_put_back_from_a_copy_gets_again_all_that_it_lost() {
     }
     let restored = builder().open(&copy).unwrap();
     a.script.lock().unwrap().stand_in = Some(restored.clone());
+    // A statement that arrives just then does not hide the loss.
+    page.revoke(&world.grant(&world.mingde, "docs"));
     for chain in &chains {
         until(|| instruct(&world.ruolan, chain, &restored, "edit").code() == Some(Code::Revoked));
     }
@@ -347,7 +349,8 @@ fn a_registry_gives_the_executors_and_an_unsafe_address_gets_no_token() {
 
     let (page, chain) = (world.console([]), world.grant(&world.ruolan, "docs"));
     let status = page.until("status", json!({}), |it| it["executors"][0].is_object());
-    assert_eq!(each(&status["executors"], "/did"), json!([a.node.did()]));
+    let seated = json!([a.node.did(), registry.did()]);
+    assert_eq!(each(&status["executors"], "/did"), seated);
     assert_eq!(status["out_of_reach"], json!([plain.did()]));
     // A follower that the console cannot call is listed too, by its signed word.
     let id = page.revoke(&chain);
@@ -362,53 +365,33 @@ fn a_registry_gives_the_executors_and_an_unsafe_address_gets_no_token() {
         page.call("signed", json!({"id": id}))["items"][0]["arrivals"][0]["has_arrived"] == true
     });
 
+    let stop = page.call("stop", json!({"agent": world.ruolan.did()}));
+    assert_eq!(stop["unasked"], json!([plain.did()]));
+
     drop((page, runtime));
     let status = world.console([]).call("status", json!({}));
-    assert_eq!(each(&status["executors"], "/did"), json!([a.node.did()]));
+    assert_eq!(each(&status["executors"], "/did"), seated);
 }
 
 #[test]
-fn one_act_stops_an_agent_with_all_that_it_passed_on_and_shows_what_still_runs() {
+fn a_followers_old_address_does_not_name_the_server_that_is_there_now() {
     let world = World::new();
-    let (a, root) = (world.serve("a"), world.grant(&world.ruolan, "docs"));
-    let [used, unused] = [(); 2].map(|()| {
-        world
-            .ruolan
-            .delegate(&root, terms(&world.mingde, "docs"))
-            .unwrap()
+    let (a, b) = (world.serve("a"), world.serve("b"));
+    let [registry, gone] = ["registry", "gone"].map(|id| world.node(&format!("home:agent:{id}")));
+    pin(&registry, &[&world.origin, &gone, &b.node]);
+    pin(&world.origin, &[&gone]);
+    pin(&gone, &[&world.origin]);
+    let (_runtime, address) = serve_as_registry(&registry);
+    gone.follower().advertise(&a.url).unwrap();
+    b.node.follower().advertise(&b.url).unwrap();
+    for follower in [&world.origin, &gone, &b.node] {
+        pin(follower, &[&registry]);
+        follower.follower().follow(&address).unwrap();
+    }
+    let page = world.console([a.unnamed(), b.unnamed()]);
+    let status = page.until("status", json!({}), |it| {
+        it["executors"][1]["did"] == json!(b.node.did())
+            && it["executors"][0]["claimed"] == json!(a.node.did())
     });
-    let running = instruct(&world.mingde, &used, &a.node, "edit")
-        .instruction_id()
-        .unwrap();
-    a.node.start(running).unwrap();
-
-    let (page, agent) = (
-        world.console([a.named()]),
-        json!({"agent": world.ruolan.did()}),
-    );
-    let act = json!({"act": "suspend", "agent": world.ruolan.did()});
-    assert_eq!(page.sign(act.clone()), page.sign(act));
-    let stop = page.until("stop", agent.clone(), |it| {
-        it["places"][1]["is_suspended"] == true
-    });
-    assert_eq!(
-        each(&stop["places"][1]["unconfirmed"], "/instruction_id"),
-        json!([running])
-    );
-    assert_eq!(
-        instruct(&world.mingde, &unused, &a.node, "edit").code(),
-        Some(Code::Revoked)
-    );
-
-    a.node
-        .finish(running, Report::canceled("it stopped"))
-        .unwrap();
-    let stop = page.until("stop", agent, |it| {
-        it["places"][1]["unconfirmed"] == json!([])
-    });
-    assert_eq!(stop["places"][1]["is_whole"], true);
-
-    let resumed = page.sign(json!({"act": "resume", "agent": world.ruolan.did()}));
-    page.arrivals(&resumed, "/has_arrived", json!([true]));
-    submit(&world.mingde, &unused, &a.node, "edit");
+    assert!(status["executors"][0]["did"].is_null());
 }

@@ -97,6 +97,14 @@ fn each_mistake_names_its_field_and_has_words_in_both_languages() {
         (budget("-5"), "budgets.0.total", "positive"),
         (budget("5"), "budgets.0.name", "unspent"),
         (
+            json!({"audience": ["did:csb:home:agent:a"], "limits": {
+                "budgets": [{"name": "money", "total": "2000"}],
+                "rules": [{"actions": "pay", "args": [{"name": "amount", "max": "500"}], "budget": 0}],
+            }}),
+            "rules.0.amount",
+            "required",
+        ),
+        (
             rules(json!([{"actions": " "}])),
             "rules.0.actions",
             "required",

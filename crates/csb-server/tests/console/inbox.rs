@@ -80,6 +80,35 @@ fn an_approval_for_an_executor_that_is_down_outlasts_a_launch() {
 }
 
 #[test]
+fn an_answer_goes_again_once_its_executor_is_pinned_and_once_that_is_put_back_from_a_copy() {
+    let world = World::new();
+    let (a, [home, copy]) = (
+        world.serve("a"),
+        [(); 2].map(|()| tempfile::tempdir().unwrap()),
+    );
+    let builder = || csb_node::Node::builder().with_clock(world.clock.clone());
+    let before = builder().create(&home, a.node.did().as_str()).unwrap();
+    pin(&before, &[&world.origin, &world.ruolan]);
+    let id = pay(&world.ruolan, &world.grant_payments(&before), &before, 900);
+    before.backup(&copy).unwrap();
+    a.script.lock().unwrap().stand_in = Some(before.clone());
+
+    let page = world.console([a.named()]);
+    let signed = page.sign(answer_to(&page.cards(1)[0], false));
+    page.arrivals(&signed, "/problem/kind", json!(["unconfirmed"]));
+    pin(&world.origin, &[&before]);
+    page.call("retry", json!({"id": signed}));
+    page.arrivals(&signed, "/has_arrived", json!([true]));
+
+    let restored = builder().open(&copy).unwrap();
+    a.script.lock().unwrap().stand_in = Some(restored.clone());
+    until(|| {
+        page.call("status", json!({}));
+        restored.recheck(id).code() == Some(Code::Declined)
+    });
+}
+
+#[test]
 fn a_question_that_expires_or_that_another_origin_answers_stays_in_the_history() {
     let world = World::new();
     let (a, other) = (world.serve("a"), world.node("home:origin:other"));

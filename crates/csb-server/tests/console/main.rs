@@ -10,6 +10,7 @@ mod inbox;
 mod lies;
 mod overview;
 mod phone;
+mod stopping;
 mod timeline;
 #[path = "../server/wire.rs"]
 mod wire;

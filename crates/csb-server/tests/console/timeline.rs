@@ -103,7 +103,7 @@ fn each_attempt_has_one_entry_with_its_true_end() {
     a.node.finish(admit("again"), Report::completed()).unwrap();
     admit("again");
     let [late, cut, silent] = ["late", "cut", "silent"].map(guard);
-    admit("unstarted");
+    let unstarted = admit("unstarted");
     a.node
         .import(world.origin.revoke(&chain).unwrap().as_str())
         .unwrap();
@@ -125,7 +125,7 @@ fn each_attempt_has_one_entry_with_its_true_end() {
     assert_eq!(
         each(&work, "/outcome"),
         json!([
-            "stopped",
+            "stop_unconfirmed",
             "stop_unconfirmed",
             "stopped",
             "completed",
@@ -142,7 +142,7 @@ fn each_attempt_has_one_entry_with_its_true_end() {
             &all(&page, json!({"only": "unconfirmed"})),
             "/instruction_id"
         ),
-        json!([silent.id()])
+        json!([unstarted, silent.id()])
     );
     assert_eq!(
         all(&page, json!({"only": "stopped"}))
@@ -290,4 +290,20 @@ fn another_origins_work_shows_no_content_and_its_private_work_nothing() {
     assert_eq!(page.all("grants", json!({})).len(), 0);
     let line = json!({"executor": a.node.did(), "grant": work[0]["grant"], "instruction_id": work[0]["instruction_id"]});
     assert!(page.refused("evidence", line).contains("that you may read"));
+}
+
+#[test]
+fn work_that_expires_with_no_report_is_not_called_stopped() {
+    let world = World::new();
+    let a = world.serve("a");
+    submit(
+        &world.ruolan,
+        &world.grant(&world.ruolan, "docs"),
+        &a.node,
+        "edit",
+    );
+    world.clock.advance(Duration::from_secs(3600));
+    a.node.tick().unwrap();
+    let work = all(&world.console([a.named()]), json!({"only": "open"}));
+    assert_eq!(each(&work, "/outcome"), json!(["unreported"]));
 }

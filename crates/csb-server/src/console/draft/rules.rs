@@ -27,11 +27,21 @@ struct DraftRule {
     args: Vec<DraftArg>,
     other_args: bool,
     text: bool,
-    /// The place of the budget that it spends, and of the argument that is the amount. With none, each call costs 1.
+    /// The place of the budget that it spends.
     budget: Option<usize>,
-    amount: Option<usize>,
+    amount: Option<Amount>,
     approvers: Vec<Did>,
     need: String,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Amount {
+    /// Each call costs 1.
+    Call,
+    /// The place of the argument that is the amount.
+    #[serde(untagged)]
+    Arg(usize),
 }
 
 #[derive(Default, Deserialize)]
@@ -178,12 +188,18 @@ impl DraftRule {
                 .ok_or_else(|| fault(field("budget"), "required"))?
                 .name
                 .trim();
-            rule = match self.amount.map(|it| self.args.get(it)) {
-                None => rule.costing(budget, 1),
-                Some(Some(arg)) if matches!(arg.kind, Kind::Number) => {
+            let is_number = |arg: &&DraftArg| matches!(arg.kind, Kind::Number);
+            rule = match self.amount {
+                Some(Amount::Arg(place)) => {
+                    let arg = self.args.get(place).filter(is_number);
+                    let arg = arg.ok_or_else(|| fault(field("amount"), "spend"))?;
                     rule.spending(budget, arg.name.trim())
                 }
-                Some(_) => return Err(fault(field("amount"), "spend")),
+                // Counting calls would let a budget of money be passed many times over.
+                None if self.args.iter().any(|it| is_number(&it)) => {
+                    return Err(fault(field("amount"), "required"));
+                }
+                None | Some(Amount::Call) => rule.costing(budget, 1),
             };
         }
         if !self.approvers.is_empty() {
