@@ -104,14 +104,17 @@ test("what may they do: the form builds rules, a budget and an approval from fie
     await press("Add an argument", group(name));
     await field("Argument's name", group(name)).fill("amount");
     await field("Counts against", group(name)).selectOption("refunds");
-    await field("By how much", group(name)).selectOption("amount");
   }
+  await field("By how much", group("Rule 1")).selectOption("amount");
   await field("At most", group("Rule 1")).fill("500");
   await field("you", group("Rule 2")).check();
 
   await press("Review", main);
   await sees("so tick exactly one");
   await field("shop", group("Where")).check();
+  await press("Review", main);
+  await sees("Fill this in", group("Rule 2"));
+  await field("By how much", group("Rule 2")).selectOption("amount");
 
   // A mistake in a section that is closed opens it, and takes the focus.
   await main.getByText("Further limits").click();
@@ -133,11 +136,12 @@ test("what may they do: the form builds rules, a budget and an approval from fie
   await page.route("**/api/grant", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await press("Review", main);
   await press("Sign the grant");
-  await sees("nothing is signed twice", dialog);
+  await sees("nothing happens twice", dialog);
   await press("Sign the grant");
   await sees("The grant to support");
   supporting = file(await main.getByLabel("The signed grant").inputValue());
   assert.equal(JSON.parse(yilan.run("--json", "list")).length, 3);
+  await main.getByText("Hand it to support").click();
 
   nightShift = file(support.run("delegate", night.did, "--chain", supporting, "--scope", "refunds"));
   assert.throws(() => refund(night, "Pay me", "ord-1", -90_000), /at least 0/);
@@ -145,6 +149,7 @@ test("what may they do: the form builds rules, a budget and an approval from fie
   const first = refund(night, "The parcel never came", "ord-2", 400);
   shop.run("finish", first.instruction_id);
   await sees("1,600 left of 2,000 per day");
+  assert.equal(await main.getByLabel("The signed grant").isVisible(), false);
 
   await go("Grants");
   await press("Passed on to", card("you → support"));

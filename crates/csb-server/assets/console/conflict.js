@@ -37,9 +37,14 @@ export function conflictCard({ executor, question }, conflict) {
         conflict.is_design_flaw && t.designFlaw,
       ),
       h(
-        "ol",
-        { class: "steps" },
-        conflict.steps.map((step) => h("li", {}, step)),
+        "details",
+        { class: "detail" },
+        h("summary", {}, t.detail),
+        h(
+          "ol",
+          { class: "steps" },
+          conflict.steps.map((step) => h("li", {}, step)),
+        ),
       ),
     ),
   ];

@@ -120,7 +120,10 @@ export async function attempt(action) {
     await action();
   } catch (error) {
     if (!(error instanceof Failure)) throw error;
-    show(() => ({ title: t.somethingFailed, body: [failed(error)] }));
+    show(() => ({
+      title: t.somethingFailed,
+      body: [error.refusal ? failed(error) : h("p", {}, t.tryAgain)],
+    }));
   }
   refresh();
 }

@@ -70,7 +70,7 @@ function update(shown, fresh) {
     if (!fresh.hasAttribute(name) && name !== "open" && name !== "aria-busy") shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+    if (name !== "open" && shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
   for (const name of HANDLERS) shown[name] = fresh[name];
   patch(shown, fresh);

@@ -25,6 +25,7 @@ export const english = {
   notPaired:
     "This device is not paired, or its code was used or too old. On the computer that runs the console, open Setup and pair it.",
   gone: "The console is not answering, so this page may be out of date.",
+  newLink: "If you have restarted it, open the new link that it printed.",
   /** @type {Count} */ stuck: (n) =>
     `${n} of your stops ${n === 1 ? "has" : "have"} not arrived everywhere. See where`,
   /** @type {One} */ down: (names) => `Not answering: ${names}`,
@@ -52,7 +53,8 @@ export const english = {
   notDone: "That did not go through.",
   somethingFailed: "Not done",
   noAnswer:
-    "The console did not answer, so this may or may not have been done. Press again: nothing is signed twice.",
+    "The console did not answer, so this may or may not have been done. Press again: nothing happens twice.",
+  tryAgain: "The console did not answer. Try again.",
   outdated: "This has changed since you opened it. Close this, and look again.",
   /** @type {One} */ partMissing: (names) => `No answer from ${names}, so its part here is old or missing.`,
   /** @type {One} */ partComing: (names) => `Still reading from ${names}…`,
@@ -253,6 +255,7 @@ export const english = {
   safeUntilCaughtUp: "That does no harm: it admits nothing until it has caught up with the registry.",
   /** @type {One} */ admitsUntil: (time) => `It may go on admitting until ${time} at the latest.`,
   stillAdmits: "Until it arrives, that executor still admits what it ends.",
+  staysStopped: "The agent stays stopped there until this arrives.",
   holdsAtHome: "It holds in this home. No other executor is known.",
   /** @type {Count} */ morePlaces: (n) => `And ${n} more, where it stands no worse.`,
   sendAgain: "Send again",
@@ -360,6 +363,7 @@ export const english = {
   /** @type {One} */ endsSooner: (time) =>
     `That is when a key or a grant behind it ends, before its own ${time}.`,
   /** @type {Count} */ forUses: (n) => `For ${n} ${n === 1 ? "use" : "uses"}.`,
+  allowsNothing: "It has ended, and allows nothing now. These were its terms:",
   mayPassOn: "It may be passed on.",
   mayNotPassOn: "It may not be passed on.",
   isPrivate: "It is private.",
@@ -488,6 +492,7 @@ export const english = {
   countsAgainst: "Counts against",
   noBudget: "no budget",
   amountFrom: "By how much",
+  choose: "Choose",
   onePerCall: "1 for each call",
   askFirst: "Ask first",
   howMany: "How many of them must agree",
@@ -538,9 +543,14 @@ export const english = {
   whereArrived: "Where has that arrived?",
   hasWorkStopped: "Has its work really stopped?",
   stoppedEverywhere: "It is stopped everywhere, and none of its work is running.",
+  stoppedAsFarAsAsked:
+    "It is stopped everywhere, and none of its work is running at the executors that can be asked.",
   notEverywhereYet: "The stop has not arrived everywhere yet.",
   mayStillRun: "It can start nothing new, but some of its work may still be running.",
   notAllHeard: "Not every executor has said whether its work has stopped.",
+  sealedWork: "Another owner's private work was told to stop here, and may still be running.",
+  /** @type {Count} */ notAsked: (n) =>
+    `Agents that serve no address, and cannot be asked what they run: ${n}`,
   nothingRuns: "Nothing is running",
   /** @type {Count} */ unconfirmedWork: (n) => `Not confirmed: ${n}`,
   mayStillWork: "It can still work there",

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { ask, attempt, close } from "./dialog.js";
-import { h } from "./dom.js";
+import { h, note } from "./dom.js";
 import { controls, form, showFault } from "./fields.js";
 import { heading } from "./parts.js";
 import { detail, name, placeName, word } from "./phrases.js";
@@ -107,7 +107,12 @@ async function review() {
   const asked = { ...JSON.parse(terms), id: reviewed.id, language: t.code };
   const { fault, review } = await call("review", asked);
   if (fault) return showFault(fault);
+  const isStopped = () =>
+    read("principals")?.principals.some(
+      ({ did, is_suspended }) => did === review.terms.holder && is_suspended,
+    );
   const body = () => [
+    isStopped() && note("warn", t.obstacle.suspended(name(review.terms.holder))),
     termsInWords(review.terms, review.ends_at),
     review.terms.rules.length === 0 && h("p", {}, t.noRules),
   ];

@@ -92,7 +92,7 @@ function grantCard(grant, with_ended) {
 /** @param {Grant} grant */
 function summary(grant) {
   return [
-    ...termsInWords(grant.terms, grant.ends_at),
+    ...termsInWords(grant.terms, grant.ended ? null : grant.ends_at),
     ...whatIsLeft(grant),
     ...obstacles(grant),
     grant.earlier > 0 && h("p", { class: "quiet" }, t.earlierTerms(grant.earlier)),
@@ -190,7 +190,7 @@ function revoke(grant) {
   const body = () => [
     note("plain", t.revokeCauses),
     h("p", { class: "quiet" }, path(grant.principals)),
-    termsInWords(grant.terms, grant.ends_at),
+    termsInWords(grant.terms, grant.ended ? null : grant.ends_at),
     obstacles(grant),
   ];
   askToSign(

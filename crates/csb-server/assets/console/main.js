@@ -95,7 +95,15 @@ function banners() {
   const banner = (/** @type {string} */ tone, /** @type {string} */ text, /** @type {string} */ to) =>
     h("a", { class: `banner ${tone}`, href: to, "data-key": text }, text);
   if (failure)
-    return [h("div", { class: "banner bad" }, failure.refusal ? refusal(failure.refusal) : t.gone)];
+    return [
+      h(
+        "div",
+        { class: "banner bad" },
+        failure.refusal
+          ? refusal(failure.refusal)
+          : [t.gone, location.protocol === "http:" && t.space + t.newLink],
+      ),
+    ];
   const isSlow = (/** @type {string | null} */ did) =>
     status.gaps.some((gap) => gap.executor === did && gap.is_slow);
   const down = status.executors

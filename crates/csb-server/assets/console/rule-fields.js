@@ -7,7 +7,7 @@ import { redraw, status, t } from "./store.js";
 
 /**
  * @typedef {{name: string, kind: string, min: string, max: string, value: string, optional: boolean}} Arg
- * @typedef {{actions: string, resource: string, args: Arg[], other_args: boolean, text: boolean, budget: number | null, amount: number | null, approvers: string[], need: string}} Rule
+ * @typedef {{actions: string, resource: string, args: Arg[], other_args: boolean, text: boolean, budget: number | null, amount: number | "call" | null, approvers: string[], need: string}} Rule
  * @typedef {{name: string, total: string, per: number | null}} Budget
  * @typedef {{resource: string, rules: Rule[], budgets: Budget[]}} Limits
  */
@@ -95,6 +95,11 @@ function ruleFields({ rules, budgets }, rule, place, approvers) {
   const amounts = rule.args.flatMap((arg, at) =>
     arg.kind === "number" || at === rule.amount ? [[at, arg.name]] : [],
   );
+  /** @type {[Rule["amount"], string][]} */
+  const ways =
+    amounts.length > 0 || rule.amount === "call"
+      ? [[null, t.choose], ...amounts, ["call", t.onePerCall]]
+      : [[null, t.onePerCall]];
   const named = budgets.map(
     (budget, at) => /** @type {[number, string]} */ ([at, budget.name || t.budgetNumbered(at + 1)]),
   );
@@ -120,7 +125,7 @@ function ruleFields({ rules, budgets }, rule, place, approvers) {
         "div",
         { class: "row", "data-key": "spend" },
         choice("budget", t.countsAgainst, [[null, t.noBudget], ...named]),
-        rule.budget !== null && choice("amount", t.amountFrom, [[null, t.onePerCall], ...amounts]),
+        rule.budget !== null && choice("amount", t.amountFrom, ways),
       ),
     several("approvers", t.askFirst, people),
     (rule.approvers.length > 1 || rule.need !== "1") && text("need", t.howMany, { isNumber: true }),
@@ -137,7 +142,7 @@ function argFields(rule, arg, place, prefix) {
   const { text, choice, flag } = controls(arg, `${prefix}args.${place}.`);
   const remove = () => {
     rule.args.splice(place, 1);
-    rule.amount = afterRemoval(rule.amount, place);
+    if (rule.amount !== "call") rule.amount = afterRemoval(rule.amount, place);
   };
   const hint = t.kindHints[/** @type {keyof typeof t.kindHints} */ (arg.kind)];
   const bounds = () => [

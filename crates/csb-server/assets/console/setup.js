@@ -60,6 +60,7 @@ function executors() {
   );
   const ofRegistry =
     registry &&
+    (registry.problem || status.executors.every(({ did }) => did !== registry.registry)) &&
     h(
       "li",
       { "data-key": "registry" },

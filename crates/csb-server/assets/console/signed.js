@@ -113,7 +113,7 @@ function content(signed, lines) {
 export function arrivals(signed) {
   const isForOne = signed.executor !== null;
   const rows = signed.arrivals.map((arrival) => {
-    const [label, tone, ...why] = state(arrival, isForOne);
+    const [label, tone, ...why] = state(arrival, signed);
     const where = arrival.is_registry ? t.registry : arrival.place ? placeName(arrival.place) : arrival.host;
     return h(
       "li",
@@ -123,7 +123,7 @@ export function arrivals(signed) {
     );
   });
   const lacking = signed.arrivals.filter((arrival) => !arrival.has_arrived && !isTooLate(arrival, isForOne));
-  const mayRetry = signed.kind !== "approval" && lacking.some((arrival) => arrival.problem);
+  const mayRetry = lacking.some((arrival) => arrival.problem);
   return h(
     "section",
     { class: "stack", "data-key": "arrivals" },
@@ -158,19 +158,22 @@ function isTooLate({ problem }, isForOne) {
 /**
  * Only a place that would still admit what the statement ends is a warning.
  *
- * @param {Arrival} arrival @param {boolean} isForOne
+ * @param {Arrival} arrival @param {Signed} signed
  * @returns {[string, import("./dom.js").Tone, ...import("./dom.js").Child[]]}
  */
-function state(arrival, isForOne) {
+function state(arrival, { executor, kind }) {
+  const isForOne = executor !== null;
   const quiet = (/** @type {string} */ text) => h("p", { class: "quiet" }, text);
   const { has_arrived, is_exposed, stops_at } = arrival;
   if (has_arrived) return [t.arrived, "good"];
   if (isTooLate(arrival, isForOne)) return [t.tooLate, "plain", quiet(t.tooLateHint)];
   const why = arrival.problem ? problem(arrival.problem) : [];
   if (arrival.problem?.kind === "unconfirmed") return [t.unconfirmed, is_exposed ? "warn" : "plain", ...why];
-  if (isForOne) return [arrival.problem ? t.notArrived : t.onItsWay, "warn", ...why];
+  const awaited = arrival.problem ? t.notArrived : t.onItsWay;
+  if (isForOne) return [awaited, "warn", ...why];
+  if (kind === "resumption") return [awaited, "warn", quiet(t.staysStopped), ...why];
   if (!is_exposed)
     return [t.notArrived, "plain", quiet(stops_at && stops_at <= now() ? t.safeUntilCaughtUp : t.harmless)];
   const until = stops_at ? quiet(t.admitsUntil(moment(stops_at))) : arrival.problem && quiet(t.stillAdmits);
-  return [arrival.problem ? t.notArrived : t.onItsWay, arrival.problem ? "bad" : "warn", until, ...why];
+  return [awaited, arrival.problem ? "bad" : "warn", until, ...why];
 }

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { ask, close } from "./dialog.js";
 import { badge, button, h, note } from "./dom.js";
 import { heading, loading, pages } from "./parts.js";
-import { moment, name, placeName } from "./phrases.js";
+import { list, moment, name, placeName } from "./phrases.js";
 import { arrivals, askToSign } from "./signed.js";
 import { href, read, setQuery, status, t } from "./store.js";
 import { workLine } from "./work.js";
@@ -110,6 +110,13 @@ function agentView(agent) {
       { class: "card stack", "data-key": "work" },
       h("h3", {}, t.hasWorkStopped),
       h("ul", { class: "rows" }, stop.places.map(workAt)),
+      stop.unasked.length > 0 &&
+        h(
+          "details",
+          {},
+          h("summary", {}, t.notAsked(stop.unasked.length)),
+          h("p", {}, list(stop.unasked.map(placeName))),
+        ),
     ),
     stop.may_stop && h("div", { "data-key": "resume" }, button(t.resume, {}, resume)),
     links,
@@ -117,22 +124,24 @@ function agentView(agent) {
 }
 
 /** @param {Stop["places"][number]} place */
-function isQuiet({ is_suspended, is_whole, unconfirmed }) {
-  return is_suspended && is_whole && unconfirmed.length === 0;
+function isQuiet({ is_suspended, is_whole, has_sealed, unconfirmed }) {
+  return is_suspended && is_whole && !has_sealed && unconfirmed.length === 0;
 }
 
 /** @param {Stop} stop */
-function verdict({ signed, places }) {
+function verdict({ signed, places, unasked }) {
   if (signed?.arrivals.some(({ is_exposed }) => is_exposed)) return note("warn", t.notEverywhereYet);
-  if (places.some(({ unconfirmed }) => unconfirmed.length > 0)) return note("warn", t.mayStillRun);
+  if (places.some(({ has_sealed, unconfirmed }) => has_sealed || unconfirmed.length > 0))
+    return note("warn", t.mayStillRun);
   const isKnown =
     places.every(isQuiet) && status.out_of_reach.length === 0 && status.executors.every(({ did }) => did);
-  return isKnown ? note("good", t.stoppedEverywhere) : note("warn", t.notAllHeard);
+  if (!isKnown) return note("warn", t.notAllHeard);
+  return unasked.length > 0 ? note("plain", t.stoppedAsFarAsAsked) : note("good", t.stoppedEverywhere);
 }
 
 /** @param {Stop["places"][number]} place */
 function workAt(place) {
-  const { executor, is_suspended, unconfirmed } = place;
+  const { executor, is_suspended, has_sealed, unconfirmed } = place;
   /** @type {[string, import("./dom.js").Tone]} */
   const [label, tone] = isQuiet(place)
     ? [t.nothingRuns, "good"]
@@ -143,6 +152,7 @@ function workAt(place) {
     "li",
     { class: "stack", "data-key": executor },
     h("div", { class: "top" }, h("bdi", {}, placeName(executor)), badge(label, tone)),
+    has_sealed && h("p", { class: "quiet" }, t.sealedWork),
     unconfirmed.length > 0 &&
       h(
         "ul",

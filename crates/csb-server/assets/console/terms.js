@@ -7,20 +7,21 @@ import { t } from "./store.js";
 
 /** @typedef {import("./types.js").Grant} Grant */
 
-/** @param {import("./types.js").Terms} terms @param {number} endsAt */
+/** @param {import("./types.js").Terms} terms @param {number | null} endsAt `null` once it has ended. */
 export function termsInWords(terms, endsAt) {
   const places = terms.audience.map((did) =>
     did.split(":").length > 3 ? placeName(did) : t.anywhereIn(name(did)),
   );
   const sentences = [
     t.countsAt(list(places)),
-    t.until(moment(endsAt), relative(endsAt)),
-    endsAt < terms.expires_at - 60_000 && t.endsSooner(moment(terms.expires_at)),
+    endsAt !== null && t.until(moment(endsAt), relative(endsAt)),
+    endsAt !== null && endsAt < terms.expires_at - 60_000 && t.endsSooner(moment(terms.expires_at)),
     terms.max_uses !== null && t.forUses(terms.max_uses),
     terms.can_delegate ? t.mayPassOn : t.mayNotPassOn,
     terms.is_private && t.isPrivate,
   ];
   return [
+    endsAt === null && h("p", {}, t.allowsNothing),
     h("p", {}, t.may[terms.level], " ", chips(terms.scopes)),
     terms.rules.length > 0 &&
       h(

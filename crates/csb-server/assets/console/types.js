@@ -179,7 +179,8 @@
  * @property {string | null} suspended_by
  * @property {number | null} suspended_at
  * @property {Signed | null} signed
- * @property {{executor: string, is_suspended: boolean | null, is_whole: boolean, unconfirmed: Line[]}[]} places
+ * @property {{executor: string, is_suspended: boolean | null, is_whole: boolean, has_sealed: boolean, unconfirmed: Line[]}[]} places
+ * @property {string[]} unasked
  * @property {Gap[]} gaps
  *
  * @typedef {{field: string, problem: string, detail: Refusal | null}} Fault
