@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use csb_envelope::{Audience, Did, Digest, Timestamp};
-use csb_node::oversight::GrantQuery;
 use csb_node::registry::FollowerReport;
 use csb_node::{Delivery, Error, Logged, StatementKind};
 use serde::Serialize;
@@ -80,9 +79,7 @@ impl Desk {
         let revoked = logged.token().as_ref().and_then(revoked_by);
         match (logged.kind(), revoked) {
             (StatementKind::Revocation, Some(name)) => {
-                let mut query = GrantQuery::default();
-                (query.named, query.with_ended) = (Some(name.clone()), true);
-                let known = node.oversight(node.did())?.grants(&query)?.items;
+                let known = super::grants::named(&name, node)?;
                 let grants = known
                     .iter()
                     .filter_map(|it| it.chain.read().ok()?.last().cloned());

@@ -14,9 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Executor;
-use super::remote::{Problem, Remote};
-
-const TOKEN_LIFETIME: Duration = Duration::from_secs(120);
+use super::remote::{Problem, Remote, TOKEN_LIFETIME};
 
 /// No further page of a list is asked for after this long, or once its items weigh this much.
 const LIST_TIME_LIMIT: Duration = Duration::from_secs(60);

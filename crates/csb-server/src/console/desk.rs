@@ -1,7 +1,6 @@
 //! What every part of the console shares: the Origin's home, and the executors.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use csb_envelope::{Code, Did, Digest, Quoted, Refusal};
 use csb_node::registry::FollowerReport;
@@ -12,13 +11,10 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::remote::{Problem, Remote};
+use super::remote::{Problem, Remote, TOKEN_LIFETIME};
 use super::seat::{Heard, Seat};
 use super::{Executor, lock};
 use crate::api::oversight::Ask;
-
-/// How long a read token is good for, with room for an executor whose clock runs ahead.
-const TOKEN_LIFETIME: Duration = Duration::from_secs(120);
 
 pub(super) struct Desk {
     node: Node,

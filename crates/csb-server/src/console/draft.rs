@@ -5,7 +5,6 @@ mod rules;
 use std::time::Duration;
 
 use csb_envelope::{DelegationRef, Did, Language, Level, Refusal, Scope, Timestamp, typed};
-use csb_node::oversight::GrantQuery;
 use csb_node::{Error, Node};
 use csb_sig::{Chain, Identity, SecretKey, Terms};
 use serde::{Deserialize, Serialize};
@@ -99,9 +98,7 @@ impl Draft {
     /// Signs it, unless that has been done, and gives the grant's name.
     pub(super) fn sign(&self, node: &Node) -> Result<Value, Error> {
         let name = DelegationRef::new(node.did().clone(), &self.id.to_string());
-        let mut query = GrantQuery::default();
-        (query.named, query.with_ended) = (Some(name.clone()), true);
-        if node.oversight(node.did())?.grants(&query)?.items.is_empty() {
+        if super::grants::named(&name, node)?.is_empty() {
             match self.terms() {
                 Ok(terms) => _ = node.grant(terms)?,
                 Err(fault) => return Ok(json!({"fault": fault})),

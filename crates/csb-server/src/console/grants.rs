@@ -9,8 +9,9 @@ mod standings;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use csb_envelope::{Did, Digest, Language, Refusal, Timestamp};
-use csb_node::oversight::GrantQuery;
+use csb_envelope::{DelegationRef, Did, Digest, Language, Refusal, Timestamp};
+use csb_node::oversight::{GrantQuery, ListedGrant};
+use csb_node::{Error, Node};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,7 +19,7 @@ use self::known::{Known, without_replaced};
 use super::desk::Desk;
 use super::merge::{Cursor, PAGE, Part};
 use super::remote::Problem;
-use super::seat::{Seat, gaps};
+use super::seat::{Seat, answered, gaps};
 use super::terms::{names, terms};
 
 #[derive(Deserialize)]
@@ -39,23 +40,19 @@ impl Desk {
         };
         let heard = self.gather(query_for, read).await;
         let (mut missing, is_one) = (gaps(&heard), query.named.is_some());
-        let checked = || {
-            heard
-                .iter()
-                .filter_map(|it| Some((&it.executor, it.value.as_deref()?)))
-        };
         let forged = Vec::from_iter(
-            checked()
+            answered(&heard)
                 .filter(|(_, it)| it.has_forgery)
                 .map(|(by, _)| by.clone()),
         );
         let (mut known, next) = cursor.merge(
-            checked()
+            answered(&heard)
                 .map(|(by, it)| it.part(by, self.origin()))
                 .collect(),
         );
         for known in &mut known {
-            let has_it = checked().filter(|(_, it)| it.digests.contains(&known.grant.digest()));
+            let has_it =
+                answered(&heard).filter(|(_, it)| it.digests.contains(&known.grant.digest()));
             known.seen_by = has_it.map(|(by, _)| by.clone()).collect();
         }
         let known = without_replaced(known, is_one);
@@ -84,6 +81,13 @@ impl Desk {
         })
         .await
     }
+}
+
+/// The grants of this name that `node` has, renewals and ended ones included.
+pub(super) fn named(name: &DelegationRef, node: &Node) -> Result<Vec<ListedGrant>, Error> {
+    let mut query = GrantQuery::default();
+    (query.named, query.with_ended) = (Some(name.clone()), true);
+    Ok(node.oversight(node.did())?.grants(&query)?.items)
 }
 
 /// One node's page, once this home has checked it.

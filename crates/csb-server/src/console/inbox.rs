@@ -18,7 +18,7 @@ use super::answers::{self, Answer, Route};
 use super::cards::Card;
 use super::desk::{Desk, key_of};
 use super::remote::Problem;
-use super::seat::{Heard, Seat, gaps};
+use super::seat::{Heard, Seat, answered, gaps};
 use crate::api::oversight::QuestionQuery;
 
 /// No further page of one executor is read past so many pages, or so many bytes.
@@ -91,12 +91,6 @@ impl Desk {
     }
 }
 
-fn answered(heard: &[Heard<Inbox>]) -> impl Iterator<Item = (&Did, &Inbox)> {
-    heard
-        .iter()
-        .filter_map(|it| Some((&it.executor, it.value.as_deref()?)))
-}
-
 /// Every open question, each with the Origin's answer if that is on its way.
 pub(super) fn cards<'a>(heard: &'a [Heard<Inbox>], node: &Node) -> Result<Vec<Card<'a>>, Error> {
     let signed = answers::latest(node)?;
@@ -144,8 +138,12 @@ async fn read(desk: Arc<Desk>, seat: Arc<Seat>, _: Everything) -> Result<Inbox, 
 impl Inbox {
     /// The answers that have been sent to questions which are still open.
     fn sent_answers(&self, executor: &Did, node: &Node) -> Result<Vec<String>, Error> {
+        let mut cards = Card::all(executor, self, node.did()).peekable();
+        if cards.peek().is_none() {
+            return Ok(Vec::new());
+        }
         let (signed, mut sent) = (answers::latest(node)?, Vec::new());
-        for card in Card::all(executor, self, node.did()) {
+        for card in cards {
             let answer = answers::standing(&signed, (executor, &card.question()), node)?;
             let answer = answer.filter(|it| !matches!(it.route, Route::Home | Route::Unsent));
             sent.extend(answer.map(|it| it.token.clone()));

@@ -21,6 +21,9 @@ use serde_json::{Value, json};
 
 use crate::{card, tls};
 
+/// How long a read token is good for, with room for an executor whose clock runs ahead.
+pub(super) const TOKEN_LIFETIME: Duration = Duration::from_secs(120);
+
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Room for a page of questions in which every message is as long as it may be.

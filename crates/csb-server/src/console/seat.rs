@@ -224,6 +224,13 @@ fn longest_call(answers: &HashMap<Digest, Slot>) -> Duration {
         .unwrap_or_default()
 }
 
+/// Each executor that has ever answered, with its latest answer.
+pub(super) fn answered<T>(heard: &[Heard<T>]) -> impl Iterator<Item = (&Did, &T)> {
+    heard
+        .iter()
+        .filter_map(|it| Some((&it.executor, it.value.as_deref()?)))
+}
+
 /// The gaps in what was `heard`.
 pub(super) fn gaps<T>(heard: &[Heard<T>]) -> Vec<Gap> {
     heard.iter().filter_map(|it| it.gap.clone()).collect()

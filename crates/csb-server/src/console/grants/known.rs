@@ -90,9 +90,7 @@ impl Known {
 
     /// Whether `node` has this very grant, and so lists it on one page or another.
     pub(super) fn is_at(&self, node: &Node) -> Result<bool, Error> {
-        let mut query = GrantQuery::default();
-        (query.named, query.with_ended) = (Some(self.name.clone()), true);
-        let known = node.oversight(node.did())?.grants(&query)?.items;
+        let known = super::named(&self.name, node)?;
         Ok(known.iter().any(|it| it.chain.grants == self.signed.grants))
     }
 
