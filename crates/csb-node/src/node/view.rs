@@ -142,14 +142,15 @@ impl View {
     ) -> Result<(Vec<Conflict>, Option<ConflictCursor>), Error> {
         let (open, next) = self.node.read(|state| {
             let mut rest = state.arbiter.conflicts_after(after);
-            let page = Vec::from_iter(rest.by_ref().take(CONFLICTS_PER_LOCK));
+            let page = rest.by_ref().take(CONFLICTS_PER_LOCK);
+            let page = Vec::from_iter(page.map(|open| (self.may_read_sides(state, &open), open)));
             let next = rest.next().and(page.last());
-            let next = next.map(|last| (last.opened_at(), last.id()));
+            let next = next.map(|(_, last)| (last.opened_at(), last.id()));
             (page, next)
         })?;
         let mut shown = Vec::new();
-        for conflict in open {
-            if self.may_read_conflict(&conflict)? {
+        for (by_state, conflict) in open {
+            if by_state.map_or_else(|| self.may_read_private_conflict(conflict.id()), Ok)? {
                 let may_read = |side: &Party| self.reader.may_read_content(side.principals());
                 shown.push(Conflict::clone(&conflict).with_args_of(may_read));
             }
@@ -176,13 +177,10 @@ impl View {
 
     /// Whether the reader may see the open `conflict`.
     pub(super) fn may_read_conflict(&self, conflict: &Conflict) -> Result<bool, Error> {
-        match self
+        let by_state = self
             .node
-            .read(|state| self.may_read_sides(state, conflict))?
-        {
-            Some(may_read) => Ok(may_read),
-            None => self.may_read_private_conflict(conflict.id()),
-        }
+            .read(|state| self.may_read_sides(state, conflict))?;
+        by_state.map_or_else(|| self.may_read_private_conflict(conflict.id()), Ok)
     }
 
     /// `None` if the private side has ended and is not described, so that only the ledger knows it.
