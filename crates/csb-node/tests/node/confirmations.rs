@@ -127,11 +127,7 @@ fn a_confirmation_falls_with_its_key() {
     for discredit in DISCREDITS {
         let (mut world, home) = on_disk();
         let away = Away::trusted(&world);
-        let second = world
-            .builder()
-            .in_memory("did:csb:home:origin:second")
-            .unwrap();
-        world.pin(&second);
+        let second = world.pinned("did:csb:home:origin:second");
         let older = confirm(&world.origin, &away);
         world.clock.advance(secs(1));
         world.import(confirm(&second, &away));
@@ -314,11 +310,7 @@ fn a_decline_holds_once_a_newer_confirmation_falls_whenever_it_arrives() {
     for arrives in 0..3 {
         let (mut world, home) = on_disk();
         let away = Away::trusted(&world);
-        let second = world
-            .builder()
-            .in_memory("did:csb:home:origin:second")
-            .unwrap();
-        world.pin(&second);
+        let second = world.pinned("did:csb:home:origin:second");
         let no = world
             .origin
             .decline_mapping(None, &away.domain, &scope("admin"))

@@ -159,11 +159,7 @@ fn all_senders_share_an_own_budget_and_an_origin_is_bound_too() {
 fn any_origin_of_the_domain_approves_by_default() {
     let world = World::with_config(&refunds(EVERYONE, 500, "approval = true"));
     let away = Away::trusted(&world);
-    let second = world
-        .builder()
-        .in_memory("did:csb:home:origin:second")
-        .unwrap();
-    world.pin(&second);
+    let second = world.pinned("did:csb:home:origin:second");
 
     let id = pending(&refund_from(&world, &away, 500));
     world.decline(&away.origin, id).unwrap_err();

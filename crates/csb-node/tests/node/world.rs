@@ -69,10 +69,12 @@ impl World {
 
     /// Another agent of the domain, which the executor has pinned.
     pub(crate) fn another(&self, id: &str) -> Node {
-        let node = self
-            .builder()
-            .in_memory(&format!("did:csb:home:agent:{id}"))
-            .unwrap();
+        self.pinned(&format!("did:csb:home:agent:{id}"))
+    }
+
+    /// A new node on the same clock, which the executor has pinned.
+    pub(crate) fn pinned(&self, did: &str) -> Node {
+        let node = self.builder().in_memory(did).unwrap();
         self.pin(&node);
         node
     }

@@ -14,6 +14,15 @@ fn stuck(page: &Page) -> Value {
     page.call("status", json!({}))["stuck"].take()
 }
 
+/// Waits without a call to the console, as with no page open.
+fn until_nothing_is_due(world: &World, executor: &Node) {
+    let (statements, receiver) = (
+        world.origin.statements(),
+        Receiver::executor(executor.did()),
+    );
+    until(|| statements.due(&receiver, 0, 1).unwrap().is_empty());
+}
+
 #[test]
 fn a_revocation_follows_an_executor_that_was_down() {
     let world = World::new();
@@ -95,15 +104,8 @@ fn what_was_signed_before_a_launch_is_sent_with_no_page_open_and_stays_arrived()
     world.console([]).revoke(&child);
     world.origin.revoke(&other).unwrap();
 
-    let (page, receiver) = (world.console([a.named()]), Receiver::executor(a.node.did()));
-    until(|| {
-        world
-            .origin
-            .statements()
-            .due(&receiver, 0, 1)
-            .unwrap()
-            .is_empty()
-    });
+    let page = world.console([a.named()]);
+    until_nothing_is_due(&world, &a.node);
     for chain in [&child, &other] {
         assert_eq!(
             instruct(&world.mingde, chain, &a.node, "edit").code(),
@@ -210,15 +212,8 @@ fn a_revocation_is_sent_after_its_home_has_revoked_its_own_key() {
         .origin
         .revoke_key(world.origin.did(), chain.last().unwrap().kid())
         .unwrap();
-    let (_page, receiver) = (world.console([a.named()]), Receiver::executor(a.node.did()));
-    until(|| {
-        world
-            .origin
-            .statements()
-            .due(&receiver, 0, 1)
-            .unwrap()
-            .is_empty()
-    });
+    let _page = world.console([a.named()]);
+    until_nothing_is_due(&world, &a.node);
     assert_eq!(
         instruct(&world.ruolan, &chain, &a.node, "edit").code(),
         Some(Code::KeyRevoked)
