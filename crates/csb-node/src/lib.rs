@@ -64,6 +64,8 @@ pub mod registry {
 }
 
 /// What an Origin asks of an executor: what awaits it, what its agents did, and what they may do.
+///
+/// It is for the console, and may change with any release.
 pub mod oversight {
     pub use crate::engine::oversight::asked::Asked;
     pub use crate::engine::oversight::chain::SignedChain;
